@@ -1,0 +1,74 @@
+"""Classifiers that may answer "I don't know". Names resolve lazily, as torch is slow to import."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from abstain.losses.baselines import Chow, CrammerSinger, CrossEntropy, Ramaswamy, TwoStage
+    from abstain.losses.crammer_singer import AdditiveCS, MultiplicativeCS
+    from abstain.losses.margins import margin
+    from abstain.losses.surrogate import Stage, Surrogate
+    from abstain.metrics.classes import (
+        AUGRC,
+        AURC,
+        AbstentionLoss,
+        MisclassificationError,
+        RejectionRatio,
+        RiskCoverageCurve,
+    )
+    from abstain.metrics.functional import (
+        abstention_loss,
+        augrc,
+        aurc,
+        misclassification_error,
+        rejection_ratio,
+        risk_coverage_curve,
+    )
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AUGRC",
+    "AURC",
+    "AbstentionLoss",
+    "AdditiveCS",
+    "Chow",
+    "CrammerSinger",
+    "CrossEntropy",
+    "MisclassificationError",
+    "MultiplicativeCS",
+    "Ramaswamy",
+    "RejectionRatio",
+    "RiskCoverageCurve",
+    "Stage",
+    "Surrogate",
+    "TwoStage",
+    "abstention_loss",
+    "augrc",
+    "aurc",
+    "margin",
+    "misclassification_error",
+    "rejection_ratio",
+    "risk_coverage_curve",
+]
+
+# Searched in this order, so the slow import of torchmetrics happens only for its own classes.
+_HOMES = (
+    "losses.surrogate",
+    "losses.crammer_singer",
+    "losses.baselines",
+    "metrics.functional",
+    "metrics.classes",
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for home in _HOMES:
+            if hasattr(module := import_module(f"{__name__}.{home}"), name):
+                return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,51 @@
+"""Picks the command, and turns each expected failure into one message and an exit status."""
+
+import signal
+import sys
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from typing import NoReturn
+
+from abstain import __version__
+from abstain.cli import fit, test
+from abstain.cli.process import is_main_rank
+from abstain.errors import InputError, RunError, StoppedError, unknown
+
+COMMANDS = {"fit": fit, "test": test}
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except InputError as error:
+        return _fail(f"error: {error}", 2)
+    except RunError as error:
+        return _fail(f"error: {error}", 1)
+    except StoppedError as stop:
+        return _fail(str(stop), 128 + stop.signal)
+    except KeyboardInterrupt:
+        return _fail(str(StoppedError(signal.SIGINT)), 128 + signal.SIGINT)
+    return 0
+
+
+def _dispatch(argv: list[str]) -> None:
+    parser = _Parser(prog="abstain", description='Train classifiers that may say "I don\'t know".')
+    parser.add_argument("--version", action="version", version=f"abstain {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, title="commands")
+    for name, command in COMMANDS.items():
+        command.describe(commands.add_parser(name, help=command.__doc__, allow_abbrev=False))
+    if argv and not argv[0].startswith("-") and argv[0] not in COMMANDS:
+        raise unknown("command", argv[0], COMMANDS)
+    arguments, rest = parser.parse_known_args(argv)
+    COMMANDS[arguments.command].run(arguments, rest)
+
+
+def _fail(message: str, status: int) -> int:
+    if is_main_rank():  # the other ranks meet the same failure
+        print(f"abstain: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,1 @@
+"""Readers, preprocessing and splits, and the DataModules over them."""

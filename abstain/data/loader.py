@@ -1,0 +1,76 @@
+"""Batches whose order and augmentation follow from the seed and the epoch alone."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import torch
+from lightning import seed_everything
+from torch import Tensor
+
+# Gives the inputs for each tensor of row numbers. The flag says whether they are for training.
+Reader = Callable[[list[Tensor], bool], Iterator[Tensor]]
+
+
+class Batch(NamedTuple):
+    """One rank's share of a global batch of `size` rows.
+
+    Ranks get equal shares, so the last ones may end in padding: join all shares in the order of
+    the ranks, and keep the first `size` rows.
+    """
+
+    inputs: Tensor
+    target: Tensor
+    row: Tensor
+    size: int
+
+
+def derived_seed(*keys: object) -> int:
+    """A 32-bit seed that differs wherever the keys do."""
+    return int.from_bytes(hashlib.sha256(repr(keys).encode()).digest()[:4])
+
+
+class Loader:
+    """Gives each rank its share of every batch.
+
+    With `epoch_seed`, which gives the seed of the current epoch, it is a training loader: it
+    shuffles, and reseeds the global generators that augmentation and dropout draw from. So a
+    checkpoint needs no random state.
+    """
+
+    def __init__(
+        self,
+        read: Reader,
+        targets: Tensor,
+        rows: Tensor,
+        batch_size: int,
+        epoch_seed: Callable[[], int] | None = None,
+        rank: int = 0,
+        ranks: int = 1,
+    ) -> None:
+        self.read, self.targets, self.rows = read, targets, rows
+        self.epoch_seed, self.rank, self.ranks = epoch_seed, rank, ranks
+        self.starts = list(range(batch_size, len(rows), batch_size))
+        # Batch norm cannot train on one row, so so short a last batch joins the one before it.
+        if epoch_seed and self.starts and len(rows) - self.starts[-1] <= ranks < batch_size:
+            self.starts.pop()
+
+    def __len__(self) -> int:
+        return len(self.starts) + 1
+
+    def __iter__(self) -> Iterator[Batch]:
+        # A generator, because on resuming Lightning calls `iter` before it advances the epoch.
+        rows = self.rows
+        if self.epoch_seed:
+            seed = self.epoch_seed()
+            rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))]
+            seed_everything(derived_seed(seed, self.rank), verbose=False)
+        batches = rows.tensor_split(self.starts)
+        shares = [self._share(batch) for batch in batches]
+        read = self.read(shares, self.epoch_seed is not None)
+        for batch, share, inputs in zip(batches, shares, read, strict=True):
+            yield Batch(inputs, self.targets[share], share, len(batch))
+
+    def _share(self, batch: Tensor) -> Tensor:
+        size = -(-len(batch) // self.ranks)
+        return batch[torch.arange(self.rank * size, (self.rank + 1) * size) % len(batch)]

@@ -1,0 +1,77 @@
+"""What all DataModules share: the seeded split, and loaders over row numbers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from lightning import LightningDataModule
+from torch import Tensor
+
+from abstain.data.loader import Loader, derived_seed
+from abstain.data.schema import Schema
+from abstain.data.splits import Splits
+from abstain.errors import InputError, require
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """A data set, read and split. `checksum` changes whenever its content does."""
+
+    name: str
+    targets: Tensor
+    splits: Splits
+    schema: Schema
+    checksum: str
+    departures: tuple[str, ...] = ()
+
+
+class DataModule(LightningDataModule, ABC):
+    """Nothing is read or fetched before `corpus` is first used."""
+
+    def __init__(self, seed: int, batch_size: int, **shares: float) -> None:
+        super().__init__()
+        require(batch_size > 0, "data.batch_size", "at least 1", batch_size)
+        for name, share in shares.items():
+            require(0 < share < 1, f"data.{name}", "above 0 and below 1", share)
+        self.seed, self.batch_size = seed, batch_size
+        self.train_on(stage=1, interval=(0.0, 1.0))
+
+    @abstractmethod
+    def load(self) -> Corpus: ...
+
+    @abstractmethod
+    def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
+        """The inputs for each tensor of row numbers."""
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        return self.load()
+
+    def train_on(self, stage: int, interval: tuple[float, float]) -> None:
+        """Serve this interval of the training rows, in an order of the stage's own."""
+        self._stage, self._interval = stage, interval
+
+    def train_dataloader(self) -> Loader:
+        rows = self.corpus.splits.train
+        start, stop = (round(edge * len(rows)) for edge in self._interval)
+        if start == stop:
+            raise InputError(f"stage {self._stage} gets none of the {len(rows)} training rows.")
+        return self._loader(rows[start:stop], self._epoch_seed)
+
+    def val_dataloader(self) -> Loader:
+        return self._loader(self.corpus.splits.val)
+
+    def test_dataloader(self) -> Loader:
+        return self._loader(self.corpus.splits.test)
+
+    def predict_dataloader(self) -> list[Loader]:
+        return [self.val_dataloader(), self.test_dataloader()]
+
+    def _epoch_seed(self) -> int:
+        return derived_seed(self.seed, self._stage, self.trainer and self.trainer.current_epoch)
+
+    def _loader(self, rows: Tensor, seed: Callable[[], int] | None = None) -> Loader:
+        trainer = self.trainer
+        rank, ranks = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
+        return Loader(self.read, self.corpus.targets, rows, self.batch_size, seed, rank, ranks)

@@ -1,0 +1,50 @@
+"""What a model must know about its data, and keeps in its description."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from abstain.errors import InputError
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Plain JSON values only.
+
+    Args:
+        mean, std: for each feature or channel; None where inputs reach the backbone as they are.
+        columns: for a table, how each column becomes features.
+    """
+
+    classes: list[str]
+    input_shape: list[int]
+    input_dtype: str
+    mean: list[float] | None = None
+    std: list[float] | None = None
+    columns: list[dict[str, Any]] | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.classes) < 2:
+            raise InputError(f"the data must have at least two classes, and has {self.classes}.")
+
+    def example(self) -> Tensor:
+        return torch.zeros(2, *self.input_shape, dtype=getattr(torch, self.input_dtype))
+
+
+def moments(batches: Iterable[Tensor]) -> tuple[list[float], list[float]]:
+    """The mean and deviation along axis 1. What is constant gets a deviation of 1."""
+    sizes, means, variances = [], [], []
+    for batch in batches:
+        values = batch.transpose(0, 1).flatten(1).double()
+        sizes.append(float(values.shape[1]))
+        means.append(values.mean(1))
+        variances.append(values.var(1, correction=0))
+    weights = torch.tensor(sizes, dtype=torch.float64) / sum(sizes)
+    mean = weights @ torch.stack(means)
+    std = (weights @ (torch.stack(variances) + (torch.stack(means) - mean) ** 2)).sqrt()
+    std = torch.where(std > 1e-9 * mean.abs(), std, 1.0)
+    # Rounded to float32, in which the network uses them.
+    return mean.float().tolist(), std.float().tolist()

@@ -1,0 +1,37 @@
+"""Which rows train, validate and test."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from abstain.errors import InputError
+
+
+class Splits(NamedTuple):
+    """Row numbers. `train` is in random order; `val` and `test` are sorted."""
+
+    train: Tensor
+    val: Tensor
+    test: Tensor
+
+
+def split_rows(
+    rows: int, seed: int, val_size: float, test_size: float = 0.0, official_test: int = 0
+) -> Splits:
+    """Hold out `test_size` of the rows, then `val_size` of the rest.
+
+    An official test set is numbered after the other rows, and takes the place of `test_size`.
+    """
+    order = torch.randperm(rows, generator=torch.Generator().manual_seed(seed))
+    tested = 0 if official_test else round(rows * test_size)
+    validated = round((rows - tested) * val_size)
+    test, val, train = order.tensor_split([tested, tested + validated])
+    if official_test:
+        test = torch.arange(rows, rows + official_test)
+    if len(train) < 2 or not len(val) or not len(test):
+        raise InputError(
+            f"{rows} rows leave {len(train)} to train, {len(val)} to validate and {len(test)} to "
+            "test on. Bring more rows, or change --data.val_size and --data.test_size."
+        )
+    return Splits(train, val.sort().values, test.sort().values)

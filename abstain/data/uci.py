@@ -1,0 +1,84 @@
+"""Classification tables of the UCI Machine Learning Repository."""
+
+import hashlib
+import warnings
+from collections.abc import Iterator
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from abstain.data.columns import encode, fit_columns
+from abstain.data.module import Corpus, DataModule
+from abstain.data.schema import Schema, moments
+from abstain.data.splits import split_rows
+from abstain.data.uci_files import Source, canonical, locate
+from abstain.errors import AbstainWarning, InputError, require, unknown
+
+
+class UCI(DataModule):
+    """`name` is vehicle, satimage or yeast, which ship in the package, or any UCI id."""
+
+    def __init__(
+        self,
+        seed: int,
+        name: int | str,
+        target: str | None = None,
+        batch_size: int = 128,
+        val_size: float = 0.2,
+        test_size: float = 0.2,
+        timeout: float = 60.0,
+    ) -> None:
+        super().__init__(seed, batch_size, val_size=val_size, test_size=test_size)
+        require(timeout > 0, "data.timeout", "above 0 seconds", timeout)
+        self.table, self.target, self.timeout = canonical(name), target, timeout
+        self.val_size, self.test_size = val_size, test_size
+
+    def load(self) -> Corpus:
+        source = locate(self.table, self.timeout)
+        table, labels = _read(source, self.target)
+        codes, classes = pd.factorize(labels, sort=True)
+        splits = split_rows(len(table), self.seed, self.val_size, self.test_size)
+        columns = fit_columns(table.iloc[splits.train.numpy()])
+        self.features = torch.from_numpy(encode(table, columns))
+        if not self.features.isfinite().all():
+            raise InputError(f"{source.path} holds an infinite number. Mend or empty that cell.")
+        mean, std = moments([self.features[splits.train]])
+        schema = Schema([str(name) for name in classes], [len(mean)], "float32", mean, std, columns)
+        checksum = hashlib.sha256(source.path.read_bytes()).hexdigest()
+        return Corpus(source.name, torch.tensor(codes), splits, schema, checksum)
+
+    def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
+        return (self.features[rows] for rows in batches)
+
+
+def _read(source: Source, target: str | None) -> tuple[pd.DataFrame, pd.Series]:
+    """The features and the labels of the rows that have a label."""
+    try:
+        table = pd.read_csv(source.path, low_memory=False)
+    except ValueError as error:
+        raise InputError(
+            f"{source.path} is corrupt ({str(error).strip()}). Delete it to fetch it again."
+        ) from None
+    if target is None:
+        if len(source.targets) != 1:
+            choices = ", ".join(source.targets or table.columns)
+            raise InputError(f"name the target of {source.path} with --data.target: {choices}.")
+        target = source.targets[0]
+    if target not in table:
+        raise unknown(f"target column of {source.path}", target, table.columns)
+
+    if unlabelled := table[target].isna().sum():
+        message = f"{unlabelled} rows of {source.name} have no {target}, and are left out."
+        warnings.warn(message, AbstainWarning, stacklevel=1)
+    table = table.dropna(subset=target)
+    labels = table[target].convert_dtypes()
+    if pd.api.types.is_float_dtype(labels):
+        raise InputError(
+            f"{target} in {source.name} holds fractions, so it names no classes. "
+            "Choose a classification table, or another column with --data.target."
+        )
+    features = table.drop(columns=[target, *source.targets, *source.others], errors="ignore")
+    if features.empty:
+        raise InputError(f"{source.path} has no features or no rows. Delete it to fetch it again.")
+    return features, labels

@@ -1,0 +1,39 @@
+"""The failures that a user sees as one message, with no traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Something that the user gave is wrong. The command line exits with 2."""
+
+
+class RunError(RuntimeError):
+    """A valid run could not finish. The command line exits with 1."""
+
+
+class StoppedError(Exception):
+    """A signal ended the run. The command line exits with 128 and the signal's number."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__("stopped. Run the same command again to resume.")
+        self.signal = signal
+
+
+class AbstainWarning(UserWarning):
+    """The run goes on, but perhaps not as the user meant it to."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> InputError:
+    """The error for a name that does not exist, with the nearest ones that do."""
+    known = sorted(known)
+    by_lower = {option.lower(): option for option in known}
+    nearest = get_close_matches(name.lower(), by_lower, n=1)
+    guess = f" Did you mean {by_lower[nearest[0]]}?" if nearest else ""
+    choices = f" Choose from {', '.join(known)}{otherwise}." if 0 < len(known) <= 20 else ""
+    return InputError(f"unknown {kind} {name!r}.{guess}{choices}")
+
+
+def require(holds: bool, name: str, expected: str, value: object) -> None:
+    if not holds:
+        raise InputError(f"{name} must be {expected}, got {value}.")

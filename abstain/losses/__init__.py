@@ -1,0 +1,1 @@
+"""The mathematics: surrogates, their calibration, and risks. Pure torch."""

@@ -1,0 +1,12 @@
+"""A risk turns per-sample losses into the one number that training and selection minimise."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+
+# `loss_at` maps labels to per-sample losses, so that a risk may ask about other labels than `target`.
+Risk = Callable[[Callable[[Tensor], Tensor], Tensor], Tensor]
+
+
+def mean_risk(loss_at: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
+    return loss_at(target).mean()

@@ -1,0 +1,1 @@
+"""Backbones, and the predictor and rejector heads. Pure torch."""

@@ -1,0 +1,66 @@
+"""The built-in backbones. Each maps a batch of inputs to features [B, F]."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from abstain.errors import InputError, require
+
+
+class MLP(nn.Sequential):
+    """ReLU layers of the widths in `hidden`, on the flattened input."""
+
+    def __init__(
+        self, input_shape: Sequence[int], hidden: Sequence[int] = (100,), dropout: float = 0.0
+    ) -> None:
+        require(all(width > 0 for width in hidden), "hidden", "a list of widths above 0", hidden)
+        require(0 <= dropout < 1, "dropout", "at least 0 and below 1", dropout)
+        super().__init__(nn.Flatten())
+        for before, after in pairwise([math.prod(input_shape), *hidden]):
+            self.extend(nn.Sequential(nn.Linear(before, after), nn.ReLU(), nn.Dropout(dropout)))
+
+
+def _normed_convolution(before: int, after: int, stride: int = 1) -> nn.Sequential:
+    convolution = nn.Conv2d(before, after, 3, stride, padding=1, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(after))
+
+
+class _Block(nn.Module):
+    """Two convolutions beside a shortcut, which subsamples and pads where the block widens."""
+
+    def __init__(self, before: int, after: int) -> None:
+        super().__init__()
+        self.new_channels = after - before
+        self.first = _normed_convolution(before, after, stride=2 if self.new_channels else 1)
+        self.second = _normed_convolution(after, after)
+
+    def forward(self, x: Tensor) -> Tensor:
+        residual = self.second(self.first(x).relu_())
+        if self.new_channels:
+            x = F.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, 0, self.new_channels))
+        return residual.add_(x).relu_()
+
+
+class ResNet(nn.Module):
+    """The CIFAR-10 ResNet of He et al. (2016), of depth 6n + 2 and with `width` first channels."""
+
+    def __init__(self, input_shape: Sequence[int], depth: int = 32, width: int = 16) -> None:
+        super().__init__()
+        require(depth >= 8 and depth % 6 == 2, "depth", "6n + 2, such as 8, 20, 32 or 56", depth)
+        require(width > 0, "width", "above 0", width)
+        if len(input_shape) != 3:
+            raise InputError(
+                f"resnet needs images [channels, height, width], got {list(input_shape)}. "
+                "For a table, use --model.backbone mlp."
+            )
+        widths = [width * factor for factor in (1, 2, 4) for _ in range(depth // 6)]
+        self.stem = _normed_convolution(input_shape[0], width)
+        self.blocks = nn.Sequential(*(_Block(*pair) for pair in pairwise([width, *widths])))
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = self.stem(images.contiguous(memory_format=torch.channels_last)).relu_()
+        return F.adaptive_avg_pool2d(self.blocks(x), 1).flatten(1)

@@ -1,0 +1,57 @@
+"""The heads. Each works in the precision of its weights, so that half precision makes no ties."""
+
+import torch
+from torch import Tensor, nn
+
+
+class LinearHead(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        with torch.autocast(input.device.type, enabled=False):
+            return super().forward(input.to(self.weight.dtype))
+
+
+class Predictor(nn.Module):
+    """A backbone and a linear head."""
+
+    def __init__(self, backbone: nn.Module, features: int, outputs: int) -> None:
+        super().__init__()
+        self.backbone, self.head = backbone, LinearHead(features, outputs)
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.backbone(inputs).flatten(1)
+        return features, self.head(features)
+
+
+class FeatureRejector(nn.Module):
+    """Linear on the predictor's features: one trunk under both heads."""
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.head = LinearHead(features, 1)
+
+    def forward(self, inputs: Tensor, features: Tensor, scores: Tensor) -> Tensor:
+        return self.head(features).squeeze(-1)
+
+
+class ScoreRejector(nn.Module):
+    """A small MLP on the gaps from the top score to the next three. No gradient passes back."""
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.gaps = min(3, classes - 1)
+        self.head = nn.Sequential(LinearHead(self.gaps, 32), nn.ReLU(), LinearHead(32, 1))
+
+    def forward(self, inputs: Tensor, features: Tensor, scores: Tensor) -> Tensor:
+        top = scores.detach().topk(self.gaps + 1).values
+        return self.head(top[:, :1] - top[:, 1:]).squeeze(-1)
+
+
+class SeparateRejector(nn.Module):
+    """A backbone of its own, for a rejector that learns while the predictor is frozen."""
+
+    def __init__(self, backbone: nn.Module, features: int) -> None:
+        super().__init__()
+        self.network = Predictor(backbone, features, 1)
+
+    def forward(self, inputs: Tensor, features: Tensor, scores: Tensor) -> Tensor:
+        return self.network(inputs)[1].squeeze(-1)

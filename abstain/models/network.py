@@ -1,0 +1,101 @@
+"""The whole network: raw inputs in, scores and rejector out."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from abstain.errors import InputError
+from abstain.models.heads import FeatureRejector, Predictor, ScoreRejector, SeparateRejector
+
+RejectorKind = Literal["features", "scores", "separate"]
+
+
+class Standardise(nn.Module):
+    """(x − mean) / std, with one pair for each entry along the first axis of a sample."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(mean), persistent=False)
+        self.register_buffer("std", torch.tensor(std), persistent=False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        shape = (-1, *[1] * (inputs.ndim - 2))
+        return (inputs.to(self.mean.dtype) - self.mean.view(shape)) / self.std.view(shape)
+
+
+class Network(nn.Module):
+    """A predictor and, unless `rejector` is None, a rejector. Without one, its output is 0."""
+
+    def __init__(
+        self,
+        make_backbone: Callable[[], nn.Module],
+        preprocess: nn.Module,
+        example: Tensor,
+        classes: int,
+        rejector: RejectorKind | None,
+    ) -> None:
+        super().__init__()
+        self.preprocess = preprocess
+
+        def sized_backbone() -> tuple[nn.Module, int]:
+            backbone = make_backbone()
+            return backbone, _count_features(backbone, preprocess(example))
+
+        backbone, features = sized_backbone()
+        self.predictor = Predictor(backbone, features, classes)
+        self.rejector: nn.Module | None = None
+        if rejector == "features":
+            self.rejector = FeatureRejector(features)
+        elif rejector == "scores":
+            self.rejector = ScoreRejector(classes)
+        elif rejector == "separate":
+            self.rejector = SeparateRejector(*sized_backbone())
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        inputs = self.preprocess(inputs)
+        features, scores = self.predictor(inputs)
+        if self.rejector is None:
+            return scores, scores.new_zeros(len(scores))
+        return scores, self.rejector(inputs, features, scores)
+
+    @contextmanager
+    def training_only(self, parts: Collection[str]) -> Iterator[None]:
+        """Freeze the other parts, their batch-norm statistics included."""
+        frozen = nn.ModuleList(part for name, part in self.named_children() if name not in parts)
+        with _in_eval_mode(frozen):
+            learning = [weight for weight in frozen.parameters() if weight.requires_grad]
+            frozen.requires_grad_(False)
+            try:
+                yield
+            finally:
+                for weight in learning:
+                    weight.requires_grad_(True)
+
+
+@contextmanager
+def _in_eval_mode(module: nn.Module) -> Iterator[None]:
+    modes = {each: each.training for each in module.modules()}
+    module.eval()
+    try:
+        yield
+    finally:
+        for each, mode in modes.items():
+            each.training = mode
+
+
+def _count_features(backbone: nn.Module, example: Tensor) -> int:
+    with torch.no_grad(), _in_eval_mode(backbone):
+        features = backbone(example)
+    if not isinstance(features, Tensor) or features.ndim < 2 or len(features) != len(example):
+        got = list(features.shape) if isinstance(features, Tensor) else type(features).__name__
+        raise InputError(
+            f"the backbone {type(backbone).__name__} must return one tensor [batch, features]; "
+            f"for a batch of {len(example)} it returned {got}."
+        )
+    return features[0].numel()

@@ -1,0 +1,40 @@
+"""The table that ends `fit` and `test`."""
+
+import textwrap
+from typing import Any
+
+from abstain.metrics.summary import compared_rules
+
+_COLUMNS = {
+    "abstention_loss": "L0-1-c",
+    "misclassification_error": "error when answering",
+    "rejection_ratio": "rejection ratio",
+}
+
+
+def closing_table(result: dict[str, Any]) -> str:
+    rules, test = compared_rules(result), result["test"]
+    width = max(map(len, rules))
+
+    def line(label: str, cells: list[str]) -> str:
+        padded = (c.rjust(max(len(h), 7)) for c, h in zip(cells, _COLUMNS.values(), strict=True))
+        return "   ".join([label.ljust(width), *padded])
+
+    lines = [
+        f"{result['data']}, cost {result['cost']}, seed {result['seed']}: "
+        f"{test['samples']:,} test samples",
+        "",
+        line("", list(_COLUMNS.values())),
+        *(line(rule, [_percent(each[key]) for key in _COLUMNS]) for rule, each in rules.items()),
+        "",
+        "The best threshold is on this model's softmax confidence, chosen on validation data.",
+    ]
+    if result["departures"]:
+        lines.append("Departures from the paper:")
+        for departure in result["departures"]:
+            lines += textwrap.wrap(departure, 88, initial_indent="- ", subsequent_indent="  ")
+    return "\n".join(lines)
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.2%}"

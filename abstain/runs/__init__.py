@@ -1,0 +1,1 @@
+"""The run folder: its one writer, its one reader, and its format."""

@@ -1,0 +1,13 @@
+"""The names in a run folder, and the version of its format."""
+
+FORMAT = 1
+
+LOCK = ".lock"
+RUN = "run.json"
+CONFIG = "config.yaml"
+METRICS = "metrics.csv"
+CHECKPOINT = "checkpoints/stage{stage}/last.ckpt"
+DESCRIPTION = "model/model.json"
+WEIGHTS = "model/weights.safetensors"
+OUTPUTS = "outputs/{split}.safetensors"
+RESULT = "result.json"

@@ -1,0 +1,100 @@
+"""The one reader of a run folder. It unpickles nothing, and imports only what the user trusts."""
+
+import csv
+import json
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from safetensors import SafetensorError
+from safetensors.torch import load
+
+from abstain.errors import InputError
+from abstain.metrics.summary import Outputs
+from abstain.runs import layout
+from abstain.runs.model import Description, Model
+from abstain.specs.imports import require_trust
+
+
+class Run:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @property
+    def started(self) -> bool:
+        return (self.folder / layout.RUN).is_file()
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / layout.RESULT).is_file()
+
+    def require_finished(self) -> None:
+        if not self.finished:
+            raise InputError(
+                f"{self.folder} has not finished. Run its `abstain fit` command again to resume it."
+                if self.started
+                else f"{self.folder} is not a run folder. Give the one that `abstain fit` printed."
+            )
+
+    def record(self) -> dict[str, Any]:
+        """The run's `id`, and the checksums of its `data` and of the user's `sources`."""
+        return self._json(layout.RUN, "id", "data", "sources")
+
+    def result(self) -> dict[str, Any]:
+        return self._json(layout.RESULT, "method", "cost", "seed", "data", "val", "test")
+
+    def config(self) -> dict[str, Any]:
+        with self._reading(layout.CONFIG) as path:
+            return _holding(yaml.safe_load(path.read_bytes()), "seed", "data", "trainer")
+
+    def metrics(self) -> list[dict[str, float | None]]:
+        with self._reading(layout.METRICS) as path, path.open(newline="") as file:
+            rows = csv.DictReader(file)
+            return [{key: float(cell) if cell else None for key, cell in r.items()} for r in rows]
+
+    def outputs(self, split: str) -> Outputs:
+        with self._reading(layout.OUTPUTS.format(split=split)) as path:
+            return Outputs(**load(path.read_bytes()))
+
+    def description(self) -> Description:
+        with self._reading(layout.DESCRIPTION):
+            return Description.from_json(self._json(layout.DESCRIPTION))
+
+    def model(self, trust: Collection[str] = ()) -> Model:
+        description = self.description()
+        require_trust([description.method, description.backbone], trust)
+        model = Model(description)
+        with self._reading(layout.WEIGHTS) as path:
+            model.load_state_dict(load(path.read_bytes()))
+        return model.eval()
+
+    def _json(self, name: str, *keys: str) -> dict[str, Any]:
+        with self._reading(name) as path:
+            content = _holding(json.loads(path.read_bytes()), "format")
+            if content["format"] > layout.FORMAT:
+                raise InputError(
+                    f"{path} has format {content['format']}, and this version of abstain reads up "
+                    f"to {layout.FORMAT}. Upgrade abstain."
+                )
+            return _holding(content, *keys)
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[Path]:
+        path = self.folder / name
+        mend = "Restore it from a copy, or train again in a new --run_dir."
+        try:
+            yield path
+        except InputError:
+            raise
+        except FileNotFoundError:
+            raise InputError(f"{path} is missing. {mend}") from None
+        except (ValueError, LookupError, TypeError, RuntimeError, SafetensorError, yaml.YAMLError):
+            raise InputError(f"{path} is corrupt. {mend}") from None
+
+
+def _holding(content: dict[str, Any], *keys: str) -> dict[str, Any]:
+    if not isinstance(content, dict) or not set(keys) <= set(content):
+        raise KeyError(keys)
+    return content

@@ -1,0 +1,104 @@
+"""The one writer of a run folder."""
+
+import csv
+import json
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from filelock import FileLock, Timeout
+from safetensors.torch import save
+from torch import Tensor
+
+from abstain.errors import InputError
+from abstain.files import PARTIAL, replacing, write_atomically
+from abstain.metrics.summary import Outputs
+from abstain.runs import layout
+from abstain.runs.model import Model
+from abstain.runs.reader import Run
+
+
+def dump_config(config: dict[str, Any]) -> str:
+    return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+
+
+class RunWriter:
+    """Get one from `claim`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def start(self, config: dict[str, Any], data: str, sources: dict[str, str]) -> None:
+        record = {"id": secrets.token_hex(8), "data": data, "sources": sources}
+        write_atomically(self.folder / layout.CONFIG, dump_config(config))
+        self._json(layout.RUN, record)
+
+    def keep_epochs(self, epochs: int) -> None:
+        """Cut metrics.csv back to the epochs that a checkpoint holds."""
+        path = self.folder / layout.METRICS
+        lines = path.read_bytes().splitlines(keepends=True) if epochs and path.is_file() else []
+        write_atomically(path, b"".join(lines[: 1 + epochs]))
+
+    def add_epoch(self, row: Mapping[str, float | None]) -> None:
+        with (self.folder / layout.METRICS).open("a", newline="") as file:
+            writer = csv.DictWriter(file, list(row), lineterminator="\n")
+            if not file.tell():
+                writer.writeheader()
+            writer.writerow(row)
+            file.flush()
+            os.fsync(file.fileno())
+
+    @staticmethod
+    def save_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
+        with replacing(path) as file:
+            torch.save(checkpoint, file)
+
+    def finish(self, model: Model, outputs: dict[str, Outputs], result: dict[str, Any]) -> None:
+        self._tensors(layout.WEIGHTS, model.state_dict())
+        self._json(layout.DESCRIPTION, model.description.to_json())
+        for split, columns in outputs.items():
+            self._tensors(layout.OUTPUTS.format(split=split), vars(columns))
+        self._json(layout.RESULT, result)
+
+    def _tensors(self, name: str, tensors: Mapping[str, Tensor]) -> None:
+        # Cloned, because safetensors refuses tied weights and strided views.
+        dense = torch.contiguous_format
+        plain = {key: value.cpu().clone(memory_format=dense) for key, value in tensors.items()}
+        write_atomically(self.folder / name, save(plain))
+
+    def _json(self, name: str, content: dict[str, Any]) -> None:
+        text = json.dumps({"format": layout.FORMAT, **content}, indent=2, allow_nan=False)
+        write_atomically(self.folder / name, text + "\n")
+
+
+@contextmanager
+def claim(folder: Path) -> Iterator[RunWriter]:
+    """Lock a folder that is new, empty or a run's. The lock ends with the process, however it dies."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give --run_dir a new or empty folder.")
+    if folder.is_dir() and not Run(folder).started:
+        names = {path.name.removesuffix(PARTIAL) for path in folder.iterdir()}
+        # Our lock file shows that a config.yaml is from a start that was cut short.
+        if names - ({layout.LOCK, layout.CONFIG, layout.RUN} if layout.LOCK in names else set()):
+            raise InputError(f"{folder} holds other files. Give --run_dir a new or empty folder.")
+    lock = FileLock(folder / layout.LOCK)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"another process is writing {folder}. Wait for it, or give another --run_dir."
+        ) from None
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {folder}: {error.strerror}. Give another --run_dir."
+        ) from None
+    try:
+        yield RunWriter(folder)
+    finally:
+        lock.release()

@@ -1,0 +1,81 @@
+"""The places in a config that name a class, and the short names of the built-in ones."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Slot:
+    """
+    Args:
+        key: its place in the config.
+        base: the path of the class that it must derive from, if any.
+        supplied: the arguments that the run gives where the class takes them, and how a user
+            sets each instead.
+        builtin: short name → path.
+        library: a module whose classes go by their bare names.
+    """
+
+    key: str
+    base: str | None = None
+    supplied: Mapping[str, str] = field(default_factory=dict)
+    builtin: Mapping[str, str] = field(default_factory=dict)
+    library: str | None = None
+
+
+METHOD = Slot(
+    "method",
+    base="abstain.Surrogate",
+    supplied={"cost": "Use --cost."},
+    builtin={
+        "mcs": "abstain.MultiplicativeCS",
+        "acs": "abstain.AdditiveCS",
+        "ce": "abstain.CrossEntropy",
+        "cs": "abstain.CrammerSinger",
+        "ramaswamy": "abstain.Ramaswamy",
+        "two_stage": "abstain.TwoStage",
+        "chow": "abstain.Chow",
+    },
+)
+BACKBONE = Slot(
+    "model.backbone",
+    base="torch.nn.Module",
+    supplied={"input_shape": "It comes from the data."},
+    builtin={"mlp": "abstain.models.backbones.MLP", "resnet": "abstain.models.backbones.ResNet"},
+)
+DATA = Slot(
+    "data",
+    base="abstain.data.module.DataModule",
+    supplied={"seed": "Use --seed."},
+    builtin={
+        "cifar10": "abstain.data.cifar.CIFAR10",
+        "uci": "abstain.data.uci.UCI",
+        "dataset": "abstain.data.datasets.DatasetModule",
+    },
+)
+DATASET = Slot("data.dataset")
+TEST_DATASET = Slot("data.test_dataset")
+OPTIMIZER = Slot(
+    "optimizer",
+    base="torch.optim.Optimizer",
+    supplied={"params": "They come from the network."},
+    library="torch.optim",
+)
+LR_SCHEDULER = Slot(
+    "lr_scheduler",
+    base="torch.optim.lr_scheduler.LRScheduler",
+    supplied={"optimizer": "Use --optimizer.", "total_steps": "Use --trainer.max_epochs."},
+    library="torch.optim.lr_scheduler",
+)
+
+
+def short_name(path: str) -> str:
+    """The one spelling of a class under which configs compare and store it."""
+    for slot in (METHOD, BACKBONE, DATA, OPTIMIZER, LR_SCHEDULER):
+        module, _, name = path.rpartition(".")
+        if module == slot.library:
+            return name
+        for short, full in slot.builtin.items():
+            if path == full:
+                return short
+    return path

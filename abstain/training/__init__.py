@@ -1,0 +1,1 @@
+"""Configs, the LightningModule, stages, callbacks and the W&B mirror."""

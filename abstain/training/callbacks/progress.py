@@ -1,0 +1,91 @@
+"""Telling the user, on stderr, how far the run is and how long it will take."""
+
+import sys
+import time
+from typing import Any
+
+from lightning import Callback, LightningModule, Trainer
+from tqdm import tqdm
+
+from abstain.training.module import Classifier
+
+_FORMAT = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
+_LOG_SECONDS = 10
+
+
+def say(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)
+
+
+def in_words(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{max(seconds, 2):.0f} seconds"
+
+
+class Progress(Callback):
+    """One bar over the epochs of all stages. In a log, a line now and then takes its place.
+
+    Args:
+        quicker: a config to name, beside the time that this one needs, when on a CPU.
+    """
+
+    def __init__(self, total: int, shown: bool, quicker: str | None) -> None:
+        self.total, self.shown, self.quicker = total, shown, quicker
+        self.before = 0  # the epochs of the earlier stages
+        self._bar: tqdm[Any] | None = None
+        self._step_ends: list[float] = []
+        self._first = self._started = self._logged = 0.0
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if self._bar is None:
+            self._first, self._started = self.before + trainer.current_epoch, time.monotonic()
+            self._bar = tqdm(
+                total=self.total,
+                initial=self._first,
+                bar_format=_FORMAT,
+                smoothing=0,
+                leave=False,
+                dynamic_ncols=True,
+                disable=not (self.shown and sys.stderr.isatty()),
+            )
+
+    def on_train_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        assert self._bar is not None
+        epochs = self.before + trainer.current_epoch
+        done = epochs + (batch_idx + 1) / trainer.num_training_batches
+        self._bar.set_description_str(f"epoch {epochs + 1}/{self.total}", refresh=False)
+        self._bar.update(min(done, self.total - 1e-6) - self._bar.n)
+        if self.quicker and module.device.type == "cpu":
+            self._estimate((self.total - done) * trainer.num_training_batches)
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        assert self._bar is not None
+        assert isinstance(module, Classifier)
+        loss, refused = module.figures["val_abstention_loss"], module.figures["val_rejection_ratio"]
+        figures = f"val L0-1-c {loss:.2%}, refused {refused:.1%}"
+        self._bar.set_postfix_str(figures, refresh=False)
+        done, now = self.before + trainer.current_epoch + 1, time.monotonic()
+        due = now - self._logged > _LOG_SECONDS or done == self.total
+        if self.shown and self._bar.disable and due:
+            self._logged = now
+            left = (now - self._started) / (done - self._first) * (self.total - done)
+            say(f"epoch {done}/{self.total}: {figures}, {tqdm.format_interval(left)} left")
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def _estimate(self, steps_left: float) -> None:
+        """From the third step: the first two also allocate memory and prepare kernels."""
+        self._step_ends.append(time.monotonic())
+        if len(self._step_ends) == 3:
+            seconds = (self._step_ends[2] - self._step_ends[1]) * steps_left
+            say(
+                f"On this CPU, training will take about {in_words(seconds)}. For a smaller "
+                f"network and budget, use --config {self.quicker}."
+            )
+            self.quicker = None

@@ -1,0 +1,5 @@
+"""From a config's files and flags to one checked, fully resolved config."""
+
+from typing import Any
+
+Config = dict[str, Any]

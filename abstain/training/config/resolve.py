@@ -1,0 +1,140 @@
+"""The one way from a config and its flags to a config that is known to be valid."""
+
+import inspect
+from collections.abc import Collection, Mapping
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from abstain.data.datasets import DatasetModule
+from abstain.data.module import DataModule
+from abstain.errors import InputError
+from abstain.specs import Spec
+from abstain.specs.arguments import Signature, build, takes
+from abstain.specs.imports import find_class, own_sources, search_in
+from abstain.specs.slots import (
+    BACKBONE,
+    DATA,
+    DATASET,
+    LR_SCHEDULER,
+    METHOD,
+    OPTIMIZER,
+    TEST_DATASET,
+    Slot,
+)
+from abstain.training.config import Config
+from abstain.training.config.layers import find_config, flag_layer, merge, nest, read_layers
+from abstain.training.config.sections import General, Heads, Mend, Wandb
+from abstain.training.datamodules import make_data
+from abstain.training.optimisers import check_optimiser
+from abstain.training.trainers import TRAINER_DEFAULTS, check_trainer
+
+_DEFAULTS: Config = {
+    "method": "mcs",
+    "model": {"backbone": "mlp"},
+    "mend": {},
+    "data": None,
+    "optimizer": "Adam",
+    "lr_scheduler": None,
+    "trainer": TRAINER_DEFAULTS,
+    "wandb": {},
+}
+
+
+def resolve(name: str, flags: Mapping[str, Any]) -> Config:
+    """Merge and check. It imports the classes that are named, but reads and fetches no data."""
+    layers = read_layers(find_config(name))
+    merged = reduce(merge, [*layers.values(), flag_layer(flags)], _DEFAULTS)
+    given = {key: merged.pop(key) for key in _DEFAULTS}
+    if "run_dir" in merged:
+        raise InputError("run_dir is no key of a config. Give it as a flag, --run_dir.")
+    config = _section(General, "", merged, others=_DEFAULTS)
+    beside = [str(path.parent) for path in reversed(layers)]
+    folders = [*beside, *config.pop("import_path"), str(Path.cwd())]
+    search_in(folders)
+
+    model = dict(_keys("model", given["model"]))
+    config["method"] = _spec(METHOD, given["method"])
+    backbone = _spec(BACKBONE, model.pop("backbone", None))
+    config["model"] = {"backbone": backbone, **_section(Heads, "model", model, ["backbone"])}
+    config["mend"] = _section(Mend, "mend", given["mend"])
+    config["data"] = _data(given["data"])
+    config["optimizer"] = _spec(OPTIMIZER, given["optimizer"])
+    config["lr_scheduler"] = given["lr_scheduler"] and _spec(LR_SCHEDULER, given["lr_scheduler"])
+    config["trainer"] = check_trainer(nest(_keys("trainer", given["trainer"])))
+    config["wandb"] = _section(Wandb, "wandb", given["wandb"])
+    config["import_path"] = _folders_used(folders, config)
+
+    build(METHOD, config["method"], cost=config["cost"])
+    make_data(config)
+    check_optimiser(config)
+    return config
+
+
+def _keys(key: str, given: Any) -> Config:
+    if not isinstance(given, dict) or "class_path" in given:
+        hint = {"model": "backbone", "trainer": "max_epochs"}.get(key, "enabled")
+        raise InputError(f"{key} is a group of keys. Set one of them, such as --{key}.{hint}.")
+    return given
+
+
+def _section(settings: type, key: str, given: Any, others: Collection[str] = ()) -> Config:
+    checked = Signature(settings, key, others=others).check(_keys(key, given))
+    settings(**checked)
+    return checked
+
+
+def _named(slot: Slot, given: Any) -> tuple[str, Config]:
+    arguments = dict(given) if isinstance(given, dict) else {"class_path": given}
+    if not isinstance(name := arguments.pop("class_path", None), str):
+        example = f", such as --{slot.key} {next(iter(slot.builtin))}" if slot.builtin else ""
+        raise InputError(f"{slot.key} must name a class{example}.")
+    return name, arguments
+
+
+def _spec(slot: Slot, given: Any, others: Collection[str] = ()) -> Spec:
+    name, arguments = _named(slot, given)
+    checked = Signature(find_class(slot, name), slot.key, slot.supplied, others).check(
+        nest(arguments)
+    )
+    if slot.library:  # torch's defaults stay out, or an upgrade of torch would change the config
+        checked = {key: value for key, value in checked.items() if key in arguments}
+    return {"class_path": name, "init_args": checked}
+
+
+def _data(given: Any) -> Spec:
+    name, arguments = _named(DATA, given)
+    if "." in name and not _is_datamodule(name):
+        ours = inspect.signature(DatasetModule).parameters.keys() - {"seed", "dataset"}
+        theirs = {key: arguments.pop(key) for key in list(arguments) if key not in ours}
+        name, arguments["dataset"] = "dataset", {"class_path": name, **theirs}
+    if name != "dataset":
+        return _spec(DATA, {"class_path": name, **arguments})
+
+    dataset, test = arguments.pop("dataset", None), arguments.pop("test_dataset", None)
+    spec = _spec(DATA, {"class_path": name, **arguments}, others=["dataset", "test_dataset"])
+    datasets = {
+        "dataset": _dataset(DATASET, dataset),
+        "test_dataset": test and _dataset(TEST_DATASET, merge(dataset, test)),
+    }
+    return {"class_path": name, "init_args": datasets | spec["init_args"]}
+
+
+def _is_datamodule(name: str) -> bool:
+    found = find_class(Slot(DATA.key), name)
+    return inspect.isclass(found) and issubclass(found, DataModule)
+
+
+def _dataset(slot: Slot, given: Any) -> Spec:
+    name, arguments = _named(slot, given)
+    ours = takes(find_class(slot, name), "root") and "root" not in arguments
+    return _spec(slot, given, others=["root"] if ours else [])
+
+
+def _folders_used(folders: list[str], config: Config) -> list[str]:
+    """Where the user's modules were found, so that the saved config finds them from anywhere."""
+    roots = {
+        path.parents[name.count(".") + (path.stem == "__init__")]
+        for name, path in own_sources(config).items()
+    }
+    return [str(root) for root in sorted(roots & {Path(folder).resolve() for folder in folders})]

@@ -1,0 +1,55 @@
+"""Scoring a model on its validation and test splits."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from lightning import seed_everything
+
+from abstain.data.module import DataModule
+from abstain.errors import InputError
+from abstain.losses.risks import mean_risk
+from abstain.metrics.summary import Outputs, summarise
+from abstain.runs.model import Model
+from abstain.runs.reader import Run
+from abstain.specs.imports import require_trust, search_in, source_checksums
+from abstain.training.config import Config
+from abstain.training.datamodules import make_data
+from abstain.training.module import Classifier, Heard
+from abstain.training.staleness import changes
+from abstain.training.trainers import make_evaluator
+
+
+@torch.no_grad()
+def evaluate(model: Model, data: DataModule, settings: Config, tune: bool) -> dict[str, Outputs]:
+    """The outputs for "val" and "test". With `tune`, the method first adapts to the former."""
+    seed_everything(data.seed, verbose=False)
+    module = Classifier(model.float(), model.surrogate)
+    batches = cast(list[list[Heard]], make_evaluator(settings).predict(module, datamodule=data))
+    val, test = map(Heard.join, batches)
+    surrogate = model.cpu().eval().surrogate
+    if tune:
+        surrogate.tune(val.scores, val.rejector, val.target, mean_risk)
+    return {
+        split: Outputs(row, target, scores, surrogate.acceptance(scores, rejector))
+        for split, (scores, rejector, target, row) in (("val", val), ("test", test))
+    }
+
+
+def retest(folder: Path, trust: Collection[str], settings: Config) -> dict[str, Any]:
+    """A finished run's result, computed anew from its saved model and its data."""
+    run = Run(folder)
+    run.require_finished()
+    result, config, description = run.result(), run.config(), run.description()
+    needed = [description.method, description.backbone, config["data"]]
+    search_in([Path.cwd(), *(config.get("import_path", []) if trust else [])])
+    require_trust(needed, trust)
+
+    model, data = run.model(trust), make_data(config)
+    if changed := changes(run, data.corpus.checksum, source_checksums(needed)):
+        raise InputError(
+            f"since {folder} was trained, {'; '.join(changed)}. Restore it, or train again."
+        )
+    outputs = evaluate(model, data, settings, tune=False)
+    return result | summarise(outputs["val"], outputs["test"], description.cost)

@@ -1,0 +1,35 @@
+"""From a config's `optimizer` and `lr_scheduler` to what Lightning steps."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import nn
+
+from abstain.errors import InputError
+from abstain.specs.arguments import build, takes
+from abstain.specs.slots import LR_SCHEDULER, OPTIMIZER
+from abstain.training.config import Config
+
+
+def make_optimiser(config: Config, weights: Iterable[nn.Parameter], steps: int) -> dict[str, Any]:
+    """A schedule that takes `total_steps` moves after every batch; any other, after every epoch."""
+    optimiser = build(OPTIMIZER, config["optimizer"], params=weights)
+    if not config["lr_scheduler"]:
+        return {"optimizer": optimiser}
+    scheduler = build(LR_SCHEDULER, config["lr_scheduler"], optimizer=optimiser, total_steps=steps)
+    timing = {
+        "interval": "step" if takes(type(scheduler), "total_steps") else "epoch",
+        "monitor": "val_abstention_loss",
+    }
+    return {"optimizer": optimiser, "lr_scheduler": {"scheduler": scheduler, **timing}}
+
+
+def check_optimiser(config: Config) -> None:
+    """Meet torch's own checks, such as that of a negative rate, before a run starts."""
+    try:
+        make_optimiser(config, [nn.Parameter(torch.zeros(2, 2))], steps=100)
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"optimizer or lr_scheduler: {error}.") from None

@@ -1,0 +1,62 @@
+"""Two CPU processes over gloo run the same code as two GPUs do."""
+
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from lightning.pytorch.plugins.environments import LightningEnvironment
+
+from abstain.runs.reader import Run
+from abstain.training.trainers import TRAINER_DEFAULTS, make_trainer
+from tests.conftest import in_process_of_its_own, result_of
+
+OWN_CODE = """
+import torch
+from lightning import Callback
+
+def normed(input_shape):
+    return torch.nn.Sequential(
+        torch.nn.Linear(input_shape[0], 32), torch.nn.BatchNorm1d(32), torch.nn.ReLU()
+    )
+
+class Spy(Callback):
+    def on_train_end(self, trainer, module):
+        torch.save(module.model.state_dict(), f"rank{trainer.global_rank}.pt")
+"""
+TWO = "--trainer.accelerator cpu --trainer.devices 2"
+
+
+@pytest.mark.parametrize("method", ["mcs --mend.enabled true", "two_stage", "chow"])
+def test_ranks_end_alike_and_count_as_one_process_does(cli, method):
+    Path("own.py").write_text(OWN_CODE)
+    own = "--model.backbone own.normed --trainer.callbacks [own.Spy] --trainer.max_epochs 8"
+    table = in_process_of_its_own(f"fit --config vehicle --method {method} {own} {TWO}").ok().out
+    (folder,) = Path("runs").iterdir()
+    result = result_of(folder)
+    assert result["hardware"]["devices"] == 2
+    assert (result["val"]["samples"], result["test"]["samples"]) == (135, 169)
+    assert len(Run(folder).outputs("test").index.unique()) == 169
+    assert 0 < result["test"]["abstentions"] < 169
+    assert cli("test --trust own --trainer.accelerator cpu", folder).ok().out == table
+    torch.testing.assert_close(torch.load("rank0.pt"), torch.load("rank1.pt"), rtol=0, atol=0)
+
+
+def test_the_batch_size_is_the_global_one(cli):
+    """With batches that do not divide evenly, two ranks still take the steps of one process."""
+    command = (
+        "fit --config vehicle --method acs --trainer.max_epochs 3 --data.batch_size 101 "
+        "--optimizer SGD --optimizer.lr 0.1 --trainer.precision 64-true"
+    )
+    cli(f"{command} --trainer.accelerator cpu --run_dir one").ok()
+    in_process_of_its_own(f"{command} {TWO} --run_dir two").ok()
+    one, two = Run(Path("one")), Run(Path("two"))
+    torch.testing.assert_close(one.model().state_dict(), two.model().state_dict())
+    assert one.metrics() == [pytest.approx(row) for row in two.metrics()]
+
+
+def test_a_slurm_job_of_one_task_may_use_several_devices():
+    os.environ.update(SLURM_NTASKS="1", SLURM_JOB_NAME="job", SLURM_PROCID="0", SLURM_LOCALID="0")
+    trainer = make_trainer({**TRAINER_DEFAULTS, "accelerator": "cpu", "devices": 2})
+    assert isinstance(trainer.strategy.cluster_environment, LightningEnvironment)
+    assert trainer.world_size == 2
