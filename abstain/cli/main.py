@@ -1,5 +1,6 @@
 """Picks the command, and turns each expected failure into one message and an exit status."""
 
+import errno
 import signal
 import sys
 from argparse import ArgumentParser
@@ -28,6 +29,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"error: {error}", 1)
     except StoppedError as stop:
         return _fail(str(stop), 128 + stop.signal)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        return _fail("error: the disk is full. Free some space, and run the command again.", 1)
     except KeyboardInterrupt:
         return _fail(str(StoppedError(signal.SIGINT)), 128 + signal.SIGINT)
     return 0

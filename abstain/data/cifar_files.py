@@ -1,4 +1,4 @@
-"""CIFAR-10 on disk: either official version, packed or not, checked against the publisher's sums."""
+"""CIFAR-10 on disk: either official version, packed or not, checked against its official sums."""
 
 import hashlib
 import io
@@ -101,7 +101,7 @@ def _corrupt(path: Path) -> InputError:
 
 
 class _ArraysOnly(pickle.Unpickler):
-    """Reads the python version's pickles, but lets them call nothing except NumPy's constructors."""
+    """Reads the python version's pickles, and lets them call only NumPy's constructors."""
 
     def find_class(self, module: str, name: str) -> Any:
         module = module.replace("numpy.core", "numpy._core")

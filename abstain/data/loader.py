@@ -51,7 +51,7 @@ class Loader:
         self.read, self.targets, self.rows = read, targets, rows
         self.epoch_seed, self.rank, self.ranks = epoch_seed, rank, ranks
         self.starts = list(range(batch_size, len(rows), batch_size))
-        # Batch norm cannot train on one row, so so short a last batch joins the one before it.
+        # Batch norm cannot train on one row, so a tiny last batch joins the one before it.
         if epoch_seed and self.starts and len(rows) - self.starts[-1] <= ranks < batch_size:
             self.starts.pop()
 

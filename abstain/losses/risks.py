@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-# `loss_at` maps labels to per-sample losses, so that a risk may ask about other labels than `target`.
+# `loss_at` maps labels to per-sample losses, so a risk may ask about labels other than `target`.
 Risk = Callable[[Callable[[Tensor], Tensor], Tensor], Tensor]
 
 

@@ -121,7 +121,7 @@ def risk_coverage_curve(preds: Tensor, acceptance: Tensor, target: Tensor) -> Cu
 
 
 def aurc(preds: Tensor, acceptance: Tensor, target: Tensor) -> Tensor:
-    """The area under the risk–coverage curve, which runs level from coverage 0 to its first point."""
+    """The area under the risk–coverage curve, taken as level from coverage 0 to its first point."""
     return risk_coverage_curve(preds, acceptance, target).aurc()
 
 

@@ -22,7 +22,8 @@ def closing_table(result: dict[str, Any]) -> str:
 
     lines = [
         f"{result['data']}, cost {result['cost']}, seed {result['seed']}: "
-        f"{test['samples']:,} test samples",
+        f"{test['samples']:,} test samples, "
+        f"after epoch {result['selected_epochs'][-1]} of {result['epochs']}",
         "",
         line("", list(_COLUMNS.values())),
         *(line(rule, [_percent(each[key]) for key in _COLUMNS]) for rule, each in rules.items()),

@@ -15,7 +15,7 @@ from abstain.errors import InputError
 from abstain.metrics.summary import Outputs
 from abstain.runs import layout
 from abstain.runs.model import Description, Model
-from abstain.specs.imports import require_trust
+from abstain.specs.trust import require_trust
 
 
 class Run:
@@ -47,7 +47,9 @@ class Run:
 
     def config(self) -> dict[str, Any]:
         with self._reading(layout.CONFIG) as path:
-            return _holding(yaml.safe_load(path.read_bytes()), "seed", "data", "trainer")
+            config = _holding(yaml.safe_load(path.read_bytes()), "seed", "data", "trainer")
+            _holding(config["data"], "class_path", "init_args")
+            return config
 
     def metrics(self) -> list[dict[str, float | None]]:
         with self._reading(layout.METRICS) as path, path.open(newline="") as file:
@@ -90,6 +92,8 @@ class Run:
             raise
         except FileNotFoundError:
             raise InputError(f"{path} is missing. {mend}") from None
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}.") from None
         except (ValueError, LookupError, TypeError, RuntimeError, SafetensorError, yaml.YAMLError):
             raise InputError(f"{path} is corrupt. {mend}") from None
 

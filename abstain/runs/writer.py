@@ -1,6 +1,7 @@
 """The one writer of a run folder."""
 
 import csv
+import io
 import json
 import os
 import secrets
@@ -16,7 +17,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from abstain.errors import InputError
-from abstain.files import PARTIAL, replacing, write_atomically
+from abstain.files import PARTIAL, write_atomically
 from abstain.metrics.summary import Outputs
 from abstain.runs import layout
 from abstain.runs.model import Model
@@ -55,8 +56,9 @@ class RunWriter:
 
     @staticmethod
     def save_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
-        with replacing(path) as file:
-            torch.save(checkpoint, file)
+        buffer = io.BytesIO()  # writing to a file, torch would report a full disk as its own bug
+        torch.save(checkpoint, buffer)
+        write_atomically(path, buffer.getvalue())
 
     def finish(self, model: Model, outputs: dict[str, Outputs], result: dict[str, Any]) -> None:
         self._tensors(layout.WEIGHTS, model.state_dict())
@@ -78,7 +80,7 @@ class RunWriter:
 
 @contextmanager
 def claim(folder: Path) -> Iterator[RunWriter]:
-    """Lock a folder that is new, empty or a run's. The lock ends with the process, however it dies."""
+    """Lock a folder that is new, empty or a run's. However the process ends, so does the lock."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give --run_dir a new or empty folder.")
     if folder.is_dir() and not Run(folder).started:

@@ -1,10 +1,8 @@
-"""Finding the class that a spec names, and deciding whose code may run."""
+"""Finding the class that a spec names."""
 
-import hashlib
 import inspect
 import sys
-import sysconfig
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,7 +10,6 @@ from pkgutil import resolve_name
 from typing import Any
 
 from abstain.errors import InputError, unknown
-from abstain.specs import Spec
 from abstain.specs.slots import Slot
 
 
@@ -64,7 +61,7 @@ def _import(slot: Slot, path: str) -> Any:
     return getattr(module, name)
 
 
-def _named_modules(value: Any) -> Iterator[str]:
+def named_modules(value: Any) -> Iterator[str]:
     """The modules that building from this part of a config could import, without importing any.
 
     Any dotted text counts if it starts with a module, since a Callable may be given as bare text.
@@ -74,58 +71,12 @@ def _named_modules(value: Any) -> Iterator[str]:
             if key == "class_path" and "." in str(item):
                 yield str(item).rpartition(".")[0]
             else:
-                yield from _named_modules(item)
+                yield from named_modules(item)
     elif isinstance(value, list):
         for item in value:
-            yield from _named_modules(item)
+            yield from named_modules(item)
     elif isinstance(value, str):
         for word in "".join(c if c.isalnum() or c in "._" else " " for c in value).split():
             top, dot, _ = word.partition(".")
             if dot and top.isidentifier() and (top in sys.modules or find_spec(top)):
                 yield word.rpartition(".")[0]
-
-
-def require_trust(specs: list[Spec], trusted: Collection[str]) -> None:
-    """Refuse specs from a run folder that would import a module which the user has not named."""
-    doubtful = {
-        module.partition(".")[0]
-        for module in _named_modules(specs)
-        if not any(f"{module}.".startswith(f"{name}.") for name in trusted)
-    }
-    if doubtful:
-        flags = " ".join(f"--trust {module}" for module in sorted(doubtful))
-        raise InputError(
-            f"this run needs code from outside abstain, which would run on your machine. "
-            f"If you trust it, add {flags}."
-        )
-
-
-def own_sources(config: Any) -> dict[str, Path]:
-    """The user's source files behind a config whose classes have been imported.
-
-    These are the modules that it names, and those whose names they import, as far as these are
-    not installed packages.
-    """
-    installed = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
-    installed.append(str(Path(__file__).parents[1]))
-    sources: dict[str, Path] = {}
-    waiting = list(_named_modules(config))
-    while waiting:
-        module = sys.modules.get(name := waiting.pop())
-        file = getattr(module, "__file__", None)
-        if name in sources or not file or not (path := Path(file)).is_file():
-            continue
-        if {"site-packages", "dist-packages"} & set(path.parts):
-            continue
-        if not any(path.is_relative_to(folder) for folder in installed):
-            sources[name] = path
-            homes = map(inspect.getmodule, list(vars(module).values()))
-            waiting += [home.__name__ for home in homes if home]
-    return sources
-
-
-def source_checksums(config: Any) -> dict[str, str]:
-    return {
-        name: hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
-        for name, path in sorted(own_sources(config).items())
-    }

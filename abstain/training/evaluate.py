@@ -13,7 +13,8 @@ from abstain.losses.risks import mean_risk
 from abstain.metrics.summary import Outputs, summarise
 from abstain.runs.model import Model
 from abstain.runs.reader import Run
-from abstain.specs.imports import require_trust, search_in, source_checksums
+from abstain.specs.sources import source_checksums
+from abstain.specs.trust import require_trust, search_for_trusted
 from abstain.training.config import Config
 from abstain.training.datamodules import make_data
 from abstain.training.module import Classifier, Heard
@@ -43,7 +44,7 @@ def retest(folder: Path, trust: Collection[str], settings: Config) -> dict[str, 
     run.require_finished()
     result, config, description = run.result(), run.config(), run.description()
     needed = [description.method, description.backbone, config["data"]]
-    search_in([Path.cwd(), *(config.get("import_path", []) if trust else [])])
+    search_for_trusted(trust, [*config.get("import_path", []), str(Path.cwd())])
     require_trust(needed, trust)
 
     model, data = run.model(trust), make_data(config)

@@ -17,8 +17,8 @@ from abstain.runs.model import Description, Model
 from abstain.runs.reader import Run
 from abstain.runs.writer import claim
 from abstain.specs.arguments import build
-from abstain.specs.imports import source_checksums
 from abstain.specs.slots import METHOD
+from abstain.specs.sources import source_checksums
 from abstain.training.callbacks.progress import say
 from abstain.training.config import Config
 from abstain.training.config.identity import differences

@@ -80,9 +80,12 @@ class Mirror:
             yield
         except Exception as error:
             self._run = None
-            cause = " ".join(str(error).split())
-            message = f"W&B failed, and the run goes on without it: {cause}"
+            message = f"W&B failed, and the run goes on without it: {_brief(error)}."
             warnings.warn(message, AbstainWarning, stacklevel=1)
+
+
+def _brief(error: Exception) -> str:
+    return " ".join(str(error).split()).partition(". ")[0].rstrip(".")
 
 
 def _start(config: Config, folder: Path, run_id: str) -> Any:
@@ -93,6 +96,7 @@ def _start(config: Config, folder: Path, run_id: str) -> Any:
     method = config["method"]
 
     def start(mode: Any) -> Any:
+        limits = {"init_timeout": settings.timeout, "finish_timeout": settings.timeout}
         return wandb.init(
             mode=mode,
             id=run_id,
@@ -102,9 +106,7 @@ def _start(config: Config, folder: Path, run_id: str) -> Any:
             project=settings.project or os.environ.get("WANDB_PROJECT") or "abstain",
             entity=settings.entity,
             config={**config, "method": method["class_path"], "method_args": method["init_args"]},
-            settings=wandb.Settings(
-                init_timeout=settings.timeout, finish_timeout=settings.timeout, console="off"
-            ),
+            settings={"console": "off", "silent": True, **limits},
         )
 
     mode = wandb.setup(wandb.Settings(silent=True)).settings.mode
@@ -119,7 +121,8 @@ def _start(config: Config, folder: Path, run_id: str) -> Any:
                 return run
             reason = "offline, as you are not logged in"
         except Exception as error:
-            reason = f"offline, as the service failed ({type(error).__name__})"
+            wandb.teardown()  # the failed attempt still holds the id
+            reason = f"offline, as the service failed ({_brief(error)})"
     run = start("offline")
     say(f"W&B is {reason}. To upload later: wandb sync {shlex.quote(str(folder / 'wandb'))}")
     return run

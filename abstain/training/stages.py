@@ -6,11 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from abstain.data.module import DataModule
-from abstain.errors import StoppedError
+from abstain.errors import RunError, StoppedError
 from abstain.runs import layout
 from abstain.runs.model import Model
 from abstain.runs.writer import RunWriter
@@ -35,7 +36,7 @@ def train(
     writer: RunWriter | None,
     mirror: Mirror,
 ) -> dict[str, Any]:
-    """Leave the selected weights in `model`, and say what training took. Only rank 0 has a writer."""
+    """Leave the selected weights in `model`, and say what it took. Only rank 0 has a writer."""
     stages, settings = plan.stages(model.surrogate), config["trainer"]
     lengths = [max(1, round(stage.epochs * settings["max_epochs"])) for stage in stages]
     progress = Progress(sum(lengths), settings["enable_progress_bar"], config["quicker"])
@@ -81,6 +82,11 @@ def _fit(trainer: Trainer, module: Classifier, data: DataModule, checkpoint: Pat
     """Lightning exits with 0 on SIGTERM and with 1 on Ctrl-C, which would say done or failed."""
     try:
         trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)
+    except torch.OutOfMemoryError:
+        raise RunError(
+            "the GPU ran out of memory. Halve --data.batch_size and double "
+            "--trainer.accumulate_grad_batches, or share the batch with --trainer.devices."
+        ) from None
     except SIGTERMException:
         raise StoppedError(signal.SIGTERM) from None
     except SystemExit as stop:

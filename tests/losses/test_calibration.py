@@ -64,13 +64,14 @@ def test_the_misprinted_psi_fails():
 
 
 def test_hinge_acs_has_its_closed_form_minimiser():
-    eta = posteriors(0.3, classes=3)
-    loss = AdditiveCS(0.3)
-    scores, rejector = minimise(loss, eta)
-    expected = torch.where(eta.amax(1) > 0.7, 0.5, -1.0).double()
-    torch.testing.assert_close(rejector, expected, atol=0.1, rtol=0)
-    risk = conditional_risk(loss, scores, rejector, eta)
-    torch.testing.assert_close(risk, 3 * (1 - eta.amax(1)).clamp(max=0.3), atol=0.01, rtol=0)
+    """By brute force, as Adam only creeps along the hinge's ridges."""
+    steps = torch.arange(-2, 2.01, 0.25, dtype=torch.float64)
+    grid = torch.cartesian_prod(steps, steps, steps)
+    scores, rejector = torch.nn.functional.pad(grid[:, :2], (0, 1)), grid[:, 2]
+    for eta in posteriors(0.3, classes=3):
+        risk = conditional_risk(AdditiveCS(0.3), scores, rejector, eta.expand(len(grid), 3))
+        assert rejector[risk.argmin()] == (0.5 if eta.max() > 0.7 else -1)
+        assert float(risk.min()) == pytest.approx(3 * min(1 - float(eta.max()), 0.3))
 
 
 def test_exponential_mcs_has_its_closed_form_minimiser():

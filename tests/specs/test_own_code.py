@@ -2,11 +2,13 @@
 
 import json
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 from abstain.runs.reader import Run
+from abstain.specs.trust import search_for_trusted
 from tests.conftest import result_of
 
 LOSS = """
@@ -19,6 +21,12 @@ class Mine(Surrogate):
 
     def forward(self, scores, rejector, target):
         return squared(margin(scores, target) - rejector) + self.cost * squared(rejector)
+"""
+SHAPES = """
+from numbers_ import ONE
+
+def squared(t):
+    return (ONE - t).relu() ** 2
 """
 BACKBONE = """
 from torch import nn
@@ -43,7 +51,8 @@ def project():
     folder = Path("project")
     folder.mkdir()
     (folder / "my_loss.py").write_text(LOSS)
-    (folder / "shapes.py").write_text("def squared(t):\n    return (1 - t).relu() ** 2\n")
+    (folder / "shapes.py").write_text(SHAPES)
+    (folder / "numbers_.py").write_text("ONE = 1\n")
     (folder / "my_net.py").write_text(BACKBONE)
     (folder / "mine.yaml").write_text(CONFIG)
     return folder
@@ -57,7 +66,7 @@ def test_files_beside_the_config_work_in_every_command(cli, project):
     assert cli("fit --config run/config.yaml").ok().out == table
 
 
-@pytest.mark.parametrize("name", ["my_loss", "my_net", "shapes"])
+@pytest.mark.parametrize("name", ["my_loss", "my_net", "shapes", "numbers_"])
 def test_an_edited_source_is_named(cli, project, name):
     cli(FIT).ok()
     with (project / f"{name}.py").open("a") as file:
@@ -90,6 +99,13 @@ def test_a_forged_description_runs_nothing(cli, backbone):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"backbone": backbone}))
     cli("test run").refused("--trust")
     assert not Path("sprung").exists()
+
+
+def test_a_runs_import_path_counts_only_for_a_trusted_module_in_it(project):
+    search_for_trusted(["torchvision"], [str(project)])
+    assert not find_spec("shapes")
+    search_for_trusted(["my_loss"], [str(project)])
+    assert find_spec("shapes")
 
 
 def write_loss(body, more=""):

@@ -97,7 +97,6 @@ def test_the_default_folder_follows_what_changes_the_numbers():
         ("--model.rejector score", "'features', 'scores'"),
         ("--model.backbone resnet", "needs images"),
         ("--model.backbone.hidden [1,", "not valid YAML"),
-        ("--data uci", "data.name needs a value"),
         ("--data.name vehical", "Did you mean vehicle?"),
         ("--data.val_size 1", "data.val_size must be above 0 and below 1"),
         ("--data.batch_size 0", "at least 1"),
@@ -132,6 +131,7 @@ def test_bad_input_gets_one_message_and_writes_nothing(cli, flags, message):
         (b"base: vehicle\nrun_dir: here", "--run_dir"),
         (b"", "cost needs a value"),
         (b"cost: 0.1", "data must name a class"),
+        (b"cost: 0.1\ndata: uci", "data.name needs a value"),
     ],
 )
 def test_a_bad_file_gets_one_message(cli, text, message):

@@ -69,6 +69,19 @@ def test_a_run_that_dies_at_its_start_or_end_goes_on(cli, monkeypatch, name, cal
     assert_same_numbers("whole", "broken")
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_gets_one_message_and_the_run_goes_on_later(cli, monkeypatch):
+    cli(f"{SHORT} --run_dir whole").ok()
+    with monkeypatch.context() as patch:
+        crash_at(patch, "save_checkpoint", 2)
+        with pytest.raises(Crash):
+            cli(f"{SHORT} --run_dir broken")
+    Path("broken/checkpoints/stage1/last.ckpt.partial").symlink_to("/dev/full")
+    cli(f"{SHORT} --run_dir broken").refused("the disk is full", status=1)
+    cli(f"{SHORT} --run_dir broken").ok()
+    assert_same_numbers("whole", "broken")
+
+
 def start_and_await(command, epochs):
     process = subprocess.Popen(
         command_line(command), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True

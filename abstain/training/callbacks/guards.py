@@ -23,7 +23,7 @@ class Divergence(Callback):
                 raise RunError(
                     f"the loss or the outputs turned NaN or infinite in epoch "
                     f"{trainer.current_epoch + 1}. Lower --optimizer.lr, set "
-                    "--trainer.gradient_clip_val 1, or look for NaN in the data or in your own loss."
+                    "--trainer.gradient_clip_val 1, or look for NaN in your data or your loss."
                 )
 
 

@@ -40,7 +40,10 @@ def read_layers(path: Path, chain: tuple[Path, ...] = ()) -> dict[Path, Config]:
     path = path.resolve()
     if path in chain:
         raise InputError(f"{path} is its own base. Remove `base:` from {chain[-1]}.")
-    layer = _yaml(path.read_bytes(), str(path)) or {}
+    try:
+        layer = _yaml(path.read_bytes(), str(path)) or {}
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
     if not isinstance(layer, dict):
         raise InputError(f"{path} must hold keys and values, such as `cost: 0.1`.")
     bases = layer.pop("base", None) or []

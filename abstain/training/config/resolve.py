@@ -11,7 +11,7 @@ from abstain.data.module import DataModule
 from abstain.errors import InputError
 from abstain.specs import Spec
 from abstain.specs.arguments import Signature, build, takes
-from abstain.specs.imports import find_class, own_sources, search_in
+from abstain.specs.imports import find_class, search_in
 from abstain.specs.slots import (
     BACKBONE,
     DATA,
@@ -22,6 +22,7 @@ from abstain.specs.slots import (
     TEST_DATASET,
     Slot,
 )
+from abstain.specs.sources import own_sources
 from abstain.training.config import Config
 from abstain.training.config.layers import find_config, flag_layer, merge, nest, read_layers
 from abstain.training.config.sections import General, Heads, Mend, Wandb
