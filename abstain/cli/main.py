@@ -9,8 +9,8 @@ from typing import NoReturn
 
 from abstain import __version__
 from abstain.cli import fit, test
-from abstain.cli.process import is_main_rank
 from abstain.errors import InputError, RunError, StoppedError, unknown
+from abstain.training.ranks import is_main_rank
 
 COMMANDS = {"fit": fit, "test": test}
 

@@ -2,13 +2,13 @@
 
 import ctypes
 import logging
-import os
 import signal
 import sys
 import warnings
 from typing import Any
 
 from abstain.errors import AbstainWarning
+from abstain.training.ranks import is_main_rank
 
 # What Lightning and torch say about choices that are made on purpose here.
 _NOISE = (
@@ -23,11 +23,6 @@ _NOISE = (
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",
 )
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _PR_SET_PDEATHSIG = -1, -3, 1
-
-
-def is_main_rank() -> bool:
-    ranks = ("RANK", "LOCAL_RANK", "SLURM_PROCID")
-    return next((os.environ[name] for name in ranks if name in os.environ), "0") == "0"
 
 
 def prepare_process() -> None:

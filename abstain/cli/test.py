@@ -3,8 +3,9 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from abstain.cli.process import is_main_rank, prepare_process
+from abstain.cli.process import prepare_process
 from abstain.errors import InputError
+from abstain.training.ranks import is_main_rank
 
 
 def describe(parser: ArgumentParser) -> None:

@@ -67,7 +67,8 @@ class DatasetModule(DataModule):
                 raise InputError(f"{name} must be a map-style Dataset with at least one sample.")
         rows, official = len(self.parts[0]), sum(map(len, self.parts[1:]))
         splits = split_rows(rows, self.seed, self.val_size, self.test_size, official)
-        digest, labels = hashlib.sha256(), {}
+        digest = hashlib.sha256()
+        labels: dict[int, Any] = {}
         example = _collate([_Samples(self.parts, None)[0]])
         if isinstance(example, InputError):
             raise example

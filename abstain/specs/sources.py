@@ -36,10 +36,8 @@ def source_checksums(config: Any) -> dict[str, str]:
 
 
 def _is_installed(path: Path) -> bool:
-    homes = (sysconfig.get_path("stdlib"), Path(__file__).parents[1])
-    return any(map(path.is_relative_to, homes)) or any(
-        part in ("site-packages", "dist-packages") for part in path.parts
-    )
+    homes = {Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1]}
+    return bool(homes & set(path.parents) or {"site-packages", "dist-packages"} & set(path.parts))
 
 
 def _imports(path: Path, package: str | None) -> Iterator[str]:

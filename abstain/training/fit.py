@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from lightning import seed_everything
-from lightning.pytorch.utilities import rank_zero_only
 
 from abstain import __version__
 from abstain.data.module import DataModule
@@ -26,6 +25,7 @@ from abstain.training.datamodules import make_data
 from abstain.training.evaluate import evaluate
 from abstain.training.mirror import Mirror
 from abstain.training.plan import Plan, make_plan
+from abstain.training.ranks import is_main_rank
 from abstain.training.stages import train
 from abstain.training.staleness import changes
 from abstain.training.trainers import describe_hardware, make_trainer
@@ -40,10 +40,10 @@ def fit(config: Config, folder: Path) -> dict[str, Any] | None:
         return run.result()
 
     # All that can be wrong with the input shows here, before anything is written.
-    hardware = describe_hardware(make_trainer(config["trainer"]))
+    trainer = make_trainer(config["trainer"])
     plan, model = _prepare(config, data)
 
-    if rank_zero_only.rank != 0:
+    if not is_main_rank():
         train(model, data, plan, config, folder, None, mirror)
         evaluate(model, data, config["trainer"], tune=True)
         return None
@@ -68,7 +68,7 @@ def fit(config: Config, folder: Path) -> dict[str, Any] | None:
                 **summarise(outputs["val"], outputs["test"], config["cost"]),
                 **training,
                 "finished_at": datetime.now(UTC).isoformat(timespec="seconds"),
-                "hardware": hardware,
+                "hardware": describe_hardware(trainer),
                 "versions": _versions(),
             }
             mirror.log_result(result)

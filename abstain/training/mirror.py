@@ -64,7 +64,7 @@ class Mirror:
         import wandb
 
         with self._forgiving():
-            rows = [
+            rows: list[Any] = [
                 [rule, *map(each.get, _METRICS)] for rule, each in compared_rules(result).items()
             ]
             self._run.log({"result": wandb.Table(columns=["rule", *_METRICS], data=rows)})

@@ -66,7 +66,7 @@ def check_trainer(given: Config) -> Config:
     known = list(_PRECISIONS.values())
     require(precision in known, "trainer.precision", f"one of {', '.join(known)}", precision)
     checked = _signature().check({key: given[key] for key in given if key != "precision"})
-    settings = {key: checked.get(key, precision) for key in given}
+    settings: Config = {key: checked.get(key, precision) for key in given}
 
     if str(settings["devices"]).removeprefix("-").isdecimal():
         settings["devices"] = int(settings["devices"])

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+# Where torch comes from, if not PyPI: for example https://download.pytorch.org/whl/cpu
+TORCH_INDEX ?=
+
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: help install demo test lint format check-wheel
+
+help: ## list the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
+
+install: $(INSTALLED) ## install abstain and its development tools into .venv
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "abstain needs Python 3.11 or later. Name one with: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+ifneq ($(TORCH_INDEX),)
+	$(BIN)/python -m pip install -c constraints.txt --index-url "$(TORCH_INDEX)" torch torchvision
+endif
+	$(BIN)/python -m pip install -c constraints.txt -e '.[dev]'
+	touch $@
+
+demo: $(INSTALLED) ## train MCS on satimage, offline, and print its table
+	WANDB_MODE=offline $(BIN)/abstain fit --config satimage
+
+test: $(INSTALLED) ## run the tests
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+
+lint: $(INSTALLED) ## check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(INSTALLED) ## format the code, and mend what ruff can
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+check-wheel: $(INSTALLED) ## build the wheel, install it elsewhere, and train with it
+	bash .ci/check-wheel

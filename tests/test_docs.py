@@ -1,0 +1,70 @@
+"""The fenced blocks of the docs, run as a reader would run them."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.stats import norm
+
+import abstain
+from tests.conftest import result_of
+from tests.losses.theory import departures_from_chow
+
+ROOT = Path(__file__).parents[1]
+
+
+def follow(page, cli):
+    """Save each block that starts with a file name, and run the others."""
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    outputs = []
+    for language, code in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+        if named := re.match(r"# (\S+\.\w+)\n", code):
+            Path(named[1]).write_text(code, encoding="utf-8")
+        elif language == "python":
+            exec(code, {})
+        else:
+            outputs += [cli(line.removeprefix("abstain ")).ok().out for line in code.splitlines()]
+    return outputs
+
+
+def test_the_ten_line_surrogate_trains_and_is_calibrated(cli):
+    trained, tested, with_backbone = follow("extending.md", cli)
+    assert trained == tested
+    assert "my_loss.SquaredACS" in with_backbone
+    assert result_of("runs/mine")["test"]["abstention_loss"] < 0.2
+    assert len(Path("my_loss.py").read_text().splitlines()) <= 10
+    for cost in (0.1, 0.3):
+        assert departures_from_chow(runpy.run_path("my_loss.py")["SquaredACS"](cost), cost) == 0
+
+
+def test_the_plain_loop_nears_the_bayes_loss(cli, capsys):
+    follow("api.md", cli)
+    x = np.linspace(-6, 6, 1001)
+    bayes = np.trapezoid(np.minimum(0.2, norm.cdf(-abs(x) / 0.5)) * norm.pdf(x), x)
+    assert float(capsys.readouterr().out) == pytest.approx(bayes, abs=0.015)  # 3 standard errors
+
+
+@pytest.mark.parametrize(
+    ("page", "printed"), [("configuration.md", "class_path: chow"), ("data.md", "train: false")]
+)
+def test_the_example_configs_resolve(cli, page, printed):
+    assert printed in follow(page, cli)[0]
+
+
+def test_the_api_page_lists_every_public_name():
+    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    assert [name for name in abstain.__all__ if not re.search(f"`{name}[`(]", page)] == []
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
