@@ -12,6 +12,10 @@ class RunError(RuntimeError):
     """A valid run could not finish. The command line exits with 1."""
 
 
+class DivergedError(RunError):
+    """Training produced numbers that are not finite."""
+
+
 class StoppedError(Exception):
     """A signal ended the run. The command line exits with 128 and the signal's number."""
 

@@ -1,8 +1,10 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
+import time
 import warnings
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -96,6 +98,23 @@ def in_process_of_its_own(command):
         command_line(command), capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=600
     )
     return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+def start_and_await(command, epochs):
+    """Return the running process, once the run in broken/ has trained so many epochs."""
+    process = subprocess.Popen(
+        command_line(f"{command} --run_dir broken"),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell that runs the tests in the background has told them to ignore SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    metrics = Path("broken/metrics.csv")
+    while not (metrics.exists() and metrics.read_text().count("\n") > epochs):
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.005)
+    return process
 
 
 def result_of(folder):

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from abstain import __version__
 from abstain.cli import fit, test
-from abstain.errors import InputError, RunError, StoppedError, unknown
+from abstain.errors import DivergedError, InputError, RunError, StoppedError, unknown
 from abstain.training.ranks import is_main_rank
 
 COMMANDS = {"fit": fit, "test": test}
@@ -25,16 +25,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         _dispatch(list(sys.argv[1:] if argv is None else argv))
     except InputError as error:
         return _fail(f"error: {error}", 2)
+    except DivergedError as error:
+        return _fail_together(f"error: {error}", 1)
+    except StoppedError as stop:
+        return _fail_together(str(stop), 128 + stop.signal)
     except RunError as error:
         return _fail(f"error: {error}", 1)
-    except StoppedError as stop:
-        return _fail(str(stop), 128 + stop.signal)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         return _fail("error: the disk is full. Free some space, and run the command again.", 1)
     except KeyboardInterrupt:
-        return _fail(str(StoppedError(signal.SIGINT)), 128 + signal.SIGINT)
+        return _fail_together(str(StoppedError(signal.SIGINT)), 128 + signal.SIGINT)
     return 0
 
 
@@ -51,6 +53,10 @@ def _dispatch(argv: list[str]) -> None:
 
 
 def _fail(message: str, status: int) -> int:
-    if is_main_rank():  # the other ranks meet the same failure
-        print(f"abstain: {message}", file=sys.stderr)
+    print(f"abstain: {message}", file=sys.stderr)
     return status
+
+
+def _fail_together(message: str, status: int) -> int:
+    """All ranks meet this failure. Were another to report it, Lightning would kill rank 0."""
+    return _fail(message, status) if is_main_rank() else 0

@@ -1,6 +1,5 @@
 """One `Trainer.fit` a stage, each resumed from its own checkpoint."""
 
-import signal
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -8,10 +7,9 @@ from typing import Any
 
 import torch
 from lightning import Callback, Trainer
-from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from abstain.data.module import DataModule
-from abstain.errors import RunError, StoppedError
+from abstain.errors import RunError
 from abstain.runs import layout
 from abstain.runs.model import Model
 from abstain.runs.writer import RunWriter
@@ -79,7 +77,6 @@ def train(
 
 
 def _fit(trainer: Trainer, module: Classifier, data: DataModule, checkpoint: Path | None) -> None:
-    """Lightning exits with 0 on SIGTERM and with 1 on Ctrl-C, which would say done or failed."""
     try:
         trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)
     except torch.OutOfMemoryError:
@@ -87,9 +84,3 @@ def _fit(trainer: Trainer, module: Classifier, data: DataModule, checkpoint: Pat
             "the GPU ran out of memory. Halve --data.batch_size and double "
             "--trainer.accumulate_grad_batches, or share the batch with --trainer.devices."
         ) from None
-    except SIGTERMException:
-        raise StoppedError(signal.SIGTERM) from None
-    except SystemExit as stop:
-        if isinstance(stop.__context__, KeyboardInterrupt):
-            raise StoppedError(signal.SIGINT) from None
-        raise

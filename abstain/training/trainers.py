@@ -13,6 +13,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from abstain.errors import InputError, require
 from abstain.specs.arguments import Signature
+from abstain.training.callbacks.stopping import Stopping
 from abstain.training.config import Config
 
 TRAINER_DEFAULTS: Config = {
@@ -85,7 +86,7 @@ def make_trainer(
 ) -> Trainer:
     """A Trainer with the user's settings and callbacks, and these besides."""
     arguments = _signature().instantiate({k: v for k, v in settings.items() if k != "precision"})
-    callbacks = [*callbacks, *_listed(arguments.pop("callbacks", None))]
+    callbacks = [Stopping(), *callbacks, *_listed(arguments.pop("callbacks", None))]
     plugins = [*plugins, *(_listed(arguments.pop("plugins", None)) or _environment())]
     arguments = {"logger": False, "enable_model_summary": False, **arguments, **fixed}
     arguments |= {

@@ -1,6 +1,8 @@
 """Two CPU processes over gloo run the same code as two GPUs do."""
 
 import os
+import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from abstain.runs.reader import Run
 from abstain.training.trainers import TRAINER_DEFAULTS, make_trainer
-from tests.conftest import in_process_of_its_own, result_of
+from tests.conftest import assert_same_numbers, in_process_of_its_own, result_of, start_and_await
 
 OWN_CODE = """
 import torch
@@ -53,6 +55,27 @@ def test_the_batch_size_is_the_global_one(cli):
     one, two = Run(Path("one")), Run(Path("two"))
     torch.testing.assert_close(one.model().state_dict(), two.model().state_dict())
     assert one.metrics() == [pytest.approx(row) for row in two.metrics()]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's signals")
+def test_a_signal_to_one_rank_ends_both_and_the_run_resumes_exactly():
+    flags = "--method two_stage --trainer.max_epochs 8 --model.backbone.dropout 0.1"
+    command = f"fit --config satimage {flags} {TWO}"
+    for epochs, sign in ((2, signal.SIGKILL), (9, signal.SIGTERM)):
+        process = start_and_await(command, epochs)
+        process.send_signal(sign)
+        _, err = process.communicate(timeout=120)  # the pipes close when the last rank has gone
+    assert process.returncode == 143
+    assert err.count("stopped") == 1
+    assert "Traceback" not in err
+    for folder in ("broken", "whole"):
+        in_process_of_its_own(f"{command} --run_dir {folder}").ok()
+    assert_same_numbers("whole", "broken")
+
+
+def test_divergence_gets_one_message_from_two_ranks():
+    outcome = in_process_of_its_own(f"fit --config vehicle --optimizer.lr 1e30 {TWO}")
+    outcome.refused("NaN", status=1)
 
 
 def test_a_slurm_job_of_one_task_may_use_several_devices():

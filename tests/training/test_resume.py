@@ -1,13 +1,16 @@
 import os
 import signal
-import subprocess
-import time
 from pathlib import Path
 
 import pytest
 
 from abstain.runs.writer import RunWriter
-from tests.conftest import assert_same_numbers, command_line, contents, in_process_of_its_own
+from tests.conftest import (
+    assert_same_numbers,
+    contents,
+    in_process_of_its_own,
+    start_and_await,
+)
 
 SHORT = "fit --config vehicle --trainer.max_epochs 4 --model.backbone.dropout 0.2"
 
@@ -82,17 +85,6 @@ def test_a_full_disk_gets_one_message_and_the_run_goes_on_later(cli, monkeypatch
     assert_same_numbers("whole", "broken")
 
 
-def start_and_await(command, epochs):
-    process = subprocess.Popen(
-        command_line(command), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    )
-    metrics = Path("broken/metrics.csv")
-    while not (metrics.exists() and metrics.read_text().count("\n") > epochs):
-        assert process.poll() is None, process.communicate()
-        time.sleep(0.005)
-    return process
-
-
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 def test_real_signals_and_a_rival_process_change_no_number(cli):
     Path("noise.py").write_text(
@@ -107,12 +99,12 @@ def test_real_signals_and_a_rival_process_change_no_number(cli):
         "--data.batch_size 16 --method two_stage --trainer.max_epochs 15 --trainer.accelerator cpu"
     )
     for epochs, sign in ((3, signal.SIGKILL), (9, signal.SIGTERM), (18, signal.SIGINT)):
-        process = start_and_await(f"{command} --run_dir broken", epochs)
+        process = start_and_await(command, epochs)
         process.send_signal(signal.SIGSTOP)
         cli(f"{command} --run_dir broken").refused("another process is writing")
         process.send_signal(sign)
         process.send_signal(signal.SIGCONT)
-        out, err = process.communicate()
+        out, err = process.communicate(timeout=120)
         assert (out, "Traceback" in err) == ("", False), err
         if sign != signal.SIGKILL:
             assert process.returncode == 128 + sign

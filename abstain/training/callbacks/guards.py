@@ -5,7 +5,7 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
-from abstain.errors import AbstainWarning, RunError
+from abstain.errors import AbstainWarning, DivergedError
 from abstain.training.module import Classifier
 
 
@@ -20,7 +20,7 @@ class Divergence(Callback):
                 not all(each.isfinite().all() for each in numbers)
                 or judged.acceptance.isnan().any()
             ):
-                raise RunError(
+                raise DivergedError(
                     f"the loss or the outputs turned NaN or infinite in epoch "
                     f"{trainer.current_epoch + 1}. Lower --optimizer.lr, set "
                     "--trainer.gradient_clip_val 1, or look for NaN in your data or your loss."

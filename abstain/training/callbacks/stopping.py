@@ -1,0 +1,43 @@
+"""Stopping on SIGTERM or Ctrl-C."""
+
+import signal
+import threading
+from types import FrameType
+from typing import Any
+
+import torch
+from lightning import Callback, Trainer
+
+from abstain.errors import StoppedError
+
+
+class Stopping(Callback):
+    """Stops all ranks after the same batch. A second signal ends the process at once.
+
+    Lightning's own handler exits with status 0, and under DDP it deadlocks by starting a broadcast
+    in the middle of whatever the ranks were doing. It restores the earlier handlers when it ends.
+    """
+
+    def __init__(self) -> None:
+        self._received = 0
+
+    def _listen(self, *args: Any, **kwargs: Any) -> None:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) is not signal.SIG_IGN:
+                    signal.signal(number, self._note)
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        self._received = number
+        signal.signal(number, signal.SIG_DFL)
+
+    def _check(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        received = self._received
+        if trainer.world_size > 1:
+            ours = torch.tensor(received, device=trainer.strategy.root_device)
+            received = int(trainer.strategy.reduce(ours, reduce_op="max"))
+        if received:
+            raise StoppedError(received)
+
+    on_train_start = on_predict_start = _listen
+    on_train_batch_end = on_validation_batch_end = on_predict_batch_end = on_train_end = _check
