@@ -74,7 +74,7 @@ class RunWriter:
         write_atomically(self.folder / name, save(plain))
 
     def _json(self, name: str, content: dict[str, Any]) -> None:
-        text = json.dumps({"format": layout.FORMAT, **content}, indent=2, allow_nan=False)
+        text = json.dumps({"format": layout.FORMAT, **content}, indent=2)
         write_atomically(self.folder / name, text + "\n")
 
 

@@ -5,6 +5,7 @@ import json
 import re
 from argparse import ArgumentError
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 from jsonargparse import ArgumentParser, Namespace
@@ -40,21 +41,28 @@ class Signature:
         else:
             self.parser.add_function_arguments(target, skip=skip, fail_untyped=False)
 
+        self._defaults = vars(self.parser.get_defaults())
+        self._plain_defaults = {}
+        for name, default in self._defaults.items():
+            with suppress(TypeError, ValueError):  # such as a module or a class
+                self._plain_defaults[name] = json.loads(json.dumps(default, allow_nan=False))
+
     def check(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """All arguments, defaults included, as plain values of the right types."""
+        """The given arguments as plain values of the right types, and all plain defaults."""
         parsed = self._parse(given)
-        checked: dict[str, Any] = json.loads(
-            self.parser.dump(parsed, format="json", skip_unset=False)
-        )
-        return checked
+        chosen = Namespace(**{name: parsed[name] for name in given})
+        dumped = self.parser.dump(chosen, format="json", skip_unset=False, skip_validation=True)
+        checked = self._plain_defaults | json.loads(dumped)
+        return {name: checked[name] for name in self._defaults if name in checked}
 
     def instantiate(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The given arguments, with the specs among them built."""
-        built = vars(self.parser.instantiate(self._parse(given)))
-        return {name: built[name] for name in given}
+        """The arguments that differ from their defaults, with the specs among them built."""
+        built = self.parser.instantiate(self._parse(given))
+        usual = self._plain_defaults
+        return {k: built[k] for k, value in given.items() if k not in usual or usual[k] != value}
 
     def _parse(self, given: Mapping[str, Any]) -> Namespace:
-        known = [*vars(self.parser.get_defaults()), *self.others]
+        known = [*self._defaults, *self.others]
         for name in given:
             if name in self.refused:
                 raise InputError(f"{self.prefix}{name} cannot be set. {self.refused[name]}")
@@ -89,7 +97,8 @@ _WORDS = {
     "bool": "true or false",
     "str": "text",
     "NoneType": "null",
-    "list": "a list, such as [1, 2]",
+    "list": "a list in brackets",
+    "collections.abc.Sequence": "a list in brackets",
 }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from abstain.errors import InputError
+from abstain.errors import InputError, require
 from abstain.specs.arguments import build, takes
 from abstain.specs.slots import LR_SCHEDULER, OPTIMIZER
 from abstain.training.config import Config
@@ -28,8 +28,10 @@ def make_optimiser(config: Config, weights: Iterable[nn.Parameter], steps: int) 
 def check_optimiser(config: Config) -> None:
     """Meet torch's own checks, such as that of a negative rate, before a run starts."""
     try:
-        make_optimiser(config, [nn.Parameter(torch.zeros(2, 2))], steps=100)
+        made = make_optimiser(config, [nn.Parameter(torch.zeros(2, 2))], steps=100)
     except InputError:
         raise
     except ValueError as error:
         raise InputError(f"optimizer or lr_scheduler: {error}.") from None
+    period = getattr(made.get("lr_scheduler", {}).get("scheduler"), "step_size", 1)
+    require(period > 0, "lr_scheduler.step_size", "at least 1", period)  # torch would divide by it

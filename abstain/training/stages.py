@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from lightning import Callback, Trainer
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from abstain.data.module import DataModule
 from abstain.errors import RunError
@@ -22,7 +23,7 @@ from abstain.training.mirror import Mirror
 from abstain.training.module import Classifier
 from abstain.training.optimisers import make_optimiser
 from abstain.training.plan import Plan, is_joint
-from abstain.training.trainers import make_trainer
+from abstain.training.trainers import make_trainer, misconfigured
 
 
 def train(
@@ -79,6 +80,8 @@ def train(
 def _fit(trainer: Trainer, module: Classifier, data: DataModule, checkpoint: Path | None) -> None:
     try:
         trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)
+    except MisconfigurationException as error:
+        raise misconfigured(error) from None
     except torch.OutOfMemoryError:
         raise RunError(
             "the GPU ran out of memory. Halve --data.batch_size and double "

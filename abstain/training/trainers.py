@@ -73,8 +73,9 @@ def check_trainer(given: Config) -> Config:
         settings["devices"] = int(settings["devices"])
     epochs, strategy = settings["max_epochs"], settings.get("strategy", "auto")
     require(epochs is not None and epochs > 0, "trainer.max_epochs", "at least 1", epochs)
-    for key in ("limit_train_batches", "limit_val_batches"):
-        require(settings.get(key) != 0, f"trainer.{key}", "above 0", 0)
+    for key in ("limit_train_batches", "limit_val_batches", "accumulate_grad_batches"):
+        if (value := settings.get(key)) is not None:
+            require(value > 0, f"trainer.{key}", "above 0", value)
     if isinstance(strategy, str):
         scripted = ("auto", "ddp", "ddp_find_unused_parameters_true")
         require(strategy in scripted, "trainer.strategy", f"one of {', '.join(scripted)}", strategy)
@@ -101,9 +102,12 @@ def make_trainer(
             precision = _fastest_precision(arguments["accelerator"])
         return Trainer(**arguments, precision=precision, callbacks=callbacks, plugins=plugins)
     except (MisconfigurationException, ValueError, TypeError) as error:
-        raise InputError(
-            f"trainer: {' '.join(str(error).split())} Check the --trainer flags."
-        ) from None
+        raise misconfigured(error) from None
+
+
+def misconfigured(error: Exception) -> InputError:
+    cause = " ".join(str(error).split()).rstrip(".")
+    return InputError(f"trainer: {cause}. Check the --trainer flags.")
 
 
 def make_evaluator(settings: Config) -> Trainer:

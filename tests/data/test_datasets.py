@@ -53,6 +53,8 @@ def test_an_image_folder_with_transforms_trains_and_is_tested_on_trust(cli):
 def test_a_torchvision_set_that_is_not_there_names_the_mend(cli):
     outcome = cli("fit --config satimage --data torchvision.datasets.CIFAR100")
     outcome.refused("Put its files in", "--data.dataset.download true")
+    mended = "--data torchvision.datasets.CIFAR100 --data.dataset.download true"
+    assert "download: true" in cli(f"fit --config satimage {mended} --print_config").ok().out
 
 
 def test_statistics_and_augmentation_see_training_rows_alone():

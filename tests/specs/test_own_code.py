@@ -32,8 +32,9 @@ BACKBONE = """
 from torch import nn
 
 class Wide(nn.Sequential):
-    def __init__(self, width: int):
-        super().__init__(nn.LazyLinear(width), nn.Tanh())
+    def __init__(self, width, act=nn.Tanh, last=nn.ReLU(), pair=(1, 2), limit=float("inf")):
+        assert pair == (1, 2)
+        super().__init__(nn.LazyLinear(width), act(), last)
 """
 CONFIG = """
 base: vehicle

@@ -1,4 +1,5 @@
 import itertools
+import shutil
 from pathlib import Path
 
 import pytest
@@ -6,7 +7,7 @@ import yaml
 
 from abstain.data.cache import data_folder
 from abstain.training.config.identity import default_folder
-from abstain.training.config.layers import shipped_names
+from abstain.training.config.layers import SHIPPED, shipped_names
 from abstain.training.config.resolve import resolve
 
 
@@ -65,6 +66,12 @@ def test_bases_merge_in_order_and_are_found_beside_their_file():
     assert config["lr_scheduler"] is None
 
 
+@pytest.mark.parametrize("name", shipped_names())
+def test_a_copy_of_a_shipped_config_works_elsewhere(name):
+    shutil.copy(SHIPPED / f"{name}.yaml", "copy.yaml")
+    assert resolve("copy.yaml", {}) == resolve(name, {})
+
+
 def test_the_default_folder_follows_what_changes_the_numbers():
     def folder(**flags):
         return default_folder("vehicle", resolve("vehicle", flags))
@@ -110,6 +117,9 @@ def test_the_default_folder_follows_what_changes_the_numbers():
         ("--trainer.accelerator abacus", "abacus"),
         ("--trainer.accelerator cuda --trainer.devices 99", "--trainer flags"),
         ("--trainer.callbacks [lightning.pytorch.callbacks.Nope]", "trainer.callbacks"),
+        ("--trainer.accumulate_grad_batches 0", "above 0"),
+        ("--lr_scheduler.step_size 0", "at least 1"),
+        ("--model.backbone.hidden 64", "a list in brackets"),
         ("--wandb false", "--wandb.enabled"),
         ("--config satimag", "Did you mean satimage?"),
         ("--config missing/file.yaml", "path of a YAML file"),

@@ -109,6 +109,10 @@ def test_a_loss_that_turns_nan_ends_the_run_with_one_message(cli):
     assert not RUN.finished
 
 
+def test_a_setting_that_lightning_refuses_late_gets_one_message(cli):
+    cli("fit --config vehicle --trainer.limit_train_batches 0.001").refused("limit_train_batches")
+
+
 def test_an_explicit_alpha_is_warned_of_once_and_recorded(cli):
     outcome = cli("fit --config vehicle --method.alpha 3 --trainer.max_epochs 1 --run_dir run").ok()
     assert outcome.err.count("optimises a cost of 0.3, not 0.2") == 1

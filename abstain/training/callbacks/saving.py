@@ -42,7 +42,7 @@ class Saved:
             return cls(Tally(**ours["tally"]), ours["stage_ended"], checkpoint["callbacks"])
         except Exception:  # a damaged archive can raise nearly anything
             raise InputError(
-                f"{path} is corrupt. Delete it to repeat that stage from its start."
+                f"{path} is corrupt. To repeat that stage, delete it and any later checkpoints."
             ) from None
 
 

@@ -49,7 +49,10 @@ def read_layers(path: Path, chain: tuple[Path, ...] = ()) -> dict[Path, Config]:
     bases = layer.pop("base", None) or []
     layers: dict[Path, Config] = {}
     for base in bases if isinstance(bases, list) else [bases]:
-        layers |= read_layers(find_config(str(base), path.parent), (*chain, path))
+        # A shipped config that a user has copied elsewhere still finds its shipped bases.
+        moved = not (path.parent / str(base)).is_file() and (SHIPPED / str(base)).is_file()
+        found = find_config(str(base), SHIPPED if moved else path.parent)
+        layers |= read_layers(found, (*chain, path))
     return layers | {path: _flatten(layer)}
 
 

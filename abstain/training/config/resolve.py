@@ -106,9 +106,10 @@ def _spec(slot: Slot, given: Any, others: Collection[str] = ()) -> Spec:
 def _data(given: Any) -> Spec:
     name, arguments = _named(DATA, given)
     if "." in name and not _is_datamodule(name):
-        ours = inspect.signature(DatasetModule).parameters.keys() - {"seed", "dataset"}
+        ours = inspect.signature(DatasetModule).parameters.keys() - {"seed"}
         theirs = {key: arguments.pop(key) for key in list(arguments) if key not in ours}
-        name, arguments["dataset"] = "dataset", {"class_path": name, **theirs}
+        arguments["dataset"] = merge({"class_path": name, **theirs}, arguments.get("dataset", {}))
+        name = "dataset"
     if name != "dataset":
         return _spec(DATA, {"class_path": name, **arguments})
 
