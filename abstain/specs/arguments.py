@@ -81,9 +81,7 @@ class Signature:
         if not (named := re.match(r'Parser key "(\w+)', message)):
             return f"{self.prefix.rstrip('.') or 'config'}: {' '.join(message.split())}"
         key = self.prefix + named[1]
-        if nested := re.search(
-            r"(?:Problem with given class_path|Unable to import).*\n.*", message
-        ):
+        if nested := re.search(r"(Problem with given class_path|Unable to import).*\n.*", message):
             return f"{key}: {' '.join(nested[0].split())}."
         types = re.findall(r"Expected (?:an? )?(.+?)(?:\. Got value.*)?$", message, re.MULTILINE)
         plain = (re.sub(r"<class '(.*)'>|typing\.Literal\[(.*)\]", r"\1\2", each) for each in types)

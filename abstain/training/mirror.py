@@ -64,15 +64,14 @@ class Mirror:
         import wandb
 
         with self._forgiving():
-            rows: list[Any] = [
-                [rule, *map(each.get, _METRICS)] for rule, each in compared_rules(result).items()
-            ]
-            self._run.log({"result": wandb.Table(columns=["rule", *_METRICS], data=rows)})
-            summary = {
-                f"test/{name}": result["test"][name] for name in (*_METRICS, "aurc", "augrc")
-            }
-            summary |= {f"selected/val_{name}": result["val"][name] for name in _METRICS}
-            self._run.summary.update({**summary, "departures": result["departures"]})
+            table = wandb.Table(columns=["rule", *_METRICS])
+            for rule, figures in compared_rules(result).items():
+                table.add_data(rule, *map(figures.get, _METRICS))
+            self._run.log({"result": table})
+            for name in (*_METRICS, "aurc", "augrc"):
+                self._run.summary[f"test/{name}"] = result["test"][name]
+                self._run.summary[f"selected/val_{name}"] = result["val"][name]
+            self._run.summary["departures"] = result["departures"]
 
     @contextmanager
     def _forgiving(self) -> Iterator[None]:

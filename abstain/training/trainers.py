@@ -99,7 +99,7 @@ def make_trainer(
     try:
         precision = settings["precision"]
         if precision == "auto":
-            precision = _fastest_precision(arguments["accelerator"])
+            precision = _fastest_precision(settings["accelerator"])
         return Trainer(**arguments, precision=precision, callbacks=callbacks, plugins=plugins)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise misconfigured(error) from None

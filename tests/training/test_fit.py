@@ -8,6 +8,7 @@ from safetensors.torch import load_file
 from abstain.data.uci import UCI
 from abstain.runs.reader import Run
 from abstain.specs.slots import METHOD
+from abstain.training.trainers import TRAINER_DEFAULTS, make_trainer
 from tests.conftest import assert_same_numbers, result_of
 
 RUN = Run(Path("run"))
@@ -127,6 +128,12 @@ def test_other_precisions_give_a_float32_model_that_tests_alike(cli, precision):
     assert result_of("run")["test"]["abstention_loss"] < 0.1
     assert {w.dtype for w in load_file("run/model/weights.safetensors").values()} == {torch.float32}
     assert cli("test run --trainer.accelerator cpu").ok().out == table
+
+
+@pytest.mark.parametrize(("native", "precision"), [(True, "bf16-mixed"), (False, "32-true")])
+def test_a_cpu_gets_mixed_precision_only_where_it_is_native(monkeypatch, native, precision):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
+    assert make_trainer({**TRAINER_DEFAULTS, "accelerator": "cpu"}).precision == precision
 
 
 def test_a_users_early_stopping_ends_the_run(cli):
