@@ -15,6 +15,13 @@ class RunError(RuntimeError):
 class DivergedError(RunError):
     """Training produced numbers that are not finite."""
 
+    def __init__(self, epoch: int) -> None:
+        super().__init__(
+            f"the loss or the outputs turned NaN or infinite in epoch {epoch}. Lower "
+            "--optimizer.lr, set --trainer.gradient_clip_val 1, or look for NaN in your data or "
+            "your loss."
+        )
+
 
 class StoppedError(Exception):
     """A signal ended the run. The command line exits with 128 and the signal's number."""
@@ -36,6 +43,11 @@ def unknown(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> 
     guess = f" Did you mean {by_lower[nearest[0]]}?" if nearest else ""
     choices = f" Choose from {', '.join(known)}{otherwise}." if 0 < len(known) <= 20 else ""
     return InputError(f"unknown {kind} {name!r}.{guess}{choices}")
+
+
+def one_line(error: BaseException) -> str:
+    """The first sentence of a library's error, to quote inside a message."""
+    return " ".join(str(error).split()).partition(". ")[0].rstrip(".")
 
 
 def require(holds: bool, name: str, expected: str, value: object) -> None:

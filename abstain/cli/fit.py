@@ -4,9 +4,9 @@ from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from pathlib import Path
 
 from abstain.cli.flags import parse_flags
-from abstain.cli.process import prepare_process
 from abstain.specs.slots import METHOD
 from abstain.training.config.layers import shipped_names
+from abstain.training.process import prepare_process
 
 _KEYS = f"""\
 Any key of the config is a flag too, and --print_config shows them:

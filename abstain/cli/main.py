@@ -1,18 +1,23 @@
-"""Picks the command, and turns each expected failure into one message and an exit status."""
+"""Picks the command."""
 
-import errno
-import signal
 import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 from typing import NoReturn
 
 from abstain import __version__
-from abstain.cli import fit, test
-from abstain.errors import DivergedError, InputError, RunError, StoppedError, unknown
-from abstain.training.ranks import is_main_rank
+from abstain.cli import dashboard, fit, report, sweep, test, upload
+from abstain.errors import InputError, unknown
+from abstain.training.process import exit_status
 
-COMMANDS = {"fit": fit, "test": test}
+COMMANDS = {
+    "fit": fit,
+    "test": test,
+    "sweep": sweep,
+    "report": report,
+    "dashboard": dashboard,
+    "upload": upload,
+}
 
 
 class _Parser(ArgumentParser):
@@ -21,23 +26,7 @@ class _Parser(ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    try:
-        _dispatch(list(sys.argv[1:] if argv is None else argv))
-    except InputError as error:
-        return _fail(f"error: {error}", 2)
-    except DivergedError as error:
-        return _fail_together(f"error: {error}", 1)
-    except StoppedError as stop:
-        return _fail_together(str(stop), 128 + stop.signal)
-    except RunError as error:
-        return _fail(f"error: {error}", 1)
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        return _fail("error: the disk is full. Free some space, and run the command again.", 1)
-    except KeyboardInterrupt:
-        return _fail_together(str(StoppedError(signal.SIGINT)), 128 + signal.SIGINT)
-    return 0
+    return exit_status(lambda: _dispatch(list(sys.argv[1:] if argv is None else argv)))
 
 
 def _dispatch(argv: list[str]) -> None:
@@ -50,13 +39,3 @@ def _dispatch(argv: list[str]) -> None:
         raise unknown("command", argv[0], COMMANDS)
     arguments, rest = parser.parse_known_args(argv)
     COMMANDS[arguments.command].run(arguments, rest)
-
-
-def _fail(message: str, status: int) -> int:
-    print(f"abstain: {message}", file=sys.stderr)
-    return status
-
-
-def _fail_together(message: str, status: int) -> int:
-    """All ranks meet this failure. Were another to report it, Lightning would kill rank 0."""
-    return _fail(message, status) if is_main_rank() else 0

@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from abstain.cli.process import prepare_process
-from abstain.errors import InputError
+from abstain.cli.flags import refuse_others
+from abstain.training.process import prepare_process
 from abstain.training.ranks import is_main_rank
 
 
@@ -25,8 +25,7 @@ def describe(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, rest: list[str]) -> None:
-    if rest:
-        raise InputError(f"unexpected {' '.join(rest)!r}. See `abstain test --help`.")
+    refuse_others("test", rest)
 
     from abstain.reports.closing import closing_table
     from abstain.training.evaluate import retest

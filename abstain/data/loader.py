@@ -48,7 +48,7 @@ class Loader:
         rank: int = 0,
         ranks: int = 1,
     ) -> None:
-        self.read, self.targets, self.rows = read, targets, rows
+        self.read, self.targets, self.rows, self.batch_size = read, targets, rows, batch_size
         self.epoch_seed, self.rank, self.ranks = epoch_seed, rank, ranks
         self.starts = list(range(batch_size, len(rows), batch_size))
         # Batch norm cannot train on one row, so a tiny last batch joins the one before it.
@@ -72,5 +72,7 @@ class Loader:
             yield Batch(inputs, self.targets[share], share, len(batch))
 
     def _share(self, batch: Tensor) -> Tensor:
+        if self.ranks == 1:
+            return batch
         size = -(-len(batch) // self.ranks)
         return batch[torch.arange(self.rank * size, (self.rank + 1) * size) % len(batch)]

@@ -13,6 +13,8 @@ from abstain.data.schema import Schema
 from abstain.data.splits import Splits
 from abstain.errors import InputError, require
 
+_SCORED_AT_ONCE = 1024
+
 
 @dataclass(frozen=True)
 class Corpus:
@@ -27,7 +29,13 @@ class Corpus:
 
 
 class DataModule(LightningDataModule, ABC):
-    """Nothing is read or fetched before `corpus` is first used."""
+    """Nothing is read or fetched before `corpus` is first used.
+
+    `small` says that the inputs are short rows, all in memory and read without randomness. They
+    are then scored in large batches, and several models can train on them as a stack.
+    """
+
+    small = False
 
     def __init__(self, seed: int, batch_size: int, **shares: float) -> None:
         super().__init__()
@@ -74,4 +82,5 @@ class DataModule(LightningDataModule, ABC):
     def _loader(self, rows: Tensor, seed: Callable[[], int] | None = None) -> Loader:
         trainer = self.trainer
         rank, ranks = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
-        return Loader(self.read, self.corpus.targets, rows, self.batch_size, seed, rank, ranks)
+        size = max(self.batch_size, _SCORED_AT_ONCE) if self.small and not seed else self.batch_size
+        return Loader(self.read, self.corpus.targets, rows, size, seed, rank, ranks)

@@ -19,6 +19,8 @@ from abstain.errors import AbstainWarning, InputError, require, unknown
 class UCI(DataModule):
     """`name` is vehicle, satimage or yeast, which ship in the package, or any UCI id."""
 
+    small = True
+
     def __init__(
         self,
         seed: int,

@@ -19,7 +19,7 @@ class Counts(NamedTuple):
     abstentions: Tensor
     samples: Tensor
 
-    def abstention_loss(self, cost: float) -> Tensor:
+    def abstention_loss(self, cost: float | Tensor) -> Tensor:
         errors, abstentions, samples = self._floats()
         return (errors + cost * abstentions) / samples
 
@@ -74,9 +74,10 @@ def is_wrong(preds: Tensor, acceptance: Tensor, target: Tensor) -> Tensor:
 
 
 def count(wrong: Tensor, acceptance: Tensor) -> Counts:
+    """Along the last axis."""
     accepted = acceptance > 0
-    answers, abstentions = accepted.sum(), (~accepted).sum()
-    return Counts((wrong & accepted).sum(), abstentions, answers + abstentions)
+    answers, abstentions = accepted.sum(-1), (~accepted).sum(-1)
+    return Counts((wrong & accepted).sum(-1), abstentions, answers + abstentions)
 
 
 def curve(wrong: Tensor, acceptance: Tensor) -> Curve:

@@ -10,6 +10,8 @@ from torch import Tensor
 from abstain.losses.margins import log_odds
 from abstain.metrics.functional import count, curve
 
+METRICS = ("abstention_loss", "misclassification_error", "rejection_ratio")
+
 
 @dataclass(frozen=True)
 class Outputs:

@@ -1,1 +1,1 @@
-"""What a person reads about a run."""
+"""What a person reads about a run or a sweep, made from the saved outputs alone."""

@@ -43,7 +43,7 @@ class Run:
         return self._json(layout.RUN, "id", "data", "sources")
 
     def result(self) -> dict[str, Any]:
-        return self._json(layout.RESULT, "method", "cost", "seed", "data", "val", "test")
+        return self._json(layout.RESULT, "method", "cost", "seed", "data", "train", "val", "test")
 
     def config(self) -> dict[str, Any]:
         with self._reading(layout.CONFIG) as path:

@@ -5,7 +5,7 @@ import io
 import json
 import os
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -45,12 +45,14 @@ class RunWriter:
         lines = path.read_bytes().splitlines(keepends=True) if epochs and path.is_file() else []
         write_atomically(path, b"".join(lines[: 1 + epochs]))
 
-    def add_epoch(self, row: Mapping[str, float | None]) -> None:
+    def add_epochs(self, rows: Sequence[Mapping[str, float | None]]) -> None:
+        if not rows:
+            return
         with (self.folder / layout.METRICS).open("a", newline="") as file:
-            writer = csv.DictWriter(file, list(row), lineterminator="\n")
+            writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
             if not file.tell():
                 writer.writeheader()
-            writer.writerow(row)
+            writer.writerows(rows)
             file.flush()
             os.fsync(file.fileno())
 

@@ -6,13 +6,15 @@ import re
 from argparse import ArgumentError
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from copy import deepcopy
+from functools import cache
 from typing import Any
 
 from jsonargparse import ArgumentParser, Namespace
 
 from abstain.errors import InputError, unknown
 from abstain.specs import Spec
-from abstain.specs.imports import find_class
+from abstain.specs.imports import find_class, named_modules
 from abstain.specs.slots import Slot
 
 
@@ -41,6 +43,7 @@ class Signature:
         else:
             self.parser.add_function_arguments(target, skip=skip, fail_untyped=False)
 
+        self._parsed: dict[str, Namespace] = {}
         self._defaults = vars(self.parser.get_defaults())
         self._plain_defaults = {}
         for name, default in self._defaults.items():
@@ -52,7 +55,7 @@ class Signature:
         parsed = self._parse(given)
         chosen = Namespace(**{name: parsed[name] for name in given})
         dumped = self.parser.dump(chosen, format="json", skip_unset=False, skip_validation=True)
-        checked = self._plain_defaults | json.loads(dumped)
+        checked = deepcopy(self._plain_defaults) | json.loads(dumped)
         return {name: checked[name] for name in self._defaults if name in checked}
 
     def instantiate(self, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -68,10 +71,14 @@ class Signature:
                 raise InputError(f"{self.prefix}{name} cannot be set. {self.refused[name]}")
             if name not in known:
                 raise unknown("key", f"{self.prefix}{name}", (self.prefix + each for each in known))
-        try:
-            return self.parser.parse_object(json.loads(json.dumps(given, default=str)))
-        except ArgumentError as error:
-            raise InputError(self._innermost_cause(str(error), given)) from None
+        text = json.dumps(given, default=str)
+        # Parsing also imports the modules that are named, so that must happen every time.
+        if text not in self._parsed or any(named_modules(dict(given))):
+            try:
+                self._parsed[text] = self.parser.parse_object(json.loads(text))
+            except ArgumentError as error:
+                raise InputError(self._innermost_cause(str(error), given)) from None
+        return self._parsed[text].clone()
 
     def _innermost_cause(self, message: str, given: Mapping[str, Any]) -> str:
         """One line in place of jsonargparse's screenful about Union subtypes."""
@@ -87,6 +94,20 @@ class Signature:
         plain = (re.sub(r"<class '(.*)'>|typing\.Literal\[(.*)\]", r"\1\2", each) for each in types)
         expected = " or ".join(dict.fromkeys(_WORDS.get(each, each) for each in plain))
         return f"{key} must be {expected or 'of another type'}, got {given.get(named[1])!r}."
+
+
+def signature_of(
+    target: Any, key: str, refused: Mapping[str, str] | None = None, others: Collection[str] = ()
+) -> Signature:
+    """Remembered, since reading one takes up to a tenth of a second and a sweep needs thousands."""
+    return _signature(target, key, tuple((refused or {}).items()), tuple(others))
+
+
+@cache
+def _signature(
+    target: Any, key: str, refused: tuple[tuple[str, str], ...], others: tuple[str, ...]
+) -> Signature:
+    return Signature(target, key, dict(refused), others)
 
 
 _WORDS = {
@@ -115,6 +136,6 @@ def build(slot: Slot, spec: Spec, **supplied: Any) -> Any:
     """Make the object. It gets those of the `supplied` arguments that it takes."""
     target = find_class(slot, spec["class_path"])
     supplied = {name: value for name, value in supplied.items() if takes(target, name)}
-    signature = Signature(target, slot.key, slot.supplied, others=supplied)
+    signature = signature_of(target, slot.key, slot.supplied, others=supplied)
     given = {name: value for name, value in spec["init_args"].items() if name not in supplied}
     return target(**signature.instantiate(given), **supplied)

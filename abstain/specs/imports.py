@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -59,6 +60,13 @@ def _import(slot: Slot, path: str) -> Any:
         classes = (each for each, _ in inspect.getmembers(module, inspect.isclass))
         raise unknown(f"class in {getattr(module, '__file__', module_name)}:", name, classes)
     return getattr(module, name)
+
+
+def import_named(config: Any) -> None:
+    """Those of a resolved config's modules that can be found. Building reports any other."""
+    for name in named_modules(config):
+        with suppress(ModuleNotFoundError):
+            import_module(name)
 
 
 def named_modules(value: Any) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Scoring a model on its validation and test splits."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -8,6 +8,7 @@ import torch
 from lightning import seed_everything
 
 from abstain.data.module import DataModule
+from abstain.data.stacked import gather_data
 from abstain.errors import InputError
 from abstain.losses.risks import mean_risk
 from abstain.metrics.summary import Outputs, summarise
@@ -17,25 +18,40 @@ from abstain.specs.sources import source_checksums
 from abstain.specs.trust import require_trust, search_for_trusted
 from abstain.training.config import Config
 from abstain.training.datamodules import make_data
-from abstain.training.module import Classifier, Heard
+from abstain.training.members import gather_members
+from abstain.training.module import Classifier
+from abstain.training.samples import Heard
 from abstain.training.staleness import changes
 from abstain.training.trainers import make_evaluator
 
 
 @torch.no_grad()
-def evaluate(model: Model, data: DataModule, settings: Config, tune: bool) -> dict[str, Outputs]:
-    """The outputs for "val" and "test". With `tune`, the method first adapts to the former."""
-    seed_everything(data.seed, verbose=False)
-    module = Classifier(model.float(), model.surrogate)
-    batches = cast(list[list[Heard]], make_evaluator(settings).predict(module, datamodule=data))
-    val, test = map(Heard.join, batches)
-    surrogate = model.cpu().eval().surrogate
-    if tune:
-        surrogate.tune(val.scores, val.rejector, val.target, mean_risk)
-    return {
-        split: Outputs(row, target, scores, surrogate.acceptance(scores, rejector))
-        for split, (scores, rejector, target, row) in (("val", val), ("test", test))
-    }
+def evaluate(
+    models: Sequence[Model],
+    data: Sequence[DataModule],
+    settings: Config,
+    tune: bool,
+    skip: Collection[int] = (),
+) -> list[dict[str, Outputs]]:
+    """Each model's outputs for "val" and "test". With `tune`, it first adapts to the former."""
+    seed_everything(data[0].seed, verbose=False)
+    members = gather_members([each.float() for each in models], [each.surrogate for each in models])
+    batches = make_evaluator(settings).predict(Classifier(members), datamodule=gather_data(data))
+    splits = list(map(Heard.join, cast(list[list[Heard]], batches)))
+
+    def outputs(number: int) -> dict[str, Outputs]:
+        val, test = (
+            Heard(*(x[number] for x in each)) if members.shape else each for each in splits
+        )
+        surrogate = models[number].cpu().eval().surrogate
+        if tune:
+            surrogate.tune(val.scores, val.rejector, val.target, mean_risk)
+        return {
+            split: Outputs(row, target, scores, surrogate.acceptance(scores, rejector))
+            for split, (scores, rejector, target, row) in (("val", val), ("test", test))
+        }
+
+    return [{} if number in skip else outputs(number) for number in range(len(models))]
 
 
 def retest(folder: Path, trust: Collection[str], settings: Config) -> dict[str, Any]:
@@ -52,5 +68,5 @@ def retest(folder: Path, trust: Collection[str], settings: Config) -> dict[str, 
         raise InputError(
             f"since {folder} was trained, {'; '.join(changed)}. Restore it, or train again."
         )
-    outputs = evaluate(model, data, settings, tune=False)
+    (outputs,) = evaluate([model], [data], settings, tune=False)
     return result | summarise(outputs["val"], outputs["test"], description.cost)

@@ -1,31 +1,25 @@
-"""A run from its resolved config to its result."""
+"""Runs from their resolved configs to their results."""
 
-import platform
-from datetime import UTC, datetime
-from importlib.metadata import version
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from lightning import seed_everything
-
-from abstain import __version__
 from abstain.data.module import DataModule
-from abstain.errors import InputError
-from abstain.metrics.summary import summarise
-from abstain.runs.model import Description, Model
+from abstain.errors import DivergedError, InputError
+from abstain.messages import say
 from abstain.runs.reader import Run
-from abstain.runs.writer import claim
-from abstain.specs.arguments import build
-from abstain.specs.slots import METHOD
+from abstain.runs.writer import RunWriter, claim
 from abstain.specs.sources import source_checksums
-from abstain.training.callbacks.progress import say
 from abstain.training.config import Config
 from abstain.training.config.identity import differences
 from abstain.training.datamodules import make_data
 from abstain.training.evaluate import evaluate
 from abstain.training.mirror import Mirror
-from abstain.training.plan import Plan, make_plan
 from abstain.training.ranks import is_main_rank
+from abstain.training.results import make_result
+from abstain.training.setup import set_up
 from abstain.training.stages import train
 from abstain.training.staleness import changes
 from abstain.training.trainers import describe_hardware, make_trainer
@@ -40,49 +34,69 @@ def fit(config: Config, folder: Path) -> dict[str, Any] | None:
         return run.result()
 
     # All that can be wrong with the input shows here, before anything is written.
-    trainer = make_trainer(config["trainer"])
-    plan, model = _prepare(config, data)
+    hardware = describe_hardware(make_trainer(config["trainer"]), stack=1)
+    setup = set_up(config, data)
 
     if not is_main_rank():
-        train(model, data, plan, config, folder, None, mirror)
-        evaluate(model, data, config["trainer"], tune=True)
+        train([setup], folder, {}, mirror)
+        evaluate([setup.model], [data], config["trainer"], tune=True)
         return None
 
-    with claim(folder) as writer:
+    with _started(run, config, data) as writer:
+        if run.finished:  # by another process, while this one was preparing
+            return run.result()
+        say(f"Run folder: {folder}")
+        with mirror.opened(config, run):
+            tally, (selected,) = train([setup], folder, {0: writer}, mirror)
+            (outputs,) = evaluate([setup.model], [data], config["trainer"], tune=True)
+            result = make_result(setup, outputs, tally, selected, hardware)
+            mirror.log_result(result)
+            writer.finish(setup.model, outputs, result)
+    return run.result()
+
+
+def fit_stack(
+    configs: Sequence[Config], folders: Sequence[Path], checkpoints: Path
+) -> Iterator[tuple[int, DivergedError]]:
+    """Train runs that `can_stack` has passed, and yield the number of each that diverged.
+
+    To resume, give the same runs again, the finished ones too. `checkpoints` is deleted at the end.
+    """
+    settings, runs = configs[0]["trainer"], [Run(folder) for folder in folders]
+    hardware = describe_hardware(make_trainer(settings), stack=len(configs))
+    data = {seed: make_data(config) for seed, config in {c["seed"]: c for c in configs}.items()}
+    setups = [set_up(config, data[config["seed"]]) for config in configs]
+
+    with ExitStack() as claims:
+        writers = {
+            number: claims.enter_context(_started(run, setup.config, setup.data))
+            for number, (run, setup) in enumerate(zip(runs, setups, strict=True))
+            if not run.finished
+        }
+        tally, selected = train(setups, checkpoints, writers, Mirror())
+        models, modules = [each.model for each in setups], [each.data for each in setups]
+        outputs = evaluate(models, modules, settings, tune=True, skip=tally.diverged)
+        for number, writer in writers.items():
+            if number in tally.diverged:
+                yield number, DivergedError(tally.diverged[number])
+                continue
+            setup, run, mirror = setups[number], runs[number], Mirror()
+            result = make_result(setup, outputs[number], tally, selected[number], hardware)
+            with mirror.opened(setup.config, run):
+                mirror.log_history(run)
+                mirror.log_result(result)
+            writer.finish(setup.model, outputs[number], result)
+        shutil.rmtree(checkpoints, ignore_errors=True)
+
+
+@contextmanager
+def _started(run: Run, config: Config, data: DataModule) -> Iterator[RunWriter]:
+    with claim(run.folder) as writer:
         if run.started:
             _refuse_if_stale(run, config, data)
         else:
             writer.start(config, data.corpus.checksum, source_checksums(config))
-        if run.finished:  # by another process, while this one was preparing
-            return run.result()
-        say(f"Run folder: {folder}")
-        with mirror.opened(config, folder, run.record()["id"]):
-            training = train(model, data, plan, config, folder, writer, mirror)
-            outputs = evaluate(model, data, config["trainer"], tune=True)
-            result = {
-                "method": config["method"]["class_path"],
-                "cost": config["cost"],
-                "seed": config["seed"],
-                "data": data.corpus.name,
-                "departures": [*plan.departures, *data.corpus.departures],
-                **summarise(outputs["val"], outputs["test"], config["cost"]),
-                **training,
-                "finished_at": datetime.now(UTC).isoformat(timespec="seconds"),
-                "hardware": describe_hardware(trainer),
-                "versions": _versions(),
-            }
-            mirror.log_result(result)
-            writer.finish(model, outputs, result)
-    return run.result()
-
-
-def _prepare(config: Config, data: DataModule) -> tuple[Plan, Model]:
-    schema, method, cost = data.corpus.schema, config["method"], config["cost"]
-    plan = make_plan(build(METHOD, method, cost=cost), len(schema.classes), config)
-    seed_everything(config["seed"], verbose=False)
-    return plan, Model(
-        Description(method, cost, config["model"]["backbone"], plan.rejector, schema)
-    )
+        yield writer
 
 
 def _refuse_if_stale(run: Run, config: Config, data: DataModule) -> None:
@@ -92,8 +106,3 @@ def _refuse_if_stale(run: Run, config: Config, data: DataModule) -> None:
             f"{run.folder} holds another run: {'; '.join(changed)}. "
             "Undo that to go on with it, or give another --run_dir."
         )
-
-
-def _versions() -> dict[str, str]:
-    packages = {name: version(name) for name in ("torch", "lightning")}
-    return {"abstain": __version__, "python": platform.python_version(), **packages}

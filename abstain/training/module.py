@@ -1,8 +1,8 @@
-"""The LightningModule: one network, one loss. It knows no stages and no folders."""
+"""The LightningModule: one network and one loss a member. It knows no stages and no folders."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import torch
 from lightning import LightningModule
@@ -13,97 +13,64 @@ from abstain.data.loader import Batch
 from abstain.losses.margins import cross_entropy, margin
 from abstain.losses.risks import Risk, mean_risk
 from abstain.losses.surrogate import Surrogate
-from abstain.metrics.summary import rule_figures
-from abstain.runs.model import Model
 from abstain.training.config.sections import Mend
+from abstain.training.members import Member, Members
+from abstain.training.samples import Figures, Heard, Judged
 
-
-class Heard(NamedTuple):
-    """What the network said: scores [N, K], and rejector, target and row [N]."""
-
-    scores: Tensor
-    rejector: Tensor
-    target: Tensor
-    row: Tensor
-
-    @classmethod
-    def join(cls, batches: list["Heard"]) -> "Heard":
-        return cls(*map(torch.cat, zip(*batches, strict=True)))
-
-
-class Judged(NamedTuple):
-    """What an epoch's figures need of each sample, each [N]. `risk` is that of its batch."""
-
-    risk: Tensor
-    wrong: Tensor
-    acceptance: Tensor
-    margin: Tensor
-    rejector: Tensor
-
-    def figures(self, cost: float) -> dict[str, float | None]:
-        return {
-            "surrogate_loss": float(self.risk.mean()),
-            **rule_figures(self.wrong, self.acceptance, cost),
-            "error_without_abstention": int(self.wrong.sum()) / len(self.wrong),
-        }
+# Judging many batches at once is quicker, and this many scores may wait for it.
+_WAITING_SCORES = 2**22
 
 
 class Classifier(LightningModule):
     """Under DDP every rank sees the outputs of the whole batch, so all compute the same figures.
 
-    After each epoch, `judged` holds its samples under "train" and "val", and `figures` their sums.
+    After each epoch, `judged` holds its samples under "train" and "val", `figures` their sums for
+    each member, and `broken` the members whose numbers are not finite.
     """
 
     def __init__(
         self,
-        model: Model,
-        loss: Surrogate,
+        members: Members,
         make_optimiser: Callable[[list[nn.Parameter], int], Any] | None = None,
         mend: Mend | None = None,
         risk: Risk = mean_risk,
     ) -> None:
         super().__init__()
-        self.model, self.loss, self.risk = model, loss, risk
+        self.members, self.risk = members, risk
         self.make_optimiser, self.mend = make_optimiser, mend
         self.judged: dict[str, Judged] = {}
-        self.figures: dict[str, float | None] = {}
+        self.figures: list[Figures] = []
+        self.broken: list[int] = []
+        self._waiting: list[tuple[Heard, Tensor]] = []
         self._trained: list[Judged] = []
         self._validated: list[Heard] = []
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        heard = self._hear(batch)
-        with self._full_precision():
-            risk = self._risk(heard)
-            self._trained.append(self._judge(heard, risk))
-            if self.mend:
-                left = 1 - self.global_step / self._steps if self.mend.fade else 1
-                learning = self.risk(partial(cross_entropy, heard.scores), heard.target)
-                return risk + self.mend.cross_entropy * left * learning
-            return risk
+        objective, heard, risk = self._for_all(self._learn, batch)
+        self._waiting.append((heard, risk))
+        if len(self._waiting) * heard.scores.numel() > _WAITING_SCORES:
+            self._judge_waiting()
+        return cast(Tensor, objective).sum()
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         self._validated.append(self.predict_step(batch, batch_idx))
 
     def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Heard:
         with self._full_precision():  # so that the epoch is chosen on the figures that get reported
-            return self._hear(batch)
+            return cast(Heard, self._for_all(self._hear, batch))
 
     def on_validation_epoch_end(self) -> None:
-        heard = Heard.join(self._validated)
-        self.loss.tune(heard.scores, heard.rejector, heard.target, self.risk)
-        self.judged = {
-            "train": Judged(*map(torch.cat, zip(*self._trained, strict=True))),
-            "val": self._judge(heard, self._risk(heard)),
-        }
+        self._judge_waiting()
+        trained, heard = Judged.join(self._trained), Heard.join(self._validated)
         self._trained, self._validated = [], []
-        self.figures = {
-            f"{split}_{name}": value
-            for split, judged in self.judged.items()
-            for name, value in judged.figures(self.model.description.cost).items()
-        }
-        self.log_dict({k: torch.nan if v is None else v for k, v in self.figures.items()})
-        if isinstance(scheduler := self.lr_schedulers(), ReduceLROnPlateau):
-            scheduler.step(cast(float, self.figures["val_abstention_loss"]))
+        if type(self.members.member.loss).tune is not Surrogate.tune:
+            self.members.update(self._tune, _where(trained.broken()), *heard[:3])
+        risk = self.members.map(self._risk, heard).unsqueeze(-1).expand_as(heard.target)
+        self.judged = {"train": trained, "val": self.members.map(self._judge, heard, risk)}
+        self.broken = _where(trained.broken() | self.judged["val"].broken())
+        parts = (each.figures(split, self.members.costs) for split, each in self.judged.items())
+        self.figures = [train | val for train, val in zip(*parts, strict=True)]
+        self._announce(self.figures[0])
 
     def configure_optimizers(self) -> Any:
         assert self.make_optimiser, "this Classifier was made only to predict"
@@ -112,12 +79,30 @@ class Classifier(LightningModule):
 
     def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
         # Lightning would step a plateau schedule after the checkpoint, and a resumed run would
-        # miss that step. So that one is stepped above.
+        # miss that step. So that one is stepped in `_announce`.
         if not isinstance(scheduler, ReduceLROnPlateau):
             scheduler.step()
 
-    def _hear(self, batch: Batch) -> Heard:
-        scores, rejector = self.model.network(batch.inputs)
+    def _for_all(self, step: Callable[[Member, Batch], Any], batch: Batch) -> Any:
+        def one(member: Member, inputs: Tensor, target: Tensor, row: Tensor) -> Any:
+            return step(member, Batch(inputs, target, row, batch.size))
+
+        return self.members.map(one, *batch[:3])
+
+    def _learn(self, member: Member, batch: Batch) -> tuple[Tensor, Heard, Tensor]:
+        """What to descend; and without gradients, the outputs and each sample's batch's risk."""
+        heard = self._hear(member, batch)
+        with self._full_precision():
+            objective = risk = self._risk(member, heard)
+            if self.mend:
+                left = 1 - self.global_step / self._steps if self.mend.fade else 1
+                learning = self.risk(partial(cross_entropy, heard.scores), heard.target)
+                objective = risk + self.mend.cross_entropy * left * learning
+        said = Heard(heard.scores.detach(), heard.rejector.detach(), heard.target, heard.row)
+        return objective, said, risk.detach().expand(batch.size)
+
+    def _hear(self, member: Member, batch: Batch) -> Heard:
+        scores, rejector = member.model.network(batch.inputs)
         if self.trainer.world_size == 1:
             return Heard(scores, rejector, batch.target, batch.row)
         outputs = self._gather(torch.column_stack([scores, rejector]), batch.size)
@@ -128,19 +113,40 @@ class Classifier(LightningModule):
         shares = cast(Tensor, self.all_gather(share, sync_grads=share.requires_grad))
         return shares.flatten(0, 1)[:size]
 
-    def _risk(self, heard: Heard) -> Tensor:
-        return self.risk(partial(self.loss, heard.scores, heard.rejector), heard.target)
+    def _risk(self, member: Member, heard: Heard) -> Tensor:
+        return self.risk(partial(member.loss, heard.scores, heard.rejector), heard.target)
 
-    @torch.no_grad()
-    def _judge(self, heard: Heard, risk: Tensor) -> Judged:
-        scores, rejector, target = heard.scores.detach(), heard.rejector.detach(), heard.target
+    def _tune(self, member: Member, scores: Tensor, rejector: Tensor, target: Tensor) -> None:
+        member.loss.tune(scores, rejector, target, self.risk)
+
+    def _judge(self, member: Member, heard: Heard, risk: Tensor) -> Judged:
+        scores, rejector, target, _ = heard
+        acceptance = member.loss.acceptance(scores, rejector)
         return Judged(
-            risk.detach().expand(len(target)),
-            scores.argmax(1) != target,
-            self.loss.acceptance(scores, rejector),
-            margin(scores, target),
-            rejector,
+            risk, scores.argmax(1) != target, acceptance, margin(scores, target), rejector
         )
+
+    def _judge_waiting(self) -> None:
+        if self._waiting:
+            heard, risks = zip(*self._waiting, strict=True)
+            with torch.no_grad(), self._full_precision():
+                judged = self.members.map(self._judge, Heard.join(heard), torch.cat(risks, -1))
+            self._trained.append(judged)
+            self._waiting = []
+
+    def _announce(self, figures: Figures) -> None:
+        """To the user's callbacks, loggers and schedule, which no stack has."""
+        values = {name: torch.nan if value is None else value for name, value in figures.items()}
+        if self.trainer.loggers:
+            self.log_dict(values)
+        else:  # `log_dict` takes as long as an epoch on a small table
+            self.trainer.callback_metrics.update({k: torch.tensor(v) for k, v in values.items()})
+        if isinstance(scheduler := self.lr_schedulers(), ReduceLROnPlateau):
+            scheduler.step(values["val_abstention_loss"])
 
     def _full_precision(self) -> torch.autocast:
         return torch.autocast(self.device.type, enabled=False)
+
+
+def _where(mask: Tensor) -> list[int]:
+    return [number for number, holds in enumerate(mask.reshape(-1).tolist()) if holds]

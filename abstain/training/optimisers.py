@@ -14,7 +14,9 @@ from abstain.training.config import Config
 
 def make_optimiser(config: Config, weights: Iterable[nn.Parameter], steps: int) -> dict[str, Any]:
     """A schedule that takes `total_steps` moves after every batch; any other, after every epoch."""
-    optimiser = build(OPTIMIZER, config["optimizer"], params=weights)
+    weights = list(weights)
+    fused = {"fused": True} if _can_fuse(config, weights) else {}
+    optimiser = build(OPTIMIZER, config["optimizer"], params=weights, **fused)
     if not config["lr_scheduler"]:
         return {"optimizer": optimiser}
     scheduler = build(LR_SCHEDULER, config["lr_scheduler"], optimizer=optimiser, total_steps=steps)
@@ -23,6 +25,19 @@ def make_optimiser(config: Config, weights: Iterable[nn.Parameter], steps: int) 
         "monitor": "val_abstention_loss",
     }
     return {"optimizer": optimiser, "lr_scheduler": {"scheduler": scheduler, **timing}}
+
+
+def _can_fuse(config: Config, weights: list[nn.Parameter]) -> bool:
+    """Unless the user has chosen. In mixed precision, Lightning cannot clip a fused step."""
+    spec = config["optimizer"]
+    return (
+        spec["class_path"] in ("Adam", "AdamW")
+        and not {"fused", "foreach", "differentiable"} & set(spec["init_args"])
+        and not config["trainer"].get("gradient_clip_val")
+        and all(
+            each.is_floating_point() and each.device.type in ("cpu", "cuda") for each in weights
+        )
+    )
 
 
 def check_optimiser(config: Config) -> None:

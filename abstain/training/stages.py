@@ -1,83 +1,85 @@
 """One `Trainer.fit` a stage, each resumed from its own checkpoint."""
 
-from contextlib import closing
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
-from lightning import Callback, Trainer
+from lightning import Callback, LightningDataModule, Trainer
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from abstain.data.module import DataModule
+from abstain.data.stacked import gather_data
 from abstain.errors import RunError
+from abstain.messages import say
 from abstain.runs import layout
-from abstain.runs.model import Model
 from abstain.runs.writer import RunWriter
 from abstain.training.callbacks.guards import Collapse, Divergence
-from abstain.training.callbacks.progress import Progress, say
+from abstain.training.callbacks.progress import Progress
 from abstain.training.callbacks.saving import BesideTarget, Saved, Saving, Tally
 from abstain.training.callbacks.selection import Selection
-from abstain.training.config import Config
+from abstain.training.members import gather_members
 from abstain.training.mirror import Mirror
 from abstain.training.module import Classifier
 from abstain.training.optimisers import make_optimiser
-from abstain.training.plan import Plan, is_joint
+from abstain.training.plan import is_joint
+from abstain.training.setup import Setup
 from abstain.training.trainers import make_trainer, misconfigured
 
 
 def train(
-    model: Model,
-    data: DataModule,
-    plan: Plan,
-    config: Config,
-    folder: Path,
-    writer: RunWriter | None,
-    mirror: Mirror,
-) -> dict[str, Any]:
-    """Leave the selected weights in `model`, and say what it took. Only rank 0 has a writer."""
-    stages, settings = plan.stages(model.surrogate), config["trainer"]
-    lengths = [max(1, round(stage.epochs * settings["max_epochs"])) for stage in stages]
+    setups: Sequence[Setup], folder: Path, writers: dict[int, RunWriter], mirror: Mirror
+) -> tuple[Tally, list[list[int]]]:
+    """Leave the selected weights in the models, and give the epochs that each member kept.
+
+    Several setups train as a stack. The checkpoints go to `folder`, and the epochs of a member to
+    its writer, if it has one. DDP ranks other than 0 have none.
+    """
+    first = setups[0]
+    config, lengths, settings = first.config, first.lengths(), first.config["trainer"]
+    models, data = [each.model for each in setups], gather_data([each.data for each in setups])
     progress = Progress(sum(lengths), settings["enable_progress_bar"], config["quicker"])
+    names = [f"cost {each.config['cost']}, seed {each.config['seed']}" for each in setups]
     tally, selected = Tally(), []
 
     with closing(progress):
-        for number, (stage, epochs) in enumerate(zip(stages, lengths, strict=True), start=1):
+        for number, stages in enumerate(zip(*map(Setup.stages, setups), strict=True), start=1):
+            stage, epochs = stages[0], lengths[number - 1]
             path = folder / layout.CHECKPOINT.format(stage=number)
             selection, earlier = Selection(), tally.epochs
             if saved := Saved.read(path) if path.is_file() else None:
                 tally = saved.tally
                 selection.load_state_dict(saved.callbacks[selection.state_key])
 
-            if not (saved and saved.stage_ended):
-                if saved and writer:
-                    say(f"Resuming after epoch {tally.epochs}.")
-                joint = is_joint(stage.trains)
-                callbacks: list[Callback] = [Divergence(), selection]
-                callbacks += [Collapse()] if joint else []
-                callbacks += [progress] if writer else []
-                callbacks += [Saving(path, number, tally, writer, mirror)]
-                trainer = make_trainer(
-                    settings,
-                    callbacks,
-                    [BesideTarget()],
-                    max_epochs=epochs,
-                    default_root_dir=folder,
-                )
-                mend = plan.mend if joint else None
-                module = Classifier(model, stage.loss, partial(make_optimiser, config), mend)
-                data.train_on(number, stage.rows)
-                with model.network.training_only(stage.trains):
+            with ExitStack() as frozen:
+                for model in models:
+                    frozen.enter_context(model.network.training_only(stage.trains))
+                members = gather_members(models, [each.loss for each in stages])
+                if not (saved and saved.stage_ended):
+                    if saved and writers:
+                        say(f"Resuming after epoch {tally.epochs}.")
+                    joint = is_joint(stage.trains)
+                    callbacks: list[Callback] = [Divergence(tally), selection]
+                    callbacks += [Collapse(names)] if joint else []
+                    callbacks += [progress] if writers else []
+                    callbacks += [Saving(path, number, tally, writers, mirror)]
+                    fixed = {"max_epochs": epochs, "default_root_dir": folder}
+                    trainer = make_trainer(settings, callbacks, [BesideTarget()], **fixed)
+                    mend = first.plan.mend if joint else None
+                    module = Classifier(members, partial(make_optimiser, config), mend)
+                    data.train_on(number, stage.rows)
                     _fit(trainer, module, data, path if saved else None)
 
-            model.load_state_dict(selection.best["weights"])
-            selected.append(earlier + selection.best["epoch"])
+            members.restore(selection.best["weights"])
+            selected.append(earlier + selection.best["epoch"].reshape(-1))
             progress.before += epochs
 
-    return {"epochs": tally.epochs, "selected_epochs": selected, "seconds": round(tally.seconds, 2)}
+    return tally, torch.stack(selected, dim=1).tolist()
 
 
-def _fit(trainer: Trainer, module: Classifier, data: DataModule, checkpoint: Path | None) -> None:
+def _fit(
+    trainer: Trainer, module: Classifier, data: LightningDataModule, checkpoint: Path | None
+) -> None:
     try:
         trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)
     except MisconfigurationException as error:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -57,6 +58,7 @@ _REFUSED = {
 _HARDWARE = ("accelerator", "devices", "num_nodes", "strategy")
 
 
+@cache
 def _signature() -> Signature:
     return Signature(Trainer, "trainer", _REFUSED, others=["precision"])
 
@@ -116,7 +118,7 @@ def make_evaluator(settings: Config) -> Trainer:
     return make_trainer({**TRAINER_DEFAULTS, **hardware, "precision": "32-true"})
 
 
-def describe_hardware(trainer: Trainer) -> Config:
+def describe_hardware(trainer: Trainer, stack: int) -> Config:
     device = trainer.strategy.root_device
     processor = torch.cpu.get_capabilities().get("cpu_name", "CPU")
     names = {"cuda": lambda: torch.cuda.get_device_name(device), "cpu": lambda: processor}
@@ -126,6 +128,7 @@ def describe_hardware(trainer: Trainer) -> Config:
         "devices": trainer.world_size,
         "threads": torch.get_num_threads(),
         "precision": trainer.precision,
+        "stack": stack,
     }
 
 

@@ -11,7 +11,7 @@ import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
 from abstain.runs.reader import Run
-from abstain.runs.writer import RunWriter
+from abstain.training.mirror import Mirror
 from tests.conftest import in_process_of_its_own, result_of
 
 SHORT = "fit --config satimage --trainer.max_epochs 3"
@@ -56,7 +56,7 @@ def test_without_a_login_it_records_offline_what_the_folder_holds():
     outcome = in_process_of_its_own(
         f"{SHORT} --run_dir run --wandb.project p --wandb.entity e"
     ).ok()
-    assert "wandb sync run/wandb" in outcome.err
+    assert "abstain upload run" in outcome.err
     (run, *_), (*epochs, last), summary = recorded("run")
     assert (run.project, run.entity) == ("p", "e")
     config = values(run.config.update)
@@ -79,15 +79,15 @@ def test_without_a_login_it_records_offline_what_the_folder_holds():
 
 
 def test_a_resumed_run_continues_its_wandb_run_and_the_next_run_has_its_own(cli, monkeypatch):
-    add_epoch = RunWriter.add_epoch
+    add_epoch = Mirror.add_epoch
 
-    def interrupted(self, row):
+    def interrupted(self, row, judged):
+        add_epoch(self, row, judged)
         if row["epoch"] == 2:
             raise SystemExit
-        add_epoch(self, row)
 
     with monkeypatch.context() as patch:
-        patch.setattr(RunWriter, "add_epoch", interrupted)
+        patch.setattr(Mirror, "add_epoch", interrupted)
         with pytest.raises(SystemExit):
             cli(f"{SHORT} --run_dir run")
     cli(f"{SHORT} --run_dir next").ok()

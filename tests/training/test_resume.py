@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from abstain.runs.writer import RunWriter
+from abstain.training.callbacks.saving import Saving
 from tests.conftest import (
     assert_same_numbers,
     contents,
@@ -21,6 +22,7 @@ class Crash(BaseException):
 
 def crash_at(monkeypatch, name, call, after=False):
     """Make the writer's method die on its nth call, just before or after it takes effect."""
+    monkeypatch.setattr(Saving, "TRAINING_PER_SAVING", 0)  # saves after every epoch
     real, calls = getattr(RunWriter, name), []
 
     def dying(*args):

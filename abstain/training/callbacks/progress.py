@@ -2,26 +2,17 @@
 
 import sys
 import time
+from statistics import fmean
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 from tqdm import tqdm
 
+from abstain.messages import in_words, say
 from abstain.training.module import Classifier
 
 _FORMAT = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
 _LOG_SECONDS = 10
-
-
-def say(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
-
-
-def in_words(seconds: float) -> str:
-    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:.0f} {unit}"
-    return f"{max(seconds, 2):.0f} seconds"
 
 
 class Progress(Callback):
@@ -65,7 +56,10 @@ class Progress(Callback):
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         assert self._bar is not None
         assert isinstance(module, Classifier)
-        loss, refused = module.figures["val_abstention_loss"], module.figures["val_rejection_ratio"]
+        loss, refused = (
+            fmean(member[name] or 0 for member in module.figures)
+            for name in ("val_abstention_loss", "val_rejection_ratio")
+        )
         figures = f"val L0-1-c {loss:.2%}, refused {refused:.1%}"
         self._bar.set_postfix_str(figures, refresh=False)
         done, now = self.before + trainer.current_epoch + 1, time.monotonic()

@@ -1,7 +1,7 @@
-"""Saving each epoch: its row of metrics.csv, its W&B entry, and then the checkpoint."""
+"""Saving epochs: their W&B entries, their rows of metrics.csv, and then the checkpoint."""
 
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +14,18 @@ from abstain.errors import InputError
 from abstain.runs.writer import RunWriter
 from abstain.training.mirror import Mirror
 from abstain.training.module import Classifier
+from abstain.training.samples import Figures
 
 _KEY = "abstain"
 
 
 @dataclass
 class Tally:
-    """How far a run has come, over all its stages and restarts."""
+    """How far training has come, over all its stages and restarts."""
 
     epochs: int = 0
     seconds: float = 0.0
+    diverged: dict[int, int] = field(default_factory=dict)  # member → epoch of its stage
 
 
 @dataclass(frozen=True)
@@ -56,17 +58,25 @@ class BesideTarget(TorchCheckpointIO):
 
 
 class Saving(Checkpoint):
-    """As a `Checkpoint`, it runs after all other callbacks. Only rank 0 has a `writer`."""
+    """As a `Checkpoint`, it runs after all other callbacks.
+
+    Epochs that are quick beside a save are saved several at a time, so that saving takes at most
+    a twentieth of the time. A kill then loses a moment's work, which resuming repeats exactly.
+    """
+
+    TRAINING_PER_SAVING = 20.0
 
     def __init__(
-        self, path: Path, stage: int, tally: Tally, writer: RunWriter | None, mirror: Mirror
+        self, path: Path, stage: int, tally: Tally, writers: dict[int, RunWriter], mirror: Mirror
     ) -> None:
         self.path, self.stage, self.tally = path, stage, tally
-        self.writer, self.mirror = writer, mirror
+        self.writers, self.mirror = writers, mirror
+        self._rows: dict[int, list[Figures]] = {member: [] for member in writers}
+        self._due = 0.0
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if self.writer:
-            self.writer.keep_epochs(self.tally.epochs)
+        for writer in self.writers.values():
+            writer.keep_epochs(self.tally.epochs)
         self._since = time.monotonic()
 
     def on_train_batch_start(
@@ -81,16 +91,32 @@ class Saving(Checkpoint):
         self.tally.epochs += 1
         self.tally.seconds += now - self._since
         self._since = now
-        if self.writer:
-            row = {"epoch": self.tally.epochs, "stage": self.stage, "lr": self._rate}
-            self.writer.add_epoch(row | module.figures)
-            self.mirror.log_epoch(row, module.figures, module.judged)
-        trainer.save_checkpoint(self.path, weights_only=False)
+        position: Figures = {"epoch": self.tally.epochs, "stage": self.stage, "lr": self._rate}
+        for member, rows in self._rows.items():
+            if member not in self.tally.diverged:
+                rows.append(position | module.figures[member])
+        self.mirror.add_epoch(position | module.figures[0], module.judged)
+        # The ranks of DDP must save together, and their clocks differ.
+        if now >= self._due or _ends_stage(trainer) or trainer.world_size > 1:
+            self._save(trainer)
 
     def on_save_checkpoint(
         self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        done = trainer.current_epoch + 1
-        stopped_early = trainer.should_stop and done >= (trainer.min_epochs or 0)
-        ended = done == trainer.max_epochs or bool(stopped_early)
-        checkpoint[_KEY] = {"tally": asdict(self.tally), "stage_ended": ended}
+        checkpoint[_KEY] = {"tally": asdict(self.tally), "stage_ended": _ends_stage(trainer)}
+
+    def _save(self, trainer: Trainer) -> None:
+        self.mirror.flush()
+        started = time.monotonic()
+        for member, rows in self._rows.items():
+            self.writers[member].add_epochs(rows)
+            rows.clear()
+        trainer.save_checkpoint(self.path, weights_only=False)
+        now = time.monotonic()
+        self._due = now + self.TRAINING_PER_SAVING * (now - started)
+
+
+def _ends_stage(trainer: Trainer) -> bool:
+    done = trainer.current_epoch + 1
+    stopped_early = trainer.should_stop and done >= (trainer.min_epochs or 0)
+    return done == trainer.max_epochs or bool(stopped_early)

@@ -1,25 +1,35 @@
 """Choosing the epoch to keep."""
 
-import math
 from typing import Any
 
+import torch
 from lightning import Callback, LightningModule, Trainer
 
 from abstain.training.module import Classifier
 
 
 class Selection(Callback):
-    """Remembers the model with the lowest validation L0-1-c, the later one in a tie."""
+    """Remembers each member at its lowest validation L0-1-c, the later one in a tie."""
 
     def __init__(self) -> None:
-        self.best: dict[str, Any] = {"loss": math.inf}
+        self.best: dict[str, Any] = {}
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         assert isinstance(module, Classifier)
-        loss = module.figures["val_abstention_loss"]
-        if loss <= self.best["loss"] + 1e-12:  # equal losses from other counts may round apart
-            weights = {k: v.to("cpu", copy=True) for k, v in module.model.state_dict().items()}
-            self.best = {"loss": loss, "epoch": trainer.current_epoch + 1, "weights": weights}
+        losses = [figures["val_abstention_loss"] for figures in module.figures]
+        loss = torch.tensor(losses, dtype=torch.float64).view(module.members.shape)
+        # Equal losses from other counts may round apart.
+        better = loss <= self.best.get("loss", loss) + 1e-12
+        if not better.any():
+            return
+        state = module.members.member.model.state_dict()
+        weights = {name: each.to("cpu", copy=True) for name, each in state.items()}
+        epoch = torch.full_like(loss, trainer.current_epoch + 1, dtype=torch.int64)
+        if not better.all():
+            loss[~better], epoch[~better] = self.best["loss"][~better], self.best["epoch"][~better]
+            for name, each in weights.items():
+                each[~better] = self.best["weights"][name][~better]
+        self.best = {"loss": loss, "epoch": epoch, "weights": weights}
 
     def state_dict(self) -> dict[str, Any]:
         return self.best

@@ -40,12 +40,9 @@ def read_layers(path: Path, chain: tuple[Path, ...] = ()) -> dict[Path, Config]:
     path = path.resolve()
     if path in chain:
         raise InputError(f"{path} is its own base. Remove `base:` from {chain[-1]}.")
-    try:
-        layer = _yaml(path.read_bytes(), str(path)) or {}
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}.") from None
-    if not isinstance(layer, dict):
-        raise InputError(f"{path} must hold keys and values, such as `cost: 0.1`.")
+    layer = read_yaml(path)
+    if "grid" in layer:
+        raise InputError(f"{path} is a sweep file. Give it to `abstain sweep --config`.")
     bases = layer.pop("base", None) or []
     layers: dict[Path, Config] = {}
     for base in bases if isinstance(bases, list) else [bases]:
@@ -56,13 +53,23 @@ def read_layers(path: Path, chain: tuple[Path, ...] = ()) -> dict[Path, Config]:
     return layers | {path: _flatten(layer)}
 
 
+def read_yaml(path: Path) -> Config:
+    try:
+        content = parse_yaml(path.read_bytes(), str(path)) or {}
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold keys and values, such as `cost: 0.1`.")
+    return content
+
+
 def flag_layer(flags: Mapping[str, Any]) -> Config:
     """Dotted keys as one layer, which is the same in whichever order they were given."""
     layers = []
     for key in sorted(flags, key=lambda key: (key.count(".") - key.endswith(".class_path"), key)):
         value = flags[key]
         if isinstance(value, str) and (value == "null" or value.startswith(("[", "{"))):
-            value = _yaml(value, f"--{key}")
+            value = parse_yaml(value, f"--{key}")
         for part in reversed(key.split(".")):
             value = {part: value}
         layers.append(_flatten(value))
@@ -108,7 +115,7 @@ def _flatten(value: Any) -> Any:
     return items
 
 
-def _yaml(text: str | bytes, origin: str) -> Any:
+def parse_yaml(text: str | bytes, origin: str) -> Any:
     try:
         return yaml.safe_load(text)
     except yaml.YAMLError as error:

@@ -10,7 +10,7 @@ from abstain.data.datasets import DatasetModule
 from abstain.data.module import DataModule
 from abstain.errors import InputError
 from abstain.specs import Spec
-from abstain.specs.arguments import Signature, build, takes
+from abstain.specs.arguments import build, signature_of, takes
 from abstain.specs.imports import find_class, search_in
 from abstain.specs.slots import (
     BACKBONE,
@@ -72,6 +72,11 @@ def resolve(name: str, flags: Mapping[str, Any]) -> Config:
     return config
 
 
+def check_seed(seed: Any) -> int:
+    """Nothing else in a config depends on the seed, so a sweep resolves the rest only once."""
+    return int(_section(General, "", {"cost": 0.5, "seed": seed})["seed"])
+
+
 def _keys(key: str, given: Any) -> Config:
     if not isinstance(given, dict) or "class_path" in given:
         hint = {"model": "backbone", "trainer": "max_epochs"}.get(key, "enabled")
@@ -80,7 +85,7 @@ def _keys(key: str, given: Any) -> Config:
 
 
 def _section(settings: type, key: str, given: Any, others: Collection[str] = ()) -> Config:
-    checked = Signature(settings, key, others=others).check(_keys(key, given))
+    checked = signature_of(settings, key, others=others).check(_keys(key, given))
     settings(**checked)
     return checked
 
@@ -95,7 +100,7 @@ def _named(slot: Slot, given: Any) -> tuple[str, Config]:
 
 def _spec(slot: Slot, given: Any, others: Collection[str] = ()) -> Spec:
     name, arguments = _named(slot, given)
-    checked = Signature(find_class(slot, name), slot.key, slot.supplied, others).check(
+    checked = signature_of(find_class(slot, name), slot.key, slot.supplied, others).check(
         nest(arguments)
     )
     if slot.library:  # torch's defaults stay out, or an upgrade of torch would change the config

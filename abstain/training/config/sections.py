@@ -39,6 +39,7 @@ class Wandb:
     enabled: bool = True
     project: str | None = None
     entity: str | None = None
+    group: str | None = None
     timeout: float = 20.0
 
     def __post_init__(self) -> None:

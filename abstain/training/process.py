@@ -1,13 +1,16 @@
-"""Settings of the whole process, which only a command may change, never the library."""
+"""A whole process's settings and exit status, which the library leaves to commands and workers."""
 
 import ctypes
+import errno
 import logging
 import signal
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any
 
-from abstain.errors import AbstainWarning
+from abstain.errors import AbstainWarning, DivergedError, InputError, RunError, StoppedError
+from abstain.messages import ERROR, WARNING, say
 from abstain.training.ranks import is_main_rank
 
 # What Lightning and torch say about choices that are made on purpose here.
@@ -25,6 +28,37 @@ _NOISE = (
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _PR_SET_PDEATHSIG = -1, -3, 1
 
 
+def exit_status(work: Callable[[], None]) -> int:
+    """Do the work, and turn each expected failure into one message."""
+    try:
+        work()
+    except InputError as error:
+        return _fail(f"{ERROR}{error}", 2)
+    except DivergedError as error:
+        return _fail_together(f"{ERROR}{error}", 1)
+    except StoppedError as stop:
+        return _fail_together(f"abstain: {stop}", 128 + stop.signal)
+    except RunError as error:
+        return _fail(f"{ERROR}{error}", 1)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        return _fail(f"{ERROR}the disk is full. Free some space, and run the command again.", 1)
+    except KeyboardInterrupt:
+        return _fail_together(f"abstain: {StoppedError(signal.SIGINT)}", 128 + signal.SIGINT)
+    return 0
+
+
+def _fail(message: str, status: int) -> int:
+    print(message, file=sys.stderr)
+    return status
+
+
+def _fail_together(message: str, status: int) -> int:
+    """All ranks meet this failure. Were another to report it, Lightning would kill rank 0."""
+    return _fail(message, status) if is_main_rank() else 0
+
+
 def prepare_process() -> None:
     """Call it after Lightning is imported, which sets its loggers' level."""
     for name in ("lightning.pytorch", "lightning.fabric"):
@@ -37,8 +71,6 @@ def prepare_process() -> None:
 
 
 def _show_warnings_plainly() -> None:
-    from tqdm import tqdm
-
     show_others, shown = warnings.showwarning, set()
 
     def show(message: Warning | str, category: type[Warning], *args: Any, **kwargs: Any) -> None:
@@ -46,7 +78,7 @@ def _show_warnings_plainly() -> None:
             show_others(message, category, *args, **kwargs)
         elif is_main_rank() and str(message) not in shown:
             shown.add(str(message))
-            tqdm.write(f"abstain: warning: {message}", file=sys.stderr)
+            say(f"{WARNING}{message}")
 
     warnings.showwarning = show
 

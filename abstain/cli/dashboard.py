@@ -1,0 +1,29 @@
+"""build a sweep's W&B dashboard"""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from abstain.cli.flags import refuse_others
+
+
+def describe(parser: ArgumentParser) -> None:
+    parser.description = __doc__
+    parser.add_argument("sweep", type=Path, metavar="SWEEP", help="a sweep's --sweep_dir")
+    parser.add_argument("--dry_run", action="store_true", help="list the panels, and save nothing")
+
+
+def run(arguments: Namespace, rest: list[str]) -> None:
+    refuse_others("dashboard", rest)
+
+    from abstain.reports.dashboard import make_workspaces, save_workspaces
+    from abstain.sweeps.folder import SweepFolder
+
+    folder = SweepFolder(arguments.sweep)
+    if not arguments.dry_run:
+        for address in save_workspaces(folder):
+            print(address)
+        return
+    for workspace in make_workspaces(folder):
+        print(f"{workspace.name}, in the project {workspace.project}")
+        for section in workspace.sections:
+            print(f"  {section.name}", *(f"    {each.title}" for each in section.panels), sep="\n")

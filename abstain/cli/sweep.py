@@ -1,0 +1,95 @@
+"""train a grid of trials, or resume it"""
+
+import shlex
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from pathlib import Path
+
+from abstain.cli.flags import parse_axes, parse_flags
+from abstain.errors import InputError, require
+from abstain.messages import say
+from abstain.sweeps.grid import parse_values, read_grid, shipped_sweeps
+
+_GRID = """\
+After these come the grid and the settings that all trials share:
+  KEY=VALUES        any key of a config, such as method=mcs,acs seed=0..9 cost=0.1..0.4:0.1
+  --KEY VALUE       as for `abstain fit`, such as --trainer.max_epochs 20
+  --slurm.*         partition, account, gpus, cpus, memory_gb, minutes, parallel, options, wait
+"""
+
+
+def describe(parser: ArgumentParser) -> None:
+    parser.description, parser.epilog = __doc__, _GRID
+    parser.formatter_class = RawDescriptionHelpFormatter
+    parser.add_argument(
+        "--config",
+        action="append",
+        default=[],
+        metavar="NAME|FILE",
+        help=f"a config, several with commas, or a sweep file such as {', '.join(shipped_sweeps())}"
+        "; without it, all trials that --sweep_dir holds",
+    )
+    parser.add_argument(
+        "--sweep_dir", type=Path, metavar="DIR", help="by default in runs/, named after the config"
+    )
+    parser.add_argument("--dry_run", action="store_true", help="list the trials, and train none")
+    parser.add_argument(
+        "--rerun",
+        action="append",
+        default=[],
+        metavar="KEY=VALUES",
+        help="set these trials aside and repeat them; several narrow the choice",
+    )
+    parser.add_argument("--executor", choices=["local", "slurm"], default="local")
+    parser.add_argument(
+        "--workers", type=int, metavar="N", help="trials at once; by default one a GPU, or a core"
+    )
+    parser.add_argument(
+        "--stack",
+        choices=["true", "false"],
+        default="true",
+        type=str.lower,
+        help="train small trials that differ only in seed or cost together",
+    )
+
+
+def run(arguments: Namespace, rest: list[str]) -> None:
+    words: list[str] = []
+    flags = parse_flags(rest, words)
+    axes, rerun = parse_axes(words), parse_axes(arguments.rerun)
+    names = [name for given in arguments.config for name in _listed(given)] + axes.pop("config", [])
+    slurm = {key: flags.pop(key) for key in list(flags) if key.startswith("slurm.")}
+    if not names and (axes or flags or not arguments.sweep_dir):
+        raise InputError("name a --config, or give --sweep_dir alone to go on with all its trials.")
+    if slurm and arguments.executor != "slurm":
+        raise InputError(f"--{next(iter(slurm))} needs --executor slurm.")
+    if arguments.workers is not None:
+        require(arguments.workers > 0, "--workers", "at least 1", arguments.workers)
+    points, from_files = read_grid(names, axes, flags)
+    folder = arguments.sweep_dir or Path("runs") / f"sweep-{Path(names[0]).stem}"
+
+    if arguments.executor == "local" and not arguments.dry_run:
+        from abstain.sweeps.forkserver import process_maker
+
+        process_maker()
+    from abstain.reports.overview import log_overview
+    from abstain.sweeps.folder import RESULTS
+    from abstain.sweeps.sweep import Sweep
+    from abstain.training.process import prepare_process
+
+    prepare_process()
+    sweep = Sweep(folder, points, rerun, stack=arguments.stack == "true")
+    if arguments.dry_run:
+        print(sweep.listing())
+        return
+    if arguments.executor == "slurm":
+        sweep.run_on_slurm(from_files | {k.removeprefix("slurm."): v for k, v in slurm.items()})
+    else:
+        sweep.run_locally(arguments.workers)
+    log_overview(sweep.folder)
+    say(f"For tables and figures: abstain report {shlex.quote(str(folder))}")
+    print(sweep.folder.path / RESULTS)
+    sweep.require_success()
+
+
+def _listed(given: str) -> list[str]:
+    return [given] if Path(given).is_file() else parse_values("--config", given)

@@ -1,0 +1,51 @@
+"""Which figures a report shows: at most three a data set, however large the sweep."""
+
+import re
+from collections.abc import Callable, Sequence
+from itertools import count
+from statistics import fmean, median_low
+from typing import TypeVar
+
+from abstain.reports.figures.cost import cost_effect
+from abstain.reports.figures.coverage import risk_coverage
+from abstain.reports.figures.dynamics import dynamics
+from abstain.reports.figures.sheet import MOST, Picture
+from abstain.reports.rows import Block, Row, cost_series, grouped
+
+T = TypeVar("T")
+
+
+def make_figures(blocks: Sequence[Block]) -> dict[str, Picture]:
+    """Each under the stem of its files."""
+    figures: dict[str, Picture] = {}
+    for group in grouped((block for block in blocks if block.finished), lambda block: block.data):
+        stem = re.sub(r"\W", "_", group[0].data.lower())[:60]
+        stems = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
+        stem = next(each for each in stems if f"{each}-dynamics" not in figures)
+
+        shown = _best(main_block(group).finished, _validation_loss)
+        figures[f"{stem}-dynamics"] = dynamics(*shown)
+        figures[f"{stem}-risk-coverage"] = risk_coverage(*shown)
+        if lines := cost_series([row for block in group for row in block.rows]):
+            best = _best(lines, lambda series: fmean(map(_validation_loss, series)))
+            figures[f"{stem}-cost"] = cost_effect(*best)
+    return figures
+
+
+def main_block(blocks: Sequence[Block]) -> Block:
+    """The cost with the most rows; of several, the paper's, or else the middle one."""
+    middle = median_low(block.cost for block in blocks)
+    return max(
+        blocks, key=lambda b: (len(b.finished), any(r.published for r in b.rows), b.cost == middle)
+    )
+
+
+def _validation_loss(row: Row) -> float:
+    return row.mean_loss("val")
+
+
+def _best(items: list[T], loss: Callable[[T], float]) -> tuple[list[T], str]:
+    """As many as there are colours, in their order, and a remark if that is not all."""
+    kept = sorted(items, key=loss)[:MOST]
+    remark = f"The best {MOST} of {len(items)} on validation data. " if len(items) > MOST else ""
+    return [item for item in items if item in kept], remark

@@ -1,0 +1,72 @@
+"""Training dynamics, as in the paper's Figures 2 and 3."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from abstain.reports.figures.sheet import (
+    BLUE,
+    GREEN,
+    GREY,
+    VERMILION,
+    Picture,
+    Sheet,
+    short,
+    styled,
+)
+from abstain.reports.rows import Row
+
+# Each curve's panel, column of metrics.csv, scale, colour, dashes and name.
+_CURVES = (
+    (0, "train_surrogate_loss", 1, GREY, "--", "training surrogate"),
+    (0, "val_surrogate_loss", 1, "black", "-", "validation surrogate"),
+    (1, "val_abstention_loss", 100, BLUE, "-", "L0-1-c"),
+    (1, "val_misclassification_error", 100, VERMILION, "-.", "error among answers"),
+    (2, "val_rejection_ratio", 100, GREEN, "-", "rejection ratio"),
+)
+_AXES = ("surrogate loss", "validation, %", "rejection, %")
+
+
+@styled()
+def dynamics(rows: Sequence[Row], remark: str = "") -> Picture:
+    title = f"Training dynamics on {rows[0].data}, c = {rows[0].cost}"
+    remark += "Lines are means over the seeds, and bands their range. A dotted line starts a stage."
+    sheet = Sheet(title, rows, remark, (len(rows), 3), 1.7, [curve[-1] for curve in _CURVES])
+    for row, panels in zip(rows, sheet.axes, strict=True):
+        histories = [entry.run.metrics() for entry in row.finished]
+        handles = [
+            _draw(panels[panel], scale * _column(histories, column), colour, dashes)
+            for panel, column, scale, colour, dashes, _ in _CURVES
+        ]
+        stages = np.ma.median(_column(histories, "stage"), axis=0)
+        panels[0].set_title(short(row.label, 110), loc="left", weight="bold")
+        for panel, name in zip(panels, _AXES, strict=True):
+            panel.set_ylabel(name)
+            panel.set_ylim(bottom=min(0, panel.dataLim.ymin))
+            panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+            panel.yaxis.set_major_locator(MaxNLocator(3))
+            for start in np.flatnonzero(np.diff(stages)):
+                panel.axvline(start + 1.5, color="black", linestyle=":", linewidth=0.8)
+        panels[2].set(ylim=(-4, 104), yticks=[0, 50, 100])
+    for panel in sheet.axes[-1]:
+        panel.set_xlabel("epoch")
+    return sheet.picture(handles)
+
+
+def _column(histories: list[list[dict[str, float | None]]], name: str) -> np.ma.MaskedArray:
+    """[seeds, epochs], masked where a seed stopped early or answered nothing."""
+    values = np.full((len(histories), max(map(len, histories))), np.nan)
+    for seed, history in enumerate(histories):
+        values[seed, : len(history)] = [epoch[name] for epoch in history]
+    return np.ma.masked_invalid(values)
+
+
+def _draw(panel: Any, values: np.ma.MaskedArray, colour: str, dashes: str) -> Any:
+    epochs = np.arange(1, values.shape[1] + 1)
+    marker = "." if len(epochs) <= 20 else None
+    (line,) = panel.plot(epochs, values.mean(0), dashes, color=colour, linewidth=1.2, marker=marker)
+    if len(values) > 1:
+        panel.fill_between(epochs, values.min(0), values.max(0), color=colour, alpha=0.15, lw=0)
+    return line

@@ -1,0 +1,118 @@
+"""What all figures share: the style, the layout, and the lines that say what is shown."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib.style
+from matplotlib.figure import Figure
+
+from abstain.messages import counted
+from abstain.reports import notes
+from abstain.reports.rows import Row
+
+# Okabe and Ito's palette, which the colour-blind can tell apart. Markers and dashes differ too.
+BLUE, VERMILION, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#777777"
+_COLOURS = (BLUE, VERMILION, GREEN, "#CC79A7", "#E69F00", "#56B4E9", "#000000", GREY)
+_MARKERS, _DASHES = "osD^vPX*", ("-", "--", "-.", ":")
+MOST = len(_COLOURS)
+AXES = {
+    "abstention_loss": "L0-1-c, %",
+    "misclassification_error": "error among answers, %",
+    "rejection_ratio": "rejection ratio, %",
+}
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a user's $ is a dollar
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.color": "#E6E6E6",
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # publishers refuse the default
+}
+_WIDTH, _LINE = 9.0, 0.15  # inches
+
+
+@dataclass(frozen=True)
+class Picture:
+    title: str
+    png: bytes
+    pdf: bytes
+
+
+def look(number: int) -> dict[str, Any]:
+    return {"color": _COLOURS[number], "marker": _MARKERS[number], "linestyle": _DASHES[number % 4]}
+
+
+def short(label: str, width: int = 60) -> str:
+    return textwrap.fill(label, width)
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
+
+
+class Sheet:
+    """Laid out in inches, which is several times quicker than a layout engine."""
+
+    def __init__(
+        self,
+        title: str,
+        rows: Sequence[Row],
+        remark: str,
+        shape: tuple[int, int],
+        height: float,
+        legend: Sequence[str] = (),
+    ) -> None:
+        """`height` is that of one panel with its labels. Room is kept for the `legend`."""
+        seeds = sorted({len(row.finished) for row in rows})
+        among = (
+            counted(seeds[-1], "seed") if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]} seeds"
+        )
+        above = textwrap.wrap(f"{among}; {notes.budgets(rows)}", 125)
+        departures = notes.departures(rows, lambda text: text.partition(". ")[0].rstrip(".") + ".")
+        below = textwrap.wrap(remark, 145)
+        below += textwrap.wrap(" ".join(["Departures from the paper:", *departures]), 145) * bool(
+            departures
+        )
+        self._legend = [short(label, 110) for label in legend]
+        self._columns = max(1, min(len(legend), 110 // (max(map(len, legend), default=0) + 8)))
+        legend_lines = -(-sum(each.count("\n") + 1 for each in self._legend) // self._columns)
+
+        self._footer = 0.12 + _LINE * len(below)
+        top, bottom = 0.7 + _LINE * len(above), self._footer + 0.55 + 0.22 * legend_lines
+        total = top + bottom + height * shape[0] - 0.55
+        self.title, self.figure = title, Figure(figsize=(_WIDTH, total))
+        margins = {"left": 0.075, "right": 0.985, "top": 1 - top / total, "bottom": bottom / total}
+        spaces = {"wspace": 0.27, "hspace": 0.55 / (height - 0.55)}
+        self.axes = self.figure.subplots(*shape, squeeze=False, gridspec_kw=margins | spaces)
+        self.figure.text(0.015, 1 - 0.1 / total, title, va="top", size=11, weight="bold")
+        self.figure.text(0.015, 1 - 0.33 / total, "\n".join(above), va="top")
+        self.figure.text(
+            0.015, 0.08 / total, "\n".join(below), va="bottom", size=8, color="#444444"
+        )
+
+    def picture(self, handles: Sequence[Any] = ()) -> Picture:
+        if handles:
+            anchor = (0.5, self._footer / self.figure.get_figheight())
+            self.figure.legend(
+                handles,
+                self._legend,
+                loc="lower center",
+                bbox_to_anchor=anchor,
+                ncols=self._columns,
+                handlelength=3,
+            )
+        png, pdf = io.BytesIO(), io.BytesIO()
+        self.figure.savefig(png, format="png", dpi=130)
+        self.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        return Picture(self.title, png.getvalue(), pdf.getvalue())

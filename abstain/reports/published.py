@@ -1,0 +1,45 @@
+"""The paper's Tables 1 to 4, which are single runs, and the budget that they had."""
+
+import csv
+from functools import cache
+from pathlib import Path
+
+from abstain.metrics.summary import METRICS
+from abstain.training.config.identity import Settings
+
+_EPOCHS, _CIFAR_DEPTH = 200, 32
+
+
+@cache
+def _figures() -> dict[tuple[str, float, str], dict[str, float]]:
+    with Path(__file__).with_suffix(".csv").open(newline="") as file:
+        return {
+            (row["data"], float(row["cost"]), row["method"]): {k: float(row[k]) for k in METRICS}
+            for row in csv.DictReader(file)
+        }
+
+
+def published(data: str, settings: Settings) -> dict[str, float]:
+    """Empty where the paper has no such row. Its losses are hinges, with α = 2."""
+    hinges = all(settings.get(f"method.{key}", "hinge") == "hinge" for key in ("phi", "psi"))
+    if not hinges or settings.get("method.alpha") not in (None, 2):
+        return {}
+    return _figures().get((data, settings["cost"], settings["method"]), {})
+
+
+def fuller_budget(data: str, settings: Settings) -> str | None:
+    """What the paper had for this data set, if these settings fall short of it."""
+    if all(data != name for name, _, _ in _figures()):
+        return None
+    short = settings["trainer.max_epochs"] < _EPOCHS or is_cut(settings)
+    if data != "cifar10":
+        return f"{_EPOCHS} epochs" if short else None
+    small = (
+        settings["model.backbone"] == "resnet" and settings["model.backbone.depth"] < _CIFAR_DEPTH
+    )
+    return f"ResNet-{_CIFAR_DEPTH}, {_EPOCHS} epochs" if short or small else None
+
+
+def is_cut(settings: Settings) -> bool:
+    """Whether an epoch leaves out batches. To Lightning, 1.0 is all of them and 1 is one."""
+    return repr(settings.get("trainer.limit_train_batches")) not in ("None", "1.0")

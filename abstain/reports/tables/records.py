@@ -1,0 +1,43 @@
+"""The table for a program: unrounded fractions, a record a row."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from abstain.metrics.summary import METRICS
+from abstain.reports import notes
+from abstain.reports.rows import Block, Row
+
+
+def to_records(blocks: Sequence[Block]) -> list[dict[str, Any]]:
+    shown = dict.fromkeys(key for block in blocks for row in block.rows for key in row.shown)
+    return [
+        {"dataset": row.data, "cost": row.cost, "method": row.method}
+        | shown
+        | row.shown
+        | _figures(block, row)
+        for block in blocks
+        for row in block.rows
+    ]
+
+
+def _figures(block: Block, row: Row) -> dict[str, Any]:
+    record: dict[str, Any] = {"seeds": len(row.finished)}
+    record |= {status: row.count(status) for status in ("failed", "pending")}
+    for metric in (*METRICS, "aurc", "augrc"):
+        figure = row.figure(metric)
+        record[f"test_{metric}"] = figure and figure.mean
+        record[f"test_{metric}_ci95"] = figure and figure.half
+    record |= {f"published_{metric}": row.published.get(metric) for metric in METRICS}
+    losses = {
+        "val": row.figure("abstention_loss", split="val"),
+        "never_abstain": row.figure("abstention_loss", rule="never_abstain"),
+        "best_threshold": row.figure("abstention_loss", rule="best_threshold"),
+    }
+    record |= {f"{name}_abstention_loss": figure and figure.mean for name, figure in losses.items()}
+    gap = block.gaps.get(row)
+    return record | {
+        "p_against_lowest": gap and gap.p,
+        "bold": block.is_winner(row),
+        "budget": notes.budget(row),
+        "departures": " ".join(notes.departures([row])),
+    }

@@ -1,0 +1,1 @@
+"""Grid → trials → jobs → executors → results.csv."""

@@ -1,0 +1,162 @@
+"""The sweep folder: which trials it holds, how each stands, and the locks on them."""
+
+import json
+import re
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock
+
+from abstain.errors import InputError
+from abstain.files import PARTIAL, write_atomically
+from abstain.runs import layout
+from abstain.training.config import Config
+
+FORMAT = 1
+MANIFEST, RESULTS = "sweep.json", "results.csv"
+_LOCKS = ".locks"
+
+Status = Literal["finished", "failed", "pending"]
+
+
+@dataclass
+class Trial:
+    """`name` is that of its run folder.
+
+    Args:
+        source: the name of the config file that it came from.
+        code: the checksums of the user's source files, as they were when it was checked.
+        epochs: how many it will train, over all stages.
+        stack: the stack in which it trains, if any.
+    """
+
+    name: str
+    source: str
+    config: Config
+    code: dict[str, str] = field(default_factory=dict)
+    epochs: int = 1
+    stack: str | None = None
+
+
+@dataclass
+class Manifest:
+    """`id` tells sweeps of one name apart in W&B. `swept` lists the keys that were swept."""
+
+    id: str
+    swept: list[str]
+    trials: dict[str, Trial]
+
+
+class SweepFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @property
+    def started(self) -> bool:
+        return (self.path / MANIFEST).is_file()
+
+    def read(self) -> Manifest:
+        path = self.path / MANIFEST
+        if not self.started:
+            raise InputError(f"{self.path} is not a sweep folder. Give the --sweep_dir of a sweep.")
+        try:
+            saved = json.loads(path.read_bytes())
+            if saved["format"] > FORMAT:
+                raise InputError(
+                    f"{path} has format {saved['format']}, and this version of abstain reads up "
+                    f"to {FORMAT}. Upgrade abstain."
+                )
+            trials = {entry["name"]: _trial(entry) for entry in saved["trials"]}
+            return Manifest(saved["id"], saved["swept"], trials)
+        except InputError:
+            raise
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}.") from None
+        except (ValueError, LookupError, TypeError):
+            raise InputError(
+                f"{path} is corrupt. Delete it and run the sweep's commands again, which keeps "
+                "the finished trials."
+            ) from None
+
+    @contextmanager
+    def editing(self) -> Iterator[Manifest]:
+        """Alone among all processes. The folder must be new, empty or a sweep's."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. Give --sweep_dir a new or empty folder.")
+        names = {each.name.removesuffix(PARTIAL) for each in self.path.glob("*")}
+        if names and not names & {MANIFEST, _LOCKS}:
+            raise InputError(
+                f"{self.path} holds other files. Give --sweep_dir a new or empty folder."
+            )
+        with self.locked():
+            manifest = self.read() if self.started else Manifest(secrets.token_hex(4), [], {})
+            yield manifest
+            trials = [vars(trial) for trial in manifest.trials.values()]
+            content = {"format": FORMAT, **vars(manifest), "trials": trials}
+            write_atomically(self.path / MANIFEST, json.dumps(content) + "\n")
+
+    def locked(self, name: str = "sweep", blocking: bool = True) -> Any:
+        """The lock of the manifest and results.csv, or another by its name, held."""
+        try:
+            (self.path / _LOCKS).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"cannot write to {self.path}: {error.strerror}. Give another --sweep_dir."
+            ) from None
+        return FileLock(self.path / _LOCKS / name).acquire(blocking=blocking)
+
+    def hold(self, trials: Iterable[Trial], blocking: bool) -> ExitStack:
+        """Keep other sweeps off these trials until the result is closed. May raise `Timeout`."""
+        with ExitStack() as locks:
+            for name in sorted(trial.name for trial in trials):
+                locks.enter_context(self.locked(name, blocking))
+            return locks.pop_all()
+
+    def run(self, trial: Trial) -> Path:
+        return self.path / trial.name
+
+    def log(self, trial: Trial) -> Path:
+        return self.path / "logs" / f"{trial.stack or trial.name}.log"
+
+    def note(self, trial: Trial, kind: Literal["failure", "job", "yaml"]) -> Path:
+        """Why it failed, its Slurm job, or its config for a command line of its own."""
+        return self.path / "logs" / f"{trial.name}.{kind}"
+
+    def stack(self, name: str) -> Path:
+        return self.path / "stacks" / name
+
+    def status(self, trial: Trial) -> Status:
+        if (self.run(trial) / layout.RESULT).is_file():
+            return "finished"
+        return "failed" if self.note(trial, "failure").is_file() else "pending"
+
+    def fail(self, trial: Trial, reason: str) -> None:
+        write_atomically(self.note(trial, "failure"), reason)
+
+    def failure(self, trial: Trial) -> str:
+        try:
+            return self.note(trial, "failure").read_text(encoding="utf-8")
+        except FileNotFoundError:  # another sweep has begun to retry it
+            return ""
+
+    def set_aside(self, trial: Trial) -> None:
+        if self.run(trial).exists():
+            places = (self.path / "set_aside" / f"{trial.name}.{number}" for number in count(1))
+            place = next(each for each in places if not each.exists())
+            place.parent.mkdir(exist_ok=True)
+            self.run(trial).rename(place)
+
+
+def _trial(entry: dict[str, Any]) -> Trial:
+    trial = Trial(**entry)
+    for name in (trial.name, trial.stack or trial.name):  # no name may lead out of the folder
+        if not re.fullmatch(r"\w[\w.-]*", name):
+            raise ValueError(name)
+    if not {"method", "cost", "seed", "data", "trainer", "wandb"} <= trial.config.keys():
+        raise KeyError(trial.name)
+    return trial

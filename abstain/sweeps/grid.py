@@ -1,0 +1,140 @@
+"""From sweep files and `key=values` to the points of a grid."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from abstain.errors import InputError, unknown
+from abstain.spreadsheets import as_text
+from abstain.training.config.layers import SHIPPED, find_config, read_yaml, shipped_names
+
+MAX_TRIALS = 100_000
+_RANGE = re.compile(r"(-?\d+(?:\.\d+)?)\.\.(-?\d+(?:\.\d+)?)(?::(\d+(?:\.\d+)?))?")
+
+Axes = dict[str, list[Any]]
+
+
+@dataclass(frozen=True)
+class Point:
+    """`flags` holds all that is set over the config, and `swept` those keys that have a choice."""
+
+    config: Path
+    flags: dict[str, Any]
+    swept: tuple[str, ...]
+
+    def __str__(self) -> str:
+        values = (f"{key}={as_text(self.flags[key])}" for key in self.swept)
+        return " ".join([self.config.stem, *values])
+
+
+def shipped_sweeps() -> list[str]:
+    return sorted(path.stem for path in SHIPPED.glob("sweeps/*.yaml"))
+
+
+def parse_values(key: str, text: str) -> list[str]:
+    """Split at the commas that stand outside brackets, and spell out ranges.
+
+    >>> parse_values("cost", "0.05,0.1..0.3:0.1")
+    ['0.05', '0.1', '0.2', '0.3']
+    >>> parse_values("hidden", "[64],[64,64]")
+    ['[64]', '[64,64]']
+    """
+    items, depth = [""], 0
+    for letter in text:
+        depth += (letter in "[{") - (letter in "]}")
+        if letter == "," and not depth:
+            items.append("")
+        else:
+            items[-1] += letter
+    if not all(map(str.strip, items)):
+        raise InputError(f"{key}={text} has an empty value. Write a list as {key}=a,b, unspaced.")
+    return [value for item in items for value in _spell_out(key, item.strip())]
+
+
+def _spell_out(key: str, item: str) -> list[str]:
+    if not (match := _RANGE.fullmatch(item)):
+        return [item]
+    first, last, step = (Decimal(part or 1) for part in match.groups())
+    if last < first or not step or (not match[3] and "." in match[1] + match[2]):
+        raise InputError(f"{key}={item} is no range. Write one as 0..9, or as 0.1..0.4:0.05.")
+    count = int((last - first) / step) + 1
+    _limit(count)
+    return [f"{first + step * number:f}" for number in range(count)]
+
+
+def read_grid(
+    names: Sequence[str], axes: Axes, flags: Mapping[str, Any]
+) -> tuple[list[Point], dict[str, Any]]:
+    """The points, and the files' `slurm` settings. The axes and flags count over the files'."""
+    if both := sorted(axes.keys() & flags.keys()):
+        raise InputError(f"{both[0]} is given as {both[0]}=… and as --{both[0]}. Drop one of them.")
+    grids: list[Axes] = []
+    slurm: dict[str, Any] = {}
+    for path in map(_find, names):
+        content = read_yaml(path)
+        if "grid" not in content:
+            grids.append({"config": [path]})
+            continue
+        if others := [key for key in content if key not in ("grid", "slurm")]:
+            raise unknown(f"key in the sweep file {path}:", str(others[0]), ["grid", "slurm"])
+        parts = content["grid"] if isinstance(content["grid"], list) else [content["grid"]]
+        grids += [_file_axes(path, part) for part in parts or [None]]
+        slurm |= _mapping(path, "slurm", content.get("slurm") or {})
+
+    grids = [grid | axes | {key: [value] for key, value in flags.items()} for grid in grids]
+    _limit(sum(math.prod(map(len, grid.values())) for grid in grids))
+    points = []
+    for grid in grids:
+        swept = tuple(
+            key for key in grid if key != "config" and (len(grid[key]) > 1 or key in axes)
+        )
+        for values in product(*grid.values()):
+            chosen = dict(zip(grid, values, strict=True))
+            points.append(Point(chosen.pop("config"), chosen, swept))
+    return points, slurm
+
+
+def _find(name: str) -> Path:
+    for sweep in shipped_sweeps():
+        if name == sweep or (name == f"configs/sweeps/{sweep}.yaml" and not Path(name).is_file()):
+            return SHIPPED / "sweeps" / f"{sweep}.yaml"
+    try:
+        return find_config(name)
+    except InputError:
+        known = [*shipped_names(), *shipped_sweeps()]
+        raise unknown("config", name, known, ", or give the path of a YAML file") from None
+
+
+def _file_axes(path: Path, grid: Any) -> Axes:
+    axes: Axes = {}
+    for key, given in _mapping(path, "grid", grid).items():
+        if given == []:
+            raise InputError(f"{key} has no values in {path}.")
+        listed = given if isinstance(given, list) else [given]
+        axes[key] = [
+            value
+            for item in listed
+            for value in (parse_values(key, item) if isinstance(item, str) else [item])
+        ]
+    if "config" not in axes:
+        raise InputError(f"each grid in {path} must name its `config`, such as `config: vehicle`.")
+    return axes | {"config": [find_config(str(name), path.parent) for name in axes["config"]]}
+
+
+def _mapping(path: Path, key: str, given: Any) -> dict[str, Any]:
+    if not isinstance(given, dict):
+        raise InputError(f"`{key}` in {path} must hold keys and values.")
+    return {str(name): value for name, value in given.items()}
+
+
+def _limit(trials: int) -> None:
+    if trials > MAX_TRIALS:
+        raise InputError(
+            f"the grid has at least {trials:,} trials, and a sweep takes {MAX_TRIALS:,} at most. "
+            "Narrow it, or split it over several folders."
+        )

@@ -1,0 +1,77 @@
+"""What only the data can tell about trials. Looking also fetches it, before any job needs it."""
+
+import json
+import shlex
+from collections.abc import Iterable, Sequence
+
+from abstain.data.module import DataModule
+from abstain.errors import InputError
+from abstain.runs.reader import Run
+from abstain.specs.imports import search_in
+from abstain.sweeps.folder import SweepFolder, Trial
+from abstain.training.config import Config
+from abstain.training.datamodules import make_data
+from abstain.training.setup import Setup, set_up
+from abstain.training.staleness import changes
+
+
+class Inspector:
+    """Reads a small data set once for each seed, and a large one only once."""
+
+    def __init__(self) -> None:
+        self._data: dict[tuple[str, int | None], DataModule] = {}
+        self._checksums: dict[tuple[str, int], str] = {}
+        self._epochs: dict[str, int | None] = {}
+
+    def check(self, trial: Trial) -> bool:
+        """Count its epochs. False if the user's own code raises, which the trial will report."""
+        key = json.dumps(trial.config | {"seed": None})
+        if key not in self._epochs:
+            try:
+                self._epochs[key] = sum(self.set_up(trial).lengths())
+            except InputError as error:
+                raise InputError(f"in the trial {trial.name}: {error}") from None
+            except Exception:
+                self._epochs[key] = None
+        trial.epochs = self._epochs[key] or 1
+        return self._epochs[key] is not None
+
+    def set_up(self, trial: Trial) -> Setup:
+        return set_up(trial.config, self.data(trial.config))
+
+    def data(self, config: Config) -> DataModule:
+        search_in(config["import_path"])
+        spec = json.dumps(config["data"])
+        known = self._data.get((spec, config["seed"])) or self._data.get((spec, None))
+        if known is None:
+            known = make_data(config)
+            self._data[spec, config["seed"] if known.small else None] = known
+        return known
+
+    def refuse_stale(
+        self, folder: SweepFolder, held: Iterable[Trial], grid: Sequence[Trial]
+    ) -> None:
+        """So a sweep folder never mixes two versions of a source file or a data set."""
+        code = {name: checksum for trial in grid for name, checksum in trial.code.items()}
+        used = {json.dumps(trial.config["data"]) for trial in grid}
+        for trial in held:
+            if not (run := Run(folder.run(trial))).started:
+                continue
+            record = run.record()
+            data = self._checksum(trial) if json.dumps(trial.config["data"]) in used else None
+            shared = {name: code[name] for name in record["sources"] if name in code}
+            if changed := changes(run, data or record["data"], shared):
+                method = f"method={trial.config['method']['class_path']}"
+                raise InputError(
+                    f"since {run.folder} was trained, {'; '.join(changed)}. Undo that, give another "
+                    f"--sweep_dir, or repeat the trials: abstain sweep --sweep_dir "
+                    f"{shlex.quote(str(folder.path))} --rerun {shlex.quote(method)}"
+                )
+
+    def _checksum(self, trial: Trial) -> str:
+        config = trial.config
+        if (key := (json.dumps(config["data"]), config["seed"])) not in self._checksums:
+            data = self.data(config)
+            data = data if data.seed == config["seed"] else make_data(config)
+            self._checksums[key] = data.corpus.checksum
+        return self._checksums[key]

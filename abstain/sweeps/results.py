@@ -1,0 +1,49 @@
+"""results.csv: a row a trial."""
+
+from typing import Any
+
+from abstain.errors import InputError
+from abstain.files import write_atomically
+from abstain.metrics.summary import METRICS
+from abstain.runs.reader import Run
+from abstain.spreadsheets import to_csv
+from abstain.sweeps.folder import RESULTS, Manifest, SweepFolder, Trial
+from abstain.training.config.identity import plain_key, settings_of, varying
+
+
+def write_results(folder: SweepFolder) -> None:
+    with folder.locked():
+        write_atomically(folder.path / RESULTS, to_csv(result_rows(folder, folder.read())))
+
+
+def result_rows(folder: SweepFolder, manifest: Manifest) -> list[dict[str, Any]]:
+    """Beside the swept keys stand those that differ because the flags of two commands did."""
+    trials = list(manifest.trials.values())
+    settings = {trial.name: settings_of(trial.config) for trial in trials}
+    keys = ["method", "cost", "seed", *map(plain_key, manifest.swept)]
+    for source in dict.fromkeys(trial.source for trial in trials):
+        keys += varying([settings[trial.name] for trial in trials if trial.source == source])
+    return [
+        {"trial": trial.name, "config": trial.source}
+        | {key: settings[trial.name].get(key) for key in keys}
+        | _outcome(folder, trial)
+        for trial in trials
+    ]
+
+
+def _outcome(folder: SweepFolder, trial: Trial) -> dict[str, Any]:
+    status, error = folder.status(trial), None
+    result: dict[str, Any] = {}
+    if status == "failed":
+        error = folder.failure(trial)
+    elif status == "finished":
+        try:
+            result = Run(folder.run(trial)).result()
+        except InputError as damage:
+            status, error = "failed", str(damage)
+    figures = {
+        f"{split}_{name}": result.get(split, {}).get(name)
+        for split in ("test", "val")
+        for name in (*METRICS, "aurc", "augrc")
+    }
+    return {"status": status, **figures, "seconds": result.get("seconds"), "error": error}

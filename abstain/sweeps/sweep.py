@@ -1,0 +1,89 @@
+"""A sweep from its grid to its end."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from abstain.errors import RunError
+from abstain.messages import counted, say
+from abstain.specs.imports import import_named, search_in
+from abstain.specs.sources import source_checksums
+from abstain.spreadsheets import as_text
+from abstain.sweeps.folder import RESULTS, SweepFolder, Trial
+from abstain.sweeps.grid import Axes, Point
+from abstain.sweeps.jobs import Job
+from abstain.sweeps.local import run_locally
+from abstain.sweeps.planning import plan
+from abstain.sweeps.progress import SweepProgress
+from abstain.sweeps.slots import Slots
+from abstain.sweeps.slurm import Cluster
+from abstain.sweeps.trials import make_trials, matching
+from abstain.training.config.identity import plain_key, settings_of
+
+
+class Sweep:
+    """With no `points`, its grid is all that the folder holds. Making one writes nothing."""
+
+    def __init__(
+        self, path: Path, points: Sequence[Point], rerun: Axes | None = None, stack: bool = True
+    ) -> None:
+        self.folder, self.stack = SweepFolder(path), stack
+        self.swept = list(dict.fromkeys(key for point in points for key in point.swept))
+        self.grid = (
+            make_trials(points)
+            if points
+            else list(map(_afresh, self.folder.read().trials.values()))
+        )
+        self.repeated = matching(self.grid, rerun) if rerun else []
+
+    def listing(self) -> str:
+        """A line a trial: its folder, what a run would do with it, and its swept values."""
+        actions = {"finished": "skip", "failed": "retry", "pending": "run"}
+        again, lines = {trial.name for trial in self.repeated}, []
+        width = max(len(trial.name) for trial in self.grid)
+        for trial in self.grid:
+            action = "rerun" if trial.name in again else actions[self.folder.status(trial)]
+            settings = settings_of(trial.config)
+            values = (f"{key}={as_text(settings.get(plain_key(key)))}" for key in self.swept)
+            lines.append(f"{trial.name:{width}}  {action:5}  {' '.join(values)}".rstrip())
+        return "\n".join(lines)
+
+    def run_locally(self, workers: int | None = None) -> None:
+        slots = Slots.for_grid(self.grid, workers)
+        jobs = self._plan(slots.workers)
+        with closing(SweepProgress(self.folder, self.grid)) as progress:
+            run_locally(jobs, slots, progress)
+
+    def run_on_slurm(self, settings: Mapping[str, Any]) -> None:
+        cluster = Cluster(self.folder, settings, self.grid)
+        jobs = self._plan(workers=1)
+        with closing(SweepProgress(self.folder, self.grid)) as progress:
+            cluster.run(jobs, progress)
+
+    def require_success(self) -> None:
+        folder = self.folder
+        if failed := [trial for trial in self.grid if folder.status(trial) == "failed"]:
+            raise RunError(
+                f"{len(failed)} of {counted(len(self.grid), 'trial')} failed. "
+                f"{folder.path / RESULTS} gives the reasons, and {folder.path / 'logs'} the logs. "
+                "Run the same command again to retry them."
+            )
+
+    def _plan(self, workers: int) -> list[Job]:
+        jobs = plan(self.folder, self.grid, self.swept, self.repeated, self.stack, workers)
+        left = sum(self.folder.status(trial) != "finished" for trial in self.grid)
+        stacks = [len(job.pending()) for job in jobs if len(job.trials) > 1]
+        stacked = f", {sum(stacks):,} of them in {counted(len(stacks), 'stack')}"
+        say(
+            f"Sweep folder: {self.folder.path}. {counted(len(self.grid), 'trial')}: "
+            f"{len(self.grid) - left:,} finished, {left:,} to run{stacked if stacks else ''}."
+        )
+        return jobs
+
+
+def _afresh(trial: Trial) -> Trial:
+    search_in([*trial.config["import_path"], Path.cwd()])
+    import_named(trial.config)
+    return replace(trial, code=source_checksums(trial.config))

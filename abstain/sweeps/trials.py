@@ -1,0 +1,68 @@
+"""From the points of a grid to trials, each with a config that is known to be valid."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from abstain.errors import InputError, unknown
+from abstain.specs.slots import short_name
+from abstain.specs.sources import source_checksums
+from abstain.spreadsheets import as_text
+from abstain.sweeps.folder import Trial
+from abstain.sweeps.grid import Point
+from abstain.training.config import Config
+from abstain.training.config.identity import plain_key, settings_of, trial_name
+from abstain.training.config.layers import parse_yaml
+from abstain.training.config.resolve import check_seed, resolve
+
+
+def make_trials(points: Sequence[Point]) -> list[Trial]:
+    """It fetches no data. Points that come to the same config are one trial."""
+    resolved: dict[str, tuple[Config, dict[str, str]]] = {}
+    trials: dict[str, Trial] = {}
+    for point in points:
+        flags = {key: value for key, value in point.flags.items() if key != "seed"}
+        key = json.dumps([point.config, flags], default=str)
+        try:
+            if key not in resolved:
+                config = resolve(str(point.config), flags)
+                _check_devices(config["trainer"])
+                resolved[key] = config, source_checksums(config)
+            config, code = resolved[key]
+            config = config | {"seed": check_seed(point.flags.get("seed", config["seed"]))}
+        except InputError as error:
+            raise InputError(f"in the trial `{point}`: {error}") from None
+        name = trial_name(config)
+        trials.setdefault(name, Trial(name, point.config.stem, config, code))
+    return list(trials.values())
+
+
+def matching(trials: Sequence[Trial], wanted: Mapping[str, Sequence[str]]) -> list[Trial]:
+    """Those that have one of the wanted values for every key. It is an error if none has."""
+    described = [(each, {"config": each.source, **settings_of(each.config)}) for each in trials]
+    known = {key for _, settings in described for key in settings}
+    for given, texts in wanted.items():
+        if (key := plain_key(given)) not in known:
+            raise unknown("key for --rerun", given, known)
+        values = [value for text in texts for value in _readings(text)]
+        described = [pair for pair in described if key in pair[1] and pair[1][key] in values]
+    if not described:
+        asked = " ".join(f"{key}={','.join(texts)}" for key, texts in wanted.items())
+        raise InputError(f"no trial of this grid has {asked}. --dry_run lists the trials.")
+    return [trial for trial, _ in described]
+
+
+def _readings(text: str) -> list[Any]:
+    try:
+        return [text, float(text)]
+    except ValueError:
+        return [short_name(text), parse_yaml(text, "--rerun")]
+
+
+def _check_devices(trainer: Config) -> None:
+    devices = trainer["devices"]
+    if not (isinstance(devices, int) and devices > 0) or trainer.get("num_nodes", 1) != 1:
+        raise InputError(
+            f"a sweep hands out the devices, so trainer.devices must be a count on one node, got "
+            f"{as_text(devices)}. To choose among the GPUs, set CUDA_VISIBLE_DEVICES."
+        )

@@ -1,0 +1,116 @@
+"""The process that trains one job. Its supervisor holds the trials' locks.
+
+On Slurm it is started as `python -m abstain.sweeps.worker SWEEP TRIAL...`.
+"""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from functools import partial
+from pathlib import Path
+from shutil import rmtree
+
+import torch
+
+from abstain.errors import DivergedError, InputError, RunError, StoppedError
+from abstain.files import write_atomically
+from abstain.messages import say
+from abstain.runs.writer import dump_config
+from abstain.specs.imports import import_named, search_in
+from abstain.specs.sources import source_checksums
+from abstain.sweeps.folder import SweepFolder, Trial
+from abstain.sweeps.jobs import Job
+from abstain.training.fit import fit, fit_stack
+from abstain.training.process import exit_status, prepare_process
+
+
+def work_locally(job: Job, environment: dict[str, str]) -> None:
+    """In a process group of its own, which ends with the sweep's process."""
+    if sys.platform != "win32":
+        os.setsid()
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    os.environ.clear()
+    os.environ.update(environment)
+    torch.set_num_threads(int(environment["OMP_NUM_THREADS"]))
+    with job.folder.log(job.trials[0]).open("ab") as log:
+        for stream in (1, 2):
+            os.dup2(log.fileno(), stream)
+    sys.exit(exit_status(partial(_work, job)))
+
+
+def kill_group(leader: int) -> None:
+    """With all that it started: DDP ranks, loader workers and W&B's service."""
+    if sys.platform == "win32":
+        os.kill(leader, signal.SIGTERM)
+    else:
+        os.killpg(leader, signal.SIGKILL)
+
+
+def _die_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    kill_group(os.getpid())
+
+
+def _work(job: Job) -> None:
+    prepare_process()
+    folder, first = job.folder, job.trials[0]
+    search_in(first.config["import_path"])
+    import_named(first.config)
+    if source_checksums(first.config) != first.code:
+        raise InputError("your source files have changed since the sweep began. Run it again.")
+    if first.stack:
+        _fit_stack(job, folder.stack(first.stack))
+    elif job.devices > 1:
+        _fit_by_command(folder, first)
+    else:
+        fit(first.config, folder.run(first))
+
+
+def _fit_stack(job: Job, checkpoints: Path) -> None:
+    folder, trials = job.folder, job.trials
+    configs, runs = [each.config for each in trials], [folder.run(each) for each in trials]
+    try:
+        for member, error in fit_stack(configs, runs, checkpoints):
+            folder.fail(trials[member], str(error))
+    except (StoppedError, DivergedError, OSError):
+        raise
+    except Exception:  # perhaps of one member only
+        traceback.print_exc()
+        say("The stack has failed, so its trials now train one by one.")
+        rmtree(checkpoints, ignore_errors=True)
+        for trial in job.pending():
+            _fit_or_fail(folder, trial)
+
+
+def _fit_or_fail(folder: SweepFolder, trial: Trial) -> None:
+    try:
+        fit(trial.config, folder.run(trial))
+    except (InputError, RunError) as error:
+        folder.fail(trial, str(error))
+    except StoppedError:
+        raise
+    except Exception as error:
+        traceback.print_exc()
+        folder.fail(trial, f"{type(error).__name__}: {error}")
+
+
+def _fit_by_command(folder: SweepFolder, trial: Trial) -> None:
+    """Lightning starts the other ranks of DDP by repeating the command line."""
+    config = folder.note(trial, "yaml")
+    write_atomically(config, dump_config(trial.config))
+    flags = [f"--config={config}", f"--run_dir={folder.run(trial)}"]
+    with subprocess.Popen([sys.executable, "-m", "abstain", "fit", *flags]) as process:
+        signal.signal(signal.SIGTERM, lambda *_: process.terminate())
+    sys.exit(process.returncode % 256)
+
+
+if __name__ == "__main__":
+    sweep = SweepFolder(Path(sys.argv[1]))
+    entered = sweep.read().trials
+    sys.exit(exit_status(partial(_work, Job(sweep, [entered[name] for name in sys.argv[2:]]))))
