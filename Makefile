@@ -5,10 +5,10 @@ TORCH_INDEX ?=
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: help install demo test lint format check-wheel
+.PHONY: help install demo reproduce reproduce-small results test lint format check-wheel
 
 help: ## list the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-16s %s\n", $$1, $$2}' Makefile
 
 install: $(INSTALLED) ## install abstain and its development tools into .venv
 
@@ -23,6 +23,15 @@ endif
 
 demo: $(INSTALLED) ## train MCS on satimage, offline, and print its table
 	WANDB_MODE=offline $(BIN)/abstain fit --config satimage
+
+reproduce: $(INSTALLED) ## train and report all of the paper's experiments, in runs/reproduce
+	$(BIN)/python -m reproduce runs/reproduce
+
+reproduce-small: $(INSTALLED) ## the same for two epochs, only to see that it works
+	$(BIN)/python -m reproduce runs/reproduce-small --small
+
+results: $(INSTALLED) ## copy what `make reproduce` made into the docs
+	$(BIN)/python -m reproduce.docs runs/reproduce/paper
 
 test: $(INSTALLED) ## run the tests
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4

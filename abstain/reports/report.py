@@ -9,6 +9,7 @@ from abstain.errors import InputError
 from abstain.files import write_atomically
 from abstain.reports.entries import Entry
 from abstain.reports.figures.choice import make_figures
+from abstain.reports.figures.sheet import Picture
 from abstain.reports.page import tally, to_html
 from abstain.reports.rows import make_blocks, make_rows
 from abstain.reports.tables.latex import to_latex
@@ -20,26 +21,42 @@ from abstain.spreadsheets import to_csv
 PAGE = "report.html"
 _MADE, _LOCK = ".made", ".lock"
 
+Files = dict[str, bytes | str]
+
 
 def write_report(
     name: str, entries: Sequence[Entry], folder: Path, select: Sequence[str] = ()
 ) -> str:
     """Returns the table for a terminal."""
+    text, files = make_report(name, entries, select)
+    replace_made(folder, files)
+    return text
+
+
+def make_report(
+    name: str, entries: Sequence[Entry], select: Sequence[str] = ()
+) -> tuple[str, Files]:
     blocks = make_blocks(make_rows(entries, select))
     table, figures = make_table(blocks, select), make_figures(blocks)
-    files: dict[str, bytes | str] = {
+    files: Files = {
         "table.md": to_markdown(table),
         "table.tex": to_latex(make_table(blocks, select, narrow=True)),
         "table.csv": to_csv(to_records(blocks)),
         PAGE: to_html(name, entries, table, figures.values()),
     }
-    for stem, picture in figures.items():
-        files |= {f"{stem}.png": picture.png, f"{stem}.pdf": picture.pdf}
-    replace_made(folder, files)
-    return "\n\n".join([tally(entries)] * (len(entries) > 1) + [for_terminal(table)])
+    text = "\n\n".join([tally(entries)] * (len(entries) > 1) + [for_terminal(table)])
+    return text, files | picture_files(figures)
 
 
-def replace_made(folder: Path, files: Mapping[str, bytes | str]) -> None:
+def picture_files(figures: Mapping[str, Picture]) -> Files:
+    return {
+        f"{stem}.{kind}": getattr(picture, kind)
+        for stem, picture in figures.items()
+        for kind in ("png", "pdf")
+    }
+
+
+def replace_made(folder: Path, files: Files) -> None:
     """Put these files in the place of those that were last made here, and touch no others."""
     try:
         folder.mkdir(parents=True, exist_ok=True)

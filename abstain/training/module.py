@@ -13,6 +13,7 @@ from abstain.data.loader import Batch
 from abstain.losses.margins import cross_entropy, margin
 from abstain.losses.risks import Risk, mean_risk
 from abstain.losses.surrogate import Surrogate
+from abstain.runs.model import Model
 from abstain.training.config.sections import Mend
 from abstain.training.members import Member, Members
 from abstain.training.samples import Figures, Heard, Judged
@@ -44,6 +45,11 @@ class Classifier(LightningModule):
         self._waiting: list[tuple[Heard, Tensor]] = []
         self._trained: list[Judged] = []
         self._validated: list[Heard] = []
+
+    @property
+    def model(self) -> Model:
+        """For a user's callbacks."""
+        return self.members.member.model
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         objective, heard, risk = self._for_all(self._learn, batch)

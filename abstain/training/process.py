@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import logging
+import os
 import signal
 import sys
 import warnings
@@ -32,6 +33,7 @@ def exit_status(work: Callable[[], None]) -> int:
     """Do the work, and turn each expected failure into one message."""
     try:
         work()
+        sys.stdout.flush()
     except InputError as error:
         return _fail(f"{ERROR}{error}", 2)
     except DivergedError as error:
@@ -40,6 +42,9 @@ def exit_status(work: Callable[[], None]) -> int:
         return _fail_together(f"abstain: {stop}", 128 + stop.signal)
     except RunError as error:
         return _fail(f"{ERROR}{error}", 1)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise

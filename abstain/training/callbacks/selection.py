@@ -22,7 +22,7 @@ class Selection(Callback):
         better = loss <= self.best.get("loss", loss) + 1e-12
         if not better.any():
             return
-        state = module.members.member.model.state_dict()
+        state = module.model.state_dict()
         weights = {name: each.to("cpu", copy=True) for name, each in state.items()}
         epoch = torch.full_like(loss, trainer.current_epoch + 1, dtype=torch.int64)
         if not better.all():

@@ -1,0 +1,97 @@
+"""The sweeps that this machine can afford, and how long they will take on it."""
+
+import math
+import time
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import torch
+
+from abstain.data.cifar import CLASSES
+from abstain.data.schema import Schema
+from abstain.runs.model import Description, Model
+from abstain.sweeps.folder import SweepFolder, Trial
+from abstain.sweeps.grid import Axes, read_grid
+from abstain.sweeps.slots import Slots
+from abstain.sweeps.trials import make_trials
+from abstain.training.config import Config
+from abstain.training.config.identity import data_name
+from abstain.training.datamodules import make_data
+from abstain.training.trainers import make_trainer
+
+_SMALL = {"trainer.max_epochs": "2", "trainer.limit_train_batches": "3"}
+_SMALL_CIFAR = {"model.backbone.width": "2", "data.val_size": "0.01"}
+# Measured on a laptop-class core: an epoch of one member of a stack, averaged over the tables.
+_TABLE_EPOCH_SECONDS = 0.025
+_STARTING_SECONDS = 20
+
+
+@dataclass
+class Experiment:
+    """A sweep file, with the `axes` that count over its own."""
+
+    makes: str
+    budget: str
+    sweep: str
+    folder: Path
+    axes: Axes = field(default_factory=dict)
+
+    def arguments(self) -> list[str]:
+        axes = (f"{key}={','.join(values)}" for key, values in self.axes.items())
+        return [f"--config={self.sweep}", f"--sweep_dir={self.folder}", *axes]
+
+    @cached_property
+    def unfinished(self) -> list[Trial]:
+        points, _ = read_grid([self.sweep], self.axes, {})
+        folder = SweepFolder(self.folder)
+        return [trial for trial in make_trials(points) if folder.status(trial) != "finished"]
+
+    def fetch(self) -> None:
+        if self.unfinished:
+            make_data(self.unfinished[0].config).load()
+
+    def seconds_left(self) -> float:
+        if not (trials := self.unfinished):
+            return _STARTING_SECONDS
+        config, workers = trials[0].config, Slots.for_grid(trials, None).workers
+        images = data_name(config) == "cifar10"
+        epoch = _cifar_epoch_seconds(config, workers) if images else _TABLE_EPOCH_SECONDS
+        rounds = math.ceil(len(trials) / workers)
+        return float(_STARTING_SECONDS + rounds * config["trainer"]["max_epochs"] * epoch)
+
+
+def choose_experiments(folder: Path, small: bool) -> list[Experiment]:
+    tables = Experiment("Tables 2 to 4", "full protocol", "paper_tables", folder / "tables")
+    makes = "Table 1 and Figures 2 to 4"
+    if torch.cuda.is_available() and not small:
+        return [tables, Experiment(makes, "full protocol", "paper_cifar", folder / "cifar")]
+    budget = "reduced budget, as there is no GPU"
+    cifar = Experiment(makes, budget, "paper_cifar_reduced", folder / "cifar_reduced")
+    if small:
+        tables.budget = cifar.budget = "a small copy"
+        tables.axes = {key: [value] for key, value in _SMALL.items()} | {"seed": ["0", "1"]}
+        cifar.axes = {key: [value] for key, value in (_SMALL | _SMALL_CIFAR).items()}
+    return [tables, cifar]
+
+
+def _cifar_epoch_seconds(config: Config, workers: int) -> float:
+    """From a few timed steps on made-up images, with one worker's share of the machine."""
+    trainer, data = make_trainer(config["trainer"]), config["data"]["init_args"]
+    schema = Schema(CLASSES.split(), [3, 32, 32], "uint8", [128.0] * 3, [64.0] * 3)
+    model = Model(
+        Description(config["method"], config["cost"], config["model"]["backbone"], None, schema)
+    )
+    device, threads = trainer.strategy.root_device, torch.get_num_threads()
+    images = torch.randint(256, (data["batch_size"], 3, 32, 32), dtype=torch.uint8, device=device)
+    network, ends = model.network.to(device), []
+    torch.set_num_threads(max(1, threads // workers))
+    for _ in range(8):
+        with trainer.precision_plugin.forward_context():
+            loss = network(images)[0].square().mean()
+        loss.backward()
+        loss.item()  # waits for a GPU
+        ends.append(time.monotonic())
+    torch.set_num_threads(threads)
+    steps = config["trainer"].get("limit_train_batches") or 40_000 / len(images)
+    return float(1.15 * steps * (ends[-1] - ends[2]) / 5)  # validating adds about 15%
