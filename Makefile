@@ -5,7 +5,7 @@ TORCH_INDEX ?=
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: help install demo reproduce reproduce-small results test lint format check-wheel
+.PHONY: help install demo reproduce reproduce-small results test lint format check-wheel slurm slurm-stop
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-16s %s\n", $$1, $$2}' Makefile
@@ -48,3 +48,9 @@ format: $(INSTALLED) ## format the code, and mend what ruff can
 
 check-wheel: $(INSTALLED) ## build the wheel, install it elsewhere, and train with it
 	bash .ci/check-wheel
+
+slurm: ## start a Slurm of one node on loopback, to try --executor slurm; needs slurm-wlm
+	@bash tests/slurm-cluster start .slurm
+
+slurm-stop: ## stop it, with its jobs
+	@bash tests/slurm-cluster stop .slurm

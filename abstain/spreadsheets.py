@@ -20,7 +20,7 @@ def to_csv(rows: Sequence[Mapping[str, Any]]) -> str:
     """The columns are those of any row. None, or a missing key, is an empty cell."""
     columns = list(dict.fromkeys(key for row in rows for key in row))
     text = io.StringIO()
-    lines = [columns, *([row.get(key) for key in columns] for row in rows)]
+    lines: list[list[Any]] = [columns, *([row.get(key) for key in columns] for row in rows)]
     csv.writer(text, lineterminator="\n").writerows(map(_cell, line) for line in lines)
     return text.getvalue()
 

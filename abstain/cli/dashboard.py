@@ -26,4 +26,5 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     for workspace in make_workspaces(folder):
         print(f"{workspace.name}, in the project {workspace.project}")
         for section in workspace.sections:
-            print(f"  {section.name}", *(f"    {each.title}" for each in section.panels), sep="\n")
+            titles = (f"    {getattr(panel, 'title', '')}" for panel in section.panels)
+            print(f"  {section.name}", *titles, sep="\n")

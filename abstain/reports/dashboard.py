@@ -64,8 +64,7 @@ def _workspace(configs: list[Config], entity: str) -> spaces.Workspace:
         filters=[spaces.Metric("Group") == settings["group"], spaces.Config("dataset") == data],
         groupby=[spaces.Config(key) for key in ("method", *(_path(configs, k) for k in others))],
     )
-    by_method = {"groupby": None if others else spaces.Config("method")}
-    sections = {
+    sections: dict[str, list[Any]] = {
         f"{title} curves": [
             panels.LinePlot(
                 title=f"{title} {name}",
@@ -73,7 +72,7 @@ def _workspace(configs: list[Config], entity: str) -> spaces.Workspace:
                 y=[f"{split}/{metric}"],
                 groupby_aggfunc="mean",
                 groupby_rangefunc="minmax",
-                **by_method,
+                groupby=None if others else panels.Config("method"),
             )
             for metric, name in _CURVES.items()
         ]

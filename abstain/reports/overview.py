@@ -52,7 +52,7 @@ def _plots(blocks: list[Block]) -> dict[str, Any]:
     for group in grouped(blocks, lambda block: block.data):
         data, lines = group[0].data, cost_series([row for block in group for row in block.rows])
         for metric, name in NAMES.items():
-            points = [
+            points: list[Any] = [
                 [row.cost, figure.mean, row.label]
                 for series in lines
                 for row in series

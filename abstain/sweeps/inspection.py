@@ -63,8 +63,8 @@ class Inspector:
             if changed := changes(run, data or record["data"], shared):
                 method = f"method={trial.config['method']['class_path']}"
                 raise InputError(
-                    f"since {run.folder} was trained, {'; '.join(changed)}. Undo that, give another "
-                    f"--sweep_dir, or repeat the trials: abstain sweep --sweep_dir "
+                    f"since {run.folder} was trained, {'; '.join(changed)}. Undo that, give "
+                    f"another --sweep_dir, or repeat the trials: abstain sweep --sweep_dir "
                     f"{shlex.quote(str(folder.path))} --rerun {shlex.quote(method)}"
                 )
 

@@ -28,9 +28,9 @@ class Slots:
         trainers = [trial.config["trainer"] for trial in grid]
         on_gpu = [each["devices"] for each in trainers if each["accelerator"] != "cpu"]
         gpus, cores = _visible_gpus() if on_gpu else [], joblib.cpu_count()
-        if gpus and (most := max(on_gpu)) > min(len(gpus), workers or most):
+        if gpus and (most := max(on_gpu)) > (usable := min(len(gpus), workers or most)):
             raise InputError(
-                f"a trial asks for {most} GPUs, and the sweep has {min(len(gpus), workers or most)}. "
+                f"a trial asks for {most} GPUs, and the sweep has {usable}. "
                 "Lower --trainer.devices, or raise --workers."
             )
         wanted = sum(each["devices"] for each in trainers)

@@ -42,7 +42,14 @@ class Task:
         return DelayedSubmission(self)
 
     def _work(self, job: Job) -> int:
-        command = [sys.executable, "-P", "-m", "abstain.sweeps.worker", self.sweep, *self.names]
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "abstain.sweeps.worker",
+            str(self.sweep),
+            *self.names,
+        ]
         threads = str(max(1, self.cpus // job.devices))
         with job.folder.log(job.trials[0]).open("ab") as log:
             return subprocess.call(

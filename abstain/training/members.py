@@ -91,7 +91,7 @@ def gather_members(models: Sequence[Model], losses: Sequence[Surrogate]) -> Memb
 
 
 def _tensors(module: nn.Module) -> dict[str, Tensor]:
-    """Once for each place that holds one: `functional_call` garbles a module that it meets twice."""
+    """Once for each place that holds one: `functional_call` garbles a module met twice."""
     return {
         name: tensor
         for prefix, part in module.named_modules()

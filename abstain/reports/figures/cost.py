@@ -23,6 +23,7 @@ def cost_effect(lines: Sequence[Sequence[Row]], remark: str = "") -> Picture:
             own = [row.cost for row in series]
             panel.errorbar(own, means, halves, fmt="none", ecolor=look(number)["color"], capsize=2)
             handles += panel.plot(own, means, markersize=5, **look(number))
+        panel.sharex(sheet.axes[0, 0])
         top = min(panel.get_ylim()[1], 104)
         panel.set(xlabel="cost of abstaining, c", ylabel=name, ylim=(0, top))
         if len(costs) <= 6:

@@ -44,7 +44,7 @@ def dynamics(rows: Sequence[Row], remark: str = "") -> Picture:
         panels[0].set_title(short(row.label, 110), loc="left", weight="bold")
         for panel, name in zip(panels, _AXES, strict=True):
             panel.set_ylabel(name)
-            panel.set_ylim(bottom=min(0, panel.dataLim.ymin))
+            panel.set_ylim(min(0, panel.dataLim.ymin), max(1.08 * panel.dataLim.ymax, 1e-9))
             panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
             panel.yaxis.set_major_locator(MaxNLocator(3))
             for start in np.flatnonzero(np.diff(stages)):

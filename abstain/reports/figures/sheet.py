@@ -1,6 +1,7 @@
 """What all figures share: the style, the layout, and the lines that say what is shown."""
 
 import io
+import math
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
@@ -71,7 +72,7 @@ class Sheet:
         remark: str,
         shape: tuple[int, int],
         height: float,
-        legend: Sequence[str] = (),
+        legend: Sequence[str],
     ) -> None:
         """`height` is that of one panel with its labels. Room is kept for the `legend`."""
         seeds = sorted({len(row.finished) for row in rows})
@@ -81,11 +82,11 @@ class Sheet:
         above = textwrap.wrap(f"{among}; {notes.budgets(rows)}", 125)
         departures = notes.departures(rows, lambda text: text.partition(". ")[0].rstrip(".") + ".")
         below = textwrap.wrap(remark, 145)
-        below += textwrap.wrap(" ".join(["Departures from the paper:", *departures]), 145) * bool(
-            departures
-        )
+        if departures:
+            below += textwrap.wrap(" ".join(["Departures from the paper:", *departures]), 145)
         self._legend = [short(label, 110) for label in legend]
-        self._columns = max(1, min(len(legend), 110 // (max(map(len, legend), default=0) + 8)))
+        fitting = max(1, 110 // (max(map(len, legend)) + 8))
+        self._columns = math.ceil(len(legend) / math.ceil(len(legend) / fitting))
         legend_lines = -(-sum(each.count("\n") + 1 for each in self._legend) // self._columns)
 
         self._footer = 0.12 + _LINE * len(below)
@@ -101,17 +102,15 @@ class Sheet:
             0.015, 0.08 / total, "\n".join(below), va="bottom", size=8, color="#444444"
         )
 
-    def picture(self, handles: Sequence[Any] = ()) -> Picture:
-        if handles:
-            anchor = (0.5, self._footer / self.figure.get_figheight())
-            self.figure.legend(
-                handles,
-                self._legend,
-                loc="lower center",
-                bbox_to_anchor=anchor,
-                ncols=self._columns,
-                handlelength=3,
-            )
+    def picture(self, handles: Sequence[Any]) -> Picture:
+        self.figure.legend(
+            handles,
+            self._legend,
+            loc="lower center",
+            bbox_to_anchor=(0.5, self._footer / self.figure.get_figheight()),
+            ncols=self._columns,
+            handlelength=3,
+        )
         png, pdf = io.BytesIO(), io.BytesIO()
         self.figure.savefig(png, format="png", dpi=130)
         self.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})

@@ -104,8 +104,8 @@ def _legend(blocks: Sequence[Block], header: list[str], select: Sequence[str]) -
         legend.append("paper: the published figure, from a single run.")
     if "never" in header:
         legend.append(
-            f"never, threshold: the {LOSS} of the same scores with no abstention, and with the best "
-            "threshold on validation data. Always abstaining costs c."
+            f"never, threshold: the {LOSS} of the same scores with no abstention, and with the "
+            "best threshold on validation data. Always abstaining costs c."
         )
     if select:
         legend.append(f"Chosen by mean validation {LOSS}: {', '.join(select)}.")
