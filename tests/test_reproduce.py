@@ -1,0 +1,44 @@
+"""A small copy of `make reproduce`."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from abstain.data import cifar_files
+from tests.sweeps.helpers import finished, table
+
+ROOT = Path(__file__).parents[1]
+PAPER = Path("made/paper")
+
+
+def reproduce():
+    nowhere = dict.fromkeys(("http_proxy", "https_proxy"), "http://127.0.0.1:9") | {"no_proxy": ""}
+    done = subprocess.run(
+        [sys.executable, "-m", "reproduce", "made", "--small"],
+        env=os.environ | nowhere | {"PYTHONPATH": str(ROOT)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.startswith("This will take about")
+    return done.stderr
+
+
+def published_rows():
+    return [row for row in table(PAPER / "table.csv") if row["published_abstention_loss"]]
+
+
+def test_it_makes_the_tables_without_cifar_and_the_rest_once_that_is_there(real_data):
+    assert "Missing are Table 1 and Figures 2 to 4" in reproduce()
+    assert sorted(path.stem for path in PAPER.glob("table?.tex")) == ["table2", "table3", "table4"]
+    assert [row["seeds"] for row in published_rows()] == ["2"] * 18
+    before = finished("made/tables")
+
+    real_data(cifar_files.BINARY, cifar_files.PYTHON)
+    assert "Missing" not in reproduce()
+    assert finished("made/tables") == before
+    assert len(published_rows()) == 24
+    assert "reduced budget" in (PAPER / "table1.tex").read_text()
+    for number in (2, 3, 4):
+        assert (PAPER / f"figure{number}.png").stat().st_size > 20_000
