@@ -165,6 +165,8 @@ def server():
             self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             self.do_GET()
 
+        do_PUT = do_POST  # noqa: N815
+
         def reply(self, body, length=None):
             self.send_response(200)
             self.send_header("Content-Length", length or len(body))

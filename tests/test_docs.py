@@ -53,6 +53,12 @@ def test_the_example_configs_resolve(cli, page, printed):
     assert printed in follow(page, cli)[0]
 
 
+def test_the_sweeps_page(cli):
+    _, report, listing = follow("sweeps.md", cli)
+    assert "12 finished" in report
+    assert len(listing.splitlines()) == 45
+
+
 def test_the_api_page_lists_every_public_name():
     page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
     assert [name for name in abstain.__all__ if not re.search(f"`{name}[`(]", page)] == []

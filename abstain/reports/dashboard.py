@@ -5,6 +5,7 @@ from typing import Any
 
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as spaces
+from wandb_workspaces.expr import And
 
 from abstain.errors import InputError, RunError, one_line
 from abstain.reports.rows import grouped
@@ -61,7 +62,7 @@ def _workspace(configs: list[Config], entity: str) -> spaces.Workspace:
         key for key in varying(list(map(settings_of, configs))) if key not in ("method", "seed")
     ]
     runs = spaces.RunsetSettings(
-        filters=[spaces.Metric("Group") == settings["group"], spaces.Config("dataset") == data],
+        filters=And(spaces.Metric("Group") == settings["group"], spaces.Config("dataset") == data),
         groupby=[spaces.Config(key) for key in ("method", *(_path(configs, k) for k in others))],
     )
     sections: dict[str, list[Any]] = {

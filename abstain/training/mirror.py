@@ -71,12 +71,12 @@ class Mirror:
         import wandb
 
         with self._session.forgiving():
-            table = wandb.Table(columns=["rule", *METRICS])
-            for rule, figures in compared_rules(result).items():
-                table.add_data(rule, *map(figures.get, METRICS))
-            run.log({"result": table})
             summary = {"departures": result["departures"]}
             for name in (*METRICS, "aurc", "augrc"):
                 summary[f"test/{name}"] = result["test"][name]
                 summary[f"selected/val_{name}"] = result["val"][name]
             run.summary.update(summary)
+            table = wandb.Table(columns=["rule", *METRICS])  # last, as it asks more of the service
+            for rule, figures in compared_rules(result).items():
+                table.add_data(rule, *map(figures.get, METRICS))
+            run.log({"result": table})

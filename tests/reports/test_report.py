@@ -17,10 +17,10 @@ from tests.sweeps.helpers import results, table
 SWEEP = "sweep --sweep_dir sweep --config vehicle --trainer.max_epochs 2"
 NASTY = r"=1+1 <img src=x onerror=alert(1)> \input{x} $5 & 50% _a_ #1 |b| *c* 日本 é"
 LABELLED = """
-from abstain import MCS
+from abstain import MultiplicativeCS
 
 
-class Labelled(MCS):
+class Labelled(MultiplicativeCS):
     def __init__(self, cost: float, label: str = ""):
         super().__init__(cost)
 """

@@ -15,10 +15,10 @@ from pathlib import Path
 
 import torch
 
-from abstain import MCS
+from abstain import MultiplicativeCS
 
 
-class Slow(MCS):
+class Slow(MultiplicativeCS):
     """Waits, in each step of training, for as long as the file `hold` exists."""
 
     def forward(self, scores, rejector, target):
@@ -28,7 +28,7 @@ class Slow(MCS):
         return super().forward(scores, rejector, target)
 
 
-class Fragile(MCS):
+class Fragile(MultiplicativeCS):
     """At a cost of 0.3, it fails in training in the way that the file `fail` names."""
 
     def forward(self, scores, rejector, target):

@@ -16,10 +16,10 @@ OWN = """
 import torch
 from torch import nn
 
-from abstain import MCS, Surrogate, margin
+from abstain import MultiplicativeCS, Surrogate, margin
 
 
-class Explodes(MCS):
+class Explodes(MultiplicativeCS):
     def forward(self, scores, rejector, target):
         poison = torch.where((self.cost > 0.25) & (len(target) == 128), torch.nan, 1.0)
         return super().forward(scores, rejector, target) * poison
@@ -48,10 +48,10 @@ def assert_equal_but_for_rounding(name):
     one, other = Run(Path("stacked", name)), Run(Path("alone", name))
     assert one.result()["selected_epochs"] == other.result()["selected_epochs"]
     for ours, theirs in zip(one.metrics(), other.metrics(), strict=True):
-        assert ours == pytest.approx(theirs, rel=1e-7)
+        assert ours == pytest.approx(theirs, abs=1e-9)
     for file in ("model/weights.safetensors", "outputs/test.safetensors"):
         ours, theirs = load_file(one.folder / file), load_file(other.folder / file)
-        torch.testing.assert_close(ours, theirs, rtol=1e-7, atol=1e-9)
+        torch.testing.assert_close(ours, theirs)  # these are stored in float32
 
 
 @pytest.mark.parametrize(

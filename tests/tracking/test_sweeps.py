@@ -44,11 +44,14 @@ def service(server):
         asked = json.loads(request.body)
         given = asked.get("variables") or {}
         name = given.get("name")
+        uploads = [{"name": file, "uploadUrl": sink} for file in given.get("files", [])]
         answers = {
             "viewer": {"id": "1", "entity": "team", "username": "me", "teams": {"edges": []}},
             "upsertBucket": {"bucket": {"id": name, "name": name, "project": project}},
             "upsertView": {"view": {"id": "1", "name": name}, "inserted": True},
             "upsertSweep": {"sweep": {"name": "search", "project": project}},
+            "createRunFiles": {"runID": "1", "uploadHeaders": [], "files": uploads},
+            "createArtifact": {"artifact": {"id": "1", "state": "COMMITTED"}},
             "createAgent": {"agent": {"id": "agent"}},
             "agentHeartbeat": {"agent": {"id": "agent"}, "commands": json.dumps(kept.commands)},
         }
@@ -57,13 +60,16 @@ def service(server):
             kept.sent.setdefault(key, []).append(given)
         if "agentHeartbeat" in data:
             kept.commands.clear()
+        if "query ArtifactType" in asked["query"]:
+            data["project"] = None
         if "sweep(" in asked["query"]:
             sweep = {"id": "1", "name": "search", "config": kept.sent["upsertSweep"][0]["config"]}
             data["project"] = {"sweep": sweep | {"runs": {"edges": []}}}
         server.pages[f"/files/team/abstain/{name}/file_stream"] = stream
         request.reply(json.dumps({"data": data}).encode())
 
-    server.pages["/graphql"] = graphql
+    sink = f"{server.url}/sink"
+    server.pages |= {"/graphql": graphql, "/sink": b""}
     kept.log_in = lambda: (wandb.teardown(), log_in(server))
     return kept
 
@@ -80,7 +86,8 @@ def test_every_key_of_the_dashboard_is_in_every_run_of_an_offline_sweep(cli):
         "  - {config: vehicle, method: mcs, cost: [0.3, 0.4]}\n"
         "  - {config: vehicle, method: chow, cost: 0.4, optimizer.lr: 0.02}\n"
     )
-    assert "2 of them in 1 stack" in cli(SWEEP.replace("vehicle", "grid.yaml")).ok().err
+    command = "sweep --sweep_dir sweep --config grid.yaml --trainer.max_epochs 10"
+    assert "2 of them in 1 stack" in cli(command).ok().err
     (workspace,) = make_workspaces(SweepFolder(Path("sweep")))
     panels = [panel for section in workspace.sections for panel in section.panels]
     curves = [panel for panel in panels if type(panel).__name__ == "LinePlot"]
