@@ -5,7 +5,7 @@ TORCH_INDEX ?=
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: help install demo reproduce reproduce-small results test lint format check-wheel slurm slurm-stop
+.PHONY: help install demo reproduce reproduce-small results benchmark gpu test lint format check-wheel slurm slurm-stop
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-16s %s\n", $$1, $$2}' Makefile
@@ -32,6 +32,13 @@ reproduce-small: $(INSTALLED) ## the same for two epochs, only to see that it wo
 
 results: $(INSTALLED) ## copy what `make reproduce` made into the docs
 	$(BIN)/python -m reproduce.docs runs/reproduce/paper
+
+benchmark: $(INSTALLED) ## time abstain beside plain Lightning, and write docs/performance.md's tables
+	$(BIN)/python -m benchmarks
+
+gpu: $(INSTALLED) ## run the tests and benchmarks that need a GPU; they skip without one
+	$(BIN)/python -m pytest -m gpu
+	$(BIN)/python -m benchmarks --gpu
 
 test: $(INSTALLED) ## run the tests
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4

@@ -1,10 +1,6 @@
-"""Copy what `make reproduce` made into docs/results/, and write the docs' tables from it.
-
-A table stands between `<!-- made: NAME -->` and `<!-- end -->`. The words around it are ours.
-"""
+"""Copy what `make reproduce` made into docs/results/, and write the docs' tables from it."""
 
 import csv
-import re
 import shutil
 import sys
 from collections.abc import Sequence
@@ -14,8 +10,8 @@ from abstain.reports.rows import grouped
 from abstain.reports.statistics import LEVEL
 from abstain.reports.tables.plain import markdown_rows
 from abstain.reports.tables.table import LOSS, NAMES
+from reproduce.pages import ROOT, with_tables
 
-ROOT = Path(__file__).parents[1]
 KEPT = ROOT / "docs" / "results"
 PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
 _FILES = (
@@ -40,12 +36,7 @@ def filled(page: Path) -> str:
         "claims": _claims(comparisons),
         "cost": _cost([row for row in rows if row["dataset"] == "satimage"]),
     }
-    return re.sub(
-        r"(<!-- made: (\w+) -->\n).*?(<!-- end -->)",
-        lambda match: f"{match[1]}\n{made[match[2]]}\n\n{match[3]}",
-        page.read_text(encoding="utf-8"),
-        flags=re.DOTALL,
-    )
+    return with_tables(page, made)
 
 
 def verdict(comparisons: Sequence[Record]) -> str:

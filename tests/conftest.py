@@ -46,6 +46,11 @@ def isolated(tmp_path, monkeypatch):
     forget_modules(tmp_path)
 
 
+def pytest_runtest_setup(item):
+    if (mark := item.get_closest_marker("gpu")) and torch.cuda.device_count() < mark.args[0]:
+        pytest.skip(f"needs CUDA GPUs: {mark.args[0]}")
+
+
 def forget_modules(folder):
     for name, module in list(sys.modules.items()):
         if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(folder)):

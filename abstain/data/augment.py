@@ -9,6 +9,7 @@ def crop_and_flip(images: Tensor, padding: int = 4) -> Tensor:
     """Pad images [B, C, H, W] with black, crop each at random to its size, and mirror half."""
     count, _, height, width = images.shape
     windows = F.pad(images, [padding] * 4).unfold(2, height, 1).unfold(3, width, 1)
-    top, left = torch.randint(2 * padding + 1, (2, count))
-    cropped = windows[torch.arange(count), :, top, left]
-    return torch.where(torch.rand(count, 1, 1, 1) < 0.5, cropped.flip(3), cropped)
+    top, left = torch.randint(2 * padding + 1, (2, count), device=images.device)
+    cropped = windows[torch.arange(count, device=images.device), :, top, left]
+    mirrored = torch.rand(count, 1, 1, 1, device=images.device) < 0.5
+    return torch.where(mirrored, cropped.flip(3), cropped)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from abstain.data import cifar_files
 from abstain.data.augment import crop_and_flip
+from abstain.data.loader import on_device
 from abstain.data.module import Corpus, DataModule
 from abstain.data.schema import Schema, moments
 from abstain.data.splits import split_rows
@@ -46,6 +47,7 @@ class CIFAR10(DataModule):
         )
 
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
-        for rows in batches:
+        self.images = self.images.to(self.device)  # 184 MB, which stay there
+        for rows in on_device(batches, self.device):
             images = self.images[rows]
             yield crop_and_flip(images) if training and self.augment else images

@@ -30,6 +30,11 @@ def derived_seed(*keys: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(keys).encode()).digest()[:4])
 
 
+def on_device(batches: list[Tensor], device: torch.device | None) -> tuple[Tensor, ...]:
+    """In one copy an epoch, since each copy may wait for the device."""
+    return torch.cat(batches).to(device).split([len(batch) for batch in batches])
+
+
 class Loader:
     """Gives each rank its share of every batch.
 
@@ -47,9 +52,10 @@ class Loader:
         epoch_seed: Callable[[], int] | None = None,
         rank: int = 0,
         ranks: int = 1,
+        device: torch.device | None = None,
     ) -> None:
         self.read, self.targets, self.rows, self.batch_size = read, targets, rows, batch_size
-        self.epoch_seed, self.rank, self.ranks = epoch_seed, rank, ranks
+        self.epoch_seed, self.rank, self.ranks, self.device = epoch_seed, rank, ranks, device
         self.starts = list(range(batch_size, len(rows), batch_size))
         # Batch norm cannot train on one row, so a tiny last batch joins the one before it.
         if epoch_seed and self.starts and len(rows) - self.starts[-1] <= ranks < batch_size:
@@ -68,8 +74,11 @@ class Loader:
         batches = rows.tensor_split(self.starts)
         shares = [self._share(batch) for batch in batches]
         read = self.read(shares, self.epoch_seed is not None)
-        for batch, share, inputs in zip(batches, shares, read, strict=True):
-            yield Batch(inputs, self.targets[share], share, len(batch))
+        targets = on_device([self.targets[share] for share in shares], self.device)
+        sizes = map(len, batches)
+        yield from map(
+            Batch._make, zip(read, targets, on_device(shares, self.device), sizes, strict=True)
+        )
 
     def _share(self, batch: Tensor) -> Tensor:
         if self.ranks == 1:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+import torch
 from lightning import LightningDataModule
 from torch import Tensor
 
@@ -56,6 +57,11 @@ class DataModule(LightningDataModule, ABC):
     def corpus(self) -> Corpus:
         return self.load()
 
+    @property
+    def device(self) -> torch.device | None:
+        """Where the batches are wanted. `read` may leave it to Lightning to move them there."""
+        return self.trainer.strategy.root_device if self.trainer else None
+
     def train_on(self, stage: int, interval: tuple[float, float]) -> None:
         """Serve this interval of the training rows, in an order of the stage's own."""
         self._stage, self._interval = stage, interval
@@ -83,4 +89,4 @@ class DataModule(LightningDataModule, ABC):
         trainer = self.trainer
         rank, ranks = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
         size = max(self.batch_size, _SCORED_AT_ONCE) if self.small and not seed else self.batch_size
-        return Loader(self.read, self.corpus.targets, rows, size, seed, rank, ranks)
+        return Loader(self.read, self.corpus.targets, rows, size, seed, rank, ranks, self.device)

@@ -24,6 +24,14 @@ class MLP(nn.Sequential):
             self.extend(nn.Sequential(nn.Linear(before, after), nn.ReLU(), nn.Dropout(dropout)))
 
 
+def _require_images(name: str, shape: Sequence[int]) -> None:
+    if len(shape) != 3:
+        raise InputError(
+            f"{name} needs images [channels, height, width], got {list(shape)}. "
+            "For a table, use --model.backbone mlp."
+        )
+
+
 def _normed_convolution(before: int, after: int, stride: int = 1) -> nn.Sequential:
     convolution = nn.Conv2d(before, after, 3, stride, padding=1, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(after))
@@ -52,11 +60,7 @@ class ResNet(nn.Module):
         super().__init__()
         require(depth >= 8 and depth % 6 == 2, "depth", "6n + 2, such as 8, 20, 32 or 56", depth)
         require(width > 0, "width", "above 0", width)
-        if len(input_shape) != 3:
-            raise InputError(
-                f"resnet needs images [channels, height, width], got {list(input_shape)}. "
-                "For a table, use --model.backbone mlp."
-            )
+        _require_images("resnet", input_shape)
         widths = [width * factor for factor in (1, 2, 4) for _ in range(depth // 6)]
         self.stem = _normed_convolution(input_shape[0], width)
         self.blocks = nn.Sequential(*(_Block(*pair) for pair in pairwise([width, *widths])))
@@ -64,3 +68,34 @@ class ResNet(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         x = self.stem(images.contiguous(memory_format=torch.channels_last)).relu_()
         return F.adaptive_avg_pool2d(self.blocks(x), 1).flatten(1)
+
+
+class _Stage(nn.Module):
+    """Halves the image and widens it, then refines it with one more convolution."""
+
+    def __init__(self, before: int, after: int) -> None:
+        super().__init__()
+        self.widen = _normed_convolution(before, after)
+        self.refine = _normed_convolution(after, after)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.widen(F.max_pool2d(x, 2, ceil_mode=True)).relu_()
+        return x + self.refine(x).relu_()
+
+
+class ConvNet(nn.Module):
+    """Seven convolutions, from `width` channels to eight times as many, for small images.
+
+    Wide and shallow, it learns in few epochs, and keeps a processor busier than a ResNet does.
+    """
+
+    def __init__(self, input_shape: Sequence[int], width: int = 32) -> None:
+        super().__init__()
+        require(width > 0, "width", "above 0", width)
+        _require_images("convnet", input_shape)
+        self.stem = _normed_convolution(input_shape[0], width)
+        self.stages = nn.Sequential(*(_Stage(width * n, 2 * width * n) for n in (1, 2, 4)))
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = self.stem(images.contiguous(memory_format=torch.channels_last)).relu_()
+        return self.stages(x).mean((2, 3))

@@ -41,7 +41,11 @@ BACKBONE = Slot(
     "model.backbone",
     base="torch.nn.Module",
     supplied={"input_shape": "It comes from the data."},
-    builtin={"mlp": "abstain.models.backbones.MLP", "resnet": "abstain.models.backbones.ResNet"},
+    builtin={
+        "mlp": "abstain.models.backbones.MLP",
+        "resnet": "abstain.models.backbones.ResNet",
+        "convnet": "abstain.models.backbones.ConvNet",
+    },
 )
 DATA = Slot(
     "data",

@@ -1,11 +1,14 @@
 """The executor for Slurm: job arrays through submitit, which outlive the command that sent them."""
 
 import getpass
+import io
+import os
 import shlex
 import shutil
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import redirect_stderr
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any
@@ -22,6 +25,7 @@ from abstain.training.config.layers import flag_layer
 
 _ARRAY_SIZE = 1000  # Slurm's default MaxArraySize allows no more
 _TIMEOUTS = 20  # how often a job may reach its time limit and go on
+_WHICH_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 _LOOK_SECONDS, _QUEUE_SECONDS = 2, 10
 
 
@@ -34,7 +38,7 @@ class Settings:
     memory_gb: int | None = None
     minutes: int = 240
     parallel: int = 256
-    options: dict[str, str | int | bool] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
     wait: bool = True
 
     def __post_init__(self) -> None:
@@ -47,6 +51,15 @@ class Settings:
         for key in self.options:
             plain = key.replace("-", "_").isidentifier()
             require(plain, "a key of slurm.options", "an sbatch option with no --", repr(key))
+
+    def sbatch_options(self) -> dict[str, Any]:
+        """One that is true takes no value, and one that is false is left out."""
+        options = {"requeue": True, **self.options}
+        return {
+            key: str(value).lower() == "true" or value
+            for key, value in options.items()
+            if str(value).lower() != "false"
+        }
 
 
 class Cluster:
@@ -105,12 +118,15 @@ class Cluster:
             array_parallelism=settings.parallel,
             stderr_to_stdout=True,
             wckey=None,
-            additional_parameters={"requeue": True, **settings.options},
+            additional_parameters=settings.sbatch_options(),
         )
         path = self.folder.path.resolve()
         tasks = [Task(path, [trial.name for trial in job.trials], settings.cpus) for job in jobs]
+        kept = {key: os.environ[key] for key in _WHICH_CLUSTER if key in os.environ}
         try:
-            with submitit.helpers.clean_env():  # in case this command is itself in a job
+            # This command may itself be in a job, whose settings must not reach the new ones.
+            with submitit.helpers.clean_env(), redirect_stderr(io.StringIO()):
+                os.environ.update(kept)
                 sent = executor.submit_array(tasks)
         except FailedJobError as error:
             cause = " ".join(str(error).replace("sbatch: error:", "").split()).rstrip(".")

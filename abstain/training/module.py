@@ -35,10 +35,13 @@ class Classifier(LightningModule):
         make_optimiser: Callable[[list[nn.Parameter], int], Any] | None = None,
         mend: Mend | None = None,
         risk: Risk = mean_risk,
+        compiled: bool = False,
     ) -> None:
         super().__init__()
         self.members, self.risk = members, risk
         self.make_optimiser, self.mend = make_optimiser, mend
+        # Only training is compiled: scoring has other shapes, and would not repay compiling again.
+        self._compiled = torch.compile(self.model.network.forward) if compiled else None
         self.judged: dict[str, Judged] = {}
         self.figures: list[Figures] = []
         self.broken: list[int] = []
@@ -108,7 +111,8 @@ class Classifier(LightningModule):
         return objective, said, risk.detach().expand(batch.size)
 
     def _hear(self, member: Member, batch: Batch) -> Heard:
-        scores, rejector = member.model.network(batch.inputs)
+        network = (self.trainer.training and self._compiled) or member.model.network
+        scores, rejector = network(batch.inputs)
         if self.trainer.world_size == 1:
             return Heard(scores, rejector, batch.target, batch.row)
         outputs = self._gather(torch.column_stack([scores, rejector]), batch.size)

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from lightning import Callback, LightningDataModule, Trainer
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from torch._dynamo.exc import ShortenTraceback
 
 from abstain.data.stacked import gather_data
 from abstain.errors import RunError
@@ -66,7 +67,8 @@ def train(
                     fixed = {"max_epochs": epochs, "default_root_dir": folder}
                     trainer = make_trainer(settings, callbacks, [BesideTarget()], **fixed)
                     mend = first.plan.mend if joint else None
-                    module = Classifier(members, partial(make_optimiser, config), mend)
+                    optimiser, compiled = partial(make_optimiser, config), "compile" in settings
+                    module = Classifier(members, optimiser, mend, compiled=compiled)
                     data.train_on(number, stage.rows)
                     _fit(trainer, module, data, path if saved else None)
 
@@ -84,6 +86,11 @@ def _fit(
         trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)
     except MisconfigurationException as error:
         raise misconfigured(error) from None
+    except ShortenTraceback as error:
+        raise RunError(
+            f"torch.compile failed: {str(error).splitlines()[0].rstrip('.')}. It needs a C++ "
+            "compiler, and Triton for a GPU. Install those, or leave out --trainer.compile."
+        ) from None
     except torch.OutOfMemoryError:
         raise RunError(
             "the GPU ran out of memory. Halve --data.batch_size and double "

@@ -55,12 +55,13 @@ _REFUSED = {
     "use_distributed_sampler": "The loaders share each batch among the ranks themselves.",
     "default_root_dir": "Use --run_dir.",
 }
+_OURS = ("precision", "compile")
 _HARDWARE = ("accelerator", "devices", "num_nodes", "strategy")
 
 
 @cache
 def _signature() -> Signature:
-    return Signature(Trainer, "trainer", _REFUSED, others=["precision"])
+    return Signature(Trainer, "trainer", _REFUSED, others=_OURS)
 
 
 def check_trainer(given: Config) -> Config:
@@ -68,8 +69,11 @@ def check_trainer(given: Config) -> Config:
     precision = _PRECISIONS.get(str(given["precision"]), given["precision"])
     known = list(_PRECISIONS.values())
     require(precision in known, "trainer.precision", f"one of {', '.join(known)}", precision)
-    checked = _signature().check({key: given[key] for key in given if key != "precision"})
-    settings: Config = {key: checked.get(key, precision) for key in given}
+    checked = _signature().check({key: given[key] for key in given if key not in _OURS})
+    settings: Config = {key: checked.get(key, precision) for key in given if key != "compile"}
+    compiled = str(given.get("compile", False)).lower()
+    require(compiled in ("true", "false"), "trainer.compile", "true or false", compiled)
+    settings |= {"compile": True} if compiled == "true" else {}
 
     if str(settings["devices"]).removeprefix("-").isdecimal():
         settings["devices"] = int(settings["devices"])
@@ -88,7 +92,7 @@ def make_trainer(
     settings: Config, callbacks: Sequence[Callback] = (), plugins: Sequence[Any] = (), **fixed: Any
 ) -> Trainer:
     """A Trainer with the user's settings and callbacks, and these besides."""
-    arguments = _signature().instantiate({k: v for k, v in settings.items() if k != "precision"})
+    arguments = _signature().instantiate({k: v for k, v in settings.items() if k not in _OURS})
     callbacks = [Stopping(), *callbacks, *_listed(arguments.pop("callbacks", None))]
     plugins = [*plugins, *(_listed(arguments.pop("plugins", None)) or _environment())]
     arguments = {"logger": False, "enable_model_summary": False, **arguments, **fixed}

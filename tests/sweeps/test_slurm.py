@@ -78,7 +78,7 @@ def test_what_slurm_refuses_is_one_message_and_a_cancelled_job_is_a_failure(clus
     cli(f"{SLURM} --slurm.account", "a\nrm x").refused("one line")
 
     cancel = "until squeue -h | grep -q .; do sleep 0.1; done; scancel --name abstain"
-    with subprocess.Popen(["timeout", "300", "sh", "-c", cancel]):
+    with subprocess.Popen(["timeout", "60", "sh", "-c", cancel]):
         assert cli(f"{SLURM} --slurm.options.hold true").status == 1
     assert "ended with no result" in results()[0]["error"]
 

@@ -144,7 +144,7 @@ def test_a_users_early_stopping_ends_the_run(cli):
     assert result_of("run")["epochs"] == len(RUN.metrics()) < 200
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.gpu(1)
 @pytest.mark.parametrize("method", METHOD.builtin)
 def test_a_gpu_trains_in_mixed_precision(cli, method):
     flags = f"--method {method} --trainer.precision auto --trainer.max_epochs 6"

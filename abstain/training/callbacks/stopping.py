@@ -10,6 +10,8 @@ from lightning import Callback, Trainer
 
 from abstain.errors import StoppedError
 
+_GPU_BATCHES = 100
+
 
 class Stopping(Callback):
     """Stops all ranks after the same batch. A second signal ends the process at once.
@@ -19,7 +21,7 @@ class Stopping(Callback):
     """
 
     def __init__(self) -> None:
-        self._received = 0
+        self._received = self._batches = 0
 
     def _listen(self, *args: Any, **kwargs: Any) -> None:
         if threading.current_thread() is threading.main_thread():
@@ -39,5 +41,13 @@ class Stopping(Callback):
         if received:
             raise StoppedError(received)
 
+    def _check_unless_costly(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        """To agree, GPUs must wait for each other, so they do that only now and then."""
+        self._batches += 1
+        free = trainer.world_size == 1 or trainer.strategy.root_device.type == "cpu"
+        if free or self._batches % _GPU_BATCHES == 0:
+            self._check(trainer)
+
     on_train_start = on_predict_start = _listen
-    on_train_batch_end = on_validation_batch_end = on_predict_batch_end = on_train_end = _check
+    on_train_batch_end = on_validation_batch_end = on_predict_batch_end = _check_unless_costly
+    on_train_end = on_predict_end = _check

@@ -1,0 +1,1 @@
+"""`make benchmark`: abstain beside plain Lightning, and how its time and memory grow."""

@@ -1,0 +1,35 @@
+"""The baselines do the work that they are timed on."""
+
+import torch
+from torch import nn
+
+from abstain import MultiplicativeCS
+from abstain.models.backbones import ResNet
+from benchmarks.__main__ import table
+from benchmarks.cases import Case
+from benchmarks.measuring import Command, Cost
+from benchmarks.plain import PlainMCS
+from benchmarks.plain_cifar import PlainResNet
+from benchmarks.plain_tables import trial
+
+
+def test_the_baselines_have_our_loss_and_network():
+    outputs, target = torch.randn(64, 5), torch.randint(4, (64,))
+    plain = PlainMCS(nn.Identity(), 5, 4, cost=0.2)
+    ours = MultiplicativeCS(0.2)(*plain(outputs), target).mean()
+    torch.testing.assert_close(plain.training_step([outputs, target], 0), ours)
+
+    network, same, images = ResNet((3, 8, 8)), PlainResNet((3, 8, 8)), torch.randn(16, 3, 8, 8)
+    same.load_state_dict(network.state_dict())
+    torch.testing.assert_close(same(images), network(images), atol=1e-3, rtol=1e-3)
+
+
+def test_the_baseline_learns():
+    assert trial("satimage", epochs=8, seed=0, cost=0.1)["loss"] < 0.08
+
+
+def test_a_ratio_is_the_median_over_pairs():
+    ours, theirs = Command("ours"), Command("theirs")
+    costs = {ours: [Cost(s, 10**9) for s in (1, 2, 10)], theirs: [Cost(s, 0) for s in (3, 40, 20)]}
+    row = table([Case("work", ours, theirs)], costs, ["a", "b"]).splitlines()[-1]
+    assert row == "| work | 2.0 | 20.0 | **3.00** (2.00–20.00) |  | 1.00, 0.00 |"
