@@ -8,7 +8,7 @@ from typing import NoReturn
 from abstain import __version__
 from abstain.cli import dashboard, fit, report, sweep, test, upload
 from abstain.errors import InputError, unknown
-from abstain.training.process import exit_status
+from abstain.training.process import exit_status, expect_imports
 
 COMMANDS = {
     "fit": fit,
@@ -38,4 +38,5 @@ def _dispatch(argv: list[str]) -> None:
     if argv and not argv[0].startswith("-") and argv[0] not in COMMANDS:
         raise unknown("command", argv[0], COMMANDS)
     arguments, rest = parser.parse_known_args(argv)
+    expect_imports()
     COMMANDS[arguments.command].run(arguments, rest)

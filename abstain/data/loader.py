@@ -1,11 +1,12 @@
 """Batches whose order and augmentation follow from the seed and the epoch alone."""
 
 import hashlib
+import random
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
-from lightning import seed_everything
 from torch import Tensor
 
 # Gives the inputs for each tensor of row numbers. The flag says whether they are for training.
@@ -33,6 +34,12 @@ def derived_seed(*keys: object) -> int:
 def on_device(batches: list[Tensor], device: torch.device | None) -> tuple[Tensor, ...]:
     """In one copy an epoch, since each copy may wait for the device."""
     return torch.cat(batches).to(device).split([len(batch) for batch in batches])
+
+
+def take(values: Tensor, batches: list[Tensor], device: torch.device | None) -> tuple[Tensor, ...]:
+    """The values of each batch's rows, gathered and moved for a whole epoch at once."""
+    taken = values.index_select(0, torch.cat(batches))
+    return taken.to(device).split([len(batch) for batch in batches])
 
 
 class Loader:
@@ -70,15 +77,23 @@ class Loader:
         if self.epoch_seed:
             seed = self.epoch_seed()
             rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))]
-            seed_everything(derived_seed(seed, self.rank), verbose=False)
+            self._reseed(derived_seed(seed, self.rank))
         batches = rows.tensor_split(self.starts)
         shares = [self._share(batch) for batch in batches]
         read = self.read(shares, self.epoch_seed is not None)
-        targets = on_device([self.targets[share] for share in shares], self.device)
+        targets = take(self.targets, shares, self.device)
         sizes = map(len, batches)
         yield from map(
             Batch._make, zip(read, targets, on_device(shares, self.device), sizes, strict=True)
         )
+
+    def _reseed(self, seed: int) -> None:
+        random.seed(seed)
+        np.random.seed(seed)
+        if self.device and self.device.type != "cpu":
+            torch.manual_seed(seed)
+        else:  # to seed all kinds of device takes as long as a step on a table
+            torch.default_generator.manual_seed(seed)
 
     def _share(self, batch: Tensor) -> Tensor:
         if self.ranks == 1:

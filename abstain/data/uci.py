@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from abstain.data.columns import encode, fit_columns
+from abstain.data.loader import take
 from abstain.data.module import Corpus, DataModule
 from abstain.data.schema import Schema, moments
 from abstain.data.splits import split_rows
@@ -51,7 +52,7 @@ class UCI(DataModule):
         return Corpus(source.name, torch.tensor(codes), splits, schema, checksum)
 
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
-        return (self.features[rows] for rows in batches)
+        return iter(take(self.features, batches, self.device))
 
 
 def _read(source: Source, target: str | None) -> tuple[pd.DataFrame, pd.Series]:

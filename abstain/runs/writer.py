@@ -25,7 +25,8 @@ from abstain.runs.reader import Run
 
 
 def dump_config(config: dict[str, Any]) -> str:
-    return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+    return yaml.dump(config, Dumper=dumper, sort_keys=False, allow_unicode=True)
 
 
 class RunWriter:

@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import gc
 import logging
 import os
 import signal
@@ -26,6 +27,7 @@ _NOISE = (
     r"torch\.distributed\.nn\.functional\.\w+ is deprecated",
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",
 )
+_USUAL_THRESHOLD = gc.get_threshold()[0]
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _PR_SET_PDEATHSIG = -1, -3, 1
 
 
@@ -64,8 +66,16 @@ def _fail_together(message: str, status: int) -> int:
     return _fail(message, status) if is_main_rank() else 0
 
 
+def expect_imports() -> None:
+    """Until `prepare_process`. Importing torch and Lightning makes many objects but no garbage."""
+    gc.set_threshold(1_000_000)
+
+
 def prepare_process() -> None:
     """Call it after Lightning is imported, which sets its loggers' level."""
+    if not gc.get_freeze_count():
+        gc.freeze()
+    gc.set_threshold(_USUAL_THRESHOLD)
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     for pattern in _NOISE:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from abstain.reports.figures.sheet import (
     BLUE,
@@ -49,10 +49,21 @@ def dynamics(rows: Sequence[Row], remark: str = "") -> Picture:
             panel.yaxis.set_major_locator(MaxNLocator(3))
             for start in np.flatnonzero(np.diff(stages)):
                 panel.axvline(start + 1.5, color="black", linestyle=":", linewidth=0.8)
+        _allow_for_spikes(panels[0])
         panels[2].set(ylim=(-4, 104), yticks=[0, 50, 100])
     for panel in sheet.axes[-1]:
         panel.set_xlabel("epoch")
     return sheet.picture(handles)
+
+
+def _allow_for_spikes(panel: Any) -> None:
+    """An exponential loss may leap to a million, and flatten all else."""
+    lowest, highest = panel.dataLim.intervaly
+    if lowest > 0 and highest > 30 * np.ma.median(panel.lines[1].get_ydata()):
+        panel.set(yscale="log", ylim=(lowest / 2, highest * 2))
+        panel.yaxis.set_major_locator(LogLocator(numticks=4))
+        panel.yaxis.set_major_formatter("{x:.0e}")
+        panel.minorticks_off()
 
 
 def _column(histories: list[list[dict[str, float | None]]], name: str) -> np.ma.MaskedArray:

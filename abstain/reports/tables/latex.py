@@ -53,7 +53,7 @@ def to_latex(table: Table) -> str:
             r"% Needs \usepackage{booktabs}.",
             r"\begin{table}",
             rf"\caption{{{caption}}}",
-            r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
+            r"\centering\footnotesize\setlength{\tabcolsep}{2.5pt}",
             rf"\begin{{tabular}}{{l{'r' * (columns - 1)}}}",
             r"\toprule",
             row([escape_latex(name) for name in table.header]),
