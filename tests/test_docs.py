@@ -9,6 +9,7 @@ import pytest
 from scipy.stats import norm
 
 import abstain
+from reproduce.docs import PAGES, filled, verdict
 from tests.conftest import result_of
 from tests.losses.theory import departures_from_chow
 
@@ -57,6 +58,26 @@ def test_the_sweeps_page(cli):
     _, report, listing = follow("sweeps.md", cli)
     assert "12 finished" in report
     assert len(listing.splitlines()) == 45
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_result_tables_are_those_of_the_committed_figures(page):
+    assert "<!-- made: " in filled(page)
+    assert page.read_text(encoding="utf-8") == filled(page)
+
+
+@pytest.mark.parametrize(
+    ("pairs", "expected"),
+    [
+        ([("-1", "0.01"), ("-1", "0.04")], "**holds**, 2/2"),
+        ([("-1", "0.01"), ("-1", "0.06")], "open, 2/2"),
+        ([("-1", "0.01"), ("", "")], "open, 1/2"),
+        ([("-1", "0.01"), ("1", "0.04")], "**fails**, 1/2"),
+        ([("-1", "")], "one seed, 1/1"),
+    ],
+)
+def test_the_verdict_on_a_claim(pairs, expected):
+    assert verdict([{"difference": gap, "p": p} for gap, p in pairs]) == expected
 
 
 def test_the_api_page_lists_every_public_name():

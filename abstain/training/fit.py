@@ -1,10 +1,13 @@
 """Runs from their resolved configs to their results."""
 
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from abstain.data.module import DataModule
 from abstain.errors import DivergedError, InputError
@@ -34,8 +37,10 @@ def fit(config: Config, folder: Path) -> dict[str, Any] | None:
         return run.result()
 
     # All that can be wrong with the input shows here, before anything is written.
-    hardware = describe_hardware(make_trainer(config["trainer"]), stack=1)
-    setup = set_up(config, data)
+    trainer, setup = make_trainer(config["trainer"]), set_up(config, data)
+    if setup.is_tiny() and "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(1)
+    hardware = describe_hardware(trainer, stack=1)
 
     if not is_main_rank():
         train([setup], folder, {}, mirror)

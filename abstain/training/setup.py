@@ -23,6 +23,11 @@ class Setup:
     def stages(self) -> list[Stage]:
         return self.plan.stages(self.model.surrogate)
 
+    def is_tiny(self) -> bool:
+        """Too small a step to share among threads, which on a busy machine wait for each other."""
+        weights = sum(each.numel() for each in self.model.parameters())
+        return self.data.small and weights * self.data.batch_size < 2**22
+
     def lengths(self) -> list[int]:
         """The epochs of each stage."""
         epochs = self.config["trainer"]["max_epochs"]

@@ -101,6 +101,18 @@ def test_a_compiled_run_equals_an_eager_one(cli, accelerator):
     cli("test compiled").ok()
 
 
+@pytest.mark.parametrize(("hidden", "threads"), [("[100]", 1), ("[512,512]", 2)])
+def test_only_a_tiny_network_keeps_to_one_thread(cli, hidden, threads):
+    del os.environ["OMP_NUM_THREADS"]
+    torch.set_num_threads(2)
+    outcome = cli(
+        f"fit --config vehicle --model.backbone.hidden {hidden} --trainer.max_epochs 1 --run_dir r"
+    )
+    torch.set_num_threads(1)
+    outcome.ok()
+    assert result_of("r")["hardware"]["threads"] == threads
+
+
 def test_without_a_compiler_it_says_so():
     os.environ.update(CXX="/nowhere", TORCHINDUCTOR_CACHE_DIR=str(Path("cache").resolve()))
     command = "fit --config vehicle --trainer.accelerator cpu --trainer.compile true"
