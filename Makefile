@@ -41,7 +41,7 @@ gpu: $(INSTALLED) ## run the tests and benchmarks that need a GPU; they skip wit
 	$(BIN)/python -m benchmarks --gpu
 
 test: $(INSTALLED) ## run the tests
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: $(INSTALLED) ## check style, types and the direction of imports
 	$(BIN)/ruff check .

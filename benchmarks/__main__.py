@@ -16,13 +16,10 @@ from reproduce.pages import ROOT, with_tables
 Costs = dict[Command, list[Cost]]
 
 
-def measure(cases: Sequence[Case], rounds: int, gpu: bool) -> Costs:
-    costs: Costs = {command: [] for case in cases for command in (case.first, case.second)}
-    for number in range(1, rounds + 1):
-        for command, measured in costs.items():
-            measured.append(cost := command.measure(gpu))
-            say(f"{number}/{rounds} {cost.seconds:6.1f} s {cost.memory / 1e9:4.1f} GB  {command}")
-    return costs
+def measure_round(costs: Costs, gpu: bool) -> None:
+    for command, measured in costs.items():
+        measured.append(cost := command.measure(gpu))
+        say(f"{cost.seconds:6.1f} s {cost.memory / 1e9:4.1f} GB  {command.words}")
 
 
 def table(cases: Sequence[Case], costs: Costs, sides: Sequence[str]) -> str:
@@ -48,16 +45,19 @@ def main(rounds: int, gpu: bool) -> None:
         say("There is no CUDA GPU, so its benchmarks are skipped.")
         return
     speed, growth = against_baselines(gpu), [] if gpu else tenfold()
-    costs = measure([*speed, *growth], rounds, gpu)
+    costs: Costs = {each: [] for case in (*speed, *growth) for each in (case.first, case.second)}
     name = torch.cuda.get_device_name() if gpu else torch.cpu.get_capabilities().get("cpu_name")
     hardware = f"{name}, {counted(joblib.cpu_count(), 'core')}, torch {torch.__version__}"
-    timed = table(speed, costs, ["abstain", "Baseline"])
-    tables = {"gpu" if gpu else "cpu": f"{hardware}; {counted(rounds, 'round')}.\n\n{timed}"}
-    if growth:
-        tables["tenfold"] = table(growth, costs, ["Small", "Large"])
-    print(*tables.values(), sep="\n\n")
     page = ROOT / "docs" / "performance.md"
-    page.write_text(with_tables(page, tables), encoding="utf-8")
+    for done in range(1, rounds + 1):
+        say(f"Round {done} of {rounds}")
+        measure_round(costs, gpu)
+        timed = table(speed, costs, ["abstain", "Baseline"])
+        tables = {"gpu" if gpu else "cpu": f"{hardware}; {counted(done, 'round')}.\n\n{timed}"}
+        if growth:
+            tables["tenfold"] = table(growth, costs, ["Small", "Large"])
+        page.write_text(with_tables(page, tables), encoding="utf-8")
+    print(*tables.values(), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -124,9 +124,16 @@ def test_it_overwrites_no_file_but_its_own(cli):
     assert contents("sweep") == before
 
 
+@pytest.fixture(scope="module")
+def made():
+    return []
+
+
 @pytest.fixture
-def nasty_report(cli):
+def nasty_report(cli, made):
     """Two data sets, two costs, a failure, and a user's text that is markup in every format."""
+    if made:
+        return made[0]
     Path("own.py").write_text(LABELLED)
     grid = {"config": ["vehicle", "yeast"], "cost": [0.2, 0.4], "seed": [0, 1]}
     grid |= {"method": "own.Labelled", "method.label": ["plain", NASTY]}
@@ -136,11 +143,12 @@ def nasty_report(cli):
     shutil.rmtree(f"sweep/{broken}")
     Path(f"sweep/logs/{broken}.failure").write_text(NASTY)
     cli("report sweep").ok()
-    return Path("sweep/report").resolve()
+    made.append(Path("sweep/report").resolve())
+    return made[0]
 
 
 def test_users_text_stays_text_in_csv_and_markdown(nasty_report):
-    for path in (nasty_report / "table.csv", "sweep/results.csv"):
+    for path in (nasty_report / "table.csv", nasty_report.parent / "results.csv"):
         assert {row["method.label"] for row in table(path)} == {"plain", f"'{NASTY}"}
     assert r"\<img src=x onerror=alert(1)\> \\input" in (nasty_report / "table.md").read_text()
 

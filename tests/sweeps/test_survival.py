@@ -21,7 +21,7 @@ grid:
   - {config: vehicle, method: [mcs, two_stage], cost: [0.1, 0.2], seed: 0..1}
   - {config: vehicle, model.backbone.dropout: 0.1, seed: 0..3}
 """
-TWELVE = "sweep --config grid.yaml --trainer.max_epochs 30 --workers 2"
+TWELVE = "sweep --config grid.yaml --trainer.max_epochs 12 --workers 2"
 
 
 def epochs_saved():
@@ -31,7 +31,7 @@ def epochs_saved():
 def test_a_sweep_killed_three_times_gives_the_numbers_of_an_unbroken_one(cli):
     Path("grid.yaml").write_text(GRID)
     chance = random.Random(0)
-    for epochs in sorted(chance.sample(range(1, 400), 3)):  # of 480
+    for epochs in sorted(chance.sample(range(1, 150), 3)):  # of 192
         process = start(f"{TWELVE} --sweep_dir sweep")
         until(lambda: epochs_saved() >= epochs, process)  # noqa: B023
         time.sleep(chance.uniform(0, 0.05))

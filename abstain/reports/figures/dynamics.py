@@ -62,7 +62,7 @@ def _allow_for_spikes(panel: Any) -> None:
     if lowest > 0 and highest > 30 * np.ma.median(panel.lines[1].get_ydata()):
         panel.set(yscale="log", ylim=(lowest / 2, highest * 2))
         panel.yaxis.set_major_locator(LogLocator(numticks=4))
-        panel.yaxis.set_major_formatter("{x:.0e}")
+        panel.yaxis.set_major_formatter(lambda value, _: f"1e{np.log10(value):.0f}")
         panel.minorticks_off()
 
 
