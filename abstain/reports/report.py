@@ -66,7 +66,7 @@ def replace_made(folder: Path, files: Files) -> None:
             present = {path.name for path in folder.iterdir()}
             if foreign := sorted(present & set(files) - earlier):
                 raise InputError(
-                    f"{folder / foreign[0]} is no report's. Move it, or give another --output."
+                    f"{folder / foreign[0]} is in the way. Move it, or give another --output."
                 )
             write_atomically(record, "\n".join(sorted(earlier | set(files))))
             for name, content in files.items():
