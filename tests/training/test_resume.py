@@ -88,9 +88,12 @@ def test_a_full_disk_gets_one_message_and_the_run_goes_on_later(cli, monkeypatch
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
-def test_real_signals_and_a_rival_process_change_no_number(cli):
+def test_real_signals_and_a_rival_process_change_no_number(cli, monkeypatch):
+    monkeypatch.setattr(Saving, "TRAINING_PER_SAVING", 0)  # so that it is restored
     Path("noise.py").write_text(
         "import torch\n"
+        "from abstain.training.callbacks.saving import Saving\n"
+        "Saving.TRAINING_PER_SAVING = 0  # or a slow disk may skip the epoch that we wait for\n"
         "def images():\n"
         "    return [(torch.rand(3, 8, 8) + row % 3 / 9, row % 3) for row in range(200)]\n"
         "def jitter(image):\n"
