@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import wandb
 
 from abstain.cli.main import main
 from abstain.data.cache import data_folder
@@ -44,6 +45,13 @@ def isolated(tmp_path, monkeypatch):
     os.environ.clear()
     os.environ.update(environment)
     forget_modules(tmp_path)
+
+
+@pytest.fixture
+def wandb_on(isolated):
+    del os.environ["WANDB_MODE"]
+    yield
+    wandb.teardown()
 
 
 def pytest_runtest_setup(item):

@@ -19,12 +19,7 @@ from tests.tracking.recordings import log_in, recorded, values
 
 SWEEP = "sweep --sweep_dir sweep --config vehicle --trainer.max_epochs 2"
 
-
-@pytest.fixture(autouse=True)
-def wandb_on(isolated):
-    del os.environ["WANDB_MODE"]
-    yield
-    wandb.teardown()
+pytestmark = pytest.mark.usefixtures("wandb_on")
 
 
 @pytest.fixture

@@ -15,12 +15,7 @@ from tests.tracking.recordings import log_in, recorded, values
 
 SHORT = "fit --config satimage --trainer.max_epochs 3"
 
-
-@pytest.fixture(autouse=True)
-def wandb_on(isolated):
-    del os.environ["WANDB_MODE"]
-    yield
-    wandb.teardown()
+pytestmark = pytest.mark.usefixtures("wandb_on")
 
 
 def test_without_a_login_it_records_offline_what_the_folder_holds():
