@@ -17,27 +17,21 @@ class Case:
     target: str = ""
 
 
-def against_baselines(gpu: bool, epochs: int = 200, seeds: int = 10) -> list[Case]:
+def against_baselines(gpu: bool) -> list[Case]:
     """Cases that share a command follow each other, and share its measurement in a round."""
-    vehicle, satimage = ("vehicle", epochs, seeds, _COSTS), ("satimage", epochs, seeds, _COSTS[::4])
-    work = f"Sweep of {len(_COSTS) * seeds} trials on vehicle"
+    vehicle, satimage = ("vehicle", 200, 10, _COSTS), ("satimage", 200, 10, _COSTS[::4])
     return [
-        Case(work, _sweep(*vehicle), _plain_sweep(*vehicle), "≥ 12"),
+        Case("Sweep of 100 trials on vehicle", _sweep(*vehicle), _plain_sweep(*vehicle), "≥ 12"),
         Case(
             "The same, with W&B on, offline",
             replace(_sweep(*vehicle), wandb="offline"),
             _plain_sweep(*vehicle),
         ),
-        Case(
-            f"Sweep of {3 * seeds} trials on satimage",
-            _sweep(*satimage),
-            _plain_sweep(*satimage),
-            "≥ 5",
-        ),
+        Case("Sweep of 30 trials on satimage", _sweep(*satimage), _plain_sweep(*satimage), "≥ 5"),
         Case(
             "One `fit` on satimage",
-            _fit("satimage", epochs),
-            Command(f"benchmarks.plain_tables satimage {epochs} 1 0.1"),
+            _fit("satimage", 200),
+            Command("benchmarks.plain_tables satimage 200 1 0.1"),
             "≥ 1.5",
         ),
         *(_cifar(share=1.0, epochs=20) if gpu else _cifar(share=0.2, epochs=1)),

@@ -21,7 +21,8 @@ class MLP(nn.Sequential):
         require(0 <= dropout < 1, "dropout", "at least 0 and below 1", dropout)
         super().__init__(nn.Flatten())
         for before, after in pairwise([math.prod(input_shape), *hidden]):
-            self.extend(nn.Sequential(nn.Linear(before, after), nn.ReLU(), nn.Dropout(dropout)))
+            self.extend([nn.Linear(before, after), nn.ReLU()])
+            self.extend([nn.Dropout(dropout)] if dropout else [])
 
 
 def _require_images(name: str, shape: Sequence[int]) -> None:

@@ -1,12 +1,20 @@
 """The heads. Each works in the precision of its weights, so that half precision makes no ties."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 from torch import Tensor, nn
 
 
+def full_precision(device: torch.device) -> AbstractContextManager[object]:
+    """With no autocast. Even to turn it off takes a while, so that is done only where it is on."""
+    on = torch.is_autocast_enabled(device.type)
+    return torch.autocast(device.type, enabled=False) if on else nullcontext()
+
+
 class LinearHead(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        with torch.autocast(input.device.type, enabled=False):
+        with full_precision(input.device):
             return super().forward(input.to(self.weight.dtype))
 
 

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, cast
 
 import torch
-from lightning import LightningModule
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
@@ -13,16 +12,18 @@ from abstain.data.loader import Batch
 from abstain.losses.margins import cross_entropy, margin
 from abstain.losses.risks import Risk, mean_risk
 from abstain.losses.surrogate import Surrogate
+from abstain.models.heads import full_precision
 from abstain.runs.model import Model
 from abstain.training.config.sections import Mend
 from abstain.training.members import Member, Members
+from abstain.training.overhead import LeanModule
 from abstain.training.samples import Figures, Heard, Judged
 
 # Judging many batches at once is quicker, and this many scores may wait for it.
 _WAITING_SCORES = 2**22
 
 
-class Classifier(LightningModule):
+class Classifier(LeanModule):
     """Under DDP every rank sees the outputs of the whole batch, so all compute the same figures.
 
     After each epoch, `judged` holds its samples under "train" and "val", `figures` their sums for
@@ -59,13 +60,13 @@ class Classifier(LightningModule):
         self._waiting.append((heard, risk))
         if len(self._waiting) * heard.scores.numel() > _WAITING_SCORES:
             self._judge_waiting()
-        return cast(Tensor, objective).sum()
+        return cast(Tensor, objective.sum() if self.members.shape else objective)
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         self._validated.append(self.predict_step(batch, batch_idx))
 
     def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Heard:
-        with self._full_precision():  # so that the epoch is chosen on the figures that get reported
+        with full_precision(self.device):  # the epoch is chosen on the figures that get reported
             return cast(Heard, self._for_all(self._hear, batch))
 
     def on_validation_epoch_end(self) -> None:
@@ -101,7 +102,7 @@ class Classifier(LightningModule):
     def _learn(self, member: Member, batch: Batch) -> tuple[Tensor, Heard, Tensor]:
         """What to descend; and without gradients, the outputs and each sample's batch's risk."""
         heard = self._hear(member, batch)
-        with self._full_precision():
+        with full_precision(self.device):
             objective = risk = self._risk(member, heard)
             if self.mend:
                 left = 1 - self.global_step / self._steps if self.mend.fade else 1
@@ -139,7 +140,7 @@ class Classifier(LightningModule):
     def _judge_waiting(self) -> None:
         if self._waiting:
             heard, risks = zip(*self._waiting, strict=True)
-            with torch.no_grad(), self._full_precision():
+            with torch.no_grad(), full_precision(self.device):
                 judged = self.members.map(self._judge, Heard.join(heard), torch.cat(risks, -1))
             self._trained.append(judged)
             self._waiting = []
@@ -153,9 +154,6 @@ class Classifier(LightningModule):
             self.trainer.callback_metrics.update({k: torch.tensor(v) for k, v in values.items()})
         if isinstance(scheduler := self.lr_schedulers(), ReduceLROnPlateau):
             scheduler.step(values["val_abstention_loss"])
-
-    def _full_precision(self) -> torch.autocast:
-        return torch.autocast(self.device.type, enabled=False)
 
 
 def _where(mask: Tensor) -> list[int]:

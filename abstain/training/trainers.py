@@ -16,6 +16,7 @@ from abstain.errors import InputError, require
 from abstain.specs.arguments import Signature
 from abstain.training.callbacks.stopping import Stopping
 from abstain.training.config import Config
+from abstain.training.overhead import NoProfiler, without_idle_hooks
 
 TRAINER_DEFAULTS: Config = {
     "max_epochs": 200,
@@ -93,9 +94,11 @@ def make_trainer(
 ) -> Trainer:
     """A Trainer with the user's settings and callbacks, and these besides."""
     arguments = _signature().instantiate({k: v for k, v in settings.items() if k not in _OURS})
-    callbacks = [Stopping(), *callbacks, *_listed(arguments.pop("callbacks", None))]
+    ours = map(without_idle_hooks, [Stopping(), *callbacks])
+    callbacks = [*ours, *_listed(arguments.pop("callbacks", None))]
     plugins = [*plugins, *(_listed(arguments.pop("plugins", None)) or _environment())]
-    arguments = {"logger": False, "enable_model_summary": False, **arguments, **fixed}
+    quiet = {"logger": False, "enable_model_summary": False, "profiler": NoProfiler()}
+    arguments = {**quiet, **arguments, **fixed}
     arguments |= {
         "enable_progress_bar": False,  # Lightning's writes to stdout, and knows only one stage
         "enable_checkpointing": any(isinstance(each, Checkpoint) for each in callbacks),

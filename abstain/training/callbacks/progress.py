@@ -48,8 +48,9 @@ class Progress(Callback):
         assert self._bar is not None
         epochs = self.before + trainer.current_epoch
         done = epochs + (batch_idx + 1) / trainer.num_training_batches
-        self._bar.set_description_str(f"epoch {epochs + 1}/{self.total}", refresh=False)
-        self._bar.update(min(done, self.total - 1e-6) - self._bar.n)
+        if not self._bar.disable:
+            self._bar.set_description_str(f"epoch {epochs + 1}/{self.total}", refresh=False)
+            self._bar.update(min(done, self.total - 1e-6) - self._bar.n)
         if self.quicker and module.device.type == "cpu":
             self._estimate((self.total - done) * trainer.num_training_batches)
 
