@@ -5,10 +5,10 @@ TORCH_INDEX ?=
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: help install demo reproduce reproduce-small results benchmark gpu test lint format check-wheel slurm slurm-stop
+.PHONY: help install demo reproduce reproduce-small results benchmark benchmark-tables benchmark-rows gpu test lint format check-wheel slurm slurm-stop
 
 help: ## list the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-16s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-17s %s\n", $$1, $$2}' Makefile
 
 install: $(INSTALLED) ## install abstain and its development tools into .venv
 
@@ -35,6 +35,12 @@ results: $(INSTALLED) ## copy what `make reproduce` made into the docs
 
 benchmark: $(INSTALLED) ## time abstain beside plain Lightning, and write docs/performance.md's tables
 	$(BIN)/python -m benchmarks
+
+benchmark-tables: $(INSTALLED) ## compare the table recipe with scikit-learn, and write docs/results.md's table
+	$(BIN)/python -m benchmarks.tables runs/benchmark-tables
+
+benchmark-rows: $(INSTALLED) ## time fit and predict up to a million rows, and write docs/performance.md's table
+	$(BIN)/python -m benchmarks.rows
 
 gpu: $(INSTALLED) ## run the tests and benchmarks that need a GPU; they skip without one
 	$(BIN)/python -m pytest -m gpu

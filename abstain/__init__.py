@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from abstain.deploy.trained import load
+    from abstain.estimator import AbstainingClassifier, abstention_scorer
     from abstain.losses.baselines import Chow, CrammerSinger, CrossEntropy, Ramaswamy, TwoStage
     from abstain.losses.crammer_singer import AdditiveCS, MultiplicativeCS
     from abstain.losses.margins import margin
@@ -30,6 +32,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AUGRC",
     "AURC",
+    "AbstainingClassifier",
     "AbstentionLoss",
     "AdditiveCS",
     "Chow",
@@ -44,20 +47,24 @@ __all__ = [
     "Surrogate",
     "TwoStage",
     "abstention_loss",
+    "abstention_scorer",
     "augrc",
     "aurc",
+    "load",
     "margin",
     "misclassification_error",
     "rejection_ratio",
     "risk_coverage_curve",
 ]
 
-# Searched in this order, so the slow import of torchmetrics happens only for its own classes.
+# Searched in this order, so that the slow imports happen only for the names that need them.
 _HOMES = (
     "losses.surrogate",
     "losses.crammer_singer",
     "losses.baselines",
     "metrics.functional",
+    "deploy.trained",
+    "estimator",
     "metrics.classes",
 )
 

@@ -1,6 +1,8 @@
 """The failures that a user sees as one message, with no traceback."""
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -35,6 +37,10 @@ class AbstainWarning(UserWarning):
     """The run goes on, but perhaps not as the user meant it to."""
 
 
+def warn(message: str) -> None:
+    warnings.warn(message, AbstainWarning, stacklevel=2)
+
+
 def unknown(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> InputError:
     """The error for a name that does not exist, with the nearest ones that do."""
     known = sorted(known)
@@ -53,3 +59,15 @@ def one_line(error: BaseException) -> str:
 def require(holds: bool, name: str, expected: str, value: object) -> None:
     if not holds:
         raise InputError(f"{name} must be {expected}, got {value}.")
+
+
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    """Around the import of what only this extra of the package installs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"this needs {error.name}, which is not installed. In abstain's clone, run "
+            f"`pip install '.[{extra}]'`."
+        ) from None

@@ -1,14 +1,28 @@
 """Talking to the user on stderr, around any progress bar."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from tqdm import tqdm
 
 WARNING, ERROR = "abstain: warning: ", "abstain: error: "
+_SILENT = ContextVar("silent", default=False)
 
 
 def say(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
+    if not _SILENT.get():
+        tqdm.write(message, file=sys.stderr)
+
+
+@contextmanager
+def silence() -> Iterator[None]:
+    before = _SILENT.set(True)
+    try:
+        yield
+    finally:
+        _SILENT.reset(before)
 
 
 def in_words(seconds: float) -> str:
@@ -20,3 +34,8 @@ def in_words(seconds: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """With no line break, and nothing that would steer a terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)

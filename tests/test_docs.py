@@ -2,9 +2,11 @@
 
 import re
 import runpy
+import shlex
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import norm
 
@@ -16,8 +18,8 @@ from tests.losses.theory import departures_from_chow
 ROOT = Path(__file__).parents[1]
 
 
-def follow(page, cli):
-    """Save each block that starts with a file name, and run the others."""
+def follow(page, cli, flags=""):
+    """Save each block that starts with a file name, and run the others. `fit` also gets `flags`."""
     text = (ROOT / "docs" / page).read_text(encoding="utf-8")
     outputs = []
     for language, code in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
@@ -26,8 +28,42 @@ def follow(page, cli):
         elif language == "python":
             exec(code, {})
         else:
-            outputs += [cli(line.removeprefix("abstain ")).ok().out for line in code.splitlines()]
+            outputs += [run_line(line, cli, flags) for line in code.splitlines()]
     return outputs
+
+
+def run_line(line, cli, flags):
+    command, _, file = line.removeprefix("abstain ").partition(" > ")
+    out = cli("", *shlex.split(f"{command} {flags * command.startswith('fit')}")).ok().out
+    if file:
+        Path(file).write_text(out, encoding="utf-8")
+    return out
+
+
+def test_the_tutorial_and_deployment(cli, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(Path.cwd())
+    _, decisions, report = follow("tutorial.md", cli, "--trainer.max_epochs 4 --data.folds 2")
+    assert len(decisions.splitlines()) == 70
+    assert "malignant" in report
+    assert 0 < float(capsys.readouterr().out) < 0.3
+    none, error, budget, *_ = follow("deployment.md", cli)
+    assert [none[:17], error[:13], budget[:13]] == [
+        "Certificate: none",
+        "Certificate 1",
+        "Certificate 2",
+    ]
+    said = runpy.run_path("caller.py")["decide"]("biopsies.onnx", pd.read_csv("new.csv"))
+    assert [x or "" for x in said] == list(pd.read_csv("certified.csv")["prediction"].fillna(""))
+
+
+def test_the_images_tutorial(cli, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    small = "--data.encoder resnet18.a1_in1k --data.size 48 --data.folds 2 --trainer.max_epochs 3"
+    follow("images.md", cli, small)
+    expected = pd.read_csv("decisions.csv", dtype=str, na_filter=False)
+    said = runpy.run_path("image_caller.py")["decide"]("digits.onnx", "inbox/" + expected["file"])
+    assert [x or "" for x in said] == list(expected["prediction"])
+    assert {"0", "1", "2"} <= set(said)
 
 
 def test_the_ten_line_surrogate_trains_and_is_calibrated(cli):

@@ -1,10 +1,13 @@
 """train a classifier that may abstain, or resume its run"""
 
+import shlex
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from pathlib import Path
 
 from abstain.cli.flags import parse_flags
-from abstain.specs.slots import METHOD
+from abstain.errors import warn
+from abstain.messages import say
+from abstain.specs.slots import METHOD, OWN_DATA
 from abstain.training.config.layers import shipped_names
 from abstain.training.process import prepare_process
 
@@ -20,6 +23,15 @@ Any key of the config is a flag too, and --print_config shows them:
   --trainer.*                Lightning's, such as --trainer.devices 4 --trainer.max_epochs 20
   --mend.enabled false       the paper's exact objective, with no guard against collapse
   --wandb.enabled false      no W&B; else see --wandb.project and --wandb.entity
+
+For your own data:
+  --config table --data.path FILE --data.target COLUMN --cost C
+      --data.drop A,B            leave out these columns
+      --data.group_column NAME   keep each group on one side of every split
+      --data.time_column NAME    test on the latest rows
+      --data.test_path FILE      test on this file; or --data.test_size 0 to train on all rows
+  --config images --data.path FOLDER --cost C
+      --finetune true            train the pretrained network too
 """
 
 
@@ -41,7 +53,9 @@ def describe(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, rest: list[str]) -> None:
     flags = parse_flags(rest)
 
+    from abstain.reports.account import review_of
     from abstain.reports.closing import closing_table
+    from abstain.runs.reader import Run
     from abstain.runs.writer import dump_config
     from abstain.training.config.identity import default_folder
     from abstain.training.config.resolve import resolve
@@ -51,5 +65,15 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     config = resolve(arguments.config, flags)
     if arguments.print_config:
         print(dump_config(config), end="")
-    elif result := fit(config, arguments.run_dir or default_folder(arguments.config, config)):
-        print(closing_table(result))
+        return
+    folder = arguments.run_dir or default_folder(arguments.config, config)
+    if not (result := fit(config, folder)):
+        return
+    print(closing_table(result))
+    if config["data"]["class_path"] in OWN_DATA:
+        review, quoted = review_of(Run(folder)), shlex.quote(str(folder))
+        print(f"\n{review.summary().text()}", flush=True)
+        for warning in review.warnings():
+            warn(warning)
+        say(f"For each class and other costs: abstain report {quoted}")
+        say(f"To use the model: abstain predict {quoted} INPUT")

@@ -5,11 +5,11 @@ from abstain.sweeps.grid import Axes, parse_values
 
 
 def parse_flags(words: list[str], others: list[str] | None = None) -> dict[str, str]:
-    """`--a.b value` and `--a.b=value`. Of two flags for one key, the later counts.
+    """`--a.b value` and `--a.b=value`. Of two flags for one key the later counts; drops add up.
 
     A word that belongs to no flag is an error, unless there are `others` to add it to.
     """
-    flags = {}
+    flags: dict[str, str] = {}
     remaining = iter(words)
     for word in remaining:
         if not word.startswith("--"):
@@ -20,7 +20,7 @@ def parse_flags(words: list[str], others: list[str] | None = None) -> dict[str, 
         key, equals, value = word[2:].partition("=")
         if not equals and (value := next(remaining, "--")).startswith("--"):
             raise InputError(f"--{key} needs a value.")
-        flags[key] = value
+        flags[key] = f"{flags[key]},{value}" if key == "data.drop" and key in flags else value
     return flags
 
 

@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from abstain import __version__
-from abstain.cli import dashboard, fit, report, sweep, test, upload
+from abstain.cli import certify, dashboard, export, fit, predict, report, sweep, test, upload
 from abstain.errors import InputError, unknown
 from abstain.training.process import exit_status, expect_imports
 
 COMMANDS = {
     "fit": fit,
+    "predict": predict,
     "test": test,
+    "certify": certify,
+    "export": export,
     "sweep": sweep,
     "report": report,
     "dashboard": dashboard,

@@ -1,31 +1,82 @@
-"""Turning the columns of a table into features, with what was learnt from the training rows."""
+"""Turning typed columns into features, with what was learnt from the training rows.
 
+A column is described in plain JSON, by its `name`, its `kind`, and for
+
+- a category: its `categories`, a feature each, and the one that a `gap` stands for, if any;
+- a number or a date: its `parts`, a feature each, and whether one more marks its `gaps`. A part's
+  feature is its value, or `fill` in a gap, less `offset`.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from abstain.data.reading.names import codes, is_gap
 
-def fit_columns(train: pd.DataFrame) -> list[dict[str, Any]]:
-    """A number gets the median to fill its gaps; any other column gets its categories."""
-    columns: list[dict[str, Any]] = []
-    for name, values in train.items():
-        seen = values.dropna()
-        if pd.api.types.is_numeric_dtype(values):
-            columns.append({"name": name, "fill": float(seen.median()) if len(seen) else 0.0})
-        else:
-            columns.append({"name": name, "categories": sorted(seen.astype(str).unique())})
-    return columns
+Column = dict[str, Any]
+MOST_CATEGORIES = 200
+CALENDAR = ("month", "day", "day_of_week", "hour")
 
 
-def encode(table: pd.DataFrame, columns: list[dict[str, Any]]) -> np.ndarray:
-    """Features [N, F] in float32. Categories are one-hot: all zeros where missing or unseen."""
-    features = []
+def fit_column(name: str, kind: str, values: pd.Series, trend: bool = True) -> Column:
+    """Without `trend`, a date gives only its place in the calendar, which recurs."""
+    if kind == "category":
+        # By frequency and then first appearance, so that their spelling changes no number.
+        counts = values.value_counts(sort=False).sort_values(ascending=False, kind="stable")
+        known = counts.index[:MOST_CATEGORIES].to_series()
+        gap = "" if "" in known.index else next(iter(known[is_gap(known)]), None)
+        return {"name": name, "kind": kind, "categories": known.tolist(), "gap": gap}
+    parts = []
+    for part in ["value"] if kind == "number" else ["days"] * trend + list(CALENDAR):
+        seen = _part(values, part).dropna()
+        if kind == "number" or seen.nunique() > 1:
+            middle = float(seen.median()) if len(seen) else 0.0
+            parts.append({"part": part, "fill": middle, "offset": middle})
+    return {"name": name, "kind": kind, "parts": parts, "gaps": bool(values.isna().any())}
+
+
+def width(column: Column) -> int:
+    if column["kind"] == "category":
+        return len(column["categories"])
+    return len(column["parts"]) + int(column["gaps"])
+
+
+def kinds_of(columns: Sequence[Column]) -> Mapping[str, str]:
+    return {column["name"]: column["kind"] for column in columns}
+
+
+def category_codes(values: pd.Series, column: Column) -> np.ndarray:
+    """-1 for an unseen category."""
+    found = codes(values, column["categories"])
+    if column["gap"] is not None:
+        found[(found < 0) & is_gap(values).to_numpy()] = column["categories"].index(column["gap"])
+    return found
+
+
+def encode(table: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
+    """Features [N, F] in float32. Those of an unseen category are all 0."""
+    features, start = np.zeros((len(table), sum(map(width, columns))), np.float32), 0
     for column in columns:
-        values = table[column["name"]]
-        if "fill" in column:
-            features.append(values.astype(float).fillna(column["fill"]).to_numpy())
-        else:
-            codes = pd.Index(column["categories"]).get_indexer(pd.Index(values.astype(str)))
-            features.append(codes[:, None] == np.arange(len(column["categories"])))
-    return np.column_stack(features).astype(np.float32)
+        values, own = (
+            table[str(column["name"])],
+            features[:, start : (start := start + width(column))],
+        )
+        if column["kind"] == "category":
+            found = category_codes(values, column)
+            own[np.flatnonzero(found >= 0), found[found >= 0]] = 1
+            continue
+        for number, part in enumerate(column["parts"]):
+            own[:, number] = _part(values, part["part"]).fillna(part["fill"]) - part["offset"]
+        if column["gaps"]:
+            own[:, -1] = values.isna()
+    return features
+
+
+def _part(values: pd.Series, part: str) -> pd.Series:
+    if part == "value":
+        return values
+    if part == "days":
+        return (values - pd.Timestamp(0).as_unit("us")) / pd.Timedelta(days=1)
+    return getattr(values.dt, part).astype("float64")

@@ -47,7 +47,8 @@ class Loader:
 
     With `epoch_seed`, which gives the seed of the current epoch, it is a training loader: it
     shuffles, and reseeds the global generators that augmentation and dropout draw from. So a
-    checkpoint needs no random state.
+    checkpoint needs no random state. An epoch of more rows `drawn` than there are shuffles anew
+    after each pass.
     """
 
     def __init__(
@@ -60,12 +61,14 @@ class Loader:
         rank: int = 0,
         ranks: int = 1,
         device: torch.device | None = None,
+        drawn: int | None = None,
     ) -> None:
         self.read, self.targets, self.rows, self.batch_size = read, targets, rows, batch_size
         self.epoch_seed, self.rank, self.ranks, self.device = epoch_seed, rank, ranks, device
-        self.starts = list(range(batch_size, len(rows), batch_size))
+        self.drawn = drawn or len(rows)
+        self.starts = list(range(batch_size, self.drawn, batch_size))
         # Batch norm cannot train on one row, so a tiny last batch joins the one before it.
-        if epoch_seed and self.starts and len(rows) - self.starts[-1] <= ranks < batch_size:
+        if epoch_seed and self.starts and self.drawn - self.starts[-1] <= ranks < batch_size:
             self.starts.pop()
 
     def __len__(self) -> int:
@@ -76,7 +79,9 @@ class Loader:
         rows = self.rows
         if self.epoch_seed:
             seed = self.epoch_seed()
-            rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))]
+            generator, passes = torch.Generator().manual_seed(seed), -(-self.drawn // len(rows))
+            orders = [torch.randperm(len(rows), generator=generator) for _ in range(passes)]
+            rows = rows[torch.cat(orders)[: self.drawn]]
             self._reseed(derived_seed(seed, self.rank))
         batches = rows.tensor_split(self.starts)
         shares = [self._share(batch) for batch in batches]

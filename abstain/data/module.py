@@ -1,10 +1,11 @@
 """What all DataModules share: the seeded split, and loaders over row numbers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from lightning import LightningDataModule
 from torch import Tensor
@@ -19,7 +20,14 @@ _SCORED_AT_ONCE = 1024
 
 @dataclass(frozen=True)
 class Corpus:
-    """A data set, read and split. `checksum` changes whenever its content does."""
+    """A data set, read and split.
+
+    Args:
+        checksum: it changes whenever the content does.
+        folds: if there are any, the run is an ensemble, with members for each.
+        notes: lines that tell the user how the data was read.
+        seen: the fingerprints of the training and validation rows.
+    """
 
     name: str
     targets: Tensor
@@ -27,6 +35,9 @@ class Corpus:
     schema: Schema
     checksum: str
     departures: tuple[str, ...] = ()
+    folds: tuple[Splits, ...] = ()
+    notes: tuple[str, ...] = ()
+    seen: np.ndarray | None = None
 
 
 class DataModule(LightningDataModule, ABC):
@@ -62,6 +73,14 @@ class DataModule(LightningDataModule, ABC):
         """Where the batches are wanted. `read` may leave it to Lightning to move them there."""
         return self.trainer.strategy.root_device if self.trainer else None
 
+    def epoch_rows(self, rows: int) -> int:
+        """How many rows an epoch draws from so many."""
+        return rows
+
+    def thumbnails(self, rows: Sequence[int]) -> dict[int, dict[str, str]]:
+        """For each of these rows that a report may show, its `name` and its `jpeg` in base64."""
+        return {}
+
     def train_on(self, stage: int, interval: tuple[float, float]) -> None:
         """Serve this interval of the training rows, in an order of the stage's own."""
         self._stage, self._interval = stage, interval
@@ -80,7 +99,7 @@ class DataModule(LightningDataModule, ABC):
         return self._loader(self.corpus.splits.test)
 
     def predict_dataloader(self) -> list[Loader]:
-        return [self.val_dataloader(), self.test_dataloader()]
+        return [self._loader(rows) for rows in self.corpus.splits[1:] if len(rows)]
 
     def _epoch_seed(self) -> int:
         return derived_seed(self.seed, self._stage, self.trainer and self.trainer.current_epoch)
@@ -89,4 +108,5 @@ class DataModule(LightningDataModule, ABC):
         trainer = self.trainer
         rank, ranks = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
         size = max(self.batch_size, _SCORED_AT_ONCE) if self.small and not seed else self.batch_size
-        return Loader(self.read, self.corpus.targets, rows, size, seed, rank, ranks, self.device)
+        drawn, targets = self.epoch_rows(len(rows)) if seed else None, self.corpus.targets
+        return Loader(self.read, targets, rows, size, seed, rank, ranks, self.device, drawn)

@@ -17,6 +17,10 @@ class Schema:
     Args:
         mean, std: for each feature or channel; None where inputs reach the backbone as they are.
         columns: for a table, how each column becomes features.
+        target, date_order: its column of labels, and the order of day and month in its dates.
+        edges: for each standardised feature, the quantiles at which a backbone may cut it.
+        encoder: for a folder of images, the pretrained network.
+        embedded_from: the shape of an image, where the inputs are the frozen encoder's embeddings.
     """
 
     classes: list[str]
@@ -25,10 +29,28 @@ class Schema:
     mean: list[float] | None = None
     std: list[float] | None = None
     columns: list[dict[str, Any]] | None = None
+    target: str | None = None
+    date_order: str | None = None
+    edges: list[list[float]] | None = None
+    encoder: str | None = None
+    embedded_from: list[int] | None = None
 
     def __post_init__(self) -> None:
         if len(self.classes) < 2:
             raise InputError(f"the data must have at least two classes, and has {self.classes}.")
+
+    @property
+    def raw_shape(self) -> list[int]:
+        """That of what a caller gives."""
+        return self.embedded_from or self.input_shape
+
+    @property
+    def takes_images(self) -> bool:
+        return self.raw_example().dtype == torch.uint8 and len(self.raw_shape) == 3
+
+    def raw_example(self) -> Tensor:
+        embedded = self.embedded_from
+        return torch.zeros(2, *embedded, dtype=torch.uint8) if embedded else self.example()
 
     def example(self) -> Tensor:
         return torch.zeros(2, *self.input_shape, dtype=getattr(torch, self.input_dtype))

@@ -8,9 +8,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from abstain.data.columns import encode, fit_columns
+from abstain.data.columns import Column, encode, fit_column
+from abstain.data.fingerprints import fingerprints
 from abstain.data.loader import take
 from abstain.data.module import Corpus, DataModule
+from abstain.data.reading.hints import Hints
+from abstain.data.reading.typist import Typist, holds_numbers
 from abstain.data.schema import Schema, moments
 from abstain.data.splits import split_rows
 from abstain.data.uci_files import Source, canonical, locate
@@ -42,17 +45,29 @@ class UCI(DataModule):
         table, labels = _read(source, self.target)
         codes, classes = pd.factorize(labels, sort=True)
         splits = split_rows(len(table), self.seed, self.val_size, self.test_size)
-        columns = fit_columns(table.iloc[splits.train.numpy()])
+        kinds = {
+            name: "number" if holds_numbers(table[name]) else "category" for name in table.columns
+        }
+        table = Typist(str(source.path), Hints()).typed(table.set_axis(table.index + 2), kinds)
+        train = table.iloc[splits.train.numpy()]
+        columns = [_as_measured(fit_column(name, kinds[name], train[name])) for name in kinds]
         self.features = torch.from_numpy(encode(table, columns))
-        if not self.features.isfinite().all():
-            raise InputError(f"{source.path} holds an infinite number. Mend or empty that cell.")
         mean, std = moments([self.features[splits.train]])
-        schema = Schema([str(name) for name in classes], [len(mean)], "float32", mean, std, columns)
+        names = [str(name) for name in classes]
+        schema = Schema(names, [len(mean)], "float32", mean, std, columns, str(labels.name))
         checksum = hashlib.sha256(source.path.read_bytes()).hexdigest()
-        return Corpus(source.name, torch.tensor(codes), splits, schema, checksum)
+        seen = fingerprints(self.features[torch.cat(splits[:2])].numpy())
+        return Corpus(source.name, torch.tensor(codes), splits, schema, checksum, seen=seen)
 
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
         return iter(take(self.features, batches, self.device))
+
+
+def _as_measured(column: Column) -> Column:
+    """The paper's protocol only standardises."""
+    if column["kind"] == "category":
+        return column
+    return column | {"parts": [part | {"offset": 0.0} for part in column["parts"]], "gaps": False}
 
 
 def _read(source: Source, target: str | None) -> tuple[pd.DataFrame, pd.Series]:

@@ -40,6 +40,10 @@ class Surrogate(nn.Module):
         """How this instance differs from the method as published, a sentence each."""
         return []
 
+    def choices(self) -> list[str]:
+        """What `tune` has decided, a sentence each."""
+        return []
+
 
 @dataclass(frozen=True)
 class Stage:

@@ -1,6 +1,7 @@
 """A model's figures on one split, beside those of the alternatives to its rejector."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,9 +39,14 @@ def rule_figures(wrong: Tensor, acceptance: Tensor, cost: float) -> dict[str, An
     }
 
 
+def reported_split(result: dict[str, Any]) -> str:
+    """A run that kept no rows for testing reports on its validation rows."""
+    return "test" if result["test"] else "val"
+
+
 def compared_rules(result: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """The rows of a run's closing table: the test figures of its method and of each alternative."""
-    test = result["test"]
+    test = result[reported_split(result)]
     return {
         result["method"]: test,
         "never abstain": test["never_abstain"],
@@ -57,8 +63,9 @@ def best_threshold(wrong: Tensor, confidence: Tensor, cost: float) -> float:
     return float(between[int(loss.argmin())])
 
 
-def summarise(val: Outputs, test: Outputs, cost: float) -> dict[str, dict[str, Any]]:
+def summarise(splits: Mapping[str, Outputs], cost: float) -> dict[str, dict[str, Any] | None]:
     """The `val` and `test` parts of result.json. The threshold is chosen on `val` alone."""
+    val = splits["val"]
     threshold = best_threshold(val.wrong, log_odds(val.scores), cost)
 
     def figures(outputs: Outputs) -> dict[str, Any]:
@@ -77,4 +84,10 @@ def summarise(val: Outputs, test: Outputs, cost: float) -> dict[str, dict[str, A
             **{name: rule_figures(wrong, rule, cost) for name, rule in alternatives.items()},
         }
 
-    return {"val": figures(val), "test": figures(test)}
+    return {"val": figures(val), "test": figures(splits["test"]) if "test" in splits else None}
+
+
+def telling_samples(outputs: Outputs, most: int = 12) -> tuple[list[int], list[int]]:
+    """The positions of the most doubtful samples, and of the most confident mistakes."""
+    order = outputs.acceptance.argsort(stable=True)
+    return order[:most].tolist(), order[outputs.wrong[order]].flip(0)[:most].tolist()

@@ -1,7 +1,7 @@
 """The built-in backbones. Each maps a batch of inputs to features [B, F]."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import torch
@@ -17,12 +17,20 @@ class MLP(nn.Sequential):
     def __init__(
         self, input_shape: Sequence[int], hidden: Sequence[int] = (100,), dropout: float = 0.0
     ) -> None:
-        require(all(width > 0 for width in hidden), "hidden", "a list of widths above 0", hidden)
-        require(0 <= dropout < 1, "dropout", "at least 0 and below 1", dropout)
-        super().__init__(nn.Flatten())
-        for before, after in pairwise([math.prod(input_shape), *hidden]):
-            self.extend([nn.Linear(before, after), nn.ReLU()])
-            self.extend([nn.Dropout(dropout)] if dropout else [])
+        super().__init__(
+            nn.Flatten(), *dense_layers(math.prod(input_shape), hidden, dropout, nn.ReLU)
+        )
+
+
+def dense_layers(
+    inputs: int, hidden: Sequence[int], dropout: float, activation: type[nn.Module]
+) -> Iterator[nn.Module]:
+    require(all(width > 0 for width in hidden), "hidden", "a list of widths above 0", hidden)
+    require(0 <= dropout < 1, "dropout", "at least 0 and below 1", dropout)
+    for before, after in pairwise([inputs, *hidden]):
+        yield from (nn.Linear(before, after), activation())
+        if dropout:
+            yield nn.Dropout(dropout)
 
 
 def _require_images(name: str, shape: Sequence[int]) -> None:

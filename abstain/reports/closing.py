@@ -3,7 +3,9 @@
 import textwrap
 from typing import Any
 
-from abstain.metrics.summary import compared_rules
+from abstain.messages import printable
+from abstain.metrics.summary import compared_rules, reported_split
+from abstain.reports.account import kind_of_rows
 
 _COLUMNS = {
     "abstention_loss": "L0-1-c",
@@ -13,7 +15,7 @@ _COLUMNS = {
 
 
 def closing_table(result: dict[str, Any]) -> str:
-    rules, test = compared_rules(result), result["test"]
+    rules, test = compared_rules(result), result[reported_split(result)]
     width = max(map(len, rules))
 
     def line(label: str, cells: list[str]) -> str:
@@ -21,14 +23,15 @@ def closing_table(result: dict[str, Any]) -> str:
         return "   ".join([label.ljust(width), *padded])
 
     lines = [
-        f"{result['data']}, cost {result['cost']}, seed {result['seed']}: "
-        f"{test['samples']:,} test samples, "
+        f"{printable(result['data'])}, cost {result['cost']}, seed {result['seed']}: "
+        f"{test['samples']:,} {kind_of_rows(result)}, "
         f"after epoch {result['selected_epochs'][-1]} of {result['epochs']}",
         "",
         line("", list(_COLUMNS.values())),
         *(line(rule, [_percent(each[key]) for key in _COLUMNS]) for rule, each in rules.items()),
         "",
         "The best threshold is on this model's softmax confidence, chosen on validation data.",
+        *result["choices"],
     ]
     if result["departures"]:
         lines.append("Departures from the paper:")

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from abstain.errors import InputError
+from abstain.metrics.summary import reported_split
+from abstain.reports.account import kind_of_rows
 from abstain.runs.reader import Run
 from abstain.sweeps.folder import Status, SweepFolder, Trial
 from abstain.training.config import Config
@@ -23,6 +25,7 @@ class Entry:
     failure: str = ""
     result: dict[str, Any] = field(default_factory=dict)
     test_set: str = ""
+    split: str = "test"
 
 
 def read_entries(path: Path) -> list[Entry]:
@@ -54,7 +57,11 @@ def _entry(run: Run, config: Config, status: Status) -> Entry:
 
 
 def _finish(entry: Entry) -> Entry:
-    rows = entry.run.outputs("test").index.numpy().tobytes()
+    result = entry.result = entry.run.result()
+    entry.split = reported_split(result)
+    if entry.split == "val":
+        remark = f"It kept no test split, so its test figures are on {kind_of_rows(result)}."
+        result |= {"test": result["val"], "departures": [*result["departures"], remark]}
+    rows = entry.run.outputs(entry.split).index.numpy().tobytes()
     entry.test_set = hashlib.sha256(entry.run.record()["data"].encode() + rows).hexdigest()
-    entry.result = entry.run.result()
     return entry

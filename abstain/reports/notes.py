@@ -14,6 +14,12 @@ def budget(row: Row) -> str:
         network = f"ResNet-{settings['model.backbone.depth']}"
     elif network == "mlp":
         network = "MLP"
+    if encoder := settings.get("data.encoder"):
+        network = (
+            f"{network} on pretrained {encoder}"
+            if settings["data.frozen"]
+            else f"pretrained {encoder}"
+        )
     epochs = counted(
         settings["trainer.max_epochs"], "partial epoch" if is_cut(settings) else "epoch"
     )

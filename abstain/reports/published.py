@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from abstain.metrics.summary import METRICS
+from abstain.specs.slots import OWN_DATA
 from abstain.training.config.identity import Settings
 
 _EPOCHS, _CIFAR_DEPTH = 200, 32
@@ -22,14 +23,14 @@ def _figures() -> dict[tuple[str, float, str], dict[str, float]]:
 def published(data: str, settings: Settings) -> dict[str, float]:
     """Empty where the paper has no such row. Its losses are hinges, with α = 2."""
     hinges = all(settings.get(f"method.{key}", "hinge") == "hinge" for key in ("phi", "psi"))
-    if not hinges or settings.get("method.alpha") not in (None, 2):
+    if settings["data"] in OWN_DATA or not hinges or settings.get("method.alpha") not in (None, 2):
         return {}
     return _figures().get((data, settings["cost"], settings["method"]), {})
 
 
 def fuller_budget(data: str, settings: Settings) -> str | None:
     """What the paper had for this data set, if these settings fall short of it."""
-    if all(data != name for name, _, _ in _figures()):
+    if settings["data"] in OWN_DATA or all(data != name for name, _, _ in _figures()):
         return None
     short = settings["trainer.max_epochs"] < _EPOCHS or is_cut(settings)
     if data != "cifar10":

@@ -1,5 +1,6 @@
 """A report's folder: every table and figure of some trials."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from filelock import FileLock
 
 from abstain.errors import InputError
 from abstain.files import write_atomically
+from abstain.reports.account import account_of
 from abstain.reports.entries import Entry
 from abstain.reports.figures.choice import make_figures
 from abstain.reports.figures.sheet import Picture
@@ -38,14 +40,19 @@ def make_report(
 ) -> tuple[str, Files]:
     blocks = make_blocks(make_rows(entries, select))
     table, figures = make_table(blocks, select), make_figures(blocks)
+    lone = len(entries) == 1 and entries[0].status == "finished"
+    account = account_of(entries[0].run) if lone else None
     files: Files = {
         "table.md": to_markdown(table),
         "table.tex": to_latex(make_table(blocks, select, narrow=True)),
         "table.csv": to_csv(to_records(blocks)),
-        PAGE: to_html(name, entries, table, figures.values()),
+        PAGE: to_html(name, entries, table, figures.values(), account),
     }
-    text = "\n\n".join([tally(entries)] * (len(entries) > 1) + [for_terminal(table)])
-    return text, files | picture_files(figures)
+    parts = [tally(entries)] * (len(entries) > 1) + [for_terminal(table)]
+    if account:
+        parts += [grid.text() for grid in account.review.grids()]
+        parts += [textwrap.fill(f"Warning: {each}", 100) for each in account.review.warnings()]
+    return "\n\n".join(parts), files | picture_files(figures)
 
 
 def picture_files(figures: Mapping[str, Picture]) -> Files:

@@ -43,7 +43,8 @@ class Row:
         if len({entry.test_set for entry in self.finished}) < 2:
             return 0.0
         train, val, test = (self.finished[0].result[k]["samples"] for k in ("train", "val", "test"))
-        return float(test / (train + val))
+        # The validation rows of an ensemble are training rows too.
+        return float(test / (train if self.finished[0].result.get("folds") else train + val))
 
     def figure(self, metric: str, split: str = "test", rule: str | None = None) -> Estimate | None:
         """Over the seeds that have it: the error is undefined where nothing is answered."""

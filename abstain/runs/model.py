@@ -1,15 +1,19 @@
 """A model: a network, its method, and the plain description from which both are built."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from abstain.data.schema import Schema
 from abstain.losses.surrogate import Surrogate
+from abstain.models.ensemble import Ensemble
+from abstain.models.forests import Forests
 from abstain.models.network import Network, RejectorKind, Standardise
+from abstain.models.pretrained import Pretrained
 from abstain.specs import Spec
 from abstain.specs.arguments import build
+from abstain.specs.imports import find_class
 from abstain.specs.slots import BACKBONE, METHOD
 
 DECISION_RULE = "predict the class with the top score; abstain where the method's acceptance <= 0"
@@ -22,27 +26,57 @@ class Description:
     backbone: Spec
     rejector: RejectorKind | None
     data: Schema
+    folds: int = 0  # of an ensemble
+    trees: int = 0  # in the forest of each fold
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "decision_rule": DECISION_RULE}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Description":
-        data = Schema(**saved["data"])
-        return cls(saved["method"], saved["cost"], saved["backbone"], saved["rejector"], data)
+        given = {field.name: saved[field.name] for field in fields(cls)}
+        given["data"] = Schema(**saved["data"])
+        return cls(**given)
 
 
 class Model(nn.Module):
     """Freshly initialised. Its `state_dict` is all that training adds to the description."""
 
-    def __init__(self, description: Description) -> None:
+    def __init__(self, description: Description, network: Network | None = None) -> None:
         super().__init__()
-        self.description, data = description, description.data
+        self.description = description
         self.surrogate: Surrogate = build(METHOD, description.method, cost=description.cost)
-        self.network = Network(
-            lambda: build(BACKBONE, description.backbone, input_shape=tuple(data.input_shape)),
+        self.network: Network | Ensemble = network or _make_network(description)
+        self.encoder: Pretrained | None = None
+
+    def add_encoder(self) -> Pretrained | None:
+        """The frozen one, if the inputs are its embeddings. Training has no use for it."""
+        if shape := self.description.data.embedded_from:
+            self.encoder = Pretrained(shape, self.description.data.encoder)
+        return self.encoder
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """From what a caller gives to the scores [B, K] and the acceptance [B]."""
+        scores, rejector = self.network(self.encoder(inputs / 255) if self.encoder else inputs)
+        return scores, self.surrogate.acceptance(scores, rejector)
+
+
+def _make_network(description: Description) -> Network | Ensemble:
+    data, backbone = description.data, description.backbone
+    known = {"input_shape": tuple(data.input_shape), "edges": data.edges, "encoder": data.encoder}
+
+    def member(**variant: int) -> Network:
+        return Network(
+            lambda: build(BACKBONE, backbone, **known, **variant),
             Standardise(data.mean, data.std) if data.mean and data.std else nn.Identity(),
             data.example(),
             len(data.classes),
             description.rejector,
         )
+
+    if not description.folds:
+        return member()
+    variants = getattr(find_class(BACKBONE, backbone["class_path"]), "variants", 1)
+    members = [member(variant=n) for _ in range(description.folds) for n in range(variants)]
+    forests = Forests(description.trees, len(data.classes)) if description.trees else None
+    return Ensemble(members, variants, forests)

@@ -1,12 +1,15 @@
 """The one reader of a run folder. It unpickles nothing, and imports only what the user trusts."""
 
 import csv
+import hashlib
 import json
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 import yaml
 from safetensors import SafetensorError
 from safetensors.torch import load
@@ -15,7 +18,7 @@ from abstain.errors import InputError
 from abstain.metrics.summary import Outputs
 from abstain.runs import layout
 from abstain.runs.model import Description, Model
-from abstain.specs.trust import require_trust
+from abstain.specs.trust import require_trust, search_for_trusted
 
 
 class Run:
@@ -66,11 +69,43 @@ class Run:
 
     def model(self, trust: Collection[str] = ()) -> Model:
         description = self.description()
+        if trust:
+            search_for_trusted(trust, [*self.config().get("import_path", []), str(Path.cwd())])
         require_trust([description.method, description.backbone], trust)
-        model = Model(description)
+        with torch.random.fork_rng([]):  # loading must not move the caller's random numbers
+            model = Model(description)
+            model.add_encoder()
         with self._reading(layout.WEIGHTS) as path:
             model.load_state_dict(load(path.read_bytes()))
         return model.eval()
+
+    def seen(self) -> np.ndarray:
+        """The fingerprints of the training and validation samples, where its data has them."""
+        if not (self.folder / layout.SEEN).exists():
+            return np.empty(0, np.int64)
+        with self._reading(layout.SEEN) as path:
+            return load(path.read_bytes())["fingerprints"].numpy()
+
+    def thumbnails(self) -> dict[int, dict[str, str]]:
+        if not (self.folder / layout.THUMBNAILS).exists():
+            return {}
+        with self._reading(layout.THUMBNAILS):
+            return {int(row): each for row, each in self._json(layout.THUMBNAILS)["images"].items()}
+
+    def weights_checksum(self) -> str:
+        with self._reading(layout.WEIGHTS) as path:
+            return hashlib.sha256(path.read_bytes()).hexdigest()
+
+    def certificate_numbers(self) -> list[int]:
+        paths = self.folder.glob(layout.CERTIFICATE.format(number="*"))
+        return sorted(int(path.stem) for path in paths if path.stem.isdecimal())
+
+    def certificate(self, number: int) -> dict[str, Any]:
+        name = layout.CERTIFICATE.format(number=number)
+        certificate = self._json(name, "number", "promise", "threshold", "weights")
+        if certificate["weights"] != self.weights_checksum():
+            raise InputError(f"{self.folder / name} is for another model. Certify this one.")
+        return certificate
 
     def _json(self, name: str, *keys: str) -> dict[str, Any]:
         with self._reading(name) as path:

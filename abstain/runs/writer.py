@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import yaml
 from filelock import FileLock, Timeout
@@ -63,6 +64,12 @@ class RunWriter:
         torch.save(checkpoint, buffer)
         write_atomically(path, buffer.getvalue())
 
+    def add_samples(self, seen: np.ndarray | None, thumbnails: dict[int, dict[str, str]]) -> None:
+        if seen is not None:
+            self._tensors(layout.SEEN, {"fingerprints": torch.from_numpy(seen)})
+        if thumbnails:
+            self._json(layout.THUMBNAILS, {"images": thumbnails})
+
     def finish(self, model: Model, outputs: dict[str, Outputs], result: dict[str, Any]) -> None:
         self._tensors(layout.WEIGHTS, model.state_dict())
         self._json(layout.DESCRIPTION, model.description.to_json())
@@ -107,3 +114,17 @@ def claim(folder: Path) -> Iterator[RunWriter]:
         yield RunWriter(folder)
     finally:
         lock.release()
+
+
+def add_certificate(run: Run, certificate: dict[str, Any]) -> int:
+    """Under the next number, which it returns. It is bound to the weights that it was made for."""
+    try:
+        with FileLock(run.folder / layout.LOCK):
+            number = max(run.certificate_numbers(), default=0) + 1
+            content = {"number": number, **certificate, "weights": run.weights_checksum()}
+            RunWriter(run.folder)._json(layout.CERTIFICATE.format(number=number), content)
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {run.folder}: {error.strerror}. Certify a copy of the run."
+        ) from None
+    return number

@@ -11,7 +11,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from abstain.errors import InputError, unknown
-from abstain.specs.slots import Slot
+from abstain.specs.slots import OWN_DATA, Slot
 
 
 def search_in(folders: Iterable[str | Path]) -> None:
@@ -74,7 +74,7 @@ def named_modules(value: Any) -> Iterator[str]:
 
     Any dotted text counts if it starts with a module, since a Callable may be given as bare text.
     """
-    if isinstance(value, dict):
+    if isinstance(value, dict) and value.get("class_path") not in OWN_DATA:
         for key, item in value.items():
             if key == "class_path" and "." in str(item):
                 yield str(item).rpartition(".")[0]

@@ -35,14 +35,22 @@ METHOD = Slot(
         "ramaswamy": "abstain.Ramaswamy",
         "two_stage": "abstain.TwoStage",
         "chow": "abstain.Chow",
+        "auto": "abstain.losses.auto.Auto",
     },
 )
 BACKBONE = Slot(
     "model.backbone",
     base="torch.nn.Module",
-    supplied={"input_shape": "It comes from the data."},
+    supplied={
+        "input_shape": "It comes from the data.",
+        "edges": "They come from the data.",
+        "encoder": "Use --data.encoder.",
+        "variant": "An ensemble trains each of them.",
+    },
     builtin={
         "mlp": "abstain.models.backbones.MLP",
+        "tablenet": "abstain.models.tables.TableNet",
+        "pretrained": "abstain.models.pretrained.Pretrained",
         "resnet": "abstain.models.backbones.ResNet",
         "convnet": "abstain.models.backbones.ConvNet",
     },
@@ -54,9 +62,13 @@ DATA = Slot(
     builtin={
         "cifar10": "abstain.data.cifar.CIFAR10",
         "uci": "abstain.data.uci.UCI",
+        "table": "abstain.data.table.Table",
+        "images": "abstain.data.images.Images",
         "dataset": "abstain.data.datasets.DatasetModule",
     },
 )
+# Their arguments are paths and a user's own words, and never name code.
+OWN_DATA = ("table", "images")
 DATASET = Slot("data.dataset")
 TEST_DATASET = Slot("data.test_dataset")
 OPTIMIZER = Slot(

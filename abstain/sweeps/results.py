@@ -42,7 +42,7 @@ def _outcome(folder: SweepFolder, trial: Trial) -> dict[str, Any]:
         except InputError as damage:
             status, error = "failed", str(damage)
     figures = {
-        f"{split}_{name}": result.get(split, {}).get(name)
+        f"{split}_{name}": (result.get(split) or {}).get(name)
         for split in ("test", "val")
         for name in (*METRICS, "aurc", "augrc")
     }

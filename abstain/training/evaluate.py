@@ -18,6 +18,7 @@ from abstain.specs.sources import source_checksums
 from abstain.specs.trust import require_trust, search_for_trusted
 from abstain.training.config import Config
 from abstain.training.datamodules import make_data
+from abstain.training.ensembles import evaluate_ensemble
 from abstain.training.members import gather_members
 from abstain.training.module import Classifier
 from abstain.training.samples import Heard
@@ -33,22 +34,23 @@ def evaluate(
     tune: bool,
     skip: Collection[int] = (),
 ) -> list[dict[str, Outputs]]:
-    """Each model's outputs for "val" and "test". With `tune`, it first adapts to the former."""
+    """Each model's outputs for "val", and any for "test". With `tune`, it first adapts to "val"."""
+    if data[0].corpus.folds:
+        return [evaluate_ensemble(models[0], data[0], mean_risk if tune else None)]
     seed_everything(data[0].seed, verbose=False)
     members = gather_members([each.float() for each in models], [each.surrogate for each in models])
     batches = make_evaluator(settings).predict(Classifier(members), datamodule=gather_data(data))
-    splits = list(map(Heard.join, cast(list[list[Heard]], batches)))
+    both = len(data[0].corpus.splits.test) > 0
+    splits = list(map(Heard.join, cast(list[list[Heard]], batches if both else [batches])))
 
     def outputs(number: int) -> dict[str, Outputs]:
-        val, test = (
-            Heard(*(x[number] for x in each)) if members.shape else each for each in splits
-        )
+        heard = [Heard(*(x[number] for x in each)) if members.shape else each for each in splits]
         surrogate = models[number].cpu().eval().surrogate
         if tune:
-            surrogate.tune(val.scores, val.rejector, val.target, mean_risk)
+            surrogate.tune(*heard[0][:3], mean_risk)
         return {
             split: Outputs(row, target, scores, surrogate.acceptance(scores, rejector))
-            for split, (scores, rejector, target, row) in (("val", val), ("test", test))
+            for split, (scores, rejector, target, row) in zip(("val", "test"), heard, strict=False)
         }
 
     return [{} if number in skip else outputs(number) for number in range(len(models))]
@@ -69,4 +71,4 @@ def retest(folder: Path, trust: Collection[str], settings: Config) -> dict[str, 
             f"since {folder} was trained, {'; '.join(changed)}. Restore it, or train again."
         )
     (outputs,) = evaluate([model], [data], settings, tune=False)
-    return result | summarise(outputs["val"], outputs["test"], description.cost)
+    return result | summarise(outputs, description.cost)

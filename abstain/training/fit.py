@@ -12,6 +12,7 @@ import torch
 from abstain.data.module import DataModule
 from abstain.errors import DivergedError, InputError
 from abstain.messages import say
+from abstain.metrics.summary import Outputs, reported_split, telling_samples
 from abstain.runs.reader import Run
 from abstain.runs.writer import RunWriter, claim
 from abstain.specs.sources import source_checksums
@@ -22,7 +23,7 @@ from abstain.training.evaluate import evaluate
 from abstain.training.mirror import Mirror
 from abstain.training.ranks import is_main_rank
 from abstain.training.results import make_result
-from abstain.training.setup import set_up
+from abstain.training.setup import Setup, set_up
 from abstain.training.stages import train
 from abstain.training.staleness import changes
 from abstain.training.trainers import describe_hardware, make_trainer
@@ -50,13 +51,13 @@ def fit(config: Config, folder: Path) -> dict[str, Any] | None:
     with _started(run, config, data) as writer:
         if run.finished:  # by another process, while this one was preparing
             return run.result()
-        say(f"Run folder: {folder}")
+        say("\n".join([*data.corpus.notes, f"Run folder: {folder}"]))
         with mirror.opened(config, run):
             tally, (selected,) = train([setup], folder, {0: writer}, mirror)
             (outputs,) = evaluate([setup.model], [data], config["trainer"], tune=True)
             result = make_result(setup, outputs, tally, selected, hardware)
             mirror.log_result(result)
-            writer.finish(setup.model, outputs, result)
+            _finish(writer, setup, outputs, result)
     return run.result()
 
 
@@ -90,8 +91,19 @@ def fit_stack(
             with mirror.opened(setup.config, run):
                 mirror.log_history(run)
                 mirror.log_result(result)
-            writer.finish(setup.model, outputs[number], result)
+            _finish(writer, setup, outputs[number], result)
         shutil.rmtree(checkpoints, ignore_errors=True)
+
+
+def _finish(
+    writer: RunWriter, setup: Setup, outputs: dict[str, Outputs], result: dict[str, Any]
+) -> None:
+    if encoder := setup.model.add_encoder():
+        encoder.fetch()
+    shown = outputs[reported_split(result)]
+    telling = [int(shown.index[n]) for chosen in telling_samples(shown) for n in chosen]
+    writer.add_samples(setup.data.corpus.seen, setup.data.thumbnails(telling))
+    writer.finish(setup.model, outputs, result)
 
 
 @contextmanager

@@ -34,6 +34,7 @@ class Members(nn.Module):
         super().__init__()
         self.member, self.costs = member, [member.model.description.cost]
         self.shape: tuple[int, ...] = ()
+        self.variants = 0
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """`function(member, *arguments)` for all members at once."""
@@ -50,12 +51,15 @@ class Members(nn.Module):
 
 
 class Stack(Members):
-    """Members of one architecture. Each tensor of `member` holds theirs, stacked."""
+    """Members of one architecture. Each tensor of `member` holds theirs, stacked.
 
-    def __init__(self, members: Sequence[Member]) -> None:
+    With `variants`, they are one ensemble: so many members for each fold in turn.
+    """
+
+    def __init__(self, members: Sequence[Member], variants: int = 0) -> None:
         super().__init__(deepcopy(members[0]))
         self.costs = [member.model.description.cost for member in members]
-        self.shape = (len(members),)
+        self.shape, self.variants = (len(members),), variants
         self._models = [member.model for member in members]
         states = [_tensors(member) for member in members]
         for name, tensor in _tensors(self.member).items():
@@ -65,7 +69,10 @@ class Stack(Members):
         def one(state: dict[str, Tensor], *own: Any) -> Any:
             return functional_call(self.member, state, (function, *own), tie_weights=False)
 
-        return vmap(one)(_tensors(self.member), *arguments)
+        # Trials must equal their lone runs, so with them a random draw is an error.
+        return vmap(one, randomness="different" if self.variants else "error")(
+            _tensors(self.member), *arguments
+        )
 
     @torch.no_grad()
     def update(self, function: Callable[..., None], skip: Collection[int], *given: Tensor) -> None:
@@ -85,9 +92,11 @@ class Stack(Members):
             model.to(precision).load_state_dict({k: each[number] for k, each in weights.items()})
 
 
-def gather_members(models: Sequence[Model], losses: Sequence[Surrogate]) -> Members:
+def gather_members(
+    models: Sequence[Model], losses: Sequence[Surrogate], variants: int = 0
+) -> Members:
     members = [Member(model, loss) for model, loss in zip(models, losses, strict=True)]
-    return Stack(members) if len(members) > 1 else Members(members[0])
+    return Stack(members, variants) if len(members) > 1 else Members(members[0])
 
 
 def _tensors(module: nn.Module) -> dict[str, Tensor]:

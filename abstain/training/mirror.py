@@ -73,7 +73,7 @@ class Mirror:
         with self._session.forgiving():
             summary = {"departures": result["departures"]}
             for name in (*METRICS, "aurc", "augrc"):
-                summary[f"test/{name}"] = result["test"][name]
+                summary[f"test/{name}"] = (result["test"] or {}).get(name)
                 summary[f"selected/val_{name}"] = result["val"][name]
             run.summary.update(summary)
             table = wandb.Table(columns=["rule", *METRICS])  # last, as it asks more of the service

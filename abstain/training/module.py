@@ -17,17 +17,19 @@ from abstain.runs.model import Model
 from abstain.training.config.sections import Mend
 from abstain.training.members import Member, Members
 from abstain.training.overhead import LeanModule
-from abstain.training.samples import Figures, Heard, Judged
+from abstain.training.samples import Figures, Heard, Judged, mean_figures
 
 # Judging many batches at once is quicker, and this many scores may wait for it.
 _WAITING_SCORES = 2**22
+_SCALES = (1.0, 0.8, 0.64, 0.5, 0.4)
 
 
 class Classifier(LeanModule):
     """Under DDP every rank sees the outputs of the whole batch, so all compute the same figures.
 
     After each epoch, `judged` holds its samples under "train" and "val", `figures` their sums for
-    each member, and `broken` the members whose numbers are not finite.
+    each run, `broken` the runs whose numbers are not finite, and `criterion` what each member's
+    epoch is chosen by. An ensemble is one run, with the mean figures of its members.
     """
 
     def __init__(
@@ -46,6 +48,7 @@ class Classifier(LeanModule):
         self.judged: dict[str, Judged] = {}
         self.figures: list[Figures] = []
         self.broken: list[int] = []
+        self.criterion = torch.empty(0)
         self._waiting: list[tuple[Heard, Tensor]] = []
         self._trained: list[Judged] = []
         self._validated: list[Heard] = []
@@ -73,13 +76,20 @@ class Classifier(LeanModule):
         self._judge_waiting()
         trained, heard = Judged.join(self._trained), Heard.join(self._validated)
         self._trained, self._validated = [], []
-        if type(self.members.member.loss).tune is not Surrogate.tune:
+        tunes = type(self.members.member.loss).tune is not Surrogate.tune
+        if tunes and not self.members.variants:  # an ensemble is tuned once, as a whole
             self.members.update(self._tune, _where(trained.broken()), *heard[:3])
         risk = self.members.map(self._risk, heard).unsqueeze(-1).expand_as(heard.target)
         self.judged = {"train": trained, "val": self.members.map(self._judge, heard, risk)}
         self.broken = _where(trained.broken() | self.judged["val"].broken())
         parts = (each.figures(split, self.members.costs) for split, each in self.judged.items())
         self.figures = [train | val for train, val in zip(*parts, strict=True)]
+        if self.members.variants:
+            self.figures, self.broken = [mean_figures(self.figures)], [0] * bool(self.broken)
+            self.criterion = self._pooled_risk(heard)
+        else:
+            losses = [figures["val_abstention_loss"] for figures in self.figures]
+            self.criterion = torch.tensor(losses, dtype=torch.float64).view(self.members.shape)
         self._announce(self.figures[0])
 
     def configure_optimizers(self) -> Any:
@@ -126,6 +136,16 @@ class Classifier(LeanModule):
 
     def _risk(self, member: Member, heard: Heard) -> Tensor:
         return self.risk(partial(member.loss, heard.scores, heard.rejector), heard.target)
+
+    def _pooled_risk(self, heard: Heard) -> Tensor:
+        """Of each variant over all folds: a fold that chose its own epoch would flatter itself.
+
+        It is taken at the best of a few scales, since blending will mend overconfidence.
+        """
+        scaled = (Heard(heard.scores * s, heard.rejector * s, *heard[2:]) for s in _SCALES)
+        risks = torch.stack([self.members.map(self._risk, each) for each in scaled]).cpu().double()
+        by_fold = risks.view(len(_SCALES), -1, self.members.variants)
+        return by_fold.mean(1).amin(0).repeat(by_fold.shape[1])
 
     def _tune(self, member: Member, scores: Tensor, rejector: Tensor, target: Tensor) -> None:
         member.loss.tune(scores, rejector, target, self.risk)

@@ -22,6 +22,7 @@ _NOISE = (
     r"Couldn't infer the batch indices",
     r"The lr scheduler dict contains the key",
     r"The number of training batches",
+    r"You have overridden `transfer_batch_to_device`",
     r"The `srun` command is available",
     r"[GT]PU available but not used",
     r"torch\.distributed\.nn\.functional\.\w+ is deprecated",
@@ -78,11 +79,15 @@ def prepare_process() -> None:
     gc.set_threshold(_USUAL_THRESHOLD)
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    for pattern in _NOISE:
-        warnings.filterwarnings("ignore", pattern)
+    ignore_noise()
     _show_warnings_plainly()
     if sys.platform == "linux":
         _tune_libc()
+
+
+def ignore_noise() -> None:
+    for pattern in _NOISE:
+        warnings.filterwarnings("ignore", pattern)
 
 
 def _show_warnings_plainly() -> None:

@@ -59,3 +59,8 @@ class Judged(NamedTuple):
             {name: None if math.isnan(x) else x for name, x in zip(names, row, strict=True)}
             for row in zip(*(each.reshape(-1).tolist() for each in columns.values()), strict=True)
         ]
+
+
+def mean_figures(members: Sequence[Figures]) -> Figures:
+    known = {name: [x for each in members if (x := each[name]) is not None] for name in members[0]}
+    return {name: sum(values) / len(values) if values else None for name, values in known.items()}

@@ -1,11 +1,18 @@
 """All that a run is made of before it trains."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import cast
 
 from lightning import seed_everything
 
+from abstain.data.loader import derived_seed
 from abstain.data.module import DataModule
+from abstain.data.own import Fold
+from abstain.errors import InputError
 from abstain.losses.surrogate import Stage
+from abstain.models.ensemble import Ensemble
+from abstain.models.network import Network
+from abstain.models.pretrained import Pretrained
 from abstain.runs.model import Description, Model
 from abstain.specs.arguments import build
 from abstain.specs.slots import METHOD
@@ -23,6 +30,22 @@ class Setup:
     def stages(self) -> list[Stage]:
         return self.plan.stages(self.model.surrogate)
 
+    @property
+    def variants(self) -> int:
+        """For each fold of an ensemble; 0 for any other model."""
+        return self.model.network.variants if isinstance(self.model.network, Ensemble) else 0
+
+    def members(self) -> list["Setup"]:
+        """What trains: itself, or the networks of its ensemble, each with the rows of its fold."""
+        if not isinstance(ensemble := self.model.network, Ensemble):
+            return [self]
+        numbers, lone = range(len(self.data.corpus.folds)), replace(self.model.description, folds=0)
+        folds = [Fold(self.data, n, derived_seed(self.data.seed, "fold", n)) for n in numbers]
+        return [
+            replace(self, data=folds[n // self.variants], model=Model(lone, cast(Network, network)))
+            for n, network in enumerate(ensemble.members)
+        ]
+
     def is_tiny(self) -> bool:
         """Too small a step to share among threads, which on a busy machine wait for each other."""
         weights = sum(each.numel() for each in self.model.parameters())
@@ -39,5 +62,16 @@ def set_up(config: Config, data: DataModule) -> Setup:
     schema, method, cost = data.corpus.schema, config["method"], config["cost"]
     plan = make_plan(build(METHOD, method, cost=cost), len(schema.classes), config)
     seed_everything(config["seed"], verbose=False)
-    description = Description(method, cost, config["model"]["backbone"], plan.rejector, schema)
-    return Setup(config, data, plan, Model(description))
+    backbone, folds = config["model"]["backbone"], len(data.corpus.folds)
+    if folds and (config["trainer"]["devices"] != 1 or "compile" in config["trainer"]):
+        raise InputError(
+            "an ensemble trains as one stack, on one device and without torch.compile. Leave out "
+            "--trainer.devices and --trainer.compile, or train one network with --data.folds 1."
+        )
+    trees = config["model"].get("trees", 0) if folds else 0
+    description = Description(method, cost, backbone, plan.rejector, schema, folds, trees)
+    model = Model(description)
+    for part in model.modules():
+        if isinstance(part, Pretrained):
+            part.fetch()
+    return Setup(config, data, plan, model)

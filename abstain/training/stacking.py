@@ -32,6 +32,7 @@ def stack_key(setup: Setup) -> str | None:
     schedule = (config["lr_scheduler"] or {}).get("class_path", "")
     if not (
         setup.data.small
+        and not corpus.folds
         and config["optimizer"]["class_path"] in _OPTIMISERS
         and schedule != "ReduceLROnPlateau"
         and "." not in schedule

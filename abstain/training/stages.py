@@ -4,22 +4,26 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import torch
 from lightning import Callback, LightningDataModule, Trainer
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from torch import Tensor
 from torch._dynamo.exc import ShortenTraceback
 
 from abstain.data.stacked import gather_data
 from abstain.errors import RunError
+from abstain.losses.surrogate import Stage
 from abstain.messages import say
+from abstain.models.network import Network
 from abstain.runs import layout
 from abstain.runs.writer import RunWriter
 from abstain.training.callbacks.guards import Collapse, Divergence
 from abstain.training.callbacks.progress import Progress
 from abstain.training.callbacks.saving import BesideTarget, Saved, Saving, Tally
 from abstain.training.callbacks.selection import Selection
-from abstain.training.members import gather_members
+from abstain.training.members import Members, gather_members
 from abstain.training.mirror import Mirror
 from abstain.training.module import Classifier
 from abstain.training.optimisers import make_optimiser
@@ -31,52 +35,71 @@ from abstain.training.trainers import make_trainer, misconfigured
 def train(
     setups: Sequence[Setup], folder: Path, writers: dict[int, RunWriter], mirror: Mirror
 ) -> tuple[Tally, list[list[int]]]:
-    """Leave the selected weights in the models, and give the epochs that each member kept.
+    """Leave the selected weights in the models, and give the epochs that each run kept.
 
-    Several setups train as a stack. The checkpoints go to `folder`, and the epochs of a member to
-    its writer, if it has one. DDP ranks other than 0 have none.
+    Several setups train as a stack, and so does one ensemble. The checkpoints go to `folder`, and
+    the epochs of a run to its writer, if it has one. DDP ranks other than 0 have none.
     """
-    first = setups[0]
-    config, lengths, settings = first.config, first.lengths(), first.config["trainer"]
-    models, data = [each.model for each in setups], gather_data([each.data for each in setups])
-    progress = Progress(sum(lengths), settings["enable_progress_bar"], config["quicker"])
-    names = [f"cost {each.config['cost']}, seed {each.config['seed']}" for each in setups]
-    tally, selected = Tally(), []
+    training = _Training(setups, folder, writers, mirror)
+    with closing(training.progress):
+        stages = zip(*map(Setup.stages, training.members), strict=True)
+        kept = [training.stage(number, each) for number, each in enumerate(stages, start=1)]
+    # Of an ensemble's epochs, the latest stands for all.
+    by_run = torch.stack(kept, dim=1).view(len(setups), -1, len(kept)).amax(1)
+    return training.tally, by_run.tolist()
 
-    with closing(progress):
-        for number, stages in enumerate(zip(*map(Setup.stages, setups), strict=True), start=1):
-            stage, epochs = stages[0], lengths[number - 1]
-            path = folder / layout.CHECKPOINT.format(stage=number)
-            selection, earlier = Selection(), tally.epochs
-            if saved := Saved.read(path) if path.is_file() else None:
-                tally = saved.tally
-                selection.load_state_dict(saved.callbacks[selection.state_key])
 
-            with ExitStack() as frozen:
-                for model in models:
-                    frozen.enter_context(model.network.training_only(stage.trains))
-                members = gather_members(models, [each.loss for each in stages])
-                if not (saved and saved.stage_ended):
-                    if saved and writers:
-                        say(f"Resuming after epoch {tally.epochs}.")
-                    joint = is_joint(stage.trains)
-                    callbacks: list[Callback] = [Divergence(tally), selection]
-                    callbacks += [Collapse(names)] if joint else []
-                    callbacks += [progress] if writers else []
-                    callbacks += [Saving(path, number, tally, writers, mirror)]
-                    fixed = {"max_epochs": epochs, "default_root_dir": folder}
-                    trainer = make_trainer(settings, callbacks, [BesideTarget()], **fixed)
-                    mend = first.plan.mend if joint else None
-                    optimiser, compiled = partial(make_optimiser, config), "compile" in settings
-                    module = Classifier(members, optimiser, mend, compiled=compiled)
-                    data.train_on(number, stage.rows)
-                    _fit(trainer, module, data, path if saved else None)
+class _Training:
+    def __init__(
+        self, setups: Sequence[Setup], folder: Path, writers: dict[int, RunWriter], mirror: Mirror
+    ) -> None:
+        self.first, self.folder, self.writers, self.mirror = setups[0], folder, writers, mirror
+        self.members = [member for setup in setups for member in setup.members()]
+        self.data = gather_data([each.data for each in self.members])
+        self.names = [f"cost {each.config['cost']}, seed {each.config['seed']}" for each in setups]
+        self.config, self.tally = self.first.config, Tally()
+        shown = self.config["trainer"]["enable_progress_bar"]
+        self.progress = Progress(sum(self.first.lengths()), shown, self.config["quicker"])
 
-            members.restore(selection.best["weights"])
-            selected.append(earlier + selection.best["epoch"].reshape(-1))
-            progress.before += epochs
+    def stage(self, number: int, stages: Sequence[Stage]) -> Tensor:
+        """Train or resume it, unless it has ended, and give the epoch that each member kept."""
+        selection, earlier, path = Selection(), self.tally.epochs, self._checkpoint(number)
+        if saved := Saved.read(path) if path.is_file() else None:
+            self.tally = saved.tally
+            selection.load_state_dict(saved.callbacks[selection.state_key])
 
-    return tally, torch.stack(selected, dim=1).tolist()
+        models = [each.model for each in self.members]
+        with ExitStack() as frozen:
+            for model in models:
+                frozen.enter_context(cast(Network, model.network).training_only(stages[0].trains))
+            members = gather_members(models, [each.loss for each in stages], self.first.variants)
+            if not (saved and saved.stage_ended):
+                if saved and self.writers:
+                    say(f"Resuming after epoch {self.tally.epochs}.")
+                trainer = self._trainer(number, stages[0], selection)
+                self.data.train_on(number, stages[0].rows)
+                _fit(trainer, self._module(members, stages[0]), self.data, path if saved else None)
+
+        members.restore(selection.best["weights"])
+        self.progress.before += self.first.lengths()[number - 1]
+        return cast(Tensor, earlier + selection.best["epoch"].reshape(-1))
+
+    def _checkpoint(self, number: int) -> Path:
+        return self.folder / layout.CHECKPOINT.format(stage=number)
+
+    def _trainer(self, number: int, stage: Stage, selection: Selection) -> Trainer:
+        callbacks: list[Callback] = [Divergence(self.tally), selection]
+        callbacks += [Collapse(self.names)] if is_joint(stage.trains) else []
+        callbacks += [self.progress] if self.writers else []
+        path = self._checkpoint(number)
+        callbacks += [Saving(path, number, self.tally, self.writers, self.mirror)]
+        fixed = {"max_epochs": self.first.lengths()[number - 1], "default_root_dir": self.folder}
+        return make_trainer(self.config["trainer"], callbacks, [BesideTarget()], **fixed)
+
+    def _module(self, members: Members, stage: Stage) -> Classifier:
+        mend = self.first.plan.mend if is_joint(stage.trains) else None
+        optimiser = partial(make_optimiser, self.config)
+        return Classifier(members, optimiser, mend, compiled="compile" in self.config["trainer"])
 
 
 def _fit(

@@ -15,7 +15,7 @@ def imported(*arguments):
     return {line.rpartition("|")[2].strip() for line in lines}
 
 
-@pytest.mark.parametrize("words", ["--help", "--version", "fit --help", "test --help"])
+@pytest.mark.parametrize("words", ["--help", "--version", "fit --help", "predict --help"])
 def test_help_imports_nothing_slow(words):
     assert imported("-m", "abstain", *words.split()) & (SLOW | {"abstain"}) == {"abstain"}
 
@@ -31,7 +31,7 @@ def test_a_loss_and_a_saved_model_need_torch_alone():
         ("", "abstain --help"),
         ("fti", "Did you mean fit?"),
         ("fit", "--config"),
-        ("test a b", "'b'"),
+        ("test a b c", "'c'"),
     ],
 )
 def test_a_wrong_command_gets_one_message(cli, words, message):

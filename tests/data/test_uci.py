@@ -71,7 +71,7 @@ def test_another_id_is_fetched_once_by_several_at_a_time(repository):
     assert repository.requests == ["/api?id=7", "/data.csv"]
     assert corpora[0].schema.classes == ["big", "small"]
     assert [column["name"] for column in corpora[0].schema.columns] == ["size", "colour"]
-    assert corpora[0].schema.input_shape == [3]
+    assert corpora[0].schema.input_shape == [4]  # a gap is a colour too
 
 
 def test_a_fetched_table_trains(repository, cli):
@@ -125,7 +125,7 @@ def test_rows_with_no_label_are_left_out_with_a_warning():
         (table(), "kin", "Did you mean kind"),
         (table(), "size", "names no classes"),
         (table().assign(kind="same"), "kind", "two classes"),
-        (table().assign(size=np.inf), "kind", "infinite"),
+        (table().assign(size=np.inf), "kind", "too large"),
         (pd.DataFrame(), "kind", "corrupt"),
     ],
 )

@@ -13,7 +13,7 @@ _COVERAGE = np.linspace(0.02, 1, 197)
 
 
 def mean_risk(row: Row, coverage: np.ndarray) -> np.ndarray:
-    outputs = (entry.run.outputs("test") for entry in row.finished)
+    outputs = (entry.run.outputs(entry.split) for entry in row.finished)
     curves = (curve(each.wrong, each.acceptance) for each in outputs)
     return np.mean([np.interp(coverage, each.coverage, each.risk) for each in curves], axis=0)
 

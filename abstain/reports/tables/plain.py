@@ -3,12 +3,8 @@
 import re
 import textwrap
 
+from abstain.messages import printable
 from abstain.reports.tables.table import LOSS, Table
-
-
-def printable(text: str) -> str:
-    """With no line break, and nothing that would steer a terminal."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def for_terminal(table: Table) -> str:

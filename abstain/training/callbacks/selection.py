@@ -9,15 +9,14 @@ from abstain.training.module import Classifier
 
 
 class Selection(Callback):
-    """Remembers each member at its lowest validation L0-1-c, the later one in a tie."""
+    """Remembers each member at its best epoch, the later one in a tie."""
 
     def __init__(self) -> None:
         self.best: dict[str, Any] = {}
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         assert isinstance(module, Classifier)
-        losses = [figures["val_abstention_loss"] for figures in module.figures]
-        loss = torch.tensor(losses, dtype=torch.float64).view(module.members.shape)
+        loss = module.criterion.clone()
         # Equal losses from other counts may round apart.
         better = loss <= self.best.get("loss", loss) + 1e-12
         if not better.any():

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from abstain.specs.slots import OWN_DATA
 from abstain.training.config import Config
 
 # These change no number, so they may differ when a run resumes.
@@ -78,6 +79,8 @@ def trial_name(config: Config) -> str:
 def data_name(config: Config) -> str:
     """Known without reading the data."""
     settings = settings_of(config["data"])
+    if settings[""] in OWN_DATA:
+        return Path(settings["path"]).stem
     return str(settings.get("name") or settings.get("dataset") or settings[""]).rpartition(".")[2]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from abstain.data.datasets import DatasetModule
 from abstain.data.module import DataModule
-from abstain.errors import InputError
+from abstain.errors import InputError, require
 from abstain.specs import Spec
 from abstain.specs.arguments import build, signature_of, takes
 from abstain.specs.imports import find_class, search_in
@@ -19,12 +19,20 @@ from abstain.specs.slots import (
     LR_SCHEDULER,
     METHOD,
     OPTIMIZER,
+    OWN_DATA,
     TEST_DATASET,
     Slot,
 )
 from abstain.specs.sources import own_sources
 from abstain.training.config import Config
-from abstain.training.config.layers import find_config, flag_layer, merge, nest, read_layers
+from abstain.training.config.layers import (
+    SHIPPED,
+    find_config,
+    flag_layer,
+    merge,
+    nest,
+    read_layers,
+)
 from abstain.training.config.sections import General, Heads, Mend, Wandb
 from abstain.training.datamodules import make_data
 from abstain.training.optimisers import check_optimiser
@@ -44,7 +52,13 @@ _DEFAULTS: Config = {
 
 def resolve(name: str, flags: Mapping[str, Any]) -> Config:
     """Merge and check. It imports the classes that are named, but reads and fetches no data."""
-    layers = read_layers(find_config(name))
+    layers, flags = read_layers(find_config(name)), dict(flags)
+    finetune = str(flags.pop("finetune", False)).lower()
+    require(finetune in ("true", "false"), "finetune", "true or false", finetune)
+    if finetune == "true":
+        if _named(DATA, reduce(merge, layers.values(), _DEFAULTS)["data"])[0] != "images":
+            raise InputError("--finetune is for --config images.")
+        layers |= read_layers(SHIPPED / "base" / "finetune.yaml")
     merged = reduce(merge, [*layers.values(), flag_layer(flags)], _DEFAULTS)
     given = {key: merged.pop(key) for key in _DEFAULTS}
     if "run_dir" in merged:
@@ -58,6 +72,8 @@ def resolve(name: str, flags: Mapping[str, Any]) -> Config:
     config["method"] = _spec(METHOD, given["method"])
     backbone = _spec(BACKBONE, model.pop("backbone", None))
     config["model"] = {"backbone": backbone, **_section(Heads, "model", model, ["backbone"])}
+    if not config["model"]["trees"]:
+        del config["model"]["trees"]
     config["mend"] = _section(Mend, "mend", given["mend"])
     config["data"] = _data(given["data"])
     config["optimizer"] = _spec(OPTIMIZER, given["optimizer"])
@@ -115,6 +131,9 @@ def _data(given: Any) -> Spec:
         theirs = {key: arguments.pop(key) for key in list(arguments) if key not in ours}
         arguments["dataset"] = merge({"class_path": name, **theirs}, arguments.get("dataset", {}))
         name = "dataset"
+    if name in OWN_DATA:  # so that the run finds its files from any folder
+        paths = (key for key in ("path", "test_path") if isinstance(arguments.get(key), str))
+        arguments |= {key: str(Path(arguments[key]).expanduser().absolute()) for key in paths}
     if name != "dataset":
         return _spec(DATA, {"class_path": name, **arguments})
 

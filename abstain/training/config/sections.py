@@ -20,6 +20,10 @@ class General:
 @dataclass(frozen=True)
 class Heads:
     rejector: Literal["auto", "features", "scores", "separate"] = "auto"
+    trees: int = 0
+
+    def __post_init__(self) -> None:
+        require(0 <= self.trees <= 1000, "model.trees", "from 0 to 1000", self.trees)
 
 
 @dataclass(frozen=True)

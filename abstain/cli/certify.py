@@ -1,0 +1,46 @@
+"""find a threshold with a guaranteed error rate, or a guaranteed share of reviews"""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from abstain.cli.flags import refuse_others
+from abstain.cli.options import add_hints, add_run, hints_of, late_input
+from abstain.training.process import prepare_process
+
+
+def describe(parser: ArgumentParser) -> None:
+    parser.description = __doc__
+    add_run(parser, certified=False)
+    parser.add_argument(
+        "input",
+        type=Path,
+        nargs="?",
+        metavar="INPUT",
+        help="new labelled data; else the test split",
+    )
+    limit = parser.add_mutually_exclusive_group(required=True)
+    limit.add_argument("--max_error", type=float, metavar="SHARE", help="of the answers, as 0.02")
+    limit.add_argument("--max_rejection", type=float, metavar="SHARE", help="of all, as 0.05")
+    parser.add_argument("--confidence", type=float, default=0.9, help="by default 0.9")
+    add_hints(parser)
+
+
+def run(arguments: Namespace, rest: list[str]) -> None:
+    late_input(arguments, rest)
+    refuse_others("certify", rest)
+
+    from abstain.deploy.certify import Demand, certify
+    from abstain.deploy.labelled import held_out, score_labelled
+    from abstain.deploy.trained import load
+    from abstain.runs.reader import Run
+
+    prepare_process()
+    kind = "max_rejection" if arguments.max_error is None else "max_error"
+    demand, run = Demand(kind, getattr(arguments, kind), arguments.confidence), Run(arguments.run)
+    run.require_finished()
+    if arguments.input:
+        model = load(arguments.run, trust=arguments.trust)
+        data = score_labelled(run, model, arguments.input, hints_of(arguments))
+    else:
+        data = held_out(run)
+    print(certify(run, data, demand))

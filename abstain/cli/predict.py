@@ -1,0 +1,54 @@
+"""answer or abstain on each row of a table, or each image in a folder, as CSV"""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from abstain.cli.flags import refuse_others
+from abstain.cli.options import add_hints, add_run, hints_of
+from abstain.errors import InputError
+from abstain.messages import say
+from abstain.training.process import prepare_process
+
+
+def describe(parser: ArgumentParser) -> None:
+    parser.description = __doc__
+    add_run(parser)
+    parser.add_argument("input", type=Path, metavar="INPUT", help="a table, or a folder of images")
+    parser.add_argument(
+        "--id",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="copy this column of INPUT to the output; may be repeated",
+    )
+    parser.add_argument(
+        "--escape",
+        choices=["true", "false"],
+        default="true",
+        type=str.lower,
+        help="put a ' before text that a spreadsheet would run as a formula",
+    )
+    add_hints(parser)
+
+
+def run(arguments: Namespace, rest: list[str]) -> None:
+    refuse_others("predict", rest)
+
+    import pandas as pd
+
+    from abstain.deploy.inputs import Reader
+    from abstain.deploy.trained import OUTPUT_COLUMNS, load
+    from abstain.deploy.writing import write_decisions
+
+    prepare_process()
+    ids = list(dict.fromkeys(arguments.id))
+    if taken := [name for name in ids if name in OUTPUT_COLUMNS]:
+        raise InputError(
+            f"the output has a column {taken[0]} of its own. Give --id {taken[0].upper()}."
+        )
+    model = load(arguments.run, arguments.certified, arguments.trust)
+    parts = Reader(model.schema, hints_of(arguments), ids).parts(arguments.input)
+    decisions = model.decisions(parts, pd.Series(model.classes, dtype="string"))
+    write_decisions(decisions, sys.stdout.buffer, escape=arguments.escape == "true")
+    say(f"Rule: {model.rule}")

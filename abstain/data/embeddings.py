@@ -1,0 +1,66 @@
+"""What a frozen encoder makes of image files, computed once and kept in the data folder."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor
+
+from abstain.data.cache import data_folder, fetching
+from abstain.data.reading.images import read_images
+from abstain.errors import InputError, one_line
+from abstain.files import write_atomically
+from abstain.messages import in_words, say
+from abstain.models.pretrained import Pretrained
+
+_A_FILE, _AT_ONCE, _LOG_SECONDS = 512, 32, 20
+
+
+class Embedder:
+    """A file is named after the images in it, so a killed run or another seed finds it again."""
+
+    def __init__(self, encoder: str, size: int) -> None:
+        self.name, self.size = encoder, size
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+    def embed(self, paths: Sequence[Path], fingerprints: np.ndarray) -> Tensor:
+        parts, logged = [], time.monotonic()
+        with fetching("embeddings"):
+            for start in range(0, len(paths), _A_FILE):
+                began, chosen = time.monotonic(), slice(start, start + _A_FILE)
+                parts.append(self._part(paths[chosen], fingerprints[chosen]))
+                now, left = time.monotonic(), len(paths) - start - _A_FILE
+                if now - logged > _LOG_SECONDS and left > 0:
+                    logged, seconds = now, (now - began) * left / _A_FILE
+                    say(f"{left:,} of {len(paths):,} images left to embed: {in_words(seconds)}")
+        return torch.cat(parts)
+
+    @cached_property
+    def _encoder(self) -> Pretrained:
+        say(f"Embedding the images with {self.name}, at {self.size} pixels.")
+        encoder = Pretrained([3, self.size, self.size], self.name)
+        return encoder.fetch().eval().to(self.device)
+
+    @torch.no_grad()
+    def _part(self, paths: Sequence[Path], fingerprints: np.ndarray) -> Tensor:
+        key = hashlib.sha256(f"{self.name} {self.size}".encode() + fingerprints.tobytes())
+        file = data_folder() / "embeddings" / f"{key.hexdigest()[:32]}.safetensors"
+        with suppress(OSError, SafetensorError, KeyError):
+            return load(file.read_bytes())["embeddings"]
+        batches = torch.from_numpy(read_images(paths, self.size)).split(_AT_ONCE)
+        try:
+            part = torch.cat([self._encoder(each.to(self.device) / 255).cpu() for each in batches])
+        except RuntimeError as error:
+            raise InputError(
+                f"{self.name} failed on images of {self.size} pixels ({one_line(error)}). "
+                "Choose another --data.size."
+            ) from None
+        write_atomically(file, save({"embeddings": part.contiguous()}))
+        return part

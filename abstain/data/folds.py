@@ -1,0 +1,104 @@
+"""A test split and folds of a user's own rows: stratified, by group, or in order of time."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from abstain.data.splits import Splits
+from abstain.errors import InputError
+
+Pair = tuple[np.ndarray, np.ndarray]  # masks of the rows to train and to validate on
+
+
+class Scheme(NamedTuple):
+    """With one fold, `val_size` of the rows left by the test split are for validation."""
+
+    seed: int
+    folds: int
+    val_size: float
+    test_size: float
+
+
+class Folded(NamedTuple):
+    """With several `folds`, `splits` holds all rows that any of them trains or validates on."""
+
+    splits: Splits
+    folds: tuple[Splits, ...]
+
+
+def stratified(
+    scheme: Scheme, targets: np.ndarray, groups: np.ndarray | None = None
+) -> tuple[np.ndarray, list[Pair]]:
+    """The mask of the test rows, and the folds. A group counts for its commonest class.
+
+    Groups are dealt out class by class, so that even a class of one or two rows is no obstacle.
+    """
+    random = np.random.default_rng(scheme.seed)
+    if groups is None:
+        groups, classes = np.arange(len(targets)), targets
+    else:
+        counts = pd.DataFrame({"group": groups, "target": targets}).value_counts().reset_index()
+        classes = counts.drop_duplicates("group").sort_values("group")["target"].to_numpy()
+    order = np.lexsort((random.permutation(len(classes)), classes))
+
+    def dealt(among: np.ndarray, share: float) -> np.ndarray:
+        taken = np.diff(np.floor(np.arange(len(among) + 1) * share + random.random())) > 0
+        alone = np.bincount(classes[among])[classes[among]] == 1  # it stays, to be learnt
+        return among[taken & ~alone]
+
+    tested = dealt(order, scheme.test_size)
+    rest = order[~np.isin(order, tested)]
+    parts = [rest[n :: scheme.folds] for n in range(scheme.folds)]
+    test = np.isin(groups, tested)
+    held = [
+        np.isin(groups, p) for p in (parts if len(parts) > 1 else [dealt(rest, scheme.val_size)])
+    ]
+    return test, [(~test & ~val, val) for val in held]
+
+
+def in_time(scheme: Scheme, times: np.ndarray) -> tuple[np.ndarray, list[Pair]]:
+    """The latest rows are for testing. Each fold trains on all before its own stretch of time.
+
+    The stretches cover the later half of the rest. Rows of one moment are never parted.
+    """
+    moments, ranks, counts = np.unique(times, return_inverse=True, return_counts=True)
+    before = np.concatenate([[0], counts.cumsum()])
+
+    def cut(rows: float, latest: int) -> int:
+        return min(int(np.abs(before - rows).argmin()), latest)
+
+    cuts = [cut((1 - scheme.test_size) * len(times), len(moments) - (scheme.test_size > 0))]
+    stretch = before[cuts[0]] * (0.5 / scheme.folds if scheme.folds > 1 else scheme.val_size)
+    for number in range(1, scheme.folds + 1):
+        cuts.append(cut(before[cuts[0]] - number * stretch, cuts[-1] - 1))
+    folds = [(ranks < a, (a <= ranks) & (ranks < b)) for a, b in pairwise(reversed(cuts))]
+    return ranks >= cuts[0], folds
+
+
+def numbered(
+    scheme: Scheme,
+    rows: np.ndarray,
+    masks: tuple[np.ndarray, list[Pair]],
+    units: str,
+    own_test: np.ndarray | None = None,
+) -> Folded:
+    """From masks over `rows`. `units` says what was dealt out, such as "12 groups"."""
+    test, pairs = masks
+    if (scheme.test_size and not test.any()) or any(t.sum() < 2 or not v.any() for t, v in pairs):
+        wanted = f"{scheme.folds} folds" if scheme.folds > 1 else "a validation split"
+        raise InputError(
+            f"{units} are too few for {wanted}{' and a test split' * bool(scheme.test_size)}. "
+            "Bring more, or lower --data.folds or --data.test_size."
+        )
+    random = np.random.default_rng(scheme.seed)
+    tested = torch.from_numpy(rows[test] if own_test is None else own_test)
+
+    def splits(train: np.ndarray, val: np.ndarray) -> Splits:
+        shuffled = random.permutation(rows[train])
+        return Splits(torch.from_numpy(shuffled), torch.from_numpy(rows[val]), tested)
+
+    whole = splits(*np.any(pairs, axis=0))
+    return Folded(whole, tuple(splits(*pair) for pair in pairs) if len(pairs) > 1 else ())

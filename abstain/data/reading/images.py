@@ -1,0 +1,89 @@
+"""Image files as people save them, as squares of RGB bytes."""
+
+import hashlib
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from abstain.data.reading.names import listed
+from abstain.errors import InputError, one_line, warn
+from abstain.messages import counted
+
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
+_SUFFIXES = ".jpg .jpeg .jfif .png .bmp .gif .tif .tiff .webp .ppm .pgm .avif"
+
+
+def find_images(folder: Path, labelled: bool) -> list[Path]:
+    """At any depth, in order. If `labelled`, only those in a subfolder, which names their class."""
+    if not folder.is_dir():
+        state = "is not a folder" if folder.exists() else "does not exist"
+        raise InputError(f"{folder} {state}. Give a folder of images.")
+    images, strays = list[Path](), list[Path]()
+    for path in _files(folder, frozenset()):
+        parts = path.relative_to(folder).parts
+        hidden = any(part.startswith((".", "__MACOSX")) for part in parts)
+        usable = path.suffix.lower() in _SUFFIXES.split() and len(parts) > labelled and not hidden
+        (images if usable else strays).append(path)
+    if not images:
+        layout = " in a subfolder for each class" * labelled
+        raise InputError(f"{folder} holds no images{layout}. They must end in one of {_SUFFIXES}.")
+    if strays:
+        names = listed([path.relative_to(folder).as_posix() for path in strays], most=3)
+        what = "images in the folder of a class" if labelled else "images"
+        warn(f"skipped {counted(len(strays), 'file')} of {folder}, as not {what}: {names}.")
+    return images
+
+
+def _files(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
+    """Through links too, unless they lead in a circle."""
+    if (real := folder.resolve()) in above:
+        return
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except OSError as error:
+        raise InputError(f"cannot read {folder}: {error.strerror}.") from None
+    for entry in entries:
+        yield from _files(Path(entry), above | {real}) if entry.is_dir() else [Path(entry)]
+
+
+def class_of(path: Path, folder: Path) -> str:
+    return path.relative_to(folder).parts[0]
+
+
+def file_fingerprints(paths: Sequence[Path]) -> np.ndarray:
+    hashes = bytearray()
+    for path in paths:
+        try:
+            hashes += hashlib.blake2b(path.read_bytes(), digest_size=8).digest()
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}.") from None
+    return np.frombuffer(hashes, dtype="<i8")
+
+
+def read_images(paths: Sequence[Path], size: int) -> np.ndarray:
+    """[N, 3, size, size]. Each is turned upright, laid on white, and resized whole."""
+    with warnings.catch_warnings(), ThreadPoolExecutor(os.cpu_count()) as pool:
+        warnings.filterwarnings("ignore", module="PIL")
+        return np.stack(list(pool.map(lambda path: _read(path, size), paths))).transpose(0, 3, 1, 2)
+
+
+def _read(path: Path, size: int) -> np.ndarray:
+    try:
+        with Image.open(path, formats=_FORMATS) as opened:
+            image = ImageOps.exif_transpose(opened)
+        if image.mode.startswith("I"):  # 16 bits, which `convert` would clip
+            image = Image.fromarray((np.asarray(image) // 257).clip(0, 255).astype(np.uint8))
+        if image.has_transparency_data:
+            image = Image.alpha_composite(
+                Image.new("RGBA", image.size, "white"), image.convert("RGBA")
+            )
+        return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BICUBIC))
+    except Exception as error:  # a damaged file can raise nearly anything
+        raise InputError(
+            f"{path} is not a readable image ({one_line(error)}). Replace or remove it."
+        ) from None

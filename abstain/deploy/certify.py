@@ -1,0 +1,137 @@
+"""Making a certificate, and saying what it promises."""
+
+import math
+import textwrap
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+from abstain.deploy import guarantees
+from abstain.deploy.guarantees import Judged
+from abstain.deploy.labelled import Labelled
+from abstain.errors import InputError, require, warn
+from abstain.metrics.summary import Outputs, rule_figures
+from abstain.reports.review import class_grid, share
+from abstain.runs.reader import Run
+from abstain.runs.writer import add_certificate
+
+ASSUMPTION = (
+    "It assumes no drift: later data must come from the same distribution as these samples, and "
+    "the samples must be independent. It holds over all classes together, not for each."
+)
+
+
+@dataclass(frozen=True)
+class Demand:
+    """`kind` is max_error or max_rejection."""
+
+    kind: str
+    limit: float
+    confidence: float
+
+    def __post_init__(self) -> None:
+        require(0 < self.limit < 1, f"--{self.kind}", "above 0 and below 1, as 0.02 is", self.limit)
+        require(0.5 <= self.confidence < 1, "--confidence", "from 0.5 to below 1", self.confidence)
+
+    @property
+    def promise(self) -> str:
+        what = "answers are wrong" if self.kind == "max_error" else "samples go to review"
+        limit, confidence = 100 * self.limit, 100 * self.confidence
+        return f"at most {limit:g}% of the {what}, with {confidence:g}% confidence"
+
+
+def certify(run: Run, data: Labelled, demand: Demand) -> str:
+    """Store the certificate, if there is one, and return the account of it."""
+    if data.familiar:
+        raise InputError(
+            f"the model has seen {data.familiar:,} of the samples of {data.name} in training, so "
+            "they prove nothing. Give new labelled data, or no INPUT for the test split."
+        )
+    fresh, delta = _judged(data.outputs), 1 - demand.confidence
+    if demand.kind == "max_error":
+        guide = _judged(run.outputs("val"))
+        threshold = guarantees.error_threshold(fresh, guide, demand.limit, delta)
+        _warn_if_trivial(data, demand)
+    else:
+        threshold = guarantees.rejection_threshold(fresh.score, demand.limit, delta)
+    if threshold is None:
+        return _wrapped(_none(run, data, demand))
+
+    if run.config()["data"]["init_args"].get("group_column"):
+        warn("rows of one group are seldom independent, so the confidence is overstated.")
+    decided = replace(data.outputs, acceptance=data.outputs.acceptance.double() - threshold)
+    certificate: dict[str, Any] = {
+        demand.kind: demand.limit,
+        "confidence": demand.confidence,
+        "promise": demand.promise,
+        "assumption": ASSUMPTION,
+        "threshold": threshold if math.isfinite(threshold) else None,
+        "data": data.name,
+        "samples": len(fresh.score),
+        **rule_figures(decided.wrong, decided.acceptance, run.result()["cost"]),
+        "implied_cost": guarantees.implied_cost(fresh, threshold),
+        "made_at": datetime.now(UTC).isoformat(timespec="seconds"),
+    }
+    number = add_certificate(run, certificate)
+    return _account(number, certificate, decided, data.classes)
+
+
+def _account(number: int, certificate: dict[str, Any], decided: Outputs, classes: list[str]) -> str:
+    answered, threshold = decided.acceptance > 0, certificate["threshold"]
+    answers, samples = int(answered.sum()), len(answered)
+    lines = [
+        f"Certificate {number}: {certificate['promise']}.",
+        "",
+        f"Answer {'always' if threshold is None else f'where the score is above {threshold:.6g}'}. "
+        f"On the {samples:,} samples of {certificate['data']}, with 95% intervals:",
+        f"  sent to review            {share(samples - answers, samples)}",
+        f"  error among the answers   {share(int((answered & decided.wrong).sum()), answers)}",
+    ]
+    if threshold is not None:
+        cost = certificate["implied_cost"]
+        lines.append(f"This threshold is the cheapest if a review costs about c = {cost:.2f}.")
+    usage = "To apply it, add --certified to predict, test or export."
+    return "\n\n".join(
+        [_wrapped(lines), class_grid(decided, classes).text(), _wrapped([ASSUMPTION, usage])]
+    )
+
+
+def _none(run: Run, data: Labelled, demand: Demand) -> list[str]:
+    fresh, delta = _judged(data.outputs), 1 - demand.confidence
+    needed: int | None = guarantees.labels_for_rejection(demand.limit, delta)
+    if demand.kind == "max_error":
+        needed = guarantees.labels_for_error(fresh, demand.limit, delta)
+    have = len(fresh.score)
+    lines = [
+        f"Certificate: none. The {have:,} samples of {data.name} do not show that {demand.promise}."
+    ]
+    if needed is None:
+        lines.append(
+            "More labels are unlikely to help, as even the model's surest answers are wrong too "
+            "often. Allow more error, or train a better model."
+        )
+    else:
+        more = float(f"{needed - have:.2g}")
+        lines.append(f"It would take about {more:,.0f} more labels, given as INPUT.")
+    if earlier := run.certificate_numbers():
+        lines.append(f"Nothing is stored, so --certified still applies certificate {earlier[-1]}.")
+    return lines
+
+
+def _warn_if_trivial(data: Labelled, demand: Demand) -> None:
+    counts = np.bincount(data.outputs.target.numpy())
+    if (error := 1 - counts.max() / counts.sum()) <= demand.limit:
+        warn(
+            f"always naming {data.classes[counts.argmax()]!r} errs on only {error:.2%}, which "
+            "would pass already. So this limit says nothing about the rarer classes."
+        )
+
+
+def _judged(outputs: Outputs) -> Judged:
+    return Judged(outputs.acceptance.double().clamp(-1e300, 1e300).numpy(), outputs.wrong.numpy())
+
+
+def _wrapped(lines: list[str]) -> str:
+    return "\n".join(textwrap.fill(line, 100, break_long_words=False) for line in lines)

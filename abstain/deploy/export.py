@@ -1,0 +1,94 @@
+"""A model and its decision rule as one ONNX file."""
+
+import json
+import logging
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from abstain import __version__
+from abstain.deploy.trained import OUTPUT_COLUMNS, TrainedModel
+from abstain.errors import RunError, needing, one_line
+
+FORMAT = 1
+
+
+class _Deciding(nn.Module):
+    def __init__(self, trained: TrainedModel) -> None:
+        super().__init__()
+        self.model = trained.model
+        self.register_buffer("threshold", torch.tensor(trained.threshold, dtype=torch.float64))
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
+        scores, acceptance = self.model(inputs)
+        score, guess = acceptance.double(), scores.argmax(1)
+        abstain = ~(score > self.threshold)
+        return torch.where(abstain, -1, guess), abstain, score, guess
+
+
+def to_onnx(trained: TrainedModel) -> bytes:
+    """It is tried in onnxruntime first, on made-up inputs of another batch size."""
+    with needing("onnx"):
+        import onnxruntime
+        import onnxscript  # noqa: F401
+
+    deciding, example = _Deciding(trained).eval(), trained.schema.raw_example()
+    for name in ("torch.onnx", "torch.export", "onnx_ir", "onnxscript"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    inputs = _made_up(trained, example)
+    try:
+        with warnings.catch_warnings(), torch.no_grad():
+            warnings.simplefilter("ignore")
+            program: Any = torch.onnx.export(
+                deciding,
+                (example,),
+                input_names=["inputs"],
+                output_names=OUTPUT_COLUMNS,
+                dynamic_shapes=({0: "batch"},),
+                verbose=False,
+            )
+            program.model.metadata_props["abstain"] = json.dumps(_metadata(trained))
+            for node in program.model.graph.all_nodes():
+                node.metadata_props.clear()  # stack traces, with this machine's paths
+            content: bytes = program.model_proto.SerializeToString()
+            options = onnxruntime.SessionOptions()
+            options.log_severity_level = 4
+            session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+            (score,) = session.run(["score"], {"inputs": inputs.numpy()})
+            expected = deciding(inputs)[2].numpy()
+    except Exception as error:
+        raise RunError(
+            f"this model cannot be written as ONNX ({one_line(error.__cause__ or error)}). If its "
+            "backbone or `acceptance` is your own, build it from plain tensor operations that "
+            "branch on no value."
+        ) from None
+    if not np.allclose(score, expected, rtol=1e-2, atol=1e-2):
+        raise RunError("onnxruntime gives other scores than torch, so nothing was written.")
+    return content
+
+
+def _made_up(trained: TrainedModel, example: Tensor) -> Tensor:
+    shape, generator = (5, *example.shape[1:]), torch.Generator().manual_seed(0)
+    if not example.is_floating_point():
+        top = 256 if example.dtype == torch.uint8 else 1
+        return torch.randint(top, shape, generator=generator, dtype=example.dtype)
+    along = (-1, *[1] * (example.ndim - 2))
+    mean, std = trained.schema.mean or [0.0], trained.schema.std or [1.0]
+    noise = torch.randn(shape, generator=generator)
+    return torch.tensor(mean).view(along) + torch.tensor(std).view(along) * noise
+
+
+def _metadata(trained: TrainedModel) -> dict[str, Any]:
+    schema = trained.schema
+    return {
+        "format": FORMAT,
+        "version": __version__,
+        "classes": trained.classes,
+        "cost": trained.cost,
+        "rule": trained.rule,
+        "input_shape": schema.raw_shape,
+        "columns": schema.columns,
+    }

@@ -1,0 +1,148 @@
+"""New data as a model takes it, a part at a time."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from abstain.data.columns import MOST_CATEGORIES, Column, category_codes, encode, kinds_of
+from abstain.data.fingerprints import fingerprints
+from abstain.data.reading.files import TableFile, column_names
+from abstain.data.reading.hints import Hints
+from abstain.data.reading.images import class_of, file_fingerprints, find_images, read_images
+from abstain.data.reading.names import as_text, listed, select
+from abstain.data.reading.typist import Typist
+from abstain.data.schema import Schema
+from abstain.errors import InputError, warn
+from abstain.messages import counted
+
+_ROWS, _IMAGES = 4096, 32
+
+
+@dataclass(frozen=True)
+class Part:
+    """`ids` has the rows' index, and the columns to pass on."""
+
+    inputs: Tensor
+    ids: pd.DataFrame
+    labels: pd.Series | None = None
+    seen: np.ndarray | None = None  # fingerprints, of labelled data
+
+
+@dataclass(frozen=True)
+class Reader:
+    schema: Schema
+    hints: Hints
+    ids: Sequence[str] = ()
+    labelled: bool = False
+
+    def parts(self, data: Any) -> Iterator[Part]:
+        """Of a path, a DataFrame, or an array of the network's own inputs."""
+        columns, shape = self.schema.columns, self.schema.raw_shape
+        if isinstance(data, pd.DataFrame) and columns:
+            frame = data.set_axis(column_names(list(data.columns), "the frame"), axis=1)
+            return self._table(iter([frame]), "the frame", columns)
+        if isinstance(data, np.ndarray | Tensor) and not columns:
+            return self._array(torch.as_tensor(data))
+        if isinstance(data, str | Path) and columns:
+            expected = [*kinds_of(columns), *self.ids, self.schema.target or ""]
+            file = TableFile(Path(data), expected, self.hints)
+            return self._table(file.chunks(), str(data), columns, file)
+        if isinstance(data, str | Path) and self.schema.takes_images:
+            return self._images(Path(data))
+        takes = f"arrays of shape {['N', *shape]}, through abstain.load(RUN).predict in Python"
+        takes = "a table file or a DataFrame" if columns else takes
+        raise InputError(f"this model takes {takes}, and not a {type(data).__name__}.")
+
+    def _table(
+        self,
+        chunks: Iterator[pd.DataFrame],
+        source: str,
+        columns: list[Column],
+        file: TableFile | None = None,
+    ) -> Iterator[Part]:
+        typist, kinds = Typist(source, self.hints, self.schema.date_order), kinds_of(columns)
+        novelties = _Novelties(columns)
+        for chunk in chunks:
+            labels = None
+            if self.labelled:
+                labels = as_text(select(chunk, [self.schema.target or ""], source).iloc[:, 0])
+                novelties.unlabelled += int((labels == "").sum())
+                chunk, labels = chunk[labels != ""], labels[labels != ""]
+            cells, ids = select(chunk, list(kinds), source), select(chunk, self.ids, source)
+            typed = typist.typed(cells, kinds, bool(file and file.semicolons))
+            novelties.note(typed)
+            for start in range(0, max(1, len(typed)), _ROWS):
+                rows = slice(start, start + _ROWS)
+                features = encode(typed.iloc[rows], columns)
+                known = () if labels is None else (labels.iloc[rows], fingerprints(features))
+                yield Part(torch.from_numpy(features), ids.iloc[rows], *known)
+        novelties.report(source)
+
+    def _images(self, folder: Path) -> Iterator[Part]:
+        if self.ids:
+            raise InputError("--id is for tables. Images are named in the column `file`.")
+        one = folder.is_file() and not self.labelled
+        paths, folder = (
+            ([folder], folder.parent) if one else (find_images(folder, self.labelled), folder)
+        )
+        for start in range(0, len(paths), _IMAGES):
+            some = paths[start : start + _IMAGES]
+            pixels = torch.from_numpy(read_images(some, self.schema.raw_shape[-1]))
+            names = [path.relative_to(folder).as_posix() for path in some]
+            ids = pd.DataFrame({"file": names}, range(start, start + len(some)), dtype=object)
+            if self.labelled:
+                labels = pd.Series([class_of(path, folder) for path in some])
+                yield Part(pixels, ids, labels, file_fingerprints(some))
+            else:
+                yield Part(pixels, ids)
+
+    def _array(self, inputs: Tensor) -> Iterator[Part]:
+        example = self.schema.raw_example()
+        alike = inputs.is_floating_point() == example.is_floating_point()
+        if inputs.shape[1:] != example.shape[1:] or not alike or not inputs.isfinite().all():
+            raise InputError(
+                f"this model takes finite {example.dtype} of shape {['N', *example.shape[1:]]}, "
+                f"got {inputs.dtype} of shape {list(inputs.shape)}."
+            )
+        for number, some in enumerate(inputs.cpu().to(example.dtype).split(_IMAGES)):
+            yield Part(some, pd.DataFrame(index=number * _IMAGES + np.arange(len(some))))
+
+
+class _Novelties:
+    """What training never showed, counted over all chunks so that each column warns once."""
+
+    def __init__(self, columns: list[Column]) -> None:
+        self.columns, self.unlabelled = columns, 0
+        self.rows = Counter[str]()
+        self.values: dict[str, list[str]] = defaultdict(list)
+
+    def note(self, typed: pd.DataFrame) -> None:
+        for column in self.columns:
+            values = typed[name := str(column["name"])]
+            if column["kind"] == "category":
+                new = values[category_codes(values, column) < 0]
+                self.values[name] = list(dict.fromkeys([*self.values[name], *new.unique()[:3]]))[:3]
+                self.rows[name] += len(new)
+            elif not column["gaps"]:
+                self.rows[name] += int(values.isna().sum())
+
+    def report(self, source: str) -> None:
+        if self.unlabelled:
+            warn(f"left out of {source} for want of a label: {counted(self.unlabelled, 'row')}.")
+        for column in (each for each in self.columns if self.rows[each["name"]]):
+            where = f"in {counted(self.rows[name := column['name']], 'row')} of {source}, {name!r}"
+            if column["kind"] != "category":
+                warn(f"{where} has a gap, which it never had in training. The median fills it.")
+                continue
+            rare = ", or too rare," * (len(column["categories"]) == MOST_CATEGORIES)
+            warn(
+                f"{where} has a value unseen{rare} in training, such as "
+                f"{listed(self.values[name])}. The model decides by the other columns."
+            )

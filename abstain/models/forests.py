@@ -1,0 +1,77 @@
+"""A forest of extremely randomised trees for each fold, in tensors so that nothing is pickled."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+_DEPTH, _MOST_LEAVES, _MOST_SHARES, _FLOOR = 20, 1024, 2**22, 0.01
+
+
+class Forests(nn.Module):
+    """The nodes of all trees stand end to end, and a leaf is its own child."""
+
+    roots: Tensor  # [folds, trees]
+    feature: Tensor
+    threshold: Tensor
+    child: Tensor  # the left one of node n is at 2n, and the right one at 2n + 1
+    shares: Tensor  # [nodes, K]
+
+    def __init__(self, trees: int, classes: int) -> None:
+        super().__init__()
+        self.trees, self.classes = trees, classes
+        for name in ("roots", "feature", "threshold", "child", "shares"):
+            self.register_buffer(name, torch.empty(0))
+
+    def forward(self, inputs: Tensor, fold: int | None = None) -> Tensor:
+        """Scores [B, K]: the logarithm of a forest's shares, averaged over all folds or for one."""
+        roots = self.roots if fold is None else self.roots[fold : fold + 1]
+        node = roots.reshape(1, -1).expand(inputs.shape[0], -1)
+        for _ in range(_DEPTH):
+            right = inputs.gather(1, _take(self.feature, node)) > _take(self.threshold, node)
+            node = _take(self.child, 2 * node + right.int())
+        by_fold = (_take(self.shares, own).float().mean(1) for own in node.split(self.trees, 1))
+        return (torch.stack(list(by_fold)) + _FLOOR).log().mean(0)
+
+    def grow(self, samples: Iterable[tuple[Tensor, Tensor]], folds: int, seed: int) -> None:
+        """From the inputs and targets of each fold. Many classes get smaller trees."""
+        from sklearn.ensemble import ExtraTreesClassifier
+
+        leaves = _MOST_SHARES // (folds * self.trees * self.classes)
+        trees, start = [], 0
+        for number, (inputs, target) in enumerate(samples):
+            forest = ExtraTreesClassifier(
+                self.trees,
+                max_depth=_DEPTH,
+                max_leaf_nodes=min(_MOST_LEAVES, max(2, leaves)),
+                max_features=min(64, -(-inputs.shape[1] // 2)),
+                min_samples_leaf=2,
+                n_jobs=torch.get_num_threads(),
+                random_state=(seed + number) % 2**32,
+            ).fit(inputs.numpy(), target.numpy())
+            for each in forest.estimators_:
+                trees.append(self._nodes(each.tree_, forest.classes_, start))
+                start += each.tree_.node_count
+        joined = (torch.from_numpy(np.concatenate(parts)) for parts in zip(*trees, strict=True))
+        roots, self.feature, self.threshold, self.child, self.shares = joined
+        self.roots = roots.view(folds, self.trees)
+
+    def _nodes(self, tree: Any, known: np.ndarray, start: int) -> tuple[np.ndarray, ...]:
+        children = np.column_stack([tree.children_left, tree.children_right])
+        children = start + np.where(children < 0, np.arange(len(children))[:, None], children)
+        shares = np.zeros((len(children), self.classes), np.float16)
+        shares[:, known] = tree.value[:, 0]
+        splits = tree.feature.clip(0), tree.threshold.astype(np.float32)
+        return np.array([start], np.int32), *splits, children.ravel().astype(np.int32), shares
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """Only the saved tensors know their sizes."""
+        for name in self._buffers:
+            self._buffers[name] = torch.empty_like(state[prefix + name])
+        super()._load_from_state_dict(state, prefix, *rest)
+
+
+def _take(values: Tensor, node: Tensor) -> Tensor:
+    return values.index_select(0, node.flatten()).view(*node.shape, *values.shape[1:])

@@ -1,0 +1,54 @@
+"""A pretrained network from timm, without its classifier."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from abstain.errors import InputError, needing, one_line, unknown
+
+
+class Pretrained(nn.Module):
+    """From images [B, 3, S, S] in [0, 1] to features. Its weights are random until `fetch`."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, input_shape: Sequence[int], encoder: str | None) -> None:
+        super().__init__()
+        if encoder is None:
+            raise InputError("the pretrained backbone needs --config images --finetune true.")
+        self.name, self.size = encoder, input_shape[-1]
+        self.network = self._create(pretrained=False)
+        for name in ("mean", "std"):
+            values = torch.tensor(self.network.pretrained_cfg[name]).view(-1, 1, 1)
+            self.register_buffer(name, values, persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        images = (images - self.mean) / self.std
+        return self.network(images.contiguous(memory_format=torch.channels_last))
+
+    def fetch(self) -> "Pretrained":
+        """From the Hugging Face hub, or its cache."""
+        try:
+            weights = self._create(pretrained=True).state_dict()
+        except Exception as error:
+            raise InputError(
+                f"could not fetch the weights of {self.name} ({one_line(error)}). Check the "
+                "network, or copy the Hugging Face cache from a machine that has them."
+            ) from None
+        self.network.load_state_dict(weights)
+        return self
+
+    def _create(self, pretrained: bool) -> Any:
+        with needing("images"):
+            import timm
+
+        # timm's other names, such as hf-hub:..., would let a stranger's run reach the network.
+        if self.name not in (known := timm.list_pretrained()):
+            raise unknown("pretrained timm model", self.name, known)
+        fixed = getattr(timm.get_pretrained_cfg(self.name), "fixed_input_size", False)
+        size: dict[str, Any] = {"img_size": self.size} if fixed else {}
+        network: Any = timm.create_model(self.name, pretrained, num_classes=0, **size)
+        return network.to(memory_format=torch.channels_last)

@@ -1,0 +1,9 @@
+# What `--finetune true` lays over the images config: one network, all of whose weights learn.
+model:
+  backbone: pretrained
+data: {frozen: false, folds: 1, batch_size: 32}
+lr_scheduler:
+  init_args: {max_lr: 0.0003}
+trainer:
+  max_epochs: 10
+  precision: auto

@@ -1,0 +1,11 @@
+# Our recipe for a folder of your own images: add --data.path FOLDER --cost C.
+# A frozen pretrained network embeds each image once, and the recipe for tables learns from that.
+base: table.yaml
+data: images
+model:
+  backbone:
+    class_path: mlp
+    init_args: {hidden: [256], dropout: 0.3}
+  trees: 0
+lr_scheduler:
+  init_args: {max_lr: 0.002}

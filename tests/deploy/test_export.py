@@ -1,0 +1,67 @@
+import json
+import re
+from pathlib import Path
+
+import onnxruntime
+import pandas as pd
+import pytest
+import torch
+
+import abstain
+from abstain.data.schema import Schema
+from abstain.deploy.export import to_onnx
+from abstain.deploy.trained import TrainedModel
+from abstain.errors import RunError
+from abstain.runs.model import Description, Model
+from abstain.specs.slots import METHOD
+from tests.tables import customers
+
+ROOT = Path(__file__).parents[2]
+
+
+def documented_caller():
+    code = re.search(
+        r"```python\n(# caller.py.*?)```", (ROOT / "docs/deployment.md").read_text(), re.S
+    )
+    exec(code[1], names := {})
+    return names["decide"]
+
+
+@pytest.mark.usefixtures("trained")
+def test_the_documented_caller_agrees_with_predict_on_an_ensemble(cli):
+    table = customers(600, seed=1)
+    table.loc[:5, "region"], table.loc[3:9, "joined"] = "Mars", pd.NaT
+    cli("certify run --max_rejection 0.1").ok()
+    path = cli("export run --certified").ok().out.strip()
+    with pytest.warns(UserWarning, match="Mars|gap"):
+        expected = abstain.load("run", certified=True).predict(table)["prediction"]
+    said = documented_caller()(path, table)
+    assert [each or "" for each in said] == list(expected.fillna(""))
+    assert 0 < said.count(None) < 100
+    assert str(ROOT).encode() not in Path(path).read_bytes()
+    cli("export run --output past.csv").refused("exists")
+
+
+def untrained(method, rejector=None):
+    schema = Schema(list("abc"), [4], "float32", [0.0] * 4, [0.05] * 4)
+    specs = [{"class_path": name, "init_args": {}} for name in (method, "mlp")]
+    return TrainedModel(Model(Description(specs[0], 0.3, specs[1], rejector, schema)))
+
+
+@pytest.mark.parametrize("method", METHOD.builtin)
+def test_every_method_decides_alike_in_onnxruntime(method):
+    trained = untrained(method, {"mcs": "scores", "two_stage": "separate"}.get(method, "features"))
+    session, inputs = onnxruntime.InferenceSession(to_onnx(trained)), torch.randn(200, 4)
+    prediction, refused, score, _ = session.run(None, {"inputs": inputs.numpy()})
+    expected = trained.predict(inputs)
+    assert score == pytest.approx(expected["score"], abs=1e-3)
+    assert list(refused) == list(expected["abstain"])
+    assert [[*"abc", ""][n] for n in prediction] == list(expected["prediction"].fillna(""))
+    assert json.loads(session.get_modelmeta().custom_metadata_map["abstain"])["cost"] == 0.3
+
+
+def test_a_rule_that_cannot_be_exported_gets_one_message():
+    trained = untrained("ce")
+    trained.model.surrogate.acceptance = lambda scores, _: scores[:, int(scores.sum().tolist() > 0)]
+    with pytest.raises(RunError, match="cannot be written as ONNX"):
+        to_onnx(trained)

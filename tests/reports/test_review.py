@@ -1,0 +1,50 @@
+import pytest
+import torch
+from scipy.stats import binomtest
+
+from abstain.metrics.summary import Outputs, telling_samples
+from abstain.reports.review import Review, class_grid, share
+
+
+def outputs(*groups):
+    """From (number, target, guess, acceptance)."""
+    target, guess, acceptance = torch.tensor([each for n, *each in groups for _ in range(n)]).T
+    return Outputs(torch.arange(len(target)), target, torch.eye(2)[guess], acceptance.double())
+
+
+SOME = outputs((80, 0, 0, 3), (10, 0, 0, -1), (6, 1, 0, 2), (3, 1, 0, -2), (1, 1, 1, 1))
+REVIEW = Review(SOME, SOME, ["fine", "<fraud>"], 0.1, "samples")
+
+
+def figures(row):
+    return [cell.split()[0] for cell in row[1:]]
+
+
+@pytest.mark.parametrize("events", [0, 7, 40])
+def test_intervals_are_exact(events):
+    low, high = binomtest(events, 40).proportion_ci()
+    assert share(events, 40).endswith(
+        f"({100 * low:.2f}-{100 * high:.2f})"
+        if high < 0.1
+        else f"({100 * low:.1f}-{100 * high:.1f})"
+    )
+
+
+def test_the_figures_are_those_counted_by_hand():
+    ours, commonest = REVIEW.summary().rows
+    assert figures(ours) == ["13.0%", "6.0%", "7.3%"]
+    assert (commonest[0], figures(commonest)) == ("always name 'fine'", ["0%", "10.0%", "10.0%"])
+    assert figures(class_grid(SOME, REVIEW.classes).rows[1]) == ["10", "30.0%", "60.0%", "85.7%"]
+    assert "'<fraud>' (6 of 10)" in REVIEW.warnings()[0]
+
+
+def test_another_cost_moves_the_threshold_that_validation_data_chooses():
+    test = outputs((50, 0, 0, 3), (25, 1, 0, 3), (25, 0, 0, 2))
+    rows = Review(test, SOME, REVIEW.classes, 0.1, "samples").other_costs().rows
+    assert rows[0] == ["0.01", "2.5", "25.00%", "25.00%", "25.25%"]
+
+
+def test_the_telling_samples():
+    doubtful, mistakes = telling_samples(SOME, most=4)
+    assert SOME.acceptance[doubtful].tolist() == [-2, -2, -2, -1]
+    assert SOME.acceptance[mistakes].tolist() == [2, 2, 2, 2]
