@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 _HINTS = {
     "encoding": "such as cp1250, where it is neither Unicode nor Windows-1252",
-    "sheet": "of an xlsx file; by default the first",
+    "sheet": "of an xlsx file; by default the first that fits",
     "decimal": "'.' or ',', where 1,234 could be either",
     "date_order": "dmy or mdy, where 01/02/2024 could be either",
 }

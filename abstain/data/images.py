@@ -93,7 +93,7 @@ class Images(OwnData):
         return (self._pixels(rows.tolist(), training) for rows in batches)
 
     def epoch_rows(self, rows: int) -> int:
-        return super().epoch_rows(rows) if self.small else rows
+        return max(super().epoch_rows(rows), 0 if self.small else rows)
 
     def thumbnails(self, rows: Sequence[int]) -> dict[int, dict[str, str]]:
         made = {}

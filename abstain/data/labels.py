@@ -1,11 +1,9 @@
 """From a table's target column to its classes."""
 
-from collections import defaultdict
-
 import pandas as pd
 
 from abstain.data.own import MOST_CLASSES
-from abstain.data.reading.names import listed, loose
+from abstain.data.reading.names import listed, near_twins
 from abstain.errors import InputError, warn
 
 
@@ -18,10 +16,7 @@ def class_names(labels: pd.Series) -> list[str]:
             f"not name classes; the limit is {MOST_CLASSES:,}, and half the rows. Choose another "
             "--data.target, or put its values into bands."
         )
-    spellings = defaultdict(list)
-    for name in names:
-        spellings[loose(name)].append(name)
-    for alike in (each for each in spellings.values() if len(each) > 1):
+    if alike := near_twins(names):
         warn(f"{listed(alike)} count as different classes. If they are one, spell them alike.")
     values = pd.to_numeric(pd.Series(names, dtype=object), errors="coerce")
     if values.isna().any():

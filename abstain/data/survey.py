@@ -7,7 +7,7 @@ import pandas as pd
 
 from abstain.data.columns import Column, fit_column, width
 from abstain.data.reading.kinds import kind_of, uselessness
-from abstain.data.reading.names import find_column, listed, loose, positions
+from abstain.data.reading.names import find_column, listed, loose, near_twins, positions
 from abstain.data.reading.typist import Typist
 from abstain.data.records import Records
 from abstain.errors import InputError, warn
@@ -67,13 +67,19 @@ class Survey:
                 f"{self.records.source} has no column to learn from ({reasons or 'it has no other'}"
                 "). To keep a column, name its kind, as in --data.types '{zip: category}'."
             )
+        self._warn(columns)
+        return columns
+
+    def _warn(self, columns: Sequence[Column]) -> None:
+        for column in columns:
+            if alike := near_twins(column.get("categories", [])):
+                warn(f"in {column['name']!r}, {listed(alike)} count as different values.")
         dated = [name for name, kind in self.kinds.items() if kind == "date"]
         if dated and not self.time:
             warn(
                 f"there are dates in {listed(dated)}, but the split is not by time. If the model "
                 "is for later records, its figures may flatter it: add --data.time_column."
             )
-        return columns
 
     def lines(self, columns: Sequence[Column]) -> list[str]:
         """A line a column; in a wide table, a line for all columns that were read alike."""

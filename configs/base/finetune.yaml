@@ -3,7 +3,7 @@ model:
   backbone: pretrained
 data: {frozen: false, folds: 1, batch_size: 32}
 lr_scheduler:
-  init_args: {max_lr: 0.0003}
+  init_args: {max_lr: 0.001}
 trainer:
   max_epochs: 10
   precision: auto

@@ -51,7 +51,7 @@ def _pictures():
 
 @pytest.mark.usefixtures("_pictures")
 @pytest.mark.parametrize(
-    "flags", ["--data.folds 2", "--finetune true --data.batch_size 16 --trainer.max_epochs 8"]
+    "flags", ["--data.folds 2", "--finetune true --data.batch_size 8 --data.size 64"]
 )
 def test_from_a_folder_to_decisions(cli, flags, monkeypatch):
     assert "skipped 3 files" in cli(f"{FIT} {SMALL} {flags}").ok().err

@@ -33,6 +33,7 @@ def read(content, **options):
 
 def titled_workbook():
     with pd.ExcelWriter("t.xlsx") as book:
+        pd.DataFrame({"Notes": ["none"]}).to_excel(book, sheet_name="Read me")
         TABLE.to_excel(book, index=False, startrow=2, startcol=1)
         book.sheets["Sheet1"]["A1"] = "Customers"
         for cell in book.sheets["Sheet1"]["H"]:
@@ -104,6 +105,7 @@ def typed(cells, kind, semicolons=False, **hints):
         (["1.234", "2.500"], [1.234, 2.5]),
         (["1 234 567,5", "−3"], [1234567.5, -3]),
         (["(12.50)", "50%", "-$3", "+1e3", ".5", "1'000"], [-12.5, 0.5, -3, 1000, 0.5, 1000]),
+        (["0.5-", "2"], [-0.5, 2]),
     ],
 )
 def test_numbers(cells, values):

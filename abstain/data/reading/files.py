@@ -43,7 +43,9 @@ class TableFile:
             if start == b"PAR1":
                 yield from self._parquet()
             elif start == b"PK\x03\x04":
-                yield from self._framed(sheet_rows(self.path, self.hints), text=False)
+                yield from self._framed(
+                    sheet_rows(self.path, self.expected, self.hints), text=False
+                )
             else:
                 source = Delimited(self.path, self.hints)
                 self.semicolons = source.delimiter == ";"

@@ -27,6 +27,12 @@ def positions(names: Iterable[str], known: Sequence[str]) -> list[int]:
     return [exact[name] if name in exact else near.get(loose(name), -1) for name in names]
 
 
+def near_twins(names: Sequence[str]) -> list[str]:
+    """Those that differ from another in spelling alone, side by side."""
+    alike = Counter(map(loose, names))
+    return sorted((name for name in names if alike[loose(name)] > 1), key=loose)
+
+
 def codes(text: pd.Series, known: Sequence[str]) -> np.ndarray:
     cells, distinct = pd.factorize(text)
     return np.array(positions(distinct, known), dtype=np.int64)[cells]

@@ -8,7 +8,7 @@ _WRITTEN = {
     ",": r"[+-]?(?:(?:[0-9]+|[1-9][0-9]{0,2}(?:\.[0-9]{3})+)(?:,[0-9]+)?|,[0-9]+)" + _EXPONENT,
 }
 _SPACE = "[ \u00a0\u202f'’]"
-_DECORATED = "[^0-9.,eE+-]"
+_DECORATED = "[^0-9.,eE+-]|-$"
 
 
 def undecorated(text: pd.Series) -> pd.Series:
@@ -17,6 +17,7 @@ def undecorated(text: pd.Series) -> pd.Series:
     for pattern, plain in (
         ("−", "-"),
         (r"^\((.*)\)$", r"-\1"),
+        (r"^(.*[0-9])-$", r"-\1"),
         (f"{_SPACE}?[$€£¥]{_SPACE}?", ""),
         (f"{_SPACE}([0-9]{{3}}|%)", r"\1"),
     ):

@@ -47,7 +47,7 @@ class Typist:
             elif kind == "date" and is_datetime64_any_dtype(values):
                 ready[name] = dates.in_utc(values)
             elif kind == "category":
-                ready[name] = as_text(values)
+                ready[name] = as_text(values).str.normalize("NFC")
             else:
                 written[name] = as_text(values)
         ready |= self._numbers(

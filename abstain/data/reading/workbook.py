@@ -1,17 +1,22 @@
 """The rows of a sheet in an xlsx file."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from abstain.data.reading.hints import Hints
-from abstain.data.reading.names import listed, positions
+from abstain.data.reading.names import listed, loose, positions
 from abstain.errors import InputError, one_line, unknown, warn
 
+_TOP = 50
 
-def sheet_rows(path: Path, hints: Hints) -> Iterator[tuple[int, list[Any]]]:
+
+def sheet_rows(
+    path: Path, expected: Sequence[str], hints: Hints
+) -> Iterator[tuple[int, list[Any]]]:
     """Each with its number. A formula gives the value that was saved with it."""
     from openpyxl import load_workbook
 
@@ -19,7 +24,7 @@ def sheet_rows(path: Path, hints: Hints) -> Iterator[tuple[int, list[Any]]]:
         with path.open("rb") as file, warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # on styles that it skips
             with closing(load_workbook(file, read_only=True, data_only=True)) as book:
-                sheet = _choose(book, path, hints)
+                sheet = _choose(book, path, expected, hints)
                 sheet.reset_dimensions()  # some programs state them wrongly
                 for number, row in enumerate(sheet.iter_rows(values_only=True), start=1):
                     yield number, ["" if cell is None else cell for cell in row]
@@ -31,19 +36,22 @@ def sheet_rows(path: Path, hints: Hints) -> Iterator[tuple[int, list[Any]]]:
         ) from None
 
 
-def _choose(book: Any, path: Path, hints: Hints) -> Any:
+def _choose(book: Any, path: Path, expected: Sequence[str], hints: Hints) -> Any:
+    """The one that is named, or else the first that has the expected names near its top."""
     if hints.sheet is not None:
         if (number := positions([hints.sheet], book.sheetnames)[0]) < 0:
             raise unknown(f"sheet of {path}:", hints.sheet, book.sheetnames)
         return book[book.sheetnames[number]]
-    filled = [
-        sheet
-        for sheet in book.worksheets
-        if sheet.sheet_state == "visible" and any(map(any, sheet.iter_rows(values_only=True)))
-    ] or book.worksheets
-    if len(filled) > 1:
+    found = {}
+    for sheet in (each for each in book.worksheets if each.sheet_state == "visible"):
+        sheet.reset_dimensions()
+        top = islice(sheet.iter_rows(values_only=True), _TOP)
+        cells = {loose(str(cell)) for row in top for cell in row}
+        found[sheet.title] = len(cells.intersection(map(loose, expected)))
+    best = [title for title, number in found.items() if number == max(found.values())]
+    if len(best) > 1:
         warn(
-            f"{path} has several sheets, and {filled[0].title!r} is read. Choose among "
-            f"{listed([sheet.title for sheet in filled])} with {hints.prefix}sheet."
+            f"of the sheets {listed(best)} of {path}, only the first is read. Choose another "
+            f"with {hints.prefix}sheet."
         )
-    return filled[0]
+    return book[best[0]]
