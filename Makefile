@@ -24,14 +24,16 @@ endif
 demo: $(INSTALLED) ## train MCS on satimage, offline, and print its table
 	WANDB_MODE=offline $(BIN)/abstain fit --config satimage
 
-reproduce: $(INSTALLED) ## train and report all of the paper's experiments, in runs/reproduce
+reproduce: $(INSTALLED) ## train and report both papers' experiments, in runs/reproduce
 	$(BIN)/python -m reproduce runs/reproduce
+	$(BIN)/python -m reproduce.pu runs/reproduce
 
 reproduce-small: $(INSTALLED) ## the same for two epochs, only to see that it works
 	$(BIN)/python -m reproduce runs/reproduce-small --small
 
 results: $(INSTALLED) ## copy what `make reproduce` made into the docs
 	$(BIN)/python -m reproduce.docs runs/reproduce/paper
+	$(BIN)/python -m reproduce.pu runs/reproduce --docs
 
 benchmark: $(INSTALLED) ## time abstain beside plain Lightning, and write docs/performance.md's tables
 	$(BIN)/python -m benchmarks

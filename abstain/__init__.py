@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from abstain.losses.baselines import Chow, CrammerSinger, CrossEntropy, Ramaswamy, TwoStage
     from abstain.losses.crammer_singer import AdditiveCS, MultiplicativeCS
     from abstain.losses.margins import margin
+    from abstain.losses.pu import NonNegativePU, UnbiasedPU
     from abstain.losses.surrogate import Stage, Surrogate
     from abstain.metrics.classes import (
         AUGRC,
@@ -40,12 +41,14 @@ __all__ = [
     "CrossEntropy",
     "MisclassificationError",
     "MultiplicativeCS",
+    "NonNegativePU",
     "Ramaswamy",
     "RejectionRatio",
     "RiskCoverageCurve",
     "Stage",
     "Surrogate",
     "TwoStage",
+    "UnbiasedPU",
     "abstention_loss",
     "abstention_scorer",
     "augrc",
@@ -57,21 +60,25 @@ __all__ = [
     "risk_coverage_curve",
 ]
 
-# Searched in this order, so that the slow imports happen only for the names that need them.
+# Searched in this order, so the slow import of torchmetrics happens only for its own classes.
 _HOMES = (
     "losses.surrogate",
     "losses.crammer_singer",
     "losses.baselines",
+    "losses.pu",
     "metrics.functional",
-    "deploy.trained",
-    "estimator",
     "metrics.classes",
 )
+_ELSEWHERE = {
+    "load": "deploy.trained",
+    "AbstainingClassifier": "estimator",
+    "abstention_scorer": "estimator",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        for home in _HOMES:
+        for home in [_ELSEWHERE[name]] if name in _ELSEWHERE else _HOMES:
             if hasattr(module := import_module(f"{__name__}.{home}"), name):
                 return getattr(module, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

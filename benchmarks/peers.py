@@ -11,23 +11,33 @@ from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
+from abstain.metrics.functional import curve
 from abstain.metrics.summary import best_threshold
+
+
+class _Thirds:
+    """Stratified folds that, unlike scikit-learn's own, calibration accepts with a rare class."""
+
+    def split(self, inputs: Any, target: Any, groups: Any = None) -> Any:
+        return StratifiedKFold(3, shuffle=True, random_state=0).split(inputs, target)
+
+    def get_n_splits(self, *args: Any, **kwargs: Any) -> int:
+        return 3
 
 
 def make_peers(seed: int) -> dict[str, Any]:
     """With their defaults, but for enough iterations to converge."""
-    parts = KFold(3, shuffle=True, random_state=seed)  # a class may be too rare to stratify
     models = {
         "logistic": LogisticRegression(max_iter=1000),
         "forest": RandomForestClassifier(random_state=seed),
         "boosting": HistGradientBoostingClassifier(random_state=seed),
-        "SVM": CalibratedClassifierCV(SVC(), cv=parts, ensemble=False),
+        "SVM": CalibratedClassifierCV(SVC(), cv=_Thirds(), ensemble=False),
         "MLP": MLPClassifier(max_iter=300, random_state=seed),
     }
     return {name: make_pipeline(_preprocessing(), model) for name, model in models.items()}
@@ -55,7 +65,7 @@ def peer_losses(table: pd.DataFrame, test: np.ndarray, cost: float, seed: int) -
             held = cross_val_predict(peer, *known, cv=folds, method="predict_proba")
             chances = peer.fit(*known).predict_proba(inputs.iloc[test])
         missed = torch.from_numpy(peer.classes_[held.argmax(1)] != target[train])
-        tuned = best_threshold(missed, torch.from_numpy(held.max(1)), cost)
+        tuned = best_threshold(curve(missed, torch.from_numpy(held.max(1))), cost)
         wrong = peer.classes_[chances.argmax(1)] != target[test]
         for rule, threshold in (("Chow", 1 - cost), ("tuned", tuned)):
             losses[f"{name}, {rule}"] = np.where(chances.max(1) > threshold, wrong, cost).mean()

@@ -55,9 +55,9 @@ def summary(figures: pd.DataFrame) -> str:
     for name, cost in COSTS.items():
         rows = figures[figures["data"] == name]
         losses = 100 * rows.drop(columns=["data", "seed", "seconds"])
-        best = losses.drop(columns=OURS).mean().idxmin()
+        best = str(losses.drop(columns=OURS).mean().idxmin())
         gap = losses[OURS] - losses[best]
-        cells = {rule: f"{mean:.2f}" for rule, mean in losses.mean().items()}
+        cells = {rule: f"{losses[rule].mean():.2f}" for rule in losses.columns}
         cells[best] = f"*{cells[best]}*"
         cells["Less the best peer"] = f"{gap.mean():+.2f} ± {gap.sem():.2f}"
         cells["Longest fit, s"] = f"{rows['seconds'].max():.0f}"

@@ -32,6 +32,7 @@ For your own data:
       --data.test_path FILE      test on this file; or --data.test_size 0 to train on all rows
   --config images --data.path FOLDER --cost C
       --finetune true            train the pretrained network too
+  --pu.positive CLASS --pu.prior P   only that class is labelled, and is a share P of all rows
 """
 
 

@@ -65,6 +65,7 @@ class Loader:
     ) -> None:
         self.read, self.targets, self.rows, self.batch_size = read, targets, rows, batch_size
         self.epoch_seed, self.rank, self.ranks, self.device = epoch_seed, rank, ranks, device
+        self.companions: tuple[Tensor, int] | None = None  # rows, and how many join each batch
         self.drawn = drawn or len(rows)
         self.starts = list(range(batch_size, self.drawn, batch_size))
         # Batch norm cannot train on one row, so a tiny last batch joins the one before it.
@@ -76,14 +77,11 @@ class Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         # A generator, because on resuming Lightning calls `iter` before it advances the epoch.
-        rows = self.rows
-        if self.epoch_seed:
-            seed = self.epoch_seed()
-            generator, passes = torch.Generator().manual_seed(seed), -(-self.drawn // len(rows))
-            orders = [torch.randperm(len(rows), generator=generator) for _ in range(passes)]
-            rows = rows[torch.cat(orders)[: self.drawn]]
-            self._reseed(derived_seed(seed, self.rank))
-        batches = rows.tensor_split(self.starts)
+        batches = (
+            self._shuffled(self.epoch_seed())
+            if self.epoch_seed
+            else self.rows.tensor_split(self.starts)
+        )
         shares = [self._share(batch) for batch in batches]
         read = self.read(shares, self.epoch_seed is not None)
         targets = take(self.targets, shares, self.device)
@@ -91,6 +89,23 @@ class Loader:
         yield from map(
             Batch._make, zip(read, targets, on_device(shares, self.device), sizes, strict=True)
         )
+
+    def _shuffled(self, seed: int) -> tuple[Tensor, ...]:
+        generator = torch.Generator().manual_seed(seed)
+
+        def draw(rows: Tensor, number: int) -> Tensor:
+            passes = range(-(-number // len(rows)))
+            return rows[
+                torch.cat([torch.randperm(len(rows), generator=generator) for _ in passes])[:number]
+            ]
+
+        self._reseed(derived_seed(seed, self.rank))
+        batches = draw(self.rows, self.drawn).tensor_split(self.starts)
+        if self.companions is None:
+            return batches
+        rows, each = self.companions
+        joining = draw(rows, each * len(batches)).split(each)
+        return tuple(map(torch.cat, zip(batches, joining, strict=True)))
 
     def _reseed(self, seed: int) -> None:
         random.seed(seed)

@@ -27,6 +27,8 @@ class Corpus:
         folds: if there are any, the run is an ensemble, with members for each.
         notes: lines that tell the user how the data was read.
         seen: the fingerprints of the training and validation rows.
+        positives_a_batch: so many labelled positives join each training batch of other rows.
+        estimated: the splits whose targets are not the true classes of a fair sample.
     """
 
     name: str
@@ -38,6 +40,8 @@ class Corpus:
     folds: tuple[Splits, ...] = ()
     notes: tuple[str, ...] = ()
     seen: np.ndarray | None = None
+    positives_a_batch: int = 0
+    estimated: tuple[str, ...] = ()
 
 
 class DataModule(LightningDataModule, ABC):
@@ -90,7 +94,15 @@ class DataModule(LightningDataModule, ABC):
         start, stop = (round(edge * len(rows)) for edge in self._interval)
         if start == stop:
             raise InputError(f"stage {self._stage} gets none of the {len(rows)} training rows.")
-        return self._loader(rows[start:stop], self._epoch_seed)
+        rows, positives = rows[start:stop], self.corpus.positives_a_batch
+        if not positives:
+            return self._loader(rows, self._epoch_seed)
+        labelled = self.corpus.targets[rows] == 1
+        if labelled.all() or not labelled.any():
+            raise InputError(f"stage {self._stage} lacks positives, or other rows. Label more.")
+        loader = self._loader(rows[~labelled], self._epoch_seed)
+        loader.companions = rows[labelled], positives
+        return loader
 
     def val_dataloader(self) -> Loader:
         return self._loader(self.corpus.splits.val)

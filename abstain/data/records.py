@@ -8,18 +8,24 @@ import pandas as pd
 
 from abstain.data.reading.files import TableFile
 from abstain.data.reading.hints import Hints
-from abstain.data.reading.names import as_text, find_column, select
+from abstain.data.reading.names import as_text, find_classes, find_column, select
 from abstain.data.reading.typist import Typist
 from abstain.errors import InputError, warn
 from abstain.messages import counted
 
 MOST_BYTES, MOST_CELLS = 4 * 10**9, 5 * 10**8
+UNKNOWN = "(unlabelled)"
 
 
 class Records:
-    """`labels` has one for every row, or "". `cells` holds the labelled `rows` alone."""
+    """`labels` has one for every row, or "". `cells` holds the labelled `rows` alone.
 
-    def __init__(self, path: Path, target: str, hints: Hints) -> None:
+    Where only the `positive` labels are known, any other, even an empty one, becomes `UNKNOWN`.
+    """
+
+    def __init__(
+        self, path: Path, target: str, hints: Hints, positive: list[str] | None = None
+    ) -> None:
         self.file, self.source = TableFile(path, [target], hints), str(path)
         chunks, cells = [], 0
         self._limit(path.stat().st_size, MOST_BYTES, "bytes")
@@ -29,6 +35,10 @@ class Records:
             chunks.append(chunk)
         table = pd.concat([each for each in chunks if len(each)] or chunks)
         self.labels = as_text(table.pop(self.target))
+        if positive:
+            values = list(self.labels.unique())
+            known = [values[number] for number in find_classes(positive, values)]
+            self.labels = self.labels.where(self.labels.isin(known), UNKNOWN)
         self.rows = np.flatnonzero(self.labels != "")
         if not len(self.rows):
             raise InputError(f"{path} has no row with a {self.target!r}. Bring labelled rows.")

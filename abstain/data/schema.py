@@ -46,7 +46,7 @@ class Schema:
 
     @property
     def takes_images(self) -> bool:
-        return self.raw_example().dtype == torch.uint8 and len(self.raw_shape) == 3
+        return self.raw_example().dtype == torch.uint8 and self.raw_shape[:-2] == [3]
 
     def raw_example(self) -> Tensor:
         embedded = self.embedded_from

@@ -49,6 +49,7 @@ class Table(OwnData):
         sheet: str | None = None,
         decimal: str | None = None,
         date_order: str | None = None,
+        positive: list[str] | None = None,
     ) -> None:
         super().__init__(seed, batch_size, folds, val_size, 0 if test_path else test_size)
         for name, kind in (types or {}).items():
@@ -60,11 +61,11 @@ class Table(OwnData):
             )
         self.paths = [Path(each) for each in (path, test_path) if each is not None]
         self.target, self.drop, self.types = target, drop or [], types or {}
-        self.group_column, self.time_column = group_column, time_column
+        self.group_column, self.time_column, self.positive = group_column, time_column, positive
         self.hints = Hints(encoding, sheet, decimal, date_order, prefix="--data.")
 
     def load(self) -> Corpus:
-        files = [Records(path, self.target, self.hints) for path in self.paths]
+        files = [Records(path, self.target, self.hints, self.positive) for path in self.paths]
         survey = Survey(files[0], self.drop, self.types, self.group_column, self.time_column)
         labels = pd.concat([each.labels for each in files], ignore_index=True)
         classes = class_names(labels[labels != ""])

@@ -44,6 +44,12 @@ class Demand:
 
 def certify(run: Run, data: Labelled, demand: Demand) -> str:
     """Store the certificate, if there is one, and return the account of it."""
+    if data.outputs.weights is not None:
+        raise InputError(
+            "a certificate counts errors, and this run's test split has no negative labels to "
+            f"count them by. Have a random sample labelled {data.classes[1]!r} or "
+            f"{data.classes[0]!r}, and give it as INPUT."
+        )
     if data.familiar:
         raise InputError(
             f"the model has seen {data.familiar:,} of the samples of {data.name} in training, so "
@@ -70,7 +76,7 @@ def certify(run: Run, data: Labelled, demand: Demand) -> str:
         "threshold": threshold if math.isfinite(threshold) else None,
         "data": data.name,
         "samples": len(fresh.score),
-        **rule_figures(decided.wrong, decided.acceptance, run.result()["cost"]),
+        **rule_figures(decided.counts(decided.acceptance), run.result()["cost"]),
         "implied_cost": guarantees.implied_cost(fresh, threshold),
         "made_at": datetime.now(UTC).isoformat(timespec="seconds"),
     }

@@ -47,6 +47,11 @@ def score_labelled(run: Run, model: TrainedModel, path: Path, hints: Hints) -> L
         raise InputError(f"{path} has no labelled row. Fill in its {model.schema.target!r}.")
     target = codes(labels, model.classes)
     others, new = pd.factorize(labels[target < 0])
+    if len(new) and "pu" in run.config():
+        raise InputError(
+            f"{path} has the label {new[0]!r}. This model learnt from positives and unlabelled "
+            f"rows, so each row of INPUT must be known to be one of {listed(model.classes)}."
+        )
     if (target < 0).all():
         raise InputError(
             f"no label of {path}, such as {listed(list(new), 3)}, is among the model's classes, "

@@ -73,7 +73,9 @@ class Auto(Chow):
         return (measures * weights).sum(-1) + torch.logit(widen(self.cost))
 
 
+@torch.inference_mode(False)
 def _regress(measures: Tensor, guess: Tensor, target: Tensor, risk: Risk) -> Tensor:
+    measures = measures.clone()  # what Lightning's validation has made cannot be differentiated
     chow = measures.new_tensor(_CHOW)
 
     def loss(weights: Tensor) -> Tensor:

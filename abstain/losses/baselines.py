@@ -6,16 +6,19 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from abstain.errors import InputError
+from abstain.errors import InputError, unknown
 from abstain.losses.margins import (
+    SHAPES,
     cross_entropy,
     exponential,
     hinge,
     log_odds,
     margin,
+    sigmoid,
     top_gap,
     widen,
 )
+from abstain.losses.pu import estimated_shares, weights_under
 from abstain.losses.risks import Risk, mean_risk
 from abstain.losses.surrogate import Stage, Surrogate
 
@@ -31,13 +34,48 @@ class CrossEntropy(Surrogate):
 
 
 class CrammerSinger(Surrogate):
-    """The hinge of the margin. It always answers."""
+    """φ of the margin, by default its hinge. It always answers."""
+
+    def __init__(self, cost: float, phi: str = "hinge") -> None:
+        super().__init__(cost)
+        if phi not in (shapes := {**SHAPES, "sigmoid": sigmoid}):
+            raise unknown("phi", phi, shapes)
+        self.phi = shapes[phi]
 
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
-        return hinge(margin(scores, target))
+        return self.phi(margin(scores, target))
 
     def acceptance(self, scores: Tensor, rejector: Tensor) -> Tensor:
         return top_gap(scores) + 1
+
+
+class MarginThreshold(CrammerSinger):
+    """φ of the margin. It answers where the top two scores differ by over a tuned threshold."""
+
+    threshold: Tensor
+
+    def __init__(self, cost: float, phi: str = "hinge") -> None:
+        super().__init__(cost, phi)
+        self.register_buffer("threshold", torch.tensor(0.0))
+
+    def acceptance(self, scores: Tensor, rejector: Tensor) -> Tensor:
+        return top_gap(scores) - self.threshold
+
+    @torch.no_grad()
+    def tune(
+        self, scores: Tensor, rejector: Tensor, target: Tensor, risk: Risk = mean_risk
+    ) -> None:
+        """Of every second percentile of the gaps, the one with the lowest L0-1-c."""
+        gaps, guess = top_gap(scores), scores.argmax(1)
+        ranked = gaps.sort().values
+        inner = ranked[torch.arange(1, 50) * len(gaps) // 50] + 1e-4  # so that none is a tie
+        thresholds = torch.cat([ranked.new_tensor([-1.0]), inner, 2 * ranked[-1:] + 1])
+        answered = gaps > thresholds[:, None]
+        if (weights := weights_under(risk, target)) is None:
+            errors, refused = (answered & (guess != target)).sum(1), (~answered).sum(1)
+        else:
+            errors, refused = estimated_shares(guess, answered, weights)
+        self.threshold.copy_(thresholds[(errors + self.cost * refused).argmin()])
 
 
 class Ramaswamy(Surrogate):

@@ -59,6 +59,10 @@ def logistic(t: Tensor) -> Tensor:
     return F.softplus(-t).clamp(max=CEILING)
 
 
+def sigmoid(t: Tensor) -> Tensor:
+    return torch.sigmoid(-t)
+
+
 def exponential(t: Tensor) -> Tensor:
     """e^(−t), continued below t = −20 by its tangent: still convex, and it cannot overflow."""
     tangent = 1 + F.relu(-t - _KNEE).clamp(max=1e6)

@@ -9,28 +9,50 @@ import torch
 from torch import Tensor
 
 from abstain.losses.margins import log_odds
-from abstain.metrics.functional import count, curve
+from abstain.losses.pu import estimated_shares
+from abstain.metrics.functional import Counts, Curve, count, curve
 
 METRICS = ("abstention_loss", "misclassification_error", "rejection_ratio")
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """What a model made of each sample of a split."""
+    """What a model made of each sample of a split.
+
+    With `weights`, those of a PU risk, the targets are not the truth, and figures are estimates.
+    """
 
     index: Tensor
     target: Tensor
     scores: Tensor
     acceptance: Tensor
+    weights: Tensor | None = None
 
     @property
     def wrong(self) -> Tensor:
         return self.scores.argmax(1) != self.target
 
+    def counts(self, acceptance: Tensor) -> Counts:
+        """Under this rule. Estimates are fractional, and out of the rows that are not copies."""
+        if self.weights is None:
+            return count(self.wrong, acceptance)
+        samples = (self.target == 0).sum().double()
+        errors, refused = estimated_shares(self.scores.argmax(1), acceptance > 0, self.weights)
+        return Counts(errors * samples, refused * samples, samples)
 
-def rule_figures(wrong: Tensor, acceptance: Tensor, cost: float) -> dict[str, Any]:
+    def curve(self, confidence: Tensor) -> Curve:
+        """An estimated one has a point for each percentile."""
+        if self.weights is None:
+            return curve(self.wrong, confidence)
+        ranked = confidence[self.target == 0].double().sort().values
+        levels = ranked[torch.arange(100) * len(ranked) // 100].unique().flip(0)
+        points = [self.counts(confidence >= level) for level in levels]
+        coverage = torch.stack([1 - each.rejection_ratio() for each in points])
+        return Curve(coverage, torch.stack([p.misclassification_error() for p in points]), levels)
+
+
+def rule_figures(counts: Counts, cost: float) -> dict[str, Any]:
     """The three metrics, as JSON holds them."""
-    counts = count(wrong, acceptance)
     error = float(counts.misclassification_error())
     return {
         "abstention_loss": float(counts.abstention_loss(cost)),
@@ -55,9 +77,9 @@ def compared_rules(result: dict[str, Any]) -> dict[str, dict[str, Any]]:
     }
 
 
-def best_threshold(wrong: Tensor, confidence: Tensor, cost: float) -> float:
-    """The t for which answering where confidence > t costs least, midway between two samples."""
-    coverage, risk, levels = curve(wrong, confidence)
+def best_threshold(ranking: Curve, cost: float) -> float:
+    """The t for which answering above t costs least, midway between two points."""
+    coverage, risk, levels = ranking
     loss = torch.cat([risk.new_tensor([cost]), risk * coverage + cost * (1 - coverage)])
     between = [math.inf, *((levels[:-1] + levels[1:]) / 2).tolist(), -math.inf]
     return float(between[int(loss.argmin())])
@@ -66,22 +88,22 @@ def best_threshold(wrong: Tensor, confidence: Tensor, cost: float) -> float:
 def summarise(splits: Mapping[str, Outputs], cost: float) -> dict[str, dict[str, Any] | None]:
     """The `val` and `test` parts of result.json. The threshold is chosen on `val` alone."""
     val = splits["val"]
-    threshold = best_threshold(val.wrong, log_odds(val.scores), cost)
+    threshold = best_threshold(val.curve(log_odds(val.scores)), cost)
 
     def figures(outputs: Outputs) -> dict[str, Any]:
-        wrong, acceptance = outputs.wrong, outputs.acceptance
-        ranking = curve(wrong, acceptance)
+        counts, ranking = outputs.counts(outputs.acceptance), outputs.curve(outputs.acceptance)
         alternatives = {
-            "never_abstain": torch.ones_like(wrong),
-            "always_abstain": torch.zeros_like(wrong),
+            "never_abstain": torch.ones_like(outputs.target),
+            "always_abstain": torch.zeros_like(outputs.target),
             "best_threshold": log_odds(outputs.scores) > threshold,
         }
         return {
-            **rule_figures(wrong, acceptance, cost),
-            **{name: int(number) for name, number in count(wrong, acceptance)._asdict().items()},
+            **rule_figures(counts, cost),
+            **{name: round(float(number)) for name, number in counts._asdict().items()},
             "aurc": float(ranking.aurc()),
             "augrc": float(ranking.augrc()),
-            **{name: rule_figures(wrong, rule, cost) for name, rule in alternatives.items()},
+            **{k: rule_figures(outputs.counts(rule), cost) for k, rule in alternatives.items()},
+            "estimated": outputs.weights is not None,
         }
 
     return {"val": figures(val), "test": figures(splits["test"]) if "test" in splits else None}

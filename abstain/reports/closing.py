@@ -6,6 +6,7 @@ from typing import Any
 from abstain.messages import printable
 from abstain.metrics.summary import compared_rules, reported_split
 from abstain.reports.account import kind_of_rows
+from abstain.reports.review import ESTIMATES
 
 _COLUMNS = {
     "abstention_loss": "L0-1-c",
@@ -32,6 +33,7 @@ def closing_table(result: dict[str, Any]) -> str:
         "",
         "The best threshold is on this model's softmax confidence, chosen on validation data.",
         *result["choices"],
+        *([f"With no negative labels, all figures are {ESTIMATES}."] * test["estimated"]),
     ]
     if result["departures"]:
         lines.append("Departures from the paper:")

@@ -8,6 +8,7 @@ from typing import Any
 from abstain.errors import InputError
 from abstain.metrics.summary import reported_split
 from abstain.reports.account import kind_of_rows
+from abstain.reports.review import ESTIMATES
 from abstain.runs.reader import Run
 from abstain.sweeps.folder import Status, SweepFolder, Trial
 from abstain.training.config import Config
@@ -26,6 +27,7 @@ class Entry:
     result: dict[str, Any] = field(default_factory=dict)
     test_set: str = ""
     split: str = "test"
+    remarks: list[str] = field(default_factory=list)
 
 
 def read_entries(path: Path) -> list[Entry]:
@@ -60,8 +62,10 @@ def _finish(entry: Entry) -> Entry:
     result = entry.result = entry.run.result()
     entry.split = reported_split(result)
     if entry.split == "val":
-        remark = f"It kept no test split, so its test figures are on {kind_of_rows(result)}."
-        result |= {"test": result["val"], "departures": [*result["departures"], remark]}
+        entry.remarks += [f"With no test split, the test figures are on {kind_of_rows(result)}."]
+        result["test"] = result["val"]
+    if result["test"].get("estimated"):
+        entry.remarks += [f"With no negative labels, the test figures are {ESTIMATES}."]
     rows = entry.run.outputs(entry.split).index.numpy().tobytes()
     entry.test_set = hashlib.sha256(entry.run.record()["data"].encode() + rows).hexdigest()
     return entry

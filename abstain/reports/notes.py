@@ -48,3 +48,9 @@ def departures(rows: Sequence[Row], shorten: Callable[[str], str] = str) -> list
         sentence if set(names) == everyone else f"{', '.join(names)}: {sentence}"
         for sentence, names in methods.items()
     ]
+
+
+def remarks(rows: Iterable[Row]) -> list[str]:
+    """Where test figures are not counted on a test split."""
+    said = (each for row in rows for entry in row.finished for each in entry.remarks)
+    return list(dict.fromkeys(said))

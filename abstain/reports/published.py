@@ -23,7 +23,12 @@ def _figures() -> dict[tuple[str, float, str], dict[str, float]]:
 def published(data: str, settings: Settings) -> dict[str, float]:
     """Empty where the paper has no such row. Its losses are hinges, with α = 2."""
     hinges = all(settings.get(f"method.{key}", "hinge") == "hinge" for key in ("phi", "psi"))
-    if settings["data"] in OWN_DATA or not hinges or settings.get("method.alpha") not in (None, 2):
+    if (
+        settings["data"] in OWN_DATA
+        or "pu.prior" in settings
+        or not hinges
+        or settings.get("method.alpha") not in (None, 2)
+    ):
         return {}
     return _figures().get((data, settings["cost"], settings["method"]), {})
 

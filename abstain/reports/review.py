@@ -2,15 +2,16 @@
 
 import math
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from scipy.special import betaincinv
 
 from abstain.messages import printable
-from abstain.metrics.functional import count
 from abstain.metrics.summary import Outputs, best_threshold
 
+ESTIMATES = "as estimated from the positives and the prior"
 _COSTS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
 
 
@@ -41,28 +42,33 @@ class Review:
         return [self.summary(), class_grid(self.shown, self.classes), self.other_costs()]
 
     def summary(self) -> Grid:
-        wrong, samples = self.shown.wrong, len(self.shown.target)
-        commonest, answering = int(self.val.target.bincount().argmax()), torch.ones(samples)
+        shown, sizes = self.shown, _by_class(self.val, len(self.classes))[0]
+        commonest, exact = sizes.index(max(sizes)), shown.weights is None
+        same = torch.zeros_like(shown.scores[:1]).scatter(1, torch.tensor([[commonest]]), 1.0)
+        naive = replace(shown, scores=same.expand_as(shown.scores))
         rules = {
-            "this model": (wrong, self.shown.acceptance),
-            f"always name {self.classes[commonest]!r}": (self.shown.target != commonest, answering),
+            "this model": shown.counts(shown.acceptance),
+            f"always name {self.classes[commonest]!r}": naive.counts(torch.ones(len(shown.target))),
         }
         rows = []
-        for name, rule in rules.items():
-            errors, refused, _ = map(int, count(*rule))
-            cost = self._cost(errors, refused, samples) if refused else share(errors, samples)
-            rows.append([name, share(refused, samples), share(errors, samples), cost])
+        for name, counts in rules.items():
+            errors, refused, samples = map(float, counts)
+            cost = share(errors + self.cost * refused, samples, exact and not refused)
+            cost = self._cost(errors, refused, samples) if exact and refused else cost
+            rows.append([name, share(refused, samples, exact), share(errors, samples, exact), cost])
         rows[-1][1] = "0%"
-        title = f"Of the {samples:,} {self.kind}, with 95% intervals:"
+        title = (
+            f"Of the {samples:,.0f} {self.kind}, {'with 95% intervals' if exact else ESTIMATES}:"
+        )
         return Grid(title, ["", "sent to review", "wrong, not reviewed", "cost, L0-1-c"], rows)
 
     def other_costs(self) -> Grid:
-        rows, samples = [], len(self.shown.target)
+        rows, ranking = [], self.val.curve(self.val.acceptance)
         for cost in sorted({*_COSTS, self.cost}):
-            threshold = best_threshold(self.val.wrong, self.val.acceptance, cost)
+            threshold = best_threshold(ranking, cost)
             threshold = 0.0 if cost == self.cost else threshold
-            counts = count(self.shown.wrong, self.shown.acceptance > threshold)
-            shares = counts.abstentions / samples, counts.errors / samples
+            counts = self.shown.counts(self.shown.acceptance > threshold)
+            shares = counts.rejection_ratio(), counts.abstention_loss(0)
             label = f"{cost:g}{' (as trained)' * (cost == self.cost)}"
             cells = (f"{float(each):.2%}" for each in (*shares, counts.abstention_loss(cost)))
             rows.append([label, f"{threshold:.3g}".replace("inf", "∞"), *cells])
@@ -76,14 +82,16 @@ class Review:
         failing = [k for k in worst if 2 * missed[k] > samples[k] and samples[k] < max(samples)]
         if not failing:
             return []
-        named = ", ".join(f"{self.classes[k]!r} ({missed[k]} of {samples[k]})" for k in failing[:5])
+        named = ", ".join(
+            f"{self.classes[k]!r} ({missed[k]:.0f} of {samples[k]:.0f})" for k in failing[:5]
+        )
         more = f" and {len(failing) - 5} more" * (len(failing) > 5)
         return [
             f"rarer classes are mostly missed without review: {named}{more}. If missing them "
             "costs more than other mistakes, lower --cost, or bring more examples of them."
         ]
 
-    def _cost(self, errors: int, refused: int, samples: int) -> str:
+    def _cost(self, errors: float, refused: float, samples: float) -> str:
         """With a normal interval, kept wide enough where few errors were seen."""
         mean = (errors + self.cost * refused) / samples
         half = 1.96 * math.sqrt(
@@ -93,18 +101,22 @@ class Review:
 
 
 def class_grid(outputs: Outputs, classes: list[str]) -> Grid:
+    cell = partial(share, exact=outputs.weights is None)
     rows = [
-        [name, f"{n:,}", share(refused, n), share(missed, n), share(missed, n - refused)]
+        [name, f"{n:,.0f}", cell(refused, n), cell(missed, n), cell(missed, n - refused)]
         for name, n, refused, missed in zip(classes, *_by_class(outputs, len(classes)), strict=True)
     ]
     header = ["class", "samples", "sent to review", "missed", "error among answers"]
-    return Grid("By true class. A sample is missed if it gets a wrong answer.", header, rows)
+    how = "" if outputs.weights is None else f", {ESTIMATES}"
+    return Grid(f"By true class{how}. A sample is missed if it gets a wrong answer.", header, rows)
 
 
-def share(events: int, trials: int) -> str:
-    """With Clopper and Pearson's 95% interval."""
-    if not trials:
+def share(events: float, trials: float, exact: bool = True) -> str:
+    """Of `exact` counts, with Clopper and Pearson's 95% interval."""
+    if trials <= 0:
         return "-"
+    if not exact:
+        return f"{min(1, events / trials):.1%}"
     low = betaincinv(events, trials - events + 1, 0.025) if events else 0
     high = betaincinv(events + 1, trials - events, 0.975) if events < trials else 1
     return _with_interval(events / trials, low, high)
@@ -115,8 +127,12 @@ def _with_interval(value: float, low: float, high: float) -> str:
     return f"{value:.{digits}%} ({100 * low:.{digits}f}-{100 * high:.{digits}f})"
 
 
-def _by_class(outputs: Outputs, classes: int) -> list[list[int]]:
+def _by_class(outputs: Outputs, classes: int) -> list[list[float]]:
     """The numbers of samples, of those refused, and of those missed."""
     answered = outputs.acceptance > 0
-    chosen = torch.ones_like(answered), ~answered, answered & outputs.wrong
-    return [outputs.target[each].bincount(minlength=classes).tolist() for each in chosen]
+    if outputs.weights is None:
+        chosen = torch.ones_like(answered), ~answered, answered & outputs.wrong
+        return [outputs.target[each].bincount(minlength=classes).tolist() for each in chosen]
+    stands_for = outputs.weights * (outputs.target == 0).sum()
+    missed = answered[:, None] & (outputs.scores.argmax(1, keepdim=True) != torch.arange(2))
+    return [(stands_for * each).sum(0).relu().tolist() for each in (1, ~answered[:, None], missed)]

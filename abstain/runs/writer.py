@@ -74,7 +74,10 @@ class RunWriter:
         self._tensors(layout.WEIGHTS, model.state_dict())
         self._json(layout.DESCRIPTION, model.description.to_json())
         for split, columns in outputs.items():
-            self._tensors(layout.OUTPUTS.format(split=split), vars(columns))
+            self._tensors(
+                layout.OUTPUTS.format(split=split),
+                {k: v for k, v in vars(columns).items() if v is not None},
+            )
         self._json(layout.RESULT, result)
 
     def _tensors(self, name: str, tensors: Mapping[str, Tensor]) -> None:

@@ -78,7 +78,7 @@ def named_modules(value: Any) -> Iterator[str]:
         for key, item in value.items():
             if key == "class_path" and "." in str(item):
                 yield str(item).rpartition(".")[0]
-            else:
+            elif key != "positive":  # names of classes
                 yield from named_modules(item)
     elif isinstance(value, list):
         for item in value:

@@ -35,7 +35,18 @@ METHOD = Slot(
         "ramaswamy": "abstain.Ramaswamy",
         "two_stage": "abstain.TwoStage",
         "chow": "abstain.Chow",
+        "margin": "abstain.losses.baselines.MarginThreshold",
         "auto": "abstain.losses.auto.Auto",
+    },
+)
+RISK = Slot(
+    "risk",
+    supplied={"prior": "Use --pu.prior."},
+    builtin={
+        "mean": "abstain.losses.risks.mean_risk",
+        "upu": "abstain.UnbiasedPU",
+        "nnpu": "abstain.NonNegativePU",
+        "pn": "abstain.losses.pu.PN",
     },
 )
 BACKBONE = Slot(
@@ -58,9 +69,10 @@ BACKBONE = Slot(
 DATA = Slot(
     "data",
     base="abstain.data.module.DataModule",
-    supplied={"seed": "Use --seed."},
+    supplied={"seed": "Use --seed.", "positive": "Use --pu.positive."},
     builtin={
         "cifar10": "abstain.data.cifar.CIFAR10",
+        "mnist": "abstain.data.mnist.MNIST",
         "uci": "abstain.data.uci.UCI",
         "table": "abstain.data.table.Table",
         "images": "abstain.data.images.Images",
@@ -87,7 +99,7 @@ LR_SCHEDULER = Slot(
 
 def short_name(path: str) -> str:
     """The one spelling of a class under which configs compare and store it."""
-    for slot in (METHOD, BACKBONE, DATA, OPTIMIZER, LR_SCHEDULER):
+    for slot in (METHOD, RISK, BACKBONE, DATA, OPTIMIZER, LR_SCHEDULER):
         module, _, name = path.rpartition(".")
         if module == slot.library:
             return name

@@ -41,7 +41,7 @@ class Inspector:
 
     def data(self, config: Config) -> DataModule:
         search_in(config["import_path"])
-        spec = json.dumps(config["data"])
+        spec = json.dumps([config["data"], config.get("pu")])
         known = self._data.get((spec, config["seed"])) or self._data.get((spec, None))
         if known is None:
             known = make_data(config)

@@ -7,6 +7,7 @@ from typing import Any
 
 from abstain.data.cache import data_folder, fetching
 from abstain.data.module import DataModule
+from abstain.data.pu import PUData, PURule
 from abstain.errors import InputError
 from abstain.specs import Spec
 from abstain.specs.arguments import build
@@ -23,8 +24,10 @@ def make_data(config: Config) -> DataModule:
         for name, slot in (("dataset", DATASET), ("test_dataset", TEST_DATASET))
         if spec["class_path"] == "dataset" and spec["init_args"].get(name)
     }
-    data: DataModule = build(DATA, spec, seed=config["seed"], **makers)
-    return data
+    rule = PURule(**config["pu"]) if "pu" in config else None
+    positive = rule.names if rule and not rule.labelled else None
+    data: DataModule = build(DATA, spec, seed=config["seed"], positive=positive, **makers)
+    return PUData(data, rule) if rule else data
 
 
 def _make_dataset(slot: Slot, spec: Spec) -> Any:

@@ -1,6 +1,7 @@
 """Scoring a model on its validation and test splits."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,7 +11,8 @@ from lightning import seed_everything
 from abstain.data.module import DataModule
 from abstain.data.stacked import gather_data
 from abstain.errors import InputError
-from abstain.losses.risks import mean_risk
+from abstain.losses.pu import weights_under
+from abstain.losses.risks import Risk
 from abstain.metrics.summary import Outputs, summarise
 from abstain.runs.model import Model
 from abstain.runs.reader import Run
@@ -21,6 +23,7 @@ from abstain.training.datamodules import make_data
 from abstain.training.ensembles import evaluate_ensemble
 from abstain.training.members import gather_members
 from abstain.training.module import Classifier
+from abstain.training.risks import make_risk
 from abstain.training.samples import Heard
 from abstain.training.staleness import changes
 from abstain.training.trainers import make_evaluator
@@ -31,12 +34,28 @@ def evaluate(
     models: Sequence[Model],
     data: Sequence[DataModule],
     settings: Config,
+    risk: Risk,
     tune: bool,
     skip: Collection[int] = (),
 ) -> list[dict[str, Outputs]]:
     """Each model's outputs for "val", and any for "test". With `tune`, it first adapts to "val"."""
     if data[0].corpus.folds:
-        return [evaluate_ensemble(models[0], data[0], mean_risk if tune else None)]
+        found = [evaluate_ensemble(models[0], data[0], risk if tune else None)]
+    else:
+        found = _evaluate_members(models, data, settings, risk if tune else None, skip)
+    for splits in filter(None, found):
+        for name in set(splits) & set(data[0].corpus.estimated):
+            splits[name] = replace(splits[name], weights=weights_under(risk, splits[name].target))
+    return found
+
+
+def _evaluate_members(
+    models: Sequence[Model],
+    data: Sequence[DataModule],
+    settings: Config,
+    risk: Risk | None,
+    skip: Collection[int],
+) -> list[dict[str, Outputs]]:
     seed_everything(data[0].seed, verbose=False)
     members = gather_members([each.float() for each in models], [each.surrogate for each in models])
     batches = make_evaluator(settings).predict(Classifier(members), datamodule=gather_data(data))
@@ -46,8 +65,8 @@ def evaluate(
     def outputs(number: int) -> dict[str, Outputs]:
         heard = [Heard(*(x[number] for x in each)) if members.shape else each for each in splits]
         surrogate = models[number].cpu().eval().surrogate
-        if tune:
-            surrogate.tune(*heard[0][:3], mean_risk)
+        if risk:
+            surrogate.tune(*heard[0][:3], risk)
         return {
             split: Outputs(row, target, scores, surrogate.acceptance(scores, rejector))
             for split, (scores, rejector, target, row) in zip(("val", "test"), heard, strict=False)
@@ -61,7 +80,7 @@ def retest(folder: Path, trust: Collection[str], settings: Config) -> dict[str, 
     run = Run(folder)
     run.require_finished()
     result, config, description = run.result(), run.config(), run.description()
-    needed = [description.method, description.backbone, config["data"]]
+    needed = [description.method, description.backbone, config["data"], config.get("risk", {})]
     search_for_trusted(trust, [*config.get("import_path", []), str(Path.cwd())])
     require_trust(needed, trust)
 
@@ -70,5 +89,5 @@ def retest(folder: Path, trust: Collection[str], settings: Config) -> dict[str, 
         raise InputError(
             f"since {folder} was trained, {'; '.join(changed)}. Restore it, or train again."
         )
-    (outputs,) = evaluate([model], [data], settings, tune=False)
+    (outputs,) = evaluate([model], [data], settings, make_risk(config), tune=False)
     return result | summarise(outputs, description.cost)

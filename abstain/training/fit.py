@@ -23,6 +23,7 @@ from abstain.training.evaluate import evaluate
 from abstain.training.mirror import Mirror
 from abstain.training.ranks import is_main_rank
 from abstain.training.results import make_result
+from abstain.training.risks import make_risk
 from abstain.training.setup import Setup, set_up
 from abstain.training.stages import train
 from abstain.training.staleness import changes
@@ -45,7 +46,7 @@ def fit(config: Config, folder: Path) -> dict[str, Any] | None:
 
     if not is_main_rank():
         train([setup], folder, {}, mirror)
-        evaluate([setup.model], [data], config["trainer"], tune=True)
+        evaluate([setup.model], [data], config["trainer"], make_risk(config), tune=True)
         return None
 
     with _started(run, config, data) as writer:
@@ -54,7 +55,9 @@ def fit(config: Config, folder: Path) -> dict[str, Any] | None:
         say("\n".join([*data.corpus.notes, f"Run folder: {folder}"]))
         with mirror.opened(config, run):
             tally, (selected,) = train([setup], folder, {0: writer}, mirror)
-            (outputs,) = evaluate([setup.model], [data], config["trainer"], tune=True)
+            (outputs,) = evaluate(
+                [setup.model], [data], config["trainer"], make_risk(config), tune=True
+            )
             result = make_result(setup, outputs, tally, selected, hardware)
             mirror.log_result(result)
             _finish(writer, setup, outputs, result)
@@ -81,7 +84,9 @@ def fit_stack(
         }
         tally, selected = train(setups, checkpoints, writers, Mirror())
         models, modules = [each.model for each in setups], [each.data for each in setups]
-        outputs = evaluate(models, modules, settings, tune=True, skip=tally.diverged)
+        outputs = evaluate(
+            models, modules, settings, make_risk(configs[0]), tune=True, skip=tally.diverged
+        )
         for number, writer in writers.items():
             if number in tally.diverged:
                 yield number, DivergedError(tally.diverged[number])

@@ -82,7 +82,10 @@ class Classifier(LeanModule):
         risk = self.members.map(self._risk, heard).unsqueeze(-1).expand_as(heard.target)
         self.judged = {"train": trained, "val": self.members.map(self._judge, heard, risk)}
         self.broken = _where(trained.broken() | self.judged["val"].broken())
-        parts = (each.figures(split, self.members.costs) for split, each in self.judged.items())
+        parts = (
+            each.figures(split, self.members.costs, self.risk)
+            for split, each in self.judged.items()
+        )
         self.figures = [train | val for train, val in zip(*parts, strict=True)]
         if self.members.variants:
             self.figures, self.broken = [mean_figures(self.figures)], [0] * bool(self.broken)
@@ -154,7 +157,7 @@ class Classifier(LeanModule):
         scores, rejector, target, _ = heard
         acceptance = member.loss.acceptance(scores, rejector)
         return Judged(
-            risk, scores.argmax(1) != target, acceptance, margin(scores, target), rejector
+            risk, scores.argmax(1) != target, acceptance, margin(scores, target), rejector, target
         )
 
     def _judge_waiting(self) -> None:

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from abstain.metrics.functional import count
+from abstain.losses.pu import estimated_shares, weights_under
+from abstain.losses.risks import Risk
+from abstain.metrics.functional import Counts, count
 
 Figures = dict[str, float | None]
 
@@ -34,6 +36,7 @@ class Judged(NamedTuple):
     acceptance: Tensor
     margin: Tensor
     rejector: Tensor
+    target: Tensor
 
     @classmethod
     def join(cls, batches: Sequence["Judged"]) -> "Judged":
@@ -44,15 +47,22 @@ class Judged(NamedTuple):
         finite = self.risk.isfinite() & self.margin.isfinite() & self.rejector.isfinite()
         return (~finite | self.acceptance.isnan()).any(-1)
 
-    def figures(self, split: str, costs: Sequence[float]) -> list[Figures]:
+    def figures(self, split: str, costs: Sequence[float], risk: Risk) -> list[Figures]:
         """Those of each member, under their names in metrics.csv."""
-        counts = count(self.wrong, self.acceptance)
+        if (weights := weights_under(risk, self.target)) is None:
+            counts = count(self.wrong, self.acceptance)
+            error = self.wrong.sum(-1).cpu().double() / self.wrong.shape[-1]
+        else:
+            guess = self.target ^ self.wrong
+            errors, refused = estimated_shares(guess, self.acceptance > 0, weights)
+            counts = Counts(errors, refused, torch.ones_like(errors))
+            error = risk(lambda labels: (guess != labels).to(weights.dtype), self.target)
         columns = {
             "surrogate_loss": self.risk.mean(-1),
             "abstention_loss": counts.abstention_loss(torch.tensor(costs, dtype=torch.float64)),
             "misclassification_error": counts.misclassification_error(),
             "rejection_ratio": counts.rejection_ratio(),
-            "error_without_abstention": self.wrong.sum(-1).cpu().double() / self.wrong.shape[-1],
+            "error_without_abstention": error,
         }
         names = [f"{split}_{name}" for name in columns]
         return [

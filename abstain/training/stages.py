@@ -19,6 +19,7 @@ from abstain.messages import say
 from abstain.models.network import Network
 from abstain.runs import layout
 from abstain.runs.writer import RunWriter
+from abstain.training.callbacks.curves import Curves
 from abstain.training.callbacks.guards import Collapse, Divergence
 from abstain.training.callbacks.progress import Progress
 from abstain.training.callbacks.saving import BesideTarget, Saved, Saving, Tally
@@ -28,6 +29,7 @@ from abstain.training.mirror import Mirror
 from abstain.training.module import Classifier
 from abstain.training.optimisers import make_optimiser
 from abstain.training.plan import is_joint
+from abstain.training.risks import make_risk
 from abstain.training.setup import Setup
 from abstain.training.trainers import make_trainer, misconfigured
 
@@ -91,6 +93,7 @@ class _Training:
         callbacks: list[Callback] = [Divergence(self.tally), selection]
         callbacks += [Collapse(self.names)] if is_joint(stage.trains) else []
         callbacks += [self.progress] if self.writers else []
+        callbacks += [Curves(self.first.data)] if "test_curves" in self.config["trainer"] else []
         path = self._checkpoint(number)
         callbacks += [Saving(path, number, self.tally, self.writers, self.mirror)]
         fixed = {"max_epochs": self.first.lengths()[number - 1], "default_root_dir": self.folder}
@@ -98,8 +101,8 @@ class _Training:
 
     def _module(self, members: Members, stage: Stage) -> Classifier:
         mend = self.first.plan.mend if is_joint(stage.trains) else None
-        optimiser = partial(make_optimiser, self.config)
-        return Classifier(members, optimiser, mend, compiled="compile" in self.config["trainer"])
+        optimiser, risk = partial(make_optimiser, self.config), make_risk(self.config)
+        return Classifier(members, optimiser, mend, risk, "compile" in self.config["trainer"])
 
 
 def _fit(

@@ -56,7 +56,8 @@ _REFUSED = {
     "use_distributed_sampler": "The loaders share each batch among the ranks themselves.",
     "default_root_dir": "Use --run_dir.",
 }
-_OURS = ("precision", "compile")
+_SWITCHES = ("compile", "test_curves")
+_OURS = ("precision", *_SWITCHES)
 _HARDWARE = ("accelerator", "devices", "num_nodes", "strategy")
 
 
@@ -71,10 +72,11 @@ def check_trainer(given: Config) -> Config:
     known = list(_PRECISIONS.values())
     require(precision in known, "trainer.precision", f"one of {', '.join(known)}", precision)
     checked = _signature().check({key: given[key] for key in given if key not in _OURS})
-    settings: Config = {key: checked.get(key, precision) for key in given if key != "compile"}
-    compiled = str(given.get("compile", False)).lower()
-    require(compiled in ("true", "false"), "trainer.compile", "true or false", compiled)
-    settings |= {"compile": True} if compiled == "true" else {}
+    settings: Config = {key: checked.get(key, precision) for key in given if key not in _SWITCHES}
+    for key in _SWITCHES:
+        state = str(given.get(key, False)).lower()
+        require(state in ("true", "false"), f"trainer.{key}", "true or false", state)
+        settings |= {key: True} if state == "true" else {}
 
     if str(settings["devices"]).removeprefix("-").isdecimal():
         settings["devices"] = int(settings["devices"])

@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 from torchmetrics import MetricCollection
 
 import abstain
+from abstain.metrics.functional import curve
 from abstain.metrics.summary import Outputs, best_threshold, summarise
 
 COST = 0.3
@@ -164,7 +165,7 @@ def test_the_best_threshold_matches_brute_force(cost):
         return np.where(confidence > threshold, wrong, cost).mean()
 
     least = min(map(loss, [-math.inf, *confidence.tolist()]))
-    assert loss(best_threshold(wrong, confidence, cost)) == pytest.approx(least)
+    assert loss(best_threshold(curve(wrong, confidence), cost)) == pytest.approx(least)
 
 
 def test_the_threshold_is_chosen_on_validation_data_alone():

@@ -70,7 +70,7 @@ def test_a_stopped_ensemble_resumes_exactly(cli, monkeypatch):
     [
         "--method mcs --data.time_column joined",
         "--method two_stage --data.group_column age --data.path whole.csv",
-        "--data.folds 1 --data.test_size 0 --cost 0.7",
+        "--data.folds 1 --data.val_size 0.3 --data.test_size 0 --cost 0.7",
         "--data.test_path whole.csv",
     ],
 )

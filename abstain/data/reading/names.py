@@ -45,6 +45,12 @@ def find_column(name: str, columns: Iterable[str], source: str) -> str:
     return columns[number]
 
 
+def find_classes(names: Sequence[str], classes: Sequence[str]) -> list[int]:
+    if -1 in (found := positions(names, classes)):
+        raise unknown("class", names[found.index(-1)], filter(None, classes))
+    return found
+
+
 def select(frame: pd.DataFrame, names: Sequence[str], source: str) -> pd.DataFrame:
     """These columns, under these names."""
     found = positions(names, list(frame.columns))

@@ -39,7 +39,7 @@ class Typist:
         self, frame: pd.DataFrame, kinds: Mapping[str, str], semicolons: bool = False
     ) -> pd.DataFrame:
         """The columns in `kinds`. `semicolons` says that 1.234 may well be over a thousand."""
-        ready, written = {}, {}
+        ready, written = dict[str, pd.Series](), dict[str, pd.Series]()
         for name, kind in kinds.items():
             values = frame[name]
             if kind == "number" and is_numeric_dtype(values):

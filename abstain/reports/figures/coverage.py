@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.lines import Line2D
 
-from abstain.metrics.functional import curve
 from abstain.reports.figures.sheet import AXES, Picture, Sheet, look, styled
 from abstain.reports.rows import Row
 
@@ -14,7 +13,7 @@ _COVERAGE = np.linspace(0.02, 1, 197)
 
 def mean_risk(row: Row, coverage: np.ndarray) -> np.ndarray:
     outputs = (entry.run.outputs(entry.split) for entry in row.finished)
-    curves = (curve(each.wrong, each.acceptance) for each in outputs)
+    curves = (each.curve(each.acceptance) for each in outputs)
     return np.mean([np.interp(coverage, each.coverage, each.risk) for each in curves], axis=0)
 
 

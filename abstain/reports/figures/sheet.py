@@ -81,7 +81,7 @@ class Sheet:
         )
         above = textwrap.wrap(f"{among}; {notes.budgets(rows)}", 125)
         departures = notes.departures(rows, lambda text: text.partition(". ")[0].rstrip(".") + ".")
-        below = textwrap.wrap(remark, 145)
+        below = textwrap.wrap(" ".join([remark, *notes.remarks(rows)]), 145)
         if departures:
             below += textwrap.wrap(" ".join(["Departures from the paper:", *departures]), 145)
         self._legend = [short(label, 110) for label in legend]

@@ -39,5 +39,5 @@ def _figures(block: Block, row: Row) -> dict[str, Any]:
         "p_against_lowest": gap and gap.p,
         "bold": block.is_winner(row),
         "budget": notes.budget(row),
-        "departures": " ".join(notes.departures([row])),
+        "departures": " ".join(notes.departures([row]) + notes.remarks([row])),
     }

@@ -119,4 +119,5 @@ def _provenance(blocks: Sequence[Block]) -> list[str]:
         for group in grouped(rows, lambda row: row.data)
         for sentence in notes.departures(group)
     ]
+    found += notes.remarks(rows)
     return found + ([f"Trained on {names}."] if (names := notes.hardware(rows)) else [])

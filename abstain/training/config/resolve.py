@@ -8,7 +8,8 @@ from typing import Any
 
 from abstain.data.datasets import DatasetModule
 from abstain.data.module import DataModule
-from abstain.errors import InputError, require
+from abstain.data.pu import PURule
+from abstain.errors import InputError
 from abstain.specs import Spec
 from abstain.specs.arguments import build, signature_of, takes
 from abstain.specs.imports import find_class, search_in
@@ -20,28 +21,32 @@ from abstain.specs.slots import (
     METHOD,
     OPTIMIZER,
     OWN_DATA,
+    RISK,
     TEST_DATASET,
     Slot,
 )
 from abstain.specs.sources import own_sources
 from abstain.training.config import Config
 from abstain.training.config.layers import (
-    SHIPPED,
     find_config,
     flag_layer,
     merge,
     nest,
     read_layers,
 )
+from abstain.training.config.overlays import with_overlays
 from abstain.training.config.sections import General, Heads, Mend, Wandb
 from abstain.training.datamodules import make_data
 from abstain.training.optimisers import check_optimiser
+from abstain.training.risks import make_risk
 from abstain.training.trainers import TRAINER_DEFAULTS, check_trainer
 
 _DEFAULTS: Config = {
     "method": "mcs",
     "model": {"backbone": "mlp"},
     "mend": {},
+    "risk": None,
+    "pu": None,
     "data": None,
     "optimizer": "Adam",
     "lr_scheduler": None,
@@ -52,14 +57,10 @@ _DEFAULTS: Config = {
 
 def resolve(name: str, flags: Mapping[str, Any]) -> Config:
     """Merge and check. It imports the classes that are named, but reads and fetches no data."""
-    layers, flags = read_layers(find_config(name)), dict(flags)
-    finetune = str(flags.pop("finetune", False)).lower()
-    require(finetune in ("true", "false"), "finetune", "true or false", finetune)
-    if finetune == "true":
-        if _named(DATA, reduce(merge, layers.values(), _DEFAULTS)["data"])[0] != "images":
-            raise InputError("--finetune is for --config images.")
-        layers |= read_layers(SHIPPED / "base" / "finetune.yaml")
-    merged = reduce(merge, [*layers.values(), flag_layer(flags)], _DEFAULTS)
+    flagged = flag_layer(flags)
+    layers = with_overlays(read_layers(find_config(name)), flagged)
+    flagged.pop("finetune", None)
+    merged = reduce(merge, [*layers.values(), flagged], _DEFAULTS)
     given = {key: merged.pop(key) for key in _DEFAULTS}
     if "run_dir" in merged:
         raise InputError("run_dir is no key of a config. Give it as a flag, --run_dir.")
@@ -76,6 +77,7 @@ def resolve(name: str, flags: Mapping[str, Any]) -> Config:
         del config["model"]["trees"]
     config["mend"] = _section(Mend, "mend", given["mend"])
     config["data"] = _data(given["data"])
+    config |= _risk(given["risk"], given["pu"])
     config["optimizer"] = _spec(OPTIMIZER, given["optimizer"])
     config["lr_scheduler"] = given["lr_scheduler"] and _spec(LR_SCHEDULER, given["lr_scheduler"])
     config["trainer"] = check_trainer(nest(_keys("trainer", given["trainer"])))
@@ -83,6 +85,7 @@ def resolve(name: str, flags: Mapping[str, Any]) -> Config:
     config["import_path"] = _folders_used(folders, config)
 
     build(METHOD, config["method"], cost=config["cost"])
+    make_risk(config)
     make_data(config)
     check_optimiser(config)
     return config
@@ -95,7 +98,7 @@ def check_seed(seed: Any) -> int:
 
 def _keys(key: str, given: Any) -> Config:
     if not isinstance(given, dict) or "class_path" in given:
-        hint = {"model": "backbone", "trainer": "max_epochs"}.get(key, "enabled")
+        hint = {"model": "backbone", "trainer": "max_epochs", "pu": "positive"}.get(key, "enabled")
         raise InputError(f"{key} is a group of keys. Set one of them, such as --{key}.{hint}.")
     return given
 
@@ -122,6 +125,22 @@ def _spec(slot: Slot, given: Any, others: Collection[str] = ()) -> Spec:
     if slot.library:  # torch's defaults stay out, or an upgrade of torch would change the config
         checked = {key: value for key, value in checked.items() if key in arguments}
     return {"class_path": name, "init_args": checked}
+
+
+def _risk(risk: Any, pu: Any) -> Config:
+    """Nothing for the plain mean on fully labelled data."""
+    if pu and "prior" not in _keys("pu", pu):
+        raise InputError(
+            "positive and unlabelled data needs --pu.prior P: the share of all rows that is truly "
+            "positive, labelled or not. The data cannot tell it."
+        )
+    chosen = {"pu": _section(PURule, "pu", pu)} if pu else {}
+    name, arguments = _named(RISK, merge("nnpu" if pu else "mean", risk or {}))
+    if name != "mean":
+        chosen["risk"] = _spec(RISK, {"class_path": name, **arguments})
+    elif arguments:
+        raise InputError(f"risk.{next(iter(arguments))} is for --risk nnpu, with --pu.positive.")
+    return chosen
 
 
 def _data(given: Any) -> Spec:
