@@ -1,5 +1,6 @@
 """The baselines do the work that they are timed on."""
 
+import pandas as pd
 import torch
 from torch import nn
 
@@ -11,6 +12,7 @@ from benchmarks.measuring import Command, Cost
 from benchmarks.plain import PlainMCS
 from benchmarks.plain_cifar import PlainResNet
 from benchmarks.plain_tables import trial
+from benchmarks.tables import FIGURES, PAGE, summary
 
 
 def test_the_baselines_have_our_loss_and_network():
@@ -33,3 +35,7 @@ def test_a_ratio_is_the_median_over_pairs():
     costs = {ours: [Cost(s, 10**9) for s in (1, 2, 10)], theirs: [Cost(s, 0) for s in (3, 40, 20)]}
     row = table([Case("work", ours, theirs)], costs, ["a", "b"]).splitlines()[-1]
     assert row == "| work | 2.0 | 20.0 | **3.00** (2.00–20.00) |  | 1.00, 0.00 |"
+
+
+def test_the_table_of_peers_is_that_of_the_committed_figures():
+    assert summary(pd.read_csv(FIGURES)) in PAGE.read_text(encoding="utf-8")
