@@ -15,7 +15,13 @@ from abstain.data import folds as splitting
 from abstain.data.embeddings import Embedder
 from abstain.data.module import Corpus
 from abstain.data.own import MOST_CLASSES, OwnData
-from abstain.data.reading.images import class_of, file_fingerprints, find_images, read_images
+from abstain.data.reading.images import (
+    class_of,
+    file_fingerprints,
+    find_images,
+    name_in,
+    read_images,
+)
 from abstain.data.reading.names import listed
 from abstain.data.schema import Schema, moments
 from abstain.errors import InputError, require, warn
@@ -52,8 +58,8 @@ class Images(OwnData):
     def load(self) -> Corpus:
         found = [(path, top) for top in self.folders for path in find_images(top, labelled=True)]
         self.paths = [path for path, _ in found]
-        self.names = [path.relative_to(top).as_posix() for path, top in found]
-        labels, targets = np.unique([class_of(*each) for each in found], return_inverse=True)
+        self.names = [name_in(top, path) for path, top in found]
+        labels, targets = np.unique(list(map(class_of, self.names)), return_inverse=True)
         classes = self._checked(labels.tolist())
         prints = file_fingerprints(self.paths)
 

@@ -15,7 +15,13 @@ from abstain.data.columns import MOST_CATEGORIES, Column, category_codes, encode
 from abstain.data.fingerprints import fingerprints
 from abstain.data.reading.files import TableFile, column_names
 from abstain.data.reading.hints import Hints
-from abstain.data.reading.images import class_of, file_fingerprints, find_images, read_images
+from abstain.data.reading.images import (
+    class_of,
+    file_fingerprints,
+    find_images,
+    name_in,
+    read_images,
+)
 from abstain.data.reading.names import as_text, listed, select
 from abstain.data.reading.typist import Typist
 from abstain.data.schema import Schema
@@ -95,10 +101,10 @@ class Reader:
         for start in range(0, len(paths), _IMAGES):
             some = paths[start : start + _IMAGES]
             pixels = torch.from_numpy(read_images(some, self.schema.raw_shape[-1]))
-            names = [path.relative_to(folder).as_posix() for path in some]
-            ids = pd.DataFrame({"file": names}, range(start, start + len(some)), dtype=object)
+            names = [name_in(folder, path) for path in some]
+            ids = pd.DataFrame({"file": names}, range(start, start + len(some)))
             if self.labelled:
-                labels = pd.Series([class_of(path, folder) for path in some])
+                labels = pd.Series(list(map(class_of, names)))
                 yield Part(pixels, ids, labels, file_fingerprints(some))
             else:
                 yield Part(pixels, ids)

@@ -17,13 +17,13 @@ def write_decisions(frames: Iterable[pd.DataFrame], file: BinaryIO, escape: bool
     for number, frame in enumerate(frames):
         cells = frame.assign(abstain=frame["abstain"].map({True: "true", False: "false"}))
         for name in frame.columns.drop(["abstain", "score"]):
-            # Python's own strings can hold a file name that is not valid UTF-8.
-            text = frame[name] if name == "file" else as_text(frame[name])
-            cells[name] = text.map({value: guard(str(value)) for value in text.unique()})
+            # The writer would not quote a lone carriage return, which ends a row.
+            text = as_text(frame[name]).str.replace("\r\n?", "\n", regex=True)
+            cells[name] = text.map({value: guard(value) for value in text.unique()})
             changed += int((cells[name] != text).sum())
         header = [guard(name) for name in cells.columns] if number == 0 else False
         lines = cells.to_csv(index=False, header=header, lineterminator="\n")
-        file.write(lines.encode(errors="surrogateescape"))
+        file.write(lines.encode())
         file.flush()
     if changed:
         warn(

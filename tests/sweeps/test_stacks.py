@@ -57,7 +57,7 @@ def assert_equal_but_for_rounding(name):
 @pytest.mark.parametrize(
     "grid",
     [
-        "method=mcs,acs,ce,cs,ramaswamy,two_stage,chow",
+        "method=mcs,acs,ce,cs,ramaswamy,two_stage,chow,margin,auto",
         "method=mcs,acs --method.phi logistic --method.psi exponential --mend.enabled true",
         "--model.backbone own.Normed --optimizer SGD --optimizer.momentum 0.9",
     ],

@@ -10,10 +10,16 @@ from abstain.training.config.identity import default_folder
 from abstain.training.config.layers import SHIPPED, shipped_names
 from abstain.training.config.resolve import resolve
 
+NEEDED = {
+    "table": {"cost": "0.1", "data.path": "past.csv", "data.target": "007"},
+    "images": {"cost": "0.1", "data.path": "pictures"},
+}
+
 
 @pytest.mark.parametrize("name", shipped_names())
 def test_a_printed_config_resolves_to_itself_and_fetches_nothing(cli, name):
-    printed = cli(f"fit --config configs/{name}.yaml --print_config").ok().out
+    flags = (f"--{key}={value}" for key, value in NEEDED.get(name, {}).items())
+    printed = cli(f"fit --config configs/{name}.yaml --print_config", *flags).ok().out
     Path("again.yaml").write_text(printed)
     assert cli("fit --print_config --config again.yaml").ok().out == printed
     assert not data_folder().exists()
@@ -69,7 +75,8 @@ def test_bases_merge_in_order_and_are_found_beside_their_file():
 @pytest.mark.parametrize("name", shipped_names())
 def test_a_copy_of_a_shipped_config_works_elsewhere(name):
     shutil.copy(SHIPPED / f"{name}.yaml", "copy.yaml")
-    assert resolve("copy.yaml", {}) == resolve(name, {})
+    flags = NEEDED.get(name, {})
+    assert resolve("copy.yaml", flags) == resolve(name, flags)
 
 
 def test_the_default_folder_follows_what_changes_the_numbers():

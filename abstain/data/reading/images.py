@@ -33,7 +33,7 @@ def find_images(folder: Path, labelled: bool) -> list[Path]:
         layout = " in a subfolder for each class" * labelled
         raise InputError(f"{folder} holds no images{layout}. They must end in one of {_SUFFIXES}.")
     if strays:
-        names = listed([path.relative_to(folder).as_posix() for path in strays], most=3)
+        names = listed([name_in(folder, path) for path in strays], most=3)
         what = "images in the folder of a class" if labelled else "images"
         warn(f"skipped {counted(len(strays), 'file')} of {folder}, as not {what}: {names}.")
     return images
@@ -51,8 +51,13 @@ def _files(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
         yield from _files(Path(entry), above | {real}) if entry.is_dir() else [Path(entry)]
 
 
-def class_of(path: Path, folder: Path) -> str:
-    return path.relative_to(folder).parts[0]
+def name_in(folder: Path, path: Path) -> str:
+    """With any byte that is not UTF-8 written out, as an old archive may leave one."""
+    return os.fsencode(path.relative_to(folder).as_posix()).decode(errors="backslashreplace")
+
+
+def class_of(name: str) -> str:
+    return name.partition("/")[0]
 
 
 def file_fingerprints(paths: Sequence[Path]) -> np.ndarray:
