@@ -57,9 +57,9 @@ def summary(figures: pd.DataFrame) -> str:
         losses = 100 * rows.drop(columns=["data", "seed", "seconds"])
         best = str(losses.drop(columns=OURS).mean().idxmin())
         gap = losses[OURS] - losses[best]
-        cells = {rule: f"{losses[rule].mean():.2f}" for rule in losses.columns}
+        cells = {str(rule): format(mean, ".2f") for rule, mean in losses.mean().items()}
         cells[best] = f"*{cells[best]}*"
-        cells["Less the best peer"] = f"{gap.mean():+.2f} ± {gap.sem():.2f}"
+        cells["Less the best peer"] = f"{gap.mean():+.2f} ± {gap.std() / len(gap) ** 0.5:.2f}"
         cells["Longest fit, s"] = f"{rows['seconds'].max():.0f}"
         columns[f"{name}, c = {cost}"] = cells
     table = pd.DataFrame(columns).rename(index={OURS: f"**`{OURS}`**"})
