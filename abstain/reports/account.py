@@ -25,7 +25,7 @@ def kind_of_rows(result: dict[str, Any]) -> str:
 
 def review_of(run: Run) -> Review:
     result = run.result()
-    shown, classes = run.outputs(reported_split(result)), run.description().data.classes
+    shown, classes = run.outputs(reported_split(result)), result["classes"]
     return Review(shown, run.outputs("val"), classes, result["cost"], kind_of_rows(result))
 
 

@@ -23,6 +23,7 @@ def make_result(
         "seed": config["seed"],
         "data": corpus.name,
         "departures": [*setup.plan.departures, *corpus.departures],
+        "classes": corpus.schema.classes,
         "notes": list(corpus.notes),
         "choices": setup.model.surrogate.choices(),
         "folds": len(corpus.folds),
