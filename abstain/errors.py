@@ -61,6 +61,12 @@ def require(holds: bool, name: str, expected: str, value: object) -> None:
         raise InputError(f"{name} must be {expected}, got {value}.")
 
 
+def switched_on(name: str, value: object) -> bool:
+    state = str(value).lower()
+    require(state in ("true", "false"), name, "true or false", state)
+    return state == "true"
+
+
 @contextmanager
 def needing(extra: str) -> Iterator[None]:
     """Around the import of what only this extra of the package installs."""

@@ -21,6 +21,7 @@ from abstain.data.reading.names import as_text
 from abstain.deploy.inputs import Reader
 from abstain.deploy.trained import load
 from abstain.metrics.functional import check_cost
+from abstain.specs.imports import named_modules
 
 
 class AbstainingClassifier(ClassifierMixin, BaseEstimator):
@@ -61,7 +62,8 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
             flags = {"data.path": str(path), "data.target": target, "data.test_size": 0}
             flags |= {**(self.settings or {}), "cost": float(self.cost), "seed": self._seed()}
             self.out_of_fold_ = fit_quietly("table", flags, folder)["val"]
-            self.model_, self.classes_ = load(folder, trust=_modules(flags)), classes
+            trusted = list(named_modules(flags))  # as the caller has named them
+            self.model_, self.classes_ = load(folder, trust=trusted), classes
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -124,10 +126,3 @@ def _loss(y: Any, said: Any, cost: float, abstain_label: Any, sample_weight: Any
     y, said = (column_or_1d(np.asarray(each, dtype=object)) for each in (y, said))
     refused = pd.isna(said) | (said == abstain_label)
     return float(np.average(np.where(refused, cost, said != y), weights=sample_weight))
-
-
-def _modules(flags: dict[str, Any]) -> list[str]:
-    """The caller has named these classes, so they are trusted."""
-    from abstain.specs.imports import named_modules
-
-    return list(named_modules(flags))

@@ -28,6 +28,11 @@ class Folded(NamedTuple):
     splits: Splits
     folds: tuple[Splits, ...]
 
+    @property
+    def known(self) -> np.ndarray:
+        """The training and validation rows, in order."""
+        return np.union1d(self.splits.train, self.splits.val)
+
 
 def stratified(
     scheme: Scheme, targets: np.ndarray, groups: np.ndarray | None = None

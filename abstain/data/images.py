@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from abstain.data import folds as splitting
+from abstain.data.augment import mirror_half
 from abstain.data.embeddings import Embedder
 from abstain.data.module import Corpus
 from abstain.data.own import MOST_CLASSES, OwnData
@@ -71,7 +72,6 @@ class Images(OwnData):
             self.scheme, np.arange(own), masks, counted(own, "image"), later
         )
         self.settle(folded, targets, classes)
-        known = np.union1d(*folded.splits[:2])
         if both := np.isin(prints[own:], prints[:own]).sum():
             warn(f"copies of training images, which flatter the test figures: {both:,}.")
 
@@ -90,7 +90,7 @@ class Images(OwnData):
                 f"{'frozen' if self.small else 'fine-tuned'}.",
                 self.describe(folded, "stratified"),
             ),
-            seen=prints[known],
+            seen=prints[folded.known],
         )
 
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
@@ -136,6 +136,4 @@ class Images(OwnData):
 
     def _pixels(self, rows: list[int], training: bool) -> Tensor:
         images = torch.from_numpy(read_images([self.paths[row] for row in rows], self.size))
-        if not training:
-            return images
-        return torch.where(torch.rand(len(rows), 1, 1, 1) < 0.5, images.flip(3), images)
+        return mirror_half(images) if training else images

@@ -58,8 +58,7 @@ class OwnData(DataModule):
         train, val, test = map(len, folded.splits)
         learning = f"{train:,} rows to train on and {val:,} to validate on"
         if folded.folds:
-            rows = len(np.union1d(*folded.splits[:2]))
-            learning = f"{rows:,} rows in {len(folded.folds)} folds"
+            learning = f"{len(folded.known):,} rows in {len(folded.folds)} folds"
         return f"Split, {how}: {learning}, and {f'{test:,}' if test else 'none'} to test on."
 
 

@@ -74,7 +74,7 @@ class Table(OwnData):
         folded, how = self._split(files[0], survey, targets)
         self.settle(folded, targets, classes)
         train = folded.splits.train.numpy()
-        known = np.union1d(train, folded.splits.val)
+        known = folded.known
         columns = survey.fit_columns(np.searchsorted(files[0].rows, known))
         features = self._encode(files, survey, columns)
         warn_of_leaks(features, targets, train, columns)

@@ -1,7 +1,6 @@
 """Classification tables of the UCI Machine Learning Repository."""
 
 import hashlib
-import warnings
 from collections.abc import Iterator
 
 import pandas as pd
@@ -17,7 +16,7 @@ from abstain.data.reading.typist import Typist, holds_numbers
 from abstain.data.schema import Schema, moments
 from abstain.data.splits import split_rows
 from abstain.data.uci_files import Source, canonical, locate
-from abstain.errors import AbstainWarning, InputError, require, unknown
+from abstain.errors import InputError, require, unknown, warn
 
 
 class UCI(DataModule):
@@ -87,8 +86,7 @@ def _read(source: Source, target: str | None) -> tuple[pd.DataFrame, pd.Series]:
         raise unknown(f"target column of {source.path}", target, table.columns)
 
     if unlabelled := table[target].isna().sum():
-        message = f"{unlabelled} rows of {source.name} have no {target}, and are left out."
-        warnings.warn(message, AbstainWarning, stacklevel=1)
+        warn(f"{unlabelled} rows of {source.name} have no {target}, and are left out.")
     table = table.dropna(subset=target)
     labels = table[target].convert_dtypes()
     if pd.api.types.is_float_dtype(labels):

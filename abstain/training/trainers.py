@@ -12,7 +12,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from abstain.errors import InputError, require
+from abstain.errors import InputError, require, switched_on
 from abstain.specs.arguments import Signature
 from abstain.training.callbacks.stopping import Stopping
 from abstain.training.config import Config
@@ -73,10 +73,7 @@ def check_trainer(given: Config) -> Config:
     require(precision in known, "trainer.precision", f"one of {', '.join(known)}", precision)
     checked = _signature().check({key: given[key] for key in given if key not in _OURS})
     settings: Config = {key: checked.get(key, precision) for key in given if key not in _SWITCHES}
-    for key in _SWITCHES:
-        state = str(given.get(key, False)).lower()
-        require(state in ("true", "false"), f"trainer.{key}", "true or false", state)
-        settings |= {key: True} if state == "true" else {}
+    settings |= {k: True for k in _SWITCHES if switched_on(f"trainer.{k}", given.get(k, False))}
 
     if str(settings["devices"]).removeprefix("-").isdecimal():
         settings["devices"] = int(settings["devices"])

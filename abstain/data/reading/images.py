@@ -1,6 +1,5 @@
 """Image files as people save them, as squares of RGB bytes."""
 
-import hashlib
 import os
 import warnings
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from abstain.data.fingerprints import fingerprints
 from abstain.data.reading.names import listed
 from abstain.errors import InputError, one_line, warn
 from abstain.messages import counted
@@ -61,13 +61,14 @@ def class_of(name: str) -> str:
 
 
 def file_fingerprints(paths: Sequence[Path]) -> np.ndarray:
-    hashes = bytearray()
-    for path in paths:
-        try:
-            hashes += hashlib.blake2b(path.read_bytes(), digest_size=8).digest()
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}.") from None
-    return np.frombuffer(hashes, dtype="<i8")
+    return fingerprints(map(_content, paths))
+
+
+def _content(path: Path) -> np.ndarray:
+    try:
+        return np.frombuffer(path.read_bytes(), np.uint8)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
 
 
 def read_images(paths: Sequence[Path], size: int) -> np.ndarray:

@@ -3,7 +3,7 @@
 from functools import reduce
 from pathlib import Path
 
-from abstain.errors import InputError, require
+from abstain.errors import InputError, switched_on
 from abstain.specs.slots import OWN_DATA
 from abstain.training.config import Config
 from abstain.training.config.layers import SHIPPED, merge, read_layers
@@ -11,12 +11,10 @@ from abstain.training.config.layers import SHIPPED, merge, read_layers
 
 def with_overlays(layers: dict[Path, Config], flags: Config) -> dict[Path, Config]:
     """An overlay lies over the shipped layers, and under the user's own."""
-    finetune = str(flags.get("finetune", False)).lower()
-    require(finetune in ("true", "false"), "finetune", "true or false", finetune)
     shipped = {path: layer for path, layer in layers.items() if SHIPPED.resolve() in path.parents}
     data = reduce(merge, shipped.values(), Config()).get("data")
     recipe = data.get("class_path") if isinstance(data, dict) else data
-    if finetune == "true":
+    if switched_on("finetune", flags.get("finetune", False)):
         if recipe != "images":
             raise InputError("--finetune is for --config images.")
         shipped |= read_layers(SHIPPED / "base" / "finetune.yaml")
