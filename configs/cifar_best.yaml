@@ -1,21 +1,10 @@
-# Our own recipe for the lowest L0-1-c from scratch, in half an hour on two cores.
-cost: 0.1
-method: chow
+# cifar_fast, wider and longer: our lowest L0-1-c from scratch within half an hour on two cores.
+base: cifar_fast.yaml
 model:
   backbone:
-    class_path: convnet
-    init_args: {width: 32}
+    init_args: {width: 48}
 data:
-  class_path: cifar10
-  init_args: {batch_size: 128, val_size: 0.05}
-mend:
-  enabled: true  # for --method mcs or acs
-optimizer:
-  class_path: AdamW
-  init_args: {weight_decay: 0.1}
-lr_scheduler:
-  class_path: OneCycleLR
-  init_args: {max_lr: 0.005, pct_start: 0.2, anneal_strategy: linear}
+  init_args: {val_size: 0.05}
 trainer:
-  max_epochs: 12
-  benchmark: true  # cuDNN may choose its quickest kernels
+  max_epochs: 20
+  precision: auto

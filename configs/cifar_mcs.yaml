@@ -12,4 +12,4 @@ data:
 # It leaves the baselines alone. `--mend.enabled false` gives the exact objective.
 mend:
   enabled: true
-quicker: cifar_quick
+quicker: cifar_fast

@@ -58,16 +58,13 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     from abstain.reports.closing import closing_table
     from abstain.runs.reader import Run
     from abstain.runs.writer import dump_config
-    from abstain.training.config.identity import default_folder
-    from abstain.training.config.resolve import resolve
-    from abstain.training.fit import fit
+    from abstain.training.fit import find_run, fit
 
     prepare_process()
-    config = resolve(arguments.config, flags)
+    config, folder = find_run(arguments.config, flags, arguments.run_dir)
     if arguments.print_config:
         print(dump_config(config), end="")
         return
-    folder = arguments.run_dir or default_folder(arguments.config, config)
     if not (result := fit(config, folder)):
         return
     print(closing_table(result))

@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from abstain.data import folds as splitting
-from abstain.data.augment import mirror_half
+from abstain.data.augment import random_flip
 from abstain.data.embeddings import Embedder
 from abstain.data.module import Corpus
 from abstain.data.own import MOST_CLASSES, OwnData
@@ -136,4 +136,4 @@ class Images(OwnData):
 
     def _pixels(self, rows: list[int], training: bool) -> Tensor:
         images = torch.from_numpy(read_images([self.paths[row] for row in rows], self.size))
-        return mirror_half(images) if training else images
+        return random_flip(images) if training and self.augment else images

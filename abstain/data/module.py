@@ -51,9 +51,11 @@ class DataModule(LightningDataModule, ABC):
 
     `small` says that the inputs are short rows, all in memory and read without randomness. They
     are then scored in large batches, and several models can train on them as a stack.
+    `augment` says whether it may crop and flip training images by itself.
     """
 
     small = False
+    augment = True
 
     def __init__(self, seed: int, batch_size: int, **shares: float) -> None:
         super().__init__()

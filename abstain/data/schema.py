@@ -48,6 +48,15 @@ class Schema:
     def takes_images(self) -> bool:
         return self.raw_example().dtype == torch.uint8 and self.raw_shape[:-2] == [3]
 
+    def require_pixels(self, key: str) -> None:
+        """Refuse this key of a config, unless the network's inputs are images."""
+        if len(self.input_shape) != 3:
+            raise InputError(
+                f"{key} needs images [channels, height, width], and the network's inputs have the "
+                f"shape {self.input_shape}. "
+                + ("Add --finetune true, or leave it out." if self.encoder else "Leave it out.")
+            )
+
     def raw_example(self) -> Tensor:
         embedded = self.embedded_from
         return torch.zeros(2, *embedded, dtype=torch.uint8) if embedded else self.example()

@@ -35,6 +35,11 @@ class _CalibratedCS(Surrogate):
         self.register_buffer("alpha", torch.tensor(float(alpha)))
 
         self._departures = []
+        if (phi, psi) != ("hinge", "hinge"):
+            self._departures.append(
+                f"{self._name} has {phi} for phi and {psi} for psi, not the hinges of the paper's "
+                "experiments. Its calibration theorems cover that."
+            )
         if not math.isclose(alpha, calibrated, rel_tol=1e-4):
             implied = implied_cost(balance, alpha, cost)
             real = "0.5 or more" if implied >= 0.5 else f"{implied:.4g}"

@@ -108,3 +108,54 @@ class ConvNet(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         x = self.stem(images.contiguous(memory_format=torch.channels_last)).relu_()
         return self.stages(x).mean((2, 3))
+
+
+def _shift_only_norm(channels: int) -> nn.BatchNorm2d:
+    norm = nn.BatchNorm2d(channels, momentum=0.4)
+    norm.weight.requires_grad_(False)
+    return norm
+
+
+class _AirbenchBlock(nn.Module):
+    """Widens and halves the image. Then one more convolution, or two beside a shortcut."""
+
+    def __init__(self, before: int, after: int, residual: bool) -> None:
+        super().__init__()
+
+        def layer(inputs: int, *pool: nn.Module) -> nn.Sequential:
+            convolution = nn.Conv2d(inputs, after, 3, padding=1, bias=False)
+            return nn.Sequential(convolution, *pool, _shift_only_norm(after), nn.GELU())
+
+        self.widen, self.residual = layer(before, nn.MaxPool2d(2)), residual
+        self.refine = nn.Sequential(*(layer(after) for _ in range(1 + residual)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.widen(x)
+        return x + self.refine(x) if self.residual else self.refine(x)
+
+
+class AirbenchNet(nn.Module):
+    """The network of Jordan's airbench (2024), with a block of `width` × each of `multipliers`."""
+
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        width: int = 32,
+        multipliers: Sequence[int] = (1, 2, 4),
+        residual: bool = False,
+    ) -> None:
+        super().__init__()
+        require(width > 0, "width", "above 0", width)
+        require(min(multipliers, default=0) > 0, "multipliers", "numbers above 0", multipliers)
+        _require_images("airbench", input_shape)
+        if (side := min(input_shape[1:])) < 2 ** len(multipliers):
+            raise InputError(
+                f"airbench halves an image {len(multipliers)} times, and {side} pixels are too few "
+                "for that. Give fewer --model.backbone.multipliers."
+            )
+        widths = pairwise([input_shape[0], *(width * each for each in multipliers)])
+        self.blocks = nn.Sequential(*(_AirbenchBlock(*pair, residual) for pair in widths))
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = self.blocks(images.contiguous(memory_format=torch.channels_last))
+        return F.max_pool2d(x, x.shape[2:]).flatten(1) / 9  # small, so that the head learns gently

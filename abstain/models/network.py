@@ -30,7 +30,10 @@ class Standardise(nn.Module):
 
 
 class Network(nn.Module):
-    """A predictor and, unless `rejector` is None, a rejector. Without one, its output is 0."""
+    """A predictor and, unless `rejector` is None, a rejector. Without one, its output is 0.
+
+    With `mirror`, its outputs in eval mode are the mean over each image and its mirror image.
+    """
 
     def __init__(
         self,
@@ -39,9 +42,10 @@ class Network(nn.Module):
         example: Tensor,
         classes: int,
         rejector: RejectorKind | None,
+        mirror: bool = False,
     ) -> None:
         super().__init__()
-        self.preprocess = preprocess
+        self.preprocess, self.mirror = preprocess, mirror
 
         def sized_backbone() -> tuple[nn.Module, int]:
             backbone = make_backbone()
@@ -58,6 +62,13 @@ class Network(nn.Module):
             self.rejector = SeparateRejector(*sized_backbone())
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        scores, rejector = self._forward(inputs)
+        if self.mirror and not self.training:
+            mirrored_scores, mirrored_rejector = self._forward(inputs.flip(3))
+            return (scores + mirrored_scores) / 2, (rejector + mirrored_rejector) / 2
+        return scores, rejector
+
+    def _forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         inputs = self.preprocess(inputs)
         features, scores = self.predictor(inputs)
         if self.rejector is None:

@@ -30,7 +30,11 @@ def published(data: str, settings: Settings) -> dict[str, float]:
         or settings.get("method.alpha") not in (None, 2)
     ):
         return {}
-    return _figures().get((data, settings["cost"], settings["method"]), {})
+    return published_row(data, settings["cost"], settings["method"])
+
+
+def published_row(data: str, cost: float, method: str) -> dict[str, float]:
+    return _figures().get((data, cost, method), {})
 
 
 def fuller_budget(data: str, settings: Settings) -> str | None:

@@ -9,7 +9,7 @@ from abstain.reports.entries import Entry
 from abstain.reports.figures.choice import make_figures
 from abstain.reports.folder import Files, picture_files, replace_made
 from abstain.reports.page import tally, to_html
-from abstain.reports.rows import make_blocks, make_rows
+from abstain.reports.rows import Row, make_blocks, make_rows
 from abstain.reports.tables.latex import to_latex
 from abstain.reports.tables.plain import for_terminal, to_markdown
 from abstain.reports.tables.records import to_records
@@ -23,15 +23,15 @@ def write_report(
     name: str, entries: Sequence[Entry], folder: Path, select: Sequence[str] = ()
 ) -> str:
     """Returns the table for a terminal."""
-    text, files = make_report(name, entries, select)
+    text, files = make_report(name, entries, make_rows(entries, select), select)
     replace_made(folder, files)
     return text
 
 
 def make_report(
-    name: str, entries: Sequence[Entry], select: Sequence[str] = ()
+    name: str, entries: Sequence[Entry], rows: Sequence[Row], select: Sequence[str] = ()
 ) -> tuple[str, Files]:
-    blocks = make_blocks(make_rows(entries, select))
+    blocks = make_blocks(rows)
     table, figures = make_table(blocks, select), make_figures(blocks)
     lone = len(entries) == 1 and entries[0].status == "finished"
     account = account_of(entries[0].run) if lone else None

@@ -1,5 +1,6 @@
 """A model: a network, its method, and the plain description from which both are built."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
@@ -7,6 +8,7 @@ from torch import Tensor, nn
 
 from abstain.data.schema import Schema
 from abstain.losses.surrogate import Surrogate
+from abstain.models.convolutions import Whitening
 from abstain.models.ensemble import Ensemble
 from abstain.models.forests import Forests
 from abstain.models.network import Network, RejectorKind, Standardise
@@ -28,13 +30,15 @@ class Description:
     data: Schema
     folds: int = 0  # of an ensemble
     trees: int = 0  # in the forest of each fold
+    whitening: bool = False
+    mirror: bool = False
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "decision_rule": DECISION_RULE}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Description":
-        given = {field.name: saved[field.name] for field in fields(cls)}
+        given = {field.name: saved[field.name] for field in fields(cls) if field.name in saved}
         given["data"] = Schema(**saved["data"])
         return cls(**given)
 
@@ -63,15 +67,23 @@ class Model(nn.Module):
 
 def _make_network(description: Description) -> Network | Ensemble:
     data, backbone = description.data, description.backbone
-    known = {"input_shape": tuple(data.input_shape), "edges": data.edges, "encoder": data.encoder}
 
     def member(**variant: int) -> Network:
+        shape: Sequence[int] = tuple(data.input_shape)
+        preprocess: nn.Module = nn.Identity()
+        if data.mean and data.std:
+            preprocess = Standardise(data.mean, data.std)
+        if description.whitening:
+            whitening = Whitening(shape)
+            preprocess, shape = nn.Sequential(preprocess, whitening), whitening.output_shape
+        known = {"input_shape": shape, "edges": data.edges, "encoder": data.encoder}
         return Network(
             lambda: build(BACKBONE, backbone, **known, **variant),
-            Standardise(data.mean, data.std) if data.mean and data.std else nn.Identity(),
+            preprocess,
             data.example(),
             len(data.classes),
             description.rejector,
+            description.mirror,
         )
 
     if not description.folds:

@@ -70,6 +70,7 @@ BACKBONE = Slot(
         "pretrained": "abstain.models.pretrained.Pretrained",
         "resnet": "abstain.models.backbones.ResNet",
         "convnet": "abstain.models.backbones.ConvNet",
+        "airbench": "abstain.models.backbones.AirbenchNet",
     },
 )
 DATA = Slot(
@@ -94,12 +95,14 @@ OPTIMIZER = Slot(
     "optimizer",
     base="torch.optim.Optimizer",
     supplied={"params": "They come from the network."},
+    builtin={"MuonAdamW": "abstain.training.muon.MuonAdamW"},
     library="torch.optim",
 )
 LR_SCHEDULER = Slot(
     "lr_scheduler",
     base="torch.optim.lr_scheduler.LRScheduler",
     supplied={"optimizer": "Use --optimizer.", "total_steps": "Use --trainer.max_epochs."},
+    builtin={"LinearDecay": "abstain.training.muon.LinearDecay"},
     library="torch.optim.lr_scheduler",
 )
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from abstain.sweeps.slots import Slots
 from abstain.sweeps.slurm import Cluster
 from abstain.sweeps.trials import make_trials, matching
 from abstain.training.config.identity import plain_key, settings_of
+from abstain.training.config.releases import current_or_former
 
 
 class Sweep:
@@ -31,11 +33,7 @@ class Sweep:
     ) -> None:
         self.folder, self.stack = SweepFolder(path), stack
         self.swept = list(dict.fromkeys(key for point in points for key in point.swept))
-        self.grid = (
-            make_trials(points)
-            if points
-            else list(map(_afresh, self.folder.read().trials.values()))
-        )
+        self.grid = self._trials(points)
         self.repeated = matching(self.grid, rerun) if rerun else []
 
     def listing(self) -> str:
@@ -70,6 +68,19 @@ class Sweep:
                 f"{folder.path / RESULTS} gives the reasons, and {folder.path / 'logs'} the logs. "
                 "Run the same command again to retry them."
             )
+
+    def _trials(self, points: Sequence[Point]) -> list[Trial]:
+        if not points:
+            return list(map(_afresh, self.folder.read().trials.values()))
+
+        def is_stored(trials: list[Trial]) -> bool:
+            held = self.folder.read().trials if self.folder.started else {}
+            return {trial.source for trial in trials} == {
+                t.source for t in trials if t.name in held
+            }
+
+        files = (point.config for point in points)
+        return current_or_former(files, partial(make_trials, points), is_stored)
 
     def _plan(self, workers: int) -> list[Job]:
         jobs = plan(self.folder, self.grid, self.swept, self.repeated, self.stack, workers)

@@ -16,7 +16,7 @@ from abstain.training.config.layers import parse_yaml
 from abstain.training.config.resolve import check_seed, resolve
 
 
-def make_trials(points: Sequence[Point]) -> list[Trial]:
+def make_trials(points: Sequence[Point], release: str | None = None) -> list[Trial]:
     """It fetches no data. Points that come to the same config are one trial."""
     resolved: dict[str, tuple[Config, dict[str, str]]] = {}
     trials: dict[str, Trial] = {}
@@ -25,7 +25,7 @@ def make_trials(points: Sequence[Point]) -> list[Trial]:
         key = json.dumps([point.config, flags], default=str)
         try:
             if key not in resolved:
-                config = resolve(str(point.config), flags)
+                config = resolve(str(point.config), flags, release)
                 _check_devices(config["trainer"])
                 resolved[key] = config, source_checksums(config)
             config, code = resolved[key]

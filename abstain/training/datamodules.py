@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
+from abstain.data.augment import Augmentation, AugmentedData
 from abstain.data.cache import data_folder, fetching
 from abstain.data.module import DataModule
 from abstain.data.pu import PUData, PURule
@@ -27,6 +28,8 @@ def make_data(config: Config) -> DataModule:
     rule = PURule(**config["pu"]) if "pu" in config else None
     positive = rule.names if rule and not rule.labelled else None
     data: DataModule = build(DATA, spec, seed=config["seed"], positive=positive, **makers)
+    if "augment" in config and data.augment:
+        data = AugmentedData(data, Augmentation(**config["augment"]))
     return PUData(data, rule) if rule else data
 
 

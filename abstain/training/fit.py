@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,10 @@ from abstain.runs.reader import Run
 from abstain.runs.writer import RunWriter, claim
 from abstain.specs.sources import source_checksums
 from abstain.training.config import Config
-from abstain.training.config.identity import differences
+from abstain.training.config.identity import default_folder, differences
+from abstain.training.config.layers import find_config
+from abstain.training.config.releases import current_or_former
+from abstain.training.config.resolve import resolve
 from abstain.training.datamodules import make_data
 from abstain.training.evaluate import evaluate
 from abstain.training.mirror import Mirror
@@ -28,6 +31,20 @@ from abstain.training.setup import Setup, set_up
 from abstain.training.stages import train
 from abstain.training.staleness import changes
 from abstain.training.trainers import describe_hardware, make_trainer
+
+
+def find_run(name: str, flags: Mapping[str, Any], folder: Path | None) -> tuple[Config, Path]:
+    """Resolve a command to its config and its run folder, which may exist already."""
+
+    def make(release: str | None) -> tuple[Config, Path]:
+        config = resolve(name, flags, release)
+        return config, folder or default_folder(name, config)
+
+    def is_stored(found: tuple[Config, Path]) -> bool:
+        run = Run(found[1])
+        return run.started and not differences(run.config(), found[0])
+
+    return current_or_former([find_config(name)], make, is_stored)
 
 
 def fit(config: Config, folder: Path) -> dict[str, Any] | None:
@@ -52,7 +69,8 @@ def fit(config: Config, folder: Path) -> dict[str, Any] | None:
     with _started(run, config, data) as writer:
         if run.finished:  # by another process, while this one was preparing
             return run.result()
-        say("\n".join([*data.corpus.notes, f"Run folder: {folder}"]))
+        departures = [f"Departure from the paper: {each}" for each in setup.plan.departures]
+        say("\n".join([*data.corpus.notes, *departures, f"Run folder: {folder}"]))
         with mirror.opened(config, run):
             tally, (selected,) = train([setup], folder, {0: writer}, mirror)
             (outputs,) = evaluate(

@@ -49,7 +49,7 @@ def make_plan(surrogate: Surrogate, classes: int, config: Config) -> Plan:
         departures.append(
             f"The loss has a cross-entropy term added (weight {mend.cross_entropy:g}{fading}). "
             "The calibration theorems do not cover it, and it shifts the threshold. "
-            "--mend.enabled false gives the exact objective."
+            "--mend.enabled false gives the paper's exact objective."
         )
     if rejector not in (None, usual):
         departures.append(f"The rejector reads {_READS[rejector]}, not {_READS[usual]}.")

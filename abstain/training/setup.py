@@ -1,15 +1,16 @@
 """All that a run is made of before it trains."""
 
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import Any, cast
 
 from lightning import seed_everything
 
 from abstain.data.loader import derived_seed
 from abstain.data.module import DataModule
 from abstain.data.own import Fold
-from abstain.errors import InputError
+from abstain.errors import InputError, warn
 from abstain.losses.surrogate import Stage
+from abstain.models.convolutions import identity_init
 from abstain.models.ensemble import Ensemble
 from abstain.models.network import Network
 from abstain.models.pretrained import Pretrained
@@ -18,6 +19,8 @@ from abstain.specs.arguments import build
 from abstain.specs.slots import METHOD
 from abstain.training.config import Config
 from abstain.training.plan import Plan, make_plan
+
+_WHITENING_PIXELS = 5000 * 32 * 32
 
 
 @dataclass(frozen=True)
@@ -74,9 +77,22 @@ def set_up(config: Config, data: DataModule) -> Setup:
             "trainer.test_curves needs one network and a test split with true labels. Leave it out."
         )
     trees = config["model"].get("trees", 0) if folds else 0
-    description = Description(method, cost, backbone, plan.rejector, schema, folds, trees)
-    model = Model(description)
+    for key in {"whitening", "identity_init", "mirror"} & config["model"].keys():
+        schema.require_pixels(f"model.{key}")
+    parts = {key: key in config["model"] for key in ("whitening", "mirror")}
+    model = Model(Description(method, cost, backbone, plan.rejector, schema, folds, trees, **parts))
+    if "whitening" in config["model"]:
+        _fit_whitening(model, data)
+    if "identity_init" in config["model"] and not identity_init(model):
+        warn(f"model.identity_init has no effect: {backbone['class_path']} has no convolution.")
     for part in model.modules():
         if isinstance(part, Pretrained):
             part.fetch()
     return Setup(config, data, plan, model)
+
+
+def _fit_whitening(model: Model, data: DataModule) -> None:
+    standardise, whitening = cast(Any, model.network).preprocess
+    _, height, width = data.corpus.schema.input_shape
+    rows = data.corpus.splits.train[: max(1, _WHITENING_PIXELS // (height * width))]
+    whitening.fit(standardise(each.cpu()) for each in data.read(list(rows.split(256)), False))

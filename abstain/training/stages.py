@@ -107,6 +107,8 @@ class _Training:
 def _fit(
     trainer: Trainer, module: Classifier, data: LightningDataModule, checkpoint: Path | None
 ) -> None:
+    if trainer.precision == "64-true":  # Lightning would load the checkpoint first, and round it
+        module.double()
     try:
         trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)
     except MisconfigurationException as error:

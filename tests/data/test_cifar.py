@@ -118,7 +118,10 @@ def test_on_a_cpu_the_papers_config_says_how_long_it_takes(records, cli):
     flags = "--data.batch_size 16 --trainer.max_epochs 1 --trainer.accelerator cpu"
     outcome = cli(f"fit --config configs/cifar_mcs.yaml {flags}").ok()
     assert "training will take about" in outcome.err
-    assert "--config cifar_quick" in outcome.err
+    assert "--config cifar_fast" in outcome.err
+    at_the_start = outcome.err.partition("training will take")[0]
+    assert "cross-entropy term" in at_the_start
+    assert "--mend.enabled false gives the paper's exact objective" in at_the_start
     assert "cross-entropy term" in outcome.out
 
 

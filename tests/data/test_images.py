@@ -15,6 +15,7 @@ from abstain.data.reading.images import read_images
 from abstain.errors import InputError
 from abstain.runs.reader import Run
 from tests.conftest import result_of
+from tests.pictures import save_folder
 
 FIT = "fit --config images --data.path pics --cost 0.2 --run_dir run"
 SMALL = "--data.encoder resnet18.a1_in1k --data.size 32 --trainer.max_epochs 2"
@@ -37,14 +38,7 @@ def test_all_ways_to_save_an_image_give_its_pixels():
 
 @pytest.fixture
 def _pictures():
-    """Upright and level stripes, in mixed sizes."""
-    random = np.random.default_rng(0)
-    for number in range(60):
-        stripes = np.sin(np.arange(size := random.integers(30, 60)) / random.uniform(1, 2))
-        pixels = 128 + 90 * np.tile(stripes, (size + 5, 1)) + random.normal(0, 9, (size + 5, size))
-        name, pixels = ("<b>level", pixels.T) if number % 2 else ("upright", pixels)
-        Path("pics", name).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(pixels.astype(np.uint8)).save(f"pics/{name}/{number}.JPG")
+    save_folder()
     for stray in ("notes.txt", "upright/Thumbs.db", "upright/._0.jpg"):
         Path("pics", stray).write_text("not an image")
 

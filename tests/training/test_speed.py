@@ -31,10 +31,11 @@ class Watch(Callback, TorchDispatchMode):
 
     def __init__(self):
         TorchDispatchMode.__init__(self)
-        self.seen = set()
+        self.seen, self.counters = set(), []
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        self.seen.add(operation.overloadpacket.__name__)
+        if not any(each is counter for each in args for counter in self.counters):
+            self.seen.add(operation.overloadpacket.__name__)
         return operation(*args, **kwargs or {})
 
     def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
@@ -42,6 +43,8 @@ class Watch(Callback, TorchDispatchMode):
             torch.cuda.set_sync_debug_mode("error" if batch_idx < 3 else "default")
             Path("waits").touch()
         elif batch_idx == 0:
+            # An optimiser that is not fused counts its steps on the CPU.
+            self.counters = [state["step"] for state in trainer.optimizers[0].state.values()]
             self.__enter__()
         elif batch_idx == 3:
             self.__exit__(None, None, None)
@@ -60,7 +63,7 @@ TINY = (
 
 
 @pytest.mark.parametrize("accelerator", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu(1))])
-@pytest.mark.parametrize("config", ["cifar_quick", "cifar_best"])
+@pytest.mark.parametrize("config", ["cifar_quick", "cifar_gpu"])
 def test_no_step_on_cifar_waits_for_the_device(cli, real_data, config, accelerator):
     real_data(cifar_files.BINARY, cifar_files.PYTHON)
     Path("watch.py").write_text(WATCH)
@@ -131,6 +134,6 @@ def test_a_stack_trains_on_a_gpu(cli):
 @pytest.mark.gpu(2)
 def test_cifar_trains_on_two_gpus(real_data):
     real_data(cifar_files.BINARY, cifar_files.PYTHON)
-    in_process_of_its_own("fit --config cifar_best --trainer.devices 2 --run_dir run").ok()
+    in_process_of_its_own("fit --config cifar_fast --trainer.devices 2 --run_dir run").ok()
     assert result_of("run")["test"]["samples"] == 10_000
     assert result_of("run")["test"]["abstention_loss"] < 0.05

@@ -25,6 +25,7 @@ def spec_of(slot: Slot, given: Any, others: Collection[str] = ()) -> Spec:
     checked = signature_of(find_class(slot, name), slot.key, slot.supplied, others).check(
         nest(arguments)
     )
-    if slot.library:  # torch's defaults stay out, or an upgrade of torch would change the config
+    if slot.library and name not in slot.builtin:
+        # torch's defaults stay out, or an upgrade of torch would change the config
         checked = {key: value for key, value in checked.items() if key in arguments}
     return {"class_path": name, "init_args": checked}

@@ -17,6 +17,7 @@ from abstain.training.config import Config
 _PACKAGE = Path(__file__).parents[2]
 # Inside the package in a wheel, beside it in a checkout.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+FORMER = SHIPPED / "former"
 
 
 def shipped_names() -> list[str]:
@@ -35,12 +36,14 @@ def find_config(name: str, folder: Path = Path()) -> Path:
     raise unknown("config", name, shipped_names(), ", or give the path of a YAML file")
 
 
-def read_layers(path: Path, chain: tuple[Path, ...] = ()) -> dict[Path, Config]:
-    """The file and its bases, the most basic first."""
+def read_layers(
+    path: Path, release: str | None = None, chain: tuple[Path, ...] = ()
+) -> dict[Path, Config]:
+    """The file and its bases, the most basic first. Shipped ones are as `release` had them."""
     path = path.resolve()
     if path in chain:
         raise InputError(f"{path} is its own base. Remove `base:` from {chain[-1]}.")
-    layer = read_yaml(path)
+    layer = read_yaml(_as_released(path, release))
     if "grid" in layer:
         raise InputError(f"{path} is a sweep file. Give it to `abstain sweep --config`.")
     bases = layer.pop("base", None) or []
@@ -49,8 +52,15 @@ def read_layers(path: Path, chain: tuple[Path, ...] = ()) -> dict[Path, Config]:
         # A shipped config that a user has copied elsewhere still finds its shipped bases.
         moved = not (path.parent / str(base)).is_file() and (SHIPPED / str(base)).is_file()
         found = find_config(str(base), SHIPPED if moved else path.parent)
-        layers |= read_layers(found, (*chain, path))
+        layers |= read_layers(found, release, (*chain, path))
     return layers | {path: _flatten(layer)}
+
+
+def _as_released(path: Path, release: str | None) -> Path:
+    if not (release and path.is_relative_to(SHIPPED.resolve())):
+        return path
+    former = FORMER / release / path.relative_to(SHIPPED.resolve())
+    return former if former.is_file() else path
 
 
 def read_yaml(path: Path) -> Config:

@@ -2,10 +2,10 @@
 
 import inspect
 from collections.abc import Collection, Mapping
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
+from abstain.data.augment import Augmentation
 from abstain.data.datasets import DatasetModule
 from abstain.data.module import DataModule
 from abstain.data.pu import PURule
@@ -35,7 +35,7 @@ from abstain.training.config.layers import (
     nest,
     read_layers,
 )
-from abstain.training.config.overlays import with_overlays
+from abstain.training.config.overlays import merge_for_method, with_overlays
 from abstain.training.config.sections import General, Heads, Mend, Wandb
 from abstain.training.datamodules import make_data
 from abstain.training.optimisers import check_optimiser
@@ -49,6 +49,7 @@ _DEFAULTS: Config = {
     "risk": None,
     "pu": None,
     "data": None,
+    "augment": None,
     "optimizer": "Adam",
     "lr_scheduler": None,
     "trainer": TRAINER_DEFAULTS,
@@ -56,12 +57,12 @@ _DEFAULTS: Config = {
 }
 
 
-def resolve(name: str, flags: Mapping[str, Any]) -> Config:
+def resolve(name: str, flags: Mapping[str, Any], release: str | None = None) -> Config:
     """Merge and check. It imports the classes that are named, but reads and fetches no data."""
     flagged = flag_layer(flags)
-    layers = with_overlays(read_layers(find_config(name)), flagged)
+    layers = with_overlays(read_layers(find_config(name), release), flagged)
     flagged.pop("finetune", None)
-    merged = reduce(merge, [*layers.values(), flagged], _DEFAULTS)
+    merged = merge_for_method([_DEFAULTS, *layers.values(), flagged])
     given = {key: merged.pop(key) for key in _DEFAULTS}
     if "run_dir" in merged:
         raise InputError("run_dir is no key of a config. Give it as a flag, --run_dir.")
@@ -74,10 +75,12 @@ def resolve(name: str, flags: Mapping[str, Any]) -> Config:
     config["method"] = spec_of(METHOD, given["method"])
     backbone = spec_of(BACKBONE, model.pop("backbone", None))
     config["model"] = {"backbone": backbone, **_section(Heads, "model", model, ["backbone"])}
-    if not config["model"]["trees"]:
-        del config["model"]["trees"]
+    config["model"] = {key: value for key, value in config["model"].items() if value}
+    _check_backbone(config["model"])
     config["mend"] = _section(Mend, "mend", given["mend"])
     config["data"] = _data(given["data"])
+    if given["augment"]:
+        config["augment"] = _section(Augmentation, "augment", given["augment"])
     config |= _risk(given["risk"], given["pu"])
     config["optimizer"] = spec_of(OPTIMIZER, given["optimizer"])
     config["lr_scheduler"] = given["lr_scheduler"] and spec_of(LR_SCHEDULER, given["lr_scheduler"])
@@ -97,9 +100,22 @@ def check_seed(seed: Any) -> int:
     return int(_section(General, "", {"cost": 0.5, "seed": seed})["seed"])
 
 
+def _check_backbone(model: Config) -> None:
+    name = model["backbone"]["class_path"]
+    for key in ("whitening", "identity_init"):
+        if key in model and name == "pretrained":
+            raise InputError(f"model.{key} would spoil the pretrained weights. Leave it out.")
+    if "whitening" in model and not takes(find_class(BACKBONE, name), "input_shape"):
+        raise InputError(
+            f"model.whitening changes the number of channels, so {name} must take an "
+            "`input_shape`. Add that argument, or give --model.whitening false."
+        )
+
+
 def _keys(key: str, given: Any) -> Config:
     if not isinstance(given, dict) or "class_path" in given:
-        hint = {"model": "backbone", "trainer": "max_epochs", "pu": "positive"}.get(key, "enabled")
+        hints = {"model": "backbone", "trainer": "max_epochs", "pu": "positive", "augment": "flip"}
+        hint = hints.get(key, "enabled")
         raise InputError(f"{key} is a group of keys. Set one of them, such as --{key}.{hint}.")
     return given
 

@@ -21,6 +21,9 @@ class General:
 class Heads:
     rejector: Literal["auto", "features", "scores", "separate"] = "auto"
     trees: int = 0
+    whitening: bool = False
+    identity_init: bool = False
+    mirror: bool = False
 
     def __post_init__(self) -> None:
         require(0 <= self.trees <= 1000, "model.trees", "from 0 to 1000", self.trees)

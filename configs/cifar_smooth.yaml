@@ -1,0 +1,4 @@
+# The paper's CIFAR-10 experiment with smooth losses in the place of the mend. It wants a GPU.
+base: [cifar_mcs.yaml, base/smooth.yaml]
+mend:
+  enabled: false
