@@ -5,6 +5,7 @@ and a sweep of every method on vehicle.
 """
 
 import io
+import json
 import shutil
 from pathlib import Path
 
@@ -13,12 +14,15 @@ import pytest
 from safetensors.numpy import load_file
 
 import abstain
+from abstain.cli.flags import parse_flags
 from abstain.runs import layout
 from abstain.sweeps import folder
+from abstain.training.config.identity import default_folder
+from abstain.training.config.resolve import resolve
 from tests.conftest import result_of
 from tests.sweeps.helpers import finished, results, table
 
-ARCHIVES = sorted(Path(__file__).parent.glob("format-*.zip"))
+ARCHIVES = sorted(Path(__file__).parent.glob("format-?.zip"))
 VEHICLE = Path(abstain.__file__).parent / "data/tables/vehicle.csv"
 
 
@@ -63,3 +67,13 @@ def test_a_stored_sweep_trains_nothing_again_and_is_reported(cli, stored):
         row["method"]: row["test_abstention_loss"] for row in table("sweep/report/table.csv")
     }
     assert reported == {row["method"]: row["test_abstention_loss"] for row in rows}
+
+
+def test_each_released_command_leads_to_the_folder_that_it_did():
+    """If this fails, `ADDED` lacks a new key, or configs/former a changed recipe."""
+    expected = json.loads(Path(__file__).with_name("names.json").read_text())
+    found = {}
+    for command in expected:
+        name, *flags = command.split()
+        found[command] = default_folder(name, resolve(name, parse_flags(flags), "0.1.0")).name
+    assert found == expected
