@@ -2,10 +2,17 @@ PYTHON ?= python3
 # Where torch comes from, if not PyPI: for example https://download.pytorch.org/whl/cpu
 TORCH_INDEX ?=
 
+# For `make gpu`: its time limit, where 0 is none, and the folder for its results.
+MINUTES ?= 0
+OUT ?= runs/gpu/out
+export MINUTES OUT
+
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# A node may have no network, so `make gpu` installs nothing. It takes PYTHON if given, else .venv's.
+ANY_PYTHON := $(if $(and $(filter file,$(origin PYTHON)),$(wildcard $(INSTALLED))),$(BIN)/python,$(PYTHON))
 
-.PHONY: help install demo reproduce reproduce-small results leaderboard benchmark benchmark-tables benchmark-rows benchmark-certificates gpu test lint format check-wheel slurm slurm-stop
+.PHONY: help install demo reproduce reproduce-small results recipes leaderboard benchmark benchmark-tables benchmark-rows benchmark-certificates gpu gpu-small test lint format check-wheel slurm slurm-stop
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-23s %s\n", $$1, $$2}' Makefile
@@ -33,10 +40,17 @@ reproduce-small: $(INSTALLED) ## the same for two epochs, only to see that it wo
 	$(BIN)/python -m reproduce runs/reproduce-small --small
 	$(BIN)/python -m reproduce.theory runs/reproduce-small --small
 
-results: $(INSTALLED) ## copy what `make reproduce` made into the docs
+results: $(INSTALLED) ## write the docs from what `make reproduce` made, and from `make gpu`'s OUT
+	@test -d runs/reproduce || test -d "$$OUT" || { echo "Run make reproduce or make gpu first." >&2; exit 2; }
+	if test -d "$$OUT"; then $(BIN)/python -m reproduce.gpu_docs "$$OUT"; fi
+ifneq ($(wildcard runs/reproduce),)
 	$(BIN)/python -m reproduce.docs runs/reproduce/paper
 	$(BIN)/python -m reproduce.theory runs/reproduce --docs
 	$(BIN)/python -m reproduce.pu runs/reproduce --docs
+endif
+
+recipes: $(INSTALLED) ## train cifar_fast and cifar_best, and write docs/results.md's table
+	$(BIN)/python -m reproduce.recipes runs/recipes
 
 leaderboard: $(INSTALLED) ## rank every method, and write docs/results.md's tables; METHOD=my_file.MyLoss adds yours
 	$(BIN)/python -m reproduce.leaderboard runs/leaderboard --method "$$METHOD"
@@ -53,9 +67,11 @@ benchmark-rows: $(INSTALLED) ## time fit and predict up to a million rows, and w
 benchmark-certificates: $(INSTALLED) ## simulate how often certificates break, and write docs/results.md's table
 	$(BIN)/python -m benchmarks.certificates
 
-gpu: $(INSTALLED) ## run the tests and benchmarks that need a GPU; they skip without one
-	$(BIN)/python -m pytest -m gpu
-	$(BIN)/python -m benchmarks --gpu
+gpu: ## the GPU's tests, recipes, benchmarks and Table 1; MINUTES=9 OUT=folder; repeat it to go on
+	$(ANY_PYTHON) -m reproduce.gpu runs/gpu --minutes "$$MINUTES" --out "$$OUT"
+
+gpu-small: ## the same at a tiny size on any device, only to see that it works
+	$(ANY_PYTHON) -m reproduce.gpu runs/gpu-small --minutes "$$MINUTES" --out runs/gpu-small/out --small
 
 test: $(INSTALLED) ## run the tests
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal

@@ -1,11 +1,11 @@
-"""The floor on CIFAR-10: IMAGES, the number to train on, in steps on one ready batch.
+"""The floor on CIFAR-10: steps on one ready batch.
 
 It has abstain's network, precision and allocator settings, and no data, Lightning or validation.
 """
 
 import json
-import sys
 import time
+from argparse import ArgumentParser
 
 import torch
 
@@ -15,25 +15,38 @@ from abstain.training.trainers import TRAINER_DEFAULTS, make_trainer
 from benchmarks.plain import PlainMCS
 
 
-def main(images: int) -> None:
+def main(images: int, warm_up: bool, compiled: bool, small: bool) -> None:
     prepare_process()
     trainer = make_trainer(TRAINER_DEFAULTS)
     device, steps = trainer.strategy.root_device, -(-images // 1024)
-    model = PlainMCS(ResNet((3, 32, 32)), features=64, classes=10, cost=0.1).to(device)
+    depth, width = (8, 2) if small else (32, 16)
+    model = PlainMCS(ResNet((3, 32, 32), depth, width), 4 * width, classes=10, cost=0.1).to(device)
+    if compiled:
+        model.network.compile()
     optimiser = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=1e-4, fused=True)
     inputs = torch.randn(1024, 3, 32, 32).to(device, memory_format=torch.channels_last)
     batch = [inputs, torch.randint(10, (1024,), device=device)]
 
+    def train(steps: int) -> None:
+        for _ in range(steps):
+            optimiser.zero_grad()
+            with trainer.precision_plugin.forward_context():
+                loss = model.training_step(batch, 0)
+            loss.backward()
+            optimiser.step()
+        loss.item()  # waits for a GPU
+
+    if warm_up:
+        train(3)
     started = time.monotonic()
-    for _ in range(steps):
-        optimiser.zero_grad()
-        with trainer.precision_plugin.forward_context():
-            loss = model.training_step(batch, 0)
-        loss.backward()
-        optimiser.step()
-    loss.item()  # waits for a GPU
+    train(steps)
     print(json.dumps({"seconds": (time.monotonic() - started) * images / (1024 * steps)}))
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    parser = ArgumentParser(prog="python -m benchmarks.bare_cifar", description=__doc__)
+    parser.add_argument("images", type=int, help="how many to train on")
+    parser.add_argument("--warm_up", action="store_true", help="take three untimed steps first")
+    parser.add_argument("--compile", action="store_true", dest="compiled")
+    parser.add_argument("--small", action="store_true", help="a tiny network")
+    main(**vars(parser.parse_args()))

@@ -1,9 +1,13 @@
-"""What is timed beside what."""
+"""What is timed beside what, and the table of their ratios."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import median
 
-from benchmarks.measuring import Command
+from abstain.reports.tables.plain import markdown_rows
+from benchmarks.measuring import Command, Cost
 
+COMPILING = "compiling"
 _COSTS = [f"{0.04 * number:.2f}" for number in range(1, 11)]
 
 
@@ -14,40 +18,70 @@ class Case:
     work: str
     first: Command
     second: Command
-    target: str = ""
 
 
-def against_baselines(gpu: bool) -> list[Case]:
+def table(measured: Sequence[tuple[Case, list[Cost], list[Cost]]], sides: Sequence[str]) -> str:
+    """From each case with its two sides' costs, a round each."""
+    rows = []
+    for case, *both in measured:
+        ratios = [second.seconds / first.seconds for first, second in zip(*both, strict=True)]
+        rows.append(
+            [
+                case.work,
+                *(f"{median(each.seconds for each in side):.1f}" for side in both),
+                f"**{median(ratios):.2f}** ({min(ratios):.2f}–{max(ratios):.2f})",
+                ", ".join(f"{max(each.memory for each in side) / 1e9:.2f}" for side in both),
+            ]
+        )
+    header = ["Work", *(f"{side}, s" for side in sides), "Ratio (range)", "Peak GB"]
+    return markdown_rows(header, rows)
+
+
+def on_cpu() -> list[Case]:
     """Cases that share a command follow each other, and share its measurement in a round."""
-    vehicle, satimage = ("vehicle", 200, 10, _COSTS), ("satimage", 200, 10, _COSTS[::4])
+    vehicle = _sweeps("vehicle", 200, 10, _COSTS)
     return [
-        Case("Sweep of 100 trials on vehicle", _sweep(*vehicle), _plain_sweep(*vehicle), "≥ 12"),
+        vehicle,
         Case(
             "The same, with W&B on, offline",
-            replace(_sweep(*vehicle), wandb="offline"),
-            _plain_sweep(*vehicle),
+            replace(vehicle.first, wandb="offline"),
+            vehicle.second,
         ),
-        Case("Sweep of 30 trials on satimage", _sweep(*satimage), _plain_sweep(*satimage), "≥ 5"),
-        Case(
-            "One `fit` on satimage",
-            _fit("satimage", 200),
-            Command("benchmarks.plain_tables satimage 200 1 0.1"),
-            "≥ 1.5",
-        ),
-        *(_cifar(share=1.0, epochs=20) if gpu else _cifar(share=0.2, epochs=1)),
+        _sweeps("satimage", 200, 10, _COSTS[::4]),
+        _one_table(200),
+        *_cifar(share=0.2, epochs=1),
     ]
 
 
+def on_gpu(small: bool) -> dict[str, Case]:
+    """By name, the most telling first."""
+    plain, bare = _cifar(share=0.1, epochs=1, small=True) if small else _cifar(1.0, epochs=10)
+    steps = f"benchmarks.bare_cifar {'1024 --small' if small else 200 * 1024} --warm_up"
+    return {
+        "resnet": plain,
+        "bare": bare,
+        COMPILING: Case(
+            "Bare steps of ResNet-32, compiled against eager",
+            Command(f"{steps} --compile"),
+            Command(steps),
+        ),
+        "fit": _one_table(2 if small else 200),
+        "sweep": _sweeps("vehicle", 2, 1, _COSTS[:2])
+        if small
+        else _sweeps("vehicle", 200, 2, _COSTS),
+    }
+
+
 def tenfold() -> list[Case]:
-    few, many = (_sweep("vehicle", 200, seeds, _COSTS) for seeds in (1, 10))
+    few, many = (_sweeps("vehicle", 200, seeds, _COSTS).first for seeds in (1, 10))
     short, long = (
         _fit(f"satimage --data benchmarks.made_up.Table --data.rows {rows}", 4)
         for rows in (30_000, 300_000)
     )
     return [
-        Case("10 → 100 trials on vehicle, whole sweep", few, many, "≤ 10"),
-        Case("20 → 200 epochs on satimage", _fit("satimage", 20), _fit("satimage", 200), "≤ 10"),
-        Case("30,000 → 300,000 made-up rows, 4 epochs", short, long, "≤ 10"),
+        Case("10 → 100 trials on vehicle, whole sweep", few, many),
+        Case("20 → 200 epochs on satimage", _fit("satimage", 20), _fit("satimage", 200)),
+        Case("30,000 → 300,000 made-up rows, 4 epochs", short, long),
     ]
 
 
@@ -55,30 +89,37 @@ def _fit(config: str, epochs: int) -> Command:
     return Command(f"abstain fit --config {config} --trainer.max_epochs {epochs}")
 
 
-def _sweep(table: str, epochs: int, seeds: int, costs: list[str]) -> Command:
+def _one_table(epochs: int) -> Case:
+    plain = Command(f"benchmarks.plain_tables satimage {epochs} 1 0.1")
+    return Case("One `fit` on satimage", _fit("satimage", epochs), plain)
+
+
+def _sweeps(name: str, epochs: int, seeds: int, costs: list[str]) -> Case:
     grid = f"seed=0..{seeds - 1} cost={','.join(costs)}"
-    return Command(f"abstain sweep --config {table} {grid} --trainer.max_epochs {epochs}", True)
+    return Case(
+        f"Sweep of {seeds * len(costs)} trials on {name}",
+        Command(f"abstain sweep --config {name} {grid} --trainer.max_epochs {epochs}", True),
+        Command(f"benchmarks.plain_tables {name} {epochs} {seeds} {' '.join(costs)}", True),
+    )
 
 
-def _plain_sweep(table: str, epochs: int, seeds: int, costs: list[str]) -> Command:
-    return Command(f"benchmarks.plain_tables {table} {epochs} {seeds} {' '.join(costs)}", True)
-
-
-def _cifar(share: float, epochs: int) -> list[Case]:
-    limits = f"--trainer.limit_train_batches {share} --trainer.limit_val_batches {share}"
-    ours, images = _fit(f"cifar_mcs {limits}", epochs), min(40_000, int(40 * share) * 1024)
-    length = f"{epochs} epochs" if share == 1 else f"{share:.0%} of an epoch"
+def _cifar(share: float, epochs: int, small: bool = False) -> list[Case]:
+    flags = f"--trainer.limit_train_batches {share} --trainer.limit_val_batches {share}"
+    flags += " --model.backbone.depth 8 --model.backbone.width 2" * small
+    ours, images = _fit(f"cifar_mcs {flags}", epochs), min(40_000, int(40 * share) * 1024)
+    length, size = (
+        f"{epochs} epochs" if share == 1 else f"{share:.0%} of an epoch",
+        " --small" * small,
+    )
     return [
         Case(
             f"ResNet-32 on CIFAR-10, {length}",
             ours,
-            Command(f"benchmarks.plain_cifar {share} {epochs}"),
-            "≥ 1.5",
+            Command(f"benchmarks.plain_cifar {share} {epochs}{size}"),
         ),
         Case(
             "The same, against bare steps",
             ours,
-            Command(f"benchmarks.bare_cifar {images * epochs}"),
-            "≥ 0.91",
+            Command(f"benchmarks.bare_cifar {images * epochs}{size}"),
         ),
     ]

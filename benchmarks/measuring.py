@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from reproduce.pages import ROOT
+from reproduce.steps import python_path
 
 _SAMPLING_SECONDS = 1.0
 
@@ -32,7 +32,7 @@ class Command:
     wandb: str = "disabled"
 
     def measure(self, gpu: bool) -> Cost:
-        environment = os.environ | {"PYTHONPATH": str(ROOT), "WANDB_MODE": self.wandb}
+        environment = os.environ | {"PYTHONPATH": python_path(), "WANDB_MODE": self.wandb}
         environment |= {} if gpu else {"CUDA_VISIBLE_DEVICES": ""}
         with tempfile.TemporaryDirectory() as name:
             out, err, memory = Path(name, "out"), Path(name, "err"), 0

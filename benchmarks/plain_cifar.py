@@ -1,4 +1,4 @@
-"""The baseline on CIFAR-10: SHARE EPOCHS, where SHARE is the part of an epoch to run.
+"""The baseline on CIFAR-10: SHARE EPOCHS [--small], where SHARE is the part of an epoch to run.
 
 It has abstain's ResNet-32 in torch's default memory layout, and torchvision's transforms.
 """
@@ -38,7 +38,7 @@ class PlainResNet(ResNet):
         return self.blocks(self.stem(images).relu_()).mean((2, 3))
 
 
-def main(share: float, epochs: int) -> None:
+def main(share: float, epochs: int, small: bool) -> None:
     records = torch.from_numpy(read_records(30))
     scaling = [transforms.ToTensor(), transforms.Normalize([0.49, 0.48, 0.45], [0.25] * 3)]
     augmenting = [transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip()]
@@ -55,7 +55,8 @@ def main(share: float, epochs: int) -> None:
             pin_memory=gpu,
         )
 
-    model = PlainMCS(PlainResNet((3, 32, 32)), features=64, classes=10, cost=0.1)
+    depth, width = (8, 2) if small else (32, 16)
+    model = PlainMCS(PlainResNet((3, 32, 32), depth, width), 4 * width, classes=10, cost=0.1)
     quiet_trainer(epochs).fit(
         model, loader(records[:40_000], True), loader(records[40_000:50_000], False)
     )
@@ -63,4 +64,4 @@ def main(share: float, epochs: int) -> None:
 
 
 if __name__ == "__main__":
-    main(float(sys.argv[1]), int(sys.argv[2]))
+    main(float(sys.argv[1]), int(sys.argv[2]), "--small" in sys.argv)

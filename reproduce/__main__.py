@@ -18,7 +18,7 @@ def main(arguments: Namespace) -> None:
     experiments = choose_experiments("paper", _MAKES, arguments.folder, arguments.small)
     made, missing = train_available(experiments)
     output = arguments.folder / "paper"
-    print(write_paper([each.folder for each in made], output))
+    print(write_paper([entry for each in made for entry in each.entries()], output))
     say(f"The tables and figures are in {output}, and all on one page in {output}/report.html")
     for lack in missing:
         say(lack)

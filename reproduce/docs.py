@@ -1,72 +1,45 @@
 """Copy what `make reproduce` made into docs/results/, and write the docs' tables from it."""
 
-import csv
 import shutil
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 from abstain.reports.rows import grouped
-from abstain.reports.statistics import LEVEL
 from abstain.reports.tables.plain import markdown_rows
 from abstain.reports.tables.table import LOSS, NAMES
-from reproduce.pages import KEPT, RESULTS, ROOT, with_tables
+from reproduce.claims import claims_table
+from reproduce.pages import KEPT, RESULTS, ROOT, Record, in_percent, kept_records, with_tables
+from reproduce.table1 import table1_markdown
 
 PAGES = (ROOT / "README.md", RESULTS)
 _FILES = (
-    *(f"{name}.csv" for name in ("table", "comparisons", "trials")),
+    *(f"{name}.csv" for name in ("table", "comparisons", "trials", "table1", "table1-comparisons")),
     *(f"figure{number}.png" for number in (2, 3, 4)),
     *(f"satimage-{name}.png" for name in ("cost", "risk-coverage")),
 )
 
-Record = dict[str, str]
-
 
 def filled(page: Path) -> str:
-    rows, comparisons = _read("table.csv"), _read("comparisons.csv")
+    rows, comparisons = kept_records("table.csv"), kept_records("comparisons.csv")
     blocks = [
         block
         for block in grouped(rows, lambda row: (row["dataset"], row["cost"]))
         if any(row["published_abstention_loss"] for row in block)
     ]
     made = {
-        "headline": _headline(blocks),
+        "headline": _headline(kept_records("table1.csv"), blocks),
+        "table1": table1_markdown(kept_records("table1.csv")),
+        "table1_claims": claims_table(kept_records("table1-comparisons.csv")),
         "tables": "\n\n".join(map(_table, blocks)),
-        "claims": _claims(comparisons),
+        "claims": claims_table(comparisons),
         "cost": _cost([row for row in rows if row["dataset"] == "satimage"]),
     }
     return with_tables(page, made)
 
 
-def verdict(comparisons: Sequence[Record]) -> str:
-    """On a claim that all these differences are below 0."""
-    if not comparisons:
-        return ""
-    known = [each for each in comparisons if each["difference"]]
-    below = [float(each["difference"]) < 0 for each in known]
-    clear = [bool(each["p"]) and float(each["p"]) < LEVEL for each in known]
-    word = "open"
-    if not any(each["p"] for each in known):
-        word = "one seed"
-    elif any(sure and not agrees for sure, agrees in zip(clear, below, strict=True)):
-        word = "**fails**"
-    elif all(clear) and len(known) == len(comparisons):
-        word = "**holds**"
-    return f"{word}, {sum(below)}/{len(comparisons)}"
-
-
-def _read(name: str) -> list[Record]:
-    with (KEPT / name).open(newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
-
-
-def _percent(text: str) -> str:
-    return f"{100 * float(text):.2f}" if text else ""
-
-
 def _ours(row: Record, metric: str = "abstention_loss", interval: bool = True) -> str:
-    half = interval and _percent(row[f"test_{metric}_ci95"])
-    cell = (_percent(row[f"test_{metric}"]) or "-") + (f" ± {half}" if half else "")
+    half = interval and in_percent(row[f"test_{metric}_ci95"])
+    cell = (in_percent(row[f"test_{metric}"]) or "-") + (f" ± {half}" if half else "")
     return f"**{cell}**" if row["bold"] == "true" and metric == "abstention_loss" else cell
 
 
@@ -83,9 +56,9 @@ def _table(block: list[Record]) -> str:
             *(
                 cell
                 for key in NAMES
-                for cell in (_ours(row, key), _percent(row[f"published_{key}"]))
+                for cell in (_ours(row, key), in_percent(row[f"published_{key}"]))
             ),
-            _percent(row["best_threshold_abstention_loss"]),
+            in_percent(row["best_threshold_abstention_loss"]),
         ]
         for row in block
     ]
@@ -93,27 +66,15 @@ def _table(block: list[Record]) -> str:
     return f"**{_title(block[0])}**; {block[0]['budget']}\n\n{table}"
 
 
-def _headline(blocks: list[list[Record]]) -> str:
+def _headline(images: list[Record], blocks: list[list[Record]]) -> str:
     def cell(row: Record) -> str:
-        theirs = _percent(row["published_abstention_loss"])
+        theirs = in_percent(row["published_abstention_loss"])
         return _ours(row, interval=False) + (f" ({theirs})" if theirs else "")
 
-    titles = [
-        _title(first) + ", reduced budget" * first["budget"].startswith("reduced")
-        for first, *_ in blocks
-    ]
-    lines = [[f"`{rows[0]['method']}`", *map(cell, rows)] for rows in zip(*blocks, strict=True)]
-    return markdown_rows(["method", *titles], lines)
-
-
-def _claims(comparisons: list[Record]) -> str:
-    datasets = list(dict.fromkeys(each["dataset"] for each in comparisons))
-    claims = grouped(comparisons, lambda each: each["claim"])
-    lines = [
-        [claim[0]["claim"], *(verdict([c for c in claim if c["dataset"] == d]) for d in datasets)]
-        for claim in sorted(claims, key=lambda claim: claim[0]["claim"].startswith("Not claimed"))
-    ]
-    return markdown_rows(["claim", *datasets], lines)
+    smooth = [row for row in images if row["variant"] in ("", "smooth") and row["cost"] == "0.1"]
+    columns = [smooth, *blocks]
+    lines = [[f"`{rows[0]['method']}`", *map(cell, rows)] for rows in zip(*columns, strict=True)]
+    return markdown_rows(["method", *(_title(rows[0]) for rows in columns)], lines)
 
 
 def _cost(rows: list[Record]) -> str:

@@ -10,6 +10,7 @@ import torch
 
 from abstain.data.cifar import CLASSES
 from abstain.data.schema import Schema
+from abstain.reports.entries import Entry, read_entries
 from abstain.runs.model import Description, Model
 from abstain.sweeps.folder import SweepFolder, Trial
 from abstain.sweeps.grid import Axes, read_grid
@@ -49,6 +50,11 @@ class Experiment:
         folder = SweepFolder(self.folder)
         return [trial for trial in self.trials if folder.status(trial) != "finished"]
 
+    def entries(self) -> list[Entry]:
+        """Of the trials in its grid. Its folder may hold more."""
+        names = {trial.name for trial in self.trials}
+        return [each for each in read_entries(self.folder) if each.run.folder.name in names]
+
     def fetch(self) -> None:
         if unfinished := self.unfinished():
             make_data(unfinished[0].config).load()
@@ -83,9 +89,8 @@ def _cifar_epoch_seconds(config: Config, workers: int) -> float:
     """From a few timed steps on made-up images, with one worker's share of the machine."""
     trainer, data = make_trainer(config["trainer"]), config["data"]["init_args"]
     schema = Schema(CLASSES.split(), [3, 32, 32], "uint8", [128.0] * 3, [64.0] * 3)
-    model = Model(
-        Description(config["method"], config["cost"], config["model"]["backbone"], None, schema)
-    )
+    parts = config["method"], config["cost"], config["model"]["backbone"], None, schema
+    model = Model(Description(*parts, whitening="whitening" in config["model"]))
     device, threads = trainer.strategy.root_device, torch.get_num_threads()
     images = torch.randint(256, (data["batch_size"], 3, 32, 32), dtype=torch.uint8, device=device)
     network, ends = model.network.to(device), []
@@ -97,5 +102,7 @@ def _cifar_epoch_seconds(config: Config, workers: int) -> float:
         loss.item()  # waits for a GPU
         ends.append(time.monotonic())
     torch.set_num_threads(threads)
-    steps = config["trainer"].get("limit_train_batches") or 40_000 / len(images)
+    steps = config["trainer"].get("limit_train_batches") or 50_000 * (1 - data["val_size"]) / len(
+        images
+    )
     return float(1.15 * steps * (ends[-1] - ends[2]) / 5)  # validating adds about 15%

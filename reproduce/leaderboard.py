@@ -11,7 +11,6 @@ import pandas as pd
 
 from abstain.errors import InputError
 from abstain.messages import say
-from abstain.reports.entries import read_entries
 from abstain.specs.slots import METHOD, short_name
 from abstain.sweeps.grid import parse_values
 from abstain.training.process import exit_status, prepare_process
@@ -38,7 +37,8 @@ def main(arguments: Namespace) -> None:
     require_finished(made)
     trained = {each.sweep for each in made}
     names = [trial.name for each in borrowed if each.sweep in trained for trial in each.trials]
-    trials = pd.concat([*map(_figures, made), committed[committed["trial"].isin(names)]])
+    figures = (trial_figures(each.entries()) for each in made)
+    trials = pd.concat([*figures, committed[committed["trial"].isin(names)]])
     trials = trials.sort_values(["dataset", "cost", "method", "seed"]).convert_dtypes()
     board = standings(trials)
     files = {TRIALS: trials, BOARD: board}
@@ -65,13 +65,6 @@ def _for_own(experiment: Experiment, method: str) -> Experiment:
 def _holds(trials: pd.DataFrame, experiment: Experiment) -> bool:
     """A trial's name follows from its whole config, so one at another budget never counts."""
     return {trial.name for trial in experiment.trials} <= set(trials["trial"])
-
-
-def _figures(experiment: Experiment) -> pd.DataFrame:
-    """Of the trials in its grid. Its folder may hold more."""
-    names = {trial.name for trial in experiment.trials}
-    entries = read_entries(experiment.folder)
-    return trial_figures([entry for entry in entries if entry.run.folder.name in names])
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Tables in the docs that a program writes, between `<!-- made: NAME -->` and `<!-- end -->`."""
 
+import csv
+import io
 import re
 import shutil
 from collections.abc import Mapping
@@ -11,6 +13,8 @@ from abstain.reports.folder import Files, picture_files, replace_made
 
 ROOT = Path(__file__).parents[1]
 KEPT, RESULTS = ROOT / "docs" / "results", ROOT / "docs" / "results.md"
+
+Record = dict[str, str]
 
 
 def with_tables(page: Path, tables: Mapping[str, str]) -> str:
@@ -39,3 +43,15 @@ def deliver(
             shutil.copyfile(output / name, KEPT / name)
         RESULTS.write_text(with_tables(RESULTS, tables), encoding="utf-8")
         say(f"They are in {RESULTS} too. Check the words around them.")
+
+
+def read_records(text: str) -> list[Record]:
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def kept_records(name: str) -> list[Record]:
+    return read_records((KEPT / name).read_text(encoding="utf-8"))
+
+
+def in_percent(fraction: str) -> str:
+    return f"{100 * float(fraction):.2f}" if fraction else ""

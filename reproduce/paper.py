@@ -1,40 +1,42 @@
 """The paper's tables and figures under its own numbers, beside the usual report."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
-from abstain.reports.entries import read_entries
-from abstain.reports.figures.cost import cost_effect
-from abstain.reports.figures.dynamics import dynamics
-from abstain.reports.figures.sheet import Picture
-from abstain.reports.folder import picture_files, replace_made
+from abstain.reports.entries import Entry
+from abstain.reports.folder import replace_made
 from abstain.reports.report import make_report
-from abstain.reports.rows import Block, cost_series, make_blocks, make_rows
+from abstain.reports.rows import make_blocks, make_rows
 from abstain.reports.tables.latex import to_latex
 from abstain.reports.tables.plain import for_terminal, to_markdown
+from abstain.reports.tables.records import to_records
 from abstain.reports.tables.table import make_table
 from abstain.spreadsheets import to_csv
 from reproduce.claims import compare
+from reproduce.images import METHODS, image_rows, variant
+from reproduce.pages import read_records
+from reproduce.table1 import cifar_files, table1
 
 TABLES = ("cifar10", "vehicle", "satimage", "yeast")
-METHODS = ("ce", "cs", "ramaswamy", "two_stage", "mcs", "acs", "chow")
-_DYNAMICS = {"figure2": ("cs", "mcs"), "figure3": ("ce", "ramaswamy", "two_stage", "acs")}
+_TRIAL_FIGURES = ("abstention_loss", "errors", "abstentions", "samples")
 
 
-def write_paper(sweeps: Sequence[Path], output: Path) -> str:
+def write_paper(entries: list[Entry], output: Path) -> str:
     """Returns the tables for a terminal."""
-    entries = [entry for sweep in sweeps for entry in read_entries(sweep)]
     entries.sort(key=lambda each: (TABLES.index(each.data), METHODS.index(each.settings["method"])))
-    blocks = make_blocks(make_rows(entries))
-    published = [block for block in blocks if any(row.published for row in block.rows)]
+    images = image_rows([each for each in entries if each.data == "cifar10"])
+    tables = make_blocks(make_rows(each for each in entries if each.data != "cifar10"))
+    published = [block for block in tables if any(row.published for row in block.rows)]
 
-    _, files = make_report("The paper's experiments", entries)
+    rows = [*images, *(row for block in tables for row in block.rows)]
+    _, files = make_report("The paper's experiments", entries, rows)
     files["table.tex"] = to_latex(make_table(published, narrow=True))
-    files["comparisons.csv"] = to_csv(compare(published, blocks))
+    files["table.csv"] = to_csv(to_records(tables))
+    files["comparisons.csv"] = to_csv(compare(tables))
     files["trials.csv"] = to_csv(
         [
             {"dataset": entry.data}
             | {key: entry.settings[key] for key in ("method", "cost", "seed")}
+            | {"variant": variant(entry.settings) if entry.data == "cifar10" else ""}
             | {f"test_{key}": entry.result["test"][key] for key in _TRIAL_FIGURES}
             | {"val_abstention_loss": entry.result["val"]["abstention_loss"]}
             for entry in entries
@@ -45,21 +47,11 @@ def write_paper(sweeps: Sequence[Path], output: Path) -> str:
         name = f"table{TABLES.index(block.data) + 1}"
         files[f"{name}.md"] = to_markdown(make_table([block]))
         files[f"{name}.tex"] = to_latex(make_table([block], narrow=True))
-    files |= picture_files(_figures([block for block in blocks if block.data == "cifar10"]))
+    text = [for_terminal(make_table(published))]
+    if any(row.finished for row in images):
+        files |= cifar_files(images)
+        table = table1(read_records(str(files["table1.csv"])))
+        files |= {"table1.md": to_markdown(table), "table1.tex": to_latex(table)}
+        text.insert(0, for_terminal(table))
     replace_made(output, files)
-    return for_terminal(make_table(published))
-
-
-_TRIAL_FIGURES = ("abstention_loss", "errors", "abstentions", "samples")
-
-
-def _figures(blocks: list[Block]) -> dict[str, Picture]:
-    rows = [row for block in blocks for row in block.finished]
-    figures = {
-        name: dynamics(shown)
-        for name, methods in _DYNAMICS.items()
-        if (shown := [row for row in rows if row.published and row.method in methods])
-    }
-    if lines := cost_series(rows):
-        figures["figure4"] = cost_effect(lines)
-    return figures
+    return "\n\n".join(text)

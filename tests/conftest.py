@@ -12,7 +12,6 @@ from pathlib import Path
 
 import pytest
 import torch
-import wandb
 
 from abstain.cli.main import main
 from abstain.data.cache import data_folder
@@ -49,6 +48,8 @@ def isolated(tmp_path, monkeypatch):
 
 @pytest.fixture
 def wandb_on(isolated):
+    import wandb  # here, since the tests that need a GPU also run where it is missing
+
     del os.environ["WANDB_MODE"]
     yield
     wandb.teardown()

@@ -6,8 +6,7 @@ from torch import nn
 
 from abstain import MultiplicativeCS
 from abstain.models.backbones import ResNet
-from benchmarks.__main__ import table
-from benchmarks.cases import Case
+from benchmarks.cases import Case, table
 from benchmarks.measuring import Command, Cost
 from benchmarks.plain import PlainMCS
 from benchmarks.plain_cifar import PlainResNet
@@ -32,10 +31,10 @@ def test_the_baseline_learns():
 
 
 def test_a_ratio_is_the_median_over_pairs():
-    ours, theirs = Command("ours"), Command("theirs")
-    costs = {ours: [Cost(s, 10**9) for s in (1, 2, 10)], theirs: [Cost(s, 0) for s in (3, 40, 20)]}
-    row = table([Case("work", ours, theirs)], costs, ["a", "b"]).splitlines()[-1]
-    assert row == "| work | 2.0 | 20.0 | **3.00** (2.00–20.00) |  | 1.00, 0.00 |"
+    case = Case("work", Command("ours"), Command("theirs"))
+    costs = [Cost(s, 10**9) for s in (1, 2, 10)], [Cost(s, 0) for s in (3, 40, 20)]
+    row = table([(case, *costs)], ["a", "b"]).splitlines()[-1]
+    assert row == "| work | 2.0 | 20.0 | **3.00** (2.00–20.00) | 1.00, 0.00 |"
 
 
 def test_the_table_of_peers_is_that_of_the_committed_figures():

@@ -11,7 +11,8 @@ import pytest
 from scipy.stats import norm
 
 import abstain
-from reproduce.docs import PAGES, filled, verdict
+from reproduce.claims import verdict
+from reproduce.docs import PAGES, filled
 from tests.conftest import result_of
 from tests.losses.theory import departures_from_chow
 
@@ -122,7 +123,7 @@ def test_each_table_of_results_is_made_by_a_target_that_its_section_names():
         ([("-1", "0.01"), ("-1", "0.06")], "open, 2/2"),
         ([("-1", "0.01"), ("", "")], "open, 1/2"),
         ([("-1", "0.01"), ("1", "0.04")], "**fails**, 1/2"),
-        ([("-1", "")], "one seed, 1/1"),
+        ([("-1", "")], "open, 1/1"),
     ],
 )
 def test_the_verdict_on_a_claim(pairs, expected):

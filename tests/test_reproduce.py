@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from abstain.data import cifar_files
+from reproduce.images import VARIANTS
 from tests.sweeps.helpers import finished, table
 
 ROOT = Path(__file__).parents[1]
@@ -38,7 +39,9 @@ def test_it_makes_the_tables_without_cifar_and_the_rest_once_that_is_there(real_
     real_data(cifar_files.BINARY, cifar_files.PYTHON)
     assert "Missing" not in reproduce()
     assert finished("made/tables") == before
-    assert len(published_rows()) == 24
+    rows = [row for row in table(PAPER / "table1.csv") if row["published_abstention_loss"]]
+    assert [row["variant"] for row in rows if row["method"] == "acs"] == list(VARIANTS)
+    assert len(rows) == 11
     assert "reduced budget" in (PAPER / "table1.tex").read_text()
     for number in (2, 3, 4):
         assert (PAPER / f"figure{number}.png").stat().st_size > 20_000

@@ -1,0 +1,5 @@
+# The first trials of paper_cifar.yaml: one seed of MCS as published, mended and smooth.
+grid:
+  - config: cifar_mcs
+    mend.enabled: [false, true]
+  - config: cifar_smooth

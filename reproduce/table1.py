@@ -1,0 +1,99 @@
+"""The paper's Table 1 and Figures 2 to 4, on CIFAR-10."""
+
+from collections.abc import Sequence
+
+from abstain.messages import counted
+from abstain.reports import notes
+from abstain.reports.figures.cost import cost_effect
+from abstain.reports.figures.dynamics import dynamics
+from abstain.reports.folder import Files, picture_files
+from abstain.reports.rows import cost_series, make_blocks
+from abstain.reports.tables.plain import to_markdown
+from abstain.reports.tables.records import to_records
+from abstain.reports.tables.table import LOSS, NAMES, Line, Table
+from abstain.spreadsheets import to_csv
+from reproduce.claims import compare
+from reproduce.images import METHODS, VARIANTS, ImageRow
+from reproduce.pages import Record, in_percent
+
+_COST, _NEARLY_ALL = 0.1, 0.95
+_DYNAMICS = {"figure2": ("cs", "mcs"), "figure3": ("ce", "ramaswamy", "two_stage", "acs")}
+_WHY_IT_REFUSES = {
+    "mcs, as published": "Once r is below -1, the hinge psi gives its predictor no gradient.",
+    "acs, as published": "Once r is below m - 1, the hinge phi gives its predictor no gradient.",
+    "ramaswamy": "Its loss is 9 times as steep for a wrong class, which keeps all scores level.",
+}
+
+
+def cifar_files(rows: Sequence[ImageRow]) -> Files:
+    """The figures, and the two CSV files behind all tables. Some row must have finished."""
+    rows = [row for row in rows if row.finished]
+    blocks = make_blocks(rows)
+    chow = next((row for row in rows if row.method == "chow"), None)
+    records = to_records(blocks)
+    for record, row in zip(records, (row for block in blocks for row in block.rows), strict=True):
+        gap = row.less(chow) if chow and row is not chow and row.cost == chow.cost else None
+        record |= {"less_chow": gap and gap.mean, "less_chow_ci95": gap and gap.half}
+        record["hardware"] = notes.hardware([row])
+
+    comparisons = []
+    for name in VARIANTS:
+        own = [row for row in rows if row.variant in ("", name)]
+        if {row.method for row in own if row.cost == _COST} == set(METHODS):
+            comparisons += compare(make_blocks(own), column=name)
+
+    figures = {
+        name: dynamics(shown)
+        for name, methods in _DYNAMICS.items()
+        if (shown := [row for row in rows if row.cost == _COST and row.method in methods])
+    }
+    if lines := cost_series(rows):
+        figures["figure4"] = cost_effect(lines)
+    tables = {"table1.csv": to_csv(records), "table1-comparisons.csv": to_csv(comparisons)}
+    return {**tables, **picture_files(figures)}
+
+
+def table1(records: Sequence[Record]) -> Table:
+    """From the rows of table1.csv."""
+    rows = [row for row in records if float(row["cost"]) == _COST]
+    header = ["method", *(cell for name in NAMES.values() for cell in (name, "paper"))]
+    lines = [Line(_cells(row), row["bold"] == "true") for row in rows]
+    seeds = " to ".join(dict.fromkeys(sorted(row["seeds"] for row in rows)))
+    title = f"cifar10, c = {_COST}, {counted(1, 'seed') if seeds == '1' else f'{seeds} seeds'}"
+    legend = [
+        "Test figures in %, ± half the 95% interval over the 10,000 test images, which says "
+        f"nothing of another seed. Less chow is the difference in {LOSS}, paired over the images. "
+        f"Bold marks an {LOSS} below every other by such a paired test.",
+        "paper: the published figure, from a single run; all three rows of MCS and of ACS stand "
+        "beside the same one. The error is among the answers.",
+        "As published: hinges, and a rejector on the features. Smooth: a logistic for MCS's psi "
+        "and for ACS's phi and psi, and a rejector on the scores. Mended: hinges, that rejector, "
+        "and an added cross-entropy term that no theorem covers.",
+        *(_reason(row) for row in rows if float(row["test_rejection_ratio"]) >= _NEARLY_ALL),
+        f"The test set is the official one, not a random fifth. Trained on {rows[0]['hardware']}.",
+    ]
+    return Table([*header, "less chow"], [(f"{title}; {rows[0]['budget']}", lines)], legend)
+
+
+def table1_markdown(records: Sequence[Record]) -> str:
+    return to_markdown(table1(records)).rstrip()
+
+
+def _label(row: Record) -> str:
+    return ", ".join(filter(None, (row["method"], row["variant"])))
+
+
+def _cells(row: Record) -> list[str]:
+    def interval(key: str) -> str:
+        half = in_percent(row[f"{key}_ci95"])
+        return in_percent(row[key]) + (f" ± {half}" if half not in ("", "0.00") else "")
+
+    pairs = ((interval(f"test_{key}") or "-", in_percent(row[f"published_{key}"])) for key in NAMES)
+    return [_label(row), *(cell for pair in pairs for cell in pair), interval("less_chow")]
+
+
+def _reason(row: Record) -> str:
+    amount = "every image" if float(row["test_rejection_ratio"]) == 1 else "nearly every image"
+    error = float(row["never_abstain_abstention_loss"])
+    fact = f"{_label(row)} refuses {amount}; made to answer, it errs on {error:.0%}."
+    return f"{fact} {_WHY_IT_REFUSES.get(_label(row), '')}".rstrip()
