@@ -35,8 +35,9 @@ def merge_for_method(layers: list[Config]) -> Config:
         arguments |= preset.get("method", {})
         merged = merge(merge(merged, layer), {k: v for k, v in preset.items() if k != "method"})
     merged.pop("for_method", None)
-    # The arguments wait until here, as a layer that names another method would drop them.
-    return merged | {"method": merge({"class_path": name, **arguments}, merged["method"])}
+    if arguments:  # they wait until here, as a layer that names another method would drop them
+        merged["method"] = merge({"class_path": name, **arguments}, merged["method"])
+    return merged
 
 
 def _presets(layer: Config) -> dict[str, Config]:
