@@ -15,20 +15,34 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
-from abstain.data.reading.files import column_names
-from abstain.data.reading.hints import Hints
-from abstain.data.reading.names import as_text
-from abstain.deploy.inputs import Reader
+from abstain.config.imports import named_modules
+from abstain.data.names import as_text
+from abstain.data.tabular.delimited import Hints
+from abstain.data.tabular.files import column_names
+from abstain.decisions.rule import Costs, decide
+from abstain.deploy.inputs import InputReader
 from abstain.deploy.trained import load
 from abstain.metrics.functional import check_cost
-from abstain.specs.imports import named_modules
+from abstain.runs.reader import Run
+from abstain.runtime.process import isolated
+
+_QUIET: dict[str, Any] = {"wandb.enabled": False, "trainer.enable_progress_bar": False}
 
 
 class AbstainingClassifier(ClassifierMixin, BaseEstimator):
-    """`predict` gives `abstain_label` where a review, at `cost`, is cheaper than an answer.
+    """A scikit-learn classifier that abstains where a review is cheaper than an answer.
 
     Args:
+        cost: the price of an abstention, above 0 and below 1.
+        abstain_label: what `predict` gives for an abstention.
+        random_state: decides the folds, the first weights and the batches.
         settings: flags of `abstain fit --config table`, such as `{"data.folds": 3}`.
+
+    Example:
+        >>> X = np.arange(-50.0, 50.0).reshape(-1, 1)
+        >>> model = AbstainingClassifier(settings={"trainer.max_epochs": 2, "data.folds": 2})
+        >>> model.fit(X, X[:, 0] > 0).predict([[-40], [40]]).tolist()
+        [False, True]
     """
 
     def __init__(
@@ -43,8 +57,8 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         self.random_state, self.settings = random_state, settings
 
     def fit(self, X: Any, y: Any) -> "AbstainingClassifier":
-        """On all rows. `out_of_fold_` then holds the figures to expect."""
-        from abstain.training.embedded import fit_quietly
+        """Train on all rows. `out_of_fold_` then holds the metrics to expect."""
+        from abstain.training.fit import find_run, fit
 
         frame, y = self._frame(X, reset=True), column_or_1d(y, warn=True)
         check_consistent_length(frame, y)
@@ -61,7 +75,9 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
             frame.assign(**{target: numbers}).to_parquet(path, index=False)
             flags = {"data.path": str(path), "data.target": target, "data.test_size": 0}
             flags |= {**(self.settings or {}), "cost": float(self.cost), "seed": self._seed()}
-            self.out_of_fold_ = fit_quietly("table", flags, folder)["val"]
+            with isolated():
+                fit(*find_run("table", _QUIET | flags, folder))
+            self.out_of_fold_ = Run(folder).result()["val"]
             trusted = list(named_modules(flags))  # as the caller has named them
             self.model_, self.classes_ = load(folder, trust=trusted), classes
         return self
@@ -71,7 +87,7 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         label = np.array([self.abstain_label])
         alike = label.dtype.kind == self.classes_.dtype.kind
         choices = np.concatenate([self.classes_, label], dtype=None if alike else object)
-        return choices[torch.where(acceptance > 0, scores.argmax(1), -1).numpy()]
+        return choices[decide(scores, acceptance).prediction.numpy()]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         scores, _ = self._outputs(X)
@@ -79,11 +95,11 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         return (scores.double() / temperature).softmax(1).numpy()
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """Positive where it answers, and the higher the surer."""
+        """Return each row's acceptance: positive where it answers, and the higher the surer."""
         return self._outputs(X)[1].numpy()
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """1 − L0-1-c, which is the accuracy of a model that never abstains."""
+        """Return 1 − L0-1-c, which for a model that never abstains is its accuracy."""
         return 1 - _loss(y, self.predict(X), self.cost, self.abstain_label, sample_weight)
 
     def __sklearn_tags__(self) -> Any:
@@ -93,7 +109,7 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
 
     def _outputs(self, X: Any) -> tuple[torch.Tensor, torch.Tensor]:
         check_is_fitted(self, "model_")
-        parts = Reader(self.model_.schema, Hints(prefix="")).parts(self._frame(X, reset=False))
+        parts = InputReader(self.model_.schema, Hints(prefix="")).parts(self._frame(X, reset=False))
         scores, acceptance = zip(*(self.model_.outputs(part.inputs) for part in parts), strict=True)
         return torch.cat(scores), torch.cat(acceptance)
 
@@ -117,12 +133,27 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
 
 
 def abstention_scorer(cost: float, abstain_label: Any = None) -> Any:
-    """For `scoring=`: −L0-1-c, since to scikit-learn higher is better."""
+    """Return a scorer of −L0-1-c for `scoring=`, since to scikit-learn higher is better.
+
+    Args:
+        cost: the price of an abstention, from 0 to 1.
+        abstain_label: the prediction that counts as one. None and NaN always do.
+
+    Example:
+        >>> from sklearn.dummy import DummyClassifier
+        >>> refuser = DummyClassifier().fit([[0]], [-1])
+        >>> abstention_scorer(0.1, abstain_label=-1)(refuser, [[0], [0]], [0, 1])
+        -0.1
+    """
     check_cost(cost)
     return make_scorer(_loss, greater_is_better=False, cost=cost, abstain_label=abstain_label)
 
 
-def _loss(y: Any, said: Any, cost: float, abstain_label: Any, sample_weight: Any = None) -> float:
-    y, said = (column_or_1d(np.asarray(each, dtype=object)) for each in (y, said))
-    refused = pd.isna(said) | (said == abstain_label)
-    return float(np.average(np.where(refused, cost, said != y), weights=sample_weight))
+def _loss(
+    y: Any, predictions: Any, cost: float, abstain_label: Any, sample_weight: Any = None
+) -> float:
+    y, predictions = (column_or_1d(np.asarray(each, dtype=object)) for each in (y, predictions))
+    refused = pd.isna(predictions) | (predictions == abstain_label)
+    return float(
+        np.average(Costs(cost).price(~refused & (predictions != y), refused), weights=sample_weight)
+    )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import joblib
 import torch
 
-from abstain.messages import counted, say
+from abstain.runtime.messages import info, pluralize
 from benchmarks.cases import Case, on_cpu, table, tenfold
 from benchmarks.measuring import Command, Cost
 from reproduce.pages import ROOT, with_tables
@@ -22,14 +22,14 @@ def main(rounds: int) -> None:
         return table([(case, costs[case.first], costs[case.second]) for case in cases], sides)
 
     name = torch.cpu.get_capabilities().get("cpu_name")
-    hardware = f"{name}, {counted(joblib.cpu_count(), 'core')}, torch {torch.__version__}"
+    hardware = f"{name}, {pluralize(joblib.cpu_count(), 'core')}, torch {torch.__version__}"
     page = ROOT / "docs" / "performance.md"
     for done in range(1, rounds + 1):
-        say(f"Round {done} of {rounds}")
+        info(f"Round {done} of {rounds}")
         for command, own in costs.items():
             own.append(cost := command.measure(gpu=False))
-            say(f"{cost.seconds:6.1f} s {cost.memory / 1e9:4.1f} GB  {command.words}")
-        heading = f"{hardware}; {counted(done, 'round')}."
+            info(f"{cost.seconds:6.1f} s {cost.memory / 1e9:4.1f} GB  {command.words}")
+        heading = f"{hardware}; {pluralize(done, 'round')}."
         tables = {
             "cpu": f"{heading}\n\n{measured(speed, 'abstain', 'Baseline')}",
             "tenfold": measured(growth, "Small", "Large"),

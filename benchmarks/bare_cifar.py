@@ -9,9 +9,10 @@ from argparse import ArgumentParser
 
 import torch
 
+from abstain.config.trainer import TRAINER_DEFAULTS
 from abstain.models.backbones import ResNet
-from abstain.training.process import prepare_process
-from abstain.training.trainers import TRAINER_DEFAULTS, make_trainer
+from abstain.runtime.process import prepare_process
+from abstain.training.trainer import make_trainer
 from benchmarks.plain import PlainMCS
 
 
@@ -23,17 +24,17 @@ def main(images: int, warm_up: bool, compiled: bool, small: bool) -> None:
     model = PlainMCS(ResNet((3, 32, 32), depth, width), 4 * width, classes=10, cost=0.1).to(device)
     if compiled:
         model.network.compile()
-    optimiser = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=1e-4, fused=True)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=1e-4, fused=True)
     inputs = torch.randn(1024, 3, 32, 32).to(device, memory_format=torch.channels_last)
     batch = [inputs, torch.randint(10, (1024,), device=device)]
 
     def train(steps: int) -> None:
         for _ in range(steps):
-            optimiser.zero_grad()
+            optimizer.zero_grad()
             with trainer.precision_plugin.forward_context():
                 loss = model.training_step(batch, 0)
             loss.backward()
-            optimiser.step()
+            optimizer.step()
         loss.item()  # waits for a GPU
 
     if warm_up:

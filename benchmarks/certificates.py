@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abstain.deploy.guarantees import Judged, error_threshold, rejection_threshold
+from abstain.decisions.guarantees import ScoredSamples, error_threshold, rejection_threshold
 from abstain.reports.tables.plain import markdown_rows
 from reproduce.pages import RESULTS, with_tables
 
@@ -22,18 +22,18 @@ class Outcome(NamedTuple):
     best: float
 
 
-def draw(random: np.random.Generator, samples: int) -> Judged:
+def draw(random: np.random.Generator, samples: int) -> ScoredSamples:
     score = random.random(samples)
-    return Judged(score, random.random(samples) < 0.5 * (1 - score) ** 6)
+    return ScoredSamples(score, random.random(samples) < 0.5 * (1 - score) ** 6)
 
 
-def _uncorrected(fresh: Judged, guide: Judged) -> float | None:
+def _uncorrected(fresh: ScoredSamples, guide: ScoredSamples) -> float | None:
     thresholds = np.sort(fresh.score)[:-1]
     answers, errors = fresh.above(thresholds)
     return min(thresholds[errors <= MAX_ERROR * answers], default=None)
 
 
-RULES: dict[str, Callable[[Judged, Judged], float | None]] = {
+RULES: dict[str, Callable[[ScoredSamples, ScoredSamples], float | None]] = {
     "error": lambda fresh, guide: error_threshold(fresh, guide, MAX_ERROR, DELTA),
     "error, uncorrected": _uncorrected,
     "rejection": lambda fresh, _: rejection_threshold(fresh.score, MAX_REJECTION, DELTA),

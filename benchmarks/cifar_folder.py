@@ -5,8 +5,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from abstain.data.cifar import CLASSES
-from abstain.data.cifar_files import read_records
+from abstain.data.public.cifar import CLASSES
+from abstain.data.public.cifar_files import read_records
 
 
 def main(folder: Path) -> None:

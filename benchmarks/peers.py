@@ -17,8 +17,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
-from abstain.metrics.functional import curve
-from abstain.metrics.summary import best_threshold
+from abstain.decisions.outcomes import Labels
+from abstain.decisions.rule import Costs
+from abstain.decisions.thresholds import best_threshold
 
 
 class _Thirds:
@@ -65,7 +66,10 @@ def peer_losses(table: pd.DataFrame, test: np.ndarray, cost: float, seed: int) -
             held = cross_val_predict(peer, *known, cv=folds, method="predict_proba")
             chances = peer.fit(*known).predict_proba(inputs.iloc[test])
         missed = torch.from_numpy(peer.classes_[held.argmax(1)] != target[train])
-        tuned = best_threshold(curve(missed, torch.from_numpy(held.max(1))), cost)
+        tuned = best_threshold(
+            Labels(torch.zeros_like(missed)).curve(missed, torch.from_numpy(held.max(1))),
+            Costs(cost),
+        )
         wrong = peer.classes_[chances.argmax(1)] != target[test]
         for rule, threshold in (("Chow", 1 - cost), ("tuned", tuned)):
             losses[f"{name}, {rule}"] = np.where(chances.max(1) > threshold, wrong, cost).mean()

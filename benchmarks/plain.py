@@ -44,8 +44,8 @@ class PlainMCS(LightningModule):
         self.seconds = time.monotonic() - self.started
 
     def configure_optimizers(self) -> Any:
-        optimiser = torch.optim.Adam(self.parameters(), lr=0.01, weight_decay=1e-4)
-        return [optimiser], [torch.optim.lr_scheduler.StepLR(optimiser, 10, 0.9)]
+        optimizer = torch.optim.Adam(self.parameters(), lr=0.01, weight_decay=1e-4)
+        return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 10, 0.9)]
 
 
 def quiet_trainer(epochs: int) -> Trainer:

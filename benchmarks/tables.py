@@ -8,10 +8,11 @@ from pathlib import Path
 import joblib
 import pandas as pd
 
-from abstain.messages import say
 from abstain.reports.tables.plain import markdown_rows
 from abstain.runs.reader import Run
-from abstain.training.embedded import fit_quietly
+from abstain.runtime.messages import info
+from abstain.runtime.process import isolated
+from abstain.training.fit import find_run, fit
 from benchmarks.peers import peer_losses
 from reproduce.pages import KEPT, RESULTS, ROOT, with_tables
 
@@ -41,12 +42,14 @@ def measure(folder: Path, name: str, seed: int) -> dict[str, object]:
     if not (saved := folder / f"{name}-{seed}.json").is_file():
         path, run, started = folder / f"{name}.csv", folder / f"{name}-{seed}", time.monotonic()
         flags = {"data.path": str(path), "data.target": "class", "cost": COSTS[name], "seed": seed}
-        ours = fit_quietly("table", flags, run)["test"]["abstention_loss"]
+        with isolated():
+            fit(*find_run("table", flags | {"wandb.enabled": False}, run))
+        ours = Run(run).result()["test"]["abstention_loss"]
         row = {"data": name, "seed": seed, "seconds": round(time.monotonic() - started, 1)}
         test = Run(run).outputs("test").index.numpy()
         row |= {OURS: ours} | peer_losses(pd.read_csv(path), test, COSTS[name], seed)
         saved.write_text(json.dumps(row))
-        say(f"{name}, split {seed}: {ours:.2%} in {row['seconds']} s")
+        info(f"{name}, split {seed}: {ours:.2%} in {row['seconds']} s")
     return dict(json.loads(saved.read_text()))
 
 

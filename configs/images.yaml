@@ -1,6 +1,7 @@
 # Our recipe for a folder of your own images: add --data.path FOLDER --cost C.
 # A frozen pretrained network embeds each image once, and the recipe for tables learns from that.
 base: table.yaml
+when: {finetune: base/finetune.yaml}
 data: images
 model:
   backbone:

@@ -1,4 +1,5 @@
 # Our recipe for a table of your own: add --data.path FILE --data.target COLUMN --cost C.
+when: {pu: base/pu.yaml}
 method: auto
 model:
   backbone: tablenet

@@ -4,8 +4,8 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from abstain.messages import say
-from abstain.training.process import exit_status, prepare_process
+from abstain.runtime.messages import info
+from abstain.runtime.process import exit_status, prepare_process
 from reproduce.experiments import choose_experiments
 from reproduce.paper import write_paper
 from reproduce.training import require_finished, train_available
@@ -19,9 +19,9 @@ def main(arguments: Namespace) -> None:
     made, missing = train_available(experiments)
     output = arguments.folder / "paper"
     print(write_paper([entry for each in made for entry in each.entries()], output))
-    say(f"The tables and figures are in {output}, and all on one page in {output}/report.html")
+    info(f"The tables and figures are in {output}, and all on one page in {output}/report.html")
     for lack in missing:
-        say(lack)
+        info(lack)
     require_finished(made)
 
 

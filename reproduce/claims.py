@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
-from abstain.reports.rows import Block, Row, cost_series, grouped
+from abstain.config.identity import grouped
+from abstain.reports.rows import Block, Row, cost_series
 from abstain.reports.statistics import LEVEL
 from abstain.reports.tables.plain import markdown_rows
 from reproduce.pages import Record

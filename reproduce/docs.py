@@ -4,9 +4,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from abstain.reports.rows import grouped
+from abstain.config.identity import grouped
+from abstain.metrics.summary import LOSS, METRICS
 from abstain.reports.tables.plain import markdown_rows
-from abstain.reports.tables.table import LOSS, NAMES
 from reproduce.claims import claims_table
 from reproduce.pages import KEPT, RESULTS, ROOT, Record, in_percent, kept_records, with_tables
 from reproduce.table1 import table1_markdown
@@ -49,13 +49,13 @@ def _title(row: Record) -> str:
 
 
 def _table(block: list[Record]) -> str:
-    header = ["method", *(cell for name in NAMES.values() for cell in (name, "published"))]
+    header = ["method", *(cell for name in METRICS.values() for cell in (name, "published"))]
     lines = [
         [
             f"`{row['method']}`",
             *(
                 cell
-                for key in NAMES
+                for key in METRICS
                 for cell in (_ours(row, key), in_percent(row[f"published_{key}"]))
             ),
             in_percent(row["best_threshold_abstention_loss"]),

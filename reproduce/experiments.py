@@ -8,18 +8,18 @@ from pathlib import Path
 
 import torch
 
-from abstain.data.cifar import CLASSES
+from abstain.config import Config
+from abstain.config.identity import data_name
+from abstain.data.public.cifar import CLASSES
 from abstain.data.schema import Schema
 from abstain.reports.entries import Entry, read_entries
 from abstain.runs.model import Description, Model
+from abstain.sweeps.executors.slots import Slots
 from abstain.sweeps.folder import SweepFolder, Trial
 from abstain.sweeps.grid import Axes, read_grid
-from abstain.sweeps.slots import Slots
 from abstain.sweeps.trials import make_trials
-from abstain.training.config import Config
-from abstain.training.config.identity import data_name
-from abstain.training.datamodules import make_data
-from abstain.training.trainers import make_trainer
+from abstain.training.parts import make_data
+from abstain.training.trainer import make_trainer
 
 _SMALL = {"trainer.max_epochs": "2", "trainer.limit_train_batches": "3"}
 _SMALL_CIFAR = {"model.backbone.width": "2", "data.val_size": "0.01"}
@@ -90,7 +90,7 @@ def _cifar_epoch_seconds(config: Config, workers: int) -> float:
     trainer, data = make_trainer(config["trainer"]), config["data"]["init_args"]
     schema = Schema(CLASSES.split(), [3, 32, 32], "uint8", [128.0] * 3, [64.0] * 3)
     parts = config["method"], config["cost"], config["model"]["backbone"], None, schema
-    model = Model(Description(*parts, whitening="whitening" in config["model"]))
+    model = Model(Description(*parts, whitening=config["model"]["whitening"]))
     device, threads = trainer.strategy.root_device, torch.get_num_threads()
     images = torch.randint(256, (data["batch_size"], 3, 32, 32), dtype=torch.uint8, device=device)
     network, ends = model.network.to(device), []

@@ -9,8 +9,9 @@ from pathlib import Path
 
 # It may run in a Python that abstain was never installed into.
 _NEEDED = (
-    "docstring_parser filelock jinja2 joblib jsonargparse lightning matplotlib pandas platformdirs "
-    "psutil pyarrow pytest safetensors scipy torch torchvision"
+    "charset_normalizer docstring_parser filelock jinja2 joblib jsonargparse lazy_loader lightning "
+    "matplotlib pandas platformdirs psutil pyarrow pytest safetensors scipy tabulate torch "
+    "torchvision"
 )
 
 
@@ -23,7 +24,7 @@ def main(arguments: Namespace) -> int:
             file=sys.stderr,
         )
         return 2
-    from abstain.training.process import exit_status
+    from abstain.runtime.process import exit_status
     from reproduce.gpu_plan import work
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)

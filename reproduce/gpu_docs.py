@@ -4,9 +4,9 @@ import json
 import sys
 from pathlib import Path
 
-from abstain.errors import InputError
-from abstain.files import write_atomically
-from abstain.training.process import exit_status
+from abstain.runtime.errors import InputError
+from abstain.runtime.files import write_atomically
+from abstain.runtime.process import exit_status
 from benchmarks.cases import on_gpu, table
 from benchmarks.measuring import Cost
 from reproduce.claims import claims_table

@@ -11,11 +11,11 @@ from typing import Any
 
 import torch
 
-from abstain.data.cifar_files import read_records
-from abstain.errors import InputError, RunError
-from abstain.files import write_atomically
-from abstain.messages import say
+from abstain.data.public.cifar_files import read_records
 from abstain.reports.entries import read_entries
+from abstain.runtime.errors import InputError, RunError
+from abstain.runtime.files import write_atomically
+from abstain.runtime.messages import info
 from abstain.sweeps.folder import SweepFolder
 from benchmarks.cases import COMPILING, on_gpu
 from reproduce.images import image_rows
@@ -47,7 +47,7 @@ def work(folder: Path, out: Path, deadline: float | None, small: bool) -> None:
     try:
         read_records(timeout=10)
     except InputError as error:
-        say(f"The steps on CIFAR-10 will fail: {error}")
+        info(f"The steps on CIFAR-10 will fail: {error}")
 
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else "a CPU"
     journal.content |= {"hardware": f"{device}, torch {torch.__version__}", "small": small}
@@ -114,10 +114,10 @@ def _report(journal: Journal, out: Path, small: bool) -> Counter[str]:
 
     plan = Journal(journal.folder)  # a copy, so that listing the steps settles nothing
     statuses = Counter(plan.status(step.name) for step in _steps(plan, small))
-    say(f"Steps: {', '.join(f'{number} {status}' for status, number in statuses.items())}.")
+    info(f"Steps: {', '.join(f'{number} {status}' for status, number in statuses.items())}.")
     if set(statuses) != {"done"}:
-        say("Run the same command again to go on.")
-    say(f"To write the docs from these results: make results OUT={out}")
+        info("Run the same command again to go on.")
+    info(f"To write the docs from these results: make results OUT={out}")
     return statuses
 
 

@@ -10,11 +10,12 @@ from functools import cached_property
 
 import numpy as np
 
+from abstain.config.identity import Settings
+from abstain.decisions.rule import Costs
 from abstain.reports.entries import Entry
 from abstain.reports.published import published_row
 from abstain.reports.rows import Row, make_rows
 from abstain.reports.statistics import Estimate, estimate
-from abstain.training.config.identity import Settings
 
 METHODS = ("ce", "cs", "ramaswamy", "two_stage", "mcs", "acs", "chow")
 VARIANTS = ("as published", "smooth", "mended")
@@ -40,9 +41,9 @@ class ImageRow(Row):
     def label_without(self, *keys: str) -> str:
         return f"{self.method}, {self.variant}" if self.variant else str(self.method)
 
-    def figure(self, metric: str, split: str = "test", rule: str | None = None) -> Estimate | None:
+    def metric(self, metric: str, split: str = "test", rule: str | None = None) -> Estimate | None:
         if split != "test" or rule or metric not in self._by_image:
-            return super().figure(metric, split, rule)
+            return super().metric(metric, split, rule)
         return self._estimate(self._by_image[metric])
 
     def less(self, other: Row, metric: str = "abstention_loss") -> Estimate | None:
@@ -60,11 +61,11 @@ class ImageRow(Row):
         """For each metric, a number an image: their mean is the metric, pooled over the seeds."""
         if not (outputs := [entry.run.outputs("test") for entry in self.finished]):
             return {}
-        answered = np.stack([each.acceptance.numpy() > 0 for each in outputs])
+        answered = np.stack([~each.decision().abstain.numpy() for each in outputs])
         errors = (answered & np.stack([each.wrong.numpy() for each in outputs])).mean(0)
         answers = answered.mean(0)
         values = {
-            "abstention_loss": errors + self.cost * (1 - answers),
+            "abstention_loss": Costs(self.cost).price(errors, 1 - answers),
             "rejection_ratio": 1 - answers,
         }
         if answers.any():  # a ratio of two means, by the delta method

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from abstain.errors import InputError
-from abstain.messages import say
-from abstain.specs.slots import METHOD, short_name
+from abstain.config.slots import METHOD, short_name
+from abstain.runtime.errors import InputError
+from abstain.runtime.messages import info
+from abstain.runtime.process import exit_status, prepare_process
 from abstain.sweeps.grid import parse_values
-from abstain.training.process import exit_status, prepare_process
 from reproduce.experiments import Experiment, choose_experiments
 from reproduce.pages import KEPT, deliver
-from reproduce.standings import standings, tables, trial_figures
+from reproduce.standings import standings, tables, trial_metrics
 from reproduce.training import require_finished, train_available
 
 TRIALS, BOARD = "leaderboard-trials.csv", "leaderboard.csv"
@@ -31,13 +31,13 @@ def main(arguments: Namespace) -> None:
     committed = pd.read_csv(KEPT / TRIALS) if own else pd.DataFrame({"trial": []})
     borrowed = [each for each in field if each.unfinished() and _holds(committed, each)]
     for experiment in borrowed:
-        say(f"For {experiment.makes}, the other methods' trials come from {KEPT / TRIALS}.")
+        info(f"For {experiment.makes}, the other methods' trials come from {KEPT / TRIALS}.")
 
     made, missing = train_available([each for each in field + own if each not in borrowed])
     require_finished(made)
     trained = {each.sweep for each in made}
     names = [trial.name for each in borrowed if each.sweep in trained for trial in each.trials]
-    figures = (trial_figures(each.entries()) for each in made)
+    figures = (trial_metrics(each.entries()) for each in made)
     trials = pd.concat([*figures, committed[committed["trial"].isin(names)]])
     trials = trials.sort_values(["dataset", "cost", "method", "seed"]).convert_dtypes()
     board = standings(trials)
@@ -49,7 +49,7 @@ def main(arguments: Namespace) -> None:
         docs=not (own or missing or arguments.small),
     )
     for lack in dict.fromkeys(missing):
-        say(lack)
+        info(lack)
 
 
 def _for_own(experiment: Experiment, method: str) -> Experiment:

@@ -7,9 +7,9 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from abstain.messages import say
-from abstain.reports.figures.sheet import Picture
-from abstain.reports.folder import Files, picture_files, replace_made
+from abstain.reports.figures.layout import RenderedFigure
+from abstain.reports.folder import Files, figure_files, replace_made
+from abstain.runtime.messages import info
 
 ROOT = Path(__file__).parents[1]
 KEPT, RESULTS = ROOT / "docs" / "results", ROOT / "docs" / "results.md"
@@ -28,21 +28,21 @@ def with_tables(page: Path, tables: Mapping[str, str]) -> str:
 
 
 def deliver(
-    output: Path, tables: Mapping[str, str], more: Mapping[str, Picture | str], docs: bool
+    output: Path, tables: Mapping[str, str], more: Mapping[str, RenderedFigure | str], docs: bool
 ) -> None:
     """Print the tables, and save them with figures and other files: with `docs`, there too."""
     files: Files = {}
     for name, each in more.items():
-        files |= picture_files({name: each}) if isinstance(each, Picture) else {name: each}
+        files |= figure_files({name: each}) if isinstance(each, RenderedFigure) else {name: each}
     text = "\n\n".join(tables.values())
     replace_made(output, files | {"tables.md": text + "\n"})
     print(text)
-    say(f"These tables, and what goes with them, are in {output}")
+    info(f"These tables, and what goes with them, are in {output}")
     if docs:
         for name in (name for name in files if not name.endswith(".pdf")):
             shutil.copyfile(output / name, KEPT / name)
         RESULTS.write_text(with_tables(RESULTS, tables), encoding="utf-8")
-        say(f"They are in {RESULTS} too. Check the words around them.")
+        info(f"They are in {RESULTS} too. Check the words around them.")
 
 
 def read_records(text: str) -> list[Record]:

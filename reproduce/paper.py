@@ -10,7 +10,7 @@ from abstain.reports.tables.latex import to_latex
 from abstain.reports.tables.plain import for_terminal, to_markdown
 from abstain.reports.tables.records import to_records
 from abstain.reports.tables.table import make_table
-from abstain.spreadsheets import to_csv
+from abstain.runtime.text import to_csv
 from reproduce.claims import compare
 from reproduce.images import METHODS, image_rows, variant
 from reproduce.pages import read_records

@@ -8,15 +8,20 @@ from statistics import fmean, stdev
 
 import numpy as np
 
-from abstain.data.mnist import MNIST
-from abstain.errors import InputError
-from abstain.messages import say
+from abstain.data.public.mnist import MNIST
 from abstain.reports.entries import read_entries
-from abstain.reports.figures.caption import about
-from abstain.reports.figures.sheet import Picture, Sheet, look, styled
+from abstain.reports.figures.layout import (
+    FigureLayout,
+    RenderedFigure,
+    figure_style,
+    line_style,
+    make_caption,
+)
 from abstain.reports.rows import Row, make_rows
 from abstain.reports.tables.plain import markdown_rows
-from abstain.training.process import exit_status, prepare_process
+from abstain.runtime.errors import InputError
+from abstain.runtime.messages import info
+from abstain.runtime.process import exit_status, prepare_process
 from reproduce.pages import deliver
 from reproduce.training import finish_sweep
 
@@ -36,19 +41,23 @@ def _history(row: Row, column: str) -> np.ndarray:
     return np.array([[epoch[column] for epoch in each.run.metrics()] for each in row.finished])
 
 
-@styled()
-def figure4(rows: Sequence[Row]) -> Picture:
+@figure_style()
+def figure4(rows: Sequence[Row]) -> RenderedFigure:
     remark = "Means over the seeds, with one standard deviation. Training risks are batch means."
     names = [_RISKS[row.settings["risk"]] for row in rows]
     legend = [f"{name} {split}" for name in names for split in ("test", "training")]
-    sheet = Sheet(
-        "Even against odd digits, from 100 positives", about(rows, remark), (1, 2), 3.8, legend
+    sheet = FigureLayout(
+        "Even against odd digits, from 100 positives",
+        make_caption(rows, remark),
+        (1, 2),
+        3.8,
+        legend,
     )
     for panel, (column, loss) in zip(sheet.axes[0], _LOSSES.items(), strict=True):
         handles = []
         for number, row in enumerate(rows):
             for split, dashes in (("test", "-"), ("train", "--")):
-                values, colour = _history(row, f"{split}_{column}"), look(number)["color"]
+                values, colour = _history(row, f"{split}_{column}"), line_style(number)["color"]
                 epochs, mean, spread = 1 + np.arange(values.shape[1]), values.mean(0), values.std(0)
                 handles += panel.plot(epochs, mean, dashes, color=colour)
                 panel.fill_between(
@@ -95,7 +104,7 @@ def main(arguments: Namespace) -> None:
     try:
         MNIST(seed=0).load()
     except InputError as error:
-        say(f"Missing is the figure on positive and unlabelled data: {error}")
+        info(f"Missing is the figure on positive and unlabelled data: {error}")
         return
     finish_sweep("pu", sweep)
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from abstain.errors import RunError
-from abstain.reports.rows import grouped
+from abstain.config.identity import grouped
 from abstain.reports.tables.plain import markdown_rows
-from abstain.spreadsheets import to_csv
-from abstain.training.process import exit_status
+from abstain.runtime.errors import RunError
+from abstain.runtime.process import exit_status
+from abstain.runtime.text import to_csv
 from reproduce.pages import Record, deliver, read_records
 from reproduce.steps import Journal, Step
 

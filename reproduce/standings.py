@@ -15,7 +15,7 @@ _FIGURES = ("abstention_loss", "augrc", "rejection_ratio")
 _BLOCK = ["dataset", "cost"]
 
 
-def trial_figures(entries: Sequence[Entry]) -> pd.DataFrame:
+def trial_metrics(entries: Sequence[Entry]) -> pd.DataFrame:
     """A row for each finished trial. Rounded, so that sums in another order break no tie."""
     records = [
         {"trial": entry.run.folder.name, "dataset": row.data, "cost": row.cost}

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from abstain.files import write_atomically
-from abstain.messages import say
+from abstain.runtime.files import write_atomically
+from abstain.runtime.messages import info
 
 ROOT = Path(__file__).parents[1]
 _SECONDS_TO_STOP, _SECONDS_TO_START = 15, 10
@@ -80,7 +80,7 @@ class Journal:
         limit = deadline and deadline - _SECONDS_TO_STOP - started
         if limit is not None and limit < _SECONDS_TO_START:
             return False
-        say(f"{step.name} …")
+        info(f"{step.name} …")
         entry = self.steps.setdefault(step.name, {"seconds": 0.0, "stops": 0})
         status = None
         try:
@@ -93,7 +93,7 @@ class Journal:
             entry["seconds"] = round(seconds + step.resumes * entry["seconds"], 1)
             self.save()
         where = f"; see {self.log(step.name)}" if status else ""
-        say(f"{step.name}: {entry['status']} after {seconds:.0f} s{where}")
+        info(f"{step.name}: {entry['status']} after {seconds:.0f} s{where}")
         return status is not None
 
 

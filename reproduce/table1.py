@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 
-from abstain.messages import counted
+from abstain.metrics.summary import LOSS, METRICS
 from abstain.reports import notes
-from abstain.reports.figures.cost import cost_effect
 from abstain.reports.figures.dynamics import dynamics
-from abstain.reports.folder import Files, picture_files
+from abstain.reports.figures.effects import cost_effect
+from abstain.reports.folder import Files, figure_files
 from abstain.reports.rows import cost_series, make_blocks
 from abstain.reports.tables.plain import to_markdown
 from abstain.reports.tables.records import to_records
-from abstain.reports.tables.table import LOSS, NAMES, Line, Table
-from abstain.spreadsheets import to_csv
+from abstain.reports.tables.table import Line, Table
+from abstain.runtime.messages import pluralize
+from abstain.runtime.text import to_csv
 from reproduce.claims import compare
 from reproduce.images import METHODS, VARIANTS, ImageRow
 from reproduce.pages import Record, in_percent
@@ -50,16 +51,16 @@ def cifar_files(rows: Sequence[ImageRow]) -> Files:
     if lines := cost_series(rows):
         figures["figure4"] = cost_effect(lines)
     tables = {"table1.csv": to_csv(records), "table1-comparisons.csv": to_csv(comparisons)}
-    return {**tables, **picture_files(figures)}
+    return {**tables, **figure_files(figures)}
 
 
 def table1(records: Sequence[Record]) -> Table:
     """From the rows of table1.csv."""
     rows = [row for row in records if float(row["cost"]) == _COST]
-    header = ["method", *(cell for name in NAMES.values() for cell in (name, "paper"))]
+    header = ["method", *(cell for name in METRICS.values() for cell in (name, "paper"))]
     lines = [Line(_cells(row), row["bold"] == "true") for row in rows]
     seeds = " to ".join(dict.fromkeys(sorted(row["seeds"] for row in rows)))
-    title = f"cifar10, c = {_COST}, {counted(1, 'seed') if seeds == '1' else f'{seeds} seeds'}"
+    title = f"cifar10, c = {_COST}, {pluralize(1, 'seed') if seeds == '1' else f'{seeds} seeds'}"
     legend = [
         "Test figures in %, ± half the 95% interval over the 10,000 test images, which says "
         f"nothing of another seed. Less chow is the difference in {LOSS}, paired over the images. "
@@ -88,7 +89,9 @@ def _cells(row: Record) -> list[str]:
         half = in_percent(row[f"{key}_ci95"])
         return in_percent(row[key]) + (f" ± {half}" if half not in ("", "0.00") else "")
 
-    pairs = ((interval(f"test_{key}") or "-", in_percent(row[f"published_{key}"])) for key in NAMES)
+    pairs = (
+        (interval(f"test_{key}") or "-", in_percent(row[f"published_{key}"])) for key in METRICS
+    )
     return [_label(row), *(cell for pair in pairs for cell in pair), interval("less_chow")]
 
 

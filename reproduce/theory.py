@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from abstain import AdditiveCS, MultiplicativeCS, check_calibration
-from abstain.messages import say
 from abstain.reports.entries import read_entries
+from abstain.reports.figures.effects import sample_effect
 from abstain.reports.figures.growth import growth
-from abstain.reports.figures.samples import sample_effect
-from abstain.reports.figures.sheet import Picture
+from abstain.reports.figures.layout import RenderedFigure
 from abstain.reports.rows import SIZE, Row, make_rows, size_series
 from abstain.reports.tables.plain import markdown_rows
 from abstain.reports.tables.table import percent
-from abstain.training.process import exit_status, prepare_process
+from abstain.runtime.messages import info
+from abstain.runtime.process import exit_status, prepare_process
 from reproduce.pages import deliver
 from reproduce.training import finish_sweep
 
@@ -22,7 +22,7 @@ _COST = 0.2
 _SMALL = (f"{SIZE}=100,400", "seed=0,1", "--trainer.max_epochs=2")
 
 
-def theorem() -> Picture:
+def theorem() -> RenderedFigure:
     methods = {
         "hinge ACS": AdditiveCS(_COST),
         "exponential MCS": MultiplicativeCS(_COST, "exponential", "exponential"),
@@ -35,7 +35,7 @@ def theorem() -> Picture:
 def _table(lines: Sequence[Sequence[Row]]) -> str:
     header = ["training rows", *(f"{row.settings[SIZE]:,}" for row in lines[0])]
     cells = [
-        [f"`{rows[0].method}`", *(percent(row.figure("excess_risk")) for row in rows)]
+        [f"`{rows[0].method}`", *(percent(row.metric("excess_risk")) for row in rows)]
         for rows in lines
     ]
     return markdown_rows(header, cells)
@@ -46,7 +46,7 @@ def main(arguments: Namespace) -> None:
     sweep = arguments.folder / "sample_size"
     finish_sweep("sample_size", sweep, *_SMALL * arguments.small)
     lines = size_series(make_rows(read_entries(sweep)))
-    say("Minimising the conditional risks of Theorem 5.1.")
+    info("Minimising the conditional risks of Theorem 5.1.")
     figures = {"theorem": theorem(), "sample-size": sample_effect(lines)}
     deliver(arguments.folder / "theory", {"sample_size": _table(lines)}, figures, arguments.docs)
 

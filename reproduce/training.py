@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from abstain.errors import InputError, RunError, StoppedError
-from abstain.messages import counted, in_words, say
+from abstain.runtime.errors import InputError, RunError, StoppedError
+from abstain.runtime.messages import format_duration, info, pluralize
 from reproduce.experiments import Experiment
 
 
@@ -57,7 +57,10 @@ def _failure(folders: Sequence[Path]) -> RunError:
 
 def _announce(experiments: Sequence[Experiment]) -> None:
     seconds = [each.seconds_left() for each in experiments]
-    say(f"This will take about {in_words(sum(seconds))}. If you stop it, it resumes where it was.")
+    info(
+        f"This will take about {format_duration(sum(seconds))}. If you stop it, it resumes where "
+        "it was."
+    )
     for experiment, needs in zip(experiments, seconds, strict=True):
-        left = counted(len(experiment.unfinished()), "trial")
-        say(f"  {experiment.makes}, {experiment.budget}: {left} to run, {in_words(needs)}")
+        left = pluralize(len(experiment.unfinished()), "trial")
+        info(f"  {experiment.makes}, {experiment.budget}: {left} to run, {format_duration(needs)}")

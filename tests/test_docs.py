@@ -1,5 +1,6 @@
 """The fenced blocks of the docs, run as a reader would run them."""
 
+import inspect
 import re
 import runpy
 import shlex
@@ -145,3 +146,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8").lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+@pytest.mark.parametrize("name", abstain.__all__)
+def test_a_public_name_documents_each_argument_and_has_an_example(name):
+    public = getattr(abstain, name)
+    assert "Example:\n" in public.__doc__
+    for argument in inspect.signature(public).parameters:
+        assert re.search(rf"^ +{argument}: ", public.__doc__, re.MULTILINE), argument

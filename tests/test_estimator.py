@@ -17,7 +17,7 @@ from tests.tables import customers
 
 QUICK = {"trainer.max_epochs": 3, "data.folds": 2, "model.backbone.hidden": [16]}
 QUICK |= {"lr_scheduler.max_lr": 0.03, "model.trees": 5}
-pytestmark = pytest.mark.filterwarnings("ignore::abstain.errors.AbstainWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::abstain.runtime.errors.AbstainWarning")
 
 
 def test_a_frame_of_every_kind_and_no_trace_left(capsys):

@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from abstain.data import cifar_files
-from abstain.errors import InputError
+from abstain.data.public import cifar_files
+from abstain.runtime.errors import InputError
 from reproduce import gpu_docs, steps
 from reproduce.steps import ROOT, Journal, Step
 

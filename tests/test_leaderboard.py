@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from abstain.specs.slots import METHOD
+from abstain.config.slots import METHOD
 from abstain.sweeps.grid import read_grid
 from reproduce import leaderboard
 from reproduce.experiments import Experiment

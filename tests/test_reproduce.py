@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from abstain.data import cifar_files
+from abstain.data.public import cifar_files
 from reproduce.images import VARIANTS
 from tests.sweeps.helpers import finished, table
 

@@ -3,9 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from abstain.cli.flags import refuse_others
-from abstain.cli.options import add_hints, add_run, hints_of, late_input
-from abstain.training.process import prepare_process
+from abstain.cli.flags import add_hints, add_run, hints_of, late_input, refuse_others
+from abstain.runtime.process import prepare_process
 
 
 def describe(parser: ArgumentParser) -> None:
@@ -29,18 +28,21 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     late_input(arguments, rest)
     refuse_others("certify", rest)
 
-    from abstain.deploy.certify import Demand, certify
+    from abstain.deploy.certify import Guarantee, certify
     from abstain.deploy.labelled import held_out, score_labelled
     from abstain.deploy.trained import load
     from abstain.runs.reader import Run
 
     prepare_process()
     kind = "max_rejection" if arguments.max_error is None else "max_error"
-    demand, run = Demand(kind, getattr(arguments, kind), arguments.confidence), Run(arguments.run)
+    guarantee, run = (
+        Guarantee(kind, getattr(arguments, kind), arguments.confidence),
+        Run(arguments.run),
+    )
     run.require_finished()
     if arguments.input:
         model = load(arguments.run, trust=arguments.trust)
         data = score_labelled(run, model, arguments.input, hints_of(arguments))
     else:
         data = held_out(run)
-    print(certify(run, data, demand))
+    print(certify(run, data, guarantee))

@@ -5,11 +5,11 @@ from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from pathlib import Path
 
 from abstain.cli.flags import parse_flags, refuse_others
-from abstain.errors import InputError, RunError
-from abstain.messages import say
-from abstain.specs.slots import METHOD
+from abstain.config.slots import METHOD
+from abstain.runtime.errors import InputError, RunError
+from abstain.runtime.messages import info
+from abstain.runtime.process import prepare_process
 from abstain.sweeps.grid import parse_values
-from abstain.training.process import prepare_process
 
 _MORE = """\
 The method's arguments are flags too, such as --method.phi logistic.
@@ -44,13 +44,12 @@ def run(arguments: Namespace, rest: list[str]) -> None:
 
     import torch
 
+    from abstain.config.arguments import build, spec_of
+    from abstain.config.imports import search_in
+    from abstain.config.layers import flag_layer
     from abstain.losses.checking.check import CLASSES, check_calibration
     from abstain.reports.figures.growth import growth
-    from abstain.reports.folder import picture_files, replace_made
-    from abstain.specs.arguments import build
-    from abstain.specs.imports import search_in
-    from abstain.training.config.classes import spec_of
-    from abstain.training.config.layers import flag_layer
+    from abstain.reports.folder import figure_files, replace_made
 
     prepare_process()
     torch.set_num_threads(1)  # on a busy machine, threads with so little to do wait for each other
@@ -63,7 +62,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     label = " ".join([arguments.method, *(f"{key[7:]}={value}" for key, value in flags.items())])
     name = re.sub(r"[^\w.-]", "-", f"check-{label[:100]}-c{arguments.cost}")
     output = arguments.output or Path("runs") / name
-    replace_made(output, picture_files({"growth": growth(verdict.headline(), {label: verdict})}))
-    say(f"The plot of its excess risks is {output / 'growth.png'}")
+    replace_made(output, figure_files({"growth": growth(verdict.headline(), {label: verdict})}))
+    info(f"The plot of its excess risks is {output / 'growth.png'}")
     if not verdict:
         raise RunError(f"{arguments.method} is not calibrated: see the counter-example.")

@@ -15,15 +15,15 @@ def describe(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, rest: list[str]) -> None:
     refuse_others("dashboard", rest)
 
-    from abstain.reports.dashboard import make_workspaces, save_workspaces
     from abstain.sweeps.folder import SweepFolder
+    from abstain.tracking.dashboard import make_workspaces, save_workspaces
 
-    folder = SweepFolder(arguments.sweep)
+    configs = [trial.config for trial in SweepFolder(arguments.sweep).read().trials.values()]
     if not arguments.dry_run:
-        for address in save_workspaces(folder):
+        for address in save_workspaces(configs):
             print(address)
         return
-    for workspace in make_workspaces(folder):
+    for workspace in make_workspaces(configs):
         print(f"{workspace.name}, in the project {workspace.project}")
         for section in workspace.sections:
             titles = (f"    {getattr(panel, 'title', '')}" for panel in section.panels)

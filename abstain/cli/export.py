@@ -3,13 +3,12 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from abstain.cli.flags import refuse_others
-from abstain.cli.options import add_run
-from abstain.errors import InputError
-from abstain.files import write_atomically
-from abstain.messages import say
+from abstain.cli.flags import add_run, refuse_others
 from abstain.runs import layout
-from abstain.training.process import prepare_process
+from abstain.runtime.errors import InputError
+from abstain.runtime.files import write_atomically
+from abstain.runtime.messages import info
+from abstain.runtime.process import prepare_process
 
 
 def describe(parser: ArgumentParser) -> None:
@@ -39,5 +38,5 @@ def run(arguments: Namespace, rest: list[str]) -> None:
         write_atomically(path, content)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}. Give another --output.") from None
-    say(f"Rule: {model.rule}")
+    info(f"Rule: {model.rule}")
     print(path)

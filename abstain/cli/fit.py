@@ -5,11 +5,11 @@ from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from pathlib import Path
 
 from abstain.cli.flags import parse_flags
-from abstain.errors import warn
-from abstain.messages import say
-from abstain.specs.slots import METHOD, OWN_DATA
-from abstain.training.config.layers import shipped_names
-from abstain.training.process import prepare_process
+from abstain.config.layers import shipped_names
+from abstain.config.slots import METHOD
+from abstain.runtime.errors import warn
+from abstain.runtime.messages import info
+from abstain.runtime.process import prepare_process
 
 _KEYS = f"""\
 Any key of the config is a flag too, and --print_config shows them:
@@ -54,8 +54,8 @@ def describe(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, rest: list[str]) -> None:
     flags = parse_flags(rest)
 
-    from abstain.reports.account import review_of
-    from abstain.reports.closing import closing_table
+    from abstain.config.identity import data_path
+    from abstain.reports.run import closing_table, review_of
     from abstain.runs.reader import Run
     from abstain.runs.writer import dump_config
     from abstain.training.fit import find_run, fit
@@ -68,10 +68,10 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     if not (result := fit(config, folder)):
         return
     print(closing_table(result))
-    if config["data"]["class_path"] in OWN_DATA:
+    if data_path(config):
         review, quoted = review_of(Run(folder)), shlex.quote(str(folder))
         print(f"\n{review.summary().text()}", flush=True)
         for warning in review.warnings():
             warn(warning)
-        say(f"For each class and other costs: abstain report {quoted}")
-        say(f"To use the model: abstain predict {quoted} INPUT")
+        info(f"For each class and other costs: abstain report {quoted}")
+        info(f"To use the model: abstain predict {quoted} INPUT")

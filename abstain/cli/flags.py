@@ -1,13 +1,15 @@
-"""Flags that set a config's keys, and the axes of a grid."""
+"""Parsing config flags and grid axes, and the options that several commands share."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from abstain.errors import InputError
+from abstain.runtime.errors import InputError
 from abstain.sweeps.grid import Axes, parse_values
 
 
 def parse_flags(words: list[str], others: list[str] | None = None) -> dict[str, str]:
-    """`--a.b value` and `--a.b=value`. Of two flags for one key the later counts; drops add up.
+    """Parse `--a.b value` and `--a.b=value`. The later of two flags counts, but drops add up.
 
     A word that belongs to no flag is an error, unless there are `others` to add it to.
     """
@@ -39,7 +41,7 @@ def parse_axes(words: list[str]) -> Axes:
 
 
 def add_switch(parser: ArgumentParser, flag: str, meaning: str) -> None:
-    """On by default, and spelt as a config's switches are."""
+    """Add a true/false flag that is on by default."""
     parser.add_argument(
         flag, choices=["true", "false"], default="true", type=str.lower, help=meaning
     )
@@ -48,3 +50,47 @@ def add_switch(parser: ArgumentParser, flag: str, meaning: str) -> None:
 def refuse_others(command: str, words: list[str]) -> None:
     if words:
         raise InputError(f"unexpected {' '.join(words)!r}. See `abstain {command} --help`.")
+
+
+if TYPE_CHECKING:
+    from abstain.data.tabular.delimited import Hints
+
+_HINTS = {
+    "encoding": "such as cp1250, where it is neither Unicode nor Windows-1252",
+    "sheet": "of an xlsx file; by default the first that fits",
+    "decimal": "'.' or ',', where 1,234 could be either",
+    "date_order": "dmy or mdy, where 01/02/2024 could be either",
+}
+
+
+def add_run(parser: ArgumentParser, certified: bool = True) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN", help="a folder that `abstain fit` made")
+    parser.add_argument(
+        "--trust",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="let the run import this module, whose code then runs; may be repeated",
+    )
+    if certified:
+        parser.add_argument(
+            "--certified", action="store_true", help="decide by the run's latest certificate"
+        )
+
+
+def add_hints(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("for a table that does not show how to read it")
+    for name, meaning in _HINTS.items():
+        group.add_argument(f"--{name}", help=meaning)
+
+
+def hints_of(arguments: Namespace) -> "Hints":
+    from abstain.data.tabular.delimited import Hints
+
+    return Hints(**{name: getattr(arguments, name) for name in _HINTS})
+
+
+def late_input(arguments: Namespace, rest: list[str]) -> None:
+    """Take an optional INPUT from `rest`, where argparse leaves it if a flag precedes it."""
+    if arguments.input is None and rest and not rest[0].startswith("-"):
+        arguments.input = Path(rest.pop(0))

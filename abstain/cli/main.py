@@ -1,4 +1,4 @@
-"""Picks the command."""
+"""The entry point, which picks the command."""
 
 import sys
 from argparse import ArgumentParser
@@ -7,8 +7,8 @@ from typing import NoReturn
 
 from abstain import __version__
 from abstain.cli import certify, check, dashboard, export, fit, predict, report, sweep, test, upload
-from abstain.errors import InputError, unknown
-from abstain.training.process import exit_status, expect_imports
+from abstain.runtime.errors import InputError, unknown_name
+from abstain.runtime.process import exit_status, expect_imports
 
 COMMANDS = {
     "fit": fit,
@@ -40,7 +40,7 @@ def _dispatch(argv: list[str]) -> None:
     for name, command in COMMANDS.items():
         command.describe(commands.add_parser(name, help=command.__doc__, allow_abbrev=False))
     if argv and not argv[0].startswith("-") and argv[0] not in COMMANDS:
-        raise unknown("command", argv[0], COMMANDS)
+        raise unknown_name("command", argv[0], COMMANDS)
     arguments, rest = parser.parse_known_args(argv)
     expect_imports()
     COMMANDS[arguments.command].run(arguments, rest)

@@ -4,11 +4,10 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from abstain.cli.flags import add_switch, refuse_others
-from abstain.cli.options import add_hints, add_run, hints_of
-from abstain.errors import InputError
-from abstain.messages import say
-from abstain.training.process import prepare_process
+from abstain.cli.flags import add_hints, add_run, add_switch, hints_of, refuse_others
+from abstain.runtime.errors import InputError
+from abstain.runtime.messages import info
+from abstain.runtime.process import prepare_process
 
 
 def describe(parser: ArgumentParser) -> None:
@@ -31,9 +30,8 @@ def run(arguments: Namespace, rest: list[str]) -> None:
 
     import pandas as pd
 
-    from abstain.deploy.inputs import Reader
-    from abstain.deploy.trained import OUTPUT_COLUMNS, load
-    from abstain.deploy.writing import write_decisions
+    from abstain.deploy.inputs import InputReader
+    from abstain.deploy.trained import OUTPUT_COLUMNS, load, write_decisions
 
     prepare_process()
     ids = list(dict.fromkeys(arguments.id))
@@ -42,7 +40,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
             f"the output has a column {taken[0]} of its own. Give --id {taken[0].upper()}."
         )
     model = load(arguments.run, arguments.certified, arguments.trust)
-    parts = Reader(model.schema, hints_of(arguments), ids).parts(arguments.input)
+    parts = InputReader(model.schema, hints_of(arguments), ids).parts(arguments.input)
     decisions = model.decisions(parts, pd.Series(model.classes, dtype="string"))
     write_decisions(decisions, sys.stdout.buffer, escape=arguments.escape == "true")
-    say(f"Rule: {model.rule}")
+    info(f"Rule: {model.rule}")

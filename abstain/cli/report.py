@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from abstain.cli.flags import refuse_others
-from abstain.messages import say
+from abstain.runtime.messages import info
 
 
 def describe(parser: ArgumentParser) -> None:
@@ -30,4 +30,4 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     folder = arguments.folder
     output = arguments.output or folder / "report"
     print(write_report(folder.resolve().name, read_entries(folder), output, arguments.select))
-    say(f"The tables and figures are in {output}, and all on one page in {output / PAGE}")
+    info(f"The tables and figures are in {output}, and all on one page in {output / PAGE}")

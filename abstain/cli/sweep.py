@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from pathlib import Path
 
 from abstain.cli.flags import add_switch, parse_axes, parse_flags
-from abstain.errors import InputError, require
-from abstain.messages import say
+from abstain.runtime.errors import InputError, require
+from abstain.runtime.messages import info
 from abstain.sweeps.grid import parse_values, read_grid, shipped_sweeps
 
 _GRID = """\
@@ -62,13 +62,13 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     folder = arguments.sweep_dir or Path("runs") / f"sweep-{Path(names[0]).stem}"
 
     if arguments.executor == "local" and not arguments.dry_run:
-        from abstain.sweeps.forkserver import process_maker
+        from abstain.sweeps.executors.forkserver import process_class
 
-        process_maker()
+        process_class()
     from abstain.reports.overview import log_overview
+    from abstain.runtime.process import prepare_process
     from abstain.sweeps.folder import RESULTS
     from abstain.sweeps.sweep import Sweep
-    from abstain.training.process import prepare_process
 
     prepare_process()
     sweep = Sweep(folder, points, rerun, stack=arguments.stack == "true")
@@ -80,7 +80,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     else:
         sweep.run_locally(arguments.workers)
     log_overview(sweep.folder)
-    say(f"For tables and figures: abstain report {shlex.quote(str(folder))}")
+    info(f"For tables and figures: abstain report {shlex.quote(str(folder))}")
     print(sweep.folder.path / RESULTS)
     sweep.require_success()
 

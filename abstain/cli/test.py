@@ -1,15 +1,12 @@
 """score a finished run's model on new labelled data, or on its test split"""
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
 from pathlib import Path
 
-from abstain.cli.flags import refuse_others
-from abstain.cli.options import add_hints, add_run, hints_of, late_input
-from abstain.errors import warn
-from abstain.messages import say
-from abstain.training.process import prepare_process
-from abstain.training.ranks import is_main_rank
+from abstain.cli.flags import add_hints, add_run, hints_of, late_input, refuse_others
+from abstain.runtime.errors import warn
+from abstain.runtime.messages import info
+from abstain.runtime.process import is_main_rank, prepare_process
 
 
 def describe(parser: ArgumentParser) -> None:
@@ -36,7 +33,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
 
 def _repeat(arguments: Namespace) -> None:
     from abstain.deploy.trained import rule_of
-    from abstain.reports.closing import closing_table
+    from abstain.reports.run import closing_table
     from abstain.training.evaluate import retest
 
     prepare_process()
@@ -44,15 +41,15 @@ def _repeat(arguments: Namespace) -> None:
     result = retest(arguments.run, arguments.trust, hardware)
     if is_main_rank():
         print(closing_table(result))
-        say(f"Rule: {rule_of(result['cost'], None)[1]}")
+        info(f"Rule: {rule_of(result['cost'], None)[1]}")
 
 
 def _apply(arguments: Namespace) -> None:
     from abstain.deploy.labelled import held_out, score_labelled
     from abstain.deploy.trained import load
     from abstain.metrics.summary import summarise
-    from abstain.reports.closing import closing_table
-    from abstain.reports.review import Review, class_grid
+    from abstain.reports.review import Review, class_table
+    from abstain.reports.run import closing_table
     from abstain.runs.reader import Run
 
     prepare_process()
@@ -61,11 +58,11 @@ def _apply(arguments: Namespace) -> None:
     data = score_labelled(run, model, path, hints_of(arguments)) if path else held_out(run)
     if data.familiar:
         warn(f"the model has seen {data.familiar:,} of these samples, which flatters its figures.")
-    decided = replace(data.outputs, acceptance=data.outputs.acceptance.double() - model.threshold)
+    decided = data.outputs.shifted(model.threshold)
     review = Review(decided, run.outputs("val"), data.classes, model.cost, "samples")
     result = run.result() | summarise({"val": review.val, "test": decided}, model.cost)
     table = closing_table(result | ({"data": path.name} if path else {}))
-    print(table, review.summary().text(), class_grid(decided, data.classes).text(), sep="\n\n")
+    print(table, review.summary().text(), class_table(decided, data.classes).text(), sep="\n\n")
     for warning in review.warnings():
         warn(warning)
-    say(f"Rule: {model.rule}")
+    info(f"Rule: {model.rule}")

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from abstain.cli.flags import refuse_others
-from abstain.messages import counted
+from abstain.runtime.messages import pluralize
 
 
 def describe(parser: ArgumentParser) -> None:
@@ -17,10 +17,9 @@ def run(arguments: Namespace, rest: list[str]) -> None:
 
     from abstain.reports.entries import read_entries
     from abstain.reports.overview import log_overview
+    from abstain.runtime.process import prepare_process
     from abstain.sweeps.folder import SweepFolder
-    from abstain.tracking.session import require_login
-    from abstain.tracking.upload import upload
-    from abstain.training.process import prepare_process
+    from abstain.tracking.session import require_login, upload
 
     prepare_process()
     entries = read_entries(arguments.folder)
@@ -29,4 +28,4 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     if (sweep := SweepFolder(arguments.folder)).started:
         log_overview(sweep)
         folders.append(sweep.path)
-    print(f"Sent {counted(upload(folders), 'recording')} to W&B.")
+    print(f"Sent {pluralize(upload(folders), 'recording')} to W&B.")

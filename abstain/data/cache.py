@@ -1,18 +1,15 @@
 """The data folder, and downloads into it."""
 
 import os
-import shutil
-import urllib.request
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_cache_path
-from tqdm import tqdm
 
-from abstain.errors import InputError
-from abstain.files import replacing
+from abstain.runtime.errors import InputError
 
 
 def data_folder() -> Path:
@@ -20,7 +17,7 @@ def data_folder() -> Path:
 
 
 @contextmanager
-def fetching(name: str) -> Iterator[None]:
+def download_lock(name: str) -> Iterator[None]:
     """Wait until no other process is fetching this data set, and keep them out meanwhile."""
     lock = FileLock(data_folder() / f".{name}.lock")
     try:
@@ -37,11 +34,12 @@ def fetching(name: str) -> Iterator[None]:
         lock.release()
 
 
-def download(url: str, path: Path, timeout: float) -> None:
-    """Raise OSError or HTTPException, and leave no file, unless all of it arrives."""
-    with urllib.request.urlopen(url, timeout=timeout) as response, replacing(path) as file:
-        size = int(response.headers.get("Content-Length", 0))
-        with tqdm.wrapattr(response, "read", size or None, desc=path.name, disable=None) as source:
-            shutil.copyfileobj(source, file)
-        if file.tell() < size:
-            raise OSError(f"it broke off after {file.tell():,} of {size:,} bytes")
+def download(url: str, md5: str, path: Path, timeout: float) -> None:
+    """Fetch a file. Raise OSError, and leave no file, unless all of it arrives with this sum."""
+    import pooch
+
+    fetch = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=timeout)
+    try:
+        pooch.retrieve(url, f"md5:{md5}", path.name, path.parent, downloader=fetch)
+    except ValueError:
+        raise OSError("what arrived is not the publisher's file") from None

@@ -16,11 +16,11 @@ from torch.utils.data import DataLoader, Dataset
 from abstain.data.module import Corpus, DataModule
 from abstain.data.schema import Schema, moments
 from abstain.data.splits import split_rows
-from abstain.errors import InputError, require
+from abstain.runtime.errors import InputError, require
 
 
 class DatasetModule(DataModule):
-    """Adds row numbers and splits. `train_transform` changes the inputs of training rows alone."""
+    """A DataModule over any Dataset. `train_transform` changes training inputs alone."""
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class DatasetModule(DataModule):
             yield pair
 
     def _scan(self) -> Corpus:
-        """One pass over all rows, for the labels, the checksum and the training rows' moments."""
+        """Read all rows once, for the labels, the checksum and the training rows' moments."""
         for part in self.parts:
             if not (hasattr(part, "__len__") and hasattr(part, "__getitem__") and len(part)):
                 name = type(part).__name__
@@ -120,7 +120,7 @@ class _Samples(Dataset[Any]):
 
 
 def _as_tensor(inputs: Any) -> Tensor:
-    """Images and bytes become float32 in [0, 1], other fractions float32; whole numbers stay."""
+    """Convert an input: images and bytes to float32 in [0, 1], other fractions to float32."""
     if isinstance(inputs, Image.Image):
         from torchvision.transforms.functional import to_tensor
 

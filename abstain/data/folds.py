@@ -8,13 +8,13 @@ import pandas as pd
 import torch
 
 from abstain.data.splits import Splits
-from abstain.errors import InputError
+from abstain.runtime.errors import InputError
 
 Pair = tuple[np.ndarray, np.ndarray]  # masks of the rows to train and to validate on
 
 
-class Scheme(NamedTuple):
-    """With one fold, `val_size` of the rows left by the test split are for validation."""
+class SplitScheme(NamedTuple):
+    """How to split. With one fold, `val_size` of the rows outside the test split validate."""
 
     seed: int
     folds: int
@@ -22,8 +22,8 @@ class Scheme(NamedTuple):
     test_size: float
 
 
-class Folded(NamedTuple):
-    """With several `folds`, `splits` holds all rows that any of them trains or validates on."""
+class FoldSplits(NamedTuple):
+    """The rows of each fold, and in `splits` all rows that any fold trains or validates on."""
 
     splits: Splits
     folds: tuple[Splits, ...]
@@ -35,9 +35,9 @@ class Folded(NamedTuple):
 
 
 def stratified(
-    scheme: Scheme, targets: np.ndarray, groups: np.ndarray | None = None
+    scheme: SplitScheme, targets: np.ndarray, groups: np.ndarray | None = None
 ) -> tuple[np.ndarray, list[Pair]]:
-    """The mask of the test rows, and the folds. A group counts for its commonest class.
+    """Return a stratified test mask and folds. A group counts for its commonest class.
 
     Groups are dealt out class by class, so that even a class of one or two rows is no obstacle.
     """
@@ -64,8 +64,8 @@ def stratified(
     return test, [(~test & ~val, val) for val in held]
 
 
-def in_time(scheme: Scheme, times: np.ndarray) -> tuple[np.ndarray, list[Pair]]:
-    """The latest rows are for testing. Each fold trains on all before its own stretch of time.
+def in_time(scheme: SplitScheme, times: np.ndarray) -> tuple[np.ndarray, list[Pair]]:
+    """Return a test mask of the latest rows, and folds that train on all earlier rows.
 
     The stretches cover the later half of the rest. Rows of one moment are never parted.
     """
@@ -84,13 +84,13 @@ def in_time(scheme: Scheme, times: np.ndarray) -> tuple[np.ndarray, list[Pair]]:
 
 
 def numbered(
-    scheme: Scheme,
+    scheme: SplitScheme,
     rows: np.ndarray,
     masks: tuple[np.ndarray, list[Pair]],
     units: str,
     own_test: np.ndarray | None = None,
-) -> Folded:
-    """From masks over `rows`. `units` says what was dealt out, such as "12 groups"."""
+) -> FoldSplits:
+    """Turn masks over `rows` into row numbers. `units` names what was split, as "12 groups"."""
     test, pairs = masks
     if (scheme.test_size and not test.any()) or any(t.sum() < 2 or not v.any() for t, v in pairs):
         wanted = f"{scheme.folds} folds" if scheme.folds > 1 else "a validation split"
@@ -106,4 +106,4 @@ def numbered(
         return Splits(torch.from_numpy(shuffled), torch.from_numpy(rows[val]), tested)
 
     whole = splits(*np.any(pairs, axis=0))
-    return Folded(whole, tuple(splits(*pair) for pair in pairs) if len(pairs) > 1 else ())
+    return FoldSplits(whole, tuple(splits(*pair) for pair in pairs) if len(pairs) > 1 else ())

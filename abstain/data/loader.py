@@ -3,41 +3,29 @@
 import hashlib
 import random
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from abstain.losses.surrogate import Batch
+
 # Gives the inputs for each tensor of row numbers. The flag says whether they are for training.
 Reader = Callable[[list[Tensor], bool], Iterator[Tensor]]
 
 
-class Batch(NamedTuple):
-    """One rank's share of a global batch of `size` rows.
-
-    Ranks get equal shares, so the last ones may end in padding: join all shares in the order of
-    the ranks, and keep the first `size` rows.
-    """
-
-    inputs: Tensor
-    target: Tensor
-    row: Tensor
-    size: int
-
-
 def derived_seed(*keys: object) -> int:
-    """A 32-bit seed that differs wherever the keys do."""
+    """Return a 32-bit seed that differs wherever the keys do."""
     return int.from_bytes(hashlib.sha256(repr(keys).encode()).digest()[:4])
 
 
 def on_device(batches: list[Tensor], device: torch.device | None) -> tuple[Tensor, ...]:
-    """In one copy an epoch, since each copy may wait for the device."""
+    """Move all batches in one copy, since each copy may wait for the device."""
     return torch.cat(batches).to(device).split([len(batch) for batch in batches])
 
 
 def take(values: Tensor, batches: list[Tensor], device: torch.device | None) -> tuple[Tensor, ...]:
-    """The values of each batch's rows, gathered and moved for a whole epoch at once."""
+    """Gather the values of each batch's rows, and move them, for a whole epoch at once."""
     taken = values.index_select(0, torch.cat(batches))
     return taken.to(device).split([len(batch) for batch in batches])
 
@@ -86,9 +74,8 @@ class Loader:
         read = self.read(shares, self.epoch_seed is not None)
         targets = take(self.targets, shares, self.device)
         sizes = map(len, batches)
-        yield from map(
-            Batch._make, zip(read, targets, on_device(shares, self.device), sizes, strict=True)
-        )
+        for parts in zip(read, targets, on_device(shares, self.device), sizes, strict=True):
+            yield Batch(*parts)
 
     def _shuffled(self, seed: int) -> tuple[Tensor, ...]:
         generator = torch.Generator().manual_seed(seed)

@@ -13,7 +13,7 @@ from torch import Tensor
 from abstain.data.loader import Loader, derived_seed
 from abstain.data.schema import Schema
 from abstain.data.splits import Splits
-from abstain.errors import InputError, require
+from abstain.runtime.errors import InputError, require
 
 _SCORED_AT_ONCE = 1024
 
@@ -27,7 +27,6 @@ class Corpus:
         folds: if there are any, the run is an ensemble, with members for each.
         notes: lines that tell the user how the data was read.
         seen: the fingerprints of the training and validation rows.
-        positives_a_batch: so many labelled positives join each training batch of other rows.
         estimated: the splits whose targets are not the true classes of a fair sample.
         posterior: the true chance of each class, [N, K], where it is known.
     """
@@ -41,13 +40,12 @@ class Corpus:
     folds: tuple[Splits, ...] = ()
     notes: tuple[str, ...] = ()
     seen: np.ndarray | None = None
-    positives_a_batch: int = 0
     estimated: tuple[str, ...] = ()
     posterior: Tensor | None = None
 
 
 class DataModule(LightningDataModule, ABC):
-    """Nothing is read or fetched before `corpus` is first used.
+    """The base of all DataModules. Nothing is read or fetched before `corpus` is first used.
 
     `small` says that the inputs are short rows, all in memory and read without randomness. They
     are then scored in large batches, and several models can train on them as a stack.
@@ -70,7 +68,7 @@ class DataModule(LightningDataModule, ABC):
 
     @abstractmethod
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
-        """The inputs for each tensor of row numbers."""
+        """Yield the inputs for each tensor of row numbers."""
 
     @cached_property
     def corpus(self) -> Corpus:
@@ -82,11 +80,15 @@ class DataModule(LightningDataModule, ABC):
         return self.trainer.strategy.root_device if self.trainer else None
 
     def epoch_rows(self, rows: int) -> int:
-        """How many rows an epoch draws from so many."""
+        """Return how many rows an epoch draws from so many."""
         return rows
 
+    def split_training_rows(self, rows: Tensor) -> tuple[Tensor, tuple[Tensor, int] | None]:
+        """Return the rows of an epoch, and any others with how many of them join each batch."""
+        return rows, None
+
     def thumbnails(self, rows: Sequence[int]) -> dict[int, dict[str, str]]:
-        """For each of these rows that a report may show, its `name` and its `jpeg` in base64."""
+        """Return a `name` and a base64 `jpeg` for each of these rows that a report can show."""
         return {}
 
     def train_on(self, stage: int, interval: tuple[float, float]) -> None:
@@ -98,14 +100,9 @@ class DataModule(LightningDataModule, ABC):
         start, stop = (round(edge * len(rows)) for edge in self._interval)
         if start == stop:
             raise InputError(f"stage {self._stage} gets none of the {len(rows)} training rows.")
-        rows, positives = rows[start:stop], self.corpus.positives_a_batch
-        if not positives:
-            return self._loader(rows, self._epoch_seed)
-        labelled = self.corpus.targets[rows] == 1
-        if labelled.all() or not labelled.any():
-            raise InputError(f"stage {self._stage} lacks positives, or other rows. Label more.")
-        loader = self._loader(rows[~labelled], self._epoch_seed)
-        loader.companions = rows[labelled], positives
+        rows, companions = self.split_training_rows(rows[start:stop])
+        loader = self._loader(rows, self._epoch_seed)
+        loader.companions = companions
         return loader
 
     def val_dataloader(self) -> Loader:
@@ -126,3 +123,29 @@ class DataModule(LightningDataModule, ABC):
         size = max(self.batch_size, _SCORED_AT_ONCE) if self.small and not seed else self.batch_size
         drawn, targets = self.epoch_rows(len(rows)) if seed else None, self.corpus.targets
         return Loader(self.read, targets, rows, size, seed, rank, ranks, self.device, drawn)
+
+
+class DataView(DataModule):
+    """Another DataModule, changed in some respect. All else is passed on to that `source`."""
+
+    def __init__(self, source: DataModule, seed: int | None = None) -> None:
+        super().__init__(source.seed if seed is None else seed, source.batch_size)
+        self.source, self.small = source, source.small
+
+    def load(self) -> Corpus:
+        corpus = self.source.corpus
+        self.batch_size = self.source.batch_size  # which it may choose as it reads its data
+        return corpus
+
+    def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
+        self.source.trainer = self.trainer
+        return self.source.read(batches, training)
+
+    def epoch_rows(self, rows: int) -> int:
+        return self.source.epoch_rows(rows)
+
+    def split_training_rows(self, rows: Tensor) -> tuple[Tensor, tuple[Tensor, int] | None]:
+        return self.source.split_training_rows(rows)
+
+    def thumbnails(self, rows: Sequence[int]) -> dict[int, dict[str, str]]:
+        return self.source.thumbnails(rows)

@@ -8,18 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from abstain.data.folds import Folded, Scheme
+from abstain.data.folds import FoldSplits, SplitScheme
 from abstain.data.loader import take
-from abstain.data.module import Corpus, DataModule
-from abstain.data.reading.names import listed
-from abstain.errors import InputError, require, warn
+from abstain.data.module import Corpus, DataModule, DataView
+from abstain.data.names import format_names
+from abstain.runtime.errors import InputError, require, warn
 
 MOST_CLASSES = 2_000
 _EPOCH_BATCHES, _EPOCH_SHARE, _MOST_WATCHED = 32, 0.1, 4096
 
 
 class OwnData(DataModule):
-    """`load` leaves the inputs of all rows in `features`."""
+    """A DataModule with cross-validation folds, whose `load` leaves all inputs in `features`."""
 
     small = True
     features: Tensor
@@ -30,17 +30,20 @@ class OwnData(DataModule):
         super().__init__(seed, 1 if batch_size is None else batch_size, val_size=val_size)
         require(1 <= folds <= 20, "data.folds", "from 1 to 20", folds)
         require(0 <= test_size < 1, "data.test_size", "at least 0 and below 1", test_size)
-        self.scheme, self._sized = Scheme(seed, folds, val_size, test_size), batch_size is not None
+        self.scheme, self._sized = (
+            SplitScheme(seed, folds, val_size, test_size),
+            batch_size is not None,
+        )
 
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
         return iter(take(self.features, batches, self.device))
 
     def epoch_rows(self, rows: int) -> int:
-        """A small table needs many passes and a large one few, so an epoch is not one pass."""
+        """Size an epoch to the data: a small table needs many passes, and a large one few."""
         share = _EPOCH_SHARE * len(self.corpus.splits.train)
         return self.batch_size * max(_EPOCH_BATCHES, math.ceil(share / self.batch_size))
 
-    def settle(self, folded: Folded, targets: np.ndarray, classes: list[str]) -> None:
+    def settle(self, folded: FoldSplits, targets: np.ndarray, classes: list[str]) -> None:
         """Check that there is something to learn, and choose the batch size."""
         counts = np.bincount(targets[folded.splits.train], minlength=len(classes))
         if np.count_nonzero(counts) < 2:
@@ -49,12 +52,12 @@ class OwnData(DataModule):
                 "Bring examples of at least two."
             )
         if rare := [name for name, count in zip(classes, counts, strict=True) if count < 5]:
-            warn(f"with under 5 rows to train on, {listed(rare)} can hardly be learnt.")
+            warn(f"with under 5 rows to train on, {format_names(rare)} can hardly be learnt.")
         if not self._sized:
             self.batch_size = int(np.clip(2 ** round(math.log2(2 * counts.sum() ** 0.5)), 32, 512))
 
     @staticmethod
-    def describe(folded: Folded, how: str) -> str:
+    def describe(folded: FoldSplits, how: str) -> str:
         train, val, test = map(len, folded.splits)
         learning = f"{train:,} rows to train on and {val:,} to validate on"
         if folded.folds:
@@ -62,24 +65,16 @@ class OwnData(DataModule):
         return f"Split, {how}: {learning}, and {f'{test:,}' if test else 'none'} to test on."
 
 
-class Fold(DataModule):
+class Fold(DataView):
     """One member's view of the data. The epochs of all folds are alike, so that they stack."""
 
-    small = True
-
-    def __init__(self, whole: DataModule, number: int, seed: int) -> None:
-        super().__init__(seed, whole.batch_size)
-        self.whole, self.number = whole, number
+    def __init__(self, source: DataModule, number: int, seed: int) -> None:
+        super().__init__(source, seed)
+        self.number = number
 
     def load(self) -> Corpus:
-        corpus = self.whole.corpus
+        corpus = super().load()
         splits = corpus.folds[self.number]
         watched = min(_MOST_WATCHED, max(len(fold.val) for fold in corpus.folds))
         spread = torch.arange(watched) * len(splits.val) // watched
         return replace(corpus, splits=splits._replace(val=splits.val[spread]), folds=())
-
-    def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
-        return self.whole.read(batches, training)
-
-    def epoch_rows(self, rows: int) -> int:
-        return self.whole.epoch_rows(rows)

@@ -1,64 +1,36 @@
 """Any data set as labelled positives and unlabelled rows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from abstain.config.sections import PURule
 from abstain.data.loader import derived_seed
-from abstain.data.module import Corpus, DataModule
-from abstain.data.reading.names import find_classes
+from abstain.data.module import Corpus, DataModule, DataView
+from abstain.data.names import find_classes
 from abstain.data.splits import Splits
-from abstain.errors import InputError, require, warn
-from abstain.messages import counted
+from abstain.runtime.errors import InputError, require, warn
+from abstain.runtime.messages import pluralize
 
 _FEW_TO_VALIDATE = 20
 
 
-@dataclass(frozen=True)
-class PURule:
-    """
-    Args:
-        positive: the classes that count as positive.
-        prior: the share of the positives among all rows, labelled or not.
-        labelled: so many training positives keep their label, and the test labels are true. If
-            None, the positives are all that was ever labelled, and nothing is known of the rest.
-        negatives: so many true negatives take the place of the unlabelled rows.
-    """
-
-    positive: str | int | list[str | int]
-    prior: float
-    labelled: int | None = None
-    negatives: int | None = None
-
-    def __post_init__(self) -> None:
-        require(0 < self.prior < 1, "pu.prior", "above 0 and below 1", self.prior)
-        require(bool(self.names), "pu.positive", "a class, or a list of classes", self.positive)
-        for key, number in (("labelled", self.labelled), ("negatives", self.negatives)):
-            require(number is None or number > 0, f"pu.{key}", "at least 1", number)
-        if self.negatives and not self.labelled:
-            raise InputError("pu.negatives needs fully labelled data, and so --pu.labelled.")
-
-    @property
-    def names(self) -> list[str]:
-        return list(map(str, self.positive if isinstance(self.positive, list) else [self.positive]))
-
-
-class PUData(DataModule):
-    """Of N rows, row n is unlabelled, and row N + n is the same one as a labelled positive.
+class PUData(DataView):
+    """PU data, in which row n is unlabelled and row N + n is the same one as a labelled positive.
 
     So the unlabelled rows are the whole population, as the risks need, although a user's own
     unknowns lack the positives that have been found.
     """
 
-    def __init__(self, whole: DataModule, rule: PURule) -> None:
-        super().__init__(whole.seed, whole.batch_size)
-        self.whole, self.rule, self.small = whole, rule, whole.small
+    def __init__(self, source: DataModule, rule: PURule) -> None:
+        super().__init__(source)
+        self.rule = rule
 
     def load(self) -> Corpus:
-        corpus, rule = self.whole.corpus, self.rule
-        self.batch_size, self._rows = self.whole.batch_size, len(corpus.targets)
+        corpus, rule = super().load(), self.rule
+        self._rows = len(corpus.targets)
         numbers = find_classes(rule.names, corpus.schema.classes)
         positive = torch.isin(corpus.targets, torch.tensor(numbers))
         labelled = self._keep(positive, rule.labelled, "labelled") if rule.labelled else positive
@@ -79,8 +51,9 @@ class PUData(DataModule):
             targets[corpus.splits.test] = positive[corpus.splits.test].long()
         splits, folds = split(corpus.splits), tuple(map(split, corpus.folds))
         found = self._check(targets, splits, folds)
+        self._positives_a_batch = min(found, self.batch_size)
         name = " or ".join(corpus.schema.classes[number] for number in numbers)
-        note = f"{counted(found, 'labelled positive')} to train on, and a prior of {rule.prior}."
+        note = f"{pluralize(found, 'labelled positive')} to train on, and a prior of {rule.prior}."
         return replace(
             corpus,
             targets=targets,
@@ -88,23 +61,32 @@ class PUData(DataModule):
             folds=folds,
             schema=replace(corpus.schema, classes=[f"not {name}", name]),
             notes=(*corpus.notes, note),
-            positives_a_batch=min(found, self.batch_size),
             estimated=("val",) if rule.labelled else ("val", "test"),
             posterior=None,
         )
 
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
-        self.whole.trainer = self.trainer
-        return self.whole.read([rows % self._rows for rows in batches], training)
+        return super().read([rows % self._rows for rows in batches], training)
+
+    def split_training_rows(self, rows: Tensor) -> tuple[Tensor, tuple[Tensor, int]]:
+        """Let labelled positives join every batch, since the risk needs both kinds of row."""
+        labelled = self.corpus.targets[rows] == 1
+        if labelled.all() or not labelled.any():
+            raise InputError("a stage lacks labelled positives, or all other rows. Label more.")
+        return rows[~labelled], (rows[labelled], self._positives_a_batch)
+
+    def thumbnails(self, rows: Sequence[int]) -> dict[int, dict[str, str]]:
+        made = super().thumbnails([row % self._rows for row in rows])
+        return {row: made[row % self._rows] for row in rows if row % self._rows in made}
 
     def epoch_rows(self, rows: int) -> int:
-        """A few true negatives get as many steps as the unlabelled rows would."""
-        whole = self.whole
-        return whole.epoch_rows(len(whole.corpus.splits.train) if self.rule.negatives else rows)
+        """Give a few true negatives as many steps as the unlabelled rows would get."""
+        source = self.source
+        return source.epoch_rows(len(source.corpus.splits.train) if self.rule.negatives else rows)
 
     def _keep(self, among: Tensor, number: int, key: str) -> Tensor:
-        """So many of the training rows, and the same share of any others that validate."""
-        train, val, _ = self.whole.corpus.splits
+        """Choose so many of the training rows, and the same share of the validation rows."""
+        train, val, _ = self.source.corpus.splits
         val = val[~torch.isin(val, train)]
         kept, available = torch.zeros_like(among), int(among[train].sum())
         require(number <= available, f"pu.{key}", f"at most the {available:,} there are", number)
@@ -117,7 +99,7 @@ class PUData(DataModule):
         return torch.Generator().manual_seed(derived_seed(self.seed, purpose))
 
     def _check(self, targets: Tensor, splits: Splits, folds: Sequence[Splits]) -> int:
-        """The number of labelled positives among the training rows."""
+        """Check the splits and the prior, and return the number of positives to train on."""
         for rows in (rows for each in folds or [splits] for rows in each if len(rows)):
             if len(targets[rows].unique()) < 2:
                 raise InputError(
@@ -132,5 +114,5 @@ class PUData(DataModule):
                 "labelled or not."
             )
         if (validating := int(targets[splits.val].sum())) < _FEW_TO_VALIDATE:
-            warn(f"only {counted(validating, 'positive')} choose the epoch and the threshold.")
+            warn(f"only {pluralize(validating, 'positive')} choose the epoch and the threshold.")
         return int(found)

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from abstain.errors import InputError
+from abstain.runtime.errors import InputError
 
 
 @dataclass(frozen=True)
 class Schema:
-    """Plain JSON values only.
+    """A data set's classes, input shape and preprocessing, in plain JSON values.
 
     Args:
         mean, std: for each feature or channel; None where inputs reach the backbone as they are.
@@ -41,7 +41,7 @@ class Schema:
 
     @property
     def raw_shape(self) -> list[int]:
-        """That of what a caller gives."""
+        """The shape of one input as a caller gives it, before any encoder."""
         return self.embedded_from or self.input_shape
 
     @property
@@ -66,7 +66,7 @@ class Schema:
 
 
 def moments(batches: Iterable[Tensor]) -> tuple[list[float], list[float]]:
-    """The mean and deviation along axis 1. What is constant gets a deviation of 1."""
+    """Return the mean and deviation along axis 1. What is constant gets a deviation of 1."""
     sizes, means, variances = [], [], []
     for batch in batches:
         values = batch.transpose(0, 1).flatten(1).double()

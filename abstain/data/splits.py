@@ -1,11 +1,14 @@
-"""Which rows train, validate and test."""
+"""Which rows train, validate and test, and recognising rows that a model has seen."""
 
+import hashlib
+from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from abstain.errors import InputError
+from abstain.runtime.errors import InputError
 
 
 class Splits(NamedTuple):
@@ -35,3 +38,9 @@ def split_rows(
             "test on. Bring more rows, or change --data.val_size and --data.test_size."
         )
     return Splits(train, val.sort().values, test.sort().values)
+
+
+def fingerprints(inputs: Iterable[np.ndarray]) -> np.ndarray:
+    """Return a 64-bit hash of each sample."""
+    hashes = (hashlib.blake2b(each.tobytes(), digest_size=8).digest() for each in inputs)
+    return np.frombuffer(bytearray().join(hashes), dtype="<i8")

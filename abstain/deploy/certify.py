@@ -2,20 +2,20 @@
 
 import math
 import textwrap
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 
-from abstain.deploy import guarantees
-from abstain.deploy.guarantees import Judged
-from abstain.deploy.labelled import Labelled
-from abstain.errors import InputError, require, warn
-from abstain.metrics.summary import Outputs, rule_figures
-from abstain.reports.review import class_grid, share
+from abstain.decisions import guarantees
+from abstain.decisions.guarantees import ScoredSamples
+from abstain.deploy.labelled import LabelledOutputs
+from abstain.metrics.summary import Outputs, rule_metrics
+from abstain.reports.review import class_table, share
 from abstain.runs.reader import Run
 from abstain.runs.writer import add_certificate
+from abstain.runtime.errors import InputError, require, warn
 
 ASSUMPTION = (
     "It assumes no drift: later data must come from the same distribution as these samples, and "
@@ -24,8 +24,8 @@ ASSUMPTION = (
 
 
 @dataclass(frozen=True)
-class Demand:
-    """`kind` is max_error or max_rejection."""
+class Guarantee:
+    """What a certificate is to promise. `kind` is max_error or max_rejection."""
 
     kind: str
     limit: float
@@ -42,9 +42,9 @@ class Demand:
         return f"at most {limit:g}% of the {what}, with {confidence:g}% confidence"
 
 
-def certify(run: Run, data: Labelled, demand: Demand) -> str:
-    """Store the certificate, if there is one, and return the account of it."""
-    if data.outputs.weights is not None:
+def certify(run: Run, data: LabelledOutputs, guarantee: Guarantee) -> str:
+    """Store a certificate if the data supports one, and return the text for the user."""
+    if not data.outputs.labels.exact:
         raise InputError(
             "a certificate counts errors, and this run's test split has no negative labels to "
             f"count them by. Have a random sample labelled {data.classes[1]!r} or "
@@ -55,63 +55,65 @@ def certify(run: Run, data: Labelled, demand: Demand) -> str:
             f"the model has seen {data.familiar:,} of the samples of {data.name} in training, so "
             "they prove nothing. Give new labelled data, or no INPUT for the test split."
         )
-    fresh, delta = _judged(data.outputs), 1 - demand.confidence
-    if demand.kind == "max_error":
-        guide = _judged(run.outputs("val"))
-        threshold = guarantees.error_threshold(fresh, guide, demand.limit, delta)
-        _warn_if_trivial(data, demand)
+    fresh, delta = _scored(data.outputs), 1 - guarantee.confidence
+    if guarantee.kind == "max_error":
+        guide = _scored(run.outputs("val"))
+        threshold = guarantees.error_threshold(fresh, guide, guarantee.limit, delta)
+        _warn_if_trivial(data, guarantee)
     else:
-        threshold = guarantees.rejection_threshold(fresh.score, demand.limit, delta)
+        threshold = guarantees.rejection_threshold(fresh.score, guarantee.limit, delta)
     if threshold is None:
-        return _wrapped(_none(run, data, demand))
+        return _wrapped(_describe_failure(run, data, guarantee))
 
     if run.config()["data"]["init_args"].get("group_column"):
         warn("rows of one group are seldom independent, so the confidence is overstated.")
-    decided = replace(data.outputs, acceptance=data.outputs.acceptance.double() - threshold)
+    decided = data.outputs.shifted(threshold)
     certificate: dict[str, Any] = {
-        demand.kind: demand.limit,
-        "confidence": demand.confidence,
-        "promise": demand.promise,
+        guarantee.kind: guarantee.limit,
+        "confidence": guarantee.confidence,
+        "promise": guarantee.promise,
         "assumption": ASSUMPTION,
         "threshold": threshold if math.isfinite(threshold) else None,
         "data": data.name,
         "samples": len(fresh.score),
-        **rule_figures(decided.counts(decided.acceptance), run.result()["cost"]),
+        **rule_metrics(decided.counts(), run.result()["cost"]),
         "implied_cost": guarantees.implied_cost(fresh, threshold),
         "made_at": datetime.now(UTC).isoformat(timespec="seconds"),
     }
     number = add_certificate(run, certificate)
-    return _account(number, certificate, decided, data.classes)
+    return _describe(number, certificate, decided, data.classes)
 
 
-def _account(number: int, certificate: dict[str, Any], decided: Outputs, classes: list[str]) -> str:
-    answered, threshold = decided.acceptance > 0, certificate["threshold"]
-    answers, samples = int(answered.sum()), len(answered)
+def _describe(
+    number: int, certificate: dict[str, Any], decided: Outputs, classes: list[str]
+) -> str:
+    (errors, abstentions, samples), threshold = map(int, decided.counts()), certificate["threshold"]
     lines = [
         f"Certificate {number}: {certificate['promise']}.",
         "",
         f"Answer {'always' if threshold is None else f'where the score is above {threshold:.6g}'}. "
         f"On the {samples:,} samples of {certificate['data']}, with 95% intervals:",
-        f"  sent to review            {share(samples - answers, samples)}",
-        f"  error among the answers   {share(int((answered & decided.wrong).sum()), answers)}",
+        f"  sent to review            {share(abstentions, samples)}",
+        f"  error among the answers   {share(errors, samples - abstentions)}",
     ]
     if threshold is not None:
         cost = certificate["implied_cost"]
         lines.append(f"This threshold is the cheapest if a review costs about c = {cost:.2f}.")
     usage = "To apply it, add --certified to predict, test or export."
     return "\n\n".join(
-        [_wrapped(lines), class_grid(decided, classes).text(), _wrapped([ASSUMPTION, usage])]
+        [_wrapped(lines), class_table(decided, classes).text(), _wrapped([ASSUMPTION, usage])]
     )
 
 
-def _none(run: Run, data: Labelled, demand: Demand) -> list[str]:
-    fresh, delta = _judged(data.outputs), 1 - demand.confidence
-    needed: int | None = guarantees.labels_for_rejection(demand.limit, delta)
-    if demand.kind == "max_error":
-        needed = guarantees.labels_for_error(fresh, demand.limit, delta)
+def _describe_failure(run: Run, data: LabelledOutputs, guarantee: Guarantee) -> list[str]:
+    fresh, delta = _scored(data.outputs), 1 - guarantee.confidence
+    needed: int | None = guarantees.labels_for_rejection(guarantee.limit, delta)
+    if guarantee.kind == "max_error":
+        needed = guarantees.labels_for_error(fresh, guarantee.limit, delta)
     have = len(fresh.score)
     lines = [
-        f"Certificate: none. The {have:,} samples of {data.name} do not show that {demand.promise}."
+        f"Certificate: none. The {have:,} samples of {data.name} do not show that "
+        f"{guarantee.promise}."
     ]
     if needed is None:
         lines.append(
@@ -126,17 +128,19 @@ def _none(run: Run, data: Labelled, demand: Demand) -> list[str]:
     return lines
 
 
-def _warn_if_trivial(data: Labelled, demand: Demand) -> None:
+def _warn_if_trivial(data: LabelledOutputs, guarantee: Guarantee) -> None:
     counts = np.bincount(data.outputs.target.numpy())
-    if (error := 1 - counts.max() / counts.sum()) <= demand.limit:
+    if (error := 1 - counts.max() / counts.sum()) <= guarantee.limit:
         warn(
             f"always naming {data.classes[counts.argmax()]!r} errs on only {error:.2%}, which "
             "would pass already. So this limit says nothing about the rarer classes."
         )
 
 
-def _judged(outputs: Outputs) -> Judged:
-    return Judged(outputs.acceptance.double().clamp(-1e300, 1e300).numpy(), outputs.wrong.numpy())
+def _scored(outputs: Outputs) -> ScoredSamples:
+    return ScoredSamples(
+        outputs.acceptance.double().clamp(-1e300, 1e300).numpy(), outputs.wrong.numpy()
+    )
 
 
 def _wrapped(lines: list[str]) -> str:

@@ -10,13 +10,16 @@ import torch
 from torch import Tensor, nn
 
 from abstain import __version__
+from abstain.decisions.rule import decide
 from abstain.deploy.trained import OUTPUT_COLUMNS, TrainedModel
-from abstain.errors import RunError, needing, one_line
+from abstain.runtime.errors import RunError, first_sentence, requires_extra
 
 FORMAT = 1
 
 
-class _Deciding(nn.Module):
+class _DecisionGraph(nn.Module):
+    threshold: Tensor
+
     def __init__(self, trained: TrainedModel) -> None:
         super().__init__()
         self.model = trained.model
@@ -24,18 +27,17 @@ class _Deciding(nn.Module):
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
         scores, acceptance = self.model(inputs)
-        score, guess = acceptance.double(), scores.argmax(1)
-        abstain = ~(score > self.threshold)
-        return torch.where(abstain, -1, guess), abstain, score, guess
+        decision = decide(scores, score := acceptance.double(), self.threshold)
+        return decision.prediction, decision.abstain, score, decision.guess
 
 
 def to_onnx(trained: TrainedModel) -> bytes:
-    """It is tried in onnxruntime first, on made-up inputs of another batch size."""
-    with needing("onnx"):
+    """Return the ONNX file's bytes, after comparing it with torch on made-up inputs."""
+    with requires_extra("onnx"):
         import onnxruntime
         import onnxscript  # noqa: F401
 
-    deciding, example = _Deciding(trained).eval(), trained.schema.raw_example()
+    deciding, example = _DecisionGraph(trained).eval(), trained.schema.raw_example()
     for name in ("torch.onnx", "torch.export", "onnx_ir", "onnxscript"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     inputs = _made_up(trained, example)
@@ -61,9 +63,9 @@ def to_onnx(trained: TrainedModel) -> bytes:
             expected = deciding(inputs)[2].numpy()
     except Exception as error:
         raise RunError(
-            f"this model cannot be written as ONNX ({one_line(error.__cause__ or error)}). If its "
-            "backbone or `acceptance` is your own, build it from plain tensor operations that "
-            "branch on no value."
+            f"this model cannot be written as ONNX ({first_sentence(error.__cause__ or error)}). "
+            "If its backbone or `acceptance` is your own, build it from plain tensor operations "
+            "that branch on no value."
         ) from None
     if not np.allclose(score, expected, rtol=1e-2, atol=1e-2):
         raise RunError("onnxruntime gives other scores than torch, so nothing was written.")

@@ -11,29 +11,23 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from abstain.data.columns import MOST_CATEGORIES, Column, category_codes, encode, kinds_of
-from abstain.data.fingerprints import fingerprints
-from abstain.data.reading.files import TableFile, column_names
-from abstain.data.reading.hints import Hints
-from abstain.data.reading.images import (
-    class_of,
-    file_fingerprints,
-    find_images,
-    name_in,
-    read_images,
-)
-from abstain.data.reading.names import as_text, listed, select
-from abstain.data.reading.typist import Typist
+from abstain.data.images.files import class_of, file_fingerprints, find_images, name_in, read_images
+from abstain.data.names import as_text, format_names, select
 from abstain.data.schema import Schema
-from abstain.errors import InputError, warn
-from abstain.messages import counted
+from abstain.data.splits import fingerprints
+from abstain.data.tabular.columns import MOST_CATEGORIES, Column, category_codes, encode, kinds_of
+from abstain.data.tabular.delimited import Hints
+from abstain.data.tabular.files import TableFile, column_names
+from abstain.data.tabular.parser import ColumnParser
+from abstain.runtime.errors import InputError, warn
+from abstain.runtime.messages import pluralize
 
 _ROWS, _IMAGES = 4096, 32
 
 
 @dataclass(frozen=True)
-class Part:
-    """`ids` has the rows' index, and the columns to pass on."""
+class InputBatch:
+    """Some inputs for the network. `ids` has the rows' index, and the columns to pass on."""
 
     inputs: Tensor
     ids: pd.DataFrame
@@ -42,14 +36,14 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Reader:
+class InputReader:
     schema: Schema
     hints: Hints
     ids: Sequence[str] = ()
     labelled: bool = False
 
-    def parts(self, data: Any) -> Iterator[Part]:
-        """Of a path, a DataFrame, or an array of the network's own inputs."""
+    def parts(self, data: Any) -> Iterator[InputBatch]:
+        """Yield batches from a path, a DataFrame, or an array of the network's own inputs."""
         columns, shape = self.schema.columns, self.schema.raw_shape
         if isinstance(data, pd.DataFrame) and columns:
             frame = data.set_axis(column_names(list(data.columns), "the frame"), axis=1)
@@ -72,26 +66,26 @@ class Reader:
         source: str,
         columns: list[Column],
         file: TableFile | None = None,
-    ) -> Iterator[Part]:
-        typist, kinds = Typist(source, self.hints, self.schema.date_order), kinds_of(columns)
-        novelties = _Novelties(columns)
+    ) -> Iterator[InputBatch]:
+        parser, kinds = ColumnParser(source, self.hints, self.schema.date_order), kinds_of(columns)
+        unseen = _UnseenValues(columns)
         for chunk in chunks:
             labels = None
             if self.labelled:
                 labels = as_text(select(chunk, [self.schema.target or ""], source).iloc[:, 0])
-                novelties.unlabelled += int((labels == "").sum())
+                unseen.unlabelled += int((labels == "").sum())
                 chunk, labels = chunk[labels != ""], labels[labels != ""]
             cells, ids = select(chunk, list(kinds), source), select(chunk, self.ids, source)
-            typed = typist.typed(cells, kinds, bool(file and file.semicolons))
-            novelties.note(typed)
+            typed = parser.typed(cells, kinds, bool(file and file.semicolons))
+            unseen.note(typed)
             for start in range(0, max(1, len(typed)), _ROWS):
                 rows = slice(start, start + _ROWS)
                 features = encode(typed.iloc[rows], columns)
                 known = () if labels is None else (labels.iloc[rows], fingerprints(features))
-                yield Part(torch.from_numpy(features), ids.iloc[rows], *known)
-        novelties.report(source)
+                yield InputBatch(torch.from_numpy(features), ids.iloc[rows], *known)
+        unseen.report(source)
 
-    def _images(self, folder: Path) -> Iterator[Part]:
+    def _images(self, folder: Path) -> Iterator[InputBatch]:
         if self.ids:
             raise InputError("--id is for tables. Images are named in the column `file`.")
         one = folder.is_file() and not self.labelled
@@ -105,11 +99,11 @@ class Reader:
             ids = pd.DataFrame({"file": names}, range(start, start + len(some)))
             if self.labelled:
                 labels = pd.Series(list(map(class_of, names)))
-                yield Part(pixels, ids, labels, file_fingerprints(some))
+                yield InputBatch(pixels, ids, labels, file_fingerprints(some))
             else:
-                yield Part(pixels, ids)
+                yield InputBatch(pixels, ids)
 
-    def _array(self, inputs: Tensor) -> Iterator[Part]:
+    def _array(self, inputs: Tensor) -> Iterator[InputBatch]:
         example = self.schema.raw_example()
         alike = inputs.is_floating_point() == example.is_floating_point()
         if inputs.shape[1:] != example.shape[1:] or not alike or not inputs.isfinite().all():
@@ -118,11 +112,11 @@ class Reader:
                 f"got {inputs.dtype} of shape {list(inputs.shape)}."
             )
         for number, some in enumerate(inputs.cpu().to(example.dtype).split(_IMAGES)):
-            yield Part(some, pd.DataFrame(index=number * _IMAGES + np.arange(len(some))))
+            yield InputBatch(some, pd.DataFrame(index=number * _IMAGES + np.arange(len(some))))
 
 
-class _Novelties:
-    """What training never showed, counted over all chunks so that each column warns once."""
+class _UnseenValues:
+    """Counts what training never showed, over all chunks, so that each column warns once."""
 
     def __init__(self, columns: list[Column]) -> None:
         self.columns, self.unlabelled = columns, 0
@@ -141,14 +135,16 @@ class _Novelties:
 
     def report(self, source: str) -> None:
         if self.unlabelled:
-            warn(f"left out of {source} for want of a label: {counted(self.unlabelled, 'row')}.")
+            warn(f"left out of {source} for want of a label: {pluralize(self.unlabelled, 'row')}.")
         for column in (each for each in self.columns if self.rows[each["name"]]):
-            where = f"in {counted(self.rows[name := column['name']], 'row')} of {source}, {name!r}"
+            where = (
+                f"in {pluralize(self.rows[name := column['name']], 'row')} of {source}, {name!r}"
+            )
             if column["kind"] != "category":
                 warn(f"{where} has a gap, which it never had in training. The median fills it.")
                 continue
             rare = ", or too rare," * (len(column["categories"]) == MOST_CATEGORIES)
             warn(
                 f"{where} has a value unseen{rare} in training, such as "
-                f"{listed(self.values[name])}. The model decides by the other columns."
+                f"{format_names(self.values[name])}. The model decides by the other columns."
             )

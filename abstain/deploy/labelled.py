@@ -7,18 +7,18 @@ import numpy as np
 import pandas as pd
 import torch
 
-from abstain.data.reading.hints import Hints
-from abstain.data.reading.names import codes, listed
-from abstain.deploy.inputs import Reader
+from abstain.data.names import codes, format_names
+from abstain.data.tabular.delimited import Hints
+from abstain.deploy.inputs import InputReader
 from abstain.deploy.trained import TrainedModel
-from abstain.errors import InputError, warn
 from abstain.metrics.summary import Outputs
 from abstain.runs.reader import Run
+from abstain.runtime.errors import InputError, warn
 
 
 @dataclass(frozen=True)
-class Labelled:
-    """`classes` are the model's, and then any others that the data has.
+class LabelledOutputs:
+    """A model's outputs on labelled data. `classes` are its own, then any others of the data.
 
     `familiar` counts the rows that the model has seen, if there are more than chance explains.
     """
@@ -29,45 +29,48 @@ class Labelled:
     familiar: int = 0
 
 
-def held_out(run: Run) -> Labelled:
+def held_out(run: Run) -> LabelledOutputs:
     if not run.result()["test"]:
         raise InputError(
             f"{run.folder} trained on all its rows, so it has no test split. Give new labelled "
             "data as INPUT, or train again without --data.test_size 0."
         )
-    return Labelled("the test split", run.outputs("test"), run.description().data.classes)
+    return LabelledOutputs("the test split", run.outputs("test"), run.description().data.classes)
 
 
-def score_labelled(run: Run, model: TrainedModel, path: Path, hints: Hints) -> Labelled:
-    parts = Reader(model.schema, hints, labelled=True).parts(path)
-    said = [(*model.outputs(part.inputs), part.labels, part.seen) for part in parts]
-    scores, acceptance, named, prints = zip(*said, strict=True)
+def score_labelled(run: Run, model: TrainedModel, path: Path, hints: Hints) -> LabelledOutputs:
+    parts = InputReader(model.schema, hints, labelled=True).parts(path)
+    batches = [(*model.outputs(part.inputs), part.labels, part.seen) for part in parts]
+    scores, acceptance, named, prints = zip(*batches, strict=True)
     labels: pd.Series = pd.concat(named, ignore_index=True)
     if not len(labels):
         raise InputError(f"{path} has no labelled row. Fill in its {model.schema.target!r}.")
     target = codes(labels, model.classes)
     others, new = pd.factorize(labels[target < 0])
-    if len(new) and "pu" in run.config():
+    if len(new) and not run.outputs("val").labels.exact:
         raise InputError(
             f"{path} has the label {new[0]!r}. This model learnt from positives and unlabelled "
-            f"rows, so each row of INPUT must be known to be one of {listed(model.classes)}."
+            f"rows, so each row of INPUT must be known to be one of {format_names(model.classes)}."
         )
     if (target < 0).all():
         raise InputError(
-            f"no label of {path}, such as {listed(list(new), 3)}, is among the model's classes, "
-            f"{listed(model.classes)}. Spell them as in training."
+            f"no label of {path}, such as {format_names(list(new), 3)}, is among the model's "
+            f"classes, {format_names(model.classes)}. Spell them as in training."
         )
     if len(new):
-        warn(f"the model does not know {listed(list(new))}, so any answer there counts as wrong.")
+        warn(
+            f"the model does not know {format_names(list(new))}, so any answer there counts as "
+            "wrong."
+        )
     target[target < 0] = len(model.classes) + others
     index, joined = torch.arange(len(target)), (torch.cat(scores), torch.cat(acceptance))
     familiar = _familiar(run.seen(), np.concatenate(prints))
     outputs = Outputs(index, torch.from_numpy(target), *joined)
-    return Labelled(str(path), outputs, [*model.classes, *new], familiar)
+    return LabelledOutputs(str(path), outputs, [*model.classes, *new], familiar)
 
 
 def _familiar(seen: np.ndarray, new: np.ndarray) -> int:
-    """Where rows repeat, a new one equals a seen one about as often as a seen one has a twin."""
+    """Count the rows seen in training, or return 0 if chance repeats explain them."""
     found = int(np.isin(new, seen).sum())
     if not found:
         return 0

@@ -1,25 +1,29 @@
-"""A trained model with its decision rule."""
+"""A trained model with its decision rule, and its decisions as CSV."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from abstain.data.reading.hints import Hints
-from abstain.deploy.inputs import Part, Reader
-from abstain.errors import InputError
+from abstain.data.names import as_text
+from abstain.data.tabular.delimited import Hints
+from abstain.decisions.rule import decide
+from abstain.deploy.inputs import InputBatch, InputReader
 from abstain.runs.model import Model
 from abstain.runs.reader import Run
+from abstain.runtime.errors import InputError, warn
+from abstain.runtime.messages import pluralize
+from abstain.runtime.text import escaped
 
 OUTPUT_COLUMNS = ("prediction", "abstain", "score", "best_guess")
 
 
 class TrainedModel:
-    """It abstains where the score is at most `threshold`. `rule` says why that is the threshold."""
+    """A trained model, which abstains where the score is at most `threshold`, as `rule` says."""
 
     def __init__(self, model: Model, certificate: dict[str, Any] | None = None) -> None:
         self.model, self.schema = model.eval(), model.description.data
@@ -28,32 +32,42 @@ class TrainedModel:
         self.threshold, self.rule = rule_of(self.cost, certificate)
 
     def predict(self, data: Any, **hints: str) -> pd.DataFrame:
-        """A row for each row of a DataFrame or table file, or for each image in a folder.
+        """Return a decision for each row of a DataFrame or table file, or each image in a folder.
 
         Labels that are all whole numbers, or True and False, come back as those; others as text.
         """
-        reader, names = Reader(self.schema, Hints(**hints, prefix="")), _typed(self.classes)
+        reader, names = InputReader(self.schema, Hints(**hints, prefix="")), _typed(self.classes)
         frame = pd.concat(self.decisions(reader.parts(data), names))
         return frame if isinstance(data, pd.DataFrame) else frame.reset_index(drop=True)
 
-    def decisions(self, parts: Iterator[Part], names: pd.Series) -> Iterator[pd.DataFrame]:
+    def decisions(self, parts: Iterator[InputBatch], names: pd.Series) -> Iterator[pd.DataFrame]:
         for part in parts:
             scores, acceptance = self.outputs(part.inputs)
-            guess = names.array[scores.argmax(1).numpy()]
-            refused = ~(acceptance > self.threshold).numpy()
-            said = pd.Series(guess).mask(refused).array
-            columns: list[Any] = [said, refused, acceptance.numpy(), guess]
+            decision = decide(scores, acceptance, self.threshold)
+            guess, abstain = names.array[decision.guess.numpy()], decision.abstain.numpy()
+            prediction = pd.Series(guess).mask(abstain).array
+            columns: list[Any] = [prediction, abstain, acceptance.numpy(), guess]
             yield part.ids.assign(**dict(zip(OUTPUT_COLUMNS, columns, strict=True)))
 
     @torch.no_grad()
     def outputs(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """The scores, and the acceptance in float64."""
+        """Return the scores, and the acceptance in float64."""
         scores, acceptance = self.model(inputs if len(inputs) else self.schema.raw_example())
         return scores[: len(inputs)], acceptance[: len(inputs)].double()
 
 
 def load(run: str | Path, certified: bool = False, trust: Collection[str] = ()) -> TrainedModel:
-    """The model of a finished run. It imports no code of the run's but the modules in `trust`."""
+    """Load the model of a finished run, with its decision rule.
+
+    Args:
+        run: the folder that `abstain fit` made.
+        certified: decide by the run's latest certificate, not by its own rule.
+        trust: the modules of the run's own code that may be imported. No others are.
+
+    Example:
+        >>> model = load("runs/biopsies")  # doctest: +SKIP
+        >>> model.predict("new.csv")[["prediction", "abstain"]]  # doctest: +SKIP
+    """
     opened = Run(Path(run))
     opened.require_finished()
     certificate = latest_certificate(opened) if certified else None
@@ -85,3 +99,24 @@ def _typed(classes: list[str]) -> pd.Series:
     if all(whole):
         return pd.Series(list(map(int, classes)), dtype="Int64")
     return pd.Series(classes, dtype="string")
+
+
+def write_decisions(frames: Iterable[pd.DataFrame], file: BinaryIO, escape: bool) -> None:
+    """Write decisions as UTF-8 CSV, each frame as soon as it comes."""
+    guard, changed = escaped if escape else str, 0
+    for number, frame in enumerate(frames):
+        cells = frame.assign(abstain=frame["abstain"].map({True: "true", False: "false"}))
+        for name in frame.columns.drop(["abstain", "score"]):
+            # The writer would not quote a lone carriage return, which ends a row.
+            text = as_text(frame[name]).str.replace("\r\n?", "\n", regex=True)
+            cells[name] = text.map({value: guard(value) for value in text.unique()})
+            changed += int((cells[name] != text).sum())
+        header = [guard(name) for name in cells.columns] if number == 0 else False
+        lines = cells.to_csv(index=False, header=header, lineterminator="\n")
+        file.write(lines.encode())
+        file.flush()
+    if changed:
+        warn(
+            f"a spreadsheet would run {pluralize(changed, 'cell')} as a formula, so each has a ' "
+            "in front. For the text as it is, add --escape false."
+        )

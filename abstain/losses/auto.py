@@ -3,21 +3,30 @@
 import torch
 from torch import Tensor
 
+from abstain.decisions.confidence import log_odds, top_gap
+from abstain.decisions.rule import Costs, abstains, best_guess
 from abstain.losses.baselines import Chow
-from abstain.losses.margins import log_odds, logistic, top_gap, widen
-from abstain.losses.minimise import minimise
+from abstain.losses.margins import logistic
 from abstain.losses.risks import Risk, mean_risk
+from abstain.runtime.numerics import minimise, widen
 
-_CHOW = (1.0, 0.0, 0.0, 0.0, 0.0)
+_CHOW = (1.0, 0.0, 0.0, 0.0, 0.0)  # the weights at which the rejector is Chow's rule
 _PARTS, _PULL, _FEWEST = 5, 5.0, 100
 
 
 class Auto(Chow):
-    """`chow`, but for a rejector that `tune` learns on the scores, if that proves cheaper.
+    """`Chow`, or a rejector that `tune` learns on the scores if that proves cheaper.
 
-    The rejector is a logistic regression for "the answer is right", on measures of confidence. With
-    the weights `_CHOW` it is Chow's rule. To replace that, its cross-validated L0-1-c must be lower
-    by more than two standard errors.
+    The rejector is a logistic regression for "the answer is right", on measures of confidence. To
+    replace Chow's rule, its cross-validated L0-1-c must be lower by over two standard errors.
+
+    Args:
+        cost: the price of an abstention, above 0 and below 1.
+
+    Example:
+        >>> scores = torch.tensor([[0.9, 0.1], [0.7, 0.3]]).log()
+        >>> Auto(cost=0.2).acceptance(scores, torch.zeros(2)) > 0
+        tensor([ True, False])
     """
 
     weights: Tensor
@@ -42,7 +51,7 @@ class Auto(Chow):
         self, scores: Tensor, rejector: Tensor, target: Tensor, risk: Risk = mean_risk
     ) -> None:
         super().tune(scores, rejector, target, risk)
-        measures, guess = self._confidences(scores), scores.argmax(1)
+        measures, guess = self._confidences(scores), best_guess(scores)
         chow = measures.new_tensor(_CHOW)
         self.weights.copy_(chow)
         if len(target) < _FEWEST:
@@ -52,8 +61,8 @@ class Auto(Chow):
             return _regress(measures[rows], guess[rows], target[rows], risk)
 
         def cost(rows: Tensor, weights: Tensor) -> Tensor:
-            answers = self._accept(measures[rows], weights) > 0
-            return risk(lambda y: torch.where(answers, guess[rows] != y, self.cost), target[rows])
+            abstain, costs = abstains(self._accept(measures[rows], weights)), Costs(self.cost)
+            return risk(lambda y: costs.price(~abstain & (guess[rows] != y), abstain), target[rows])
 
         part = torch.arange(len(target), device=target.device) % _PARTS
         gains = torch.stack(

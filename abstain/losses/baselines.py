@@ -6,24 +6,27 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from abstain.errors import InputError, require
-from abstain.losses.margins import (
-    cross_entropy,
-    exponential,
-    hinge,
-    log_odds,
-    margin,
-    shape_named,
-    top_gap,
-    widen,
-)
-from abstain.losses.risks import Risk, mean_risk
+from abstain.decisions.confidence import log_odds, top_gap
+from abstain.decisions.rule import Costs, best_guess
+from abstain.decisions.thresholds import percentile_threshold
+from abstain.losses.margins import cross_entropy, exponential, hinge, margin, shape_named
+from abstain.losses.risks import Risk, labels_under, mean_risk
 from abstain.losses.surrogate import Stage, Surrogate
-from abstain.losses.thresholds import cheapest_threshold
+from abstain.runtime.errors import InputError, require
+from abstain.runtime.numerics import widen
 
 
 class CrossEntropy(Surrogate):
-    """−ln p_y. It always answers."""
+    """The cross-entropy −ln p_y, as a baseline that always answers.
+
+    Args:
+        cost: the price of an abstention, above 0 and below 1. It only enters the metrics.
+
+    Example:
+        >>> scores, rejector = torch.tensor([[0.0, 0.0]]), torch.zeros(1)
+        >>> CrossEntropy(cost=0.2)(scores, rejector, torch.tensor([0]))
+        tensor([0.6931])
+    """
 
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
         return cross_entropy(scores, target)
@@ -33,7 +36,17 @@ class CrossEntropy(Surrogate):
 
 
 class CrammerSinger(Surrogate):
-    """φ of the margin, by default its hinge. It always answers."""
+    """The Crammer–Singer loss φ(m) of the margin, as a baseline that always answers.
+
+    Args:
+        cost: the price of an abstention, above 0 and below 1. It only enters the metrics.
+        phi: "hinge", "exponential", "logistic" or "sigmoid".
+
+    Example:
+        >>> scores, rejector = torch.tensor([[0.5, 0.0]]), torch.zeros(1)
+        >>> CrammerSinger(cost=0.2)(scores, rejector, torch.tensor([0]))
+        tensor([0.5000])
+    """
 
     def __init__(self, cost: float, phi: str = "hinge") -> None:
         super().__init__(cost)
@@ -47,7 +60,18 @@ class CrammerSinger(Surrogate):
 
 
 class MarginThreshold(CrammerSinger):
-    """φ of the margin. It answers where the top two scores differ by over a tuned threshold."""
+    """The loss φ(m), answering where the top two scores differ by over a threshold from `tune`.
+
+    Args:
+        cost: the price of an abstention, above 0 and below 1.
+        phi: "hinge", "exponential", "logistic" or "sigmoid".
+
+    Example:
+        >>> method, scores = MarginThreshold(cost=0.2), torch.tensor([[2.0, 0.0], [0.1, 0.0]])
+        >>> method.tune(scores, torch.zeros(2), target=torch.tensor([0, 1]))
+        >>> method.acceptance(scores, torch.zeros(2)) > 0
+        tensor([ True, False])
+    """
 
     threshold: Tensor
 
@@ -62,12 +86,21 @@ class MarginThreshold(CrammerSinger):
     def tune(
         self, scores: Tensor, rejector: Tensor, target: Tensor, risk: Risk = mean_risk
     ) -> None:
-        gaps = top_gap(scores)
-        self.threshold.copy_(cheapest_threshold(gaps, scores.argmax(1), target, self.cost, risk))
+        labels, costs = labels_under(risk, target), Costs(self.cost)
+        self.threshold.copy_(percentile_threshold(scores, top_gap(scores), labels, costs))
 
 
 class Ramaswamy(Surrogate):
-    """2c·max(0, 1 − m, 1 − m(1 − c)/c). It answers where the top two scores differ by over ½."""
+    """The loss 2c·max(0, 1 − m, 1 − m(1 − c)/c), answering where the top gap is over ½.
+
+    Args:
+        cost: the price of an abstention, above 0 and at most 0.5.
+
+    Example:
+        >>> scores, rejector = torch.tensor([[0.5, 0.0]]), torch.zeros(1)
+        >>> Ramaswamy(cost=0.2)(scores, rejector, torch.tensor([0]))
+        tensor([0.2000])
+    """
 
     def __init__(self, cost: float) -> None:
         super().__init__(cost)
@@ -86,13 +119,20 @@ class Ramaswamy(Surrogate):
 
 
 class TwoStage(Surrogate):
-    """Mao et al.: cross-entropy on half the rows, then 1[wrong]·e^r + c·e^(−r) on the other half.
+    """Mao et al.'s two stages: cross-entropy on half the rows, then a rejector on the other half.
 
-    `forward` is the second loss, which gives the scores no gradient.
+    `forward` is the second loss, 1[wrong]·e^r + c·e^(−r), which gives the scores no gradient.
+
+    Args:
+        cost: the price of an abstention, above 0 and below 1.
+
+    Example:
+        >>> [stage.trains for stage in TwoStage(cost=0.2).stages()]
+        [('predictor',), ('rejector',)]
     """
 
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
-        wrong, rejector = scores.argmax(-1) != target, widen(rejector)
+        wrong, rejector = best_guess(scores) != target, widen(rejector)
         return wrong * exponential(-rejector) + self.cost * exponential(rejector)
 
     def stages(self) -> list[Stage]:
@@ -103,7 +143,17 @@ class TwoStage(Surrogate):
 
 
 class MaoSingle(Surrogate):
-    """Mao et al.'s single stage: (1 − p_y)·e^(αr) + c·e^(−αr), calibrated for any α."""
+    """Mao et al.'s single stage, (1 − p_y)·e^(αr) + c·e^(−αr).
+
+    Args:
+        cost: the price of an abstention, above 0 and below 1.
+        alpha: the slope, above 0. The loss is calibrated for any.
+
+    Example:
+        >>> scores, rejector = torch.tensor([[0.0, 0.0]]), torch.zeros(1)
+        >>> MaoSingle(cost=0.2)(scores, rejector, torch.tensor([0]))
+        tensor([0.7000])
+    """
 
     def __init__(self, cost: float, alpha: float = 1.0) -> None:
         super().__init__(cost)
@@ -116,7 +166,16 @@ class MaoSingle(Surrogate):
 
 
 class Chow(Surrogate):
-    """−ln p_y, then a temperature fitted by `tune`. It answers where max p > 1 − c."""
+    """Cross-entropy with Chow's rule: answer where max p > 1 − c, after `tune` fits a temperature.
+
+    Args:
+        cost: the price of an abstention, above 0 and below 1.
+
+    Example:
+        >>> scores = torch.tensor([[0.9, 0.1], [0.7, 0.3]]).log()
+        >>> Chow(cost=0.2).acceptance(scores, torch.zeros(2)) > 0
+        tensor([ True, False])
+    """
 
     temperature: Tensor
 

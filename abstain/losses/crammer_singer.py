@@ -1,16 +1,47 @@
-"""The Crammer–Singer surrogates for abstention of Zhang, Bao and Honda."""
+"""The Crammer–Singer surrogates for abstention of Zhang, Bao and Honda, and their slope α.
+
+At r = 0, with the best scores, the predicting term rises in r at a rate that depends on the chance
+e of a wrong answer, and the abstaining term falls at α·c·|ψ′(0)|. The model answers where the first
+is the smaller, so the loss is calibrated when the two meet at e = c (Theorems 4.1 to 4.3).
+"""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from abstain.errors import InputError, require, unknown, warn
-from abstain.losses.calibration import Balance, acs_balance, implied_cost, mcs_balance
-from abstain.losses.margins import SHAPES, margin, widen
+from abstain.losses.margins import SHAPES, margin
 from abstain.losses.surrogate import Surrogate, require_low_cost
+from abstain.runtime.errors import InputError, require, unknown_name, warn
+from abstain.runtime.numerics import widen
+
+# Maps e to the α·c that puts the decision's threshold at e. Each increases on (0, ½).
+Balance = Callable[[float], float]
+
+_PSI_SLOPE = {"hinge": 1.0, "exponential": 1.0, "logistic": 0.5}
+_MCS: dict[str, Balance] = {
+    "hinge": lambda e: 2 * e,
+    "exponential": lambda e: 2 * math.sqrt(e * (1 - e)),
+    "logistic": lambda e: -e * math.log(e) - (1 - e) * math.log1p(-e),
+}
+_ACS: dict[str, Balance] = {**_MCS, "logistic": lambda e: 2 * e * (1 - e)}
+
+
+def mcs_balance(phi: str, psi: str) -> Balance:
+    return _MCS[phi]  # ψ′(0) stands in both terms, and cancels
+
+
+def acs_balance(phi: str, psi: str) -> Balance:
+    return lambda e: _ACS[phi](e) / _PSI_SLOPE[psi]
+
+
+def implied_cost(balance: Balance, alpha: float, cost: float) -> float:
+    """Return the cost whose optimal rule this α learns, to 1e-9; ½ means that or more."""
+    grid = 10**9
+    return bisect_left(range(grid // 2), alpha * cost, lo=1, key=lambda i: balance(i / grid)) / grid
 
 
 class _CalibratedCS(Surrogate):
@@ -50,7 +81,7 @@ class _CalibratedCS(Surrogate):
     def _check_shapes(self, phi: str, psi: str) -> None:
         for kind, name in (("phi", phi), ("psi", psi)):
             if name not in SHAPES:
-                raise unknown(kind, name, SHAPES)
+                raise unknown_name(kind, name, SHAPES)
 
     def departures(self) -> list[str]:
         return list(self._departures)
@@ -59,9 +90,16 @@ class _CalibratedCS(Surrogate):
 class MultiplicativeCS(_CalibratedCS):
     """MCS, φ(m)·ψ(−r) + c·ψ(αr): calibrated for every φ and ψ, but not always jointly convex.
 
-    >>> loss = MultiplicativeCS(cost=0.25)
-    >>> loss(torch.tensor([[0.5, 0.0]]), torch.tensor([0.0]), torch.tensor([0]))
-    tensor([0.7500])
+    Args:
+        cost: the price of an abstention, above 0 and below 0.5.
+        phi: the function of the margin: "hinge", "exponential" or "logistic".
+        psi: that of the rejector, from the same three.
+        alpha: the slope. By default it is the calibrated one; any other gives a warning.
+
+    Example:
+        >>> scores, rejector = torch.tensor([[0.5, 0.0]]), torch.zeros(1)
+        >>> MultiplicativeCS(cost=0.25)(scores, rejector, torch.tensor([0]))
+        tensor([0.7500])
     """
 
     _name, _balance = "MCS", mcs_balance
@@ -76,8 +114,15 @@ class MultiplicativeCS(_CalibratedCS):
 class AdditiveCS(_CalibratedCS):
     """ACS, φ(m − r) + c·ψ(αr): jointly convex, with a linear excess-risk bound for the hinge.
 
-    >>> AdditiveCS(cost=0.1, phi="logistic", psi="logistic").alpha
-    tensor(3.6000)
+    Args:
+        cost: the price of an abstention, above 0 and below 0.5.
+        phi: the function of the margin: "hinge", "exponential" or "logistic".
+        psi: that of the rejector, from the same three. A logistic φ needs a smooth one.
+        alpha: the slope. By default it is the calibrated one; any other gives a warning.
+
+    Example:
+        >>> AdditiveCS(cost=0.1, phi="logistic", psi="logistic").alpha
+        tensor(3.6000)
     """
 
     _name, _balance = "ACS", acs_balance

@@ -5,23 +5,34 @@ import math
 import torch
 from torch import Tensor
 
-from abstain.errors import require
+from abstain.decisions.rule import Costs
+from abstain.decisions.thresholds import percentile_threshold
 from abstain.losses.baselines import CrossEntropy
-from abstain.losses.margins import CEILING, widen
-from abstain.losses.risks import Risk, mean_risk
+from abstain.losses.margins import CEILING
+from abstain.losses.risks import Risk, labels_under, mean_risk
 from abstain.losses.surrogate import Stage, Surrogate
-from abstain.losses.thresholds import cheapest_threshold
+from abstain.runtime.errors import require
+from abstain.runtime.numerics import widen
 
 
 def _log_q(scores: Tensor, rejector: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    """ln q of the true class, and of abstaining."""
+    """Return ln q of the true class, and of abstaining."""
     both = torch.cat([widen(scores), widen(rejector).unsqueeze(-1)], -1)
     log_q = both.log_softmax(-1).clamp(min=-CEILING)
     return log_q.gather(-1, target.unsqueeze(-1)).squeeze(-1), log_q[..., -1]
 
 
 class MozannarSontag(Surrogate):
-    """−ln q_y − (1 − c)·ln q_{K+1}. It answers where the top score is above the rejector."""
+    """The loss −ln q_y − (1 − c)·ln q_{K+1}, answering where the top score is above the rejector.
+
+    Args:
+        cost: the price of an abstention, above 0 and below 1.
+
+    Example:
+        >>> scores, rejector = torch.tensor([[0.0, 0.0]]), torch.zeros(1)
+        >>> MozannarSontag(cost=0.2)(scores, rejector, torch.tensor([0]))
+        tensor([1.9775])
+    """
 
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
         true, abstaining = _log_q(scores, rejector, target)
@@ -35,7 +46,17 @@ class MozannarSontag(Surrogate):
 
 
 class CaoGCE(MozannarSontag):
-    """`MozannarSontag` with the generalised cross-entropy (1 − q^power)/power for −ln q."""
+    """`MozannarSontag` with the generalised cross-entropy (1 − q^power)/power for −ln q.
+
+    Args:
+        cost: the price of an abstention, above 0 and below 1.
+        power: above 0 and at most 1.
+
+    Example:
+        >>> scores, rejector = torch.tensor([[0.0, 0.0]]), torch.zeros(1)
+        >>> CaoGCE(cost=0.2, power=1.0)(scores, rejector, torch.tensor([0]))
+        tensor([1.2000])
+    """
 
     def __init__(self, cost: float, power: float = 0.7) -> None:
         super().__init__(cost)
@@ -47,11 +68,16 @@ class CaoGCE(MozannarSontag):
 
 
 class Gamblers(Surrogate):
-    """Deep Gamblers, −ln(q_y + q_{K+1}/o). It answers where q_{K+1} is below a tuned threshold.
+    """Deep Gamblers, −ln(q_y + q_{K+1}/o), answering where q_{K+1} is below a tuned threshold.
 
     Args:
+        cost: the price of an abstention, above 0 and below 1.
         payoff: o, between 1 and K. By default 2.2, or (1 + K)/2 if that is less.
         warm_up: the share of the epochs that cross-entropy takes first.
+
+    Example:
+        >>> [stage.epochs for stage in Gamblers(cost=0.2, warm_up=0.25).stages()]
+        [0.25, 0.75]
     """
 
     threshold: Tensor
@@ -83,10 +109,10 @@ class Gamblers(Surrogate):
     def tune(
         self, scores: Tensor, rejector: Tensor, target: Tensor, risk: Risk = mean_risk
     ) -> None:
-        odds = _odds_of_betting(scores, rejector)
-        self.threshold.copy_(cheapest_threshold(odds, scores.argmax(1), target, self.cost, risk))
+        odds, labels = _odds_of_betting(scores, rejector), labels_under(risk, target)
+        self.threshold.copy_(percentile_threshold(scores, odds, labels, Costs(self.cost)))
 
 
 def _odds_of_betting(scores: Tensor, rejector: Tensor) -> Tensor:
-    """ln((1 − q_{K+1}) / q_{K+1}), since q itself saturates into ties."""
+    """Return ln((1 − q_{K+1}) / q_{K+1}), since q itself saturates into ties."""
     return widen(scores).logsumexp(-1) - widen(rejector)

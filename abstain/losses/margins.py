@@ -1,4 +1,4 @@
-"""Margins, confidences, and the functions φ and ψ that turn them into losses.
+"""The margin, and the functions φ and ψ that turn it into a loss.
 
 Shapes here and in every loss: scores [B, K], rejector [B], target [B].
 """
@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from abstain.errors import unknown
+from abstain.runtime.errors import unknown_name
+from abstain.runtime.numerics import widen
 
 Shape = Callable[[Tensor], Tensor]
 
@@ -18,37 +19,20 @@ CEILING = 1e15
 _KNEE = 20.0
 
 
-def widen(values: Tensor) -> Tensor:
-    """At least float32. On its way back to float16, a gradient saturates and does not overflow."""
-    wide = values.to(torch.promote_types(values.dtype, torch.float32))
-    if values.dtype == torch.float16 and wide.requires_grad:
-        limit = torch.finfo(values.dtype).max
-        wide.register_hook(lambda gradient: gradient.clamp(-limit, limit))
-    return wide
-
-
 def margin(scores: Tensor, target: Tensor) -> Tensor:
-    """The true class's score less the best other one, in at least float32.
+    """Return the true class's score less the best other one, in at least float32.
 
-    >>> margin(torch.tensor([[3.0, 1.0, 0.0], [3.0, 1.0, 0.0]]), torch.tensor([0, 2]))
-    tensor([ 2., -3.])
+    Args:
+        scores: [B, K].
+        target: the true classes, [B].
+
+    Example:
+        >>> margin(torch.tensor([[3.0, 1.0, 0.0], [3.0, 1.0, 0.0]]), torch.tensor([0, 2]))
+        tensor([ 2., -3.])
     """
     scores, column = widen(scores), target.unsqueeze(-1)
     rival = scores.scatter(-1, column, -torch.inf).amax(-1)
     return scores.gather(-1, column).squeeze(-1) - rival
-
-
-def top_gap(scores: Tensor) -> Tensor:
-    """The best score less the second best."""
-    best, second = widen(scores).topk(2).values.unbind(-1)
-    return best - second
-
-
-def log_odds(scores: Tensor) -> Tensor:
-    """ln(p / (1 − p)) for the largest softmax probability p, which itself saturates into ties."""
-    scores = widen(scores) if scores.is_mps else scores.double()  # Apple's GPUs have no float64
-    best, column = scores.max(-1, keepdim=True)
-    return -(scores - best).scatter(-1, column, -torch.inf).logsumexp(-1)
 
 
 def cross_entropy(scores: Tensor, target: Tensor) -> Tensor:
@@ -81,7 +65,7 @@ SHAPES: dict[str, Shape] = {
 
 
 def shape_named(phi: str) -> Shape:
-    """For a method that needs no convex φ, and so also takes the sigmoid."""
+    """Return φ by its name, for a method that needs no convex one and so takes the sigmoid."""
     if phi not in (shapes := {**SHAPES, "sigmoid": sigmoid}):
-        raise unknown("phi", phi, shapes)
+        raise unknown_name("phi", phi, shapes)
     return shapes[phi]

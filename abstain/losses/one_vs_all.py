@@ -3,18 +3,28 @@
 import torch
 from torch import Tensor
 
-from abstain.losses.margins import Shape, logistic, shape_named, widen
+from abstain.losses.margins import Shape, logistic, shape_named
 from abstain.losses.surrogate import Surrogate, require_low_cost
+from abstain.runtime.numerics import widen
 
 
 def _own_and_others(phi: Shape, scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    """φ(g_y), and the sum of φ(−g_j) over the other classes."""
+    """Return φ(g_y), and the sum of φ(−g_j) over the other classes."""
     scores, column = widen(scores), target.unsqueeze(-1)
     return phi(scores.gather(-1, column)).squeeze(-1), phi(-scores).scatter(-1, column, 0).sum(-1)
 
 
 class OneVsAll(Surrogate):
-    """Ni et al.: φ(g_y) + Σ φ(−g_j) with a logistic φ. It answers where max σ(g) > 1 − c."""
+    """Ni et al.'s φ(g_y) + Σ φ(−g_j) with a logistic φ, answering where max σ(g) > 1 − c.
+
+    Args:
+        cost: the price of an abstention, above 0 and below 1.
+
+    Example:
+        >>> scores, rejector = torch.tensor([[0.0, 0.0]]), torch.zeros(1)
+        >>> OneVsAll(cost=0.2)(scores, rejector, torch.tensor([0]))
+        tensor([1.3863])
+    """
 
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
         own, others = _own_and_others(logistic, scores, target)
@@ -25,7 +35,17 @@ class OneVsAll(Surrogate):
 
 
 class CostSensitive(Surrogate):
-    """Charoenphakdee et al.: c·φ(g_y) + (1 − c)·Σ φ(−g_j). It answers where just one g is > 0."""
+    """Charoenphakdee et al.'s c·φ(g_y) + (1 − c)·Σ φ(−g_j), answering where just one g is > 0.
+
+    Args:
+        cost: the price of an abstention, above 0 and below 0.5.
+        phi: "hinge", "exponential", "logistic" or "sigmoid".
+
+    Example:
+        >>> scores, rejector = torch.tensor([[0.5, 0.0]]), torch.zeros(1)
+        >>> CostSensitive(cost=0.2)(scores, rejector, torch.tensor([0]))
+        tensor([0.9000])
+    """
 
     def __init__(self, cost: float, phi: str = "hinge") -> None:
         require_low_cost(cost, "the cost-sensitive loss")

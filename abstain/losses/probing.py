@@ -3,12 +3,13 @@
 import torch
 from torch import Tensor
 
-from abstain.errors import InputError
 from abstain.losses.surrogate import PARTS, Stage, Surrogate
+from abstain.runtime.errors import InputError
 
 
+@torch.enable_grad()
 def learning_parts(method: Surrogate, classes: int) -> list[tuple[str, ...]]:
-    """For each stage, those of the parts that it trains which its loss gives a gradient."""
+    """Return, for each stage, the parts that it trains and its loss gives a gradient."""
     trains = [_learning_parts(stage, classes) for stage in method.stages()]
     rejects = any("rejector" in parts for parts in trains)
     if not rejects and type(method).acceptance is Surrogate.acceptance:
@@ -19,8 +20,9 @@ def learning_parts(method: Surrogate, classes: int) -> list[tuple[str, ...]]:
     return trains
 
 
+@torch.enable_grad()
 def rejector_decides(method: Surrogate, classes: int) -> bool:
-    """Whether it alone does, with no look at the scores."""
+    """Return whether the method's acceptance depends on the rejector alone."""
     scores, rejector, _ = _batch(classes)
     return _reached(method.acceptance(scores, rejector), scores, rejector) == {"rejector"}
 

@@ -1,12 +1,105 @@
-"""A risk turns per-sample losses into the one number that training and selection minimise."""
+"""Risks, which turn per-sample losses into the one number that training and selection minimise.
+
+The PU risks (Kiryo et al. 2017) take a target of 1 for a labelled positive, and 0 for a sample from
+the whole population. With the prior π and any per-sample loss ℓ,
+
+    A = π·mean_P ℓ(+)        B = mean_U ℓ(−) − π·mean_P ℓ(−)
+
+estimate what the positives and the negatives add to the risk.
+"""
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
+from abstain.decisions.outcomes import EstimatedLabels, Labels
+from abstain.runtime.errors import require
+
 # `loss_at` maps labels to per-sample losses, so a risk may ask about labels other than `target`.
-Risk = Callable[[Callable[[Tensor], Tensor], Tensor], Tensor]
+LossAt = Callable[[Tensor], Tensor]
+Risk = Callable[[LossAt, Tensor], Tensor]
 
 
-def mean_risk(loss_at: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
+def mean_risk(loss_at: LossAt, target: Tensor) -> Tensor:
     return loss_at(target).mean()
+
+
+class UnbiasedPU:
+    """The unbiased PU risk A + B, in the place of `.mean()`. A flexible model drives B below 0.
+
+    Args:
+        prior: π, the share of all samples that is truly positive.
+
+    Example:
+        >>> target, loss = torch.tensor([1, 0]), torch.tensor([[1.0, 0.0], [0.0, 1.0]])
+        >>> UnbiasedPU(prior=0.25)(lambda labels: loss[range(2), labels], target)
+        tensor(-0.2500)
+    """
+
+    def __init__(self, prior: float) -> None:
+        require(0 < prior < 1, "the prior", "above 0 and below 1", prior)
+        self.prior = prior
+
+    def __call__(self, loss_at: LossAt, target: Tensor) -> Tensor:
+        positives, negatives = self._parts(loss_at, target)
+        return positives + negatives
+
+    def weights(self, target: Tensor) -> Tensor:
+        """Return [..., N, 2]: the weight of each sample's ℓ(−) in B, and of its ℓ(+) in A."""
+        positive = self.prior * _spread(target == 1)
+        return torch.stack([_spread(target == 0) - positive, positive], -1)
+
+    def _parts(self, loss_at: LossAt, target: Tensor) -> tuple[Tensor, Tensor]:
+        weights = self.weights(target)
+        losses = loss_at(torch.zeros_like(target)), loss_at(torch.ones_like(target))
+        negatives, positives = (
+            (weights.to(losses[0].dtype) * torch.stack(losses, -1)).sum(-2).unbind(-1)
+        )
+        return positives, negatives
+
+
+class NonNegativePU(UnbiasedPU):
+    """The non-negative PU risk A + max(0, B), in the place of `.mean()`.
+
+    Args:
+        prior: π, the share of all samples that is truly positive.
+        beta: a step descends A + B while B is at least −beta.
+        gamma: below that, it descends −gamma·B.
+
+    Example:
+        >>> target, loss = torch.tensor([1, 0]), torch.tensor([[1.0, 0.0], [0.0, 1.0]])
+        >>> NonNegativePU(prior=0.25)(lambda labels: loss[range(2), labels], target)
+        tensor(0.)
+    """
+
+    def __init__(self, prior: float, beta: float = 0.0, gamma: float = 1.0) -> None:
+        super().__init__(prior)
+        require(beta >= 0, "risk.beta", "at least 0", beta)
+        require(0 <= gamma <= 1, "risk.gamma", "from 0 to 1", gamma)
+        self.beta, self.gamma = beta, gamma
+
+    def __call__(self, loss_at: LossAt, target: Tensor) -> Tensor:
+        positives, negatives = self._parts(loss_at, target)
+        step = torch.where(negatives >= -self.beta, positives + negatives, -self.gamma * negatives)
+        return (positives + negatives.relu()).detach() + (step - step.detach())
+
+
+class PN(UnbiasedPU):
+    """The baseline, where a target of 0 marks a true negative: B = (1 − π)·mean_N ℓ(−)."""
+
+    def weights(self, target: Tensor) -> Tensor:
+        classes = (1 - self.prior) * _spread(target == 0), self.prior * _spread(target == 1)
+        return torch.stack(classes, -1)
+
+
+def labels_under(risk: Risk, target: Tensor) -> Labels:
+    """Return what these targets tell of the true classes, for data that suits this risk."""
+    if isinstance(risk, UnbiasedPU):
+        return EstimatedLabels(target, risk.weights(target), risk)
+    return Labels(target)
+
+
+def _spread(chosen: Tensor) -> Tensor:
+    chosen = chosen.float() if chosen.is_mps else chosen.double()
+    return chosen / chosen.sum(-1, keepdim=True).clamp(min=1)

@@ -1,18 +1,61 @@
 """What every method is: a loss, a decision rule, and the stages that train it."""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from abstain.errors import InputError, require
-from abstain.losses.risks import Risk
+from abstain.losses.risks import Risk, mean_risk
+from abstain.runtime.errors import InputError, require
 
 PARTS = ("predictor", "rejector")
 
 
+class Output(NamedTuple):
+    """What a network returns: scores [B, K], rejector [B], and the backbone's features [B, F]."""
+
+    scores: Tensor
+    rejector: Tensor
+    features: Tensor
+
+
+class Batch(NamedTuple):
+    """A batch of samples.
+
+    Args:
+        index: each sample's row in its data set; empty for a loader of plain pairs.
+        size: the rows of the global batch, of which this is one rank's share. Ranks get equal
+            shares, so the last ones may end in padding.
+        risk: what reduces per-sample losses on this data.
+        progress: the share of the stage's training steps that is done.
+    """
+
+    inputs: Tensor
+    target: Tensor
+    index: Tensor  # type: ignore[assignment]
+    size: int
+    risk: Risk = mean_risk
+    progress: float = 0.0
+
+
 class Surrogate(nn.Module):
-    """A method for learning to abstain at `cost`. A subclass needs only `forward`."""
+    """The base class of a method for learning to abstain. A subclass needs only `forward`.
+
+    Args:
+        cost: the price of an abstention, above 0 and below 1, that of a wrong answer.
+
+    Example:
+        >>> from abstain import margin
+        >>> class Squared(Surrogate):
+        ...     def forward(self, scores, rejector, target):
+        ...         wrong = (1 - margin(scores, target) + rejector).relu() ** 2
+        ...         return wrong + self.cost * (1 - 3 * rejector).relu() ** 2
+        >>> scores, rejector = torch.tensor([[0.5, 0.0]]), torch.zeros(1)
+        >>> Squared(cost=0.25)(scores, rejector, torch.tensor([0]))
+        tensor([0.5000])
+    """
 
     cost: Tensor
 
@@ -22,26 +65,30 @@ class Surrogate(nn.Module):
         self.register_buffer("cost", torch.tensor(float(cost)))
 
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
-        """The loss of each sample, [B], from scores [B, K], rejector [B] and target [B]."""
+        """Return each sample's loss [B], from scores [B, K], rejector [B] and target [B]."""
         raise NotImplementedError(f"{type(self).__name__} must define forward")
 
+    def objective(self, output: Output, batch: Batch) -> Tensor:
+        """Return the one number that a training step minimises: by default, the mean loss."""
+        return batch.risk(partial(self, output.scores, output.rejector), batch.target)
+
     def acceptance(self, scores: Tensor, rejector: Tensor) -> Tensor:
-        """Positive where the model answers, and the higher the surer, [B]."""
+        """Return [B]: positive where the model answers, and the higher the surer."""
         return rejector
 
     def stages(self) -> list["Stage"]:
-        """The steps of training, in order."""
+        """Return the steps of training, in order."""
         return [Stage(self)]
 
     def tune(self, scores: Tensor, rejector: Tensor, target: Tensor, risk: Risk) -> None:
         """Set buffers, such as a temperature, from each epoch's validation outputs."""
 
     def departures(self) -> list[str]:
-        """How this instance differs from the method as published, a sentence each."""
+        """Say how this instance differs from the method as published, a sentence each."""
         return []
 
     def choices(self) -> list[str]:
-        """What `tune` has decided, a sentence each."""
+        """Say what `tune` has decided, a sentence each."""
         return []
 
 
@@ -53,13 +100,18 @@ def require_low_cost(cost: float, method: str) -> None:
 
 @dataclass(frozen=True)
 class Stage:
-    """One `Trainer.fit`, with a fresh optimiser.
+    """One step of a method's training: one `Trainer.fit`, with a fresh optimizer.
 
     Args:
         loss: what it minimises. Its acceptance also chooses the epoch to keep.
         trains: the parts that learn. The others are frozen and in eval mode.
         rows: the interval of the shuffled training rows that it sees.
         epochs: its length, as a multiple of `trainer.max_epochs`.
+
+    Example:
+        >>> from abstain import CrossEntropy
+        >>> Stage(CrossEntropy(0.2), epochs=0.25).trains
+        ('predictor', 'rejector')
     """
 
     loss: Surrogate

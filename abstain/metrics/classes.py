@@ -7,10 +7,12 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from abstain.metrics.functional import Counts, Curve, check_cost, count, curve, is_wrong
+from abstain.decisions.outcomes import Counts, Curve, Labels
+from abstain.decisions.rule import Costs
+from abstain.metrics.functional import check_cost, checked_guess, count
 
 
-class _Counting(Metric):
+class _CountMetric(Metric):
     is_differentiable = False
     full_state_update = False
     plot_lower_bound, plot_upper_bound = 0.0, 1.0
@@ -21,18 +23,25 @@ class _Counting(Metric):
         self.add_state("counts", torch.zeros(3, dtype=torch.int64), dist_reduce_fx="sum")
 
     def update(self, preds: Tensor, acceptance: Tensor, target: Tensor) -> None:
-        self.counts += torch.stack(list(count(is_wrong(preds, acceptance, target), acceptance)))
+        self.counts += torch.stack(list(count(preds, acceptance, target)))
 
     def plot(self, val: Tensor | list[Tensor] | None = None, ax: Any = None) -> Any:
         return self._plot(val, ax)
 
 
-class AbstentionLoss(_Counting):
-    """L0-1-c: the mean of 1 for a wrong answer and `cost` for an abstention.
+class AbstentionLoss(_CountMetric):
+    """Accumulates `abstention_loss` over batches and processes.
 
-    >>> metric = AbstentionLoss(cost=0.2)
-    >>> metric(torch.tensor([0, 1]), torch.tensor([1.0, -1.0]), torch.tensor([0, 0]))
-    tensor(0.1000, dtype=torch.float64)
+    That is L0-1-c: the mean of 1 for a wrong answer and `cost` for an abstention.
+
+    Args:
+        cost: the price of an abstention, from 0 to 1.
+        kwargs: those of `torchmetrics.Metric`.
+
+    Example:
+        >>> preds, target = torch.tensor([0, 1, 1, 0]), torch.tensor([0, 1, 0, 1])
+        >>> AbstentionLoss(cost=0.2)(preds, torch.tensor([2.0, 1.0, 1.0, -1.0]), target)
+        tensor(0.3000, dtype=torch.float64)
     """
 
     higher_is_better = False
@@ -43,11 +52,22 @@ class AbstentionLoss(_Counting):
         self.cost = cost
 
     def compute(self) -> Tensor:
-        return Counts(*self.counts).abstention_loss(self.cost)
+        return Counts(*self.counts).abstention_loss(Costs(self.cost))
 
 
-class MisclassificationError(_Counting):
-    """The share of the answers that is wrong; NaN where there is no answer."""
+class MisclassificationError(_CountMetric):
+    """Accumulates `misclassification_error` over batches and processes.
+
+    That is the share of the answers that is wrong; NaN where there is no answer.
+
+    Args:
+        kwargs: those of `torchmetrics.Metric`.
+
+    Example:
+        >>> preds, target = torch.tensor([0, 1, 1, 0]), torch.tensor([0, 1, 0, 1])
+        >>> MisclassificationError()(preds, torch.tensor([2.0, 1.0, 1.0, -1.0]), target)
+        tensor(0.3333, dtype=torch.float64)
+    """
 
     higher_is_better = False
 
@@ -55,14 +75,25 @@ class MisclassificationError(_Counting):
         return Counts(*self.counts).misclassification_error()
 
 
-class RejectionRatio(_Counting):
-    """The share of the samples on which the model abstains."""
+class RejectionRatio(_CountMetric):
+    """Accumulates `rejection_ratio` over batches and processes.
+
+    That is the share of the samples on which the model abstains.
+
+    Args:
+        kwargs: those of `torchmetrics.Metric`.
+
+    Example:
+        >>> preds, target = torch.tensor([0, 1, 1, 0]), torch.tensor([0, 1, 0, 1])
+        >>> RejectionRatio()(preds, torch.tensor([2.0, 1.0, 1.0, -1.0]), target)
+        tensor(0.2500, dtype=torch.float64)
+    """
 
     def compute(self) -> Tensor:
         return Counts(*self.counts).rejection_ratio()
 
 
-class _Ranking(Metric):
+class _CurveMetric(Metric):
     is_differentiable = False
     full_state_update = False
     plot_lower_bound, plot_upper_bound = 0.0, 1.0
@@ -74,7 +105,7 @@ class _Ranking(Metric):
 
     def update(self, preds: Tensor, acceptance: Tensor, target: Tensor) -> None:
         dtype = torch.float32 if acceptance.is_mps else torch.float64
-        wrong = is_wrong(preds, acceptance, target)
+        wrong = checked_guess(preds, acceptance, target) != target
         self.rows.append(torch.stack([wrong.to(dtype), acceptance.detach().to(dtype)], dim=1))
 
     def sync(self, *args: Any, **kwargs: Any) -> None:
@@ -84,32 +115,65 @@ class _Ranking(Metric):
 
     def _curve(self) -> Curve:
         wrong, acceptance = dim_zero_cat(self.rows).unbind(1)
-        return curve(wrong.bool(), acceptance)
+        return Labels(torch.zeros_like(wrong)).curve(wrong, acceptance)
 
 
-class RiskCoverageCurve(_Ranking):
-    """Coverage, risk and threshold, with one point for each distinct acceptance."""
+class RiskCoverageCurve(_CurveMetric):
+    """Accumulates `risk_coverage_curve` over batches and processes.
+
+    That is coverage, risk and threshold, with a point for each distinct acceptance.
+
+    Args:
+        kwargs: those of `torchmetrics.Metric`.
+
+    Example:
+        >>> preds, target = torch.tensor([0, 1, 1, 0]), torch.tensor([0, 1, 0, 1])
+        >>> RiskCoverageCurve()(preds, torch.tensor([2.0, 1.0, 1.0, -1.0]), target).coverage
+        tensor([0.2500, 0.7500, 1.0000], dtype=torch.float64)
+    """
 
     def compute(self) -> Curve:
         return self._curve()
 
 
-class _Area(_Ranking):
+class _AreaMetric(_CurveMetric):
     higher_is_better = False
 
     def plot(self, val: Tensor | list[Tensor] | None = None, ax: Any = None) -> Any:
         return self._plot(val, ax)
 
 
-class AURC(_Area):
-    """The area under the risk–coverage curve."""
+class AURC(_AreaMetric):
+    """Accumulates `aurc` over batches and processes.
+
+    That is the area under the risk–coverage curve, level from coverage 0 to its first point.
+
+    Args:
+        kwargs: those of `torchmetrics.Metric`.
+
+    Example:
+        >>> preds, target = torch.tensor([0, 1, 1, 0]), torch.tensor([0, 1, 0, 1])
+        >>> AURC()(preds, torch.tensor([2.0, 1.0, 1.0, -1.0]), target)
+        tensor(0.1875, dtype=torch.float64)
+    """
 
     def compute(self) -> Tensor:
         return self._curve().aurc()
 
 
-class AUGRC(_Area):
-    """The area under the generalised risk–coverage curve: wrong answers ÷ all samples."""
+class AUGRC(_AreaMetric):
+    """Accumulates `augrc` over batches and processes.
+
+    That is the area under wrong answers ÷ all samples, over coverage, from (0, 0).
+
+    Args:
+        kwargs: those of `torchmetrics.Metric`.
+
+    Example:
+        >>> preds, target = torch.tensor([0, 1, 1, 0]), torch.tensor([0, 1, 0, 1])
+        >>> AUGRC()(preds, torch.tensor([2.0, 1.0, 1.0, -1.0]), target)
+        tensor(0.1562, dtype=torch.float64)
+    """
 
     def compute(self) -> Tensor:
         return self._curve().augrc()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from abstain.errors import InputError, require
+from abstain.runtime.errors import InputError, require
 
 
 class MLP(nn.Sequential):

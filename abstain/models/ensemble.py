@@ -1,43 +1,62 @@
-"""Several networks, and perhaps forests, as one."""
+"""An ensemble: a weighted sum of members, each with a model for every cross-validation fold."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
+from abstain.losses.surrogate import Output
 from abstain.models.forests import Forests
 from abstain.models.network import Network
 
 
-class Ensemble(nn.Module):
-    """The mean over the folds of a weighted sum of voices: each variant, and then the forest.
+class Member(Protocol):
+    """One kind of model in an ensemble. Its tensors are in the ensemble's `state_dict`."""
 
-    `members` go fold by fold.
+    def __call__(self, inputs: Tensor, fold: int | None, /) -> Tensor:
+        """Return the scores and then the rejector, [B, K + 1]: of one fold, or the mean of all."""
+
+
+@dataclass(frozen=True)
+class _Networks:
+    """One variant of the backbone, with a network for each fold."""
+
+    by_fold: Sequence[nn.Module]
+
+    def __call__(self, inputs: Tensor, fold: int | None) -> Tensor:
+        networks = self.by_fold if fold is None else [self.by_fold[fold]]
+        outputs = (network(inputs) for network in networks)
+        return torch.stack([torch.cat([s, r[:, None]], 1) for s, r, _ in outputs]).mean(0)
+
+
+class Ensemble(nn.Module):
+    """Its members are each variant of the network, and then any forests.
+
+    `networks` go fold by fold. They train as one stack, and the forests are fitted afterwards.
     """
 
     weights: Tensor
 
-    def __init__(self, members: Sequence[Network], variants: int, forests: Forests | None) -> None:
+    def __init__(self, networks: Sequence[Network], variants: int, forests: Forests | None) -> None:
         super().__init__()
-        self.members, self.variants, self.forests = nn.ModuleList(members), variants, forests
-        voices = variants + bool(forests)
-        self.register_buffer("weights", torch.full((voices,), 1 / voices))
+        self.members, self.variants, self.forests = nn.ModuleList(networks), variants, forests
+        count = len(self._members())
+        self.register_buffer("weights", torch.full((count,), 1 / count))
 
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        return self.blend(self.voices(inputs))
+    def forward(self, inputs: Tensor) -> Output:
+        """Blend the members. Their outputs stand for the features."""
+        return self.blend(self.member_outputs(inputs))
 
-    def voices(self, inputs: Tensor, fold: int | None = None) -> Tensor:
-        """The scores and then the rejector of each voice, [B, K + 1, V]: of one fold, or of all."""
-        members = list(self.members)
-        if fold is not None:
-            members = members[fold * self.variants : (fold + 1) * self.variants]
-        said = [torch.cat([s, r[:, None]], 1) for s, r in (member(inputs) for member in members)]
-        voices = [torch.stack(said[n :: self.variants]).mean(0) for n in range(self.variants)]
-        if self.forests:
-            voices.append(F.pad(self.forests(inputs, fold), (0, 1)))
-        return torch.stack(voices, 2)
+    def member_outputs(self, inputs: Tensor, fold: int | None = None) -> Tensor:
+        """Return each member's output, [B, K + 1, members]."""
+        return torch.stack([member(inputs, fold) for member in self._members()], 2)
 
-    def blend(self, voices: Tensor, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        both = (voices * (self.weights if weights is None else weights)).sum(2)
-        return both[:, :-1], both[:, -1]
+    def blend(self, outputs: Tensor, weights: Tensor | None = None) -> Output:
+        both = (outputs * (self.weights if weights is None else weights)).sum(2)
+        return Output(both[:, :-1], both[:, -1], outputs.flatten(1))
+
+    def _members(self) -> list[Member]:
+        by_variant = (list(self.members)[n :: self.variants] for n in range(self.variants))
+        return [*map(_Networks, by_variant), *([self.forests] if self.forests else [])]

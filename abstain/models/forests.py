@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 _DEPTH, _MOST_LEAVES, _MOST_SHARES, _FLOOR = 20, 1024, 2**22, 0.01
 
 
 class Forests(nn.Module):
-    """The nodes of all trees stand end to end, and a leaf is its own child."""
+    """A forest for each fold. All trees' nodes stand end to end, and a leaf is its own child."""
 
     roots: Tensor  # [folds, trees]
     feature: Tensor
@@ -24,19 +25,20 @@ class Forests(nn.Module):
         self.trees, self.classes = trees, classes
         for name in ("roots", "feature", "threshold", "child", "shares"):
             self.register_buffer(name, torch.empty(0))
+        self.register_load_state_dict_pre_hook(_resize_buffers)
 
     def forward(self, inputs: Tensor, fold: int | None = None) -> Tensor:
-        """Scores [B, K]: the logarithm of a forest's shares, averaged over all folds or for one."""
+        """Return the logarithm of the class shares and a rejector of 0, [B, K + 1]."""
         roots = self.roots if fold is None else self.roots[fold : fold + 1]
         node = roots.reshape(1, -1).expand(inputs.shape[0], -1)
         for _ in range(_DEPTH):
             right = inputs.gather(1, _take(self.feature, node)) > _take(self.threshold, node)
             node = _take(self.child, 2 * node + right.int())
         by_fold = (_take(self.shares, own).float().mean(1) for own in node.split(self.trees, 1))
-        return (torch.stack(list(by_fold)) + _FLOOR).log().mean(0)
+        return F.pad((torch.stack(list(by_fold)) + _FLOOR).log().mean(0), (0, 1))
 
-    def grow(self, samples: Iterable[tuple[Tensor, Tensor]], folds: int, seed: int) -> None:
-        """From the inputs and targets of each fold. Many classes get smaller trees."""
+    def fit(self, samples: Iterable[tuple[Tensor, Tensor]], folds: int, seed: int) -> None:
+        """Grow a forest on each fold's inputs and targets. Many classes get smaller trees."""
         from sklearn.ensemble import ExtraTreesClassifier
 
         leaves = _MOST_SHARES // (folds * self.trees * self.classes)
@@ -66,11 +68,11 @@ class Forests(nn.Module):
         splits = tree.feature.clip(0), tree.threshold.astype(np.float32)
         return np.array([start], np.int32), *splits, children.ravel().astype(np.int32), shares
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        """Only the saved tensors know their sizes."""
-        for name in self._buffers:
-            self._buffers[name] = torch.empty_like(state[prefix + name])
-        super()._load_from_state_dict(state, prefix, *rest)
+
+def _resize_buffers(forests: Forests, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """Give the buffers the sizes of the saved ones, before those are loaded."""
+    for name, _buffer in list(forests.named_buffers()):
+        forests.register_buffer(name, torch.empty_like(state[prefix + name]))
 
 
 def _take(values: Tensor, node: Tensor) -> Tensor:

@@ -1,15 +1,8 @@
 """The heads. Each works in the precision of its weights, so that half precision makes no ties."""
 
-from contextlib import AbstractContextManager, nullcontext
-
-import torch
 from torch import Tensor, nn
 
-
-def full_precision(device: torch.device) -> AbstractContextManager[object]:
-    """With no autocast. Even to turn it off takes a while, so that is done only where it is on."""
-    on = torch.is_autocast_enabled(device.type)
-    return torch.autocast(device.type, enabled=False) if on else nullcontext()
+from abstain.runtime.numerics import full_precision
 
 
 class LinearHead(nn.Linear):
@@ -31,7 +24,7 @@ class Predictor(nn.Module):
 
 
 class FeatureRejector(nn.Module):
-    """Linear on the predictor's features: one trunk under both heads."""
+    """A linear rejector on the predictor's features: one trunk under both heads."""
 
     def __init__(self, features: int) -> None:
         super().__init__()

@@ -7,14 +7,15 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from abstain.errors import InputError
+from abstain.losses.surrogate import Output
 from abstain.models.heads import FeatureRejector, Predictor, ScoreRejector, SeparateRejector
+from abstain.runtime.errors import InputError
 
 RejectorKind = Literal["features", "scores", "separate"]
 
 
 class Standardise(nn.Module):
-    """(x − mean) / std, with one pair for each entry along the first axis of a sample."""
+    """Computes (x − mean) / std, with one pair for each feature or channel."""
 
     mean: Tensor
     std: Tensor
@@ -37,21 +38,16 @@ class Network(nn.Module):
 
     def __init__(
         self,
-        make_backbone: Callable[[], nn.Module],
+        make_backbone: Callable[[], tuple[nn.Module, int]],
         preprocess: nn.Module,
-        example: Tensor,
         classes: int,
         rejector: RejectorKind | None,
         mirror: bool = False,
     ) -> None:
+        """`make_backbone` returns a new backbone and its number of features."""
         super().__init__()
         self.preprocess, self.mirror = preprocess, mirror
-
-        def sized_backbone() -> tuple[nn.Module, int]:
-            backbone = make_backbone()
-            return backbone, _count_features(backbone, preprocess(example))
-
-        backbone, features = sized_backbone()
+        backbone, features = make_backbone()
         self.predictor = Predictor(backbone, features, classes)
         self.rejector: nn.Module | None = None
         if rejector == "features":
@@ -59,21 +55,21 @@ class Network(nn.Module):
         elif rejector == "scores":
             self.rejector = ScoreRejector(classes)
         elif rejector == "separate":
-            self.rejector = SeparateRejector(*sized_backbone())
+            self.rejector = SeparateRejector(*make_backbone())
 
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        scores, rejector = self._forward(inputs)
+    def forward(self, inputs: Tensor) -> Output:
+        output = self._forward(inputs)
         if self.mirror and not self.training:
-            mirrored_scores, mirrored_rejector = self._forward(inputs.flip(3))
-            return (scores + mirrored_scores) / 2, (rejector + mirrored_rejector) / 2
-        return scores, rejector
+            pairs = zip(output, self._forward(inputs.flip(3)), strict=True)
+            return Output(*((plain + mirrored) / 2 for plain, mirrored in pairs))
+        return output
 
-    def _forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def _forward(self, inputs: Tensor) -> Output:
         inputs = self.preprocess(inputs)
         features, scores = self.predictor(inputs)
         if self.rejector is None:
-            return scores, scores.new_zeros(len(scores))
-        return scores, self.rejector(inputs, features, scores)
+            return Output(scores, scores.new_zeros(len(scores)), features)
+        return Output(scores, self.rejector(inputs, features, scores), features)
 
     @contextmanager
     def training_only(self, parts: Collection[str]) -> Iterator[None]:
@@ -100,7 +96,7 @@ def _in_eval_mode(module: nn.Module) -> Iterator[None]:
             each.training = mode
 
 
-def _count_features(backbone: nn.Module, example: Tensor) -> int:
+def count_features(backbone: nn.Module, example: Tensor) -> int:
     with torch.no_grad(), _in_eval_mode(backbone):
         features = backbone(example)
     if not isinstance(features, Tensor) or features.ndim < 2 or len(features) != len(example):

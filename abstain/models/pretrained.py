@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from abstain.errors import InputError, needing, one_line, unknown
+from abstain.runtime.errors import InputError, first_sentence, requires_extra, unknown_name
 
 
 class Pretrained(nn.Module):
-    """From images [B, 3, S, S] in [0, 1] to features. Its weights are random until `fetch`."""
+    """Maps images [B, 3, S, S] in [0, 1] to features. Its weights are random until `fetch`."""
 
     mean: Tensor
     std: Tensor
@@ -30,24 +30,24 @@ class Pretrained(nn.Module):
         return self.network(images.contiguous(memory_format=torch.channels_last))
 
     def fetch(self) -> "Pretrained":
-        """From the Hugging Face hub, or its cache."""
+        """Load the pretrained weights from the Hugging Face hub, or its cache."""
         try:
             weights = self._create(pretrained=True).state_dict()
         except Exception as error:
             raise InputError(
-                f"could not fetch the weights of {self.name} ({one_line(error)}). Check the "
+                f"could not fetch the weights of {self.name} ({first_sentence(error)}). Check the "
                 "network, or copy the Hugging Face cache from a machine that has them."
             ) from None
         self.network.load_state_dict(weights)
         return self
 
     def _create(self, pretrained: bool) -> Any:
-        with needing("images"):
+        with requires_extra("images"):
             import timm
 
         # timm's other names, such as hf-hub:..., would let a stranger's run reach the network.
         if self.name not in (known := timm.list_pretrained()):
-            raise unknown("pretrained timm model", self.name, known)
+            raise unknown_name("pretrained timm model", self.name, known)
         fixed = getattr(timm.get_pretrained_cfg(self.name), "fixed_input_size", False)
         size: dict[str, Any] = {"img_size": self.size} if fixed else {}
         network: Any = timm.create_model(self.name, pretrained, num_classes=0, **size)

@@ -6,8 +6,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from abstain.errors import InputError
 from abstain.models.backbones import dense_layers
+from abstain.runtime.errors import InputError
 
 # For each variant: the gain of the pieces, and that of the features themselves.
 _GAINS = ((0.0, 1.0), (1.0, 0.5))

@@ -5,19 +5,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from abstain.errors import InputError
+from abstain.config import Config
+from abstain.config.identity import Settings, data_name, settings_of
 from abstain.metrics.summary import reported_split
-from abstain.reports.account import kind_of_rows
 from abstain.reports.review import ESTIMATES
+from abstain.reports.run import describe_samples
 from abstain.runs.reader import Run
+from abstain.runtime.errors import InputError
 from abstain.sweeps.folder import Status, SweepFolder, Trial
-from abstain.training.config import Config
-from abstain.training.config.identity import Settings, data_name, settings_of
 
 
 @dataclass
 class Entry:
-    """`test_set` is the same for runs that were tested on the same rows of the same data."""
+    """One run in a report. `test_set` is the same for runs tested on the same rows."""
 
     run: Run
     data: str
@@ -62,7 +62,9 @@ def _finish(entry: Entry) -> Entry:
     result = entry.result = entry.run.result()
     entry.split = reported_split(result)
     if entry.split == "val":
-        entry.remarks += [f"With no test split, the test figures are on {kind_of_rows(result)}."]
+        entry.remarks += [
+            f"With no test split, the test figures are on {describe_samples(result)}."
+        ]
         result["test"] = result["val"]
     if result["test"].get("estimated"):
         entry.remarks += [f"With no negative labels, the test figures are {ESTIMATES}."]

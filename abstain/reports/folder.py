@@ -5,16 +5,16 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from abstain.errors import InputError
-from abstain.files import write_atomically
-from abstain.reports.figures.sheet import Picture
+from abstain.reports.figures.layout import RenderedFigure
+from abstain.runtime.errors import InputError
+from abstain.runtime.files import write_atomically
 
 _MADE, _LOCK = ".made", ".lock"
 
 Files = dict[str, bytes | str]
 
 
-def picture_files(figures: Mapping[str, Picture]) -> Files:
+def figure_files(figures: Mapping[str, RenderedFigure]) -> Files:
     return {
         f"{stem}.{kind}": getattr(picture, kind)
         for stem, picture in figures.items()

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from abstain.messages import counted
 from abstain.reports.published import fuller_budget, is_cut
 from abstain.reports.rows import Row
+from abstain.runtime.messages import pluralize
 
 
 def budget(row: Row) -> str:
@@ -20,7 +20,7 @@ def budget(row: Row) -> str:
             if settings["data.frozen"]
             else f"pretrained {encoder}"
         )
-    epochs = counted(
+    epochs = pluralize(
         settings["trainer.max_epochs"], "partial epoch" if is_cut(settings) else "epoch"
     )
     if fuller := fuller_budget(row.data, settings):
@@ -38,7 +38,7 @@ def hardware(rows: Iterable[Row]) -> str:
 
 
 def departures(rows: Sequence[Row], shorten: Callable[[str], str] = str) -> list[str]:
-    """Each with the methods that it applies to, unless that is all of them."""
+    """List the departures from the paper, each with its methods unless that is all of them."""
     methods: dict[str, dict[str, None]] = {}
     for row in rows:
         for sentence in row.finished[0].result["departures"] if row.finished else []:
@@ -51,6 +51,6 @@ def departures(rows: Sequence[Row], shorten: Callable[[str], str] = str) -> list
 
 
 def remarks(rows: Iterable[Row]) -> list[str]:
-    """Where test figures are not counted on a test split."""
+    """List the caveats on how these rows' test metrics were measured."""
     said = (each for row in rows for entry in row.finished for each in entry.remarks)
     return list(dict.fromkeys(said))

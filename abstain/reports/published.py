@@ -4,15 +4,14 @@ import csv
 from functools import cache
 from pathlib import Path
 
+from abstain.config.identity import Settings
 from abstain.metrics.summary import METRICS
-from abstain.specs.slots import OWN_DATA
-from abstain.training.config.identity import Settings
 
-_EPOCHS, _CIFAR_DEPTH = 200, 32
+_EPOCHS, _CIFAR_DEPTH, _SOURCES = 200, 32, ("uci", "cifar10")
 
 
 @cache
-def _figures() -> dict[tuple[str, float, str], dict[str, float]]:
+def _rows() -> dict[tuple[str, float, str], dict[str, float]]:
     with Path(__file__).with_suffix(".csv").open(newline="") as file:
         return {
             (row["data"], float(row["cost"]), row["method"]): {k: float(row[k]) for k in METRICS}
@@ -21,10 +20,10 @@ def _figures() -> dict[tuple[str, float, str], dict[str, float]]:
 
 
 def published(data: str, settings: Settings) -> dict[str, float]:
-    """Empty where the paper has no such row. Its losses are hinges, with α = 2."""
+    """Return the paper's metrics for these settings, if any. It has hinges, with α = 2."""
     hinges = all(settings.get(f"method.{key}", "hinge") == "hinge" for key in ("phi", "psi"))
     if (
-        settings["data"] in OWN_DATA
+        settings["data"] not in _SOURCES
         or "pu.prior" in settings
         or not hinges
         or settings.get("method.alpha") not in (None, 2)
@@ -34,12 +33,12 @@ def published(data: str, settings: Settings) -> dict[str, float]:
 
 
 def published_row(data: str, cost: float, method: str) -> dict[str, float]:
-    return _figures().get((data, cost, method), {})
+    return _rows().get((data, cost, method), {})
 
 
 def fuller_budget(data: str, settings: Settings) -> str | None:
-    """What the paper had for this data set, if these settings fall short of it."""
-    if settings["data"] in OWN_DATA or all(data != name for name, _, _ in _figures()):
+    """Return the paper's budget for this data set, if these settings fall short of it."""
+    if settings["data"] not in _SOURCES or all(data != name for name, _, _ in _rows()):
         return None
     short = settings["trainer.max_epochs"] < _EPOCHS or is_cut(settings)
     if data != "cifar10":
@@ -51,5 +50,5 @@ def fuller_budget(data: str, settings: Settings) -> str | None:
 
 
 def is_cut(settings: Settings) -> bool:
-    """Whether an epoch leaves out batches. To Lightning, 1.0 is all of them and 1 is one."""
+    """Return whether an epoch leaves out batches. To Lightning, 1.0 is all and 1 is one."""
     return repr(settings.get("trainer.limit_train_batches")) not in ("None", "1.0")

@@ -1,26 +1,23 @@
 """From trials to rows, each of which holds the seeds of one config, and to blocks of rivals."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
-from typing import Any, TypeVar
 
-from abstain.errors import InputError, unknown
+from abstain.config.identity import Settings, grouped, plain_key, varying
 from abstain.reports.entries import Entry
 from abstain.reports.published import published
 from abstain.reports.statistics import LEVEL, Estimate, estimate
-from abstain.spreadsheets import as_text
-from abstain.training.config.identity import Settings, plain_key, varying
+from abstain.runtime.errors import InputError, unknown_name
+from abstain.runtime.text import format_value
 
-T = TypeVar("T")
 SIZE = "data.samples"
 
 
 @dataclass(eq=False)
 class Row:
-    """`shown` holds the settings that tell it from the other rows of its data set."""
+    """The seeds of one config. `shown` holds the settings that tell it from its neighbours."""
 
     entries: list[Entry]
     shown: Settings = field(default_factory=dict)
@@ -37,22 +34,22 @@ class Row:
 
     def label_without(self, *keys: str) -> str:
         shown = _without(self.shown, *keys)
-        return " ".join([self.method, *(f"{k}={as_text(v)}" for k, v in shown.items())])
+        return " ".join([self.method, *(f"{k}={format_value(v)}" for k, v in shown.items())])
 
     def count(self, status: str) -> int:
         return sum(entry.status == status for entry in self.entries)
 
     @cached_property
     def overlap(self) -> float:
-        """0 where all seeds share one test set: an interval then holds for that set alone."""
+        """Test rows ÷ other rows, or 0 where all seeds share one test set."""
         if len({entry.test_set for entry in self.finished}) < 2:
             return 0.0
         train, val, test = (self.finished[0].result[k]["samples"] for k in ("train", "val", "test"))
         # The validation rows of an ensemble are training rows too.
         return float(test / (train if self.finished[0].result.get("folds") else train + val))
 
-    def figure(self, metric: str, split: str = "test", rule: str | None = None) -> Estimate | None:
-        """Over the seeds that have it: the error is undefined where nothing is answered."""
+    def metric(self, metric: str, split: str = "test", rule: str | None = None) -> Estimate | None:
+        """Estimate a metric over the seeds that have it: with no answer there is no error rate."""
         parts = (entry.result[split] for entry in self.finished)
         values = [(part[rule] if rule else part).get(metric) for part in parts]
         return estimate([value for value in values if value is not None], self.overlap)
@@ -62,7 +59,7 @@ class Row:
         return fmean(entry.result[split]["abstention_loss"] for entry in chosen)
 
     def less(self, other: "Row", metric: str = "abstention_loss") -> Estimate | None:
-        """Its test figure less the other's, paired over the splits that both have."""
+        """Estimate its test metric less the other row's, paired over the splits that both have."""
         ours, theirs = (
             {
                 (entry.result["seed"], entry.test_set): value
@@ -87,12 +84,12 @@ class Block:
 
     @cached_property
     def gaps(self) -> dict[Row, Estimate | None]:
-        """From the row with the lowest mean to each other one."""
+        """Each row's paired difference from the one with the lowest mean."""
         best = self.best
         return {row: row.less(best) for row in self.finished if best and row is not best}
 
     def is_winner(self, row: Row) -> bool:
-        """It must pass the test against every rival, so many rivals need no further correction."""
+        """Return whether the row beats every rival by a paired test, which needs no correction."""
         beaten = [
             gap and gap.mean > 0 and gap.p is not None and gap.p < LEVEL
             for gap in self.gaps.values()
@@ -125,28 +122,20 @@ def make_blocks(rows: Iterable[Row]) -> list[Block]:
 
 
 def cost_series(rows: Sequence[Row]) -> list[list[Row]]:
-    """The finished rows of one data set that differ in nothing but the cost, in its order."""
+    """Group one data set's finished rows that differ in nothing but the cost, in its order."""
     ready = sorted((row for row in rows if row.finished), key=lambda row: row.cost)
     return [series for series in grouped(ready, lambda row: row.label) if len(series) > 1]
 
 
 def size_series(rows: Sequence[Row]) -> list[list[Row]]:
-    """Likewise for the sample size, among those rows of a block that know their excess risk."""
-    ready = (row for row in rows if SIZE in row.shown and row.figure("excess_risk"))
+    """Group a block's rows that know their excess risk and differ only in the sample size."""
+    ready = (row for row in rows if SIZE in row.shown and row.metric("excess_risk"))
     ordered = sorted(ready, key=lambda row: row.settings[SIZE])
     return [each for each in grouped(ordered, lambda row: row.label_without(SIZE)) if len(each) > 1]
 
 
-def grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
-    """In the order of their first items."""
-    groups = defaultdict(list)
-    for item in items:
-        groups[repr(key(item))].append(item)
-    return list(groups.values())
-
-
 def _without(settings: Settings, *keys: str) -> Settings:
-    """Nor the arguments of a class that one of the keys names."""
+    """Drop these keys, and the arguments of any class that one of them names."""
     starts = tuple(f"{key}." for key in keys)
     return {key: value for key, value in settings.items() if not f"{key}.".startswith(starts)}
 
@@ -159,12 +148,12 @@ def _selectable(key: str, swept: set[str]) -> str:
     if key not in swept:
         if not swept:
             raise InputError(f"--select {key} has nothing to choose from: no setting was swept.")
-        raise unknown("swept setting", key, swept)
+        raise unknown_name("swept setting", key, swept)
     return key
 
 
 def _best_on_validation(rivals: list[Row]) -> Row:
-    """Over the seeds that all have finished, so that none gains from having had easier splits."""
+    """Return the best row over the seeds that all have finished, so none had easier splits."""
     if not (ready := [row for row in rivals if row.finished]):
         return rivals[0]
     seeds = set.intersection(*({each.result["seed"] for each in row.finished} for row in ready))

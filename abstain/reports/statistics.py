@@ -17,7 +17,7 @@ LEVEL = 0.05
 
 @dataclass(frozen=True)
 class Estimate:
-    """`half` is half the width of the 95% interval, and `p` that of a two-sided test against 0.
+    """A mean, with half the width of its 95% interval and the two-sided p against 0.
 
     One value gives neither.
     """

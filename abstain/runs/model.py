@@ -6,17 +6,17 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from abstain.config import Spec
+from abstain.config.arguments import build
+from abstain.config.imports import find_class
+from abstain.config.slots import BACKBONE, METHOD
 from abstain.data.schema import Schema
 from abstain.losses.surrogate import Surrogate
 from abstain.models.convolutions import Whitening
 from abstain.models.ensemble import Ensemble
 from abstain.models.forests import Forests
-from abstain.models.network import Network, RejectorKind, Standardise
+from abstain.models.network import Network, RejectorKind, Standardise, count_features
 from abstain.models.pretrained import Pretrained
-from abstain.specs import Spec
-from abstain.specs.arguments import build
-from abstain.specs.imports import find_class
-from abstain.specs.slots import BACKBONE, METHOD
 
 DECISION_RULE = "predict the class with the top score; abstain where the method's acceptance <= 0"
 
@@ -44,7 +44,7 @@ class Description:
 
 
 class Model(nn.Module):
-    """Freshly initialised. Its `state_dict` is all that training adds to the description."""
+    """A network and its method. Its `state_dict` is all that training adds to the description."""
 
     def __init__(self, description: Description, network: Network | None = None) -> None:
         super().__init__()
@@ -54,14 +54,14 @@ class Model(nn.Module):
         self.encoder: Pretrained | None = None
 
     def add_encoder(self) -> Pretrained | None:
-        """The frozen one, if the inputs are its embeddings. Training has no use for it."""
+        """Attach the frozen encoder, if the inputs are its embeddings. Training needs none."""
         if shape := self.description.data.embedded_from:
             self.encoder = Pretrained(shape, self.description.data.encoder)
         return self.encoder
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """From what a caller gives to the scores [B, K] and the acceptance [B]."""
-        scores, rejector = self.network(self.encoder(inputs / 255) if self.encoder else inputs)
+        """Map inputs as a caller gives them to the scores [B, K] and the acceptance [B]."""
+        scores, rejector, _ = self.network(self.encoder(inputs / 255) if self.encoder else inputs)
         return scores, self.surrogate.acceptance(scores, rejector)
 
 
@@ -77,14 +77,13 @@ def _make_network(description: Description) -> Network | Ensemble:
             whitening = Whitening(shape)
             preprocess, shape = nn.Sequential(preprocess, whitening), whitening.output_shape
         known = {"input_shape": shape, "edges": data.edges, "encoder": data.encoder}
-        return Network(
-            lambda: build(BACKBONE, backbone, **known, **variant),
-            preprocess,
-            data.example(),
-            len(data.classes),
-            description.rejector,
-            description.mirror,
-        )
+
+        def make_backbone() -> tuple[nn.Module, int]:
+            made = build(BACKBONE, backbone, **known, **variant)
+            return made, count_features(made, preprocess(data.example()))
+
+        classes = len(data.classes)
+        return Network(make_backbone, preprocess, classes, description.rejector, description.mirror)
 
     if not description.folds:
         return member()

@@ -14,11 +14,11 @@ import yaml
 from safetensors import SafetensorError
 from safetensors.torch import load
 
-from abstain.errors import InputError
+from abstain.config.imports import require_trust, search_for_trusted
 from abstain.metrics.summary import Outputs
 from abstain.runs import layout
 from abstain.runs.model import Description, Model
-from abstain.specs.trust import require_trust, search_for_trusted
+from abstain.runtime.errors import InputError
 
 
 class Run:
@@ -42,8 +42,19 @@ class Run:
             )
 
     def record(self) -> dict[str, Any]:
-        """The run's `id`, and the checksums of its `data` and of the user's `sources`."""
+        """Return the run's `id`, and the checksums of its `data` and of the user's `sources`."""
         return self._json(layout.RUN, "id", "data", "sources")
+
+    def changes(self, data: str, sources: dict[str, str]) -> list[str]:
+        """Return a phrase for each of these checksums that differs from the run's."""
+        record = self.record()
+        edited = [
+            name for name, checksum in sources.items() if record["sources"].get(name) != checksum
+        ]
+        return [
+            *(["the data has changed"] if record["data"] != data else []),
+            *(f"the source of {name} has changed" for name in edited),
+        ]
 
     def result(self) -> dict[str, Any]:
         return self._json(layout.RESULT, "method", "cost", "seed", "data", "train", "val", "test")
@@ -80,7 +91,7 @@ class Run:
         return model.eval()
 
     def seen(self) -> np.ndarray:
-        """The fingerprints of the training and validation samples, where its data has them."""
+        """Return the fingerprints of the training and validation samples, if its data has them."""
         if not (self.folder / layout.SEEN).exists():
             return np.empty(0, np.int64)
         with self._reading(layout.SEEN) as path:

@@ -17,12 +17,12 @@ from filelock import FileLock, Timeout
 from safetensors.torch import save
 from torch import Tensor
 
-from abstain.errors import InputError
-from abstain.files import PARTIAL, write_atomically
 from abstain.metrics.summary import Outputs
 from abstain.runs import layout
 from abstain.runs.model import Model
 from abstain.runs.reader import Run
+from abstain.runtime.errors import InputError
+from abstain.runtime.files import PARTIAL, write_atomically
 
 
 def dump_config(config: dict[str, Any]) -> str:
@@ -31,7 +31,7 @@ def dump_config(config: dict[str, Any]) -> str:
 
 
 class RunWriter:
-    """Get one from `claim`."""
+    """Writes a run folder's files. Get one from `lock_run`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -92,7 +92,7 @@ class RunWriter:
 
 
 @contextmanager
-def claim(folder: Path) -> Iterator[RunWriter]:
+def lock_run(folder: Path) -> Iterator[RunWriter]:
     """Lock a folder that is new, empty or a run's. However the process ends, so does the lock."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give --run_dir a new or empty folder.")
@@ -120,7 +120,7 @@ def claim(folder: Path) -> Iterator[RunWriter]:
 
 
 def add_certificate(run: Run, certificate: dict[str, Any]) -> int:
-    """Under the next number, which it returns. It is bound to the weights that it was made for."""
+    """Store a certificate, bound to the run's weights, and return its number."""
     try:
         with FileLock(run.folder / layout.LOCK):
             number = max(run.certificate_numbers(), default=0) + 1

@@ -12,10 +12,10 @@ from typing import Any, Literal
 
 from filelock import FileLock
 
-from abstain.errors import InputError
-from abstain.files import PARTIAL, write_atomically
+from abstain.config import Config
 from abstain.runs import layout
-from abstain.training.config import Config
+from abstain.runtime.errors import InputError
+from abstain.runtime.files import PARTIAL, write_atomically
 
 FORMAT = 1
 MANIFEST, RESULTS = "sweep.json", "results.csv"
@@ -26,7 +26,7 @@ Status = Literal["finished", "failed", "pending"]
 
 @dataclass
 class Trial:
-    """`name` is that of its run folder.
+    """One run of a sweep. `name` is that of its run folder.
 
     Args:
         source: the name of the config file that it came from.
@@ -45,7 +45,7 @@ class Trial:
 
 @dataclass
 class Manifest:
-    """`id` tells sweeps of one name apart in W&B. `swept` lists the keys that were swept."""
+    """A sweep's trials and `swept` keys. `id` tells sweeps of one name apart in W&B."""
 
     id: str
     swept: list[str]
@@ -85,7 +85,7 @@ class SweepFolder:
 
     @contextmanager
     def editing(self) -> Iterator[Manifest]:
-        """Alone among all processes. The folder must be new, empty or a sweep's."""
+        """Lock, yield and save the manifest. The folder must be new, empty or a sweep's."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Give --sweep_dir a new or empty folder.")
         names = {each.name.removesuffix(PARTIAL) for each in self.path.glob("*")}
@@ -101,7 +101,7 @@ class SweepFolder:
             write_atomically(self.path / MANIFEST, json.dumps(content) + "\n")
 
     def locked(self, name: str = "sweep", blocking: bool = True) -> Any:
-        """The lock of the manifest and results.csv, or another by its name, held."""
+        """Acquire the lock of the manifest and results.csv, or another by its name."""
         try:
             (self.path / _LOCKS).mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -124,7 +124,7 @@ class SweepFolder:
         return self.path / "logs" / f"{trial.stack or trial.name}.log"
 
     def note(self, trial: Trial, kind: Literal["failure", "job", "yaml"]) -> Path:
-        """Why it failed, its Slurm job, or its config for a command line of its own."""
+        """Return the path of a trial's failure, its Slurm job's id, or its own config."""
         return self.path / "logs" / f"{trial.name}.{kind}"
 
     def stack(self, name: str) -> Path:

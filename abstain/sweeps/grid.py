@@ -9,9 +9,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from abstain.errors import InputError, unknown
-from abstain.spreadsheets import as_text
-from abstain.training.config.layers import SHIPPED, find_config, read_yaml, shipped_names
+from abstain.config.layers import SHIPPED, find_config, read_yaml, shipped_names
+from abstain.runtime.errors import InputError, unknown_name
+from abstain.runtime.text import format_value
 
 MAX_TRIALS = 100_000
 _RANGE = re.compile(r"(-?\d+(?:\.\d+)?)\.\.(-?\d+(?:\.\d+)?)(?::(\d+(?:\.\d+)?))?")
@@ -21,14 +21,14 @@ Axes = dict[str, list[Any]]
 
 @dataclass(frozen=True)
 class Point:
-    """`flags` holds all that is set over the config, and `swept` those keys that have a choice."""
+    """A grid's point: a config, all `flags` over it, and those keys that are `swept`."""
 
     config: Path
     flags: dict[str, Any]
     swept: tuple[str, ...]
 
     def __str__(self) -> str:
-        values = (f"{key}={as_text(self.flags[key])}" for key in self.swept)
+        values = (f"{key}={format_value(self.flags[key])}" for key in self.swept)
         return " ".join([self.config.stem, *values])
 
 
@@ -70,7 +70,7 @@ def _spell_out(key: str, item: str) -> list[str]:
 def read_grid(
     names: Sequence[str], axes: Axes, flags: Mapping[str, Any]
 ) -> tuple[list[Point], dict[str, Any]]:
-    """The points, and the files' `slurm` settings. The axes and flags count over the files'."""
+    """Return the points, and the files' `slurm` settings. Axes and flags override the files."""
     if both := sorted(axes.keys() & flags.keys()):
         raise InputError(f"{both[0]} is given as {both[0]}=… and as --{both[0]}. Drop one of them.")
     grids: list[Axes] = []
@@ -81,7 +81,7 @@ def read_grid(
             grids.append({"config": [path]})
             continue
         if others := [key for key in content if key not in ("grid", "slurm")]:
-            raise unknown(f"key in the sweep file {path}:", str(others[0]), ["grid", "slurm"])
+            raise unknown_name(f"key in the sweep file {path}:", str(others[0]), ["grid", "slurm"])
         parts = content["grid"] if isinstance(content["grid"], list) else [content["grid"]]
         grids += [_file_axes(path, part) for part in parts or [None]]
         slurm |= _mapping(path, "slurm", content.get("slurm") or {})
@@ -107,7 +107,7 @@ def _find(name: str) -> Path:
         return find_config(name)
     except InputError:
         known = [*shipped_names(), *shipped_sweeps()]
-        raise unknown("config", name, known, ", or give the path of a YAML file") from None
+        raise unknown_name("config", name, known, ", or give the path of a YAML file") from None
 
 
 def _file_axes(path: Path, grid: Any) -> Axes:

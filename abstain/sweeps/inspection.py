@@ -4,15 +4,14 @@ import json
 import shlex
 from collections.abc import Iterable, Sequence
 
+from abstain.config import Config
+from abstain.config.imports import search_in
 from abstain.data.module import DataModule
-from abstain.errors import InputError
 from abstain.runs.reader import Run
-from abstain.specs.imports import search_in
+from abstain.runtime.errors import InputError
 from abstain.sweeps.folder import SweepFolder, Trial
-from abstain.training.config import Config
-from abstain.training.datamodules import make_data
+from abstain.training.parts import make_data
 from abstain.training.setup import Setup, set_up
-from abstain.training.staleness import changes
 
 
 class Inspector:
@@ -24,7 +23,7 @@ class Inspector:
         self._epochs: dict[str, int | None] = {}
 
     def check(self, trial: Trial) -> bool:
-        """Count its epochs. False if the user's own code raises, which the trial will report."""
+        """Count a trial's epochs. Return False if the user's code raises, as the trial will."""
         key = json.dumps(trial.config | {"seed": None})
         if key not in self._epochs:
             try:
@@ -51,7 +50,7 @@ class Inspector:
     def refuse_stale(
         self, folder: SweepFolder, held: Iterable[Trial], grid: Sequence[Trial]
     ) -> None:
-        """So a sweep folder never mixes two versions of a source file or a data set."""
+        """Refuse to mix two versions of a source file or a data set in one sweep folder."""
         code = {name: checksum for trial in grid for name, checksum in trial.code.items()}
         used = {json.dumps(trial.config["data"]) for trial in grid}
         for trial in held:
@@ -60,7 +59,7 @@ class Inspector:
             record = run.record()
             data = self._checksum(trial) if json.dumps(trial.config["data"]) in used else None
             shared = {name: code[name] for name in record["sources"] if name in code}
-            if changed := changes(run, data or record["data"], shared):
+            if changed := run.changes(data or record["data"], shared):
                 method = f"method={trial.config['method']['class_path']}"
                 raise InputError(
                     f"since {run.folder} was trained, {'; '.join(changed)}. Undo that, give "

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from abstain.messages import ERROR, WARNING
 from abstain.runs import layout
+from abstain.runtime.messages import ERROR, WARNING
 from abstain.sweeps.folder import SweepFolder, Trial
 
 
@@ -32,12 +32,12 @@ class Job:
         return [trial for trial in self.trials if self.folder.status(trial) == "pending"]
 
     def is_whole(self, held: Iterable[Trial]) -> bool:
-        """Whether its trials are one that trains alone, or exactly the members of a stack."""
+        """Return whether its trials are one that trains alone, or exactly a stack's members."""
         names = {trial.name for trial in held if (trial.stack or trial.name) == self.name}
         return names == {trial.name for trial in self.trials}
 
     def share_done(self) -> float:
-        """Of its epochs."""
+        """Return the share of its epochs that is saved."""
         trial = self.trials[-1]
         try:
             rows = (self.folder.run(trial) / layout.METRICS).read_bytes().count(b"\n") - 1
@@ -46,7 +46,7 @@ class Job:
         return min(max(rows, 0) / trial.epochs, 1.0)
 
     def begin(self) -> None:
-        """Its log keeps what earlier attempts wrote."""
+        """Note where this attempt starts in the log, which keeps the earlier ones."""
         log = self.folder.log(self.trials[0])
         log.parent.mkdir(exist_ok=True)
         log.touch()
@@ -56,7 +56,7 @@ class Job:
         return [line.removeprefix(WARNING) for line in self._logged() if line.startswith(WARNING)]
 
     def settle(self, status: int) -> None:
-        """Its process has ended with this exit status, so what is still pending has failed."""
+        """Mark all that is still pending as failed, once its process has ended with `status`."""
         lines = self._logged()
         errors = [line.removeprefix(ERROR) for line in lines if line.startswith(ERROR)]
         reason = (errors or lines or [f"its process ended with status {status}."])[-1]

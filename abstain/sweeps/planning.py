@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from filelock import Timeout
 
-from abstain.errors import InputError
+from abstain.runtime.errors import InputError
 from abstain.sweeps.folder import Manifest, SweepFolder, Trial
 from abstain.sweeps.inspection import Inspector
 from abstain.sweeps.jobs import Job
@@ -19,7 +19,7 @@ def plan(
     stack: bool,
     workers: int,
 ) -> list[Job]:
-    """Nothing is written until every trial has passed. Failed trials become pending again."""
+    """Check all trials, then enter them and return the jobs. Failed ones become pending."""
     inspector, again = Inspector(), {trial.name for trial in repeated}
     sound = {trial.name for trial in grid if inspector.check(trial)}
     held = folder.read().trials if folder.started else {}
@@ -56,7 +56,7 @@ def _set_aside(folder: SweepFolder, trials: Sequence[Trial]) -> None:
 
 
 def _enter(folder: SweepFolder, manifest: Manifest, trial: Trial) -> None:
-    """A finished trial stays as it was entered. Any other takes this command's W&B settings."""
+    """Enter a trial with this command's W&B settings, unless it has finished already."""
     earlier = manifest.trials.get(trial.name)
     if earlier and folder.status(trial) == "finished":
         return

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from tqdm import tqdm
 
-from abstain.messages import WARNING, say
+from abstain.runtime.messages import WARNING, info
 from abstain.sweeps.folder import SweepFolder, Trial
 from abstain.sweeps.jobs import Job
 from abstain.sweeps.results import write_results
@@ -16,7 +16,7 @@ _LOG_SECONDS, _RESULTS_SECONDS = 30, 5
 
 
 class SweepProgress:
-    """In a log, a line now and then takes the bar's place."""
+    """Shows a sweep's progress: a bar in a terminal, and a line now and then in a log."""
 
     def __init__(self, folder: SweepFolder, grid: Sequence[Trial]) -> None:
         self.folder = folder
@@ -36,12 +36,12 @@ class SweepProgress:
 
     def ended(self, job: Job, warnings: Iterable[str] = ()) -> None:
         for warning in warnings:
-            say(f"{WARNING}{job.name}: {warning}")
+            info(f"{WARNING}{job.name}: {warning}")
         for trial in job.trials:
             if self._statuses.get(trial.name) == "pending":
                 self._statuses[trial.name] = status = self.folder.status(trial)
                 if status == "failed":
-                    say(f"{trial.name} failed: {self.folder.failure(trial)}")
+                    info(f"{trial.name} failed: {self.folder.failure(trial)}")
         self._unwritten = True
 
     def show(self, running: Iterable[Job]) -> None:
@@ -60,7 +60,7 @@ class SweepProgress:
         self._bar.set_description_str(text)
         if self._bar.disable and now - self._logged > _LOG_SECONDS:
             self._logged = now
-            say(text)
+            info(text)
         if self._unwritten and now - self._written > _RESULTS_SECONDS:
             write_results(self.folder)
             self._written, self._unwritten = time.monotonic(), False

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from abstain.errors import InputError
-from abstain.files import write_atomically
+from abstain.config.identity import plain_key, settings_of, varying
 from abstain.metrics.summary import METRICS
 from abstain.runs.reader import Run
-from abstain.spreadsheets import to_csv
+from abstain.runtime.errors import InputError
+from abstain.runtime.files import write_atomically
+from abstain.runtime.text import to_csv
 from abstain.sweeps.folder import RESULTS, Manifest, SweepFolder, Trial
-from abstain.training.config.identity import plain_key, settings_of, varying
 
 
 def write_results(folder: SweepFolder) -> None:
@@ -17,7 +17,7 @@ def write_results(folder: SweepFolder) -> None:
 
 
 def result_rows(folder: SweepFolder, manifest: Manifest) -> list[dict[str, Any]]:
-    """Beside the swept keys stand those that differ because the flags of two commands did."""
+    """Return a row a trial, with the swept keys and any others in which trials differ."""
     trials = list(manifest.trials.values())
     settings = {trial.name: settings_of(trial.config) for trial in trials}
     keys = ["method", "cost", "seed", *map(plain_key, manifest.swept)]
@@ -41,9 +41,9 @@ def _outcome(folder: SweepFolder, trial: Trial) -> dict[str, Any]:
             result = Run(folder.run(trial)).result()
         except InputError as damage:
             status, error = "failed", str(damage)
-    figures = {
+    metrics = {
         f"{split}_{name}": (result.get(split) or {}).get(name)
         for split in ("test", "val")
         for name in (*METRICS, "aurc", "augrc", "excess_risk")
     }
-    return {"status": status, **figures, "seconds": result.get("seconds"), "error": error}
+    return {"status": status, **metrics, "seconds": result.get("seconds"), "error": error}

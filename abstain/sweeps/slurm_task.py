@@ -36,7 +36,7 @@ class Task:
         write_results(folder)
 
     def checkpoint(self) -> Any:
-        """submitit asks what to requeue. The run folder holds all the state."""
+        """Tell submitit to requeue this task as it is, since the run folder holds all state."""
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from abstain.runs import layout
 from abstain.sweeps.folder import SweepFolder, Trial
 from abstain.sweeps.inspection import Inspector
-from abstain.training.stacking import can_stack, member_bytes, stack_key
+from abstain.training.stack.eligibility import can_stack, member_bytes, stack_key
 
 MEMORY = 2**30
 # Past this size, a stack is no quicker for each member, and its first results only come later.
@@ -25,7 +25,7 @@ def stacks_of(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
 
 
 def dissolve_stacks(folder: SweepFolder, held: Iterable[Trial], leaving: Iterable[Trial]) -> None:
-    """Those that cannot go on: some members are `leaving`, or have gone ahead of the stack."""
+    """Break up the stacks whose members are `leaving`, or have gone ahead alone."""
     names = {trial.name for trial in leaving}
     for name, members in stacks_of(held).items():
         unfinished = [each for each in members if folder.status(each) != "finished"]
@@ -48,7 +48,7 @@ def form_stacks(
         free = not trial.stack and not _began_alone(folder, trial)
         if free and inspector.data(trial.config).small:
             setup = inspector.set_up(trial)
-            if key := stack_key(setup):
+            if key := stack_key(trial.config, setup):
                 alike[key].append(trial)
                 if key not in weights:
                     weights[key] = member_bytes(setup)

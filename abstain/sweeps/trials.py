@@ -4,20 +4,21 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from abstain.errors import InputError, unknown
-from abstain.specs.slots import short_name
-from abstain.specs.sources import source_checksums
-from abstain.spreadsheets import as_text
+from abstain.config import Config
+from abstain.config.identity import plain_key, settings_of, trial_name
+from abstain.config.layers import parse_yaml
+from abstain.config.resolve import check_seed
+from abstain.config.slots import short_name
+from abstain.config.sources import source_checksums
+from abstain.runtime.errors import InputError, unknown_name
+from abstain.runtime.text import format_value
 from abstain.sweeps.folder import Trial
 from abstain.sweeps.grid import Point
-from abstain.training.config import Config
-from abstain.training.config.identity import plain_key, settings_of, trial_name
-from abstain.training.config.layers import parse_yaml
-from abstain.training.config.resolve import check_seed, resolve
+from abstain.training.parts import load_config
 
 
 def make_trials(points: Sequence[Point], release: str | None = None) -> list[Trial]:
-    """It fetches no data. Points that come to the same config are one trial."""
+    """Resolve points to trials, fetching no data. Points of the same config are one trial."""
     resolved: dict[str, tuple[Config, dict[str, str]]] = {}
     trials: dict[str, Trial] = {}
     for point in points:
@@ -25,7 +26,7 @@ def make_trials(points: Sequence[Point], release: str | None = None) -> list[Tri
         key = json.dumps([point.config, flags], default=str)
         try:
             if key not in resolved:
-                config = resolve(str(point.config), flags, release)
+                config = load_config(str(point.config), flags, release)
                 _check_devices(config["trainer"])
                 resolved[key] = config, source_checksums(config)
             config, code = resolved[key]
@@ -38,12 +39,12 @@ def make_trials(points: Sequence[Point], release: str | None = None) -> list[Tri
 
 
 def matching(trials: Sequence[Trial], wanted: Mapping[str, Sequence[str]]) -> list[Trial]:
-    """Those that have one of the wanted values for every key. It is an error if none has."""
+    """Return the trials with one of the wanted values for every key, or raise if none has."""
     described = [(each, {"config": each.source, **settings_of(each.config)}) for each in trials]
     known = {key for _, settings in described for key in settings}
     for given, texts in wanted.items():
         if (key := plain_key(given)) not in known:
-            raise unknown("key for --rerun", given, known)
+            raise unknown_name("key for --rerun", given, known)
         values = [value for text in texts for value in _readings(text)]
         described = [pair for pair in described if key in pair[1] and pair[1][key] in values]
     if not described:
@@ -64,5 +65,5 @@ def _check_devices(trainer: Config) -> None:
     if not (isinstance(devices, int) and devices > 0) or trainer.get("num_nodes", 1) != 1:
         raise InputError(
             f"a sweep hands out the devices, so trainer.devices must be a count on one node, got "
-            f"{as_text(devices)}. To choose among the GPUs, set CUDA_VISIBLE_DEVICES."
+            f"{format_value(devices)}. To choose among the GPUs, set CUDA_VISIBLE_DEVICES."
         )

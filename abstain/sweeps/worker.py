@@ -16,20 +16,20 @@ from shutil import rmtree
 
 import torch
 
-from abstain.errors import DivergedError, InputError, RunError, StoppedError
-from abstain.files import write_atomically
-from abstain.messages import say
+from abstain.config.imports import import_named, search_in
+from abstain.config.sources import source_checksums
 from abstain.runs.writer import dump_config
-from abstain.specs.imports import import_named, search_in
-from abstain.specs.sources import source_checksums
+from abstain.runtime.errors import DivergedError, InputError, RunError, StoppedError
+from abstain.runtime.files import write_atomically
+from abstain.runtime.messages import info
+from abstain.runtime.process import exit_status, prepare_process
 from abstain.sweeps.folder import SweepFolder, Trial
 from abstain.sweeps.jobs import Job
 from abstain.training.fit import fit, fit_stack
-from abstain.training.process import exit_status, prepare_process
 
 
 def work_locally(job: Job, environment: dict[str, str]) -> None:
-    """In a process group of its own, which ends with the sweep's process."""
+    """Run a job in a process group of its own, which ends with the sweep's process."""
     if sys.platform != "win32":
         os.setsid()
     threading.Thread(target=_die_with_parent, daemon=True).start()
@@ -43,7 +43,7 @@ def work_locally(job: Job, environment: dict[str, str]) -> None:
 
 
 def kill_group(leader: int) -> None:
-    """With all that it started: DDP ranks, loader workers and W&B's service."""
+    """Kill a process and all that it started: DDP ranks, loader workers and W&B's service."""
     if sys.platform == "win32":
         os.kill(leader, signal.SIGTERM)
     else:
@@ -82,7 +82,7 @@ def _fit_stack(job: Job, checkpoints: Path) -> None:
         raise
     except Exception:  # perhaps of one member only
         traceback.print_exc()
-        say("The stack has failed, so its trials now train one by one.")
+        info("The stack has failed, so its trials now train one by one.")
         rmtree(checkpoints, ignore_errors=True)
         for trial in job.pending():
             _fit_or_fail(folder, trial)
@@ -101,7 +101,7 @@ def _fit_or_fail(folder: SweepFolder, trial: Trial) -> None:
 
 
 def _fit_by_command(folder: SweepFolder, trial: Trial) -> None:
-    """Lightning starts the other ranks of DDP by repeating the command line."""
+    """Run a trial as `abstain fit`, since Lightning starts DDP's ranks by the command line."""
     config = folder.note(trial, "yaml")
     write_atomically(config, dump_config(trial.config))
     flags = [f"--config={config}", f"--run_dir={folder.run(trial)}"]

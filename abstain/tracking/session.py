@@ -1,19 +1,21 @@
-"""A W&B run that never prompts, hangs or raises."""
+"""W&B sessions that never prompt, hang or raise, and uploading those recorded offline."""
 
 import os
 import shlex
+import subprocess
+import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from abstain.errors import AbstainWarning, InputError, one_line
-from abstain.messages import say
+from abstain.runtime.errors import AbstainWarning, InputError, RunError, first_sentence
+from abstain.runtime.messages import info, pluralize
 
 
 def is_on(settings: Mapping[str, Any]) -> bool:
-    """`settings`, here and below, is the `wandb` section of a config."""
+    """Return whether W&B is on. `settings`, here and below, is a config's `wandb` section."""
     return bool(settings["enabled"]) and os.environ.get("WANDB_MODE") != "disabled"
 
 
@@ -32,7 +34,9 @@ def require_login() -> None:
     try:
         logged_in = is_logged_in()
     except Exception as error:
-        raise InputError(f"W&B cannot log in ({one_line(error)}). Run `wandb login`.") from None
+        raise InputError(
+            f"W&B cannot log in ({first_sentence(error)}). Run `wandb login`."
+        ) from None
     if not logged_in:
         raise InputError(
             "you are not logged in to W&B, or WANDB_MODE keeps it offline. Run `wandb login`, or "
@@ -41,7 +45,7 @@ def require_login() -> None:
 
 
 class Session:
-    """`run` is None until it is `opened`, and after a failure."""
+    """A W&B run that cannot raise. `run` is None until it is `opened`, and after a failure."""
 
     def __init__(self) -> None:
         self.run: Any = None
@@ -49,7 +53,7 @@ class Session:
     @contextmanager
     def opened(self, settings: Mapping[str, Any], folder: Path, **init: Any) -> Iterator[None]:
         if is_on(settings):
-            with self.forgiving():
+            with self.ignoring_failure():
                 self.run = _start(settings, folder, init)
         run, exit_code = self.run, 1
         try:
@@ -57,22 +61,22 @@ class Session:
             exit_code = 0
         finally:
             if run:  # or the next run in this process would log into this one
-                with self.forgiving():
+                with self.ignoring_failure():
                     run.finish(exit_code)
             self.run = None
 
     @contextmanager
-    def forgiving(self) -> Iterator[None]:
+    def ignoring_failure(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             self.run = None
-            message = f"W&B failed, and the run goes on without it: {one_line(error)}."
+            message = f"W&B failed, and the run goes on without it: {first_sentence(error)}."
             warnings.warn(message, AbstainWarning, stacklevel=1)
 
 
 def _start(settings: Mapping[str, Any], folder: Path, init: dict[str, Any]) -> Any:
-    """The mode is decided here: left to itself, wandb prompts for a key and waits for a network."""
+    """Start a run in a mode chosen here, or wandb would prompt for a key and wait for a network."""
     import wandb
 
     def start(mode: Any) -> Any:
@@ -96,12 +100,36 @@ def _start(settings: Mapping[str, Any], folder: Path, init: dict[str, Any]) -> A
         try:
             if is_logged_in():
                 run = start("online")
-                say(f"W&B: {run.url}")
+                info(f"W&B: {run.url}")
                 return run
             reason = "offline, as you are not logged in"
         except Exception as error:
             wandb.teardown()  # the failed attempt still holds the id
-            reason = f"offline, as the service failed ({one_line(error)})"
+            reason = f"offline, as the service failed ({first_sentence(error)})"
     run = start("offline")
-    say(f"W&B is {reason}. To upload later: abstain upload {shlex.quote(str(folder))}")
+    info(f"W&B is {reason}. To upload later: abstain upload {shlex.quote(str(folder))}")
     return run
+
+
+_AT_ONCE = 200  # keeps the command line short
+
+
+def unsent(folders: Iterable[Path]) -> list[Path]:
+    """Return the offline recordings in these folders that W&B's client has not marked as sent."""
+    logs = (log for folder in folders for log in sorted(folder.glob("wandb/offline-run-*/*.wandb")))
+    return [log for log in logs if not log.with_name(f"{log.name}.synced").exists()]
+
+
+def upload(folders: list[Path]) -> int:
+    """Send the recordings, and return how many. The parts of a resumed run become one run."""
+    logs = [str(log.resolve()) for log in unsent(folders)]
+    environment = {name: value for name, value in os.environ.items() if name != "WANDB_MODE"}
+    for start in range(0, len(logs), _AT_ONCE):
+        command = [sys.executable, "-P", "-m", "wandb", "sync", "--yes", *logs[start:][:_AT_ONCE]]
+        subprocess.run(command, stdin=subprocess.DEVNULL, stdout=2, env=environment, check=False)
+    if left := len(unsent(folders)):
+        raise RunError(
+            f"W&B did not take {left} of {pluralize(len(logs), 'recording')}; its client says why "
+            "above. Run the same command again to send the rest."
+        )
+    return len(logs)

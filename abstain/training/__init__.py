@@ -1,1 +1,1 @@
-"""Configs, the LightningModule, stages, callbacks and the W&B mirror."""
+"""The LightningModule, and all that trains a run with it: stages, callbacks, stacks, ensembles."""

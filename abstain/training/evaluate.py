@@ -1,32 +1,37 @@
-"""Scoring a model on its validation and test splits."""
+"""Scoring a model on its validation and test splits, and the result of a run."""
 
+import platform
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, cast
 
 import torch
 from lightning import seed_everything
 
+from abstain import __version__
+from abstain.config import Config
+from abstain.config.imports import require_trust, search_for_trusted
+from abstain.config.sources import source_checksums
 from abstain.data.module import Corpus, DataModule
-from abstain.data.stacked import gather_data
-from abstain.errors import InputError
-from abstain.losses.pu import weights_under
-from abstain.losses.risks import Risk
+from abstain.decisions.outcomes import EstimatedLabels
+from abstain.losses.risks import Risk, labels_under, mean_risk
+from abstain.metrics.samples import Predictions, concatenate
 from abstain.metrics.summary import Outputs, summarise
 from abstain.runs.model import Model
 from abstain.runs.reader import Run
-from abstain.specs.sources import source_checksums
-from abstain.specs.trust import require_trust, search_for_trusted
-from abstain.training.config import Config
-from abstain.training.datamodules import make_data
-from abstain.training.ensembles import evaluate_ensemble
-from abstain.training.members import gather_members
-from abstain.training.module import Classifier
-from abstain.training.risks import make_risk
-from abstain.training.samples import Heard
-from abstain.training.staleness import changes
-from abstain.training.trainers import make_evaluator
+from abstain.runtime.errors import InputError
+from abstain.training.callbacks.checkpoints import TrainingState
+from abstain.training.ensemble.evaluate import evaluate_ensemble
+from abstain.training.parts import make_data, make_risk
+from abstain.training.run_module import Recipe, RunModule
+from abstain.training.setup import Setup
+from abstain.training.stack.data import gather_data
+from abstain.training.stack.module import StackModule
+from abstain.training.trainer import make_evaluator
 
 
 @torch.no_grad()
@@ -38,7 +43,7 @@ def evaluate(
     tune: bool,
     skip: Collection[int] = (),
 ) -> list[dict[str, Outputs]]:
-    """Each model's outputs for "val", and any for "test". With `tune`, it first adapts to "val"."""
+    """Return each model's outputs for "val" and any "test". With `tune`, first adapt to "val"."""
     if data[0].corpus.folds:
         found = [evaluate_ensemble(models[0], data[0], risk if tune else None)]
     else:
@@ -50,10 +55,11 @@ def evaluate(
 
 
 def _with_truth(outputs: Outputs, corpus: Corpus, split: str, risk: Risk) -> Outputs:
-    """With what is known of the true classes, where that is less or more than the targets say."""
+    """Add what is known of the true classes, where that is less or more than the targets say."""
+    labels = labels_under(risk, outputs.target) if split in corpus.estimated else None
     return replace(
         outputs,
-        weights=weights_under(risk, outputs.target) if split in corpus.estimated else None,
+        weights=labels.weights if isinstance(labels, EstimatedLabels) else None,
         posterior=None if corpus.posterior is None else corpus.posterior[outputs.index],
     )
 
@@ -66,26 +72,33 @@ def _evaluate_members(
     skip: Collection[int],
 ) -> list[dict[str, Outputs]]:
     seed_everything(data[0].seed, verbose=False)
-    members = gather_members([each.float() for each in models], [each.surrogate for each in models])
-    batches = make_evaluator(settings).predict(Classifier(members), datamodule=gather_data(data))
+    losses, recipe = [each.float().surrogate for each in models], Recipe(mean_risk)
+    module = (
+        StackModule(models, losses, recipe)
+        if models[1:]
+        else RunModule(models[0], losses[0], recipe)
+    )
+    batches = make_evaluator(settings).predict(module, datamodule=gather_data(data))
     both = len(data[0].corpus.splits.test) > 0
-    splits = list(map(Heard.join, cast(list[list[Heard]], batches if both else [batches])))
+    splits = [
+        concatenate(each) for each in cast(list[list[Predictions]], batches if both else [batches])
+    ]
 
     def outputs(number: int) -> dict[str, Outputs]:
-        heard = [Heard(*(x[number] for x in each)) if members.shape else each for each in splits]
+        own = [Predictions(*(x[number] for x in each)) if module.shape else each for each in splits]
         surrogate = models[number].cpu().eval().surrogate
         if risk:
-            surrogate.tune(*heard[0][:3], risk)
+            surrogate.tune(*own[0][:3], risk)
         return {
-            split: Outputs(row, target, scores, surrogate.acceptance(scores, rejector))
-            for split, (scores, rejector, target, row) in zip(("val", "test"), heard, strict=False)
+            split: Outputs(index, target, scores, surrogate.acceptance(scores, rejector))
+            for split, (scores, rejector, target, index) in zip(("val", "test"), own, strict=False)
         }
 
     return [{} if number in skip else outputs(number) for number in range(len(models))]
 
 
 def retest(folder: Path, trust: Collection[str], settings: Config) -> dict[str, Any]:
-    """A finished run's result, computed anew from its saved model and its data."""
+    """Compute a finished run's result anew, from its saved model and its data."""
     run = Run(folder)
     run.require_finished()
     result, config, description = run.result(), run.config(), run.description()
@@ -94,9 +107,44 @@ def retest(folder: Path, trust: Collection[str], settings: Config) -> dict[str, 
     require_trust(needed, trust)
 
     model, data = run.model(trust), make_data(config)
-    if changed := changes(run, data.corpus.checksum, source_checksums(needed)):
+    if changed := run.changes(data.corpus.checksum, source_checksums(needed)):
         raise InputError(
             f"since {folder} was trained, {'; '.join(changed)}. Restore it, or train again."
         )
     (outputs,) = evaluate([model], [data], settings, make_risk(config), tune=False)
     return result | summarise(outputs, description.cost)
+
+
+def make_result(
+    setup: Setup,
+    outputs: dict[str, Outputs],
+    state: TrainingState,
+    selected: list[int],
+    hardware: Config,
+) -> dict[str, Any]:
+    description, corpus = setup.model.description, setup.data.corpus
+    return {
+        "method": description.method["class_path"],
+        "cost": description.cost,
+        "seed": setup.seed,
+        "data": corpus.name,
+        "departures": [*setup.plan.departures, *corpus.departures],
+        "classes": corpus.schema.classes,
+        "notes": list(corpus.notes),
+        "choices": setup.model.surrogate.choices(),
+        "folds": len(corpus.folds),
+        "train": {"samples": len(corpus.splits.train)},
+        **summarise(outputs, description.cost),
+        "epochs": state.epochs,
+        "selected_epochs": selected,
+        "seconds": round(state.seconds, 2),
+        "finished_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        "hardware": hardware,
+        "versions": _versions(),
+    }
+
+
+@cache
+def _versions() -> dict[str, str]:
+    packages = {name: version(name) for name in ("torch", "lightning")}
+    return {"abstain": __version__, "python": platform.python_version(), **packages}

@@ -9,35 +9,31 @@ from typing import Any
 
 import torch
 
+from abstain.config import Config
+from abstain.config.identity import default_folder, differences
+from abstain.config.layers import find_config
+from abstain.config.releases import current_or_former
+from abstain.config.sources import source_checksums
 from abstain.data.module import DataModule
-from abstain.errors import DivergedError, InputError
-from abstain.messages import say
-from abstain.metrics.summary import Outputs, reported_split, telling_samples
+from abstain.metrics.summary import Outputs, notable_samples, reported_split
 from abstain.runs.reader import Run
-from abstain.runs.writer import RunWriter, claim
-from abstain.specs.sources import source_checksums
-from abstain.training.config import Config
-from abstain.training.config.identity import default_folder, differences
-from abstain.training.config.layers import find_config
-from abstain.training.config.releases import current_or_former
-from abstain.training.config.resolve import resolve
-from abstain.training.datamodules import make_data
-from abstain.training.evaluate import evaluate
-from abstain.training.mirror import Mirror
-from abstain.training.ranks import is_main_rank
-from abstain.training.results import make_result
-from abstain.training.risks import make_risk
+from abstain.runs.writer import RunWriter, lock_run
+from abstain.runtime.errors import DivergedError, InputError
+from abstain.runtime.messages import info
+from abstain.runtime.process import is_main_rank
+from abstain.tracking.run import WandbRun
+from abstain.training.evaluate import evaluate, make_result
+from abstain.training.parts import load_config, make_data
 from abstain.training.setup import Setup, set_up
 from abstain.training.stages import train
-from abstain.training.staleness import changes
-from abstain.training.trainers import describe_hardware, make_trainer
+from abstain.training.trainer import describe_hardware, make_trainer
 
 
 def find_run(name: str, flags: Mapping[str, Any], folder: Path | None) -> tuple[Config, Path]:
     """Resolve a command to its config and its run folder, which may exist already."""
 
     def make(release: str | None) -> tuple[Config, Path]:
-        config = resolve(name, flags, release)
+        config = load_config(name, flags, release)
         return config, folder or default_folder(name, config)
 
     def is_stored(found: tuple[Config, Path]) -> bool:
@@ -49,10 +45,10 @@ def find_run(name: str, flags: Mapping[str, Any], folder: Path | None) -> tuple[
 
 def fit(config: Config, folder: Path) -> dict[str, Any] | None:
     """Start, resume or just read the run in `folder`. DDP ranks other than 0 return None."""
-    run, data, mirror = Run(folder), make_data(config), Mirror()
+    run, data, tracker = Run(folder), make_data(config), WandbRun()
     if run.finished:
         _refuse_if_stale(run, config, data)
-        say(f"{folder} has finished already. To train again, give another --run_dir.")
+        info(f"{folder} has finished already. To train again, give another --run_dir.")
         return run.result()
 
     # All that can be wrong with the input shows here, before anything is written.
@@ -62,22 +58,20 @@ def fit(config: Config, folder: Path) -> dict[str, Any] | None:
     hardware = describe_hardware(trainer, stack=1)
 
     if not is_main_rank():
-        train([setup], folder, {}, mirror)
-        evaluate([setup.model], [data], config["trainer"], make_risk(config), tune=True)
+        train([setup], folder, {}, tracker)
+        evaluate([setup.model], [data], setup.trainer, setup.risk, tune=True)
         return None
 
     with _started(run, config, data) as writer:
         if run.finished:  # by another process, while this one was preparing
             return run.result()
         departures = [f"Departure from the paper: {each}" for each in setup.plan.departures]
-        say("\n".join([*data.corpus.notes, *departures, f"Run folder: {folder}"]))
-        with mirror.opened(config, run):
-            tally, (selected,) = train([setup], folder, {0: writer}, mirror)
-            (outputs,) = evaluate(
-                [setup.model], [data], config["trainer"], make_risk(config), tune=True
-            )
-            result = make_result(setup, outputs, tally, selected, hardware)
-            mirror.log_result(result)
+        info("\n".join([*data.corpus.notes, *departures, f"Run folder: {folder}"]))
+        with tracker.opened(config, run):
+            state, (selected,) = train([setup], folder, {0: writer}, tracker, config["quicker"])
+            (outputs,) = evaluate([setup.model], [data], setup.trainer, setup.risk, tune=True)
+            result = make_result(setup, outputs, state, selected, hardware)
+            tracker.log_result(result)
             _finish(writer, setup, outputs, result)
     return run.result()
 
@@ -96,24 +90,24 @@ def fit_stack(
 
     with ExitStack() as claims:
         writers = {
-            number: claims.enter_context(_started(run, setup.config, setup.data))
-            for number, (run, setup) in enumerate(zip(runs, setups, strict=True))
+            number: claims.enter_context(_started(run, configs[number], setups[number].data))
+            for number, run in enumerate(runs)
             if not run.finished
         }
-        tally, selected = train(setups, checkpoints, writers, Mirror())
+        state, selected = train(setups, checkpoints, writers, WandbRun())
         models, modules = [each.model for each in setups], [each.data for each in setups]
         outputs = evaluate(
-            models, modules, settings, make_risk(configs[0]), tune=True, skip=tally.diverged
+            models, modules, settings, setups[0].risk, tune=True, skip=state.diverged
         )
         for number, writer in writers.items():
-            if number in tally.diverged:
-                yield number, DivergedError(tally.diverged[number])
+            if number in state.diverged:
+                yield number, DivergedError(state.diverged[number])
                 continue
-            setup, run, mirror = setups[number], runs[number], Mirror()
-            result = make_result(setup, outputs[number], tally, selected[number], hardware)
-            with mirror.opened(setup.config, run):
-                mirror.log_history(run)
-                mirror.log_result(result)
+            setup, run, tracker = setups[number], runs[number], WandbRun()
+            result = make_result(setup, outputs[number], state, selected[number], hardware)
+            with tracker.opened(configs[number], run):
+                tracker.log_history(run)
+                tracker.log_result(result)
             _finish(writer, setup, outputs[number], result)
         shutil.rmtree(checkpoints, ignore_errors=True)
 
@@ -124,14 +118,14 @@ def _finish(
     if encoder := setup.model.add_encoder():
         encoder.fetch()
     shown = outputs[reported_split(result)]
-    telling = [int(shown.index[n]) for chosen in telling_samples(shown) for n in chosen]
-    writer.add_samples(setup.data.corpus.seen, setup.data.thumbnails(telling))
+    notable = [int(shown.index[n]) for chosen in notable_samples(shown) for n in chosen]
+    writer.add_samples(setup.data.corpus.seen, setup.data.thumbnails(notable))
     writer.finish(setup.model, outputs, result)
 
 
 @contextmanager
 def _started(run: Run, config: Config, data: DataModule) -> Iterator[RunWriter]:
-    with claim(run.folder) as writer:
+    with lock_run(run.folder) as writer:
         if run.started:
             _refuse_if_stale(run, config, data)
         else:
@@ -141,7 +135,7 @@ def _started(run: Run, config: Config, data: DataModule) -> Iterator[RunWriter]:
 
 def _refuse_if_stale(run: Run, config: Config, data: DataModule) -> None:
     changed = differences(run.config(), config)
-    if changed := changed or changes(run, data.corpus.checksum, source_checksums(config)):
+    if changed := changed or run.changes(data.corpus.checksum, source_checksums(config)):
         raise InputError(
             f"{run.folder} holds another run: {'; '.join(changed)}. "
             "Undo that to go on with it, or give another --run_dir."

@@ -1,183 +1,230 @@
-"""The LightningModule: one network and one loss a member. It knows no stages and no folders."""
+"""The public LightningModule: one network and one method, under any Trainer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import torch
+from lightning import LightningModule
 from torch import Tensor, nn
-from torch.optim.lr_scheduler import ReduceLROnPlateau
+from torch.optim import AdamW, Optimizer
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+from torchmetrics import Metric, MetricCollection
+from torchmetrics.utilities import dim_zero_cat
 
-from abstain.data.loader import Batch
-from abstain.losses.margins import cross_entropy, margin
-from abstain.losses.risks import Risk, mean_risk
-from abstain.losses.surrogate import Surrogate
-from abstain.models.heads import full_precision
-from abstain.runs.model import Model
-from abstain.training.config.sections import Mend
-from abstain.training.members import Member, Members
-from abstain.training.overhead import LeanModule
-from abstain.training.samples import Figures, Heard, Judged, mean_figures
+from abstain.decisions.rule import decide
+from abstain.losses.probing import learning_parts
+from abstain.losses.risks import mean_risk
+from abstain.losses.surrogate import Batch, Output, Surrogate
+from abstain.metrics.classes import (
+    AUGRC,
+    AURC,
+    AbstentionLoss,
+    MisclassificationError,
+    RejectionRatio,
+)
+from abstain.models.network import Network, RejectorKind
+from abstain.runtime.errors import InputError, require
+from abstain.runtime.numerics import full_precision
 
-# Judging many batches at once is quicker, and this many scores may wait for it.
-_WAITING_SCORES = 2**22
-_SCALES = (1.0, 0.8, 0.64, 0.5, 0.4)
 
+class AbstentionModule(LightningModule):
+    """Train a backbone with a method for abstaining, on loaders of `(inputs, target)` pairs.
 
-class Classifier(LeanModule):
-    """Under DDP every rank sees the outputs of the whole batch, so all compute the same figures.
+    It adds a linear head for the scores, and a rejector if the method uses one. After each epoch it
+    logs `surrogate_loss`, `abstention_loss`, `misclassification_error` and `rejection_ratio`, with
+    the prefix `train_`, `val_` or `test_`; and `aurc` and `augrc` but for training. While fitting,
+    a method's temperature or threshold is tuned on each epoch's validation outputs.
 
-    After each epoch, `judged` holds its samples under "train" and "val", `figures` their sums for
-    each run, `broken` the runs whose numbers are not finite, and `criterion` what each member's
-    epoch is chosen by. An ensemble is one run, with the mean figures of its members.
+    Args:
+        backbone: maps a batch of inputs to features [B, `num_features`].
+        method: the loss and the decision rule, such as `AdditiveCS(0.2)`. It must have one stage.
+        num_classes: the targets run from 0 to this number less one.
+        num_features: the width of the backbone's output.
+        rejector: what the rejector reads: the features, or the gaps between the top scores.
+        optimizer: makes the optimizer from the parameters, as `partial(SGD, lr=0.1)` does. The
+            default is AdamW at a rate of 0.003.
+        lr_scheduler: makes a schedule from the optimizer. It moves after each epoch, or after each
+            batch if it has `total_steps`. `ReduceLROnPlateau` watches `val_abstention_loss`.
+
+    Example:
+        >>> import torch
+        >>> from abstain import AdditiveCS
+        >>> backbone = nn.Sequential(nn.Linear(4, 32), nn.ReLU())
+        >>> module = AbstentionModule(backbone, AdditiveCS(0.2), num_classes=3, num_features=32)
+        >>> module(torch.zeros(5, 4)).scores.shape
+        torch.Size([5, 3])
     """
 
     def __init__(
         self,
-        members: Members,
-        make_optimiser: Callable[[list[nn.Parameter], int], Any] | None = None,
-        mend: Mend | None = None,
-        risk: Risk = mean_risk,
-        compiled: bool = False,
+        backbone: nn.Module,
+        method: Surrogate,
+        num_classes: int,
+        num_features: int,
+        *,
+        rejector: Literal["features", "scores"] = "features",
+        optimizer: Callable[[Iterable[nn.Parameter]], Optimizer] | None = None,
+        lr_scheduler: Callable[[Optimizer], LRScheduler] | None = None,
     ) -> None:
         super().__init__()
-        self.members, self.risk = members, risk
-        self.make_optimiser, self.mend = make_optimiser, mend
-        # Only training is compiled: scoring has other shapes, and would not repay compiling again.
-        self._compiled = torch.compile(self.model.network.forward) if compiled else None
-        self.judged: dict[str, Judged] = {}
-        self.figures: list[Figures] = []
-        self.broken: list[int] = []
-        self.criterion = torch.empty(0)
-        self._waiting: list[tuple[Heard, Tensor]] = []
-        self._trained: list[Judged] = []
-        self._validated: list[Heard] = []
+        self.method = method
+        self.make_optimizer = optimizer or partial(AdamW, lr=3e-3)
+        self.make_scheduler = lr_scheduler
+        self.build(backbone, num_classes, num_features, rejector)
 
-    @property
-    def model(self) -> Model:
-        """For a user's callbacks."""
-        return self.members.member.model
+    def build(
+        self, backbone: nn.Module, classes: int, features: int, rejector: RejectorKind
+    ) -> None:
+        """Check the arguments, and make the network and the metrics."""
+        require(isinstance(backbone, nn.Module), "backbone", "an nn.Module", backbone)
+        require(classes >= 2, "num_classes", "at least 2", classes)
+        require(rejector in ("features", "scores"), "rejector", "features or scores", rejector)
+        for name, given in (
+            ("optimizer", self.make_optimizer),
+            ("lr_scheduler", self.make_scheduler),
+        ):
+            require(given is None or callable(given), name, "a function that makes one", given)
+        kind = rejector if "rejector" in _parts_trained(self.method, classes) else None
+        self.network = Network(lambda: (backbone, features), nn.Identity(), classes, kind)
+        self.save_hyperparameters(
+            {"num_classes": classes, "num_features": features, "rejector": rejector}
+        )
+
+        def metrics(prefix: str, **more: Metric) -> MetricCollection:
+            return MetricCollection(
+                {
+                    "abstention_loss": AbstentionLoss(float(f"{self.method.cost:.7g}")),
+                    "misclassification_error": MisclassificationError(),
+                    "rejection_ratio": RejectionRatio(),
+                    **more,
+                },
+                prefix=prefix,
+                compute_groups=False,
+            )
+
+        self.train_metrics = metrics("train_")
+        self.val_metrics = metrics("val_", aurc=AURC(), augrc=AUGRC())
+        self.test_metrics = metrics("test_", aurc=AURC(), augrc=AUGRC())
+        self._val_outputs = _Gathered()
+
+    def forward(self, inputs: Tensor) -> Output:
+        """Return the `scores` [B, K], the `rejector` [B] and the `features` [B, F]."""
+        return cast(Output, self.network(inputs))
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        objective, heard, risk = self._for_all(self._learn, batch)
-        self._waiting.append((heard, risk))
-        if len(self._waiting) * heard.scores.numel() > _WAITING_SCORES:
-            self._judge_waiting()
-        return cast(Tensor, objective.sum() if self.members.shape else objective)
+        output = self(batch.inputs)
+        with full_precision(self.device):
+            loss = self.method.objective(output, batch)
+        self.update_metrics("train", output, batch, loss)
+        return loss
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        self._validated.append(self.predict_step(batch, batch_idx))
+        output = self(batch.inputs)
+        self._log_loss("val", self.method.objective(output, batch), batch)
+        self._val_outputs.update(output.scores, output.rejector, batch.target)
 
-    def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Heard:
-        with full_precision(self.device):  # the epoch is chosen on the figures that get reported
-            return cast(Heard, self._for_all(self._hear, batch))
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
+        output = self(batch.inputs)
+        self.update_metrics("test", output, batch, self.method.objective(output, batch))
+
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Any:
+        """Return the columns of `abstain predict` as tensors. An abstention predicts −1."""
+        output = self(batch if isinstance(batch, Tensor) else batch[0])
+        acceptance = self.method.acceptance(output.scores, output.rejector)
+        decision = decide(output.scores, acceptance)
+        return {
+            "prediction": decision.prediction,
+            "abstain": decision.abstain,
+            "score": acceptance,
+            "best_guess": decision.guess,
+        }
+
+    @torch.no_grad()
+    def update_metrics(self, split: str, output: Output, batch: Batch, loss: Tensor) -> None:
+        acceptance = self.method.acceptance(output.scores, output.rejector)
+        getattr(self, f"{split}_metrics").update(output.scores, acceptance, batch.target)
+        self._log_loss(split, loss, batch)
+
+    def on_train_epoch_end(self) -> None:
+        self._log_metrics(self.train_metrics)
 
     def on_validation_epoch_end(self) -> None:
-        self._judge_waiting()
-        trained, heard = Judged.join(self._trained), Heard.join(self._validated)
-        self._trained, self._validated = [], []
-        tunes = type(self.members.member.loss).tune is not Surrogate.tune
-        if tunes and not self.members.variants:  # an ensemble is tuned once, as a whole
-            self.members.update(self._tune, _where(trained.broken()), *heard[:3])
-        risk = self.members.map(self._risk, heard).unsqueeze(-1).expand_as(heard.target)
-        self.judged = {"train": trained, "val": self.members.map(self._judge, heard, risk)}
-        self.broken = _where(trained.broken() | self.judged["val"].broken())
-        parts = (
-            each.figures(split, self.members.costs, self.risk)
-            for split, each in self.judged.items()
-        )
-        self.figures = [train | val for train, val in zip(*parts, strict=True)]
-        if self.members.variants:
-            self.figures, self.broken = [mean_figures(self.figures)], [0] * bool(self.broken)
-            self.criterion = self._pooled_risk(heard)
-        else:
-            losses = [figures["val_abstention_loss"] for figures in self.figures]
-            self.criterion = torch.tensor(losses, dtype=torch.float64).view(self.members.shape)
-        self._announce(self.figures[0])
+        """Tune the method on the outputs of all processes, and only then score its decisions."""
+        scores, rejector, target = self._val_outputs.compute()
+        self._val_outputs.reset()
+        rejector, target = torch.atleast_1d(rejector, target)  # `compute` squeezes a lone sample
+        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
+            self.method.tune(scores, rejector, target, mean_risk)
+        # Each process adds all samples, which changes no share.
+        self.val_metrics.update(scores, self.method.acceptance(scores, rejector), target)
+        self._log_metrics(self.val_metrics)
+
+    def on_test_epoch_end(self) -> None:
+        self._log_metrics(self.test_metrics)
+
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        """Turn an `(inputs, target)` pair into the batch that the steps take."""
+        if isinstance(batch, Batch) or self.trainer.predicting:
+            return batch
+        pair = isinstance(batch, tuple | list) and len(batch) == 2 and isinstance(batch[1], Tensor)
+        require(pair, "a batch", "a pair of inputs and a target tensor", type(batch).__name__)
+        inputs, target = batch
+        whole = target.ndim == 1 and not target.is_floating_point()
+        got = f"{target.dtype} of shape {list(target.shape)}"
+        require(whole, "the target", "one class number for each sample, as integers", got)
+        return Batch(inputs, target.long(), index=torch.empty(0), size=len(target))
 
     def configure_optimizers(self) -> Any:
-        assert self.make_optimiser, "this Classifier was made only to predict"
-        self._steps = int(self.trainer.estimated_stepping_batches)
-        return self.make_optimiser([p for p in self.parameters() if p.requires_grad], self._steps)
+        optimizer = self.make_optimizer([each for each in self.parameters() if each.requires_grad])
+        if not self.make_scheduler:
+            return optimizer
+        scheduler = self.make_scheduler(optimizer)
+        timing = {"interval": "step" if hasattr(scheduler, "total_steps") else "epoch"}
+        if isinstance(scheduler, ReduceLROnPlateau):
+            timing["monitor"] = "val_abstention_loss"
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **timing}}
 
-    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
-        # Lightning would step a plateau schedule after the checkpoint, and a resumed run would
-        # miss that step. So that one is stepped in `_announce`.
-        if not isinstance(scheduler, ReduceLROnPlateau):
-            scheduler.step()
+    def _log_loss(self, split: str, loss: Tensor, batch: Batch) -> None:
+        name = f"{split}_surrogate_loss"
+        self.log(name, loss, on_step=False, on_epoch=True, batch_size=batch.size, sync_dist=True)
 
-    def _for_all(self, step: Callable[[Member, Batch], Any], batch: Batch) -> Any:
-        def one(member: Member, inputs: Tensor, target: Tensor, row: Tensor) -> Any:
-            return step(member, Batch(inputs, target, row, batch.size))
+    def _log_metrics(self, metrics: MetricCollection) -> None:
+        self.log_dict({name: float(x) for name, x in metrics.compute().items()}, sync_dist=True)
+        metrics.reset()
 
-        return self.members.map(one, *batch[:3])
 
-    def _learn(self, member: Member, batch: Batch) -> tuple[Tensor, Heard, Tensor]:
-        """What to descend; and without gradients, the outputs and each sample's batch's risk."""
-        heard = self._hear(member, batch)
-        with full_precision(self.device):
-            objective = risk = self._risk(member, heard)
-            if self.mend:
-                left = 1 - self.global_step / self._steps if self.mend.fade else 1
-                learning = self.risk(partial(cross_entropy, heard.scores), heard.target)
-                objective = risk + self.mend.cross_entropy * left * learning
-        said = Heard(heard.scores.detach(), heard.rejector.detach(), heard.target, heard.row)
-        return objective, said, risk.detach().expand(batch.size)
-
-    def _hear(self, member: Member, batch: Batch) -> Heard:
-        network = (self.trainer.training and self._compiled) or member.model.network
-        scores, rejector = network(batch.inputs)
-        if self.trainer.world_size == 1:
-            return Heard(scores, rejector, batch.target, batch.row)
-        outputs = self._gather(torch.column_stack([scores, rejector]), batch.size)
-        labels = self._gather(torch.column_stack([batch.target, batch.row]), batch.size)
-        return Heard(outputs[:, :-1], outputs[:, -1], *labels.unbind(1))
-
-    def _gather(self, share: Tensor, size: int) -> Tensor:
-        shares = cast(Tensor, self.all_gather(share, sync_grads=share.requires_grad))
-        return shares.flatten(0, 1)[:size]
-
-    def _risk(self, member: Member, heard: Heard) -> Tensor:
-        return self.risk(partial(member.loss, heard.scores, heard.rejector), heard.target)
-
-    def _pooled_risk(self, heard: Heard) -> Tensor:
-        """Of each variant over all folds: a fold that chose its own epoch would flatter itself.
-
-        It is taken at the best of a few scales, since blending will mend overconfidence.
-        """
-        scaled = (Heard(heard.scores * s, heard.rejector * s, *heard[2:]) for s in _SCALES)
-        risks = torch.stack([self.members.map(self._risk, each) for each in scaled]).cpu().double()
-        by_fold = risks.view(len(_SCALES), -1, self.members.variants)
-        return by_fold.mean(1).amin(0).repeat(by_fold.shape[1])
-
-    def _tune(self, member: Member, scores: Tensor, rejector: Tensor, target: Tensor) -> None:
-        member.loss.tune(scores, rejector, target, self.risk)
-
-    def _judge(self, member: Member, heard: Heard, risk: Tensor) -> Judged:
-        scores, rejector, target, _ = heard
-        acceptance = member.loss.acceptance(scores, rejector)
-        return Judged(
-            risk, scores.argmax(1) != target, acceptance, margin(scores, target), rejector, target
+def _parts_trained(method: Surrogate, classes: int) -> tuple[str, ...]:
+    """Return the parts that the method trains, if it does so in one plain `Trainer.fit`."""
+    kind = "a Surrogate that has been given its cost, such as AdditiveCS(0.2)"
+    require(isinstance(method, Surrogate), "method", kind, method)
+    first, *later = method.stages()
+    parts = learning_parts(method, classes)[0]
+    if later or first.loss is not method or first.rows != (0, 1) or "predictor" not in parts:
+        raise InputError(
+            f"{type(method).__name__} trains in stages, and AbstentionModule trains the whole "
+            "network once, with one loss, on all rows. Use `abstain fit`, which runs the stages, "
+            "or a method without them, such as AdditiveCS or Gamblers(cost, warm_up=0)."
         )
-
-    def _judge_waiting(self) -> None:
-        if self._waiting:
-            heard, risks = zip(*self._waiting, strict=True)
-            with torch.no_grad(), full_precision(self.device):
-                judged = self.members.map(self._judge, Heard.join(heard), torch.cat(risks, -1))
-            self._trained.append(judged)
-            self._waiting = []
-
-    def _announce(self, figures: Figures) -> None:
-        """To the user's callbacks, loggers and schedule, which no stack has."""
-        values = {name: torch.nan if value is None else value for name, value in figures.items()}
-        if self.trainer.loggers:
-            self.log_dict(values)
-        else:  # `log_dict` takes as long as an epoch on a small table
-            self.trainer.callback_metrics.update({k: torch.tensor(v) for k, v in values.items()})
-        if isinstance(scheduler := self.lr_schedulers(), ReduceLROnPlateau):
-            scheduler.step(values["val_abstention_loss"])
+    return parts
 
 
-def _where(mask: Tensor) -> list[int]:
-    return [number for number, holds in enumerate(mask.reshape(-1).tolist()) if holds]
+class _Gathered(Metric):
+    """Collects scores, rejector and target over all batches and processes."""
+
+    scores: list[Tensor]
+    rejector: list[Tensor]
+    target: list[Tensor]
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in ("scores", "rejector", "target"):
+            self.add_state(name, [], dist_reduce_fx="cat")
+
+    def update(self, scores: Tensor, rejector: Tensor, target: Tensor) -> None:
+        self.scores.append(scores)
+        self.rejector.append(rejector)
+        self.target.append(target)
+
+    def compute(self) -> tuple[Tensor, ...]:
+        return tuple(map(dim_zero_cat, (self.scores, self.rejector, self.target)))

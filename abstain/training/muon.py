@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
-from abstain.errors import require
+from abstain.runtime.errors import require
 
 
 class MuonAdamW(AdamW):

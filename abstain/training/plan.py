@@ -1,17 +1,18 @@
 """What a method needs: its stages, its kind of rejector, and where the mend applies."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
+from abstain.config.sections import Mend
 from abstain.losses.probing import learning_parts, rejector_decides
 from abstain.losses.surrogate import PARTS, Stage, Surrogate
 from abstain.models.network import RejectorKind
-from abstain.training.config import Config
-from abstain.training.config.sections import Mend
 
 
 @dataclass(frozen=True)
 class Plan:
-    """
+    """How a method trains, and how that departs from the paper.
+
     Args:
         trains: the parts that learn in each stage. DDP fails on one that gets no gradient.
         may_collapse: for each stage, whether the predictor learns beside a rejector that decides
@@ -30,14 +31,14 @@ class Plan:
         return [replace(stage, trains=trains) for stage, trains in pairs]
 
 
-def make_plan(surrogate: Surrogate, classes: int, config: Config) -> Plan:
-    trains, mend = learning_parts(surrogate, classes), Mend(**config["mend"])
+def make_plan(surrogate: Surrogate, classes: int, mend: Mend, rejector: Any) -> Plan:
+    """Probe a method for its needs. `rejector` is the config's `model.rejector`."""
+    trains = learning_parts(surrogate, classes)
     joint = [set(parts) == set(PARTS) for parts in trains]
     may_collapse = [each and rejector_decides(surrogate, classes) for each in joint]
     usual: RejectorKind = "features" if any(joint) else "separate"
     mended = any(may_collapse) and mend.enabled
 
-    rejector = config["model"]["rejector"]
     if not any("rejector" in parts for parts in trains):
         rejector = None
     elif rejector == "auto":

@@ -5,19 +5,23 @@ from typing import Any, cast
 
 from lightning import seed_everything
 
+from abstain.config import Config
+from abstain.config.arguments import build
+from abstain.config.sections import Mend, ModelParts
+from abstain.config.slots import METHOD
 from abstain.data.loader import derived_seed
-from abstain.data.module import DataModule
+from abstain.data.module import Corpus, DataModule
 from abstain.data.own import Fold
-from abstain.errors import InputError, warn
+from abstain.losses.risks import Risk
 from abstain.losses.surrogate import Stage
 from abstain.models.convolutions import identity_init
 from abstain.models.ensemble import Ensemble
 from abstain.models.network import Network
 from abstain.models.pretrained import Pretrained
 from abstain.runs.model import Description, Model
-from abstain.specs.arguments import build
-from abstain.specs.slots import METHOD
-from abstain.training.config import Config
+from abstain.runtime.errors import InputError, warn
+from abstain.training.optimizers import Optimizers
+from abstain.training.parts import make_optimizers, make_risk
 from abstain.training.plan import Plan, make_plan
 
 _WHITENING_PIXELS = 5000 * 32 * 32
@@ -25,21 +29,26 @@ _WHITENING_PIXELS = 5000 * 32 * 32
 
 @dataclass(frozen=True)
 class Setup:
-    config: Config
+    """The objects of one run. `trainer` holds the settings of Lightning's Trainer."""
+
     data: DataModule
-    plan: Plan
     model: Model
+    plan: Plan
+    risk: Risk
+    optimizers: Optimizers
+    trainer: Config
+    seed: int
 
     def stages(self) -> list[Stage]:
         return self.plan.stages(self.model.surrogate)
 
     @property
     def variants(self) -> int:
-        """For each fold of an ensemble; 0 for any other model."""
+        """The number of networks for each fold of an ensemble; 0 for any other model."""
         return self.model.network.variants if isinstance(self.model.network, Ensemble) else 0
 
     def members(self) -> list["Setup"]:
-        """What trains: itself, or the networks of its ensemble, each with the rows of its fold."""
+        """Return what trains: itself, or its ensemble's networks, each with its fold's rows."""
         if not isinstance(ensemble := self.model.network, Ensemble):
             return [self]
         numbers, lone = range(len(self.data.corpus.folds)), replace(self.model.description, folds=0)
@@ -50,45 +59,55 @@ class Setup:
         ]
 
     def is_tiny(self) -> bool:
-        """Too small a step to share among threads, which on a busy machine wait for each other."""
+        """Return whether a step is too small to share among threads, which would mostly wait."""
         weights = sum(each.numel() for each in self.model.parameters())
         return self.data.small and weights * self.data.batch_size < 2**22
 
     def lengths(self) -> list[int]:
-        """The epochs of each stage."""
-        epochs = self.config["trainer"]["max_epochs"]
+        """Return the epochs of each stage."""
+        epochs = self.trainer["max_epochs"]
         return [max(1, round(stage.epochs * epochs)) for stage in self.stages()]
 
 
 def set_up(config: Config, data: DataModule) -> Setup:
-    """Reads the data. What can be wrong with it, the method or the backbone shows here."""
-    schema, method, cost = data.corpus.schema, config["method"], config["cost"]
-    plan = make_plan(build(METHOD, method, cost=cost), len(schema.classes), config)
+    """Read the data and build the model. Whatever is wrong with either shows here."""
+    method, cost, trainer = config["method"], config["cost"], config["trainer"]
+    settings = dict(config["model"])
+    backbone, parts = settings.pop("backbone"), ModelParts(**settings)
+    schema, folds = data.corpus.schema, len(data.corpus.folds)
+    surrogate = build(METHOD, method, cost=cost)
+    plan = make_plan(surrogate, len(schema.classes), Mend(**config["mend"]), parts.rejector)
+    _check_trainer(trainer, data.corpus)
+    for key in ("whitening", "identity_init", "mirror"):
+        if getattr(parts, key):
+            schema.require_pixels(f"model.{key}")
+
     seed_everything(config["seed"], verbose=False)
-    backbone, folds = config["model"]["backbone"], len(data.corpus.folds)
-    if folds and (config["trainer"]["devices"] != 1 or "compile" in config["trainer"]):
-        raise InputError(
-            "an ensemble trains as one stack, on one device and without torch.compile. Leave out "
-            "--trainer.devices and --trainer.compile, or train one network with --data.folds 1."
-        )
-    lacks_curves = folds or "test" in data.corpus.estimated or not len(data.corpus.splits.test)
-    if lacks_curves and "test_curves" in config["trainer"]:
-        raise InputError(
-            "trainer.test_curves needs one network and a test split with true labels. Leave it out."
-        )
-    trees = config["model"].get("trees", 0) if folds else 0
-    for key in {"whitening", "identity_init", "mirror"} & config["model"].keys():
-        schema.require_pixels(f"model.{key}")
-    parts = {key: key in config["model"] for key in ("whitening", "mirror")}
-    model = Model(Description(method, cost, backbone, plan.rejector, schema, folds, trees, **parts))
-    if "whitening" in config["model"]:
+    extras = folds, parts.trees if folds else 0, parts.whitening, parts.mirror
+    model = Model(Description(method, cost, backbone, plan.rejector, schema, *extras))
+    if parts.whitening:
         _fit_whitening(model, data)
-    if "identity_init" in config["model"] and not identity_init(model):
+    if parts.identity_init and not identity_init(model):
         warn(f"model.identity_init has no effect: {backbone['class_path']} has no convolution.")
     for part in model.modules():
         if isinstance(part, Pretrained):
             part.fetch()
-    return Setup(config, data, plan, model)
+    return Setup(
+        data, model, plan, make_risk(config), make_optimizers(config), trainer, config["seed"]
+    )
+
+
+def _check_trainer(settings: Config, corpus: Corpus) -> None:
+    if corpus.folds and (settings["devices"] != 1 or "compile" in settings):
+        raise InputError(
+            "an ensemble trains as one stack, on one device and without torch.compile. Leave out "
+            "--trainer.devices and --trainer.compile, or train one network with --data.folds 1."
+        )
+    lacks_curves = corpus.folds or "test" in corpus.estimated or not len(corpus.splits.test)
+    if lacks_curves and "test_curves" in settings:
+        raise InputError(
+            "trainer.test_curves needs one network and a test split with true labels. Leave it out."
+        )
 
 
 def _fit_whitening(model: Model, data: DataModule) -> None:

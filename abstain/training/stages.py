@@ -2,110 +2,128 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import torch
 from lightning import Callback, LightningDataModule, Trainer
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from torch import Tensor
-from torch._dynamo.exc import ShortenTraceback
 
-from abstain.data.stacked import gather_data
-from abstain.errors import RunError
-from abstain.losses.surrogate import Stage
-from abstain.messages import say
+from abstain.losses.surrogate import Stage, Surrogate
 from abstain.models.network import Network
 from abstain.runs import layout
 from abstain.runs.writer import RunWriter
-from abstain.training.callbacks.curves import Curves
+from abstain.runtime.errors import RunError
+from abstain.runtime.messages import info
+from abstain.tracking.run import WandbRun
+from abstain.training.callbacks.checkpoints import (
+    AtomicCheckpointIO,
+    Checkpointing,
+    StageCheckpoint,
+    TrainingState,
+)
 from abstain.training.callbacks.guards import Collapse, Divergence
 from abstain.training.callbacks.progress import Progress
-from abstain.training.callbacks.saving import BesideTarget, Saved, Saving, Tally
-from abstain.training.callbacks.selection import Selection
-from abstain.training.members import Members, gather_members
-from abstain.training.mirror import Mirror
-from abstain.training.module import Classifier
-from abstain.training.optimisers import make_optimiser
-from abstain.training.risks import make_risk
+from abstain.training.callbacks.selection import Selection, TestCurves
+from abstain.training.ensemble.module import EnsembleModule
+from abstain.training.long_steps import GroupedData, allows_long_steps, with_long_steps
+from abstain.training.run_module import Recipe, RunModule
 from abstain.training.setup import Setup
-from abstain.training.trainers import make_trainer, misconfigured
+from abstain.training.stack.data import gather_data
+from abstain.training.stack.module import StackModule
+from abstain.training.trainer import make_trainer, misconfigured
 
 
 def train(
-    setups: Sequence[Setup], folder: Path, writers: dict[int, RunWriter], mirror: Mirror
-) -> tuple[Tally, list[list[int]]]:
-    """Leave the selected weights in the models, and give the epochs that each run kept.
+    setups: Sequence[Setup],
+    folder: Path,
+    writers: dict[int, RunWriter],
+    tracker: WandbRun,
+    quicker: str | None = None,
+) -> tuple[TrainingState, list[list[int]]]:
+    """Leave the selected weights in the models, and return the epochs that each run kept.
 
     Several setups train as a stack, and so does one ensemble. The checkpoints go to `folder`, and
     the epochs of a run to its writer, if it has one. DDP ranks other than 0 have none.
     """
-    training = _Training(setups, folder, writers, mirror)
-    with closing(training.progress):
+    first = setups[0]
+    progress = Progress(sum(first.lengths()), first.trainer["enable_progress_bar"], quicker)
+    training = _Training(setups, folder, writers, tracker, progress)
+    with closing(progress):
         stages = zip(*map(Setup.stages, training.members), strict=True)
         kept = [training.stage(number, each) for number, each in enumerate(stages, start=1)]
     # Of an ensemble's epochs, the latest stands for all.
     by_run = torch.stack(kept, dim=1).view(len(setups), -1, len(kept)).amax(1)
-    return training.tally, by_run.tolist()
+    return training.state, by_run.tolist()
 
 
 class _Training:
     def __init__(
-        self, setups: Sequence[Setup], folder: Path, writers: dict[int, RunWriter], mirror: Mirror
+        self,
+        setups: Sequence[Setup],
+        folder: Path,
+        writers: dict[int, RunWriter],
+        tracker: WandbRun,
+        progress: Progress,
     ) -> None:
-        self.first, self.folder, self.writers, self.mirror = setups[0], folder, writers, mirror
+        self.first, self.folder, self.writers = setups[0], folder, writers
+        self.tracker, self.progress, self.state = tracker, progress, TrainingState()
         self.members = [member for setup in setups for member in setup.members()]
         self.data = gather_data([each.data for each in self.members])
-        self.names = [f"cost {each.config['cost']}, seed {each.config['seed']}" for each in setups]
-        self.config, self.tally = self.first.config, Tally()
-        shown = self.config["trainer"]["enable_progress_bar"]
-        self.progress = Progress(sum(self.first.lengths()), shown, self.config["quicker"])
+        self.names = [f"cost {each.model.description.cost}, seed {each.seed}" for each in setups]
 
     def stage(self, number: int, stages: Sequence[Stage]) -> Tensor:
-        """Train or resume it, unless it has ended, and give the epoch that each member kept."""
-        selection, earlier, path = Selection(), self.tally.epochs, self._checkpoint(number)
-        if saved := Saved.read(path) if path.is_file() else None:
-            self.tally = saved.tally
+        """Train or resume a stage, unless it has ended, and return each member's kept epoch."""
+        path = self.folder / layout.CHECKPOINT.format(stage=number)
+        selection, earlier = Selection(), self.state.epochs
+        if saved := StageCheckpoint.read(path) if path.is_file() else None:
+            self.state = saved.state
             selection.load_state_dict(saved.callbacks[selection.state_key])
 
-        models = [each.model for each in self.members]
+        trainer = self._trainer(number, selection, path)
+        long_steps = self.data.small and allows_long_steps(self.first.trainer, trainer)
         with ExitStack() as frozen:
-            for model in models:
-                frozen.enter_context(cast(Network, model.network).training_only(stages[0].trains))
-            members = gather_members(models, [each.loss for each in stages], self.first.variants)
+            for member in self.members:
+                network = cast(Network, member.model.network)
+                frozen.enter_context(network.training_only(stages[0].trains))
+            module = self._module(number, [each.loss for each in stages], long_steps)
             if not (saved and saved.stage_ended):
                 if saved and self.writers:
-                    say(f"Resuming after epoch {self.tally.epochs}.")
-                trainer = self._trainer(number, selection)
+                    info(f"Resuming after epoch {self.state.epochs}.")
                 self.data.train_on(number, stages[0].rows)
-                _fit(trainer, self._module(number, members), self.data, path if saved else None)
+                data = GroupedData(self.data) if long_steps else self.data
+                _fit(trainer, module, data, path if saved else None)
 
-        members.restore(selection.best["weights"])
+        module.restore(selection.best["weights"])
         self.progress.before += self.first.lengths()[number - 1]
         return cast(Tensor, earlier + selection.best["epoch"].reshape(-1))
 
-    def _checkpoint(self, number: int) -> Path:
-        return self.folder / layout.CHECKPOINT.format(stage=number)
-
-    def _trainer(self, number: int, selection: Selection) -> Trainer:
-        callbacks: list[Callback] = [Divergence(self.tally), selection]
+    def _trainer(self, number: int, selection: Selection, checkpoint: Path) -> Trainer:
+        settings = self.first.trainer
+        callbacks: list[Callback] = [Divergence(self.state), selection]
         callbacks += [Collapse(self.names)] if self.first.plan.may_collapse[number - 1] else []
         callbacks += [self.progress] if self.writers else []
-        callbacks += [Curves(self.first.data)] if "test_curves" in self.config["trainer"] else []
-        path = self._checkpoint(number)
-        callbacks += [Saving(path, number, self.tally, self.writers, self.mirror)]
+        callbacks += [TestCurves(self.first.data)] if "test_curves" in settings else []
+        callbacks += [Checkpointing(checkpoint, number, self.state, self.writers, self.tracker)]
         fixed = {"max_epochs": self.first.lengths()[number - 1], "default_root_dir": self.folder}
-        return make_trainer(self.config["trainer"], callbacks, [BesideTarget()], **fixed)
+        return make_trainer(settings, callbacks, [AtomicCheckpointIO()], **fixed)
 
-    def _module(self, number: int, members: Members) -> Classifier:
-        mend = self.first.plan.mend if self.first.plan.may_collapse[number - 1] else None
-        optimiser, risk = partial(make_optimiser, self.config), make_risk(self.config)
-        return Classifier(members, optimiser, mend, risk, "compile" in self.config["trainer"])
+    def _module(self, number: int, losses: list[Surrogate], long_steps: bool) -> RunModule:
+        first, models = self.first, [each.model for each in self.members]
+        mend = first.plan.mend if first.plan.may_collapse[number - 1] else None
+        recipe = Recipe(first.risk, first.optimizers, mend, "compile" in first.trainer)
+        kind: type[RunModule] = RunModule
+        arguments: tuple[Any, ...] = models[0], losses[0], recipe
+        if first.variants:
+            kind, arguments = EnsembleModule, (models, losses, recipe, first.variants)
+        elif len(models) > 1:
+            kind, arguments = StackModule, (models, losses, recipe)
+        return (with_long_steps(kind) if long_steps else kind)(*arguments)
 
 
 def _fit(
-    trainer: Trainer, module: Classifier, data: LightningDataModule, checkpoint: Path | None
+    trainer: Trainer, module: RunModule, data: LightningDataModule, checkpoint: Path | None
 ) -> None:
     if trainer.precision == "64-true":  # Lightning would load the checkpoint first, and round it
         module.double()
@@ -113,11 +131,6 @@ def _fit(
         trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)
     except MisconfigurationException as error:
         raise misconfigured(error) from None
-    except ShortenTraceback as error:
-        raise RunError(
-            f"torch.compile failed: {str(error).splitlines()[0].rstrip('.')}. It needs a C++ "
-            "compiler, and Triton for a GPU. Install those, or leave out --trainer.compile."
-        ) from None
     except torch.OutOfMemoryError:
         raise RunError(
             "the GPU ran out of memory. Halve --data.batch_size and double "

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from abstain.data import cifar_files
 from abstain.data.cache import data_folder
-from abstain.data.cifar import CIFAR10
-from abstain.errors import InputError
+from abstain.data.public import cifar_files
+from abstain.data.public.cifar import CIFAR10
+from abstain.runtime.errors import InputError
 from tests.conftest import result_of
 
 
@@ -67,17 +67,18 @@ def test_either_version_is_found_packed_or_not(records, server, version, in_arch
     assert not server.requests
 
 
-def test_several_at_a_time_download_it_once(records, server):
-    server.pages["/cifar.tar.gz"] = packed(binary(records))
+def test_several_at_a_time_download_it_once(records, server, monkeypatch):
+    server.pages["/cifar.tar.gz"] = archive = packed(binary(records))
+    monkeypatch.setattr(cifar_files, "ARCHIVE_MD5", hashlib.md5(archive).hexdigest())
     with ThreadPoolExecutor(3) as pool:
         assert [len(each) for each in pool.map(cifar_files.read_records, [30] * 3)] == [120] * 3
     assert len(server.requests) == 1
 
 
-@pytest.mark.parametrize("fault", ["missing", "cut", "slow"])
+@pytest.mark.parametrize("fault", ["missing", "cut", "slow", "other"])
 def test_a_failed_download_says_what_to_put_where(records, server, cli, fault):
     pages = {"cut": lambda request: request.reply(b"part", length=99), "slow": server.hang}
-    server.pages["/cifar.tar.gz"] = pages.get(fault)
+    server.pages["/cifar.tar.gz"] = (pages | {"other": b"some other file"}).get(fault)
     archive = data_folder() / "cifar-10-binary.tar.gz"
     cli("fit --config cifar_mcs --data.timeout 0.5").refused(
         f"{cifar_files.URL} and put it at {archive}"
@@ -140,7 +141,7 @@ def test_the_real_images(real_data):
     )
     for loader, as_stored in ((data.train_dataloader(), False), (data.val_dataloader(), True)):
         batch = next(iter(loader))
-        assert batch.inputs.equal(data.images[batch.row]) == as_stored
+        assert batch.inputs.equal(data.images[batch.index]) == as_stored
 
 
 def test_the_mended_predictor_learns_from_the_real_images(real_data, cli):

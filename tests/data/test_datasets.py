@@ -7,8 +7,8 @@ from PIL import Image
 from torch.utils.data import TensorDataset
 
 from abstain.data.datasets import DatasetModule
-from abstain.errors import InputError
 from abstain.runs.reader import Run
+from abstain.runtime.errors import InputError
 from tests.conftest import result_of
 
 
@@ -65,8 +65,8 @@ def test_statistics_and_augmentation_see_training_rows_alone():
     assert corpus.schema.classes == ["-1", "1"]
     for loader, sign in ((data.train_dataloader(), -1), (data.val_dataloader(), 1)):
         batch = next(iter(loader))
-        assert batch.inputs.equal(sign * inputs[batch.row])
-        assert batch.target.equal(batch.row % 2)
+        assert batch.inputs.equal(sign * inputs[batch.index])
+        assert batch.target.equal(batch.index % 2)
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -9,11 +9,11 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from abstain.data import embeddings
-from abstain.data.images import Images
-from abstain.data.reading.images import read_images
-from abstain.errors import InputError
+from abstain.data.images import embeddings
+from abstain.data.images.files import read_images
+from abstain.data.images.folder import Images
 from abstain.runs.reader import Run
+from abstain.runtime.errors import InputError
 from tests.conftest import result_of
 from tests.pictures import save_folder
 

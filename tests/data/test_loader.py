@@ -3,11 +3,11 @@ import pytest
 import torch
 from torchvision.transforms import functional as T
 
-from abstain.data.augment import crop_and_flip
+from abstain.data.images.augment import crop_and_flip
 from abstain.data.loader import Loader
 from abstain.data.schema import moments
 from abstain.data.splits import split_rows
-from abstain.errors import InputError
+from abstain.runtime.errors import InputError
 
 
 def loader(rows, batch_size, seed=None, **ranks):
@@ -34,9 +34,9 @@ def test_the_ranks_shares_join_into_the_batches_of_one_process(rows, ranks, seed
     shares = [loader(rows, 16, seed, rank=rank, ranks=ranks) for rank in range(ranks)]
     joined = []
     for parts in zip(*shares, strict=True):
-        assert len({len(part.row) for part in parts}) == 1
-        joined.append(torch.cat([part.row for part in parts])[: parts[0].size].tolist())
-    assert joined == [batch.row.tolist() for batch in loader(rows, 16, seed)]
+        assert len({len(part.index) for part in parts}) == 1
+        joined.append(torch.cat([part.index for part in parts])[: parts[0].size].tolist())
+    assert joined == [batch.index.tolist() for batch in loader(rows, 16, seed)]
     assert sorted(np.concatenate(joined)) == list(range(rows))
 
 

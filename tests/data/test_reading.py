@@ -7,16 +7,15 @@ import pandas as pd
 import pytest
 import torch
 
-from abstain.data import records
-from abstain.data.reading import files
-from abstain.data.reading.hints import Hints
-from abstain.data.reading.kinds import kind_of, uselessness
-from abstain.data.reading.typist import Typist
-from abstain.data.table import Table
-from abstain.errors import AbstainWarning, InputError
+from abstain.data.tabular import files, records
+from abstain.data.tabular.delimited import Hints
+from abstain.data.tabular.kinds import kind_of, reason_to_drop
+from abstain.data.tabular.parser import ColumnParser
+from abstain.data.tabular.table import Table
+from abstain.runtime.errors import AbstainWarning, InputError
 from tests.tables import customers
 
-pytestmark = pytest.mark.filterwarnings("ignore::abstain.errors.AbstainWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::abstain.runtime.errors.AbstainWarning")
 TABLE = customers(80)
 
 
@@ -93,7 +92,7 @@ def test_the_features_are_the_values():
 
 def typed(cells, kind, semicolons=False, **hints):
     frame = pd.DataFrame({"x": cells}, dtype="string")
-    return Typist("t", Hints(**hints)).typed(frame, {"x": kind}, semicolons)["x"].tolist()
+    return ColumnParser("t", Hints(**hints)).typed(frame, {"x": kind}, semicolons)["x"].tolist()
 
 
 @pytest.mark.parametrize(
@@ -127,10 +126,10 @@ def test_what_is_ambiguous_is_asked_about():
 
 
 def test_a_later_chunk_keeps_the_convention_of_an_earlier_one():
-    typist = Typist("t", Hints())
+    parser = ColumnParser("t", Hints())
     for cells in (["0,5", "25/01/2024"], ["1,234", "01/02/2024"]):
         frame = pd.DataFrame([cells], columns=["x", "d"], dtype="string")
-        row = typist.typed(frame, {"x": "number", "d": "date"}).iloc[0].tolist()
+        row = parser.typed(frame, {"x": "number", "d": "date"}).iloc[0].tolist()
     assert row == [1.234, pd.Timestamp("2024-02-01")]
 
 
@@ -140,9 +139,9 @@ def test_kinds_and_ids():
     )
     assert kind_of(pd.Series(["1", "NA", ""])) == "number"
     incomes = pd.Series(np.random.default_rng(0).choice(10**6, 200, replace=False), dtype=float)
-    assert uselessness("income", incomes, "number") is None
-    assert uselessness("customerId", incomes, "number")
-    assert uselessness("row", pd.Series(np.arange(200.0)), "number")
+    assert reason_to_drop("income", incomes, "number") is None
+    assert reason_to_drop("customerId", incomes, "number")
+    assert reason_to_drop("row", pd.Series(np.arange(200.0)), "number")
 
 
 def spoilt(column, value):

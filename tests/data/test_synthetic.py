@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal, norm
 
-from abstain.data.synthetic import Synthetic
+from abstain.data.public.synthetic import Synthetic
 from tests.conftest import result_of
 from tests.sweeps.helpers import results, table
 

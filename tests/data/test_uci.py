@@ -8,8 +8,8 @@ import ucimlrepo.fetch
 from sklearn.preprocessing import StandardScaler
 
 from abstain.data.cache import data_folder
-from abstain.data.uci import UCI
-from abstain.errors import AbstainWarning, InputError
+from abstain.data.public.uci import UCI
+from abstain.runtime.errors import AbstainWarning, InputError
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_rows_with_no_label_are_left_out_with_a_warning():
     assert len(corpus.targets) == table()["colour"].notna().sum()
 
 
-@pytest.mark.filterwarnings("ignore::abstain.errors.AbstainWarning")
+@pytest.mark.filterwarnings("ignore::abstain.runtime.errors.AbstainWarning")
 @pytest.mark.parametrize(
     ("frame", "target", "message"),
     [

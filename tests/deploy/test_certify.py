@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from scipy.stats import binom
 
-from abstain.deploy import guarantees
-from abstain.deploy.guarantees import Judged
+from abstain.decisions import guarantees
+from abstain.decisions.guarantees import ScoredSamples
 from benchmarks.certificates import DELTA, DRAWS, RULES, draw, simulate
 from tests.conftest import contents
 from tests.tables import customers
@@ -29,7 +29,7 @@ def test_a_useless_score_is_certified_no_more_often_than_delta():
     random = np.random.default_rng(0)
 
     def useless():
-        return Judged(random.random(2000), random.random(2000) < 0.0201)
+        return ScoredSamples(random.random(2000), random.random(2000) < 0.0201)
 
     passed = [guarantees.error_threshold(useless(), useless(), 0.02, DELTA) for _ in range(DRAWS)]
     assert np.mean([each is not None for each in passed]) <= TOLERATED
@@ -37,7 +37,7 @@ def test_a_useless_score_is_certified_no_more_often_than_delta():
 
 def test_the_fewest_labels_are_those_of_the_closed_form():
     def perfect(samples):
-        return Judged(np.arange(samples, dtype=float), np.zeros(samples, bool))
+        return ScoredSamples(np.arange(samples, dtype=float), np.zeros(samples, bool))
 
     assert guarantees.error_threshold(perfect(113), perfect(50), 0.02, 0.1) is None
     assert guarantees.error_threshold(perfect(114), perfect(50), 0.02, 0.1) == -np.inf

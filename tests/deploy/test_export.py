@@ -8,12 +8,12 @@ import pytest
 import torch
 
 import abstain
+from abstain.config.slots import METHOD
 from abstain.data.schema import Schema
 from abstain.deploy.export import to_onnx
 from abstain.deploy.trained import TrainedModel
-from abstain.errors import RunError
 from abstain.runs.model import Description, Model
-from abstain.specs.slots import METHOD
+from abstain.runtime.errors import RunError
 from tests.tables import customers
 
 ROOT = Path(__file__).parents[2]

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import abstain
-from abstain.data.reading import files
+from abstain.data.tabular import files
 from abstain.runs.reader import Run
 from tests.conftest import contents
 from tests.tables import customers

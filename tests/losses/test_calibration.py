@@ -16,7 +16,7 @@ from abstain import (
     Ramaswamy,
     TwoStage,
 )
-from abstain.errors import AbstainWarning
+from abstain.runtime.errors import AbstainWarning
 from tests.losses.flawed import Misprinted
 from tests.losses.theory import (
     ACS_SHAPES,

@@ -22,7 +22,7 @@ from abstain import (
     TwoStage,
     check_calibration,
 )
-from abstain.errors import AbstainWarning
+from abstain.runtime.errors import AbstainWarning
 from tests.losses import flawed
 from tests.losses.theory import conditional_risk, minimise
 

@@ -6,8 +6,9 @@ import torch
 from scipy.stats import norm
 
 from abstain import NonNegativePU, UnbiasedPU
+from abstain.decisions.rule import Decision
 from abstain.losses.baselines import MarginThreshold
-from abstain.losses.pu import PN, estimated_shares
+from abstain.losses.risks import PN, labels_under
 
 PRIOR, DRAWS = 0.4, 20_000
 X = np.linspace(-10, 10, 4001)
@@ -72,9 +73,8 @@ def test_nnpu_reports_the_risk_and_descends_what_the_paper_does(unlabelled, beta
 
 def test_the_estimate_of_l01c_and_its_threshold_match_the_truth():
     x, target = sample(100_000, 200_000)
-    errors, refused = estimated_shares(
-        (x > 0).long(), x.abs() > 0.5, UnbiasedPU(PRIOR).weights(target)
-    )
+    counts = labels_under(UnbiasedPU(PRIOR), target).count(Decision((x > 0).long(), x.abs() <= 0.5))
+    errors, refused = counts.errors / counts.samples, counts.rejection_ratio()
     assert errors == pytest.approx(norm.cdf(-1.5), abs=0.003)
     assert refused == pytest.approx(norm.cdf(-0.5) - norm.cdf(-1.5), abs=0.003)
 

@@ -37,12 +37,12 @@ def minimise(method, eta):
     for stage, (parts, steps, rate) in itertools.product(method.stages(), phases):
         if not (moving := [free[part] for part in parts if part in stage.trains]):
             continue
-        optimiser = torch.optim.Adam(moving, rate, betas=(0.9, 0.99))
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+        optimizer = torch.optim.Adam(moving, rate, betas=(0.9, 0.99))
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
         for _ in range(steps):
-            optimiser.zero_grad()
+            optimizer.zero_grad()
             conditional_risk(stage.loss, scores, rejector, eta).sum().backward()
-            optimiser.step()
+            optimizer.step()
             schedule.step()
     return scores.detach(), rejector.detach()
 

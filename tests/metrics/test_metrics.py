@@ -12,8 +12,10 @@ from sklearn.metrics import roc_auc_score
 from torchmetrics import MetricCollection
 
 import abstain
-from abstain.metrics.functional import curve
-from abstain.metrics.summary import Outputs, best_threshold, summarise
+from abstain.decisions.outcomes import Labels
+from abstain.decisions.rule import Costs
+from abstain.decisions.thresholds import best_threshold
+from abstain.metrics.summary import Outputs, summarise
 
 COST = 0.3
 
@@ -165,7 +167,9 @@ def test_the_best_threshold_matches_brute_force(cost):
         return np.where(confidence > threshold, wrong, cost).mean()
 
     least = min(map(loss, [-math.inf, *confidence.tolist()]))
-    assert loss(best_threshold(curve(wrong, confidence), cost)) == pytest.approx(least)
+    assert loss(
+        best_threshold(Labels(wrong & False).curve(wrong, confidence), Costs(cost))
+    ) == pytest.approx(least)
 
 
 def test_the_threshold_is_chosen_on_validation_data_alone():

@@ -2,15 +2,18 @@ import pytest
 import torch
 from torch import nn
 
-from abstain.errors import InputError
 from abstain.models.backbones import MLP, ResNet
-from abstain.models.network import Network, Standardise
+from abstain.models.network import Network, Standardise, count_features
+from abstain.runtime.errors import InputError
 
 IMAGES = (3, 8, 8)
 
 
 def network(rejector, classes=5, backbone=lambda: ResNet(IMAGES, depth=8, width=4)):
-    return Network(backbone, nn.Identity(), torch.zeros(2, *IMAGES), classes, rejector)
+    def make():
+        return (made := backbone()), count_features(made, torch.zeros(2, *IMAGES))
+
+    return Network(make, nn.Identity(), classes, rejector)
 
 
 @pytest.mark.parametrize(("depth", "millions"), [(20, 0.27), (32, 0.46), (56, 0.85)])
@@ -24,7 +27,7 @@ def test_resnets_have_the_published_size(depth, millions):
 @pytest.mark.parametrize("rejector", [None, "features", "scores", "separate"])
 def test_outputs_are_float32_under_half_precision(rejector, classes):
     with torch.autocast("cpu", torch.bfloat16):
-        scores, refusal = network(rejector, classes)(torch.randn(6, *IMAGES))
+        scores, refusal, _ = network(rejector, classes)(torch.randn(6, *IMAGES))
     assert (scores.shape, refusal.shape) == ((6, classes), (6,))
     assert scores.dtype == refusal.dtype == torch.float32
 
@@ -43,7 +46,7 @@ def test_a_frozen_predictor_keeps_its_weights_and_statistics():
     pinned = next(model.predictor.parameters()).requires_grad_(False)
     before = {key: value.clone() for key, value in model.state_dict().items()}
     with model.training_only(["rejector"]):
-        sum(output.sum() for output in model(torch.randn(6, *IMAGES))).backward()
+        sum(output.sum() for output in model(torch.randn(6, *IMAGES))[:2]).backward()
         torch.optim.SGD(model.parameters(), lr=0.1).step()
     changed = {k.split(".")[0] for k, v in model.state_dict().items() if not v.equal(before[k])}
     assert changed == {"rejector"}

@@ -2,8 +2,8 @@ import pytest
 import torch
 from scipy.stats import binomtest
 
-from abstain.metrics.summary import Outputs, telling_samples
-from abstain.reports.review import Review, class_grid, share
+from abstain.metrics.summary import Outputs, notable_samples
+from abstain.reports.review import Review, class_table, share
 
 
 def outputs(*groups):
@@ -34,7 +34,7 @@ def test_the_figures_are_those_counted_by_hand():
     ours, commonest = REVIEW.summary().rows
     assert figures(ours) == ["13.0%", "6.0%", "7.3%"]
     assert (commonest[0], figures(commonest)) == ("always name 'fine'", ["0%", "10.0%", "10.0%"])
-    assert figures(class_grid(SOME, REVIEW.classes).rows[1]) == ["10", "30.0%", "60.0%", "85.7%"]
+    assert figures(class_table(SOME, REVIEW.classes).rows[1]) == ["10", "30.0%", "60.0%", "85.7%"]
     assert "'<fraud>' (6 of 10)" in REVIEW.warnings()[0]
 
 
@@ -45,6 +45,6 @@ def test_another_cost_moves_the_threshold_that_validation_data_chooses():
 
 
 def test_the_telling_samples():
-    doubtful, mistakes = telling_samples(SOME, most=4)
+    doubtful, mistakes = notable_samples(SOME, most=4)
     assert SOME.acceptance[doubtful].tolist() == [-2, -2, -2, -1]
     assert SOME.acceptance[mistakes].tolist() == [2, 2, 2, 2]

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from abstain.files import replacing
+from abstain.runtime.files import atomic_writer
 
 FILES = ["result.json", "run.json", "config.yaml", "model/model.json", "model/weights.safetensors"]
 
@@ -38,7 +38,7 @@ def test_a_write_that_fails_leaves_the_old_file():
     path = Path("folder/file")
 
     def write(*parts):
-        with replacing(path) as file:
+        with atomic_writer(path) as file:
             file.writelines(parts)
 
     write(b"old")

@@ -15,10 +15,10 @@ from safetensors.numpy import load_file
 
 import abstain
 from abstain.cli.flags import parse_flags
+from abstain.config.identity import default_folder
+from abstain.config.resolve import resolve
 from abstain.runs import layout
 from abstain.sweeps import folder
-from abstain.training.config.identity import default_folder
-from abstain.training.config.resolve import resolve
 from tests.conftest import result_of
 from tests.sweeps.helpers import finished, results, table
 

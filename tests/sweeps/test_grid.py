@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from abstain.errors import InputError
+from abstain.runtime.errors import InputError
+from abstain.sweeps.executors.slots import Slots
 from abstain.sweeps.grid import parse_values, read_grid
-from abstain.sweeps.slots import Slots
 from abstain.sweeps.trials import make_trials
 
 
-def listed(cli, command):
+def format_names(cli, command):
     return [line.split() for line in cli(f"sweep {command} --dry_run").ok().out.splitlines()]
 
 
@@ -31,7 +31,7 @@ def test_lists_and_ranges(text, values):
 
 
 def test_a_dry_run_lists_the_product_and_writes_nothing(cli):
-    lines = listed(cli, "--config vehicle,yeast method=mcs,acs seed=0..2")
+    lines = format_names(cli, "--config vehicle,yeast method=mcs,acs seed=0..2")
     assert [(name.split("-")[0], *rest) for name, *rest in lines] == [
         (data, "run", f"method={method}", f"seed={seed}")
         for data in ("vehicle", "yeast")
@@ -45,9 +45,12 @@ def test_a_trial_is_named_by_its_resolved_config_alone(cli):
     Path("mine.yaml").write_text("base: vehicle\nmethod: acs\nwandb: {project: other}\n")
     ways = ["--config mine.yaml", "--config vehicle method=acs cost=0.2,0.20 --optimizer.lr 1e-2"]
     # Were this name to change, stored sweeps would train all their trials again.
-    assert [listed(cli, way)[0][0] for way in ways] == ["vehicle-acs-c0.2-seed0-67ff9e69"] * 2
-    assert len(listed(cli, ways[1])) == 1
-    assert listed(cli, f"{ways[0]} --optimizer.lr 0.02")[0][0] != listed(cli, ways[0])[0][0]
+    assert [format_names(cli, way)[0][0] for way in ways] == ["vehicle-acs-c0.2-seed0-67ff9e69"] * 2
+    assert len(format_names(cli, ways[1])) == 1
+    assert (
+        format_names(cli, f"{ways[0]} --optimizer.lr 0.02")[0][0]
+        != format_names(cli, ways[0])[0][0]
+    )
 
 
 def test_a_sweep_file_joins_its_grids_and_the_command_line_counts_over_it(cli):
@@ -58,15 +61,15 @@ def test_a_sweep_file_joins_its_grids_and_the_command_line_counts_over_it(cli):
         "  - {config: near.yaml, seed: 0..9, model.backbone.hidden: [[8], [8, 8]]}\n"
         "  - {config: vehicle, cost: [0.1, 0.2]}\n"
     )
-    assert len(listed(cli, "--config sub/grid.yaml")) == 22
-    assert len(listed(cli, "--config sub/grid.yaml seed=4 --cost 0.3")) == 3
+    assert len(format_names(cli, "--config sub/grid.yaml")) == 22
+    assert len(format_names(cli, "--config sub/grid.yaml seed=4 --cost 0.3")) == 3
 
 
 @pytest.mark.parametrize(
     ("name", "count"), [("paper_tables", 290), ("paper_cifar", 27), ("paper_cifar_reduced", 13)]
 )
 def test_the_shipped_sweeps_resolve(cli, name, count):
-    assert len(listed(cli, f"--config configs/sweeps/{name}.yaml")) == count
+    assert len(format_names(cli, f"--config configs/sweeps/{name}.yaml")) == count
 
 
 @pytest.mark.parametrize(

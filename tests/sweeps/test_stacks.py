@@ -6,8 +6,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from abstain.config.slots import METHOD
 from abstain.runs.reader import Run
-from abstain.specs.slots import METHOD
 from abstain.sweeps import stacks
 from tests.conftest import result_of
 from tests.sweeps.helpers import finished, results

@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import pytest
 import wandb
 
-from abstain.reports.dashboard import make_workspaces
 from abstain.sweeps.folder import SweepFolder
+from abstain.tracking.dashboard import make_workspaces
 from tests.conftest import result_of
 from tests.sweeps.helpers import results
 from tests.tracking.recordings import log_in, recorded, values

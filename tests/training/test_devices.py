@@ -10,11 +10,11 @@ import pytest
 import torch
 
 import abstain
-from abstain.data import cifar_files
+from abstain.config.resolve import resolve
+from abstain.config.slots import METHOD
+from abstain.data.public import cifar_files
 from abstain.runs.reader import Run
-from abstain.specs.slots import METHOD
-from abstain.training import trainers
-from abstain.training.config.resolve import resolve
+from abstain.training import trainer
 from abstain.training.fit import fit_stack
 from tests import pictures
 from tests.conftest import result_of
@@ -51,8 +51,7 @@ VEHICLE = "fit --config vehicle --trainer.max_epochs 2 --run_dir run"
 
 @pytest.fixture
 def pretend(monkeypatch):
-    trainers.check_trainer(trainers.TRAINER_DEFAULTS)  # reads the real Trainer's signature
-    monkeypatch.setattr(trainers, "Trainer", on_the_device(trainers.Trainer))
+    monkeypatch.setattr(trainer, "Trainer", on_the_device(trainer.Trainer))
     Path("own.py").write_text(OWN_CODE)
     with PretendDevice() as mode:
         yield mode
@@ -152,7 +151,7 @@ def test_the_fork_server_leaves_cuda_alone():
     code = (
         "import os, torch\n"
         "torch._C._cuda_getDeviceCount = torch._C._cuda_init = lambda: os._exit(3)\n"
-        "import abstain.sweeps.preload\n"
+        "import abstain.sweeps.executors.preload\n"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
     if torch.backends.cuda.is_built():

@@ -3,13 +3,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from abstain.errors import StoppedError
 from abstain.losses.auto import Auto
 from abstain.losses.baselines import Chow
 from abstain.metrics.functional import abstention_loss
 from abstain.runs.reader import Run
-from abstain.training.callbacks.saving import Saving
-from abstain.training.datamodules import make_data
+from abstain.runtime.errors import StoppedError
+from abstain.training.callbacks.checkpoints import Checkpointing
+from abstain.training.parts import make_data
 from tests.conftest import assert_same_numbers, result_of
 from tests.sweeps.helpers import table
 from tests.tables import QUICK, customers, fit_command
@@ -52,14 +52,14 @@ def test_out_of_fold_rows_were_never_learnt(cli):
 
 def test_a_stopped_ensemble_resumes_exactly(cli, monkeypatch):
     cli(fit_command(run="whole")).ok()
-    save = Saving._save
+    save = Checkpointing._save
 
     def save_and_stop(self, trainer):
         save(self, trainer)
         raise StoppedError(2)
 
     with monkeypatch.context() as patched:
-        patched.setattr(Saving, "_save", save_and_stop)
+        patched.setattr(Checkpointing, "_save", save_and_stop)
         assert cli(fit_command()).status == 130
     assert "Resuming after epoch 1" in cli(fit_command()).ok().err
     assert_same_numbers("whole", "run")

@@ -12,13 +12,13 @@ from torch import nn
 from torch.nn import functional as F
 
 import abstain
-from abstain.data.augment import alternating_flip, cutout, translate
+from abstain.config.resolve import resolve
+from abstain.config.slots import METHOD
+from abstain.data.images.augment import alternating_flip, cutout, translate
 from abstain.models.convolutions import Whitening, identity_init
 from abstain.runs.reader import Run
-from abstain.specs.slots import METHOD
-from abstain.training.config.resolve import resolve
-from abstain.training.datamodules import make_data
 from abstain.training.muon import LinearDecay, MuonAdamW, orthogonalise
+from abstain.training.parts import make_data
 from tests.conftest import assert_same_numbers, in_process_of_its_own, result_of, start_and_await
 from tests.pictures import FAST, save_dataset
 
@@ -67,18 +67,18 @@ def test_the_optimiser_steps_as_torchs_muon_and_adamw_do():
         filters.grad, bias.grad = torch.randn_like(filters), torch.randn_like(bias)
         matrix.grad, same_bias.grad = filters.grad.flatten(1).clone(), bias.grad.clone()
         matrix.data *= 8**0.5 / matrix.data.norm()
-        for optimiser in (ours, muon, adamw):
-            optimiser.step()
+        for optimizer in (ours, muon, adamw):
+            optimizer.step()
     torch.testing.assert_close(filters.flatten(1), matrix, atol=0.01, rtol=0)  # theirs is bfloat16
     torch.testing.assert_close(bias, same_bias)
 
 
 def test_each_rate_falls_from_its_own_value_to_zero():
-    optimiser = MuonAdamW([nn.Parameter(torch.ones(1))], lr=0.02, filter_lr=0.1)
-    schedule, rates = LinearDecay(optimiser, total_steps=4), []
+    optimizer = MuonAdamW([nn.Parameter(torch.ones(1))], lr=0.02, filter_lr=0.1)
+    schedule, rates = LinearDecay(optimizer, total_steps=4), []
     for _ in range(5):
         rates.append(schedule.get_last_lr())
-        optimiser.step()
+        optimizer.step()
         schedule.step()
     np.testing.assert_allclose(rates, np.outer([1, 0.75, 0.5, 0.25, 0], [0.02, 0.1]))
 
@@ -112,9 +112,9 @@ def test_only_training_images_are_augmented():
         runpy.run_path("pictures.py")["stripes"](),
     )
     batch = next(iter(data.val_dataloader()))
-    assert batch.inputs.equal(images[batch.row][0])
+    assert batch.inputs.equal(images[batch.index][0])
     batch = next(iter(data.train_dataloader()))
-    assert batch.inputs.equal(alternating_flip(images[batch.row][0], batch.row, epoch=0))
+    assert batch.inputs.equal(alternating_flip(images[batch.index][0], batch.index, epoch=0))
 
 
 @pytest.mark.parametrize(

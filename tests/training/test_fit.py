@@ -5,10 +5,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from abstain.data.uci import UCI
+from abstain.config.slots import METHOD
+from abstain.config.trainer import TRAINER_DEFAULTS
+from abstain.data.public.uci import UCI
 from abstain.runs.reader import Run
-from abstain.specs.slots import METHOD
-from abstain.training.trainers import TRAINER_DEFAULTS, make_trainer
+from abstain.training.trainer import make_trainer
 from tests.conftest import assert_same_numbers, result_of
 from tests.tables import customers, fit_command
 
@@ -35,7 +36,7 @@ def test_every_method_learns_and_its_folder_bears_out_its_result(cli, method):
 
     data, model = UCI(0, "satimage"), RUN.model()
     assert outputs.index.equal(data.corpus.splits.test)
-    acceptance = model.surrogate.acceptance(*model.network(data.features[outputs.index]))
+    acceptance = model.surrogate.acceptance(*model.network(data.features[outputs.index])[:2])
     torch.testing.assert_close(acceptance, outputs.acceptance, atol=1e-3, rtol=1e-3)
     assert cli("test run").ok().out == table
 
@@ -69,7 +70,7 @@ def test_two_stage_trains_its_rejector_beside_the_first_stages_predictor(cli):
     data, halves = UCI(0, "vehicle"), []
     for stage in RUN.model().surrogate.stages():
         data.train_on(1, stage.rows)
-        halves += torch.cat([batch.row for batch in data.train_dataloader()]).tolist()
+        halves += torch.cat([batch.index for batch in data.train_dataloader()]).tolist()
     assert sorted(halves) == sorted(data.corpus.splits.train.tolist())
 
 

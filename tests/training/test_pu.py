@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 import torch
 
-from abstain.data import mnist
-from abstain.errors import InputError
+from abstain.config.resolve import resolve
+from abstain.data.public import mnist
 from abstain.runs.reader import Run
-from abstain.training.config.resolve import resolve
-from abstain.training.datamodules import make_data
+from abstain.runtime.errors import InputError
+from abstain.training.parts import make_data
 from tests.conftest import in_process_of_its_own, result_of
 
 OWN = "fit --config table --data.path cases.csv --data.target fraud --cost 0.2 --run_dir run"
@@ -53,8 +53,8 @@ def test_every_batch_has_both_and_no_copy_crosses_a_split():
     data = make_data(resolve("satimage", flags))
     corpus, true = data.corpus, data.whole.corpus.targets < 2
     for batch in data.train_dataloader():
-        assert len(batch.row[batch.target == 1].unique()) == 50
-        assert true[batch.row[batch.target == 1] - len(true)].all()
+        assert len(batch.index[batch.target == 1].unique()) == 50
+        assert true[batch.index[batch.target == 1] - len(true)].all()
         assert (batch.target == 0).any()
     assert sum(len((rows % len(true)).unique()) for rows in corpus.splits) == len(true)
     assert torch.equal(corpus.targets[corpus.splits.test], true[corpus.splits.test].long())
@@ -118,5 +118,5 @@ def test_a_wrong_download_of_mnist_is_refused(server, monkeypatch):
     with pytest.raises(InputError, match="could not get MNIST"):
         mnist.MNIST(0).load()
     server.pages["/train-images-idx3-ubyte.gz"] = gzip.compress(b"something else")
-    with pytest.raises(InputError, match="is corrupt"):
+    with pytest.raises(InputError, match="not the publisher's file"):
         mnist.MNIST(0).load()

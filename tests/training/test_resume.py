@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from abstain.runs.writer import RunWriter
-from abstain.training.callbacks.saving import Saving
+from abstain.training.callbacks.checkpoints import Checkpointing
 from tests.conftest import (
     assert_same_numbers,
     contents,
@@ -22,7 +22,7 @@ class Crash(BaseException):
 
 def crash_at(monkeypatch, name, call, after=False):
     """Make the writer's method die on its nth call, just before or after it takes effect."""
-    monkeypatch.setattr(Saving, "TRAINING_PER_SAVING", 0)  # saves after every epoch
+    monkeypatch.setattr(Checkpointing, "TRAINING_PER_SAVING", 0)  # saves after every epoch
     real, calls = getattr(RunWriter, name), []
 
     def dying(*args):
@@ -89,11 +89,11 @@ def test_a_full_disk_gets_one_message_and_the_run_goes_on_later(cli, monkeypatch
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 def test_real_signals_and_a_rival_process_change_no_number(cli, monkeypatch):
-    monkeypatch.setattr(Saving, "TRAINING_PER_SAVING", 0)  # so that it is restored
+    monkeypatch.setattr(Checkpointing, "TRAINING_PER_SAVING", 0)  # so that it is restored
     Path("noise.py").write_text(
         "import torch\n"
-        "from abstain.training.callbacks.saving import Saving\n"
-        "Saving.TRAINING_PER_SAVING = 0  # or a slow disk may skip the epoch that we wait for\n"
+        "from abstain.training.callbacks.checkpoints import Checkpointing\n"
+        "Checkpointing.TRAINING_PER_SAVING = 0  # or a slow disk may skip the awaited epoch\n"
         "def images():\n"
         "    return [(torch.rand(3, 8, 8) + row % 3 / 9, row % 3) for row in range(200)]\n"
         "def jitter(image):\n"

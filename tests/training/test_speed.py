@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from abstain.data import cifar_files
-from abstain.data.cifar import CIFAR10
+from abstain.data.public import cifar_files
+from abstain.data.public.cifar import CIFAR10
 from abstain.runs.reader import Run
 from tests.conftest import in_process_of_its_own, result_of
 from tests.sweeps.helpers import results

@@ -6,25 +6,31 @@ from copy import deepcopy
 import torch
 from torch import Tensor
 
-from abstain.errors import InputError, require
-from abstain.losses.checking.convexity import seems_convex
+from abstain.decisions.rule import best_guess
 from abstain.losses.checking.decisions import ABSTAIN, OTHER, Decisions, posteriors, search
 from abstain.losses.checking.growth import NEAR, Growth, steps
 from abstain.losses.checking.verdict import CounterExample, Verdict
+from abstain.losses.probing import learning_parts
 from abstain.losses.surrogate import Surrogate
+from abstain.runtime.errors import InputError, require
 
 CLASSES, MOST_CLASSES = (2, 3, 10), 100
 _LEANS = torch.tensor([0.0, 0.95], dtype=torch.float64)
 
 
 def check_calibration(method: Surrogate, classes: Sequence[int] = CLASSES) -> Verdict:
-    """Numerical evidence, for these numbers of classes up to the first with a counter-example.
+    """Test numerically whether a method's minimiser follows Chow's rule, and return the verdict.
 
     It leaves `method` and the random generators as they were.
 
-    >>> from abstain import AdditiveCS
-    >>> check_calibration(AdditiveCS(cost=0.2), classes=[3]).calibrated
-    True
+    Args:
+        method: a `Surrogate` that has been given its cost.
+        classes: the numbers of classes to try, in rising order up to the first counter-example.
+
+    Example:
+        >>> from abstain import AdditiveCS
+        >>> check_calibration(AdditiveCS(cost=0.2), classes=[3]).calibrated
+        True
     """
     kind = "a Surrogate that has been given its cost, such as AdditiveCS(0.2)"
     require(isinstance(method, Surrogate), "the method", kind, method)
@@ -60,7 +66,7 @@ def _check(method: Surrogate, counts: list[int]) -> Verdict:
 
 
 def _cases(cost: float, classes: int) -> Tensor:
-    """Posteriors over the whole range, and more on either side of Chow's threshold."""
+    """Return posteriors over the whole range, and more on either side of Chow's threshold."""
     most = 1 - 1 / classes
     across = torch.linspace(0.02, 0.98, 10, dtype=torch.float64) * most
     across = across[(across - cost).abs() > NEAR[0]]
@@ -71,7 +77,7 @@ def _cases(cost: float, classes: int) -> Tensor:
 
 
 def _searched(method: Surrogate, cases: Tensor) -> Decisions:
-    """A search that stops short looks like a counter-example, so one must outlast a longer one."""
+    """Search for minimisers, and again for longer if the result looks like a counter-example."""
     found = search(method, cases)
     if not found.risk.isfinite().any(1).all():
         raise InputError(
@@ -82,25 +88,25 @@ def _searched(method: Surrogate, cases: Tensor) -> Decisions:
 
 
 def _blame(found: Decisions, cost: float) -> Tensor:
-    """[P, 3]: the excess L0-1-c of each decision that is wrong and a minimiser, and else 0."""
+    """Return [P, 3]: the excess L0-1-c of each wrong decision that is a minimiser, else 0."""
     excess = found.excess_loss(cost)
     return excess * ((found.excess_risk() == 0) & (excess > NEAR[0] / 2))
 
 
 def _counter_example(found: Decisions, cost: float) -> CounterExample | None:
-    """The costliest."""
+    """Return the costliest counter-example, if there is one."""
     if not (blame := _blame(found, cost)).any():
         return None
     row, decision = divmod(int(blame.argmax()), blame.shape[1])
     scores, rejector = found.scores[row, decision], float(found.rejector[row, decision])
-    prediction = None if decision == ABSTAIN else int(scores.argmax())
+    prediction = None if decision == ABSTAIN else int(best_guess(scores))
     return CounterExample(
         tuple(found.eta[row].tolist()), tuple(scores.tolist()), rejector, prediction
     )
 
 
 def _real_cost(method: Surrogate, classes: int) -> tuple[float, float] | None:
-    """The least and the most, over the leans, of the chance of error up to which it answers.
+    """Return the range, over the leans, of the chance of error up to which the method answers.
 
     It is None where the method answers a less likely class, or has no such threshold.
     """
@@ -122,3 +128,27 @@ def _real_cost(method: Surrogate, classes: int) -> tuple[float, float] | None:
     if greatest - least < NEAR[0]:
         least = greatest = (least + greatest) / 2
     return round(least, 3), round(greatest, 3)
+
+
+_CHORDS = 20_000
+_ROUNDING = 1e-5  # the loss may work in float32
+
+
+@torch.no_grad()
+def _has_low_chord(loss: Surrogate, parts: tuple[str, ...], classes: int) -> bool:
+    scales = 10 ** (2 * torch.rand(_CHORDS, 1, dtype=torch.float64) - 1.5)
+    middle, half = scales * torch.randn(2, _CHORDS, classes + 1, dtype=torch.float64)
+    half *= torch.tensor(["predictor" in parts] * classes + ["rejector" in parts])
+    target = torch.randint(classes, (_CHORDS,))
+    left, between, right = (
+        loss(point[:, :-1], point[:, -1], target)
+        for point in (middle - half, middle, middle + half)
+    )
+    slack = _ROUNDING * (left.abs() + right.abs() + between.abs().nanmedian())
+    return bool((between > (left + right) / 2 + slack).any())
+
+
+def seems_convex(method: Surrogate, classes: int) -> bool:
+    """Return whether each stage's loss seems jointly convex in all that the stage trains."""
+    stages = zip(method.stages(), learning_parts(method, classes), strict=True)
+    return not any(_has_low_chord(stage.loss, parts, classes) for stage, parts in stages)

@@ -11,6 +11,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from abstain.decisions.rule import best_guess, decide
 from abstain.losses.checking.evolution import evolve
 from abstain.losses.probing import learning_parts
 from abstain.losses.surrogate import Surrogate
@@ -22,7 +23,7 @@ _TIE = 1e-10  # as a share of the range of the risk over the posteriors
 
 @dataclass(frozen=True)
 class Decisions:
-    """For P posteriors `eta` [P, K], and each of `DECISIONS`, [P, 3, ...].
+    """The minimisers [P, 3, ...] for P posteriors `eta` [P, K] and each of `DECISIONS`.
 
     `risk` is infinite where no outputs were found that come to the decision.
     """
@@ -33,20 +34,20 @@ class Decisions:
     rejector: Tensor
 
     def excess_risk(self) -> Tensor:
-        """Over the least at the same posterior. It is 0 for each decision that ties for that."""
+        """Return each risk less the least at its posterior, and exactly 0 in a tie."""
         least = self.risk.amin(1, keepdim=True)
         excess = self.risk - least
         return excess.where(excess > _TIE * (least.max() - least.min()), 0)
 
     def excess_loss(self, cost: float) -> Tensor:
-        """The L0-1-c of each decision, less that of Chow's rule."""
-        loss = 1 - self.eta.gather(1, self.scores.argmax(2))
+        """Return the L0-1-c of each decision, less that of Chow's rule."""
+        loss = 1 - self.eta.gather(1, best_guess(self.scores))
         loss[:, ABSTAIN] = cost
         return loss - (1 - self.eta.amax(1, keepdim=True)).clamp(max=cost)
 
 
 def posteriors(errors: Tensor, leans: Tensor, classes: int) -> Tensor:
-    """[P, K], in falling order, where the likeliest class is wrong with the chances `errors`.
+    """Return [P, K] in falling order, whose top class is wrong with the chances `errors`.
 
     At a lean of 0 the other classes are equally likely. At 1 the second has all that it can.
     """
@@ -56,7 +57,7 @@ def posteriors(errors: Tensor, leans: Tensor, classes: int) -> Tensor:
 
 
 def search(method: Surrogate, falling: Tensor, rounds: int = 4) -> Decisions:
-    """For such `posteriors`, with their classes shuffled. Earlier stages are minimised in turn."""
+    """Find the minimisers at these posteriors, with classes shuffled, one stage after another."""
     count, classes = falling.shape
     ranks = torch.rand(count, classes).argsort(1)
     eta, stages = falling.gather(1, ranks), method.stages()
@@ -87,14 +88,14 @@ class _Cases:
         self.shares = eta.new_zeros(self.labels.shape).scatter_add(1, self.groups, eta)
 
     def outputs(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """From N points for each of C cases, the scores [C·N, K] and the rejector [C·N]."""
+        """Turn N points for each of C cases into scores [C·N, K] and a rejector [C·N]."""
         scores = points.gather(2, self.groups[:, None].expand(-1, points.shape[1], -1))
         return scores.flatten(0, 1), points[..., -1].flatten()
 
     def risk(
         self, loss: Surrogate, rule: Surrogate | None, free: Tensor, held: Tensor, points: Tensor
     ) -> Tensor:
-        """[C, N]; infinite where the `rule` comes to another decision than that of the case."""
+        """Return the risks [C, N], infinite where `rule` decides otherwise than the case."""
         shape, (scores, rejector) = points.shape[:2], self.outputs(points.where(free, held))
         risk = points.new_zeros(shape)
         for label, share in zip(self.labels.T, self.shares.T, strict=True):
@@ -102,8 +103,8 @@ class _Cases:
             risk += share[:, None] * losses.view(shape)
         allowed = risk.isfinite()
         if rule is not None:
-            right = scores.argmax(1).view(shape) == self.labels[:, :1]
-            answers = rule.acceptance(scores, rejector).view(shape) > 0
-            decision = torch.where(answers, torch.where(right, LIKELIEST, OTHER), ABSTAIN)
+            guess, abstain = decide(scores, rule.acceptance(scores, rejector))
+            answer = torch.where(guess.view(shape) == self.labels[:, :1], LIKELIEST, OTHER)
+            decision = torch.where(abstain.view(shape), ABSTAIN, answer)
             allowed &= decision == self.decision
         return risk.where(allowed, torch.inf)

@@ -15,7 +15,7 @@ _POPULATION, _ELITE, _GENERATIONS, _BOUND = 24, 12, 100, 40.0
 def evolve(
     value_of: Callable[[Tensor], Tensor], shape: tuple[int, int], rounds: int
 ) -> tuple[Tensor, Tensor]:
-    """The least value of each of P problems, [P], and its point, [P, D], for `shape` (P, D).
+    """Minimise P problems of D unknowns, and return the least values [P] and points [P, D].
 
     `value_of` maps N points for each problem, [P, N, D], to their values, [P, N].
     """
@@ -34,7 +34,7 @@ def evolve(
 
 
 def _bred(points: Tensor, values: Tensor) -> Tensor:
-    """One of the elite, moved by the gap between any two. Some take half their numbers from it."""
+    """Return trial points: one of the elite, moved by the gap between two others, or half so."""
 
     def drawn(among: int) -> Tensor:
         chosen = ranking.gather(1, torch.randint(among, values.shape))
@@ -46,7 +46,7 @@ def _bred(points: Tensor, values: Tensor) -> Tensor:
 
 
 def _restarted(best: Tensor) -> Tensor:
-    """A population may shrink too soon. The next lies around its best, and on those of others."""
+    """Return a new population around each best point, and on other problems' best points."""
     points = (best[:, None] + _scattered((len(best), best.shape[1]), 1e-4, 1)).clamp(
         -_BOUND, _BOUND
     )
@@ -56,6 +56,6 @@ def _restarted(best: Tensor) -> Tensor:
 
 
 def _scattered(shape: tuple[int, int], least: float, most: float) -> Tensor:
-    """A population around 0, at scales from `least` to `most`."""
+    """Return a population around 0, at scales from `least` to `most`."""
     scales = least * (most / least) ** torch.rand(shape[0], _POPULATION, 1, dtype=torch.float64)
     return scales * (2 * torch.rand(shape[0], _POPULATION, shape[1], dtype=torch.float64) - 1)

@@ -10,7 +10,7 @@ NEAR = (0.001, 0.02)
 
 
 def steps() -> Tensor:
-    """The values of ε at which the curve is exact, since posteriors lie at η* = 1 − c ± ε."""
+    """Return the ε at which the curve is exact, since posteriors lie at η* = 1 − c ± ε."""
     return torch.from_numpy(np.r_[np.geomspace(*NEAR, 6), 0.035, 0.06, 0.1, 0.15, 0.2, 0.3])
 
 
@@ -23,13 +23,13 @@ class Growth:
 
     @classmethod
     def of(cls, excess_loss: Tensor, excess_risk: Tensor) -> "Growth":
-        """From the excesses of any outputs at any posteriors, [N] each."""
+        """Make the curve from the excesses [N] of any outputs at any posteriors."""
         reaching = excess_loss >= steps()[:, None] - 1e-9
         least = excess_risk.where(reaching, torch.inf).amin(1)
         return cls(steps()[least.isfinite()].numpy(), least[least.isfinite()].numpy())
 
     def rate(self) -> float | None:
-        """The slope of ln ε against ln risk over `NEAR`: 1 is linear, and ½ a square root."""
+        """Return the slope of ln ε against ln risk over `NEAR`: 1 is linear, ½ a square root."""
         near = (self.loss <= NEAR[1] + 1e-9) & (self.risk > 0)
         if len(set(self.risk[near])) < 2:
             return None

@@ -21,7 +21,7 @@ class CounterExample:
 
 @dataclass(frozen=True)
 class Verdict:
-    """True where the method seems calibrated. `str` gives the report of `abstain check`."""
+    """A check's result, true if the method seems calibrated. `str` gives its report."""
 
     name: str
     cost: float

@@ -1,1 +1,1 @@
-"""The figures, one file each, and the sheet that they are all drawn on."""
+"""The figures, and the layout that they share."""

@@ -6,19 +6,19 @@ from itertools import count
 from statistics import fmean, median_low
 from typing import TypeVar
 
-from abstain.reports.figures.cost import cost_effect
+from abstain.config.identity import grouped
 from abstain.reports.figures.coverage import risk_coverage
 from abstain.reports.figures.dynamics import dynamics
-from abstain.reports.figures.samples import sample_effect
-from abstain.reports.figures.sheet import MOST, Picture
-from abstain.reports.rows import Block, Row, cost_series, grouped, size_series
+from abstain.reports.figures.effects import cost_effect, sample_effect
+from abstain.reports.figures.layout import MOST, RenderedFigure
+from abstain.reports.rows import Block, Row, cost_series, size_series
 
 T = TypeVar("T")
 
 
-def make_figures(blocks: Sequence[Block]) -> dict[str, Picture]:
-    """Each under the stem of its files."""
-    figures: dict[str, Picture] = {}
+def make_figures(blocks: Sequence[Block]) -> dict[str, RenderedFigure]:
+    """Draw a report's figures, each under the stem of its files."""
+    figures: dict[str, RenderedFigure] = {}
     for group in grouped((block for block in blocks if block.finished), lambda block: block.data):
         stem = re.sub(r"\W", "_", group[0].data.lower())[:60]
         stems = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
@@ -35,7 +35,7 @@ def make_figures(blocks: Sequence[Block]) -> dict[str, Picture]:
 
 
 def main_block(blocks: Sequence[Block]) -> Block:
-    """The cost with the most rows; of several, the paper's, or else the middle one."""
+    """Return the block with the most rows; in a tie the paper's, or else the middle cost's."""
     middle = median_low(block.cost for block in blocks)
     return max(
         blocks, key=lambda b: (len(b.finished), any(r.published for r in b.rows), b.cost == middle)
@@ -51,7 +51,7 @@ def _series_loss(series: list[Row]) -> float:
 
 
 def _best(items: list[T], loss: Callable[[T], float]) -> tuple[list[T], str]:
-    """As many as there are colours, in their order, and a remark if that is not all."""
+    """Keep the best items, as many as there are colours, with a remark if that is not all."""
     kept = sorted(items, key=loss)[:MOST]
     remark = f"The best {MOST} of {len(items)} on validation data. " if len(items) > MOST else ""
     return [item for item in items if item in kept], remark

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from abstain.reports.figures.caption import about
-from abstain.reports.figures.sheet import (
+from abstain.reports.figures.layout import (
     BLUE,
     GREEN,
     GREY,
     VERMILION,
-    Picture,
-    Sheet,
-    short,
-    styled,
+    FigureLayout,
+    RenderedFigure,
+    figure_style,
+    make_caption,
+    wrap_label,
 )
 from abstain.reports.rows import Row
 
@@ -30,11 +30,13 @@ _CURVES = (
 _AXES = ("surrogate loss", "validation, %", "rejection, %")
 
 
-@styled()
-def dynamics(rows: Sequence[Row], remark: str = "") -> Picture:
+@figure_style()
+def dynamics(rows: Sequence[Row], remark: str = "") -> RenderedFigure:
     title = f"Training dynamics on {rows[0].data}, c = {rows[0].cost}"
     remark += "Lines are means over the seeds, and bands their range. A dotted line starts a stage."
-    sheet = Sheet(title, about(rows, remark), (len(rows), 3), 1.7, [curve[-1] for curve in _CURVES])
+    sheet = FigureLayout(
+        title, make_caption(rows, remark), (len(rows), 3), 1.7, [curve[-1] for curve in _CURVES]
+    )
     for row, panels in zip(rows, sheet.axes, strict=True):
         histories = [entry.run.metrics() for entry in row.finished]
         handles = [
@@ -42,7 +44,7 @@ def dynamics(rows: Sequence[Row], remark: str = "") -> Picture:
             for panel, column, scale, colour, dashes, _ in _CURVES
         ]
         stages = np.ma.median(_column(histories, "stage"), axis=0)
-        panels[0].set_title(short(row.label, 110), loc="left", weight="bold")
+        panels[0].set_title(wrap_label(row.label, 110), loc="left", weight="bold")
         for panel, name in zip(panels, _AXES, strict=True):
             panel.set_ylabel(name)
             panel.set_ylim(min(0, panel.dataLim.ymin), max(1.08 * panel.dataLim.ymax, 1e-9))
@@ -58,7 +60,7 @@ def dynamics(rows: Sequence[Row], remark: str = "") -> Picture:
 
 
 def _allow_for_spikes(panel: Any) -> None:
-    """An exponential loss may leap to a million, and flatten all else."""
+    """Switch to a log scale where an exponential loss leaps and would flatten all else."""
     lowest, highest = panel.dataLim.intervaly
     if lowest > 0 and highest > 30 * np.ma.median(panel.lines[1].get_ydata()):
         panel.set(yscale="log", ylim=(lowest / 2, highest * 2))
@@ -68,7 +70,7 @@ def _allow_for_spikes(panel: Any) -> None:
 
 
 def _column(histories: list[list[dict[str, float | None]]], name: str) -> np.ma.MaskedArray:
-    """[seeds, epochs], masked where a seed stopped early or answered nothing."""
+    """Return [seeds, epochs], masked where a seed stopped early or answered nothing."""
     values = np.full((len(histories), max(map(len, histories))), np.nan)
     for seed, history in enumerate(histories):
         values[seed, : len(history)] = [epoch[name] for epoch in history]

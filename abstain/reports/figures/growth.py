@@ -4,7 +4,15 @@ from collections.abc import Mapping
 
 from abstain.losses.checking.growth import NEAR
 from abstain.losses.checking.verdict import Verdict
-from abstain.reports.figures.sheet import GREY, Caption, Picture, Sheet, logarithmic, look, styled
+from abstain.reports.figures.layout import (
+    GREY,
+    Caption,
+    FigureLayout,
+    RenderedFigure,
+    figure_style,
+    line_style,
+    logarithmic,
+)
 
 _REMARK = (
     "Each point is the least conditional excess surrogate risk that allows so much excess loss."
@@ -12,11 +20,11 @@ _REMARK = (
 _AT_ZERO = "Points at 0 are counter-examples, which a logarithmic axis cannot show."
 
 
-@styled()
+@figure_style()
 def growth(
     title: str, verdicts: Mapping[str, Verdict], bounds: Mapping[str, float] | None = None
-) -> Picture:
-    """`bounds` holds the slopes of lines through the origin. Both go under their labels."""
+) -> RenderedFigure:
+    """Draw each verdict's curve, and for each of `bounds` a line of that slope."""
     legend = [
         label if (rate := verdict.growth_rate) is None else f"{label}: growth rate {rate:.2f}"
         for label, verdict in verdicts.items()
@@ -24,7 +32,7 @@ def growth(
     basis = " ".join(dict.fromkeys(verdict.basis() for verdict in verdicts.values()))
     remarks = [_REMARK, f"The growth rate is the slope on the right, in the band up to {NEAR[1]}."]
     caption = Caption(basis, [" ".join(remarks if all(verdicts.values()) else [_REMARK, _AT_ZERO])])
-    sheet = Sheet(title, caption, (1, 2), 3.8, [*legend, *(bounds or {})])
+    sheet = FigureLayout(title, caption, (1, 2), 3.8, [*legend, *(bounds or {})])
     curves = [verdict.growth for verdict in verdicts.values()]
     top = 1.1 * max((loss for curve in curves for loss in curve.loss), default=NEAR[1])
     linear, zoomed = sheet.axes[0]
@@ -35,7 +43,7 @@ def growth(
 
     handles = []
     for number, curve in enumerate(curves):
-        style, positive = {"markersize": 4, **look(number)}, curve.risk > 0
+        style, positive = {"markersize": 4, **line_style(number)}, curve.risk > 0
         handles += linear.plot(curve.risk, curve.loss, **style)
         zoomed.plot(curve.risk[positive], curve.loss[positive], **style)
     for slope in (bounds or {}).values():

@@ -23,7 +23,7 @@ _ACCENTED = "àáâãäåæçèéêëìíîïñòóôõöøùúûüýÿ"
 
 
 def escape_latex(text: str) -> str:
-    """A letter that plain pdflatex has no font for is given by its code point."""
+    """Escape text for plain pdflatex, giving the code point of a letter that it has no font for."""
 
     def spelt(letter: str) -> str:
         if letter in _SPELT:

@@ -2,26 +2,20 @@
 
 import re
 import textwrap
+from itertools import islice
 
-from abstain.messages import printable
-from abstain.reports.tables.table import LOSS, Table
+from abstain.metrics.summary import LOSS
+from abstain.reports.tables.table import Table
+from abstain.runtime.messages import printable
+from abstain.runtime.text import text_table
 
 
 def for_terminal(table: Table) -> str:
-    sections = [
-        (title, [table.marked(line, printable, "*{}") for line in lines])
-        for title, lines in table.sections
-    ]
-    everything = [table.header, *(cells for _, lines in sections for cells in lines)]
-    widths = [max(map(len, column)) for column in zip(*everything, strict=True)]
-
-    def aligned(cells: list[str]) -> str:
-        label, *figures = zip(cells, widths, strict=True)
-        return "  ".join([label[0].ljust(label[1]), *(c.rjust(w) for c, w in figures)]).rstrip()
-
-    text = []
-    for title, lines in sections:
-        text += [printable(title), *map(aligned, [table.header, *lines]), ""]
+    cells = [table.marked(line, printable, "*{}") for _, lines in table.sections for line in lines]
+    header, *rows = text_table(table.header, cells, gap=2).splitlines()  # all sections align
+    text, remaining = [], iter(rows)
+    for title, lines in table.sections:
+        text += [printable(title), header, *islice(remaining, len(lines)), ""]
     for note in table.notes:
         starred = note.replace(f"Bold marks an {LOSS}", f"A * marks an {LOSS}")
         text += textwrap.wrap(printable(starred), 100, subsequent_indent="  ")
@@ -29,12 +23,12 @@ def for_terminal(table: Table) -> str:
 
 
 def escape_markdown(text: str) -> str:
-    """An underscore between letters is no markup, and stays readable."""
+    """Escape Markdown, but for an underscore between letters, which is no markup."""
     return re.sub(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
 
 
 def markdown_rows(header: list[str], rows: list[list[str]]) -> str:
-    """From cells that are escaped already."""
+    """Join cells that are escaped already into a Markdown table."""
     rule = [":--", *["--:"] * (len(header) - 1)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *rows))
 

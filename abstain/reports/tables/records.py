@@ -14,24 +14,24 @@ def to_records(blocks: Sequence[Block]) -> list[dict[str, Any]]:
         {"dataset": row.data, "cost": row.cost, "method": row.method}
         | shown
         | row.shown
-        | _figures(block, row)
+        | _metrics(block, row)
         for block in blocks
         for row in block.rows
     ]
 
 
-def _figures(block: Block, row: Row) -> dict[str, Any]:
+def _metrics(block: Block, row: Row) -> dict[str, Any]:
     record: dict[str, Any] = {"seeds": len(row.finished)}
     record |= {status: row.count(status) for status in ("failed", "pending")}
     for metric in (*METRICS, "aurc", "augrc", "excess_risk"):
-        figure = row.figure(metric)
+        figure = row.metric(metric)
         record[f"test_{metric}"] = figure and figure.mean
         record[f"test_{metric}_ci95"] = figure and figure.half
     record |= {f"published_{metric}": row.published.get(metric) for metric in METRICS}
     losses = {
-        "val": row.figure("abstention_loss", split="val"),
-        "never_abstain": row.figure("abstention_loss", rule="never_abstain"),
-        "best_threshold": row.figure("abstention_loss", rule="best_threshold"),
+        "val": row.metric("abstention_loss", split="val"),
+        "never_abstain": row.metric("abstention_loss", rule="never_abstain"),
+        "best_threshold": row.metric("abstention_loss", rule="best_threshold"),
     }
     record |= {f"{name}_abstention_loss": figure and figure.mean for name, figure in losses.items()}
     gap = block.gaps.get(row)

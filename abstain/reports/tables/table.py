@@ -3,21 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from abstain.config.identity import grouped
+from abstain.metrics.summary import LOSS, METRICS
 from abstain.reports import notes
-from abstain.reports.rows import Block, Row, grouped
+from abstain.reports.rows import Block, Row
 from abstain.reports.statistics import LEVEL, Estimate
-
-LOSS = "L0-1-c"
-NAMES = {
-    "abstention_loss": LOSS,
-    "misclassification_error": "error",
-    "rejection_ratio": "rejection",
-}
 
 
 @dataclass(frozen=True)
 class Line:
-    """With `bold`, the cell under `LOSS` is."""
+    """A row's cells, and whether the one under `LOSS` is bold."""
 
     cells: list[str]
     bold: bool
@@ -25,14 +20,14 @@ class Line:
 
 @dataclass(frozen=True)
 class Table:
-    """`sections` holds a title and lines for each block."""
+    """A header, a title and lines for each block, and notes."""
 
     header: list[str]
     sections: list[tuple[str, list[Line]]]
     notes: list[str]
 
     def marked(self, line: Line, escape: Callable[[str], str], bold: str) -> list[str]:
-        """A line's cells in some format, where `bold` is a template."""
+        """Return a line's cells in some format, where `bold` is a template."""
         return [
             bold.format(escape(cell)) if line.bold and name == LOSS else escape(cell)
             for name, cell in zip(self.header, line.cells, strict=True)
@@ -40,7 +35,7 @@ class Table:
 
 
 def make_table(blocks: Sequence[Block], select: Sequence[str] = (), narrow: bool = False) -> Table:
-    """A column that would be empty is left out. A `narrow` table fits a printed page."""
+    """Make the table, without empty columns. A `narrow` one fits a printed page."""
     cells = {row: _cells(block, row, narrow) for block in blocks for row in block.rows}
     first = next(iter(cells.values()))
     kept = [number for number in range(len(first)) if any(c[number][1] for c in cells.values())]
@@ -71,13 +66,13 @@ def p_value(gap: Estimate | None) -> str:
 def _cells(block: Block, row: Row, narrow: bool) -> list[tuple[str, str]]:
     cells = [("method", row.label), ("seeds", str(len(row.finished)))]
     cells += [("failed", str(row.count("failed"))), ("pending", str(row.count("pending") or ""))]
-    for metric, name in NAMES.items():
+    for metric, name in METRICS.items():
         theirs = f"{100 * row.published[metric]:.2f}" if row.published else ""
-        cells += [(name, percent(row.figure(metric), len(row.finished))), ("paper", theirs)]
+        cells += [(name, percent(row.metric(metric), len(row.finished))), ("paper", theirs)]
     if narrow:
         return cells
     for rule, name in (("never_abstain", "never"), ("best_threshold", "threshold")):
-        figure = row.figure("abstention_loss", rule=rule)
+        figure = row.metric("abstention_loss", rule=rule)
         cells.append((name, f"{100 * figure.mean:.2f}" if figure else "-"))
     return [*cells, ("p", p_value(block.gaps.get(row)))]
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
-from abstain.errors import DivergedError, warn
-from abstain.training.callbacks.saving import Tally
-from abstain.training.module import Classifier
+from abstain.runtime.errors import DivergedError, warn
+from abstain.training.callbacks.checkpoints import TrainingState
+from abstain.training.run_module import RunModule
 
 
 class Divergence(Callback):
@@ -16,14 +16,14 @@ class Divergence(Callback):
     Looking once an epoch never stalls a GPU.
     """
 
-    def __init__(self, tally: Tally) -> None:
-        self.diverged = tally.diverged
+    def __init__(self, state: TrainingState) -> None:
+        self.diverged = state.diverged
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        assert isinstance(module, Classifier)
-        for member in module.broken:
+        assert isinstance(module, RunModule)
+        for member in module.diverged:
             self.diverged.setdefault(member, trainer.current_epoch + 1)
-        if len(self.diverged) == len(module.figures):
+        if len(self.diverged) == len(module.metrics):
             raise DivergedError(max(self.diverged.values()))
 
 
@@ -40,31 +40,31 @@ class Collapse(Callback):
         self.states = [{"train": 1.0, "val": 1.0, "stalled": 0, "warned": False} for _ in names]
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        assert isinstance(module, Classifier)
+        assert isinstance(module, RunModule)
         # About a hundred steps, since short epochs are noisy; but 3 epochs at least and 10 at most.
-        patience = min(max(3, round(100 / trainer.num_training_batches)), 10)
-        for member, (state, figures) in enumerate(zip(self.states, module.figures, strict=True)):
-            self._follow(state, figures)
-            if state["stalled"] < patience or state["warned"] or member in module.broken:
+        patience = min(max(3, round(100 / module.batches_per_epoch)), 10)
+        for member, (state, metrics) in enumerate(zip(self.states, module.metrics, strict=True)):
+            self._follow(state, metrics)
+            if state["stalled"] < patience or state["warned"] or member in module.diverged:
                 continue
             state["warned"] = True
             mend = (
                 "The mend against collapse is on already, so the cost may be too low for this "
                 "network: raise --cost, enlarge the backbone, or try --method chow."
-                if module.mend
+                if module.recipe.mend
                 else "Add --mend.enabled true: cross-entropy then keeps the predictor learning, "
                 "and the rejector reads its scores."
             )
             which = f" of {self.names[member]}" if len(self.names) > 1 else ""
             warn(
                 f"the model{which} refuses everything, and its predictor has not improved for "
-                f"{patience} epochs ({figures['val_error_without_abstention']:.1%} wrong). {mend}"
+                f"{patience} epochs ({metrics['val_error_without_abstention']:.1%} wrong). {mend}"
             )
 
-    def _follow(self, state: dict[str, float], figures: dict[str, Any]) -> None:
-        errors = {split: figures[f"{split}_error_without_abstention"] for split in ("train", "val")}
+    def _follow(self, state: dict[str, float], metrics: dict[str, Any]) -> None:
+        errors = {split: metrics[f"{split}_error_without_abstention"] for split in ("train", "val")}
         improved = {k: error for k, error in errors.items() if error <= state[k] - self.IMPROVEMENT}
-        stalled = not improved and figures["val_rejection_ratio"] >= self.REFUSED
+        stalled = not improved and metrics["val_rejection_ratio"] >= self.REFUSED
         state |= {**improved, "stalled": state["stalled"] + 1 if stalled else 0}
 
     def state_dict(self) -> dict[str, Any]:

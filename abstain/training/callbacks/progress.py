@@ -8,8 +8,8 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 from tqdm import tqdm
 
-from abstain.messages import in_words, say
-from abstain.training.module import Classifier
+from abstain.runtime.messages import format_duration, info
+from abstain.training.run_module import RunModule
 
 _FORMAT = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
 _LOG_SECONDS = 10
@@ -56,31 +56,31 @@ class Progress(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         assert self._bar is not None
-        assert isinstance(module, Classifier)
+        assert isinstance(module, RunModule)
         loss, refused = (
-            fmean(member[name] or 0 for member in module.figures)
+            fmean(member[name] or 0 for member in module.metrics)
             for name in ("val_abstention_loss", "val_rejection_ratio")
         )
-        figures = f"val L0-1-c {loss:.2%}, refused {refused:.1%}"
-        self._bar.set_postfix_str(figures, refresh=False)
+        metrics = f"val L0-1-c {loss:.2%}, refused {refused:.1%}"
+        self._bar.set_postfix_str(metrics, refresh=False)
         done, now = self.before + trainer.current_epoch + 1, time.monotonic()
         due = now - self._logged > _LOG_SECONDS or done == self.total
         if self.shown and self._bar.disable and due:
             self._logged = now
             left = (now - self._started) / (done - self._first) * (self.total - done)
-            say(f"epoch {done}/{self.total}: {figures}, {tqdm.format_interval(left)} left")
+            info(f"epoch {done}/{self.total}: {metrics}, {tqdm.format_interval(left)} left")
 
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
 
     def _estimate(self, steps_left: float) -> None:
-        """From the third step: the first two also allocate memory and prepare kernels."""
+        """Say how long training will take, from the third step: the first two also warm up."""
         self._step_ends.append(time.monotonic())
         if len(self._step_ends) == 3:
             seconds = (self._step_ends[2] - self._step_ends[1]) * steps_left
-            say(
-                f"On this CPU, training will take about {in_words(seconds)}. For a smaller "
+            info(
+                f"On this CPU, training will take about {format_duration(seconds)}. For a smaller "
                 f"network and budget, use --config {self.quicker}."
             )
             self.quicker = None

@@ -1,11 +1,15 @@
-"""Choosing the epoch to keep."""
+"""Scoring each epoch's model: keeping the best on validation data, and curves on test data."""
 
 from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
 
-from abstain.training.module import Classifier
+from abstain.data.module import DataModule
+from abstain.decisions.outcomes import Labels
+from abstain.decisions.rule import best_guess
+from abstain.metrics.samples import concatenate
+from abstain.training.run_module import RunModule
 
 
 class Selection(Callback):
@@ -15,7 +19,7 @@ class Selection(Callback):
         self.best: dict[str, Any] = {}
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        assert isinstance(module, Classifier)
+        assert isinstance(module, RunModule)
         loss = module.criterion.clone()
         # Equal losses from other counts may round apart.
         better = loss <= self.best.get("loss", loss) + 1e-12
@@ -35,3 +39,21 @@ class Selection(Callback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.best = state_dict
+
+
+class TestCurves(Callback):
+    """Adds the test loss and error to each epoch's metrics. Nothing is chosen by them."""
+
+    def __init__(self, data: DataModule) -> None:
+        self.data = data
+
+    @torch.no_grad()
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        assert isinstance(module, RunModule)
+        moved = map(trainer.strategy.batch_to_device, self.data.test_dataloader())
+        scores, rejector, target, _ = concatenate([module.predict_step(b, 0) for b in moved])
+        losses = module.loss(scores, rejector, target)
+        module.metrics[0] |= {
+            "test_surrogate_loss": float(losses.mean()),
+            "test_error_without_abstention": float(Labels(target).error(best_guess(scores))),
+        }

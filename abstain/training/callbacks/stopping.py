@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from lightning import Callback, Trainer
 
-from abstain.errors import StoppedError
+from abstain.runtime.errors import StoppedError
 
 _GPU_BATCHES = 100
 
@@ -23,13 +23,13 @@ class Stopping(Callback):
     def __init__(self) -> None:
         self._received = self._batches = 0
 
-    def _listen(self, *args: Any, **kwargs: Any) -> None:
+    def _install_handlers(self, *args: Any, **kwargs: Any) -> None:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 if signal.getsignal(number) is not signal.SIG_IGN:
-                    signal.signal(number, self._note)
+                    signal.signal(number, self._handle)
 
-    def _note(self, number: int, frame: FrameType | None) -> None:
+    def _handle(self, number: int, frame: FrameType | None) -> None:
         self._received = number
         signal.signal(number, signal.SIG_DFL)
 
@@ -42,12 +42,12 @@ class Stopping(Callback):
             raise StoppedError(received)
 
     def _check_unless_costly(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
-        """To agree, GPUs must wait for each other, so they do that only now and then."""
+        """Check for a signal; on several GPUs only now and then, as they must wait to agree."""
         self._batches += 1
         free = trainer.world_size == 1 or trainer.strategy.root_device.type == "cpu"
         if free or self._batches % _GPU_BATCHES == 0:
             self._check(trainer)
 
-    on_train_start = on_predict_start = _listen
+    on_train_start = on_predict_start = _install_handlers
     on_train_batch_end = on_validation_batch_end = on_predict_batch_end = _check_unless_costly
     on_train_end = on_predict_end = _check

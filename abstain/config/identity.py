@@ -1,0 +1,114 @@
+"""A run's identity: which settings decide its numbers, and the folder names made from them."""
+
+import hashlib
+import json
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from abstain.config import Config
+from abstain.config.slots import DATA
+
+# These change no number, so they may differ when a run resumes.
+_INCIDENTAL = (
+    "wandb.",
+    "import_path.",
+    "quicker.",
+    "trainer.enable_progress_bar.",
+    "data.timeout.",
+)
+# A key that is added after a release goes here with its default, at which it is no part of a run's
+# identity. So stored runs and trials keep their names, and their commands still find them.
+ADDED: Config = {
+    "model.trees": 0,
+    "model.whitening": False,
+    "model.identity_init": False,
+    "model.mirror": False,
+}
+_WRAPPERS = ("class_path", "init_args")
+
+Settings = dict[str, Any]
+T = TypeVar("T")
+
+
+def settings_of(config: Config) -> Settings:
+    """Return all that decides a run's numbers, under the keys that a user would type as flags."""
+    return {k: value for k, value in _leaves(config) if k not in ADDED or value != ADDED[k]}
+
+
+def plain_key(key: str) -> str:
+    return ".".join(part for part in key.split(".") if part not in _WRAPPERS)
+
+
+def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    if key.startswith(_INCIDENTAL):
+        return
+    if not isinstance(value, dict):
+        yield key.removesuffix("."), value
+        return
+    for name, item in value.items():
+        yield from _leaves(item, key if name in _WRAPPERS else f"{key}{name}.")
+
+
+def varying(runs: Sequence[Settings]) -> list[str]:
+    """Return the keys that tell these runs apart, less arguments that follow from the class."""
+    keys = list(dict.fromkeys(key for run in runs for key in run))
+
+    def varies(key: str) -> bool:
+        classes = [other for other in keys if key.startswith(f"{other}.")]
+        seen = defaultdict(set)
+        for run in runs:
+            seen[repr([run.get(other) for other in classes])].add(repr(run.get(key)))
+        return any(len(values) > 1 for values in seen.values())
+
+    return list(filter(varies, keys))
+
+
+def differences(saved: Config, given: Config) -> list[str]:
+    """Return a phrase for each key that differs."""
+    old, new = settings_of(saved), settings_of(given)
+    return [
+        f"{key} was {json.dumps(old.get(key))} and is now {json.dumps(new.get(key))}"
+        for key in varying([old, new])
+    ]
+
+
+def default_folder(name: str, config: Config) -> Path:
+    """Return a run folder that depends on the settings alone, so that a command finds it again."""
+    return Path("runs") / _label(Path(name).stem, config)
+
+
+def trial_name(config: Config) -> str:
+    """Return a trial's folder name, whichever file and flags led to its config."""
+    return _label(data_name(config), config)
+
+
+def data_path(config: Config) -> Path | None:
+    """Return the user's file or folder, where a built-in DataModule reads one."""
+    name, arguments = config["data"]["class_path"], config["data"]["init_args"]
+    return Path(arguments["path"]) if name in DATA.builtin and "path" in arguments else None
+
+
+def data_name(config: Config) -> str:
+    """Return the data set's name, without reading the data."""
+    settings = settings_of(config["data"])
+    if path := data_path(config):
+        return path.stem
+    return str(settings.get("name") or settings.get("dataset") or settings[""]).rpartition(".")[2]
+
+
+def _label(start: str, config: Config) -> str:
+    digest = hashlib.sha256(json.dumps(settings_of(config), sort_keys=True).encode()).hexdigest()
+    method = config["method"]["class_path"].rpartition(".")[2]
+    label = f"{start[:60]}-{method[:60]}-c{config['cost']}-seed{config['seed']}-{digest[:8]}"
+    return re.sub(r"^\W|[^\w.-]", "_", label)
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
+    """Group items by key, in the order in which each group first appears."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[repr(key(item))].append(item)
+    return list(groups.values())

@@ -1,0 +1,135 @@
+"""Reading and merging the layers of a config: its `base:` files, itself, and then the flags.
+
+While layers merge, a class's arguments stand beside its `class_path`, not under `init_args`.
+"""
+
+from collections.abc import Mapping
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from abstain.config import Config
+from abstain.config.slots import short_name
+from abstain.runtime.errors import InputError, unknown_name
+
+_PACKAGE = Path(__file__).parents[2]
+# Inside the package in a wheel, beside it in a checkout.
+SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+FORMER = SHIPPED / "former"
+
+
+def shipped_names() -> list[str]:
+    return sorted(path.stem for path in SHIPPED.glob("*.yaml"))
+
+
+def find_config(name: str, folder: Path = Path()) -> Path:
+    """Find a shipped config by its name, else a file. `configs/NAME.yaml` works from any folder."""
+    if name in shipped_names():
+        return SHIPPED / f"{name}.yaml"
+    path = folder / Path(name).expanduser()
+    if path.is_file():
+        return path
+    if Path(name).parent.name == "configs" == Path(name).parts[0] and path.stem in shipped_names():
+        return SHIPPED / f"{path.stem}.yaml"
+    raise unknown_name("config", name, shipped_names(), ", or give the path of a YAML file")
+
+
+def read_layers(
+    path: Path, release: str | None = None, chain: tuple[Path, ...] = ()
+) -> dict[Path, Config]:
+    """Read a file and its bases, the most basic first. Shipped ones are as `release` had them."""
+    path = path.resolve()
+    if path in chain:
+        raise InputError(f"{path} is its own base. Remove `base:` from {chain[-1]}.")
+    layer = read_yaml(_as_released(path, release))
+    if "grid" in layer:
+        raise InputError(f"{path} is a sweep file. Give it to `abstain sweep --config`.")
+    bases = layer.pop("base", None) or []
+    layers: dict[Path, Config] = {}
+    for base in bases if isinstance(bases, list) else [bases]:
+        # A shipped config that a user has copied elsewhere still finds its shipped bases.
+        moved = not (path.parent / str(base)).is_file() and (SHIPPED / str(base)).is_file()
+        found = find_config(str(base), SHIPPED if moved else path.parent)
+        layers |= read_layers(found, release, (*chain, path))
+    return layers | {path: _flatten(layer)}
+
+
+def _as_released(path: Path, release: str | None) -> Path:
+    if not (release and path.is_relative_to(SHIPPED.resolve())):
+        return path
+    former = FORMER / release / path.relative_to(SHIPPED.resolve())
+    return former if former.is_file() else path
+
+
+def read_yaml(path: Path) -> Config:
+    try:
+        content = parse_yaml(path.read_bytes(), str(path)) or {}
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold keys and values, such as `cost: 0.1`.")
+    return content
+
+
+def flag_layer(flags: Mapping[str, Any]) -> Config:
+    """Turn dotted keys into one layer, which is the same in whichever order they were given."""
+    layers = []
+    for key in sorted(flags, key=lambda key: (key.count(".") - key.endswith(".class_path"), key)):
+        value = flags[key]
+        if isinstance(value, str) and (value == "null" or value.startswith(("[", "{"))):
+            value = parse_yaml(value, f"--{key}")
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        layers.append(_flatten(value))
+    return reduce(merge, layers, {})
+
+
+def merge(old: Any, new: Any) -> Any:
+    """Lay `new` over `old`. Naming another class drops the former one's arguments."""
+    if isinstance(old, dict) and "class_path" in old and isinstance(new, str):
+        new = {"class_path": short_name(new)}
+    if isinstance(old, str) and isinstance(new, dict):
+        old = {"class_path": short_name(old)}
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    if "class_path" in old and new.get("class_path", old["class_path"]) != old["class_path"]:
+        return new
+    return old | {key: merge(old.get(key), value) for key, value in new.items()}
+
+
+def nest(value: Any) -> Any:
+    """Put each class's arguments back under `init_args`."""
+    if isinstance(value, list):
+        return [nest(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    items = {key: nest(item) for key, item in value.items()}
+    if "class_path" not in items:
+        return items
+    outer = {key: items.pop(key) for key in ("class_path", "dict_kwargs") if key in items}
+    return {**outer, "init_args": items}
+
+
+def _flatten(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_flatten(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    items = {str(key): _flatten(item) for key, item in value.items()}
+    if isinstance(items.get("init_args", ""), dict | None):
+        items |= items.pop("init_args") or {}
+    if "class_path" in items:
+        items["class_path"] = short_name(str(items["class_path"]))
+    return items
+
+
+def parse_yaml(text: str | bytes, origin: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}" if mark else ""
+        cause = getattr(error, "problem", None) or "it is not UTF-8 text"
+        raise InputError(f"{origin} is not valid YAML{where}: {cause}.") from None

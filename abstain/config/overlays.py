@@ -1,0 +1,64 @@
+"""Choices that change a recipe in several places at once: a flag, or the method."""
+
+from functools import reduce
+from pathlib import Path
+
+from abstain.config import Config
+from abstain.config.arguments import named_class
+from abstain.config.layers import SHIPPED, merge, read_layers
+from abstain.config.slots import METHOD, short_name
+from abstain.runtime.errors import InputError, parse_switch, require, unknown_name
+
+
+def with_overlays(layers: dict[Path, Config], flags: Config) -> list[Config]:
+    """Return the layers and the flags, with the overlays that the recipe's `when` asks for.
+
+    `when` maps a key to a shipped file that applies if the key is set. Overlays lie over the
+    recipe's layers, and under the user's own.
+    """
+    flags, when = dict(flags), dict[str, str]()
+    finetune = parse_switch("finetune", flags.pop("finetune", False))
+    recipe = {p: v for p, v in layers.items() if "when" in v or p.is_relative_to(SHIPPED.resolve())}
+    for layer in recipe.values():
+        own = layer.pop("when", {})
+        require(isinstance(own, dict), "when", "keys, each with a shipped file", own)
+        when = own | when
+    if finetune and "finetune" not in when:
+        raise InputError("--finetune is for --config images.")
+    given = [*layers.values(), flags, {"finetune": finetune}]
+    files = [file for key, file in when.items() if any(layer.get(key) for layer in given)]
+    for file in files:
+        recipe |= read_layers(SHIPPED / str(file))
+    return [*(recipe | layers if files else layers).values(), flags]
+
+
+def merge_for_method(layers: list[Config]) -> Config:
+    """Merge the layers, each followed by what its `for_method` holds for the method that wins."""
+    name, _ = named_class(
+        METHOD, reduce(merge, (each for each in layers if "method" in each))["method"]
+    )
+    name, merged, arguments = short_name(name), Config(), Config()
+    for layer in layers:
+        preset = _presets(layer).get(name, {})
+        arguments |= preset.get("method", {})
+        merged = merge(merge(merged, layer), {k: v for k, v in preset.items() if k != "method"})
+    merged.pop("for_method", None)
+    if arguments:  # they wait until here, as a layer that names another method would drop them
+        merged["method"] = merge({"class_path": name, **arguments}, merged["method"])
+    return merged
+
+
+def _presets(layer: Config) -> dict[str, Config]:
+    presets = layer.get("for_method") or {}
+    if not isinstance(presets, dict) or not all(
+        isinstance(each, dict) and isinstance(each.get("method", {}), dict)
+        for each in presets.values()
+    ):
+        raise InputError(
+            "for_method must hold keys and values for each method, as in "
+            "`for_method: {mcs: {method: {psi: logistic}}}`."
+        )
+    for name in presets:
+        if "." not in name and name not in METHOD.builtin:
+            raise unknown_name("method in for_method", name, METHOD.builtin)
+    return {short_name(name): preset for name, preset in presets.items()}

@@ -1,0 +1,161 @@
+"""The one way from a config and its flags to a config that is known to be valid."""
+
+import inspect
+import pkgutil
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from abstain.config import Config, Spec
+from abstain.config.arguments import named_class, signature_of, spec_of, takes
+from abstain.config.imports import find_class, search_in
+from abstain.config.layers import find_config, flag_layer, merge, nest, read_layers
+from abstain.config.overlays import merge_for_method, with_overlays
+from abstain.config.sections import Augment, General, Mend, ModelParts, PURule, Wandb
+from abstain.config.slots import (
+    BACKBONE,
+    DATA,
+    DATASET,
+    LR_SCHEDULER,
+    METHOD,
+    OPTIMIZER,
+    RISK,
+    TEST_DATASET,
+    Slot,
+)
+from abstain.config.sources import own_sources
+from abstain.config.trainer import TRAINER_DEFAULTS, check_trainer
+from abstain.runtime.errors import InputError
+
+_DEFAULTS: Config = {
+    "method": "mcs",
+    "model": {"backbone": "mlp"},
+    "mend": {},
+    "risk": None,
+    "pu": None,
+    "data": None,
+    "augment": None,
+    "optimizer": "Adam",
+    "lr_scheduler": None,
+    "trainer": TRAINER_DEFAULTS,
+    "wandb": {},
+}
+
+
+def resolve(name: str, flags: Mapping[str, Any], release: str | None = None) -> Config:
+    """Merge a config with its flags, and check every key. It imports classes, but builds none."""
+    layers = read_layers(find_config(name), release)
+    merged = merge_for_method([_DEFAULTS, *with_overlays(layers, flag_layer(flags))])
+    given = {key: merged.pop(key) for key in _DEFAULTS}
+    if "run_dir" in merged:
+        raise InputError("run_dir is no key of a config. Give it as a flag, --run_dir.")
+    config = _section(General, "", merged, others=_DEFAULTS)
+    beside = [str(path.parent) for path in reversed(layers)]
+    folders = [*beside, *config.pop("import_path"), str(Path.cwd())]
+    search_in(folders)
+
+    model = dict(_keys("model", given["model"]))
+    config["method"] = spec_of(METHOD, given["method"])
+    backbone = spec_of(BACKBONE, model.pop("backbone", None))
+    config["model"] = {"backbone": backbone, **_section(ModelParts, "model", model, ["backbone"])}
+    _check_backbone(config["model"])
+    config["mend"] = _section(Mend, "mend", given["mend"])
+    config["data"] = _data(given["data"])
+    if given["augment"]:
+        config["augment"] = _section(Augment, "augment", given["augment"])
+    config |= _risk(given["risk"], given["pu"])
+    config["optimizer"] = spec_of(OPTIMIZER, given["optimizer"])
+    config["lr_scheduler"] = given["lr_scheduler"] and spec_of(LR_SCHEDULER, given["lr_scheduler"])
+    config["trainer"] = check_trainer(nest(_keys("trainer", given["trainer"])))
+    config["wandb"] = _section(Wandb, "wandb", given["wandb"])
+    config["import_path"] = _folders_used(folders, config)
+    return config
+
+
+def check_seed(seed: Any) -> int:
+    """Check a seed by itself, so that a sweep can resolve the rest of a config only once."""
+    return int(_section(General, "", {"cost": 0.5, "seed": seed})["seed"])
+
+
+def _check_backbone(model: Config) -> None:
+    name = model["backbone"]["class_path"]
+    for key in ("whitening", "identity_init"):
+        if model[key] and name == "pretrained":
+            raise InputError(f"model.{key} would spoil the pretrained weights. Leave it out.")
+    if model["whitening"] and not takes(find_class(BACKBONE, name), "input_shape"):
+        raise InputError(
+            f"model.whitening changes the number of channels, so {name} must take an "
+            "`input_shape`. Add that argument, or give --model.whitening false."
+        )
+
+
+def _keys(key: str, given: Any) -> Config:
+    if not isinstance(given, dict) or "class_path" in given:
+        hints = {"model": "backbone", "trainer": "max_epochs", "pu": "positive", "augment": "flip"}
+        hint = hints.get(key, "enabled")
+        raise InputError(f"{key} is a group of keys. Set one of them, such as --{key}.{hint}.")
+    return given
+
+
+def _section(settings: type, key: str, given: Any, others: Collection[str] = ()) -> Config:
+    checked = signature_of(settings, key, others=others).check(_keys(key, given))
+    settings(**checked)
+    return checked
+
+
+def _risk(risk: Any, pu: Any) -> Config:
+    """Return the `risk` and `pu` keys, or none for the plain mean on fully labelled data."""
+    if pu and "prior" not in _keys("pu", pu):
+        raise InputError(
+            "positive and unlabelled data needs --pu.prior P: the share of all rows that is truly "
+            "positive, labelled or not. The data cannot tell it."
+        )
+    chosen = {"pu": _section(PURule, "pu", pu)} if pu else {}
+    name, arguments = named_class(RISK, merge("nnpu" if pu else "mean", risk or {}))
+    if name != "mean":
+        chosen["risk"] = spec_of(RISK, {"class_path": name, **arguments})
+    elif arguments:
+        raise InputError(f"risk.{next(iter(arguments))} is for --risk nnpu, with --pu.positive.")
+    return chosen
+
+
+def _data(given: Any) -> Spec:
+    name, arguments = named_class(DATA, given)
+    if "." in name and not _is_datamodule(name):
+        ours = inspect.signature(find_class(DATA, "dataset")).parameters.keys() - {"seed"}
+        theirs = {key: arguments.pop(key) for key in list(arguments) if key not in ours}
+        arguments["dataset"] = merge({"class_path": name, **theirs}, arguments.get("dataset", {}))
+        name = "dataset"
+    if name in DATA.builtin:  # so that the run finds its files from any folder
+        paths = (key for key in ("path", "test_path") if isinstance(arguments.get(key), str))
+        arguments |= {key: str(Path(arguments[key]).expanduser().absolute()) for key in paths}
+    if name != "dataset":
+        return spec_of(DATA, {"class_path": name, **arguments})
+
+    dataset, test = arguments.pop("dataset", None), arguments.pop("test_dataset", None)
+    spec = spec_of(DATA, {"class_path": name, **arguments}, others=["dataset", "test_dataset"])
+    datasets = {
+        "dataset": _dataset(DATASET, dataset),
+        "test_dataset": test and _dataset(TEST_DATASET, merge(dataset, test)),
+    }
+    return {"class_path": name, "init_args": datasets | spec["init_args"]}
+
+
+def _is_datamodule(name: str) -> bool:
+    found = find_class(Slot(DATA.key), name)
+    return inspect.isclass(found) and issubclass(found, pkgutil.resolve_name(DATA.base or ""))
+
+
+def _dataset(slot: Slot, given: Any) -> Spec:
+    name, arguments = named_class(slot, given)
+    ours = takes(find_class(slot, name), "root") and "root" not in arguments
+    return spec_of(slot, given, others=["root"] if ours else [])
+
+
+def _folders_used(folders: list[str], config: Config) -> list[str]:
+    """Return where the user's modules were found, so that the saved config finds them again."""
+    roots = {
+        path.parents[name.count(".") + (path.stem == "__init__")]
+        for name, path in own_sources(config).items()
+    }
+    return [str(root) for root in sorted(roots & {Path(folder).resolve() for folder in folders})]

@@ -1,0 +1,96 @@
+"""The keys of a config that name no class. jsonargparse reads their types and defaults here."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from abstain.runtime.errors import InputError, require
+
+
+@dataclass(frozen=True)
+class General:
+    cost: float
+    seed: int = 0
+    quicker: str | None = None
+    import_path: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        require(0 <= self.seed < 2**32, "seed", f"between 0 and {2**32 - 1}", self.seed)
+
+
+@dataclass(frozen=True)
+class ModelParts:
+    rejector: Literal["auto", "features", "scores", "separate"] = "auto"
+    trees: int = 0
+    whitening: bool = False
+    identity_init: bool = False
+    mirror: bool = False
+
+    def __post_init__(self) -> None:
+        require(0 <= self.trees <= 1000, "model.trees", "from 0 to 1000", self.trees)
+
+
+@dataclass(frozen=True)
+class Mend:
+    """The mend against collapse, for the stages that `Plan.may_collapse` names."""
+
+    enabled: bool = False
+    cross_entropy: float = 1.0
+    fade: bool = False
+
+    def __post_init__(self) -> None:
+        require(self.cross_entropy >= 0, "mend.cross_entropy", "at least 0", self.cross_entropy)
+
+
+@dataclass(frozen=True)
+class Wandb:
+    enabled: bool = True
+    project: str | None = None
+    entity: str | None = None
+    group: str | None = None
+    timeout: float = 20.0
+
+    def __post_init__(self) -> None:
+        require(self.timeout > 0, "wandb.timeout", "above 0 seconds", self.timeout)
+
+
+@dataclass(frozen=True)
+class Augment:
+    """How training images are changed at random."""
+
+    flip: Literal["none", "random", "alternating"] = "none"
+    translate: int = 0
+    cutout: int = 0
+
+    def __post_init__(self) -> None:
+        for key in ("translate", "cutout"):
+            require(getattr(self, key) >= 0, f"augment.{key}", "at least 0", getattr(self, key))
+
+
+@dataclass(frozen=True)
+class PURule:
+    """How a data set becomes labelled positives and unlabelled rows.
+
+    Args:
+        positive: the classes that count as positive.
+        prior: the share of the positives among all rows, labelled or not.
+        labelled: so many training positives keep their label, and the test labels are true. If
+            None, the positives are all that was ever labelled, and nothing is known of the rest.
+        negatives: so many true negatives take the place of the unlabelled rows.
+    """
+
+    positive: str | int | list[str | int]
+    prior: float
+    labelled: int | None = None
+    negatives: int | None = None
+
+    def __post_init__(self) -> None:
+        require(0 < self.prior < 1, "pu.prior", "above 0 and below 1", self.prior)
+        require(bool(self.names), "pu.positive", "a class, or a list of classes", self.positive)
+        for key, number in (("labelled", self.labelled), ("negatives", self.negatives)):
+            require(number is None or number > 0, f"pu.{key}", "at least 1", number)
+        if self.negatives and not self.labelled:
+            raise InputError("pu.negatives needs fully labelled data, and so --pu.labelled.")
+
+    @property
+    def names(self) -> list[str]:
+        return list(map(str, self.positive if isinstance(self.positive, list) else [self.positive]))

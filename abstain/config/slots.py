@@ -1,0 +1,134 @@
+"""The places in a config that name a class, and the short names of the built-in ones."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A place in a config that names a class.
+
+    Args:
+        key: its place in the config.
+        base: the path of the class that it must derive from, if any.
+        supplied: the arguments that the run gives where the class takes them, and how a user
+            sets each instead.
+        builtin: short name → path.
+        library: a module whose classes go by their bare names.
+    """
+
+    key: str
+    base: str | None = None
+    supplied: Mapping[str, str] = field(default_factory=dict)
+    builtin: Mapping[str, str] = field(default_factory=dict)
+    library: str | None = None
+
+
+METHOD = Slot(
+    "method",
+    base="abstain.Surrogate",
+    supplied={"cost": "Use --cost."},
+    builtin={
+        "mcs": "abstain.MultiplicativeCS",
+        "acs": "abstain.AdditiveCS",
+        "ce": "abstain.CrossEntropy",
+        "cs": "abstain.CrammerSinger",
+        "ramaswamy": "abstain.Ramaswamy",
+        "two_stage": "abstain.TwoStage",
+        "chow": "abstain.Chow",
+        "mao_single": "abstain.MaoSingle",
+        "mozannar_sontag": "abstain.MozannarSontag",
+        "cao_gce": "abstain.CaoGCE",
+        "cost_sensitive": "abstain.CostSensitive",
+        "one_vs_all": "abstain.OneVsAll",
+        "gamblers": "abstain.Gamblers",
+        "margin": "abstain.MarginThreshold",
+        "auto": "abstain.Auto",
+    },
+)
+RISK = Slot(
+    "risk",
+    supplied={"prior": "Use --pu.prior."},
+    builtin={
+        "mean": "abstain.losses.risks.mean_risk",
+        "upu": "abstain.UnbiasedPU",
+        "nnpu": "abstain.NonNegativePU",
+        "pn": "abstain.losses.risks.PN",
+    },
+)
+BACKBONE = Slot(
+    "model.backbone",
+    base="torch.nn.Module",
+    supplied={
+        "input_shape": "It comes from the data.",
+        "edges": "They come from the data.",
+        "encoder": "Use --data.encoder.",
+        "variant": "An ensemble trains each of them.",
+    },
+    builtin={
+        "mlp": "abstain.models.backbones.MLP",
+        "tablenet": "abstain.models.tables.TableNet",
+        "pretrained": "abstain.models.pretrained.Pretrained",
+        "resnet": "abstain.models.backbones.ResNet",
+        "convnet": "abstain.models.backbones.ConvNet",
+        "airbench": "abstain.models.backbones.AirbenchNet",
+    },
+)
+DATA = Slot(
+    "data",
+    base="abstain.data.module.DataModule",
+    supplied={"seed": "Use --seed.", "positive": "Use --pu.positive."},
+    builtin={
+        "cifar10": "abstain.data.public.cifar.CIFAR10",
+        "mnist": "abstain.data.public.mnist.MNIST",
+        "uci": "abstain.data.public.uci.UCI",
+        "synthetic": "abstain.data.public.synthetic.Synthetic",
+        "table": "abstain.data.tabular.table.Table",
+        "images": "abstain.data.images.folder.Images",
+        "dataset": "abstain.data.datasets.DatasetModule",
+    },
+)
+DATASET = Slot("data.dataset")
+TEST_DATASET = Slot("data.test_dataset")
+OPTIMIZER = Slot(
+    "optimizer",
+    base="torch.optim.Optimizer",
+    supplied={"params": "They come from the network."},
+    builtin={"MuonAdamW": "abstain.training.muon.MuonAdamW"},
+    library="torch.optim",
+)
+LR_SCHEDULER = Slot(
+    "lr_scheduler",
+    base="torch.optim.lr_scheduler.LRScheduler",
+    supplied={"optimizer": "Use --optimizer.", "total_steps": "Use --trainer.max_epochs."},
+    builtin={"LinearDecay": "abstain.training.muon.LinearDecay"},
+    library="torch.optim.lr_scheduler",
+)
+
+
+# Where the classes were that a config may name by their path in release 0.1.0, and where they are.
+MOVED = {
+    "abstain.data.cifar.CIFAR10": DATA.builtin["cifar10"],
+    "abstain.data.images.Images": DATA.builtin["images"],
+    "abstain.data.mnist.MNIST": DATA.builtin["mnist"],
+    "abstain.data.synthetic.Synthetic": DATA.builtin["synthetic"],
+    "abstain.data.table.Table": DATA.builtin["table"],
+    "abstain.data.uci.UCI": DATA.builtin["uci"],
+    "abstain.losses.auto.Auto": METHOD.builtin["auto"],
+    "abstain.losses.baselines.MarginThreshold": METHOD.builtin["margin"],
+    "abstain.losses.pu.NonNegativePU": RISK.builtin["nnpu"],
+    "abstain.losses.pu.PN": RISK.builtin["pn"],
+    "abstain.losses.pu.UnbiasedPU": RISK.builtin["upu"],
+}
+
+
+def short_name(path: str) -> str:
+    """Return the one spelling of a class under which configs compare and store it."""
+    for slot in (METHOD, RISK, BACKBONE, DATA, OPTIMIZER, LR_SCHEDULER):
+        module, _, name = path.rpartition(".")
+        if module == slot.library:
+            return name
+        for short, full in slot.builtin.items():
+            if MOVED.get(path, path) == full:
+                return short
+    return path

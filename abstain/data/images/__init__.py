@@ -1,0 +1,1 @@
+"""Images: reading files, a user's folder of them, embeddings and augmentation."""

@@ -1,0 +1,1 @@
+"""Built-in data sets: CIFAR-10, MNIST, UCI tables and synthetic data."""

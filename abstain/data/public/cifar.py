@@ -1,0 +1,53 @@
+"""CIFAR-10, by Alex Krizhevsky, Vinod Nair and Geoffrey Hinton."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from abstain.data.images.augment import crop_and_flip
+from abstain.data.loader import on_device
+from abstain.data.module import Corpus, DataModule
+from abstain.data.public import cifar_files
+from abstain.data.schema import Schema, moments
+from abstain.data.splits import split_rows
+from abstain.runtime.errors import require
+
+CLASSES = "airplane automobile bird cat deer dog frog horse ship truck"
+
+
+class CIFAR10(DataModule):
+    """The official training images, less `val_size` of them, and the official test set."""
+
+    def __init__(
+        self,
+        seed: int,
+        batch_size: int = 128,
+        val_size: float = 0.2,
+        augment: bool = True,
+        timeout: float = 30.0,
+    ) -> None:
+        super().__init__(seed, batch_size, val_size=val_size)
+        require(timeout > 0, "data.timeout", "above 0 seconds", timeout)
+        self.val_size, self.augment, self.timeout = val_size, augment, timeout
+
+    def load(self) -> Corpus:
+        records = torch.from_numpy(cifar_files.read_records(self.timeout))
+        self.images = records[:, 1:].unflatten(1, (3, 32, 32))
+        tested = len(records) // len(cifar_files.MD5)
+        splits = split_rows(len(records) - tested, self.seed, self.val_size, official_test=tested)
+        mean, std = moments(self.images[rows] for rows in splits.train.split(1024))
+        return Corpus(
+            name="cifar10",
+            targets=records[:, 0].long(),
+            splits=splits,
+            schema=Schema(CLASSES.split(), [3, 32, 32], "uint8", mean, std),
+            checksum="official",  # no other content gets past `read_records`
+            departures=("The test set is CIFAR-10's official one, not a random fifth.",),
+        )
+
+    def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
+        self.images = self.images.to(self.device)  # 184 MB, which stay there
+        for rows in on_device(batches, self.device):
+            images = self.images[rows]
+            yield crop_and_flip(images) if training and self.augment else images

@@ -1,0 +1,69 @@
+"""Overlapping Gaussians, whose posterior is known. So a run can tell its true excess risk."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from abstain.data.loader import derived_seed, take
+from abstain.data.module import Corpus, DataModule
+from abstain.data.schema import Schema, moments
+from abstain.data.splits import Splits
+from abstain.runtime.errors import require
+
+_TESTED, _MOST_NUMBERS = 20_000, 10**8
+
+
+class Synthetic(DataModule):
+    """Equally likely classes of unit variance, with means on a circle in the first two features.
+
+    Args:
+        samples: the training rows. A quarter as many again validate. All seeds test on the same.
+        separation: the distance between the means of neighbouring classes.
+    """
+
+    small = True
+
+    def __init__(
+        self,
+        seed: int,
+        samples: int = 1600,
+        classes: int = 4,
+        features: int = 8,
+        separation: float = 3.0,
+        batch_size: int = 128,
+    ) -> None:
+        super().__init__(seed, batch_size)
+        require(samples >= 4, "data.samples", "at least 4", samples)
+        for name, count in ("classes", classes), ("features", features):
+            require(2 <= count <= 1000, f"data.{name}", "from 2 to 1,000", count)
+        most = _MOST_NUMBERS // max(classes, features)
+        require(samples <= most, "data.samples", f"at most {most:,} to fit in memory", samples)
+        require(0 <= separation <= 1000, "data.separation", "from 0 to 1,000", separation)
+        self.samples, self.shape = samples, (classes, features, separation)
+        angles = 2 * math.pi * torch.arange(classes) / classes
+        self.means = torch.zeros(classes, features)
+        radius = separation / (2 * math.sin(math.pi / classes))
+        self.means[:, :2] = radius * torch.column_stack([angles.cos(), angles.sin()])
+
+    def load(self) -> Corpus:
+        sizes = [_TESTED, self.samples, self.samples // 4]
+        drawn = self._draw(_TESTED, "test"), self._draw(sum(sizes[1:]), self.seed)
+        self.features, targets = map(torch.cat, zip(*drawn, strict=True))
+        test, train, val = torch.arange(sum(sizes)).split(sizes)
+        names = [str(number) for number in range(len(self.means))]
+        schema = Schema(names, [self.means.shape[1]], "float32", *moments([self.features[train]]))
+        # All means are equally far from the origin, so their norms cancel.
+        posterior = (self.features.double() @ self.means.double().T).softmax(1).float()
+        splits = Splits(train, val, test)
+        return Corpus("synthetic", targets, splits, schema, str(self.shape), posterior=posterior)
+
+    def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
+        return iter(take(self.features, batches, self.device))
+
+    def _draw(self, rows: int, key: object) -> tuple[Tensor, Tensor]:
+        generator = torch.Generator().manual_seed(derived_seed("synthetic", key))
+        targets = torch.randint(len(self.means), (rows,), generator=generator)
+        noise = torch.randn(rows, self.means.shape[1], generator=generator)
+        return self.means[targets] + noise, targets

@@ -1,0 +1,101 @@
+"""Classification tables of the UCI Machine Learning Repository."""
+
+import hashlib
+from collections.abc import Iterator
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from abstain.data.loader import take
+from abstain.data.module import Corpus, DataModule
+from abstain.data.public.uci_files import Source, canonical, locate
+from abstain.data.schema import Schema, moments
+from abstain.data.splits import fingerprints, split_rows
+from abstain.data.tabular.columns import Column, encode, fit_column
+from abstain.data.tabular.delimited import Hints
+from abstain.data.tabular.parser import ColumnParser, holds_numbers
+from abstain.runtime.errors import InputError, require, unknown_name, warn
+
+
+class UCI(DataModule):
+    """A UCI table: vehicle, satimage or yeast, which ship in the package, or any UCI id."""
+
+    small = True
+
+    def __init__(
+        self,
+        seed: int,
+        name: int | str,
+        target: str | None = None,
+        batch_size: int = 128,
+        val_size: float = 0.2,
+        test_size: float = 0.2,
+        timeout: float = 60.0,
+    ) -> None:
+        super().__init__(seed, batch_size, val_size=val_size, test_size=test_size)
+        require(timeout > 0, "data.timeout", "above 0 seconds", timeout)
+        self.table, self.target, self.timeout = canonical(name), target, timeout
+        self.val_size, self.test_size = val_size, test_size
+
+    def load(self) -> Corpus:
+        source = locate(self.table, self.timeout)
+        table, labels = _read(source, self.target)
+        codes, classes = pd.factorize(labels, sort=True)
+        splits = split_rows(len(table), self.seed, self.val_size, self.test_size)
+        kinds = {
+            name: "number" if holds_numbers(table[name]) else "category" for name in table.columns
+        }
+        table = ColumnParser(str(source.path), Hints()).typed(
+            table.set_axis(table.index + 2), kinds
+        )
+        train = table.iloc[splits.train.numpy()]
+        columns = [_as_measured(fit_column(name, kinds[name], train[name])) for name in kinds]
+        self.features = torch.from_numpy(encode(table, columns))
+        mean, std = moments([self.features[splits.train]])
+        names = [str(name) for name in classes]
+        schema = Schema(names, [len(mean)], "float32", mean, std, columns, str(labels.name))
+        checksum = hashlib.sha256(source.path.read_bytes()).hexdigest()
+        seen = fingerprints(self.features[torch.cat(splits[:2])].numpy())
+        return Corpus(source.name, torch.tensor(codes), splits, schema, checksum, seen=seen)
+
+    def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
+        return iter(take(self.features, batches, self.device))
+
+
+def _as_measured(column: Column) -> Column:
+    """Drop a numeric column's offset and gap flag, as the paper's protocol only standardises."""
+    if column["kind"] == "category":
+        return column
+    return column | {"parts": [part | {"offset": 0.0} for part in column["parts"]], "gaps": False}
+
+
+def _read(source: Source, target: str | None) -> tuple[pd.DataFrame, pd.Series]:
+    """Return the features and the labels of the rows that have a label."""
+    try:
+        table = pd.read_csv(source.path, low_memory=False)
+    except ValueError as error:
+        raise InputError(
+            f"{source.path} is corrupt ({str(error).strip()}). Delete it to fetch it again."
+        ) from None
+    if target is None:
+        if len(source.targets) != 1:
+            choices = ", ".join(source.targets or table.columns)
+            raise InputError(f"name the target of {source.path} with --data.target: {choices}.")
+        target = source.targets[0]
+    if target not in table:
+        raise unknown_name(f"target column of {source.path}", target, table.columns)
+
+    if unlabelled := table[target].isna().sum():
+        warn(f"{unlabelled} rows of {source.name} have no {target}, and are left out.")
+    table = table.dropna(subset=target)
+    labels = table[target].convert_dtypes()
+    if pd.api.types.is_float_dtype(labels):
+        raise InputError(
+            f"{target} in {source.name} holds fractions, so it names no classes. "
+            "Choose a classification table, or another column with --data.target."
+        )
+    features = table.drop(columns=[target, *source.targets, *source.others], errors="ignore")
+    if features.empty:
+        raise InputError(f"{source.path} has no features or no rows. Delete it to fetch it again.")
+    return features, labels

@@ -1,0 +1,1 @@
+"""Tables: from a file as someone saved it to typed columns, features and a DataModule."""

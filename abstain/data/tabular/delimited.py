@@ -1,0 +1,125 @@
+"""The rows of a CSV or TSV file, in whatever encoding and with whatever delimiter."""
+
+import codecs
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from charset_normalizer import from_bytes
+
+from abstain.runtime.errors import InputError, require, warn
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What a user says of a file's format. `prefix` starts each hint's flag, for messages."""
+
+    encoding: str | None = None
+    sheet: str | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    prefix: str = "--"
+
+    def __post_init__(self) -> None:
+        marks, orders = (None, ".", ","), (None, "dmy", "mdy")
+        require(self.decimal in marks, f"{self.prefix}decimal", "'.' or ','", self.decimal)
+        require(
+            self.date_order in orders, f"{self.prefix}date_order", "dmy or mdy", self.date_order
+        )
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise InputError(
+                f"{self.prefix}encoding must be one such as cp1250, got {self.encoding}."
+            ) from None
+
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_DELIMITERS = "\t;|,"  # in a tie the earlier wins, as commas also stand inside numbers
+_SAMPLE, _LONGEST_LINE = 2**20, 2**24
+
+
+class Delimited:
+    def __init__(self, path: Path, hints: Hints) -> None:
+        self.path, self.hints = path, hints
+        self.encoding = hints.encoding or _encoding(path, hints)
+        with path.open(encoding=self.encoding, errors="replace", newline="") as file:
+            sample = file.read(_SAMPLE).removeprefix("\ufeff")
+        if "\0" in sample:
+            raise InputError(
+                f"{path} is not a text file. Save it as CSV, Parquet or xlsx, or name its "
+                f"encoding with {hints.prefix}encoding."
+            )
+        declared = re.match(r"sep=(.)\s", sample)
+        self.delimiter = (
+            declared[1] if declared else max(_DELIMITERS, key=lambda d: _consistent_rows(sample, d))
+        )
+
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Yield each row with the number of its line."""
+        csv.field_size_limit(_LONGEST_LINE)
+        line = 1
+        with self.path.open(encoding=self.encoding, newline="") as file:
+            reader = csv.reader(
+                self._lines(file), delimiter=self.delimiter, skipinitialspace=True, strict=True
+            )
+            try:
+                for row in reader:
+                    yield line, row
+                    line = reader.line_num + 1
+            except csv.Error as error:
+                raise InputError(
+                    f"{self.path} has a stray quotation mark in line {line:,} or soon after "
+                    f"({error}). Close it, or double it inside a quoted cell."
+                ) from None
+            except UnicodeError:
+                raise InputError(
+                    f"{self.path} is not {self.encoding} text. Save it as UTF-8, or name its "
+                    f"encoding with {self.hints.prefix}encoding."
+                ) from None
+
+    def _lines(self, file: io.TextIOBase) -> Iterator[str]:
+        """Yield lines without spaces after a closing quotation mark, which `csv` would refuse."""
+        mark = re.escape(self.delimiter)
+        closing = f'(?<=[^"{mark} ]")|(?<=[ {mark}]"")|(?<=^"")'
+        spaces = re.compile(f"(?:{closing}) +(?=[\r\n{mark}]|$)")
+        while line := file.readline(_LONGEST_LINE):
+            if len(line) == _LONGEST_LINE:
+                raise csv.Error("the line has no end")
+            yield (spaces.sub("", line) if '" ' in line else line).removeprefix("\ufeff")
+
+
+def _encoding(path: Path, hints: Hints) -> str:
+    """Detect the encoding from the first lines that are not ASCII, as a file may be huge."""
+    with path.open("rb") as file:
+        blocks = iter(lambda: b"".join(file.readlines(_SAMPLE)), b"")
+        sample = next((block for block in blocks if not block.isascii()), b"")
+    sample += bytes(-len(sample) % 4)  # a line of UTF-16 or UTF-32 ends within its last letter
+    match = from_bytes(
+        sample, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False
+    ).best()
+    if match and match.encoding != "cp1252":
+        return match.encoding
+    if b"\0" not in sample[:4]:
+        warn(
+            f"{path} is not UTF-8, so it is read as Windows-1252. If its letters come out wrong, "
+            f"name its encoding with {hints.prefix}encoding."
+        )
+    return "cp1252"
+
+
+def _consistent_rows(sample: str, delimiter: str) -> int:
+    """Count the first rows that this delimiter cuts into the same number of cells."""
+    widths: Counter[int] = Counter()
+    with suppress(csv.Error):
+        lines = io.StringIO(sample, newline="")
+        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
+            widths[len(row)] += len(row) > 1
+            if widths.total() == 200:
+                break
+    return max(widths.values(), default=0)

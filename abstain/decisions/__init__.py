@@ -1,0 +1,1 @@
+"""From scores to a class or an abstention, and what that costs."""

@@ -1,0 +1,45 @@
+"""The decision rule, and the price of its outcome. All that decides or prices calls these."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Costs:
+    """A wrong answer costs 1, and an abstention `review`."""
+
+    review: float | Tensor
+
+    def price(self, errors: Any, abstentions: Any) -> Any:
+        """Return the cost of so many of each: counts, shares, or a flag for each sample."""
+        return errors + self.review * abstentions
+
+
+class Decision(NamedTuple):
+    """For each sample, the likeliest class and whether the model abstains."""
+
+    guess: Tensor
+    abstain: Tensor
+
+    @property
+    def prediction(self) -> Tensor:
+        """The class that is answered, or −1 for an abstention."""
+        return torch.where(self.abstain, -1, self.guess)
+
+
+def best_guess(scores: Tensor) -> Tensor:
+    """Return the class with the top score, from scores [..., K]."""
+    return scores.argmax(-1)
+
+
+def abstains(acceptance: Tensor, threshold: float | Tensor = 0.0) -> Tensor:
+    """Return where the acceptance is not above the threshold. NaN abstains too."""
+    return ~(acceptance > threshold)
+
+
+def decide(scores: Tensor, acceptance: Tensor, threshold: float | Tensor = 0.0) -> Decision:
+    """Answer the top class where the acceptance is above the threshold, and else abstain."""
+    return Decision(best_guess(scores), abstains(acceptance, threshold))

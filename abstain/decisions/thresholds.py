@@ -1,0 +1,38 @@
+"""Choosing the cheapest threshold on validation outputs, from either of two sets of candidates."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from abstain.decisions.outcomes import Curve, Labels
+from abstain.decisions.rule import Costs, decide
+
+
+def cheapest(thresholds: Tensor, errors: Tensor, abstentions: Tensor, costs: Costs) -> Tensor:
+    """Return the threshold whose outcome costs least, the first in a tie."""
+    return thresholds[costs.price(errors, abstentions).argmin()]
+
+
+def best_threshold(curve: Curve, costs: Costs) -> float:
+    """Search every gap between two points of the curve, and ±∞."""
+    coverage, risk, levels = curve
+    nothing, infinity = risk.new_zeros(1), levels.new_tensor([math.inf])
+    thresholds = torch.cat([infinity, (levels[:-1] + levels[1:]) / 2, -infinity])
+    errors, coverage = torch.cat([nothing, risk * coverage]), torch.cat([nothing, coverage])
+    return float(cheapest(thresholds, errors, 1 - coverage, costs))
+
+
+def percentile_threshold(
+    scores: Tensor, confidence: Tensor, labels: Labels, costs: Costs
+) -> Tensor:
+    """Search every second percentile, and a finite value well beyond each end.
+
+    This is for a threshold that becomes part of a model, whose acceptance must stay finite.
+    """
+    ranked = confidence.sort().values
+    inner = ranked[torch.arange(1, 50) * len(ranked) // 50] + 1e-4  # so that none is a tie
+    below, above = 2 * ranked[:1].clamp(max=0) - 1, 2 * ranked[-1:].clamp(min=0) + 1
+    thresholds = torch.cat([below, inner, above])
+    errors, abstentions, _ = labels.count(decide(scores, confidence, thresholds[:, None]))
+    return cheapest(thresholds, errors, abstentions, costs)

@@ -1,0 +1,74 @@
+"""What a run keeps of each sample during an epoch, and the epoch's metrics from that.
+
+In a stack, every tensor has a leading axis for the members.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from abstain.decisions.rule import Costs, Decision, abstains, best_guess
+from abstain.losses.margins import margin
+from abstain.losses.risks import Risk, labels_under
+from abstain.losses.surrogate import Surrogate
+
+Metrics = dict[str, float | None]
+
+
+class Predictions(NamedTuple):
+    """A network's scores [N, K] and rejector [N], beside each sample's target and index [N]."""
+
+    scores: Tensor
+    rejector: Tensor
+    target: Tensor
+    index: Tensor  # type: ignore[assignment]
+
+
+class SampleStats(NamedTuple):
+    """One number [N] for each sample in each field. `loss` is that of the sample's batch."""
+
+    loss: Tensor
+    guess: Tensor
+    target: Tensor
+    acceptance: Tensor
+    margin: Tensor
+    rejector: Tensor
+
+    @classmethod
+    def of(cls, method: Surrogate, predictions: Predictions, loss: Tensor) -> "SampleStats":
+        scores, rejector, target, _ = predictions
+        acceptance = method.acceptance(scores, rejector)
+        return cls(loss, best_guess(scores), target, acceptance, margin(scores, target), rejector)
+
+    def diverged(self) -> Tensor:
+        """Return whether any number is not finite. An acceptance may well be infinite."""
+        finite = self.loss.isfinite() & self.margin.isfinite() & self.rejector.isfinite()
+        return (~finite | self.acceptance.isnan()).any(-1)
+
+    def metrics(self, split: str, costs: Costs, risk: Risk) -> list[Metrics]:
+        """Return each member's metrics, under their names in metrics.csv."""
+        labels = labels_under(risk, self.target)
+        counts = labels.count(Decision(self.guess, abstains(self.acceptance)))
+        columns = {
+            "surrogate_loss": self.loss.mean(-1),
+            "abstention_loss": counts.abstention_loss(costs),
+            "misclassification_error": counts.misclassification_error(),
+            "rejection_ratio": counts.rejection_ratio(),
+            "error_without_abstention": labels.error(self.guess),
+        }
+        names = [f"{split}_{name}" for name in columns]
+        return [
+            {name: None if math.isnan(x) else x for name, x in zip(names, row, strict=True)}
+            for row in zip(*(each.reshape(-1).tolist() for each in columns.values()), strict=True)
+        ]
+
+
+Samples = TypeVar("Samples", Predictions, SampleStats)
+
+
+def concatenate(batches: Sequence[Samples]) -> Samples:
+    axis = batches[0].target.ndim - 1
+    return type(batches[0])(*(torch.cat(parts, axis) for parts in zip(*batches, strict=True)))

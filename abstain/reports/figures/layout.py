@@ -1,0 +1,135 @@
+"""What all figures share: the style, the layout and the caption."""
+
+import io
+import math
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from abstain.reports import notes
+from abstain.reports.rows import Row
+from abstain.runtime.messages import pluralize
+
+# Okabe and Ito's palette, which the colour-blind can tell apart. Markers and dashes differ too.
+BLUE, VERMILION, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#777777"
+_COLOURS = (BLUE, VERMILION, GREEN, "#CC79A7", "#E69F00", "#56B4E9", "#000000", GREY)
+_MARKERS, _DASHES = "osD^vPX*", ("-", "--", "-.", ":")
+MOST = len(_COLOURS)
+AXES = {
+    "abstention_loss": "L0-1-c, %",
+    "misclassification_error": "error among answers, %",
+    "rejection_ratio": "rejection ratio, %",
+}
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a user's $ is a dollar
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.color": "#E6E6E6",
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # publishers refuse the default
+}
+_WIDTH, _LINE = 9.0, 0.15  # inches
+
+
+@dataclass(frozen=True)
+class Caption:
+    """A line under the title, and the paragraphs at the foot."""
+
+    above: str
+    below: Sequence[str]
+
+
+@dataclass(frozen=True)
+class RenderedFigure:
+    title: str
+    png: bytes
+    pdf: bytes
+
+
+def line_style(number: int) -> dict[str, Any]:
+    return {"color": _COLOURS[number], "marker": _MARKERS[number], "linestyle": _DASHES[number % 4]}
+
+
+def logarithmic(panel: Axes) -> None:
+    """Make both axes logarithmic, with plain labels, as the style turns formulas off."""
+    panel.set(xscale="log", yscale="log")
+    for axis in (panel.xaxis, panel.yaxis):
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter("")
+
+
+def wrap_label(label: str, width: int = 60) -> str:
+    return textwrap.fill(label, width)
+
+
+@contextmanager
+def figure_style() -> Iterator[None]:
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
+
+
+class FigureLayout:
+    """Panels, legend and caption placed in inches, which is quicker than a layout engine."""
+
+    def __init__(
+        self,
+        title: str,
+        caption: Caption,
+        shape: tuple[int, int],
+        height: float,
+        legend: Sequence[str],
+    ) -> None:
+        """`height` is that of one panel with its labels. Room is kept for the `legend`."""
+        above = textwrap.wrap(caption.above, 125)
+        below = [line for paragraph in caption.below for line in textwrap.wrap(paragraph, 145)]
+        self._legend = [wrap_label(label, 110) for label in legend]
+        fitting = max(1, 110 // (max(map(len, legend)) + 8))
+        self._columns = math.ceil(len(legend) / math.ceil(len(legend) / fitting))
+        legend_lines = -(-sum(each.count("\n") + 1 for each in self._legend) // self._columns)
+
+        self._footer = 0.12 + _LINE * len(below)
+        top, bottom = 0.7 + _LINE * len(above), self._footer + 0.55 + 0.22 * legend_lines
+        total = top + bottom + height * shape[0] - 0.55
+        self.title, self.figure = title, Figure(figsize=(_WIDTH, total))
+        margins = {"left": 0.075, "right": 0.985, "top": 1 - top / total, "bottom": bottom / total}
+        spaces = {"wspace": 0.27, "hspace": 0.55 / (height - 0.55)}
+        self.axes = self.figure.subplots(*shape, squeeze=False, gridspec_kw=margins | spaces)
+        self.figure.text(0.015, 1 - 0.1 / total, title, va="top", size=11, weight="bold")
+        self.figure.text(0.015, 1 - 0.33 / total, "\n".join(above), va="top")
+        self.figure.text(
+            0.015, 0.08 / total, "\n".join(below), va="bottom", size=8, color="#444444"
+        )
+
+    def picture(self, handles: Sequence[Any]) -> RenderedFigure:
+        self.figure.legend(
+            handles,
+            self._legend,
+            loc="lower center",
+            bbox_to_anchor=(0.5, self._footer / self.figure.get_figheight()),
+            ncols=self._columns,
+            handlelength=3,
+        )
+        png, pdf = io.BytesIO(), io.BytesIO()
+        self.figure.savefig(png, format="png", dpi=130)
+        self.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        return RenderedFigure(self.title, png.getvalue(), pdf.getvalue())
+
+
+def make_caption(rows: Sequence[Row], remark: str) -> Caption:
+    seeds = sorted({len(row.finished) for row in rows})
+    among = pluralize(seeds[-1], "seed") if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]} seeds"
+    below = [" ".join([remark, *notes.remarks(rows)])]
+    if departures := notes.departures(rows, lambda text: text.partition(". ")[0].rstrip(".") + "."):
+        below.append(" ".join(["Departures from the paper:", *departures]))
+    return Caption(f"{among}; {notes.budgets(rows)}", below)

@@ -1,0 +1,1 @@
+"""What any part may need: errors, messages, files, text, numerics and process settings."""

@@ -1,0 +1,79 @@
+"""The failures that a user sees as one message, with no traceback."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Something that the user gave is wrong. The command line exits with 2."""
+
+
+class RunError(RuntimeError):
+    """A valid run could not finish. The command line exits with 1."""
+
+
+class DivergedError(RunError):
+    """Training produced numbers that are not finite."""
+
+    def __init__(self, epoch: int) -> None:
+        super().__init__(
+            f"the loss or the outputs turned NaN or infinite in epoch {epoch}. Lower "
+            "--optimizer.lr, set --trainer.gradient_clip_val 1, or look for NaN in your data or "
+            "your loss."
+        )
+
+
+class StoppedError(Exception):
+    """A signal ended the run. The command line exits with 128 and the signal's number."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__("stopped. Run the same command again to resume.")
+        self.signal = signal
+
+
+class AbstainWarning(UserWarning):
+    """The run goes on, but perhaps not as the user meant it to."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, AbstainWarning, stacklevel=2)
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> InputError:
+    """Return the error for a name that does not exist, with the nearest ones that do."""
+    known = sorted(known)
+    by_lower = {option.lower(): option for option in known}
+    nearest = get_close_matches(name.lower(), by_lower, n=1)
+    guess = f" Did you mean {by_lower[nearest[0]]}?" if nearest else ""
+    choices = f" Choose from {', '.join(known)}{otherwise}." if 0 < len(known) <= 20 else ""
+    return InputError(f"unknown {kind} {name!r}.{guess}{choices}")
+
+
+def first_sentence(error: BaseException) -> str:
+    """Return the first sentence of a library's error, to quote inside a message."""
+    return " ".join(str(error).split()).partition(". ")[0].rstrip(".")
+
+
+def require(holds: bool, name: str, expected: str, value: object) -> None:
+    if not holds:
+        raise InputError(f"{name} must be {expected}, got {value}.")
+
+
+def parse_switch(name: str, value: object) -> bool:
+    state = str(value).lower()
+    require(state in ("true", "false"), name, "true or false", state)
+    return state == "true"
+
+
+@contextmanager
+def requires_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import into a message that names the extra to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"this needs {error.name}, which is not installed. In abstain's clone, run "
+            f"`pip install '.[{extra}]'`."
+        ) from None

@@ -1,0 +1,37 @@
+"""Numerical helpers: working precision, and a small optimiser."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import Tensor
+
+
+def widen(values: Tensor) -> Tensor:
+    """Cast to at least float32. A gradient back to float16 saturates and does not overflow."""
+    wide = values.to(torch.promote_types(values.dtype, torch.float32))
+    if values.dtype == torch.float16 and wide.requires_grad:
+        limit = torch.finfo(values.dtype).max
+        wide.register_hook(lambda gradient: gradient.clamp(-limit, limit))
+    return wide
+
+
+def full_precision(device: torch.device) -> AbstractContextManager[object]:
+    """Return a context without autocast, which costs nothing where that is off already."""
+    on = torch.is_autocast_enabled(device.type)
+    return torch.autocast(device.type, enabled=False) if on else nullcontext()
+
+
+def minimise(loss: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
+    """Minimise by L-BFGS, and return `start` if nothing lower is found."""
+    with torch.enable_grad():
+        point = start.clone().requires_grad_()
+        optimizer = torch.optim.LBFGS([point], max_iter=25, line_search_fn="strong_wolfe")
+
+        def evaluate() -> Tensor:
+            value = loss(point)
+            (point.grad,) = torch.autograd.grad(value, point)
+            return value.detach()
+
+        first = optimizer.step(evaluate)
+    return point.detach() if loss(point.detach()) < first else start

@@ -1,0 +1,141 @@
+"""A whole process's settings and exit status, which the library leaves to commands and workers."""
+
+import ctypes
+import errno
+import gc
+import logging
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from abstain.runtime.errors import AbstainWarning, DivergedError, InputError, RunError, StoppedError
+from abstain.runtime.messages import ERROR, WARNING, info, silence
+
+# What Lightning and torch say about choices that are made on purpose here.
+_NOISE = (
+    r"Found \d+ module\(s\) in eval mode",
+    r"It is recommended to use `self\.log",
+    r"Couldn't infer the batch indices",
+    r"The lr scheduler dict contains the key",
+    r"The number of training batches",
+    r"You have overridden `on_after_batch_transfer`",
+    r"The `srun` command is available",
+    r"[GT]PU available but not used",
+    r"torch\.distributed\.nn\.functional\.\w+ is deprecated",
+    r"`isinstance\(treespec, LeafSpec\)` is deprecated",
+)
+_LOGGERS = ("lightning.pytorch", "lightning.fabric")
+_SEED_VARIABLES = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")
+_USUAL_THRESHOLD = gc.get_threshold()[0]
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _PR_SET_PDEATHSIG = -1, -3, 1
+
+
+def exit_status(work: Callable[[], None]) -> int:
+    """Do the work, and turn each expected failure into one message."""
+    try:
+        work()
+        sys.stdout.flush()
+    except InputError as error:
+        return _fail(f"{ERROR}{error}", 2)
+    except DivergedError as error:
+        return _fail_together(f"{ERROR}{error}", 1)
+    except StoppedError as stop:
+        return _fail_together(f"abstain: {stop}", 128 + stop.signal)
+    except RunError as error:
+        return _fail(f"{ERROR}{error}", 1)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        return _fail(f"{ERROR}the disk is full. Free some space, and run the command again.", 1)
+    except KeyboardInterrupt:
+        return _fail_together(f"abstain: {StoppedError(signal.SIGINT)}", 128 + signal.SIGINT)
+    return 0
+
+
+def _fail(message: str, status: int) -> int:
+    print(message, file=sys.stderr)
+    return status
+
+
+def _fail_together(message: str, status: int) -> int:
+    """Report a failure of all ranks on rank 0 alone, which Lightning would otherwise kill."""
+    return _fail(message, status) if is_main_rank() else 0
+
+
+def expect_imports() -> None:
+    """Pause garbage collection until `prepare_process`, as big imports make no garbage."""
+    gc.set_threshold(1_000_000)
+
+
+def prepare_process() -> None:
+    """Quieten Lightning, show warnings plainly and tune memory. Call it after the imports."""
+    if not gc.get_freeze_count():
+        gc.freeze()
+    gc.set_threshold(_USUAL_THRESHOLD)
+    for name in _LOGGERS:
+        logging.getLogger(name).setLevel(logging.WARNING)
+    ignore_noise()
+    _show_warnings_plainly()
+    if sys.platform == "linux":
+        _tune_libc()
+
+
+def ignore_noise() -> None:
+    for pattern in _NOISE:
+        warnings.filterwarnings("ignore", pattern)
+
+
+def _show_warnings_plainly() -> None:
+    show_others, shown = warnings.showwarning, set()
+
+    def show(message: Warning | str, category: type[Warning], *args: Any, **kwargs: Any) -> None:
+        if not issubclass(category, AbstainWarning):
+            show_others(message, category, *args, **kwargs)
+        elif is_main_rank() and str(message) not in shown:
+            shown.add(str(message))
+            info(f"{WARNING}{message}")
+
+    warnings.showwarning = show
+
+
+def _tune_libc() -> None:
+    libc = ctypes.CDLL(None)
+    # By default glibc hands each large tensor back to the kernel, and a convolution on the CPU
+    # spends more time on page faults than on sums.
+    if hasattr(libc, "mallopt"):
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**31 - 1)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    if not is_main_rank():  # a rank must not outlive a killed rank 0, holding its GPU
+        libc.prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+
+
+def is_main_rank() -> bool:
+    """Return whether this is rank 0, by what torchrun, srun or Lightning's launcher has set."""
+    names = ["RANK"] if "RANK" in os.environ else ["LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"]
+    return all(os.environ.get(name, "0") == "0" for name in names)
+
+
+@contextmanager
+def isolated() -> Iterator[None]:
+    """Train quietly inside someone else's program, and restore its seeds, threads and loggers."""
+    import torch
+    from lightning.pytorch.utilities.seed import isolate_rng
+
+    with isolate_rng(), warnings.catch_warnings(), silence(), ExitStack() as undo:
+        ignore_noise()
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        for logger in map(logging.getLogger, _LOGGERS):
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.WARNING)
+        seeds = {name: os.environ[name] for name in _SEED_VARIABLES if name in os.environ}
+        undo.callback(os.environ.update, seeds)
+        for variable in _SEED_VARIABLES:
+            undo.callback(os.environ.pop, variable, None)
+        yield

@@ -1,0 +1,12 @@
+"""Imported by the fork server, so that each job starts with all that is slow to load."""
+
+from abstain.runtime.process import expect_imports
+from abstain.sweeps.executors.forkserver import ending_with_sweep
+
+with ending_with_sweep():
+    expect_imports()
+    import abstain.sweeps.worker  # noqa: F401
+    from abstain.training.parts import load_config
+
+    load_config("vehicle", {})  # reads the usual signatures, and makes torch load its optimizers
+    import wandb  # noqa: F401

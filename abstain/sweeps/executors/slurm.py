@@ -1,0 +1,168 @@
+"""The executor for Slurm: job arrays through submitit, which outlive the command that sent them."""
+
+import getpass
+import io
+import os
+import shlex
+import shutil
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stderr
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import Any
+
+from abstain.config.arguments import Signature
+from abstain.config.layers import flag_layer
+from abstain.runtime.errors import InputError, RunError, require
+from abstain.runtime.files import write_atomically
+from abstain.runtime.messages import info, pluralize
+from abstain.sweeps.folder import SweepFolder, Trial
+from abstain.sweeps.jobs import Job
+from abstain.sweeps.progress import SweepProgress
+from abstain.sweeps.slurm_task import Task
+
+_ARRAY_SIZE = 1000  # Slurm's default MaxArraySize allows no more
+_TIMEOUTS = 20  # how often a job may reach its time limit and go on
+_WHICH_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
+_LOOK_SECONDS, _QUEUE_SECONDS = 2, 10
+
+
+@dataclass(frozen=True)
+class Settings:
+    partition: str | None = None
+    account: str | None = None
+    gpus: int = 0
+    cpus: int = 4
+    memory_gb: int | None = None
+    minutes: int = 240
+    parallel: int = 256
+    options: dict[str, Any] = field(default_factory=dict)
+    wait: bool = True
+
+    def __post_init__(self) -> None:
+        least = {"gpus": 0, "cpus": 1, "memory_gb": 1, "minutes": 5, "parallel": 1}
+        for key, bound in least.items():
+            value = getattr(self, key)
+            require(value is None or value >= bound, f"slurm.{key}", f"at least {bound}", value)
+        for text in map(str, (self.partition, self.account, *self.options.values())):
+            require(text.isprintable(), "a Slurm setting", "one line of text", repr(text))
+        for key in self.options:
+            plain = key.replace("-", "_").isidentifier()
+            require(plain, "a key of slurm.options", "an sbatch option with no --", repr(key))
+
+    def sbatch_options(self) -> dict[str, Any]:
+        """Return the options. One that is true takes no value, and one that is false is dropped."""
+        options = {"requeue": True, **self.options}
+        return {
+            key: str(value).lower() == "true" or value
+            for key, value in options.items()
+            if str(value).lower() != "false"
+        }
+
+
+class Cluster:
+    """Submits jobs to Slurm. It first checks for one, or submitit would run them here."""
+
+    def __init__(
+        self, folder: SweepFolder, given: Mapping[str, Any], grid: Sequence[Trial]
+    ) -> None:
+        self.folder = folder
+        self.settings = Settings(**Signature(Settings, "slurm").check(flag_layer(given)))
+        if not find_spec("submitit"):
+            raise InputError("--executor slurm needs submitit. Install it: pip install submitit")
+        if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
+            raise InputError(
+                "there is no Slurm here: sbatch, srun or squeue is not on the PATH. "
+                "Run this on a login node, or leave out --executor slurm."
+            )
+        if "%" in str(folder.path.resolve()):
+            raise InputError("Slurm reads a % in a path as a pattern. Give another --sweep_dir.")
+        devices, gpus = max(each.config["trainer"]["devices"] for each in grid), self.settings.gpus
+        require(not 0 < gpus < devices, "slurm.gpus", f"trainer.devices, {devices}, or more", gpus)
+
+    def run(self, jobs: Sequence[Job], progress: SweepProgress) -> None:
+        if not jobs:
+            return
+        with self.folder.locked("slurm"):
+            if (queued := _queue()) is None:
+                raise RunError("Slurm does not answer `squeue`. Try again once it does.")
+            new = [job for job in jobs if self._id(job) not in queued]
+            for start in range(0, len(new), _ARRAY_SIZE):
+                self._submit(new[start : start + _ARRAY_SIZE])
+        arrays = sorted({self._id(job).partition("_")[0] for job in jobs})
+        info(
+            f"Sent {pluralize(len(new), 'job')} to Slurm, each with "
+            f"{pluralize(self.settings.gpus, 'GPU')}; {len(jobs) - len(new)} were there already. "
+            f"They go on if this command ends. To cancel them: scancel {shlex.join(arrays)}"
+        )
+        if self.settings.wait:
+            self._watch(list(jobs), progress)
+
+    def _submit(self, jobs: Sequence[Job]) -> None:
+        import submitit
+        from submitit.core.utils import FailedJobError
+
+        settings = self.settings
+        executor = submitit.SlurmExecutor(self.folder.path / "slurm", max_num_timeout=_TIMEOUTS)
+        executor.update_parameters(
+            job_name="abstain",
+            partition=settings.partition,
+            account=settings.account,
+            gpus_per_node=settings.gpus or None,
+            cpus_per_task=settings.cpus,
+            ntasks_per_node=1,
+            mem=settings.memory_gb and f"{settings.memory_gb}G",
+            time=settings.minutes,
+            array_parallelism=settings.parallel,
+            stderr_to_stdout=True,
+            wckey=None,
+            additional_parameters=settings.sbatch_options(),
+        )
+        path = self.folder.path.resolve()
+        tasks = [Task(path, [trial.name for trial in job.trials], settings.cpus) for job in jobs]
+        kept = {key: os.environ[key] for key in _WHICH_CLUSTER if key in os.environ}
+        try:
+            # This command may itself be in a job, whose settings must not reach the new ones.
+            with submitit.helpers.clean_env(), redirect_stderr(io.StringIO()):
+                os.environ.update(kept)
+                sent = executor.submit_array(tasks)
+        except FailedJobError as error:
+            cause = " ".join(str(error).replace("sbatch: error:", "").split()).rstrip(".")
+            raise InputError(f"Slurm refused the jobs: {cause}. Check the --slurm flags.") from None
+        for job, theirs in zip(jobs, sent, strict=True):
+            write_atomically(self.folder.note(job.trials[0], "job"), theirs.job_id)
+
+    def _watch(self, jobs: list[Job], progress: SweepProgress) -> None:
+        asked = time.monotonic()
+        while jobs:
+            time.sleep(_LOOK_SECONDS)
+            if time.monotonic() - asked > _QUEUE_SECONDS:
+                asked = time.monotonic()
+                self._fail_vanished(jobs, _queue())
+            for job in [each for each in jobs if not each.pending()]:
+                jobs.remove(job)
+                progress.ended(job, job.warnings())
+            progress.show(jobs)
+
+    def _fail_vanished(self, jobs: list[Job], queued: set[str] | None) -> None:
+        for job in jobs:
+            if queued is not None and (number := self._id(job)) not in queued:
+                logs = self.folder.path / "slurm"
+                for trial in job.pending():
+                    self.folder.fail(trial, f"Slurm job {number} ended with no result. See {logs}.")
+
+    def _id(self, job: Job) -> str:
+        path = self.folder.note(job.trials[0], "job")
+        return path.read_text() if path.is_file() else ""
+
+
+def _queue() -> set[str] | None:
+    """Return the user's jobs that wait or run, or None if Slurm does not answer."""
+    command = ["squeue", "--noheader", "--all", "--array", "--format=%i", "-u", getpass.getuser()]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120)
+    except subprocess.SubprocessError:
+        return None
+    return set(done.stdout.split())

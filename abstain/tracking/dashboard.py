@@ -1,0 +1,108 @@
+"""A sweep's W&B workspaces, as code: one saved view for each data set."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import wandb_workspaces.reports.v2 as panels
+import wandb_workspaces.workspaces as spaces
+from wandb_workspaces.expr import And
+
+from abstain.config import Config
+from abstain.config.identity import data_name, grouped, settings_of, varying
+from abstain.metrics.summary import METRICS
+from abstain.runtime.errors import InputError, RunError, first_sentence
+from abstain.tracking.session import project_of, require_login
+
+_CURVES = {
+    **METRICS,
+    "surrogate_loss": "surrogate loss",
+    "error_without_abstention": "error, never abstaining",
+}
+
+
+def make_workspaces(configs: list[Config], entity: str = "") -> list[spaces.Workspace]:
+    """Build the workspaces, with no service. `entity` stands in where the sweep named none."""
+    if not (configs := [config for config in configs if config["wandb"]["enabled"]]):
+        raise InputError("the sweep's trials ran with W&B off, so it has nothing to show.")
+
+    def home(config: Config) -> list[str]:
+        return [
+            data_name(config),
+            *(config["wandb"][key] for key in ("entity", "project", "group")),
+        ]
+
+    return [_workspace(group, entity) for group in grouped(configs, home)]
+
+
+def save_workspaces(configs: list[Config]) -> Iterator[str]:
+    """Save each as a new view, so that no edited one is lost, and yield its address."""
+    import wandb
+
+    make_workspaces(configs)
+    require_login()
+    try:
+        for workspace in make_workspaces(configs, wandb.Api(timeout=20).default_entity or ""):
+            yield workspace.save().url
+    except Exception as error:  # the client raises many kinds
+        raise RunError(
+            f"W&B did not save the dashboard ({first_sentence(error)}). Check the network, and "
+            "that the project exists: `abstain upload` creates it from a sweep that ran offline."
+        ) from None
+
+
+def _workspace(configs: list[Config], entity: str) -> spaces.Workspace:
+    settings, data = configs[0]["wandb"], data_name(configs[0])
+    # Curves are averaged over seeds alone, so whatever else differs divides a method's group.
+    others = [
+        key for key in varying(list(map(settings_of, configs))) if key not in ("method", "seed")
+    ]
+    runs = spaces.RunsetSettings(
+        filters=And(spaces.Metric("Group") == settings["group"], spaces.Config("dataset") == data),
+        groupby=[spaces.Config(key) for key in ("method", *(_path(configs, k) for k in others))],
+    )
+    sections: dict[str, list[Any]] = {
+        f"{title} curves": [
+            panels.LinePlot(
+                title=f"{title} {name}",
+                x="epoch",
+                y=[f"{split}/{metric}"],
+                groupby_aggfunc="mean",
+                groupby_rangefunc="minmax",
+                groupby=None if others else panels.Config("method"),
+            )
+            for metric, name in _CURVES.items()
+        ]
+        for split, title in (("val", "Validation"), ("train", "Training"))
+    }
+    sections["Against the cost"] = [
+        panels.ScatterPlot(
+            title=f"Test {name} against c",
+            x=panels.Config("cost"),
+            y=panels.SummaryMetric(f"test/{metric}"),
+        )
+        for metric, name in METRICS.items()
+    ]
+    name = "".join(filter(str.isascii, f"{settings['group']}: {data}"))  # W&B refuses emoji
+    return spaces.Workspace(
+        entity=settings["entity"] or entity,
+        project=project_of(settings),
+        name=name,
+        sections=[
+            spaces.Section(name=k, panels=each, is_open=True) for k, each in sections.items()
+        ],
+        runset_settings=runs,
+    )
+
+
+def _path(configs: list[Config], key: str) -> str:
+    """Return where a setting stands in a run's W&B config."""
+    if key.startswith("method."):
+        return key.replace("method", "method_args", 1)
+    value: Any = next(config for config in configs if key in settings_of(config))
+    path = []
+    for part in key.split("."):
+        steps = [part] if part in value else ["init_args", part]
+        for step in steps:
+            value = value[step]
+        path += steps
+    return ".".join(path + ["class_path"] * isinstance(value, dict))

@@ -1,0 +1,59 @@
+"""A sweep's table, and its plots against the cost, as one more W&B run in the sweep's group."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from abstain.config import Config
+from abstain.metrics.summary import METRICS
+from abstain.runtime.files import write_atomically
+from abstain.runtime.text import format_value, to_csv
+from abstain.tracking.session import Session
+
+# For each data set and metric, the points [cost, mean, method] of its plot.
+Plots = Mapping[tuple[str, str], list[Any]]
+
+
+def log_sweep(
+    settings: Config, folder: Path, sweep_id: str, records: Sequence[Config], plots: Plots
+) -> None:
+    """Log the table and the plots, unless the table is as it was last logged."""
+    logged = folder / "wandb" / "overview.sha256"
+    digest = hashlib.sha256(to_csv(records).encode()).hexdigest()
+    if logged.is_file() and logged.read_text() == digest:
+        return
+    session, name = Session(), f"{folder.resolve().name}-overview"
+    init = {"id": f"overview-{sweep_id}", "name": name, "job_type": "overview"}
+    with session.opened(settings, folder, **init), session.ignoring_failure():
+        if session.run:
+            session.run.log({"sweep/table": _table(records), **_plots(plots)})
+            write_atomically(logged, digest)
+
+
+def _table(records: Sequence[Config]) -> Any:
+    """Make a W&B table. Its columns have one type, so one that is not all numbers is text."""
+    import wandb
+
+    columns = {key: [record[key] for record in records] for key in records[0]}
+    for key, values in columns.items():
+        if not {type(value) for value in values} <= {int, float, type(None)}:
+            columns[key] = [None if value is None else format_value(value) for value in values]
+    return wandb.Table(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
+
+
+def _plots(plots: Plots) -> dict[str, Any]:
+    import wandb
+
+    return {
+        f"sweep/{re.sub(r'[^A-Za-z0-9]', '_', data)}_{metric}": wandb.plot.line(
+            wandb.Table(["cost", metric, "method"], points),
+            "cost",
+            metric,
+            stroke="method",
+            title=f"{data}: test {METRICS[metric]} against c",
+        )
+        for (data, metric), points in plots.items()
+        if points
+    }

@@ -1,0 +1,127 @@
+"""Saving each epoch: its W&B entry, its row of metrics.csv, and then the checkpoint."""
+
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from abstain.metrics.samples import Metrics
+from abstain.runs.writer import RunWriter
+from abstain.runtime.errors import InputError
+from abstain.tracking.run import WandbRun
+from abstain.training.run_module import RunModule
+
+_KEY = "abstain"
+
+
+@dataclass
+class TrainingState:
+    """How far training has come, over all its stages and restarts."""
+
+    epochs: int = 0
+    seconds: float = 0.0
+    diverged: dict[int, int] = field(default_factory=dict)  # member → epoch of its stage
+
+
+@dataclass(frozen=True)
+class StageCheckpoint:
+    """A stage's checkpoint."""
+
+    state: TrainingState
+    stage_ended: bool
+    callbacks: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path) -> "StageCheckpoint":
+        try:
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+            ours = checkpoint[_KEY]
+            return cls(TrainingState(**ours["tally"]), ours["stage_ended"], checkpoint["callbacks"])
+        except Exception:  # a damaged archive can raise nearly anything
+            raise InputError(
+                f"{path} is corrupt. To repeat that stage, delete it and any later checkpoints."
+            ) from None
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Saves beside the target and renames. Lightning's own move from $TMPDIR need not be atomic."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
+    ) -> None:
+        RunWriter.save_checkpoint(Path(path), checkpoint)
+
+
+class Checkpointing(Checkpoint):
+    """Saves the epochs. As a `Checkpoint`, it runs after all other callbacks.
+
+    Epochs that are quick beside a save are saved several at a time, so that saving takes at most
+    a twentieth of the time. A kill then loses a moment's work, which resuming repeats exactly.
+    """
+
+    TRAINING_PER_SAVING = 20.0
+
+    def __init__(
+        self,
+        path: Path,
+        stage: int,
+        state: TrainingState,
+        writers: dict[int, RunWriter],
+        tracker: WandbRun,
+    ) -> None:
+        self.path, self.stage, self.state = path, stage, state
+        self.writers, self.tracker = writers, tracker
+        self._rows: dict[int, list[Metrics]] = {member: [] for member in writers}
+        self._due = 0.0
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        for writer in self.writers.values():
+            writer.keep_epochs(self.state.epochs)
+        self._since = time.monotonic()
+
+    def on_train_batch_start(
+        self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int
+    ) -> None:
+        if batch_idx == 0:
+            self._rate = float(trainer.optimizers[0].param_groups[0]["lr"])
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        assert isinstance(module, RunModule)
+        now = time.monotonic()
+        self.state.epochs += 1
+        self.state.seconds += now - self._since
+        self._since = now
+        position: Metrics = {"epoch": self.state.epochs, "stage": self.stage, "lr": self._rate}
+        for member, rows in self._rows.items():
+            if member not in self.state.diverged:
+                rows.append(position | module.metrics[member])
+        self.tracker.add_epoch(position | module.metrics[0], module.samples)
+        # The ranks of DDP must save together, and their clocks differ.
+        if now >= self._due or _ends_stage(trainer) or trainer.world_size > 1:
+            self._save(trainer)
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        checkpoint[_KEY] = {"tally": asdict(self.state), "stage_ended": _ends_stage(trainer)}
+
+    def _save(self, trainer: Trainer) -> None:
+        self.tracker.flush()
+        started = time.monotonic()
+        for member, rows in self._rows.items():
+            self.writers[member].add_epochs(rows)
+            rows.clear()
+        trainer.save_checkpoint(self.path, weights_only=False)
+        now = time.monotonic()
+        self._due = now + self.TRAINING_PER_SAVING * (now - started)
+
+
+def _ends_stage(trainer: Trainer) -> bool:
+    done = trainer.current_epoch + 1
+    stopped_early = trainer.should_stop and done >= (trainer.min_epochs or 0)
+    return done == trainer.max_epochs or bool(stopped_early)

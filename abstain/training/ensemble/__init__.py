@@ -1,0 +1,1 @@
+"""Training and scoring an ensemble over cross-validation folds."""

@@ -1,0 +1,54 @@
+"""From the specs of an optimizer and a schedule to what Lightning steps."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from abstain.config import Spec
+from abstain.config.arguments import build, takes
+from abstain.config.slots import LR_SCHEDULER, OPTIMIZER
+from abstain.runtime.errors import InputError, require
+
+
+@dataclass(frozen=True)
+class Optimizers:
+    """Makes what `configure_optimizers` returns. `clipped` says that gradients will be."""
+
+    optimizer: Spec
+    lr_scheduler: Spec | None
+    clipped: bool
+
+    def __call__(self, weights: list[nn.Parameter], steps: int) -> dict[str, Any]:
+        """Build both. A schedule with `total_steps` moves each batch, any other each epoch."""
+        fused = {"fused": True} if self._can_fuse(weights) else {}
+        optimizer = build(OPTIMIZER, self.optimizer, params=weights, **fused)
+        if not self.lr_scheduler:
+            return {"optimizer": optimizer}
+        scheduler = build(LR_SCHEDULER, self.lr_scheduler, optimizer=optimizer, total_steps=steps)
+        timing = {
+            "interval": "step" if takes(type(scheduler), "total_steps") else "epoch",
+            "monitor": "val_abstention_loss",
+        }
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **timing}}
+
+    def check(self) -> None:
+        """Meet torch's own checks, such as that of a negative rate, before a run starts."""
+        try:
+            made = self([nn.Parameter(torch.zeros(2, 2))], steps=100)
+        except InputError:
+            raise
+        except ValueError as error:
+            raise InputError(f"optimizer or lr_scheduler: {error}.") from None
+        period = getattr(made.get("lr_scheduler", {}).get("scheduler"), "step_size", 1)
+        require(period > 0, "lr_scheduler.step_size", "at least 1", period)  # torch divides by it
+
+    def _can_fuse(self, weights: list[nn.Parameter]) -> bool:
+        """Fuse Adam unless the user has chosen, or clips: Lightning cannot, in half precision."""
+        return (
+            self.optimizer["class_path"] in ("Adam", "AdamW")
+            and not {"fused", "foreach", "differentiable"} & set(self.optimizer["init_args"])
+            and not self.clipped
+            and all(w.is_floating_point() and w.device.type in ("cpu", "cuda") for w in weights)
+        )

@@ -1,0 +1,92 @@
+"""Loading a config, and building the data, risk and optimizers that it describes."""
+
+import socket
+from collections.abc import Mapping
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+from abstain.config import Config, Spec
+from abstain.config.arguments import build
+from abstain.config.resolve import resolve
+from abstain.config.sections import Augment, PURule
+from abstain.config.slots import DATA, DATASET, METHOD, RISK, TEST_DATASET, Slot
+from abstain.data.cache import data_folder, download_lock
+from abstain.data.images.augment import AugmentedData
+from abstain.data.module import DataModule
+from abstain.data.pu import PUData
+from abstain.losses.risks import Risk, mean_risk
+from abstain.runtime.errors import InputError
+from abstain.training.optimizers import Optimizers
+
+_DOWNLOAD_TIMEOUT = 60
+
+
+def load_config(name: str, flags: Mapping[str, Any], release: str | None = None) -> Config:
+    """Resolve a config, and let each of its classes check its arguments. It reads no data."""
+    config = resolve(name, flags, release)
+    build(METHOD, config["method"], cost=config["cost"])
+    make_risk(config)
+    make_data(config)
+    make_optimizers(config).check()
+    return config
+
+
+def make_optimizers(config: Config) -> Optimizers:
+    clipped = bool(config["trainer"].get("gradient_clip_val"))
+    return Optimizers(config["optimizer"], config["lr_scheduler"], clipped)
+
+
+def make_data(config: Config) -> DataModule:
+    spec = config["data"]
+    makers = {
+        name: partial(_make_dataset, slot, spec["init_args"][name])
+        for name, slot in (("dataset", DATASET), ("test_dataset", TEST_DATASET))
+        if spec["class_path"] == "dataset" and spec["init_args"].get(name)
+    }
+    rule = PURule(**config["pu"]) if "pu" in config else None
+    positive = rule.names if rule and not rule.labelled else None
+    data: DataModule = build(DATA, spec, seed=config["seed"], positive=positive, **makers)
+    if "augment" in config and data.augment:
+        data = AugmentedData(data, Augment(**config["augment"]))
+    return PUData(data, rule) if rule else data
+
+
+def _make_dataset(slot: Slot, spec: Spec) -> Any:
+    """Build a Dataset, with the lock and the timeout that torchvision's downloads lack."""
+    name, arguments = spec["class_path"], spec["init_args"]
+    root = {} if "root" in arguments else {"root": str(data_folder())}
+    timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(_DOWNLOAD_TIMEOUT)
+    try:
+        with download_lock(name) if arguments.get("download") else nullcontext():
+            return build(slot, spec, **root)
+    except Exception as error:
+        if isinstance(error, InputError) or not name.startswith("torchvision."):
+            raise  # an error in the user's own code keeps its traceback
+        key = f"--{slot.key}"
+        raise InputError(
+            f"{name} could not be opened ({' '.join(str(error).split())}). Put its files in "
+            f"{(arguments | root)['root']}, name their folder with {key}.root, or fetch them with "
+            f"{key}.download true."
+        ) from None
+    finally:
+        socket.setdefaulttimeout(timeout)
+
+
+def make_risk(config: Config) -> Risk:
+    name, pu = config.get("risk", {}).get("class_path", "mean"), config.get("pu")
+    if not pu and name in ("upu", "nnpu", "pn"):
+        raise InputError(
+            f"--risk {name} needs --pu.positive CLASS, and --pu.prior P: the share of all rows "
+            "that is truly positive."
+        )
+    if pu and (name == "mean" or (name == "pn") != bool(pu["negatives"])):
+        raise InputError(
+            f"--risk {name} does not suit these rows. Use nnpu or upu with unlabelled rows, and "
+            "pn with --pu.negatives."
+        )
+    if name == "mean":
+        return mean_risk
+    risk: Risk = build(RISK, config["risk"], prior=pu["prior"] if pu else None)
+    return risk

@@ -1,0 +1,216 @@
+"""The LightningModule of `abstain fit`: the public one, with what a run folder needs besides."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from abstain.config.sections import Mend
+from abstain.decisions.rule import Costs
+from abstain.losses.mend import Mended
+from abstain.losses.risks import Risk
+from abstain.losses.surrogate import Batch, Output, Surrogate
+from abstain.metrics.samples import Metrics, Predictions, SampleStats, concatenate
+from abstain.models.network import Network
+from abstain.runs.model import Model
+from abstain.runtime.errors import RunError
+from abstain.runtime.numerics import full_precision
+from abstain.training.module import AbstentionModule
+
+_PENDING_SCORES = 2**22  # scoring many batches at once is quicker, and so many may wait for it
+_CHECKPOINT_PREFIX = "members.member."  # of the state dict's keys, in format 1
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a stage trains. `optimizers` takes the parameters and the number of steps."""
+
+    risk: Risk
+    optimizers: Callable[[list[nn.Parameter], int], dict[str, Any]] | None = None
+    mend: Mend | None = None
+    compiled: bool = False
+
+
+class RunModule(AbstentionModule):
+    """Trains `model` with `loss`, that of one of its stages, on abstain's own DataModules.
+
+    Under DDP every rank sees the outputs of the whole batch, without padding, so that a risk is
+    that of the global batch and all ranks compute the same metrics. Metrics come from each sample's
+    statistics, once an epoch, which also serves a stack and labels that are only estimated.
+
+    After each epoch, `samples` holds those statistics under "train" and "val", `metrics` a dict for
+    each run, `diverged` the runs whose numbers are not finite, and `criterion` what each member's
+    epoch is chosen by.
+    """
+
+    shape: tuple[int, ...] = ()  # the leading axes of all tensors: [members] in a stack
+
+    def __init__(self, model: Model, loss: Surrogate, recipe: Recipe) -> None:
+        mend = recipe.mend
+        method = Mended(loss, mend.cross_entropy, mend.fade) if mend else loss
+        super().__init__(model.network, method, len(model.description.data.classes), 0)
+        self.model, self.loss, self.recipe = model, loss, recipe
+        self.costs = Costs(model.description.cost)
+        # Only training is compiled: scoring has other shapes, and would not repay compiling again.
+        self._train_forward = _compiled(self.network) if recipe.compiled else self.network.__call__
+        self.samples: dict[str, SampleStats] = {}
+        self.metrics: list[Metrics] = []
+        self.diverged: list[int] = []
+        self.criterion = torch.empty(0)
+        self._pending: list[tuple[Predictions, Tensor]] = []
+        self._trained: list[SampleStats] = []
+        self._validated: list[Predictions] = []
+        self._size, self._steps = 0, 1
+
+    def build(self, backbone: nn.Module, *_: Any) -> None:
+        self.network = cast(Network, backbone)  # the model's has its heads already
+
+    @property
+    def batches_per_epoch(self) -> int:
+        return int(self.trainer.num_training_batches)
+
+    def map(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Return `function(*arguments)`, which a stack evaluates for each of its members."""
+        return function(*arguments)
+
+    def restore(self, weights: dict[str, Tensor]) -> None:
+        """Leave these weights, a former state of `model`, in the models that it was given."""
+        self.model.load_state_dict(weights)
+
+    def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        batch = batch._replace(risk=self.recipe.risk, progress=self.global_step / self._steps)
+        if self.trainer.world_size == 1:
+            return batch
+        self._size = batch.size
+        target, index = self._gather(torch.column_stack([batch.target, batch.index])).unbind(1)
+        return batch._replace(target=target, index=index)
+
+    def forward(self, inputs: Tensor) -> Output:
+        output: Output = (self._train_forward if self.trainer.training else self.network)(inputs)
+        if self.trainer.world_size == 1:
+            return output
+        classes, joined = output.scores.shape[1], self._gather(torch.column_stack(output))
+        return Output(joined[:, :classes], joined[:, classes], joined[:, classes + 1 :])
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        self._validated.append(self.predict_step(batch, batch_idx))
+
+    def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Predictions:
+        with full_precision(self.device):  # the epoch is chosen on the metrics that get reported
+            scores, rejector, _ = self.map(self, batch.inputs)
+        return Predictions(scores, rejector, batch.target, batch.index)
+
+    def update_metrics(self, split: str, output: Output, batch: Batch, loss: Tensor) -> None:
+        scores, rejector = output.scores.detach(), output.rejector.detach()
+        self._pending.append(
+            (Predictions(scores, rejector, batch.target, batch.index), loss.detach())
+        )
+        if len(self._pending) * scores.numel() > _PENDING_SCORES:
+            self._score_pending()
+
+    def on_validation_epoch_end(self) -> None:
+        self._score_pending()
+        trained, predictions = concatenate(self._trained), concatenate(self._validated)
+        self._trained, self._validated = [], []
+        if type(self.loss).tune is not Surrogate.tune:
+            self.tune(predictions, skip=trained.diverged())
+        loss = self.map(self.risk_of, predictions).unsqueeze(-1).expand_as(predictions.target)
+        self.samples = {"train": trained, "val": self._stats(predictions, loss)}
+        self.summarise(predictions)
+        self.log_epoch()
+
+    def on_train_epoch_end(self) -> None:
+        """Do nothing, since the training metrics are logged with the validation's."""
+
+    def tune(self, predictions: Predictions, skip: Tensor) -> None:
+        if not skip:
+            self.loss.tune(*predictions[:3], self.recipe.risk)
+
+    def risk_of(self, predictions: Predictions) -> Tensor:
+        scores, rejector, target, _ = predictions
+        return self.recipe.risk(partial(self.loss, scores, rejector), target)
+
+    def summarise(self, validated: Predictions) -> None:
+        """Set `metrics`, `diverged` and `criterion` from the epoch's `samples`."""
+        train, val = self.samples.values()
+        self.diverged = (train.diverged() | val.diverged()).reshape(-1).nonzero()[:, 0].tolist()
+        parts = (
+            s.metrics(split, self.costs, self.recipe.risk) for split, s in self.samples.items()
+        )
+        self.metrics = [first | second for first, second in zip(*parts, strict=True)]
+        losses = [each["val_abstention_loss"] for each in self.metrics]
+        self.criterion = torch.tensor(losses, dtype=torch.float64).view(self.shape)
+
+    def log_epoch(self) -> None:
+        """Log the epoch's metrics, so that callbacks and schedulers can monitor them."""
+        values = {name: torch.nan if x is None else x for name, x in self.metrics[0].items()}
+        if self.automatic_optimization:  # else there is no logger, nor any callback but ours
+            self.log_dict(values)
+        if isinstance(scheduler := self.lr_schedulers(), ReduceLROnPlateau):
+            scheduler.step(values["val_abstention_loss"])
+
+    def configure_optimizers(self) -> Any:
+        assert self.recipe.optimizers, "this module was made only to predict"
+        self._steps = self.total_steps()
+        weights = [each for each in self._stored().parameters() if each.requires_grad]
+        return self.recipe.optimizers(weights, self._steps)
+
+    def total_steps(self) -> int:
+        return int(self.trainer.estimated_stepping_batches)
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        # Lightning would step a plateau schedule after the checkpoint, and a resumed run would
+        # miss that step. So that one is stepped in `log_epoch`.
+        if not isinstance(scheduler, ReduceLROnPlateau):
+            scheduler.step()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["state_dict"] = self._stored().state_dict(prefix=_CHECKPOINT_PREFIX)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        saved = checkpoint["state_dict"].items()
+        self._stored().load_state_dict({k.removeprefix(_CHECKPOINT_PREFIX): v for k, v in saved})
+        checkpoint["state_dict"] = self.state_dict()
+
+    def _stored(self) -> nn.Module:
+        return nn.ModuleDict({"model": self.model, "loss": self.loss})
+
+    def _gather(self, share: Tensor) -> Tensor:
+        shares = cast(Tensor, self.all_gather(share, sync_grads=share.requires_grad))
+        return shares.flatten(0, 1)[: self._size]
+
+    def _stats(self, predictions: Predictions, loss: Tensor) -> SampleStats:
+        with torch.no_grad(), full_precision(self.device):
+            return cast(
+                SampleStats, self.map(partial(SampleStats.of, self.loss), predictions, loss)
+            )
+
+    def _score_pending(self) -> None:
+        if self._pending:
+            losses = [loss.unsqueeze(-1).expand_as(batch.target) for batch, loss in self._pending]
+            predictions = concatenate([batch for batch, _ in self._pending])
+            self._trained.append(self._stats(predictions, torch.cat(losses, -1)))
+            self._pending = []
+
+
+def _compiled(network: nn.Module) -> Callable[[Tensor], Any]:
+    compiled = torch.compile(network.forward)
+
+    def forward(inputs: Tensor) -> Any:
+        try:
+            return compiled(inputs)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            failure = str(error).splitlines()[0].rstrip(".")
+        network(inputs)  # a fault of the network's own is raised here, with its traceback
+        raise RunError(
+            f"torch.compile failed: {failure}. It needs a C++ compiler, and Triton for a GPU. "
+            "Install those, or leave out --trainer.compile."
+        )
+
+    return forward

@@ -1,0 +1,1 @@
+"""Training several small models at once, as one model with stacked weights."""

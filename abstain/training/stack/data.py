@@ -1,0 +1,59 @@
+"""The batches of several DataModules side by side, for a stack of models."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from lightning import LightningDataModule
+
+from abstain.data.loader import Loader
+from abstain.data.module import DataModule
+from abstain.losses.surrogate import Batch
+
+
+class StackedLoader:
+    """Gives member m the batches of `loaders[owners[m]]`, along a leading axis."""
+
+    def __init__(self, loaders: Sequence[Loader], owners: Sequence[int]) -> None:
+        self.loaders, self.owners = loaders, torch.tensor(owners)
+
+    def __len__(self) -> int:
+        return len(self.loaders[0])
+
+    def __iter__(self) -> Iterator[Batch]:
+        for batches in zip(*self.loaders, strict=True):
+            columns = zip(*(batch[:3] for batch in batches), strict=True)
+            inputs, target, index = (torch.stack(each)[self.owners] for each in columns)
+            yield Batch(inputs, target, index, batches[0].size)
+
+
+class StackedData(LightningDataModule):
+    """One DataModule a member. Members that share one, as those of a seed do, read it once."""
+
+    small = True
+
+    def __init__(self, modules: Sequence[DataModule]) -> None:
+        super().__init__()
+        self.distinct = list(dict.fromkeys(modules))
+        self.owners = [self.distinct.index(module) for module in modules]
+
+    def setup(self, stage: str) -> None:
+        for module in self.distinct:
+            module.trainer = self.trainer
+
+    def train_on(self, stage: int, interval: tuple[float, float]) -> None:
+        for module in self.distinct:
+            module.train_on(stage, interval)
+
+    def train_dataloader(self) -> StackedLoader:
+        return StackedLoader([each.train_dataloader() for each in self.distinct], self.owners)
+
+    def val_dataloader(self) -> StackedLoader:
+        return StackedLoader([each.val_dataloader() for each in self.distinct], self.owners)
+
+    def predict_dataloader(self) -> list[StackedLoader]:
+        splits = zip(*(each.predict_dataloader() for each in self.distinct), strict=True)
+        return [StackedLoader(loaders, self.owners) for loaders in splits]
+
+
+def gather_data(modules: Sequence[DataModule]) -> DataModule | StackedData:
+    return StackedData(modules) if len(modules) > 1 else modules[0]

@@ -1,0 +1,117 @@
+"""With the real W&B client: offline, or against a loopback server."""
+
+import gzip
+import json
+import os
+from pathlib import Path
+
+import pytest
+import wandb
+
+from abstain.runs.reader import Run
+from abstain.tracking.run import WandbRun
+from tests.conftest import in_process_of_its_own, result_of
+from tests.tracking.recordings import log_in, recorded, values
+
+SHORT = "fit --config satimage --trainer.max_epochs 3"
+
+pytestmark = pytest.mark.usefixtures("wandb_on")
+
+
+def test_without_a_login_it_records_offline_what_the_folder_holds():
+    outcome = in_process_of_its_own(
+        f"{SHORT} --run_dir run --wandb.project p --wandb.entity e"
+    ).ok()
+    assert "abstain upload run" in outcome.err
+    (run, *_), (*epochs, last), summary = recorded("run")
+    assert (run.project, run.entity) == ("p", "e")
+    config = values(run.config.update)
+    assert (config["method"], config["cost"], config["seed"]) == ("mcs", 0.1, 0)
+    assert config["optimizer"]["init_args"]["lr"] == 0.01
+
+    for entry, row in zip(epochs, Run(Path("run")).metrics(), strict=True):
+        assert len(row) == 13
+        assert {key: entry.get(key.replace("_", "/", 1)) for key in row} == row
+        for split, samples in (("train", 4118), ("val", 1030)):
+            assert sum(entry[f"{split}/margin.values"]) == samples
+            assert sum(entry[f"{split}/rejector.values"]) == samples
+
+    loss = result_of("run")["test"]["abstention_loss"]
+    assert summary["test/abstention_loss"] == loss
+    (path,) = Path("run").glob(f"wandb/offline-run-*/files/{last['result.path']}")
+    table = json.loads(path.read_text())["data"]
+    assert [row[0] for row in table] == ["mcs", "never abstain", "always abstain", "best threshold"]
+    assert table[0][1] == loss
+
+
+def test_a_resumed_run_continues_its_wandb_run_and_the_next_run_has_its_own(cli, monkeypatch):
+    add_epoch = WandbRun.add_epoch
+
+    def interrupted(self, row, judged):
+        add_epoch(self, row, judged)
+        if row["epoch"] == 2:
+            raise SystemExit
+
+    with monkeypatch.context() as patch:
+        patch.setattr(WandbRun, "add_epoch", interrupted)
+        with pytest.raises(SystemExit):
+            cli(f"{SHORT} --run_dir run")
+    cli(f"{SHORT} --run_dir next").ok()
+    cli(f"{SHORT} --run_dir run").ok()
+    runs, history, _ = recorded("run")
+    assert len({run.run_id for run in runs}) == 1
+    assert [entry["_step"] for entry in history if "epoch" in entry] == [1, 2, 3]
+    assert recorded("next")[0][0].run_id != runs[0].run_id
+
+
+def test_one_flag_turns_it_off(cli):
+    assert "W&B" not in cli(f"{SHORT} --wandb.enabled false --run_dir run").ok().err
+    assert not Path("run/wandb").exists()
+
+
+def test_a_failure_in_wandb_does_not_fail_the_run(cli, monkeypatch):
+    monkeypatch.setattr(wandb, "Histogram", lambda values: 1 / 0)
+    assert cli(f"{SHORT} --run_dir run").ok().err.count("W&B failed") == 1
+    assert len(Run(Path("run")).metrics()) == 3
+    assert wandb.run is None
+
+
+def test_wandb_mode_is_honoured_despite_a_login(cli, server):
+    log_in(server)
+    os.environ["WANDB_MODE"] = "offline"
+    cli(f"{SHORT} --run_dir run").ok()
+    assert len(recorded("run")[1]) == 4
+    assert not server.requests
+
+
+def test_a_service_that_never_answers_means_offline(server):
+    log_in(server)
+    server.pages["/graphql"] = server.hang
+    outcome = in_process_of_its_own(f"{SHORT} --wandb.timeout 3 --run_dir run").ok()
+    assert "offline, as the service failed" in outcome.err
+    assert len(recorded("run")[1]) == 4
+
+
+def test_with_a_login_it_goes_online_and_a_stalled_upload_cannot_hold_the_run(server):
+    streamed = []
+
+    def stream(request):
+        zipped = request.headers.get("Content-Encoding") == "gzip"
+        streamed.append(gzip.decompress(request.body) if zipped else request.body)
+        server.hang(request)
+
+    def graphql(request):
+        query = json.loads(request.body)
+        data = {}
+        if "upsertBucket" in query["query"]:
+            name = query["variables"]["name"]
+            project = {"name": "abstain", "entity": {"name": "team"}}
+            data = {"upsertBucket": {"bucket": {"id": "1", "name": name, "project": project}}}
+            server.pages[f"/files/team/abstain/{name}/file_stream"] = stream
+        request.reply(json.dumps({"data": data}).encode())
+
+    log_in(server)
+    server.pages["/graphql"] = graphql
+    outcome = in_process_of_its_own(f"{SHORT} --wandb.timeout 8 --run_dir run").ok()
+    assert f"/team/abstain/runs/{Run(Path('run')).record()['id']}" in outcome.err
+    assert streamed
