@@ -9,10 +9,11 @@ export MINUTES OUT
 
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 # A node may have no network, so `make gpu` installs nothing. It takes PYTHON if given, else .venv's.
 ANY_PYTHON := $(if $(and $(filter file,$(origin PYTHON)),$(wildcard $(INSTALLED))),$(BIN)/python,$(PYTHON))
 
-.PHONY: help install demo reproduce reproduce-small results recipes leaderboard benchmark benchmark-tables benchmark-rows benchmark-certificates gpu gpu-small test lint format check-wheel slurm slurm-stop
+.PHONY: help install demo reproduce reproduce-small results recipes leaderboard benchmark benchmark-tables benchmark-rows benchmark-certificates gpu gpu-small test test-slow lint format check-wheel slurm slurm-stop
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-23s %s\n", $$1, $$2}' Makefile
@@ -73,8 +74,11 @@ gpu: ## the GPU's tests, recipes, benchmarks and Table 1; MINUTES=9 OUT=folder; 
 gpu-small: ## the same at a tiny size on any device, only to see that it works
 	$(ANY_PYTHON) -m reproduce.gpu runs/gpu-small --minutes "$$MINUTES" --out runs/gpu-small/out --small
 
-test: $(INSTALLED) ## run the tests
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+test: $(INSTALLED) ## run the quick tests
+	$(PYTEST) -m "not slow"
+
+test-slow: $(INSTALLED) ## run the others: Slurm, a browser, LaTeX, kills and whole recipes
+	$(PYTEST) -m slow
 
 lint: $(INSTALLED) ## check style, types and the direction of imports
 	$(BIN)/ruff check .

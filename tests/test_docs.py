@@ -18,6 +18,10 @@ from tests.conftest import result_of
 from tests.losses.theory import departures_from_chow
 
 ROOT = Path(__file__).parents[1]
+# For the data of the examples in Python, within three standard errors.
+X = np.linspace(-6, 6, 1001)
+BAYES = np.trapezoid(np.minimum(0.2, norm.cdf(-abs(X) / 0.5)) * norm.pdf(X), X)
+NEAR_BAYES = pytest.approx(BAYES, abs=0.015)
 
 
 def follow(page, cli, flags=""):
@@ -79,15 +83,31 @@ def test_the_ten_line_surrogate_trains_and_is_calibrated(cli):
         assert departures_from_chow(runpy.run_path("my_loss.py")["SquaredACS"](cost), cost) == 0
 
 
+def test_the_walk_through_for_research(cli):
+    _, checked, _, report = follow("research.md", cli)
+    assert checked.startswith("Squared at cost 0.2: calibrated")
+    trials = pd.read_csv("runs/compare/results.csv").groupby(["method", "optimizer.lr"])
+    means = trials[["val_abstention_loss", "test_abstention_loss"]].mean()
+    chosen = means.loc[means["val_abstention_loss"].groupby("method").idxmin()]
+    assert len(chosen) == 3
+    for loss in chosen["test_abstention_loss"]:
+        assert f"{100 * loss:.2f}" in report
+        assert f"{100 * loss:.2f}" in Path("runs/compare/report/table.tex").read_text()
+
+
 def test_the_page_on_checking(cli):
     assert "Growth rate 1.00" in follow("checking.md", cli)[0]
 
 
 def test_the_plain_loop_nears_the_bayes_loss(cli, capsys):
     follow("api.md", cli)
-    x = np.linspace(-6, 6, 1001)
-    bayes = np.trapezoid(np.minimum(0.2, norm.cdf(-abs(x) / 0.5)) * norm.pdf(x), x)
-    assert float(capsys.readouterr().out) == pytest.approx(bayes, abs=0.015)  # 3 standard errors
+    assert float(capsys.readouterr().out) == NEAR_BAYES
+
+
+def test_the_readmes_module_nears_the_bayes_loss(cli, capsys):
+    follow("../README.md", cli)
+    printed = re.search(r"test_abstention_loss\W+([\d.]+)", capsys.readouterr().out)
+    assert float(printed[1]) == NEAR_BAYES
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,6 @@ _NOISE = (
     r"Couldn't infer the batch indices",
     r"The lr scheduler dict contains the key",
     r"The number of training batches",
-    r"You have overridden `on_after_batch_transfer`",
     r"The `srun` command is available",
     r"[GT]PU available but not used",
     r"torch\.distributed\.nn\.functional\.\w+ is deprecated",

@@ -91,11 +91,8 @@ class _LongSteps(RunModule):
         self._each_batch = made.get("lr_scheduler", {}).get("interval") == "step"
         return made
 
-    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        return batch
-
-    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        return batch
+    def prepare_batch(self, batch: Batch) -> Batch:
+        return batch  # `training_step` has done that, as only it knows the step's number
 
     def training_step(self, batch: Any, batch_idx: int) -> Any:
         optimizer = cast(Optimizer, self.optimizers(use_pl_optimizer=False))

@@ -112,19 +112,22 @@ class AbstentionModule(LightningModule):
         """Return the `scores` [B, K], the `rejector` [B] and the `features` [B, F]."""
         return cast(Output, self.network(inputs))
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        batch = self.prepare_batch(batch)
         output = self(batch.inputs)
         with full_precision(self.device):
             loss = self.method.objective(output, batch)
         self.update_metrics("train", output, batch, loss)
         return loss
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        batch = self.prepare_batch(batch)
         output = self(batch.inputs)
         self._log_loss("val", self.method.objective(output, batch), batch)
         self._val_outputs.update(output.scores, output.rejector, batch.target)
 
-    def test_step(self, batch: Batch, batch_idx: int) -> None:
+    def test_step(self, batch: Any, batch_idx: int) -> None:
+        batch = self.prepare_batch(batch)
         output = self(batch.inputs)
         self.update_metrics("test", output, batch, self.method.objective(output, batch))
 
@@ -163,10 +166,8 @@ class AbstentionModule(LightningModule):
     def on_test_epoch_end(self) -> None:
         self._log_metrics(self.test_metrics)
 
-    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        """Turn an `(inputs, target)` pair into the batch that the steps take."""
-        if isinstance(batch, Batch) or self.trainer.predicting:
-            return batch
+    def prepare_batch(self, batch: Any) -> Batch:
+        """Turn an `(inputs, target)` pair into the batch that a method's objective takes."""
         pair = isinstance(batch, tuple | list) and len(batch) == 2 and isinstance(batch[1], Tensor)
         require(pair, "a batch", "a pair of inputs and a target tensor", type(batch).__name__)
         inputs, target = batch

@@ -81,7 +81,7 @@ class RunModule(AbstentionModule):
         """Leave these weights, a former state of `model`, in the models that it was given."""
         self.model.load_state_dict(weights)
 
-    def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+    def prepare_batch(self, batch: Batch) -> Batch:
         batch = batch._replace(risk=self.recipe.risk, progress=self.global_step / self._steps)
         if self.trainer.world_size == 1:
             return batch
@@ -100,6 +100,7 @@ class RunModule(AbstentionModule):
         self._validated.append(self.predict_step(batch, batch_idx))
 
     def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Predictions:
+        batch = self.prepare_batch(batch)
         with full_precision(self.device):  # the epoch is chosen on the metrics that get reported
             scores, rejector, _ = self.map(self, batch.inputs)
         return Predictions(scores, rejector, batch.target, batch.index)

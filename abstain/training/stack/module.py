@@ -64,6 +64,8 @@ class StackModule(RunModule):
         self.costs = Costs(torch.tensor(costs, dtype=torch.float64))
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        batch = self.prepare_batch(batch)
+
         def member(inputs: Tensor, target: Tensor, index: Tensor) -> tuple[Output, Tensor]:
             output = self(inputs)
             with full_precision(self.device):
