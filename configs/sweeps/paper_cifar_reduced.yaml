@@ -1,14 +1,14 @@
-# The trials of paper_cifar.yaml at a budget for two cores: cifar_fast, four epochs and one seed.
+# The trials of paper_cifar.yaml at a budget for two cores: cifar_fast, five epochs and one seed.
 grid:
   - config: cifar_fast
-    trainer.max_epochs: 4
+    trainer.max_epochs: 5
     method: [two_stage, ce, cs, ramaswamy, chow]
   - config: cifar_fast  # smooth
-    trainer.max_epochs: 4
+    trainer.max_epochs: 5
     method: [mcs, acs]
     cost: [0.1, 0.2, 0.3, 0.4]
   - config: cifar_fast  # as published, and mended
-    trainer.max_epochs: 4
+    trainer.max_epochs: 5
     method: [mcs, acs]
     method.phi: hinge
     method.psi: hinge

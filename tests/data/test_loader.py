@@ -47,10 +47,10 @@ def test_no_training_batch_has_one_row():
 def test_the_order_is_that_of_the_epoch_when_the_first_batch_is_drawn():
     epoch = 0
     batches = loader(50, 50, lambda: epoch)
-    first, early = next(iter(batches)).row, iter(batches)
+    first, early = next(iter(batches)).index, iter(batches)
     epoch = 1
-    second = next(early).row
-    assert second.equal(next(iter(batches)).row)
+    second = next(early).index
+    assert second.equal(next(iter(batches)).index)
     assert not second.equal(first)
 
 

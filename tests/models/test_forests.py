@@ -12,10 +12,10 @@ def test_the_tensors_vote_as_scikit_learn_does(monkeypatch):
     inputs, new = torch.randn(2, 300, 5), torch.randn(50, 5)
     targets = inputs[0, :, :3].argmax(1), 2 * (inputs[1, :, 0] > 0).long()  # one lacks class 1
     forests, loaded = Forests(trees=7, classes=3), Forests(trees=7, classes=3)
-    forests.grow(zip(inputs, targets, strict=True), folds=2, seed=0)
+    forests.fit(zip(inputs, targets, strict=True), folds=2, seed=0)
     loaded.load_state_dict(forests.state_dict())
 
     first, second = (each.predict_proba(new.numpy()) for each in grown)
     expected = np.log(np.array([first, np.insert(second, 1, 0, axis=1)]) + 0.01)
-    assert loaded(new, fold=1).numpy() == pytest.approx(expected[1], abs=1e-3)
-    assert loaded(new).numpy() == pytest.approx(expected.mean(0), abs=1e-3)
+    assert loaded(new, fold=1)[:, :3].numpy() == pytest.approx(expected[1], abs=1e-3)
+    assert loaded(new)[:, :3].numpy() == pytest.approx(expected.mean(0), abs=1e-3)

@@ -84,7 +84,7 @@ def test_other_configs_are_never_averaged_and_select_looks_at_validation_alone(c
     (chosen,) = reported(cli, "--select optimizer.lr")
     assert (chosen["optimizer.lr"], chosen["test_abstention_loss"]) == ("0.001", "0.2")
     cli("report sweep --select seed").refused("cannot choose")
-    cli("report sweep --select optimizer.lr").refused("optimizer.lr")
+    cli("report sweep --select optimiser.lr").refused("optimizer.lr")
 
 
 def test_a_half_finished_sweep_reports_what_it_has(cli):

@@ -39,8 +39,11 @@ def assert_golden(folder, name):
     for key, curve in golden["curves"].items():
         both = (np.array(each, dtype=float) for each in (found["curves"][key], curve))
         np.testing.assert_allclose(*both, rtol=1e-6, atol=1e-9, err_msg=key)
-    for key, value in golden["final"].items():  # an area moves if rounding parts two equal rows
-        assert found["final"][key] == pytest.approx(value, abs=1e-3 if " au" in key else 1e-9), key
+    for key, value in golden["final"].items():
+        # Scoring is in float32, and another processor's rounding may part two equal rows. That
+        # moves an area, and any PU estimate, where each labelled row has an unlabelled twin.
+        slack = 0.007 if name.startswith("pu") else 1e-3 if " au" in key else 1e-9
+        assert found["final"][key] == pytest.approx(value, abs=slack), key
     assert found["kept"] == golden["kept"]
 
 

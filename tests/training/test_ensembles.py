@@ -1,7 +1,10 @@
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.model_selection import cross_val_score
 
 from abstain.losses.auto import Auto
 from abstain.losses.baselines import Chow
@@ -65,6 +68,14 @@ def test_a_stopped_ensemble_resumes_exactly(cli, monkeypatch):
     assert_same_numbers("whole", "run")
 
 
+def peer_error(run):
+    """The out-of-fold error of a forest, which no part of the product has touched."""
+    rows = pd.read_csv(run.config()["data"]["init_args"]["path"], keep_default_na=False)
+    inputs = pd.get_dummies(rows[["amount", "region"]])
+    forest = RandomForestClassifier(30, min_samples_leaf=5, random_state=0)
+    return 1 - cross_val_score(forest, inputs, rows["label"], cv=2).mean()
+
+
 @pytest.mark.parametrize(
     "flags",
     [
@@ -77,7 +88,9 @@ def test_a_stopped_ensemble_resumes_exactly(cli, monkeypatch):
 def test_other_methods_and_splits_train_and_predict(cli, flags):
     customers(seed=1).dropna().to_csv("whole.csv", index=False)
     cli(fit_command(more=flags)).ok()
-    assert result_of("run")["val"]["never_abstain"]["abstention_loss"] < 0.45
+    error = result_of("run")["val"]["never_abstain"]["abstention_loss"]
+    assert error < 0.45
+    assert error < peer_error(Run(Path("run"))) + 0.1
     assert len(cli("predict run past.csv").ok().out.splitlines()) == 401
     run = Run(Path("run"))
     splits = make_data(run.config()).corpus.splits
