@@ -1,4 +1,5 @@
 # A plain convnet on CIFAR-10 under AdamW. The leaderboard runs it at a quarter of this width.
+base: base/mend.yaml  # for --method mcs or acs
 cost: 0.1
 method: chow
 model:
@@ -8,8 +9,6 @@ model:
 data:
   class_path: cifar10
   init_args: {batch_size: 128, val_size: 0.05}
-mend:
-  enabled: true  # for --method mcs or acs
 optimizer:
   class_path: AdamW
   init_args: {weight_decay: 0.1}

@@ -1,5 +1,7 @@
 # The paper's CIFAR-10 experiment. It wants a GPU.
-base: base/paper.yaml
+# The mend is a departure from the paper, without which MCS and ACS learn to refuse everything.
+# It leaves the baselines alone. `--mend.enabled false` gives the exact objective.
+base: [base/paper.yaml, base/mend.yaml]
 cost: 0.1
 model:
   backbone:
@@ -8,8 +10,4 @@ model:
 data:
   class_path: cifar10
   init_args: {batch_size: 1024}
-# A departure from the paper, without which MCS and ACS learn to refuse everything.
-# It leaves the baselines alone. `--mend.enabled false` gives the exact objective.
-mend:
-  enabled: true
 quicker: cifar_fast

@@ -1,12 +1,11 @@
 # Our recipe for a table of your own: add --data.path FILE --data.target COLUMN --cost C.
+base: base/mend.yaml  # for --method mcs or acs
 when: {pu: base/pu.yaml}
 method: auto
 model:
   backbone: tablenet
   trees: 40
 data: table
-mend:
-  enabled: true  # for --method mcs or acs
 optimizer:
   class_path: AdamW
   init_args: {weight_decay: 0.1}

@@ -4,9 +4,12 @@ import shutil
 import sys
 from pathlib import Path
 
+import pandas as pd
+
 from abstain.config.identity import grouped
 from abstain.metrics.summary import LOSS, METRICS
 from abstain.reports.tables.plain import markdown_rows
+from reproduce import leaderboard
 from reproduce.claims import claims_table
 from reproduce.pages import KEPT, RESULTS, ROOT, Record, in_percent, kept_records, with_tables
 from reproduce.table1 import table1_markdown
@@ -94,6 +97,7 @@ def main(made: Path) -> None:
         shutil.copyfile(made / name, KEPT / name)
     for page in PAGES:
         page.write_text(filled(page), encoding="utf-8")
+    leaderboard.publish(pd.read_csv(KEPT / leaderboard.TRIALS), made.parent / "board", docs=True)
     print("The tables are written. Check the words around them in README.md and docs/results.md.")
 
 

@@ -39,17 +39,26 @@ def main(arguments: Namespace) -> None:
     names = [trial.name for each in borrowed if each.sweep in trained for trial in each.trials]
     figures = (trial_metrics(each.entries()) for each in made)
     trials = pd.concat([*figures, committed[committed["trial"].isin(names)]])
+    output = arguments.folder / ("with_yours" if own else "board")
+    publish(trials, output, docs=not (own or missing or arguments.small))
+    for lack in dict.fromkeys(missing):
+        info(lack)
+
+
+def publish(trials: pd.DataFrame, output: Path, docs: bool) -> None:
+    """Rank the trials. For the docs, one that the paper's tables have too keeps its figures there.
+
+    In another stack it would round differently, and the docs would give it two figures.
+    """
+    if docs:
+        shared = pd.read_csv(KEPT / "trials.csv")[trials.columns]
+        shared = shared[shared["trial"].isin(trials["trial"])]
+        trials = pd.concat([shared, trials]).drop_duplicates("trial")
     trials = trials.sort_values(["dataset", "cost", "method", "seed"]).convert_dtypes()
     board = standings(trials)
     files = {TRIALS: trials, BOARD: board}
-    deliver(
-        arguments.folder / ("with_yours" if own else "board"),
-        tables(board),
-        {name: table.to_csv(index=False, lineterminator="\n") for name, table in files.items()},
-        docs=not (own or missing or arguments.small),
-    )
-    for lack in dict.fromkeys(missing):
-        info(lack)
+    texts = {name: table.to_csv(index=False, lineterminator="\n") for name, table in files.items()}
+    deliver(output, tables(board), texts, docs)
 
 
 def _for_own(experiment: Experiment, method: str) -> Experiment:

@@ -14,10 +14,10 @@ from abstain.runtime.text import to_csv
 from reproduce.claims import compare
 from reproduce.images import METHODS, image_rows, variant
 from reproduce.pages import read_records
+from reproduce.standings import trial_metrics
 from reproduce.table1 import cifar_files, table1
 
 TABLES = ("cifar10", "vehicle", "satimage", "yeast")
-_TRIAL_FIGURES = ("abstention_loss", "errors", "abstentions", "samples")
 
 
 def write_paper(entries: list[Entry], output: Path) -> str:
@@ -32,17 +32,12 @@ def write_paper(entries: list[Entry], output: Path) -> str:
     files["table.tex"] = to_latex(make_table(published, narrow=True))
     files["table.csv"] = to_csv(to_records(tables))
     files["comparisons.csv"] = to_csv(compare(tables))
-    files["trials.csv"] = to_csv(
-        [
-            {"dataset": entry.data}
-            | {key: entry.settings[key] for key in ("method", "cost", "seed")}
-            | {"variant": variant(entry.settings) if entry.data == "cifar10" else ""}
-            | {f"test_{key}": entry.result["test"][key] for key in _TRIAL_FIGURES}
-            | {"val_abstention_loss": entry.result["val"]["abstention_loss"]}
-            for entry in entries
-            if entry.status == "finished"
-        ]
-    )
+    variants = {
+        each.run.folder.name: variant(each.settings) for each in entries if each.data == "cifar10"
+    }
+    trials = trial_metrics(entries)
+    trials = trials.assign(variant=trials["trial"].map(variants))
+    files["trials.csv"] = trials.to_csv(index=False, lineterminator="\n")
     for block in published:
         name = f"table{TABLES.index(block.data) + 1}"
         files[f"{name}.md"] = to_markdown(make_table([block]))

@@ -1,8 +1,11 @@
 """A small made-up table with every kind of column, and a quick fit on it."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
+CASES = Path(__file__).with_name("cases")  # made-up files of which each was once misread
 QUICK = (
     "--trainer.max_epochs 3 --data.folds 2 --model.trees 5 "
     "--model.backbone.hidden [16] --lr_scheduler.max_lr 0.03"

@@ -16,6 +16,7 @@ from reproduce.claims import verdict
 from reproduce.docs import PAGES, filled
 from tests.conftest import result_of
 from tests.losses.theory import departures_from_chow
+from tests.tables import fit_command
 
 ROOT = Path(__file__).parents[1]
 # For the data of the examples in Python, within three standard errors.
@@ -174,3 +175,21 @@ def test_a_public_name_documents_each_argument_and_has_an_example(name):
     assert "Example:\n" in public.__doc__
     for argument in inspect.signature(public).parameters:
         assert re.search(rf"^ +{argument}: ", public.__doc__, re.MULTILINE), argument
+
+
+def test_the_onnx_caller_agrees_on_categories_of_whole_numbers_with_gaps(cli):
+    random = np.random.default_rng(0)
+    grade, code = random.choice([1, 2, 3, np.nan], 300), random.choice(["007", "012"], 300)
+    table = pd.DataFrame({"grade": pd.array(grade, "Int64"), "code": code, "x": random.random(300)})
+    table.assign(label=np.where((grade == 2) | (code == "007"), "a", "b")).to_csv(
+        "past.csv", index=False
+    )
+    cli(fit_command(), "--data.types", "{grade: category}").ok()
+    cli("export run --output model.onnx").ok()
+    page = (ROOT / "docs/deployment.md").read_text(encoding="utf-8")
+    exec(re.search(r"# caller.py.*?(?=```)", page, re.DOTALL)[0], caller := {})
+    expected = abstain.load("run").predict("past.csv")["prediction"].fillna("")
+    assert [x or "" for x in caller["decide"]("model.onnx", pd.read_csv("past.csv"))] == list(
+        expected
+    )
+    assert set(expected) >= {"a", "b"}

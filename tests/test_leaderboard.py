@@ -71,6 +71,25 @@ def test_the_committed_trials_are_those_of_the_configs():
     assert sorted(committed["trial"][committed["seed"] == 0]) == sorted(expected)
 
 
+def test_a_trial_has_the_same_figures_on_the_leaderboard_as_in_the_papers_tables():
+    board = pd.read_csv(KEPT / leaderboard.BOARD)
+    both = board.merge(pd.read_csv(KEPT / "table.csv"), on=["dataset", "cost", "method"])
+    assert len(both) >= 21
+    assert list(both["test_abstention_loss_x"]) == pytest.approx(
+        list(both["test_abstention_loss_y"]), abs=1e-7
+    )
+
+
+@pytest.mark.slow
+def test_training_again_gives_the_committed_figures_but_for_rounding(cli):
+    cli("sweep --config vehicle --method cost_sensitive seed=0..9 --workers 1 --sweep_dir s").ok()
+    both = pd.read_csv("s/results.csv").merge(pd.read_csv(KEPT / leaderboard.TRIALS), on="trial")
+    ours, committed = both["test_abstention_loss_x"], both["test_abstention_loss_y"]
+    assert len(both) == 10
+    assert ours.mean() == pytest.approx(committed.mean(), abs=0.006)
+    assert ours.corr(committed) > 0.5  # each seed has a split of its own
+
+
 def test_a_users_method_is_ranked_beside_trials_that_are_not_trained_again(monkeypatch, capsys):
     """With two methods on one table in the field's place, so that it takes seconds."""
     Path("field.yaml").write_text(

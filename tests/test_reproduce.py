@@ -5,8 +5,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+from scipy import stats
+
 from abstain.data.public import cifar_files
-from reproduce.images import VARIANTS
+from abstain.reports.entries import read_entries
+from reproduce.images import VARIANTS, image_rows
 from tests.sweeps.helpers import finished, table
 
 ROOT = Path(__file__).parents[1]
@@ -45,3 +51,17 @@ def test_it_makes_the_tables_without_cifar_and_the_rest_once_that_is_there(real_
     assert "reduced budget" in (PAPER / "table1.tex").read_text()
     for number in (2, 3, 4):
         assert (PAPER / f"figure{number}.png").stat().st_size > 20_000
+
+
+def test_intervals_over_the_test_images_are_scipys(cli):
+    cli("sweep --config synthetic method=chow,acs --trainer.max_epochs 5 --sweep_dir s").ok()
+    entries = read_entries(Path("s"))
+    rows, losses = {row.method: row for row in image_rows(entries)}, {}
+    for entry in entries:
+        saved = load_file(entry.run.folder / "outputs/test.safetensors")
+        wrong = saved["scores"].argmax(1) != saved["target"]
+        losses[entry.result["method"]] = np.where(saved["acceptance"] > 0, wrong, 0.2)
+    paired = stats.ttest_rel(losses["acs"], losses["chow"])
+    gap = rows["acs"].less(rows["chow"])
+    assert (gap.mean - gap.half, gap.mean + gap.half) == pytest.approx(paired.confidence_interval())
+    assert gap.p == pytest.approx(paired.pvalue)

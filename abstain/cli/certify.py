@@ -30,7 +30,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
 
     from abstain.deploy.certify import Guarantee, certify
     from abstain.deploy.labelled import held_out, score_labelled
-    from abstain.deploy.trained import load
+    from abstain.deploy.trained import open_model
     from abstain.runs.reader import Run
 
     prepare_process()
@@ -40,9 +40,10 @@ def run(arguments: Namespace, rest: list[str]) -> None:
         Run(arguments.run),
     )
     run.require_finished()
+    hints = hints_of(arguments)
     if arguments.input:
-        model = load(arguments.run, trust=arguments.trust)
-        data = score_labelled(run, model, arguments.input, hints_of(arguments))
+        model = open_model(run, False, arguments.trust)
+        data = score_labelled(run, model, arguments.input, hints)
     else:
         data = held_out(run)
     print(certify(run, data, guarantee))

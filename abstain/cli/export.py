@@ -25,10 +25,11 @@ def run(arguments: Namespace, rest: list[str]) -> None:
         raise InputError(f"{arguments.output} exists. Move it, or give another --output.")
 
     from abstain.deploy.export import to_onnx
-    from abstain.deploy.trained import load
+    from abstain.deploy.trained import open_model
+    from abstain.runs.reader import Run
 
     prepare_process()
-    model = load(arguments.run, arguments.certified, arguments.trust)
+    model = open_model(Run(arguments.run), arguments.certified, arguments.trust)
     name = f"certified{model.certificate['number']}" if model.certificate else "model"
     path, content = (
         arguments.output or arguments.run / layout.EXPORT.format(name=name),

@@ -1,6 +1,7 @@
 """train a classifier that may abstain, or resume its run"""
 
 import shlex
+import sys
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from pathlib import Path
 
@@ -55,17 +56,21 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     flags = parse_flags(rest)
 
     from abstain.config.identity import data_path
+    from abstain.config.resolve import users_keys
     from abstain.reports.run import closing_table, review_of
     from abstain.runs.reader import Run
     from abstain.runs.writer import dump_config
     from abstain.training.fit import find_run, fit
+    from abstain.training.unused import warn_of_unused
 
     prepare_process()
     config, folder = find_run(arguments.config, flags, arguments.run_dir)
+    asked = users_keys(arguments.config, flags)
+    warn_of_unused(config, asked)
     if arguments.print_config:
-        print(dump_config(config), end="")
+        sys.stdout.buffer.write(dump_config(config).encode())  # a config is UTF-8 on any system
         return
-    if not (result := fit(config, folder)):
+    if not (result := fit(config, folder, asked)):
         return
     print(closing_table(result))
     if data_path(config):

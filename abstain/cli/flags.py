@@ -59,7 +59,7 @@ _HINTS = {
     "encoding": "such as cp1250, where it is neither Unicode nor Windows-1252",
     "sheet": "of an xlsx file; by default the first that fits",
     "decimal": "'.' or ',', where 1,234 could be either",
-    "date_order": "dmy or mdy, where 01/02/2024 could be either",
+    "date_order": "dmy, mdy or ymd, where 01/02/03 could be any",
 }
 
 
@@ -87,7 +87,10 @@ def add_hints(parser: ArgumentParser) -> None:
 def hints_of(arguments: Namespace) -> "Hints":
     from abstain.data.tabular.delimited import Hints
 
-    return Hints(**{name: getattr(arguments, name) for name in _HINTS})
+    hints = Hints(**{name: getattr(arguments, name) for name in _HINTS})
+    if arguments.input is None:
+        hints.warn_if_given(" ".join(_HINTS), "without an INPUT")
+    return hints
 
 
 def late_input(arguments: Namespace, rest: list[str]) -> None:

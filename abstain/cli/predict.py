@@ -31,7 +31,8 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     import pandas as pd
 
     from abstain.deploy.inputs import InputReader
-    from abstain.deploy.trained import OUTPUT_COLUMNS, load, write_decisions
+    from abstain.deploy.trained import OUTPUT_COLUMNS, open_model, write_decisions
+    from abstain.runs.reader import Run
 
     prepare_process()
     ids = list(dict.fromkeys(arguments.id))
@@ -39,7 +40,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
         raise InputError(
             f"the output has a column {taken[0]} of its own. Give --id {taken[0].upper()}."
         )
-    model = load(arguments.run, arguments.certified, arguments.trust)
+    model = open_model(Run(arguments.run), arguments.certified, arguments.trust)
     parts = InputReader(model.schema, hints_of(arguments), ids).parts(arguments.input)
     decisions = model.decisions(parts, pd.Series(model.classes, dtype="string"))
     write_decisions(decisions, sys.stdout.buffer, escape=arguments.escape == "true")

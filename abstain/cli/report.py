@@ -5,6 +5,7 @@ from pathlib import Path
 
 from abstain.cli.flags import refuse_others
 from abstain.runtime.messages import info
+from abstain.runtime.process import prepare_process
 
 
 def describe(parser: ArgumentParser) -> None:
@@ -27,6 +28,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     from abstain.reports.entries import read_entries
     from abstain.reports.report import PAGE, write_report
 
+    prepare_process()
     folder = arguments.folder
     output = arguments.output or folder / "report"
     print(write_report(folder.resolve().name, read_entries(folder), output, arguments.select))

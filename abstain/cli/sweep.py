@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from pathlib import Path
 
 from abstain.cli.flags import add_switch, parse_axes, parse_flags
-from abstain.runtime.errors import InputError, require
+from abstain.runtime.errors import InputError, require, warn
 from abstain.runtime.messages import info
 from abstain.sweeps.grid import parse_values, read_grid, shipped_sweeps
 
@@ -76,6 +76,8 @@ def run(arguments: Namespace, rest: list[str]) -> None:
         print(sweep.listing())
         return
     if arguments.executor == "slurm":
+        if arguments.workers:
+            warn(f"workers {arguments.workers} has no effect on Slurm. Set --slurm.parallel.")
         sweep.run_on_slurm(from_files | {k.removeprefix("slurm."): v for k, v in slurm.items()})
     else:
         sweep.run_locally(arguments.workers)

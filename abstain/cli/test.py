@@ -37,6 +37,7 @@ def _repeat(arguments: Namespace) -> None:
     from abstain.training.evaluate import retest
 
     prepare_process()
+    hints_of(arguments)
     hardware = {"accelerator": arguments.accelerator, "devices": arguments.devices}
     result = retest(arguments.run, arguments.trust, hardware)
     if is_main_rank():
@@ -45,17 +46,24 @@ def _repeat(arguments: Namespace) -> None:
 
 
 def _apply(arguments: Namespace) -> None:
+    from abstain.deploy.certify import check_promise
     from abstain.deploy.labelled import held_out, score_labelled
-    from abstain.deploy.trained import load
+    from abstain.deploy.trained import open_model
     from abstain.metrics.summary import summarise
     from abstain.reports.review import Review, class_table
     from abstain.reports.run import closing_table
     from abstain.runs.reader import Run
 
     prepare_process()
-    model, run = load(arguments.run, arguments.certified, arguments.trust), Run(arguments.run)
-    path = arguments.input
-    data = score_labelled(run, model, path, hints_of(arguments)) if path else held_out(run)
+    run = Run(arguments.run)
+    model = open_model(run, arguments.certified, arguments.trust)
+    path, hints = arguments.input, hints_of(arguments)
+    for key, usual in (("accelerator", ("auto", "cpu")), ("devices", ("1",))):
+        if (value := getattr(arguments, key)) not in usual:
+            warn(
+                f"trainer.{key} {value} has no effect with INPUT or --certified, which use the CPU."
+            )
+    data = score_labelled(run, model, path, hints) if path else held_out(run)
     if data.familiar:
         warn(f"the model has seen {data.familiar:,} of these samples, which flatters its figures.")
     decided = data.outputs.shifted(model.threshold)
@@ -63,6 +71,8 @@ def _apply(arguments: Namespace) -> None:
     result = run.result() | summarise({"val": review.val, "test": decided}, model.cost)
     table = closing_table(result | ({"data": path.name} if path else {}))
     print(table, review.summary().text(), class_table(decided, data.classes).text(), sep="\n\n")
+    if model.certificate and decided.labels.exact:
+        print(f"\n{check_promise(model.certificate, decided)}")
     for warning in review.warnings():
         warn(warning)
     info(f"Rule: {model.rule}")

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import warnings
 from argparse import ArgumentError
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -10,13 +11,15 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
+import yaml
 from jsonargparse import ArgumentParser, Namespace
 
 from abstain.config import Config, Spec
 from abstain.config.imports import find_class, named_modules
 from abstain.config.layers import nest
 from abstain.config.slots import Slot
-from abstain.runtime.errors import InputError, unknown_name
+from abstain.config.yaml_text import check_limits, parse_yaml
+from abstain.runtime.errors import InputError, first_sentence, unknown_name
 
 _WORDS: dict[Any, str] = {
     int: "a whole number",
@@ -27,6 +30,7 @@ _WORDS: dict[Any, str] = {
     dict: "keys and values",
     **dict.fromkeys((list, tuple, Sequence), "a list in brackets"),
 }
+_NOT_PLAIN = "Unable to serialize instance"  # what jsonargparse dumps in the place of an object
 _ITEMS: dict[Any, str] = {int: ", of whole numbers", float: ", of numbers"}
 
 
@@ -56,17 +60,31 @@ class Signature:
 
     def check(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Return the given arguments as plain values of the right types, with plain defaults."""
+        extras = self.extras(given)
+        given = {name: value for name, value in given.items() if name not in extras}
         parsed = self._parse(given)
         chosen = Namespace(**{name: parsed[name] for name in given})
-        dumped = self.parser.dump(chosen, format="json", skip_unset=False, skip_validation=True)
-        checked = deepcopy(self._plain_defaults) | json.loads(dumped)
-        return {name: checked[name] for name in self._defaults if name in checked}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", rf"\s*{_NOT_PLAIN}")
+            dumped = self.parser.dump(chosen, format="json", skip_unset=False, skip_validation=True)
+        checked = deepcopy(self._plain_defaults) | json.loads(dumped, object_hook=_without_objects)
+        return {name: checked[name] for name in self._defaults if name in checked} | extras
+
+    def extras(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the arguments that only a function's **kwargs can take, as plain values."""
+        parameters = _parameters(self.target).values() if inspect.isfunction(self.target) else ()
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+            return {}
+        known = {*self._defaults, *self.refused, *self.others}
+        return {k: _plain(value, self.prefix + k) for k, value in given.items() if k not in known}
 
     def instantiate(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Return the arguments that differ from their defaults, with the specs among them built."""
+        extras, usual = self.extras(given), self._plain_defaults
+        given = {name: value for name, value in given.items() if name not in extras}
         built = self.parser.instantiate(self._parse(given))
-        usual = self._plain_defaults
-        return {k: built[k] for k, value in given.items() if k not in usual or usual[k] != value}
+        changed = (k for k, value in given.items() if k not in usual or usual[k] != value)
+        return {name: built[name] for name in changed} | extras
 
     def _parse(self, given: Mapping[str, Any]) -> Namespace:
         known = [*self._defaults, *self.others]
@@ -80,6 +98,8 @@ class Signature:
         text = json.dumps(given, default=str)
         # Parsing also imports the modules that are named, so that must happen every time.
         if text not in self._parsed or any(named_modules(dict(given))):
+            for name, value in given.items():
+                _check_text(value, self.prefix + name)
             try:
                 self._parsed[text] = self.parser.parse_object(json.loads(text))
             except ArgumentError as error:
@@ -101,6 +121,32 @@ class Signature:
                     return f"{key} must be {expected}, got {given[name]!r}."
                 return f"{key} cannot be {given[name]!r}: {_root_cause(own)}."
         return f"{self.prefix.rstrip('.') or 'config'}: {_root_cause(error)}."
+
+
+def _without_objects(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Leave out a nested class's defaults that are no plain values, such as a torch.device."""
+    return {k: value for k, value in arguments.items() if not str(value).startswith(_NOT_PLAIN)}
+
+
+def _plain(value: Any, key: str) -> Any:
+    """Read a flag's text as a number, a switch or null, where it is one."""
+    if isinstance(value, str):
+        with suppress(InputError):
+            if isinstance(read := parse_yaml(value, key), bool | int | float | None):
+                return read
+        with suppress(ValueError):  # to YAML, 1e-3 is text
+            return float(value) if value[:1].isdecimal() else value
+    return value
+
+
+def _check_text(value: Any, key: str) -> None:
+    """Hold text to the limits on YAML, as which jsonargparse may read it."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_text(item, key)
+    elif isinstance(value, str) and set(value) & set("[{:- "):
+        with suppress(yaml.YAMLError):
+            check_limits(value, key)
 
 
 def _parser(target: Any, skip: Collection[str]) -> ArgumentParser:
@@ -168,7 +214,13 @@ def build(slot: Slot, spec: Spec, **supplied: Any) -> Any:
     supplied = {name: value for name, value in supplied.items() if takes(target, name)}
     signature = signature_of(target, slot.key, slot.supplied, others=supplied)
     given = {name: value for name, value in spec["init_args"].items() if name not in supplied}
-    return target(**signature.instantiate(given), **supplied)
+    arguments = signature.instantiate(given)
+    try:
+        return target(**arguments, **supplied)
+    except TypeError as error:
+        if refused := [name for name in signature.extras(given) if repr(name) in str(error)]:
+            raise InputError(f"{slot.key}.{refused[0]}: {first_sentence(error)}.") from None
+        raise
 
 
 def named_class(slot: Slot, given: Any) -> tuple[str, Config]:

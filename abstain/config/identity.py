@@ -26,6 +26,7 @@ ADDED: Config = {
     "model.whitening": False,
     "model.identity_init": False,
     "model.mirror": False,
+    "data.group_copies": True,
 }
 _WRAPPERS = ("class_path", "init_args")
 
@@ -35,21 +36,23 @@ T = TypeVar("T")
 
 def settings_of(config: Config) -> Settings:
     """Return all that decides a run's numbers, under the keys that a user would type as flags."""
-    return {k: value for k, value in _leaves(config) if k not in ADDED or value != ADDED[k]}
+    found = leaves(config, _INCIDENTAL)
+    return {key: value for key, value in found if key not in ADDED or value != ADDED[key]}
 
 
 def plain_key(key: str) -> str:
     return ".".join(part for part in key.split(".") if part not in _WRAPPERS)
 
 
-def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
-    if key.startswith(_INCIDENTAL):
+def leaves(value: Any, skip: tuple[str, ...], key: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each value of a config under its flag's key, but for those that start with `skip`."""
+    if key.startswith(skip):
         return
     if not isinstance(value, dict):
         yield key.removesuffix("."), value
         return
     for name, item in value.items():
-        yield from _leaves(item, key if name in _WRAPPERS else f"{key}{name}.")
+        yield from leaves(item, skip, key if name in _WRAPPERS else f"{key}{name}.")
 
 
 def varying(runs: Sequence[Settings]) -> list[str]:

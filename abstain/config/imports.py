@@ -12,7 +12,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from abstain.config import Spec
-from abstain.config.slots import DATA, MOVED, Slot
+from abstain.config.slots import BACKBONE, DATA, METHOD, MOVED, RISK, Slot
 from abstain.runtime.errors import InputError, unknown_name
 
 # The arguments of these are paths and a user's own words, and never name code.
@@ -82,7 +82,8 @@ def named_modules(value: Any) -> Iterator[str]:
     if isinstance(value, dict) and value.get("class_path") not in _PLAIN:
         for key, item in value.items():
             if key == "class_path" and "." in str(item):
-                yield str(item).rpartition(".")[0]
+                if not _is_builtin(str(item)):
+                    yield str(item).rpartition(".")[0]
             elif key != "positive":  # names of classes
                 yield from named_modules(item)
     elif isinstance(value, list):
@@ -93,6 +94,14 @@ def named_modules(value: Any) -> Iterator[str]:
             top, dot, _ = word.partition(".")
             if dot and top.isidentifier() and (top in sys.modules or find_spec(top)):
                 yield word.rpartition(".")[0]
+
+
+def _is_builtin(path: str) -> bool:
+    """Return whether this is the long path of a class that has a short name."""
+    module, _, name = path.rpartition(".")
+    paths = (each for slot in (METHOD, RISK, BACKBONE, DATA) for each in slot.builtin.values())
+    named = (each for each in paths if each.endswith(f".{name}"))
+    return path in MOVED or any(resolve_name(each).__module__ == module for each in named)
 
 
 def search_for_trusted(trusted: Collection[str], folders: Iterable[str]) -> None:

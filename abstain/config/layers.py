@@ -8,10 +8,9 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from abstain.config import Config
 from abstain.config.slots import short_name
+from abstain.config.yaml_text import parse_yaml, require_within
 from abstain.runtime.errors import InputError, unknown_name
 
 _PACKAGE = Path(__file__).parents[2]
@@ -36,24 +35,29 @@ def find_config(name: str, folder: Path = Path()) -> Path:
     raise unknown_name("config", name, shipped_names(), ", or give the path of a YAML file")
 
 
-def read_layers(
-    path: Path, release: str | None = None, chain: tuple[Path, ...] = ()
-) -> dict[Path, Config]:
+def read_layers(path: Path, release: str | None = None) -> dict[Path, Config]:
     """Read a file and its bases, the most basic first. Shipped ones are as `release` had them."""
-    path = path.resolve()
-    if path in chain:
-        raise InputError(f"{path} is its own base. Remove `base:` from {chain[-1]}.")
-    layer = read_yaml(_as_released(path, release))
-    if "grid" in layer:
-        raise InputError(f"{path} is a sweep file. Give it to `abstain sweep --config`.")
-    bases = layer.pop("base", None) or []
     layers: dict[Path, Config] = {}
-    for base in bases if isinstance(bases, list) else [bases]:
-        # A shipped config that a user has copied elsewhere still finds its shipped bases.
-        moved = not (path.parent / str(base)).is_file() and (SHIPPED / str(base)).is_file()
-        found = find_config(str(base), SHIPPED if moved else path.parent)
-        layers |= read_layers(found, release, (*chain, path))
-    return layers | {path: _flatten(layer)}
+
+    def read(path: Path, chain: tuple[Path, ...]) -> None:
+        if path in chain:
+            raise InputError(f"{path} is its own base. Remove `base:` from {chain[-1]}.")
+        if path in layers:
+            return
+        require_within(f"the chain of bases of {(*chain, path)[0]}", depth=len(chain))
+        layer = read_yaml(_as_released(path, release))
+        if "grid" in layer:
+            raise InputError(f"{path} is a sweep file. Give it to `abstain sweep --config`.")
+        bases = layer.pop("base", None) or []
+        for base in bases if isinstance(bases, list) else [bases]:
+            # A shipped config that a user has copied elsewhere still finds its shipped bases.
+            moved = not (path.parent / str(base)).is_file() and (SHIPPED / str(base)).is_file()
+            found = find_config(str(base), SHIPPED if moved else path.parent)
+            read(found.resolve(), (*chain, path))
+        layers[path] = _flatten(layer)
+
+    read(path.resolve(), ())
+    return layers
 
 
 def _as_released(path: Path, release: str | None) -> Path:
@@ -65,6 +69,7 @@ def _as_released(path: Path, release: str | None) -> Path:
 
 def read_yaml(path: Path) -> Config:
     try:
+        require_within(str(path), letters=path.stat().st_size)
         content = parse_yaml(path.read_bytes(), str(path)) or {}
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
@@ -78,6 +83,7 @@ def flag_layer(flags: Mapping[str, Any]) -> Config:
     layers = []
     for key in sorted(flags, key=lambda key: (key.count(".") - key.endswith(".class_path"), key)):
         value = flags[key]
+        require_within(f"--{key[:60]}", depth=key.count("."))
         if isinstance(value, str) and (value == "null" or value.startswith(("[", "{"))):
             value = parse_yaml(value, f"--{key}")
         for part in reversed(key.split(".")):
@@ -123,13 +129,3 @@ def _flatten(value: Any) -> Any:
     if "class_path" in items:
         items["class_path"] = short_name(str(items["class_path"]))
     return items
-
-
-def parse_yaml(text: str | bytes, origin: str) -> Any:
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f" at line {mark.line + 1}" if mark else ""
-        cause = getattr(error, "problem", None) or "it is not UTF-8 text"
-        raise InputError(f"{origin} is not valid YAML{where}: {cause}.") from None

@@ -9,6 +9,8 @@ from abstain.config.layers import SHIPPED, merge, read_layers
 from abstain.config.slots import METHOD, short_name
 from abstain.runtime.errors import InputError, parse_switch, require, unknown_name
 
+_CUSTOM = "custom"  # in `for_method`, any method of a user's own
+
 
 def with_overlays(layers: dict[Path, Config], flags: Config) -> list[Config]:
     """Return the layers and the flags, with the overlays that the recipe's `when` asks for.
@@ -38,8 +40,10 @@ def merge_for_method(layers: list[Config]) -> Config:
         METHOD, reduce(merge, (each for each in layers if "method" in each))["method"]
     )
     name, merged, arguments = short_name(name), Config(), Config()
+    custom = "." in name and not name.startswith("abstain.")
     for layer in layers:
-        preset = _presets(layer).get(name, {})
+        presets = _presets(layer)
+        preset = presets.get(name) or (presets.get(_CUSTOM, {}) if custom else {})
         arguments |= preset.get("method", {})
         merged = merge(merge(merged, layer), {k: v for k, v in preset.items() if k != "method"})
     merged.pop("for_method", None)
@@ -59,6 +63,6 @@ def _presets(layer: Config) -> dict[str, Config]:
             "`for_method: {mcs: {method: {psi: logistic}}}`."
         )
     for name in presets:
-        if "." not in name and name not in METHOD.builtin:
+        if "." not in name and name not in (*METHOD.builtin, _CUSTOM):
             raise unknown_name("method in for_method", name, METHOD.builtin)
     return {short_name(name): preset for name, preset in presets.items()}

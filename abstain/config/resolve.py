@@ -8,8 +8,9 @@ from typing import Any
 
 from abstain.config import Config, Spec
 from abstain.config.arguments import named_class, signature_of, spec_of, takes
+from abstain.config.identity import leaves
 from abstain.config.imports import find_class, search_in
-from abstain.config.layers import find_config, flag_layer, merge, nest, read_layers
+from abstain.config.layers import SHIPPED, find_config, flag_layer, merge, nest, read_layers
 from abstain.config.overlays import merge_for_method, with_overlays
 from abstain.config.sections import Augment, General, Mend, ModelParts, PURule, Wandb
 from abstain.config.slots import (
@@ -70,6 +71,13 @@ def resolve(name: str, flags: Mapping[str, Any], release: str | None = None) -> 
     config["wandb"] = _section(Wandb, "wandb", given["wandb"])
     config["import_path"] = _folders_used(folders, config)
     return config
+
+
+def users_keys(name: str, flags: Mapping[str, Any]) -> list[str]:
+    """Return the keys that the flags and the user's own files set, as opposed to our recipes."""
+    layers = read_layers(find_config(name)).items()
+    own = [layer for path, layer in layers if not path.is_relative_to(SHIPPED.resolve())]
+    return sorted({key for layer in (*own, flag_layer(flags)) for key, _ in leaves(layer, ())})
 
 
 def check_seed(seed: Any) -> int:

@@ -1,7 +1,6 @@
 """Any map-style Dataset of (input, label) pairs."""
 
 import hashlib
-from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,18 +8,25 @@ import numpy as np
 import torch
 from lightning import seed_everything
 from lightning.pytorch.utilities.seed import isolate_rng
-from PIL import Image
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 from abstain.data.module import Corpus, DataModule
+from abstain.data.samples import MixedModesError, Samples, bands_of, collate, uneven
 from abstain.data.schema import Schema, moments
-from abstain.data.splits import split_rows
-from abstain.runtime.errors import InputError, require
+from abstain.data.splits import Splits, fingerprints, split_rows
+from abstain.runtime.errors import InputError, require, warn
+from abstain.runtime.text import format_value
+
+_SAME_SAMPLES = {"transform", "target_transform", "download"}  # arguments that choose no rows
 
 
 class DatasetModule(DataModule):
-    """A DataModule over any Dataset. `train_transform` changes training inputs alone."""
+    """A DataModule over any Dataset. `train_transform` changes training inputs alone.
+
+    Where the test set is of the training set's class, `shared` holds the arguments that it has
+    inherited, and `differing` the names of the others.
+    """
 
     def __init__(
         self,
@@ -39,21 +45,35 @@ class DatasetModule(DataModule):
         self.makers = [dataset] if test_dataset is None else [dataset, test_dataset]
         self.train_transform, self.standardise = train_transform, standardise
         self.val_size, self.test_size, self.num_workers = val_size, test_size, num_workers
+        self.shared, self.differing = dict[str, Any](), {"class_path"}
 
     def load(self) -> Corpus:
         with isolate_rng():  # a Dataset that draws its data must draw the same on every start
             seed_everything(self.seed, verbose=False)
             self.parts = [make() for make in self.makers]
-            return self._scan()
+            for part in self.parts:
+                if not (hasattr(part, "__len__") and hasattr(part, "__getitem__") and len(part)):
+                    name = type(part).__name__
+                    raise InputError(f"{name} must be a map-style Dataset with a sample or more.")
+            with isolate_rng():
+                first = self.parts[0][0]
+            self.bands: str | None = bands_of(
+                first[0] if isinstance(first, tuple | list) and first else None
+            )
+            try:
+                return self._scan()
+            except MixedModesError:
+                self.bands = None
+                return self._scan()
 
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
         return (inputs for inputs, _ in self._pairs(batches, training))
 
     def _pairs(self, batches: list[Tensor], training: bool) -> Iterator[tuple[Tensor, list[Any]]]:
-        samples = _Samples(self.parts, self.train_transform if training else None)
+        samples = Samples(self.parts, self.train_transform if training else None, self.bands)
         rows = [batch.tolist() for batch in batches]
         for pair in DataLoader(
-            samples, batch_sampler=rows, collate_fn=_collate, num_workers=self.num_workers
+            samples, batch_sampler=rows, collate_fn=collate, num_workers=self.num_workers
         ):
             if isinstance(pair, InputError):
                 raise pair
@@ -61,15 +81,11 @@ class DatasetModule(DataModule):
 
     def _scan(self) -> Corpus:
         """Read all rows once, for the labels, the checksum and the training rows' moments."""
-        for part in self.parts:
-            if not (hasattr(part, "__len__") and hasattr(part, "__getitem__") and len(part)):
-                name = type(part).__name__
-                raise InputError(f"{name} must be a map-style Dataset with at least one sample.")
-        rows, official = len(self.parts[0]), sum(map(len, self.parts[1:]))
-        splits = split_rows(rows, self.seed, self.val_size, self.test_size, official)
-        digest = hashlib.sha256()
+        rows, separate = len(self.parts[0]), sum(map(len, self.parts[1:]))
+        splits = split_rows(rows, self.seed, self.val_size, self.test_size, separate)
+        digest, prints = hashlib.sha256(), np.zeros(rows + separate, np.int64)
         labels: dict[int, Any] = {}
-        example = _collate([_Samples(self.parts, None)[0]])
+        example = collate([Samples(self.parts, None, self.bands)[0]])
         if isinstance(example, InputError):
             raise example
         shape, dtype = example[0].shape[1:], example[0].dtype
@@ -78,77 +94,66 @@ class DatasetModule(DataModule):
             batches = list(split.split(self.batch_size))
             for batch, (inputs, named) in zip(batches, self._pairs(batches, False), strict=True):
                 if inputs.shape[1:] != shape:
-                    raise _uneven(shape, inputs.shape[1:])
-                digest.update(inputs.contiguous().numpy().tobytes())
+                    raise uneven(shape, inputs.shape[1:])
+                digest.update((values := inputs.contiguous().numpy()).tobytes())
                 labels.update(zip(batch.tolist(), named, strict=True))
+                if separate:
+                    prints[batch] = fingerprints(values)
                 yield inputs
 
         mean, std = moments(scan(splits.train))
         for _ in scan(torch.cat([splits.val, splits.test])):
             pass
-        values, targets = np.unique([labels[row] for row in sorted(labels)], return_inverse=True)
-        digest.update(repr((values.tolist(), targets.tolist())).encode())
-
+        values, numbers = np.unique([labels[row] for row in sorted(labels)], return_inverse=True)
+        digest.update(repr((values.tolist(), numbers.tolist())).encode())
+        targets, classes, others = self._classes(values[numbers].tolist(), splits)
         scaling = (mean, std) if self.standardise and dtype.is_floating_point else (None, None)
-        classes = _class_names(self.parts[0], values.tolist())
-        schema = Schema(classes, list(shape), str(dtype).removeprefix("torch."), *scaling)
-        name = type(self.parts[0]).__name__
-        return Corpus(name, torch.tensor(targets), splits, schema, digest.hexdigest())
+        return Corpus(
+            type(self.parts[0]).__name__,
+            targets,
+            splits,
+            Schema(classes, list(shape), str(dtype).removeprefix("torch."), *scaling),
+            digest.hexdigest(),
+            notes=self._check_test_set(prints, numbers) if separate else (),
+            test_classes=tuple(others),
+        )
 
+    def _classes(self, labels: list[Any], splits: Splits) -> tuple[Tensor, list[str], list[str]]:
+        """Return the targets, the classes to learn, and those of test rows alone.
 
-class _Samples(Dataset[Any]):
-    """The parts end to end, with inputs as tensors. Like `_collate`, it returns its errors:
-    raised in a worker, they would reach the user wrapped in a traceback."""
+        A test set that lists other `classes` than the training set is matched to it by name.
+        """
+        rows = len(self.parts[0])
+        known = range(len(labels)) if self.revision < 2 else torch.cat(splits[:2]).tolist()
+        learnt = sorted({labels[row] for row in known})
+        names = _class_names(self.parts[0], labels[:rows])
+        theirs = _class_names(self.parts[-1], labels[rows:])
+        if names and theirs and names != theirs:
+            number = {name: label for label, name in enumerate(names)}
+            labels[rows:] = [number.get(theirs[each], theirs[each]) for each in labels[rows:]]
 
-    def __init__(self, parts: list[Any], transform: Callable[[Any], Any] | None) -> None:
-        self.parts, self.transform = parts, transform
-        self.starts = [0, len(parts[0])]
+        every = list(dict.fromkeys([*learnt, *labels]))
+        target, named = {label: n for n, label in enumerate(every)}, dict(enumerate(names))
+        classes = [str(named.get(label, label)) for label in every]
+        targets = torch.tensor([target[label] for label in labels])
+        return targets, classes[: len(learnt)], classes[len(learnt) :]
 
-    def __getitem__(self, row: int) -> tuple[Tensor, Any] | InputError:
-        part = bisect_right(self.starts, row) - 1
-        sample = self.parts[part][row - self.starts[part]]
-        if not isinstance(sample, tuple | list) or len(sample) != 2:
-            got = type(sample).__name__
-            return InputError(f"a Dataset must give (input, label) pairs; row {row} is a {got}.")
-        inputs, label = sample
-        if np.asarray(label).size != 1:
-            return InputError(f"a label must be one class; that of row {row} is {label!r}.")
-        label = np.asarray(label).item()
-        if isinstance(label, float) and not label.is_integer():
-            return InputError(f"a label must be a whole number or text; row {row} has {label}.")
-        return _as_tensor(self.transform(inputs) if self.transform else inputs), label
-
-
-def _as_tensor(inputs: Any) -> Tensor:
-    """Convert an input: images and bytes to float32 in [0, 1], other fractions to float32."""
-    if isinstance(inputs, Image.Image):
-        from torchvision.transforms.functional import to_tensor
-
-        inputs = to_tensor(inputs.convert("RGB") if inputs.mode == "P" else inputs)
-    tensor = torch.atleast_1d(torch.as_tensor(inputs)).as_subclass(Tensor)
-    if tensor.dtype == torch.uint8:
-        return tensor / 255
-    return tensor.float() if tensor.is_floating_point() else tensor
-
-
-def _collate(samples: list[Any]) -> tuple[Tensor, list[Any]] | InputError:
-    for sample in samples:
-        if isinstance(sample, InputError):
-            return sample
-        if sample[0].shape != samples[0][0].shape:
-            return _uneven(samples[0][0].shape, sample[0].shape)
-    inputs, labels = zip(*samples, strict=True)
-    return torch.stack(inputs), list(labels)
-
-
-def _uneven(one: torch.Size, other: torch.Size) -> InputError:
-    return InputError(
-        f"the Dataset's inputs differ in shape: {list(one)} and {list(other)}. "
-        "Give it a transform that makes them alike, such as Resize."
-    )
+    def _check_test_set(self, prints: np.ndarray, labels: np.ndarray) -> tuple[str, ...]:
+        """Warn if the test set is the training set, and return a note on what they share."""
+        rows = len(self.parts[0])
+        copied = np.isin(prints[rows:], prints[:rows]).mean() > 0.5
+        # Random transforms would hide that.
+        alike = not self.differing - _SAME_SAMPLES and np.array_equal(labels[rows:], labels[:rows])
+        shared = ", ".join(f"{key} {format_value(value)}" for key, value in self.shared.items())
+        if copied or alike:
+            warn(
+                "the test_dataset is the training data, which flatters its figures. "
+                + (f"It has inherited {shared}: give it its own." if shared else "Name another.")
+            )
+        return (f"The test_dataset has inherited {shared}.",) if shared else ()
 
 
 def _class_names(dataset: Any, labels: list[Any]) -> list[str]:
-    names = list(getattr(dataset, "classes", []))
-    named = all(isinstance(label, int) and 0 <= label < len(names) for label in labels)
-    return [str(names[label] if named else label) for label in labels]
+    """Return the Dataset's `classes`, if its labels are positions among them."""
+    names = list(map(str, getattr(dataset, "classes", [])))
+    return names if all(isinstance(x, int) and 0 <= x < len(names) for x in labels) else []

@@ -95,7 +95,7 @@ def numbered(
     if (scheme.test_size and not test.any()) or any(t.sum() < 2 or not v.any() for t, v in pairs):
         wanted = f"{scheme.folds} folds" if scheme.folds > 1 else "a validation split"
         raise InputError(
-            f"{units} are too few for {wanted}{' and a test split' * bool(scheme.test_size)}. "
+            f"{units} cannot fill {wanted}{' and a test split' * bool(scheme.test_size)}. "
             "Bring more, or lower --data.folds or --data.test_size."
         )
     random = np.random.default_rng(scheme.seed)

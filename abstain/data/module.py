@@ -10,10 +10,12 @@ import torch
 from lightning import LightningDataModule
 from torch import Tensor
 
+from abstain.data import REVISION
 from abstain.data.loader import Loader, derived_seed
+from abstain.data.names import format_names, near_duplicates
 from abstain.data.schema import Schema
 from abstain.data.splits import Splits
-from abstain.runtime.errors import InputError, require
+from abstain.runtime.errors import InputError, require, warn
 
 _SCORED_AT_ONCE = 1024
 
@@ -29,6 +31,8 @@ class Corpus:
         seen: the fingerprints of the training and validation rows.
         estimated: the splits whose targets are not the true classes of a fair sample.
         posterior: the true chance of each class, [N, K], where it is known.
+        repeat: which rows are copies of an earlier one, [N], if there are such.
+        test_classes: those that only test rows have. Their targets follow the schema's classes.
     """
 
     name: str
@@ -42,6 +46,8 @@ class Corpus:
     seen: np.ndarray | None = None
     estimated: tuple[str, ...] = ()
     posterior: Tensor | None = None
+    repeat: Tensor | None = None
+    test_classes: tuple[str, ...] = ()
 
 
 class DataModule(LightningDataModule, ABC):
@@ -49,11 +55,14 @@ class DataModule(LightningDataModule, ABC):
 
     `small` says that the inputs are short rows, all in memory and read without randomness. They
     are then scored in large batches, and several models can train on them as a stack.
-    `augment` says whether it may crop and flip training images by itself.
+    `augment` says whether it may crop and flip training images by itself, and `accelerator` where
+    it may compute while it loads.
     """
 
     small = False
     augment = True
+    accelerator = "auto"
+    revision = REVISION
 
     def __init__(self, seed: int, batch_size: int, **shares: float) -> None:
         super().__init__()
@@ -72,7 +81,16 @@ class DataModule(LightningDataModule, ABC):
 
     @cached_property
     def corpus(self) -> Corpus:
-        return self.load()
+        corpus = self.load()
+        if alike := near_duplicates([*corpus.schema.classes, *corpus.test_classes]):
+            mend = "If they are one, spell them alike."
+            warn(f"{format_names(alike)} count as different classes. {mend}")
+        if corpus.test_classes:
+            warn(
+                f"only the test rows have {format_names(corpus.test_classes)}, so any answer there "
+                "counts as wrong."
+            )
+        return corpus
 
     @property
     def device(self) -> torch.device | None:
@@ -130,7 +148,11 @@ class DataView(DataModule):
 
     def __init__(self, source: DataModule, seed: int | None = None) -> None:
         super().__init__(source.seed if seed is None else seed, source.batch_size)
-        self.source, self.small = source, source.small
+        self.source, self.small, self.revision = source, source.small, source.revision
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        return self.load()  # the source has given its warnings
 
     def load(self) -> Corpus:
         corpus = self.source.corpus

@@ -3,12 +3,15 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 
-from abstain.runtime.errors import InputError, unknown_name
+from abstain.runtime.errors import InputError, unknown_name, warn
+
+Key = Callable[[str], str]
 
 _GAPS = ("", "na", "n/a", "nan", "nat", "null", "none", "<na>", "#n/a", "?", "-", "--", "–", ".")
 
@@ -19,27 +22,57 @@ def normalize_name(name: str) -> str:
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", plain)
 
 
-def positions(names: Iterable[str], known: Sequence[str]) -> list[int]:
-    """Find each name in `known`: exactly, or else normalised if that leaves no doubt; else -1."""
-    exact = {name: number for number, name in enumerate(known)}
-    alike = Counter(map(normalize_name, known))
-    near = {
-        normalize_name(name): number
-        for name, number in exact.items()
-        if alike[normalize_name(name)] == 1
-    }
-    return [exact[name] if name in exact else near.get(normalize_name(name), -1) for name in names]
+def loose_name(name: str) -> str:
+    """Also drop the punctuation that carries no meaning, and spell a number in one way.
+
+    >>> [loose_name(name) for name in ("<=50K.", "Non-smoker", "007", "TRUE", "A-", "-1.50")]
+    ['<=50k', 'nonsmoker', '7', '1', 'a-', '-1.5']
+    """
+    plain = normalize_name(name).strip("'\"").rstrip(" .,;:!")
+    if re.fullmatch(r"[+-]?\d+(\.\d+)?", plain):
+        digits = f"{Decimal(plain):f}"
+        return digits.rstrip("0").rstrip(".") if "." in digits else digits
+    plain = re.sub(r"(?<=[^\W\d_])[-_./' ]+(?=[^\W\d_])", "", plain)
+    return {"true": "1", "false": "0"}.get(plain, plain)
+
+
+def positions(
+    names: Iterable[str], known: Sequence[str], keys: Sequence[Key] = (normalize_name,)
+) -> list[int]:
+    """Find each name in `known`: exactly, or else by a key that leaves no doubt; else -1."""
+    names, exact = list(names), {name: number for number, name in enumerate(known)}
+    found = [exact.get(name, -1) for name in names]
+    for key in keys:
+        if -1 in found:
+            alike = Counter(map(key, known))
+            near = {key(name): number for name, number in exact.items() if alike[key(name)] == 1}
+            pairs = zip(names, found, strict=True)
+            found = [number if number >= 0 else near.get(key(name), -1) for name, number in pairs]
+    return found
 
 
 def near_duplicates(names: Sequence[str]) -> list[str]:
-    """Return the names that differ from another in case or spacing alone, side by side."""
-    alike = Counter(map(normalize_name, names))
-    return sorted((name for name in names if alike[normalize_name(name)] > 1), key=normalize_name)
+    """Return the names that differ from another in spelling alone, side by side."""
+    alike = Counter(map(loose_name, names))
+    return sorted((name for name in names if alike[loose_name(name)] > 1), key=loose_name)
 
 
 def codes(text: pd.Series, known: Sequence[str]) -> np.ndarray:
+    """Return each cell's position in `known`, in whatever spelling, or -1."""
     cells, distinct = pd.factorize(text)
-    return np.array(positions(distinct, known), dtype=np.int64)[cells]
+    return np.array(positions(distinct, known, (normalize_name, loose_name)), np.int64)[cells]
+
+
+def respelt(labels: pd.Series, classes: Sequence[str], source: str) -> pd.Series:
+    """Return new labels with those that differ from a class in spelling alone spelt as it is."""
+    others = labels[~labels.isin([*classes, ""])].drop_duplicates()
+    found = zip(others, codes(others, classes), strict=True)
+    if spellings := {label: classes[number] for label, number in found if number >= 0}:
+        warn(
+            f"in {source}, the labels spelt {format_names(list(spellings))} count as "
+            f"{format_names(list(spellings.values()))}."
+        )
+    return labels.replace(spellings)
 
 
 def find_column(name: str, columns: Iterable[str], source: str) -> str:
@@ -53,6 +86,13 @@ def find_classes(names: Sequence[str], classes: Sequence[str]) -> list[int]:
     if -1 in (found := positions(names, classes)):
         raise unknown_name("class", names[found.index(-1)], filter(None, classes))
     return found
+
+
+def sort_classes(names: Sequence[str]) -> list[str]:
+    """Sort names as text, or by value if all are numbers."""
+    names = sorted(names)
+    values = pd.to_numeric(pd.Series(names, dtype=object), errors="coerce")
+    return names if values.isna().any() else [names[n] for n in values.argsort(kind="stable")]
 
 
 def select(frame: pd.DataFrame, names: Sequence[str], source: str) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from abstain.data.loader import take
 from abstain.data.module import Corpus, DataModule, DataView
 from abstain.data.names import format_names
 from abstain.runtime.errors import InputError, require, warn
+from abstain.runtime.messages import pluralize
 
 MOST_CLASSES = 2_000
 _EPOCH_BATCHES, _EPOCH_SHARE, _MOST_WATCHED = 32, 0.1, 4096
@@ -43,8 +44,19 @@ class OwnData(DataModule):
         share = _EPOCH_SHARE * len(self.corpus.splits.train)
         return self.batch_size * max(_EPOCH_BATCHES, math.ceil(share / self.batch_size))
 
-    def settle(self, folded: FoldSplits, targets: np.ndarray, classes: list[str]) -> None:
-        """Check that there is something to learn, and choose the batch size."""
+    def settle(
+        self, folded: FoldSplits, targets: np.ndarray, classes: list[str]
+    ) -> tuple[list[str], tuple[str, ...]]:
+        """Check that there is something to learn, and choose the batch size.
+
+        It returns the classes to learn and those of test rows alone, and renumbers `targets` so.
+        """
+        learnt = np.isin(np.arange(len(classes)), targets[folded.known]) | (self.revision < 2)
+        order = np.argsort(~learnt, kind="stable")
+        targets[targets >= 0] = order.argsort()[targets[targets >= 0]]
+        names = [classes[number] for number in order]
+        classes, others = names[: learnt.sum()], tuple(names[learnt.sum() :])
+
         counts = np.bincount(targets[folded.splits.train], minlength=len(classes))
         if np.count_nonzero(counts) < 2:
             raise InputError(
@@ -55,11 +67,12 @@ class OwnData(DataModule):
             warn(f"with under 5 rows to train on, {format_names(rare)} can hardly be learnt.")
         if not self._sized:
             self.batch_size = int(np.clip(2 ** round(math.log2(2 * counts.sum() ** 0.5)), 32, 512))
+        return classes, others
 
     @staticmethod
     def describe(folded: FoldSplits, how: str) -> str:
         train, val, test = map(len, folded.splits)
-        learning = f"{train:,} rows to train on and {val:,} to validate on"
+        learning = f"{pluralize(train, 'row')} to train on and {val:,} to validate on"
         if folded.folds:
             learning = f"{len(folded.known):,} rows in {len(folded.folds)} folds"
         return f"Split, {how}: {learning}, and {f'{test:,}' if test else 'none'} to test on."

@@ -63,6 +63,8 @@ class PUData(DataView):
             notes=(*corpus.notes, note),
             estimated=("val",) if rule.labelled else ("val", "test"),
             posterior=None,
+            repeat=None if corpus.repeat is None else corpus.repeat.repeat(2),
+            test_classes=(),
         )
 
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
@@ -114,5 +116,5 @@ class PUData(DataView):
                 "labelled or not."
             )
         if (validating := int(targets[splits.val].sum())) < _FEW_TO_VALIDATE:
-            warn(f"only {pluralize(validating, 'positive')} choose the epoch and the threshold.")
+            warn(f"the epoch and the threshold rest on only {pluralize(validating, 'positive')}.")
         return int(found)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from abstain.runtime.errors import InputError
+from abstain.runtime.messages import pluralize
 
 
 class Splits(NamedTuple):
@@ -20,22 +22,23 @@ class Splits(NamedTuple):
 
 
 def split_rows(
-    rows: int, seed: int, val_size: float, test_size: float = 0.0, official_test: int = 0
+    rows: int, seed: int, val_size: float, test_size: float = 0.0, separate_test: int = 0
 ) -> Splits:
     """Hold out `test_size` of the rows, then `val_size` of the rest.
 
-    An official test set is numbered after the other rows, and takes the place of `test_size`.
+    A separate test set is numbered after the other rows, and takes the place of `test_size`.
     """
     order = torch.randperm(rows, generator=torch.Generator().manual_seed(seed))
-    tested = 0 if official_test else round(rows * test_size)
+    tested = 0 if separate_test else round(rows * test_size)
     validated = round((rows - tested) * val_size)
     test, val, train = order.tensor_split([tested, tested + validated])
-    if official_test:
-        test = torch.arange(rows, rows + official_test)
+    if separate_test:
+        test = torch.arange(rows, rows + separate_test)
     if len(train) < 2 or not len(val) or not len(test):
         raise InputError(
-            f"{rows} rows leave {len(train)} to train, {len(val)} to validate and {len(test)} to "
-            "test on. Bring more rows, or change --data.val_size and --data.test_size."
+            f"of {pluralize(rows, 'row')}, that leaves {len(train)} to train, {len(val)} to "
+            f"validate and {len(test)} to test on. "
+            "Bring more rows, or change --data.val_size and --data.test_size."
         )
     return Splits(train, val.sort().values, test.sort().values)
 
@@ -44,3 +47,18 @@ def fingerprints(inputs: Iterable[np.ndarray]) -> np.ndarray:
     """Return a 64-bit hash of each sample."""
     hashes = (hashlib.blake2b(each.tobytes(), digest_size=8).digest() for each in inputs)
     return np.frombuffer(bytearray().join(hashes), dtype="<i8")
+
+
+def is_repeat(groups: np.ndarray) -> np.ndarray:
+    """Return where a row is not the first of its group."""
+    repeat = np.ones(len(groups), bool)
+    repeat[np.unique(groups, return_index=True)[1]] = False
+    return repeat
+
+
+def file_checksum(paths: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betainc
 
-_GRID, _FAVOURITE = 200, 0.7
+_GRID, _FAVOURITE, _LUCK = 200, 0.7, 0.002
 
 
 class ScoredSamples(NamedTuple):
@@ -53,13 +53,23 @@ def error_threshold(
     return best
 
 
-def labels_for_error(fresh: ScoredSamples, limit: float, delta: float) -> int | None:
-    """Estimate how many labels would certify some threshold; None if no number would."""
-    answers, errors = fresh.above(_grid(fresh.score))
-    rates = np.where(errors > 0, errors + 0.5, 0) / answers
-    hopeful = (rates < limit) & (answers >= 0.05 * len(fresh.score))
+def labels_for_error(
+    fresh: ScoredSamples, limit: float, delta: float, guide: ScoredSamples | None = None
+) -> int | None:
+    """Estimate how many labels would certify some threshold; None if no number would.
+
+    Among many thresholds, some look good by luck. So one counts only if it errs far less than
+    answering everything does, on these samples and the `guide` together, and then its error is
+    taken to be a standard error higher.
+    """
+    both = ScoredSamples(*map(np.concatenate, zip(fresh, guide, strict=True))) if guide else fresh
+    answers, errors = both.above(_grid(both.score))
+    rates = (errors + np.sqrt(errors)) / answers
+    real = binomial_cdf(errors, answers, float(both.wrong.mean())) < _LUCK
+    hopeful = (rates < limit) & (answers >= 0.05 * len(both.score))
+    hopeful &= real | (answers == len(both.score))
     for growth in 1.1 ** np.arange(1, 100):
-        more = growth * answers[hopeful]
+        more = growth * answers[hopeful] * len(fresh.score) / len(both.score)
         if (binomial_cdf(rates[hopeful] * more, more, limit) <= _FAVOURITE * delta).any():
             return math.ceil(growth * len(fresh.score))
     return None

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -16,6 +16,7 @@ from abstain.reports.review import class_table, share
 from abstain.runs.reader import Run
 from abstain.runs.writer import add_certificate
 from abstain.runtime.errors import InputError, require, warn
+from abstain.runtime.messages import pluralize
 
 ASSUMPTION = (
     "It assumes no drift: later data must come from the same distribution as these samples, and "
@@ -55,6 +56,10 @@ def certify(run: Run, data: LabelledOutputs, guarantee: Guarantee) -> str:
             f"the model has seen {data.familiar:,} of the samples of {data.name} in training, so "
             "they prove nothing. Give new labelled data, or no INPUT for the test split."
         )
+    if data.outputs.repeat is not None and (copies := int(data.outputs.repeat.sum())):
+        warn(f"copies of other samples prove nothing more, and are left out: {copies:,}.")
+        data = replace(data, outputs=data.outputs.without_copies())
+    run.weights_checksum()  # to name damaged weights, whether or not anything is stored
     fresh, delta = _scored(data.outputs), 1 - guarantee.confidence
     if guarantee.kind == "max_error":
         guide = _scored(run.outputs("val"))
@@ -81,7 +86,26 @@ def certify(run: Run, data: LabelledOutputs, guarantee: Guarantee) -> str:
         "made_at": datetime.now(UTC).isoformat(timespec="seconds"),
     }
     number = add_certificate(run, certificate)
+    _warn_if_laxer(data.outputs, decided, run.result()["cost"])
     return _describe(number, certificate, decided, data.classes)
+
+
+def check_promise(certificate: dict[str, Any], decided: Outputs) -> str:
+    """Say whether these decisions keep a certificate's promise, and warn if they do not."""
+    errors, abstentions, samples = map(int, decided.without_copies().counts())
+    kind = "max_error" if "max_error" in certificate else "max_rejection"
+    events, trials = (
+        (errors, samples - abstentions) if kind == "max_error" else (abstentions, samples)
+    )
+    what = "answers are wrong" if kind == "max_error" else "samples go to review"
+    limit, name = certificate[kind], f"the promise of certificate {certificate['number']}"
+    found = f"{share(events, trials)} of the {what}, against a limit of {100 * limit:g}%"
+    if events <= limit * trials:
+        return f"These samples keep {name}" + (f": {found}." if trials else ".")
+    if guarantees.binomial_cdf(np.array(events - 1), np.array(trials), limit) < 0.95:
+        return f"These samples are over {name}, though chance may explain that: {found}."
+    warn(f"{name} is broken. The data has probably drifted: certify on new labels, or train again.")
+    return f"These samples have broken {name}: {found}."
 
 
 def _describe(
@@ -109,7 +133,7 @@ def _describe_failure(run: Run, data: LabelledOutputs, guarantee: Guarantee) -> 
     fresh, delta = _scored(data.outputs), 1 - guarantee.confidence
     needed: int | None = guarantees.labels_for_rejection(guarantee.limit, delta)
     if guarantee.kind == "max_error":
-        needed = guarantees.labels_for_error(fresh, guarantee.limit, delta)
+        needed = guarantees.labels_for_error(fresh, guarantee.limit, delta, _guide(run))
     have = len(fresh.score)
     lines = [
         f"Certificate: none. The {have:,} samples of {data.name} do not show that "
@@ -117,15 +141,31 @@ def _describe_failure(run: Run, data: LabelledOutputs, guarantee: Guarantee) -> 
     ]
     if needed is None:
         lines.append(
-            "More labels are unlikely to help, as even the model's surest answers are wrong too "
-            "often. Allow more error, or train a better model."
+            "More labels are unlikely to help, as nothing shows that even the model's surest "
+            "answers are right often enough. Allow more error, or train a better model."
         )
     else:
         more = float(f"{needed - have:.2g}")
-        lines.append(f"It would take about {more:,.0f} more labels, given as INPUT.")
+        lines.append(f"It would take about {pluralize(round(more), 'more label')}, given as INPUT.")
     if earlier := run.certificate_numbers():
         lines.append(f"Nothing is stored, so --certified still applies certificate {earlier[-1]}.")
     return lines
+
+
+def _warn_if_laxer(own: Outputs, certified: Outputs, cost: float) -> None:
+    before, after = own.counts(), certified.counts()
+    if more := int((before.abstentions - after.abstentions).clamp(min=0)):
+        losses = (rule_metrics(each, cost)["abstention_loss"] for each in (before, after))
+        warn(
+            f"this certificate is looser than the run's own rule: it answers {more:,} more of "
+            "these samples, which takes L0-1-c from {:.2%} to {:.2%}. ".format(*losses)
+            + "A lower limit on the error, or a higher one on reviews, makes it stricter."
+        )
+
+
+def _guide(run: Run) -> ScoredSamples | None:
+    outputs = run.outputs("val")
+    return _scored(outputs.without_copies()) if outputs.labels.exact else None
 
 
 def _warn_if_trivial(data: LabelledOutputs, guarantee: Guarantee) -> None:

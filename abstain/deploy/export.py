@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from abstain import __version__
 from abstain.decisions.rule import decide
 from abstain.deploy.trained import OUTPUT_COLUMNS, TrainedModel
-from abstain.runtime.errors import RunError, first_sentence, requires_extra
+from abstain.runtime.errors import InputError, RunError, first_sentence, requires_extra
 
 FORMAT = 1
+MOST_BYTES = 2**31 - 2**24  # of the weights, as one protobuf message ends at 2 GB
 
 
 class _DecisionGraph(nn.Module):
@@ -37,6 +38,11 @@ def to_onnx(trained: TrainedModel) -> bytes:
         import onnxruntime
         import onnxscript  # noqa: F401
 
+    if (size := sum(each.nbytes for each in trained.model.state_dict().values())) > MOST_BYTES:
+        raise InputError(
+            f"this model's weights take {size / 2**30:.1f} GB, and an ONNX file ends at 2 GB. "
+            "Serve it through abstain.load, or train a smaller one."
+        )
     deciding, example = _DecisionGraph(trained).eval(), trained.schema.raw_example()
     for name in ("torch.onnx", "torch.export", "onnx_ir", "onnxscript"):
         logging.getLogger(name).setLevel(logging.CRITICAL)

@@ -16,8 +16,9 @@ from abstain.data.names import as_text, format_names, select
 from abstain.data.schema import Schema
 from abstain.data.splits import fingerprints
 from abstain.data.tabular.columns import MOST_CATEGORIES, Column, category_codes, encode, kinds_of
-from abstain.data.tabular.delimited import Hints
+from abstain.data.tabular.delimited import ALL_HINTS, Hints
 from abstain.data.tabular.files import TableFile, column_names
+from abstain.data.tabular.frames import as_frame, is_frame
 from abstain.data.tabular.parser import ColumnParser
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import pluralize
@@ -33,6 +34,7 @@ class InputBatch:
     ids: pd.DataFrame
     labels: pd.Series | None = None
     seen: np.ndarray | None = None  # fingerprints, of labelled data
+    typed: pd.DataFrame | None = None  # the parsed cells of a labelled table
 
 
 @dataclass(frozen=True)
@@ -45,14 +47,18 @@ class InputReader:
     def parts(self, data: Any) -> Iterator[InputBatch]:
         """Yield batches from a path, a DataFrame, or an array of the network's own inputs."""
         columns, shape = self.schema.columns, self.schema.raw_shape
-        if isinstance(data, pd.DataFrame) and columns:
-            frame = data.set_axis(column_names(list(data.columns), "the frame"), axis=1)
+        if is_frame(data) and columns:
+            self.hints.warn_if_given("encoding sheet", "on a frame")
+            frame = as_frame(data)
+            frame = frame.set_axis(column_names(list(frame.columns), "the frame"), axis=1)
             return self._table(iter([frame]), "the frame", columns)
+        if not columns:
+            self.hints.warn_if_given(ALL_HINTS, "where the model takes no table")
         if isinstance(data, np.ndarray | Tensor) and not columns:
             return self._array(torch.as_tensor(data))
         if isinstance(data, str | Path) and columns:
             expected = [*kinds_of(columns), *self.ids, self.schema.target or ""]
-            file = TableFile(Path(data), expected, self.hints)
+            file = TableFile(Path(data), expected, self.hints, keep_empty=not self.labelled)
             return self._table(file.chunks(), str(data), columns, file)
         if isinstance(data, str | Path) and self.schema.takes_images:
             return self._images(Path(data))
@@ -67,23 +73,27 @@ class InputReader:
         columns: list[Column],
         file: TableFile | None = None,
     ) -> Iterator[InputBatch]:
-        parser, kinds = ColumnParser(source, self.hints, self.schema.date_order), kinds_of(columns)
-        unseen = _UnseenValues(columns)
+        parser, unseen = ColumnParser(source, self.hints, self.schema), _UnseenValues(columns)
         for chunk in chunks:
             labels = None
             if self.labelled:
                 labels = as_text(select(chunk, [self.schema.target or ""], source).iloc[:, 0])
                 unseen.unlabelled += int((labels == "").sum())
                 chunk, labels = chunk[labels != ""], labels[labels != ""]
-            cells, ids = select(chunk, list(kinds), source), select(chunk, self.ids, source)
-            typed = parser.typed(cells, kinds, bool(file and file.semicolons))
-            unseen.note(typed)
+            typed = parser.as_trained(chunk, bool(file and file.semicolons))
+            ids = select(chunk, self.ids, source)
+            unseen.note(typed, parser.absent)
             for start in range(0, max(1, len(typed)), _ROWS):
                 rows = slice(start, start + _ROWS)
                 features = encode(typed.iloc[rows], columns)
-                known = () if labels is None else (labels.iloc[rows], fingerprints(features))
+                known = (
+                    ()
+                    if labels is None
+                    else (labels.iloc[rows], fingerprints(features), typed.iloc[rows])
+                )
                 yield InputBatch(torch.from_numpy(features), ids.iloc[rows], *known)
         unseen.report(source)
+        parser.warn_of_unused_hints()
 
     def _images(self, folder: Path) -> Iterator[InputBatch]:
         if self.ids:
@@ -119,12 +129,13 @@ class _UnseenValues:
     """Counts what training never showed, over all chunks, so that each column warns once."""
 
     def __init__(self, columns: list[Column]) -> None:
-        self.columns, self.unlabelled = columns, 0
+        self.columns, self.unlabelled, self.empty = columns, 0, 0
         self.rows = Counter[str]()
         self.values: dict[str, list[str]] = defaultdict(list)
 
-    def note(self, typed: pd.DataFrame) -> None:
-        for column in self.columns:
+    def note(self, typed: pd.DataFrame, absent: Sequence[str]) -> None:
+        self.empty += int((typed.isna() | (typed == "")).all(axis=1).sum())
+        for column in (each for each in self.columns if each["name"] not in absent):
             values = typed[name := str(column["name"])]
             if column["kind"] == "category":
                 new = values[category_codes(values, column) < 0]
@@ -136,6 +147,8 @@ class _UnseenValues:
     def report(self, source: str) -> None:
         if self.unlabelled:
             warn(f"left out of {source} for want of a label: {pluralize(self.unlabelled, 'row')}.")
+        if self.empty:
+            warn(f"{source} has {pluralize(self.empty, 'row')} with nothing to decide by.")
         for column in (each for each in self.columns if self.rows[each["name"]]):
             where = (
                 f"in {pluralize(self.rows[name := column['name']], 'row')} of {source}, {name!r}"

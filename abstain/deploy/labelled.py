@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from abstain.data.names import codes, format_names
+from abstain.data.names import codes, format_names, respelt
+from abstain.data.splits import file_checksum, is_repeat
+from abstain.data.tabular.copies import find_copies
 from abstain.data.tabular.delimited import Hints
 from abstain.deploy.inputs import InputReader
 from abstain.deploy.trained import TrainedModel
@@ -35,17 +37,17 @@ def held_out(run: Run) -> LabelledOutputs:
             f"{run.folder} trained on all its rows, so it has no test split. Give new labelled "
             "data as INPUT, or train again without --data.test_size 0."
         )
-    return LabelledOutputs("the test split", run.outputs("test"), run.description().data.classes)
+    return LabelledOutputs("the test split", run.outputs("test"), run.result()["classes"])
 
 
 def score_labelled(run: Run, model: TrainedModel, path: Path, hints: Hints) -> LabelledOutputs:
     parts = InputReader(model.schema, hints, labelled=True).parts(path)
-    batches = [(*model.outputs(part.inputs), part.labels, part.seen) for part in parts]
-    scores, acceptance, named, prints = zip(*batches, strict=True)
+    batches = [(*model.outputs(part.inputs), part.labels, part.seen, part.typed) for part in parts]
+    scores, acceptance, named, prints, typed = zip(*batches, strict=True)
     labels: pd.Series = pd.concat(named, ignore_index=True)
     if not len(labels):
         raise InputError(f"{path} has no labelled row. Fill in its {model.schema.target!r}.")
-    target = codes(labels, model.classes)
+    target = codes(respelt(labels, model.classes, str(path)), model.classes)
     others, new = pd.factorize(labels[target < 0])
     if len(new) and not run.outputs("val").labels.exact:
         raise InputError(
@@ -64,8 +66,14 @@ def score_labelled(run: Run, model: TrainedModel, path: Path, hints: Hints) -> L
         )
     target[target < 0] = len(model.classes) + others
     index, joined = torch.arange(len(target)), (torch.cat(scores), torch.cat(acceptance))
-    familiar = _familiar(run.seen(), np.concatenate(prints))
-    outputs = Outputs(index, torch.from_numpy(target), *joined)
+    seen, new_prints = run.seen(), np.concatenate(prints)
+    copies = new_prints if typed[0] is None else find_copies(pd.concat(typed), target)
+    # Copies would pass for the repeats that chance explains.
+    familiar = _familiar(seen if copies is None else np.unique(seen), new_prints)
+    if path.is_file() and file_checksum([path]) == run.record()["data"]:
+        familiar = int(np.isin(new_prints, seen).sum())
+    repeat = None if copies is None else torch.from_numpy(is_repeat(copies))
+    outputs = Outputs(index, torch.from_numpy(target), *joined, repeat=repeat)
     return LabelledOutputs(str(path), outputs, [*model.classes, *new], familiar)
 
 

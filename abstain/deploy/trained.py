@@ -1,6 +1,7 @@
 """A trained model with its decision rule, and its decisions as CSV."""
 
 import math
+import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,7 +16,7 @@ from abstain.decisions.rule import decide
 from abstain.deploy.inputs import InputBatch, InputReader
 from abstain.runs.model import Model
 from abstain.runs.reader import Run
-from abstain.runtime.errors import InputError, warn
+from abstain.runtime.errors import InputError, replace_flags, reworded, warn
 from abstain.runtime.messages import pluralize
 from abstain.runtime.text import escaped
 
@@ -32,7 +33,7 @@ class TrainedModel:
         self.threshold, self.rule = rule_of(self.cost, certificate)
 
     def predict(self, data: Any, **hints: str) -> pd.DataFrame:
-        """Return a decision for each row of a DataFrame or table file, or each image in a folder.
+        """Return a decision for each row of a table or its file, or each image in a folder.
 
         Labels that are all whole numbers, or True and False, come back as those; others as text.
         """
@@ -69,9 +70,23 @@ def load(run: str | Path, certified: bool = False, trust: Collection[str] = ()) 
         >>> model.predict("new.csv")[["prediction", "abstain"]]  # doctest: +SKIP
     """
     opened = Run(Path(run))
-    opened.require_finished()
-    certificate = latest_certificate(opened) if certified else None
-    return TrainedModel(opened.model([trust] if isinstance(trust, str) else trust), certificate)
+    with reworded(_for_python):
+        return open_model(opened, certified, [trust] if isinstance(trust, str) else trust)
+
+
+def open_model(run: Run, certified: bool, trust: Collection[str]) -> TrainedModel:
+    run.require_finished()
+    certificate = latest_certificate(run) if certified else None
+    return TrainedModel(run.model(trust), certificate)
+
+
+def _for_python(message: str) -> str:
+    message = re.sub(
+        r"--trust [\w.]*\w( --trust [\w.]*\w)*",
+        lambda flags: f"trust={flags[0].split()[1::2]}",
+        message,
+    )
+    return replace_flags(message.replace("in a new --run_dir", "in a new folder"), str)
 
 
 def latest_certificate(run: Run) -> dict[str, Any]:

@@ -5,9 +5,10 @@ from torch import Tensor
 
 from abstain.losses.surrogate import PARTS, Stage, Surrogate
 from abstain.runtime.errors import InputError
+from abstain.runtime.numerics import with_gradients
 
 
-@torch.enable_grad()
+@with_gradients()
 def learning_parts(method: Surrogate, classes: int) -> list[tuple[str, ...]]:
     """Return, for each stage, the parts that it trains and its loss gives a gradient."""
     trains = [_learning_parts(stage, classes) for stage in method.stages()]
@@ -20,7 +21,7 @@ def learning_parts(method: Surrogate, classes: int) -> list[tuple[str, ...]]:
     return trains
 
 
-@torch.enable_grad()
+@with_gradients()
 def rejector_decides(method: Surrogate, classes: int) -> bool:
     """Return whether the method's acceptance depends on the rejector alone."""
     scores, rejector, _ = _batch(classes)

@@ -26,7 +26,8 @@ class Outputs:
     """A model's outputs for each sample of a split.
 
     With `weights`, those of a PU risk, the targets are not the truth, and figures are estimates.
-    With a `posterior`, the true chance of each class, the Bayes risk is known.
+    With a `posterior`, the true chance of each class, the Bayes risk is known. `repeat` marks the
+    samples that are copies of others.
     """
 
     index: Tensor
@@ -35,6 +36,7 @@ class Outputs:
     acceptance: Tensor
     weights: Tensor | None = None
     posterior: Tensor | None = None
+    repeat: Tensor | None = None
 
     @property
     def labels(self) -> Labels:
@@ -53,6 +55,11 @@ class Outputs:
 
     def curve(self) -> Curve:
         return self.labels.curve(best_guess(self.scores), self.acceptance)
+
+    def without_copies(self) -> "Outputs":
+        if self.repeat is None:
+            return self
+        return Outputs(**{k: v[~self.repeat] for k, v in vars(self).items() if v is not None})
 
     def shifted(self, threshold: float) -> "Outputs":
         """Return outputs whose own rule answers where these are above `threshold`."""

@@ -1,6 +1,7 @@
 """A pretrained network from timm, without its classifier."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -20,7 +21,12 @@ class Pretrained(nn.Module):
         if encoder is None:
             raise InputError("the pretrained backbone needs --config images --finetune true.")
         self.name, self.size = encoder, input_shape[-1]
-        self.network = self._create(pretrained=False)
+        with self._naming_size():
+            self.network = self._create(pretrained=False)
+            if self._other_size():
+                with torch.no_grad():
+                    self.network.eval()(torch.zeros(1, *input_shape))
+                self.network.train()
         for name in ("mean", "std"):
             values = torch.tensor(self.network.pretrained_cfg[name]).view(-1, 1, 1)
             self.register_buffer(name, values, persistent=False)
@@ -32,7 +38,10 @@ class Pretrained(nn.Module):
     def fetch(self) -> "Pretrained":
         """Load the pretrained weights from the Hugging Face hub, or its cache."""
         try:
-            weights = self._create(pretrained=True).state_dict()
+            with self._naming_size():
+                weights = self._create(pretrained=True).state_dict()
+        except InputError:
+            raise
         except Exception as error:
             raise InputError(
                 f"could not fetch the weights of {self.name} ({first_sentence(error)}). Check the "
@@ -52,3 +61,23 @@ class Pretrained(nn.Module):
         size: dict[str, Any] = {"img_size": self.size} if fixed else {}
         network: Any = timm.create_model(self.name, pretrained, num_classes=0, **size)
         return network.to(memory_format=torch.channels_last)
+
+    def _other_size(self) -> int | None:
+        """Return the size that the network was made for, if that is fixed and is not ours."""
+        import timm
+
+        config: Any = timm.get_pretrained_cfg(self.name)
+        own = config.input_size[-1]
+        return int(own) if config.fixed_input_size and own != self.size else None
+
+    @contextmanager
+    def _naming_size(self) -> Iterator[None]:
+        try:
+            yield
+        except (AssertionError, RuntimeError, TypeError, ValueError, ZeroDivisionError) as error:
+            if isinstance(error, InputError) or not (own := self._other_size()):
+                raise
+            raise InputError(
+                f"{self.name} was made for images of {own} pixels, and failed at {self.size} "
+                f"({first_sentence(error)[:200]}). Give --data.size {own}."
+            ) from None

@@ -15,6 +15,7 @@ from abstain.losses.surrogate import Surrogate
 from abstain.models.convolutions import Whitening
 from abstain.models.ensemble import Ensemble
 from abstain.models.forests import Forests
+from abstain.models.libraries import naming_input_size, remove_classifier
 from abstain.models.network import Network, RejectorKind, Standardise, count_features
 from abstain.models.pretrained import Pretrained
 
@@ -32,6 +33,7 @@ class Description:
     trees: int = 0  # in the forest of each fold
     whitening: bool = False
     mirror: bool = False
+    headless: bool = False  # whether a library's network loses its own classifier
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "decision_rule": DECISION_RULE}
@@ -80,7 +82,10 @@ def _make_network(description: Description) -> Network | Ensemble:
 
         def make_backbone() -> tuple[nn.Module, int]:
             made = build(BACKBONE, backbone, **known, **variant)
-            return made, count_features(made, preprocess(data.example()))
+            if description.headless:
+                remove_classifier(made)
+            with naming_input_size(made, shape):
+                return made, count_features(made, preprocess(data.example()))
 
         classes = len(data.classes)
         return Network(make_backbone, preprocess, classes, description.rejector, description.mirror)

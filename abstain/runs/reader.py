@@ -10,15 +10,19 @@ from typing import Any
 
 import numpy as np
 import torch
-import yaml
 from safetensors import SafetensorError
 from safetensors.torch import load
 
 from abstain.config.imports import require_trust, search_for_trusted
-from abstain.metrics.summary import Outputs
+from abstain.config.yaml_text import parse_yaml
+from abstain.data import REVISION
+from abstain.metrics.summary import METRICS, Outputs
 from abstain.runs import layout
 from abstain.runs.model import Description, Model
 from abstain.runtime.errors import InputError
+
+_RESULT_KEYS = "method cost seed data classes train val test epochs selected_epochs hardware"
+_CONFIG_KEYS = "cost seed method model mend data optimizer lr_scheduler trainer wandb import_path"
 
 
 class Run:
@@ -45,6 +49,10 @@ class Run:
         """Return the run's `id`, and the checksums of its `data` and of the user's `sources`."""
         return self._json(layout.RUN, "id", "data", "sources")
 
+    def revision(self) -> int:
+        """Return the revision by which it reads its data: today's, unless it began with another."""
+        return int(self.record().get("revision", 1)) if self.started else REVISION
+
     def changes(self, data: str, sources: dict[str, str]) -> list[str]:
         """Return a phrase for each of these checksums that differs from the run's."""
         record = self.record()
@@ -57,18 +65,23 @@ class Run:
         ]
 
     def result(self) -> dict[str, Any]:
-        return self._json(layout.RESULT, "method", "cost", "seed", "data", "train", "val", "test")
+        with self._reading(layout.RESULT):
+            result = self._json(layout.RESULT, *_RESULT_KEYS.split())
+            for split in ("val", "test") if result["test"] else ("val",):
+                _holding(result[split], *METRICS, "samples", "never_abstain", "best_threshold")
+            return result
 
     def config(self) -> dict[str, Any]:
         with self._reading(layout.CONFIG) as path:
-            config = _holding(yaml.safe_load(path.read_bytes()), "seed", "data", "trainer")
+            config = _holding(parse_yaml(path.read_bytes(), str(path)), *_CONFIG_KEYS.split())
             _holding(config["data"], "class_path", "init_args")
             return config
 
     def metrics(self) -> list[dict[str, float | None]]:
         with self._reading(layout.METRICS) as path, path.open(newline="") as file:
-            rows = csv.DictReader(file)
-            return [{key: float(cell) if cell else None for key, cell in r.items()} for r in rows]
+            header, first, *rows = csv.reader(file)
+            cells = ([float(cell) if cell else None for cell in row] for row in (first, *rows))
+            return [_holding(dict(zip(header, row, strict=True)), "stage") for row in cells]
 
     def outputs(self, split: str) -> Outputs:
         with self._reading(layout.OUTPUTS.format(split=split)) as path:
@@ -105,7 +118,8 @@ class Run:
 
     def weights_checksum(self) -> str:
         with self._reading(layout.WEIGHTS) as path:
-            return hashlib.sha256(path.read_bytes()).hexdigest()
+            load(content := path.read_bytes())  # or damaged weights would pass for another model's
+            return hashlib.sha256(content).hexdigest()
 
     def certificate_numbers(self) -> list[int]:
         paths = self.folder.glob(layout.CERTIFICATE.format(number="*"))
@@ -140,7 +154,7 @@ class Run:
             raise InputError(f"{path} is missing. {mend}") from None
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}.") from None
-        except (ValueError, LookupError, TypeError, RuntimeError, SafetensorError, yaml.YAMLError):
+        except (ValueError, LookupError, TypeError, RuntimeError, SafetensorError, csv.Error):
             raise InputError(f"{path} is corrupt. {mend}") from None
 
 

@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 from safetensors.torch import save
 from torch import Tensor
 
+from abstain.data import REVISION
 from abstain.metrics.summary import Outputs
 from abstain.runs import layout
 from abstain.runs.model import Model
@@ -37,7 +38,12 @@ class RunWriter:
         self.folder = folder
 
     def start(self, config: dict[str, Any], data: str, sources: dict[str, str]) -> None:
-        record = {"id": secrets.token_hex(8), "data": data, "sources": sources}
+        record = {
+            "id": secrets.token_hex(8),
+            "data": data,
+            "sources": sources,
+            "revision": REVISION,
+        }
         write_atomically(self.folder / layout.CONFIG, dump_config(config))
         self._json(layout.RUN, record)
 

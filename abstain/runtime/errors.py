@@ -1,9 +1,13 @@
 """The failures that a user sees as one message, with no traceback."""
 
+import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
+
+_WORDING = ContextVar[Callable[[str], str]]("wording", default=str)
 
 
 class InputError(ValueError):
@@ -38,7 +42,25 @@ class AbstainWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, AbstainWarning, stacklevel=2)
+    warnings.warn(_WORDING.get()(message), AbstainWarning, stacklevel=2)
+
+
+@contextmanager
+def reworded(wording: Callable[[str], str]) -> Iterator[None]:
+    """Pass our errors and warnings through `wording`, for a caller who has no command line."""
+    before = _WORDING.set(wording)
+    try:
+        yield
+    except (InputError, RunError) as error:
+        error.args = (wording(str(error)),)
+        raise
+    finally:
+        _WORDING.reset(before)
+
+
+def replace_flags(message: str, name: Callable[[str], str]) -> str:
+    """Put `name(key)` in the place of each `--key`."""
+    return re.sub(r"(?<![^\s(])--([a-z](?:[\w.]*\w)?)", lambda flag: name(flag[1]), message)
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> InputError:

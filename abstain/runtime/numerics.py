@@ -1,7 +1,7 @@
 """Numerical helpers: working precision, and a small optimiser."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from torch import Tensor
@@ -20,6 +20,13 @@ def full_precision(device: torch.device) -> AbstractContextManager[object]:
     """Return a context without autocast, which costs nothing where that is off already."""
     on = torch.is_autocast_enabled(device.type)
     return torch.autocast(device.type, enabled=False) if on else nullcontext()
+
+
+@contextmanager
+def with_gradients() -> Iterator[None]:
+    """Let autograd work, though the caller be under `no_grad` or `inference_mode`."""
+    with torch.inference_mode(False), torch.enable_grad():
+        yield
 
 
 def minimise(loss: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:

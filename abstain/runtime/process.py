@@ -3,13 +3,15 @@
 import ctypes
 import errno
 import gc
+import io
 import logging
 import os
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from abstain.runtime.errors import AbstainWarning, DivergedError, InputError, RunError, StoppedError
@@ -31,10 +33,15 @@ _LOGGERS = ("lightning.pytorch", "lightning.fabric")
 _SEED_VARIABLES = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")
 _USUAL_THRESHOLD = gc.get_threshold()[0]
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _PR_SET_PDEATHSIG = -1, -3, 1
+_ENOUGH_FILES = 10_000
+_TRAINING = threading.RLock()
+_rank: int | None = None
 
 
 def exit_status(work: Callable[[], None]) -> int:
     """Do the work, and turn each expected failure into one message."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whose encoding may lack a letter
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         work()
         sys.stdout.flush()
@@ -50,6 +57,9 @@ def exit_status(work: Callable[[], None]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS) and error.filename:
+            mend = "Change its permissions, or work on a copy."
+            return _fail(f"{ERROR}cannot use {error.filename}: {error.strerror}. {mend}", 2)
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         return _fail(f"{ERROR}the disk is full. Free some space, and run the command again.", 1)
@@ -115,19 +125,45 @@ def _tune_libc() -> None:
         libc.prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
 
 
+def set_rank(rank: int) -> None:
+    """Note this process's rank, which only a Trainer knows for certain."""
+    global _rank
+    _rank = rank
+
+
 def is_main_rank() -> bool:
-    """Return whether this is rank 0, by what torchrun, srun or Lightning's launcher has set."""
-    names = ["RANK"] if "RANK" in os.environ else ["LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"]
+    """Return whether this is rank 0; before `set_rank`, by what a launcher of ranks has set."""
+    if _rank is not None:
+        return _rank == 0
+    names = ["RANK"] if "RANK" in os.environ else ["LOCAL_RANK", "NODE_RANK"]
     return all(os.environ.get(name, "0") == "0" for name in names)
+
+
+def open_file_limit() -> int:
+    """Raise the limit on open files as far as is allowed and of use, and return it."""
+    if sys.platform == "win32":
+        return _ENOUGH_FILES
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _ENOUGH_FILES:
+        wanted = min(hard, _ENOUGH_FILES) if hard >= 0 else _ENOUGH_FILES
+        with suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            return wanted
+    return soft if soft >= 0 else _ENOUGH_FILES
 
 
 @contextmanager
 def isolated() -> Iterator[None]:
-    """Train quietly inside someone else's program, and restore its seeds, threads and loggers."""
+    """Train quietly inside someone else's program, and restore its seeds, threads and loggers.
+
+    Threads take turns, since they share the random generators.
+    """
     import torch
     from lightning.pytorch.utilities.seed import isolate_rng
 
-    with isolate_rng(), warnings.catch_warnings(), silence(), ExitStack() as undo:
+    with _TRAINING, isolate_rng(), warnings.catch_warnings(), silence(), ExitStack() as undo:
         ignore_noise()
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         for logger in map(logging.getLogger, _LOGGERS):

@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from abstain.config import Config
 from abstain.runs import layout
@@ -33,6 +33,7 @@ class Trial:
         code: the checksums of the user's source files, as they were when it was checked.
         epochs: how many it will train, over all stages.
         stack: the stack in which it trains, if any.
+        asked: the keys that the user has set.
     """
 
     name: str
@@ -41,6 +42,7 @@ class Trial:
     code: dict[str, str] = field(default_factory=dict)
     epochs: int = 1
     stack: str | None = None
+    asked: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -77,7 +79,7 @@ class SweepFolder:
             raise
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}.") from None
-        except (ValueError, LookupError, TypeError):
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise InputError(
                 f"{path} is corrupt. Delete it and run the sweep's commands again, which keeps "
                 "the finished trials."
@@ -104,11 +106,13 @@ class SweepFolder:
         """Acquire the lock of the manifest and results.csv, or another by its name."""
         try:
             (self.path / _LOCKS).mkdir(parents=True, exist_ok=True)
+            return FileLock(self.path / _LOCKS / name).acquire(blocking=blocking)
+        except Timeout:
+            raise
         except OSError as error:
             raise InputError(
                 f"cannot write to {self.path}: {error.strerror}. Give another --sweep_dir."
             ) from None
-        return FileLock(self.path / _LOCKS / name).acquire(blocking=blocking)
 
     def hold(self, trials: Iterable[Trial], blocking: bool) -> ExitStack:
         """Keep other sweeps off these trials until the result is closed. May raise `Timeout`."""
@@ -140,7 +144,7 @@ class SweepFolder:
 
     def failure(self, trial: Trial) -> str:
         try:
-            return self.note(trial, "failure").read_text(encoding="utf-8")
+            return self.note(trial, "failure").read_text("utf-8", "replace")
         except FileNotFoundError:  # another sweep has begun to retry it
             return ""
 

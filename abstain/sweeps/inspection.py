@@ -4,7 +4,6 @@ import json
 import shlex
 from collections.abc import Iterable, Sequence
 
-from abstain.config import Config
 from abstain.config.imports import search_in
 from abstain.data.module import DataModule
 from abstain.runs.reader import Run
@@ -12,12 +11,14 @@ from abstain.runtime.errors import InputError
 from abstain.sweeps.folder import SweepFolder, Trial
 from abstain.training.parts import make_data
 from abstain.training.setup import Setup, set_up
+from abstain.training.unused import warn_of_unused
 
 
 class Inspector:
     """Reads a small data set once for each seed, and a large one only once."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: SweepFolder) -> None:
+        self.folder = folder
         self._data: dict[tuple[str, int | None], DataModule] = {}
         self._checksums: dict[tuple[str, int], str] = {}
         self._epochs: dict[str, int | None] = {}
@@ -27,7 +28,8 @@ class Inspector:
         key = json.dumps(trial.config | {"seed": None})
         if key not in self._epochs:
             try:
-                self._epochs[key] = sum(self.set_up(trial).lengths())
+                self._epochs[key] = sum((setup := self.set_up(trial)).lengths())
+                warn_of_unused(trial.config, trial.asked, setup)
             except InputError as error:
                 raise InputError(f"in the trial {trial.name}: {error}") from None
             except Exception:
@@ -36,21 +38,21 @@ class Inspector:
         return self._epochs[key] is not None
 
     def set_up(self, trial: Trial) -> Setup:
-        return set_up(trial.config, self.data(trial.config))
+        return set_up(trial.config, self.data(trial))
 
-    def data(self, config: Config) -> DataModule:
+    def data(self, trial: Trial) -> DataModule:
+        config, revision = trial.config, Run(self.folder.run(trial)).revision()
         search_in(config["import_path"])
-        spec = json.dumps([config["data"], config.get("pu")])
+        spec = json.dumps([config["data"], config.get("pu"), revision])
         known = self._data.get((spec, config["seed"])) or self._data.get((spec, None))
         if known is None:
-            known = make_data(config)
+            known = make_data(config, revision)
             self._data[spec, config["seed"] if known.small else None] = known
         return known
 
-    def refuse_stale(
-        self, folder: SweepFolder, held: Iterable[Trial], grid: Sequence[Trial]
-    ) -> None:
+    def refuse_stale(self, held: Iterable[Trial], grid: Sequence[Trial]) -> None:
         """Refuse to mix two versions of a source file or a data set in one sweep folder."""
+        folder = self.folder
         code = {name: checksum for trial in grid for name, checksum in trial.code.items()}
         used = {json.dumps(trial.config["data"]) for trial in grid}
         for trial in held:
@@ -70,7 +72,7 @@ class Inspector:
     def _checksum(self, trial: Trial) -> str:
         config = trial.config
         if (key := (json.dumps(config["data"]), config["seed"])) not in self._checksums:
-            data = self.data(config)
-            data = data if data.seed == config["seed"] else make_data(config)
+            data = self.data(trial)
+            data = data if data.seed == config["seed"] else make_data(config, data.revision)
             self._checksums[key] = data.corpus.checksum
         return self._checksums[key]

@@ -20,11 +20,11 @@ def plan(
     workers: int,
 ) -> list[Job]:
     """Check all trials, then enter them and return the jobs. Failed ones become pending."""
-    inspector, again = Inspector(), {trial.name for trial in repeated}
+    inspector, again = Inspector(folder), {trial.name for trial in repeated}
     sound = {trial.name for trial in grid if inspector.check(trial)}
     held = folder.read().trials if folder.started else {}
     kept = held | {trial.name: trial for trial in grid}
-    inspector.refuse_stale(folder, (each for each in kept.values() if each.name not in again), grid)
+    inspector.refuse_stale((each for each in kept.values() if each.name not in again), grid)
 
     with folder.editing() as manifest:
         _set_aside(folder, repeated)

@@ -5,7 +5,7 @@ from typing import Any
 from abstain.config.identity import plain_key, settings_of, varying
 from abstain.metrics.summary import METRICS
 from abstain.runs.reader import Run
-from abstain.runtime.errors import InputError
+from abstain.runtime.errors import InputError, warn
 from abstain.runtime.files import write_atomically
 from abstain.runtime.text import to_csv
 from abstain.sweeps.folder import RESULTS, Manifest, SweepFolder, Trial
@@ -13,7 +13,14 @@ from abstain.sweeps.folder import RESULTS, Manifest, SweepFolder, Trial
 
 def write_results(folder: SweepFolder) -> None:
     with folder.locked():
-        write_atomically(folder.path / RESULTS, to_csv(result_rows(folder, folder.read())))
+        content = to_csv(result_rows(folder, folder.read()))
+        try:
+            write_atomically(folder.path / RESULTS, content)
+        except PermissionError:  # on Windows, while another program has it open
+            warn(
+                f"{folder.path / RESULTS} cannot be replaced, and is out of date. Close any "
+                "spreadsheet that has it open, and run the sweep again to renew it."
+            )
 
 
 def result_rows(folder: SweepFolder, manifest: Manifest) -> list[dict[str, Any]]:

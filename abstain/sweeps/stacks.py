@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from abstain.runs import layout
+from abstain.runtime.process import open_file_limit
 from abstain.sweeps.folder import SweepFolder, Trial
 from abstain.sweeps.inspection import Inspector
 from abstain.training.stack.eligibility import can_stack, member_bytes, stack_key
@@ -46,7 +47,7 @@ def form_stacks(
     alike, weights = defaultdict(list), {}
     for trial in sorted(trials, key=_position):
         free = not trial.stack and not _began_alone(folder, trial)
-        if free and inspector.data(trial.config).small:
+        if free and inspector.data(trial).small:
             setup = inspector.set_up(trial)
             if key := stack_key(trial.config, setup):
                 alike[key].append(trial)
@@ -55,7 +56,9 @@ def form_stacks(
 
     stacks = []
     for key, group in alike.items():
-        most = max(1, min(_MOST, MEMORY // weights[key]))
+        most = max(
+            1, min(_MOST, MEMORY // weights[key], open_file_limit() // 4)
+        )  # a member has locks
         # Seeds change only values. A cost may change what a user's loss does.
         sample = [*{each.config["cost"]: each for each in group}.values(), group[0]]
         if min(most, len(group)) > 1 and can_stack([inspector.set_up(each) for each in sample]):

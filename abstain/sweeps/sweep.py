@@ -23,6 +23,7 @@ from abstain.sweeps.jobs import Job
 from abstain.sweeps.planning import plan
 from abstain.sweeps.progress import SweepProgress
 from abstain.sweeps.trials import make_trials, matching
+from abstain.training.unused import warn_of_unused
 
 
 class Sweep:
@@ -34,6 +35,8 @@ class Sweep:
         self.folder, self.stack = SweepFolder(path), stack
         self.swept = list(dict.fromkeys(key for point in points for key in point.swept))
         self.grid = self._trials(points)
+        for trial in {id(each.asked): each for each in self.grid}.values() if points else ():
+            warn_of_unused(trial.config, trial.asked)  # once for all seeds
         self.repeated = matching(self.grid, rerun) if rerun else []
 
     def listing(self) -> str:

@@ -6,10 +6,10 @@ from typing import Any
 
 from abstain.config import Config
 from abstain.config.identity import plain_key, settings_of, trial_name
-from abstain.config.layers import parse_yaml
-from abstain.config.resolve import check_seed
+from abstain.config.resolve import check_seed, users_keys
 from abstain.config.slots import short_name
 from abstain.config.sources import source_checksums
+from abstain.config.yaml_text import parse_yaml
 from abstain.runtime.errors import InputError, unknown_name
 from abstain.runtime.text import format_value
 from abstain.sweeps.folder import Trial
@@ -19,7 +19,7 @@ from abstain.training.parts import load_config
 
 def make_trials(points: Sequence[Point], release: str | None = None) -> list[Trial]:
     """Resolve points to trials, fetching no data. Points of the same config are one trial."""
-    resolved: dict[str, tuple[Config, dict[str, str]]] = {}
+    resolved: dict[str, tuple[Config, dict[str, str], list[str]]] = {}
     trials: dict[str, Trial] = {}
     for point in points:
         flags = {key: value for key, value in point.flags.items() if key != "seed"}
@@ -28,13 +28,17 @@ def make_trials(points: Sequence[Point], release: str | None = None) -> list[Tri
             if key not in resolved:
                 config = load_config(str(point.config), flags, release)
                 _check_devices(config["trainer"])
-                resolved[key] = config, source_checksums(config)
-            config, code = resolved[key]
+                resolved[key] = (
+                    config,
+                    source_checksums(config),
+                    users_keys(str(point.config), flags),
+                )
+            config, code, asked = resolved[key]
             config = config | {"seed": check_seed(point.flags.get("seed", config["seed"]))}
         except InputError as error:
             raise InputError(f"in the trial `{point}`: {error}") from None
         name = trial_name(config)
-        trials.setdefault(name, Trial(name, point.config.stem, config, code))
+        trials.setdefault(name, Trial(name, point.config.stem, config, code, asked=asked))
     return list(trials.values())
 
 

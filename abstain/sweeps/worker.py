@@ -26,6 +26,7 @@ from abstain.runtime.process import exit_status, prepare_process
 from abstain.sweeps.folder import SweepFolder, Trial
 from abstain.sweeps.jobs import Job
 from abstain.training.fit import fit, fit_stack
+from abstain.training.trainer import make_trainer
 
 
 def work_locally(job: Job, environment: dict[str, str]) -> None:
@@ -75,6 +76,10 @@ def _work(job: Job) -> None:
 def _fit_stack(job: Job, checkpoints: Path) -> None:
     folder, trials = job.folder, job.trials
     configs, runs = [each.config for each in trials], [folder.run(each) for each in trials]
+    # Only this machine can tell what `auto` means, and one overflow would skip the step of all.
+    if make_trainer(configs[0]["trainer"]).precision == "16-mixed":
+        _fit_one_by_one(job, checkpoints, "A stack cannot train in float16")
+        return
     try:
         for member, error in fit_stack(configs, runs, checkpoints):
             folder.fail(trials[member], str(error))
@@ -82,10 +87,14 @@ def _fit_stack(job: Job, checkpoints: Path) -> None:
         raise
     except Exception:  # perhaps of one member only
         traceback.print_exc()
-        info("The stack has failed, so its trials now train one by one.")
-        rmtree(checkpoints, ignore_errors=True)
-        for trial in job.pending():
-            _fit_or_fail(folder, trial)
+        _fit_one_by_one(job, checkpoints, "The stack has failed")
+
+
+def _fit_one_by_one(job: Job, checkpoints: Path, reason: str) -> None:
+    info(f"{reason}, so its trials now train one by one.")
+    rmtree(checkpoints, ignore_errors=True)
+    for trial in job.pending():
+        _fit_or_fail(job.folder, trial)
 
 
 def _fit_or_fail(folder: SweepFolder, trial: Trial) -> None:

@@ -20,9 +20,11 @@ class WandbRun:
     def __init__(self) -> None:
         self._session = Session()
         self._entries: list[dict[str, Any]] = []
+        self._shared = False
 
     def opened(self, config: Config, run: Run) -> AbstractContextManager[None]:
-        method = config["method"]
+        # A user's WandbLogger logs into this run too, and W&B drops all that has an earlier step.
+        method, self._shared = config["method"], bool(config["trainer"].get("logger"))
         plain = {"method": method["class_path"], "method_args": method["init_args"]}
         return self._session.opened(
             config["wandb"],
@@ -56,7 +58,8 @@ class WandbRun:
         if self._session.run:
             with self._session.ignoring_failure():
                 for entry in entries:
-                    self._session.run.log(entry, step=int(entry["epoch"]), commit=True)
+                    step = None if self._shared else int(entry["epoch"])
+                    self._session.run.log(entry, step=step, commit=True)
 
     def log_history(self, run: Run) -> None:
         """Log the epochs that the folder holds, which have no histograms."""

@@ -10,8 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from abstain.runtime.errors import AbstainWarning, InputError, RunError, first_sentence
+from abstain.runtime.errors import AbstainWarning, InputError, RunError, first_sentence, warn
 from abstain.runtime.messages import info, pluralize
+
+_AT_ONCE = 200  # keeps the command line short
+_HEADER_BYTES = 7  # all that a recording holds if its run was killed at once
 
 
 def is_on(settings: Mapping[str, Any]) -> bool:
@@ -62,7 +65,7 @@ class Session:
         finally:
             if run:  # or the next run in this process would log into this one
                 with self.ignoring_failure():
-                    run.finish(exit_code)
+                    _finish(run, exit_code, folder)
             self.run = None
 
     @contextmanager
@@ -81,6 +84,7 @@ def _start(settings: Mapping[str, Any], folder: Path, init: dict[str, Any]) -> A
 
     def start(mode: Any) -> Any:
         limits = {"init_timeout": settings["timeout"], "finish_timeout": settings["timeout"]}
+        limits["finish_timeout_raises"] = mode == "online"
         return wandb.init(
             mode=mode,
             resume="allow",
@@ -111,13 +115,29 @@ def _start(settings: Mapping[str, Any], folder: Path, init: dict[str, Any]) -> A
     return run
 
 
-_AT_ONCE = 200  # keeps the command line short
+def _finish(run: Any, exit_code: int, folder: Path) -> None:
+    log = Path(run.settings.sync_file)
+    try:
+        run.finish(exit_code)
+    except TimeoutError:
+        _marker(log, "stalled").touch()
+        quoted = shlex.quote(str(folder))
+        warn(f"W&B has not taken all of this run in time. To send it: abstain upload {quoted}")
+
+
+def _marker(log: Path, state: str) -> Path:
+    return log.with_name(f"{log.name}.{state}")
 
 
 def unsent(folders: Iterable[Path]) -> list[Path]:
-    """Return the offline recordings in these folders that W&B's client has not marked as sent."""
-    logs = (log for folder in folders for log in sorted(folder.glob("wandb/offline-run-*/*.wandb")))
-    return [log for log in logs if not log.with_name(f"{log.name}.synced").exists()]
+    """Return the recordings in these folders that were made offline or stalled, and not sent."""
+    return [
+        log
+        for folder in folders
+        for log in sorted(folder.glob("wandb/*run-*/*.wandb"))
+        if log.parent.name.startswith("offline") or _marker(log, "stalled").exists()
+        if log.stat().st_size > _HEADER_BYTES and not _marker(log, "synced").exists()
+    ]
 
 
 def upload(folders: list[Path]) -> int:
@@ -125,7 +145,8 @@ def upload(folders: list[Path]) -> int:
     logs = [str(log.resolve()) for log in unsent(folders)]
     environment = {name: value for name, value in os.environ.items() if name != "WANDB_MODE"}
     for start in range(0, len(logs), _AT_ONCE):
-        command = [sys.executable, "-P", "-m", "wandb", "sync", "--yes", *logs[start:][:_AT_ONCE]]
+        command = [sys.executable, "-P", "-m", "wandb", "sync", "--yes", "--no-skip-online"]
+        command += logs[start:][:_AT_ONCE]
         subprocess.run(command, stdin=subprocess.DEVNULL, stdout=2, env=environment, check=False)
     if left := len(unsent(folders)):
         raise RunError(

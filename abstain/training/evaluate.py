@@ -61,6 +61,7 @@ def _with_truth(outputs: Outputs, corpus: Corpus, split: str, risk: Risk) -> Out
         outputs,
         weights=labels.weights if isinstance(labels, EstimatedLabels) else None,
         posterior=None if corpus.posterior is None else corpus.posterior[outputs.index],
+        repeat=None if corpus.repeat is None else corpus.repeat[outputs.index],
     )
 
 
@@ -106,7 +107,7 @@ def retest(folder: Path, trust: Collection[str], settings: Config) -> dict[str, 
     search_for_trusted(trust, [*config.get("import_path", []), str(Path.cwd())])
     require_trust(needed, trust)
 
-    model, data = run.model(trust), make_data(config)
+    model, data = run.model(trust), make_data(config | {"trainer": settings}, run.revision())
     if changed := run.changes(data.corpus.checksum, source_checksums(needed)):
         raise InputError(
             f"since {folder} was trained, {'; '.join(changed)}. Restore it, or train again."
@@ -129,7 +130,7 @@ def make_result(
         "seed": setup.seed,
         "data": corpus.name,
         "departures": [*setup.plan.departures, *corpus.departures],
-        "classes": corpus.schema.classes,
+        "classes": [*corpus.schema.classes, *corpus.test_classes],
         "notes": list(corpus.notes),
         "choices": setup.model.surrogate.choices(),
         "folds": len(corpus.folds),

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from abstain.runs.reader import Run
 from abstain.runs.writer import RunWriter, lock_run
 from abstain.runtime.errors import DivergedError, InputError
 from abstain.runtime.messages import info
+from abstain.runtime.numerics import with_gradients
 from abstain.runtime.process import is_main_rank
 from abstain.tracking.run import WandbRun
 from abstain.training.evaluate import evaluate, make_result
@@ -27,6 +28,7 @@ from abstain.training.parts import load_config, make_data
 from abstain.training.setup import Setup, set_up
 from abstain.training.stages import train
 from abstain.training.trainer import describe_hardware, make_trainer
+from abstain.training.unused import warn_of_unused
 
 
 def find_run(name: str, flags: Mapping[str, Any], folder: Path | None) -> tuple[Config, Path]:
@@ -43,9 +45,16 @@ def find_run(name: str, flags: Mapping[str, Any], folder: Path | None) -> tuple[
     return current_or_former([find_config(name)], make, is_stored)
 
 
-def fit(config: Config, folder: Path) -> dict[str, Any] | None:
-    """Start, resume or just read the run in `folder`. DDP ranks other than 0 return None."""
-    run, data, tracker = Run(folder), make_data(config), WandbRun()
+@with_gradients()
+def fit(
+    config: Config, folder: Path, asked: Collection[str] | None = None
+) -> dict[str, Any] | None:
+    """Start, resume or just read the run in `folder`. DDP ranks other than 0 return None.
+
+    Given the keys that the user has `asked` for, it warns of settings that have no effect.
+    """
+    run, tracker = Run(folder), WandbRun()
+    data = make_data(config, run.revision())
     if run.finished:
         _refuse_if_stale(run, config, data)
         info(f"{folder} has finished already. To train again, give another --run_dir.")
@@ -53,6 +62,8 @@ def fit(config: Config, folder: Path) -> dict[str, Any] | None:
 
     # All that can be wrong with the input shows here, before anything is written.
     trainer, setup = make_trainer(config["trainer"]), set_up(config, data)
+    if asked is not None:
+        warn_of_unused(config, asked, setup)
     if setup.is_tiny() and "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(1)
     hardware = describe_hardware(trainer, stack=1)
@@ -85,8 +96,9 @@ def fit_stack(
     """
     settings, runs = configs[0]["trainer"], [Run(folder) for folder in folders]
     hardware = describe_hardware(make_trainer(settings), stack=len(configs))
-    data = {seed: make_data(config) for seed, config in {c["seed"]: c for c in configs}.items()}
-    setups = [set_up(config, data[config["seed"]]) for config in configs]
+    keys = [(config["seed"], run.revision()) for config, run in zip(configs, runs, strict=True)]
+    data = {key: make_data(c, key[1]) for key, c in dict(zip(keys, configs, strict=True)).items()}
+    setups = [set_up(config, data[key]) for config, key in zip(configs, keys, strict=True)]
 
     with ExitStack() as claims:
         writers = {

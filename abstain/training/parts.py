@@ -11,8 +11,11 @@ from abstain.config.arguments import build
 from abstain.config.resolve import resolve
 from abstain.config.sections import Augment, PURule
 from abstain.config.slots import DATA, DATASET, METHOD, RISK, TEST_DATASET, Slot
+from abstain.data import REVISION
 from abstain.data.cache import data_folder, download_lock
+from abstain.data.datasets import DatasetModule
 from abstain.data.images.augment import AugmentedData
+from abstain.data.images.files import load_image
 from abstain.data.module import DataModule
 from abstain.data.pu import PUData
 from abstain.losses.risks import Risk, mean_risk
@@ -37,30 +40,43 @@ def make_optimizers(config: Config) -> Optimizers:
     return Optimizers(config["optimizer"], config["lr_scheduler"], clipped)
 
 
-def make_data(config: Config) -> DataModule:
+def make_data(config: Config, revision: int = REVISION) -> DataModule:
+    """Build the DataModule, to read its data as runs of this `revision` do."""
     spec = config["data"]
     makers = {
-        name: partial(_make_dataset, slot, spec["init_args"][name])
+        name: partial(_make_dataset, slot, spec["init_args"][name], revision)
         for name, slot in (("dataset", DATASET), ("test_dataset", TEST_DATASET))
         if spec["class_path"] == "dataset" and spec["init_args"].get(name)
     }
     rule = PURule(**config["pu"]) if "pu" in config else None
     positive = rule.names if rule and not rule.labelled else None
     data: DataModule = build(DATA, spec, seed=config["seed"], positive=positive, **makers)
+    data.revision, data.accelerator = revision, str(config["trainer"]["accelerator"])
+    if isinstance(data, DatasetModule) and "test_dataset" in makers:
+        _compare_datasets(data, spec["init_args"]["dataset"], spec["init_args"]["test_dataset"])
     if "augment" in config and data.augment:
         data = AugmentedData(data, Augment(**config["augment"]))
     return PUData(data, rule) if rule else data
 
 
-def _make_dataset(slot: Slot, spec: Spec) -> Any:
+def _compare_datasets(data: DatasetModule, train: Spec, test: Spec) -> None:
+    if train["class_path"] == test["class_path"]:
+        ours, theirs = train["init_args"], test["init_args"]
+        data.differing = {key for key in ours | theirs if ours.get(key) != theirs.get(key)}
+        data.shared = {k: v for k, v in theirs.items() if k not in data.differing and v is not None}
+
+
+def _make_dataset(slot: Slot, spec: Spec, revision: int) -> Any:
     """Build a Dataset, with the lock and the timeout that torchvision's downloads lack."""
     name, arguments = spec["class_path"], spec["init_args"]
     root = {} if "root" in arguments else {"root": str(data_folder())}
+    ours = revision > 1 and name.endswith(".ImageFolder") and "loader" not in arguments
+    loader = {"loader": load_image} if ours else {}
     timeout = socket.getdefaulttimeout()
     socket.setdefaulttimeout(_DOWNLOAD_TIMEOUT)
     try:
         with download_lock(name) if arguments.get("download") else nullcontext():
-            return build(slot, spec, **root)
+            return build(slot, spec, **root, **loader)
     except Exception as error:
         if isinstance(error, InputError) or not name.startswith("torchvision."):
             raise  # an error in the user's own code keeps its traceback

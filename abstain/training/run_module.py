@@ -170,7 +170,9 @@ class RunModule(AbstentionModule):
             scheduler.step()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["state_dict"] = self._stored().state_dict(prefix=_CHECKPOINT_PREFIX)
+        state = checkpoint["state_dict"]  # which a callback may have replaced with an average
+        names = self._stored().state_dict()
+        checkpoint["state_dict"] = {_CHECKPOINT_PREFIX + name: state[name] for name in names}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         saved = checkpoint["state_dict"].items()

@@ -83,12 +83,14 @@ def set_up(config: Config, data: DataModule) -> Setup:
             schema.require_pixels(f"model.{key}")
 
     seed_everything(config["seed"], verbose=False)
-    extras = folds, parts.trees if folds else 0, parts.whitening, parts.mirror
+    extras = folds, parts.trees if folds else 0, parts.whitening, parts.mirror, data.revision > 1
     model = Model(Description(method, cost, backbone, plan.rejector, schema, *extras))
     if parts.whitening:
         _fit_whitening(model, data)
     if parts.identity_init and not identity_init(model):
-        warn(f"model.identity_init has no effect: {backbone['class_path']} has no convolution.")
+        name = backbone["class_path"]
+        name = backbone["class_path"]
+        warn(f"model.identity_init true has no effect on {name}, which has no convolution.")
     for part in model.modules():
         if isinstance(part, Pretrained):
             part.fetch()
@@ -104,9 +106,10 @@ def _check_trainer(settings: Config, corpus: Corpus) -> None:
             "--trainer.devices and --trainer.compile, or train one network with --data.folds 1."
         )
     lacks_curves = corpus.folds or "test" in corpus.estimated or not len(corpus.splits.test)
-    if lacks_curves and "test_curves" in settings:
+    if (lacks_curves or corpus.test_classes) and "test_curves" in settings:
         raise InputError(
-            "trainer.test_curves needs one network and a test split with true labels. Leave it out."
+            "trainer.test_curves needs one network and true test labels of known classes. "
+            "Leave it out."
         )
 
 

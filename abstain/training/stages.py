@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import torch
 from lightning import Callback, LightningDataModule, Trainer
+from lightning.pytorch.callbacks import StochasticWeightAveraging
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from torch import Tensor
 
@@ -23,7 +24,7 @@ from abstain.training.callbacks.checkpoints import (
     StageCheckpoint,
     TrainingState,
 )
-from abstain.training.callbacks.guards import Collapse, Divergence
+from abstain.training.callbacks.guards import Collapse, Divergence, warn_if_refusing
 from abstain.training.callbacks.progress import Progress
 from abstain.training.callbacks.selection import Selection, TestCurves
 from abstain.training.ensemble.module import EnsembleModule
@@ -76,7 +77,7 @@ class _Training:
     def stage(self, number: int, stages: Sequence[Stage]) -> Tensor:
         """Train or resume a stage, unless it has ended, and return each member's kept epoch."""
         path = self.folder / layout.CHECKPOINT.format(stage=number)
-        selection, earlier = Selection(), self.state.epochs
+        selection, earlier = Selection("callbacks" in self.first.trainer), self.state.epochs
         if saved := StageCheckpoint.read(path) if path.is_file() else None:
             self.state = saved.state
             selection.load_state_dict(saved.callbacks[selection.state_key])
@@ -94,10 +95,23 @@ class _Training:
                 self.data.train_on(number, stages[0].rows)
                 data = GroupedData(self.data) if long_steps else self.data
                 _fit(trainer, module, data, path if saved else None)
+                self._after_fit(trainer, module, selection, path)
 
         module.restore(selection.best["weights"])
         self.progress.before += self.first.lengths()[number - 1]
         return cast(Tensor, earlier + selection.best["epoch"].reshape(-1))
+
+    def _after_fit(
+        self, trainer: Trainer, module: RunModule, selection: Selection, path: Path
+    ) -> None:
+        """Deal with what the user's callbacks may have done."""
+        if trainer.should_stop:
+            warn_if_refusing(module, trainer.current_epoch)
+        elif any(
+            isinstance(each, StochasticWeightAveraging) for each in cast(Any, trainer).callbacks
+        ):
+            selection.keep_current(module, trainer.current_epoch)  # it averages only at the end
+            trainer.save_checkpoint(path, weights_only=False)
 
     def _trainer(self, number: int, selection: Selection, checkpoint: Path) -> Trainer:
         settings = self.first.trainer

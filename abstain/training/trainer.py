@@ -2,18 +2,25 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.accelerators import CUDAAccelerator
 from lightning.pytorch.callbacks import Checkpoint
-from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
+from lightning.pytorch.plugins import LayerSync, TorchSyncBatchNorm
+from lightning.pytorch.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+)
+from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from abstain.config import Config
 from abstain.config.trainer import TRAINER_DEFAULTS, trainer_arguments
 from abstain.runtime.errors import InputError
+from abstain.runtime.process import set_rank
 from abstain.training.callbacks.stopping import Stopping
 
 _HARDWARE = ("accelerator", "devices", "num_nodes", "strategy")
@@ -25,7 +32,11 @@ def make_trainer(
     """Make a Trainer with the user's settings and callbacks, and these besides."""
     arguments = trainer_arguments(settings)
     callbacks = [Stopping(), *callbacks, *_listed(arguments.pop("callbacks", None))]
-    plugins = [*plugins, *(_listed(arguments.pop("plugins", None)) or _environment())]
+    plugins = [*plugins, *_listed(arguments.pop("plugins", None))]
+    if not any(isinstance(each, ClusterEnvironment) for each in plugins):
+        plugins += _environment(settings)
+    if arguments.get("sync_batchnorm") and not any(isinstance(x, LayerSync) for x in plugins):
+        plugins.append(SyncBatchNorm())
     quiet = {"logger": False, "enable_model_summary": False}
     arguments = {**quiet, **arguments, **fixed}
     arguments |= {
@@ -38,9 +49,28 @@ def make_trainer(
         precision = settings["precision"]
         if precision == "auto":
             precision = _fastest_precision(settings["accelerator"])
-        return Trainer(**arguments, precision=precision, callbacks=callbacks, plugins=plugins)
+        trainer = Trainer(**arguments, precision=precision, callbacks=callbacks, plugins=plugins)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise misconfigured(error) from None
+    set_rank(trainer.global_rank)
+    cast(Any, rank_zero_only).rank = trainer.global_rank  # else guessed from the environment
+    return trainer
+
+
+class SyncBatchNorm(TorchSyncBatchNorm):
+    """Synchronises batch norm, and keeps the activation that timm's layers hold within them."""
+
+    def apply(self, model: Any) -> Any:
+        layers = list(model.network.modules())
+        if not any(isinstance(each, torch.nn.SyncBatchNorm) for each in layers):
+            convert: Any = torch.nn.SyncBatchNorm.convert_sync_batchnorm
+            if any(type(each).__module__.startswith("timm.") for each in layers):
+                from timm.layers import convert_sync_batchnorm as convert
+            convert(model.network)
+        return model
+
+    def revert(self, model: Any) -> Any:
+        return model  # outside training, the layers work as plain ones do
 
 
 def misconfigured(error: Exception) -> InputError:
@@ -72,12 +102,27 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value] if value else []
 
 
-def _environment() -> list[Any]:
-    """Return the Slurm plugin, if any. In a job of one task, Lightning starts the ranks itself."""
-    if not SLURMEnvironment.detect() or "TORCHELASTIC_RUN_ID" in os.environ:
+def _environment(settings: Config) -> list[Any]:
+    """Return the plugin for a Slurm job, if this is one.
+
+    Its tasks are the ranks only where srun has started one for each device. Otherwise each task is
+    a run by itself, and Lightning starts any ranks.
+    """
+    given = os.environ
+    if not SLURMEnvironment.detect() or "TORCHELASTIC_RUN_ID" in given:
         return []
-    if os.environ.get("SLURM_NTASKS") == "1":
+    tasks, devices, nodes = (
+        int(given["SLURM_NTASKS"]),
+        settings["devices"],
+        settings.get("num_nodes", 1),
+    )
+    if isinstance(devices, list):
+        devices = len(devices)
+    matching = not (isinstance(devices, int) and devices > 0) or tasks == devices * nodes
+    in_batch_script = "SLURMD_NODENAME" in given and "SLURM_STEP_ID" not in given
+    if tasks == 1 or not matching or in_batch_script:
         return [LightningEnvironment()]
+    given.setdefault("SLURM_NTASKS_PER_NODE", str(tasks // nodes))  # or Lightning refuses the job
     return [SLURMEnvironment(auto_requeue=False)]
 
 

@@ -84,3 +84,56 @@ def test_a_dataset_that_cannot_work_says_why(samples, message, workers):
     with pytest.raises(InputError, match=message) as refusal:
         DatasetModule(0, lambda: samples, num_workers=workers).load()
     assert "\n" not in str(refusal.value)
+
+
+def save_images(folder, levels, modes=("L",)):
+    for name, level in levels.items():
+        Path(folder, name).mkdir(parents=True)
+        for number in range(20):
+            seed = [number, level, len(folder)]
+            pixels = np.random.default_rng(seed).integers(level, level + 30, (4, 4))
+            in_mode(pixels, modes[number % len(modes)]).save(f"{folder}/{name}/{number:02}.tif")
+
+
+def in_mode(pixels, mode):
+    deep = {"F": np.float32(pixels / 255), "I;16": np.uint16(pixels * 257), "I": np.int32(pixels)}
+    return (
+        Image.fromarray(deep[mode])
+        if mode in deep
+        else Image.fromarray(np.uint8(pixels)).convert(mode)
+    )
+
+
+FOLDERS = "fit --config satimage --method ce --trainer.max_epochs 20 --run_dir run"
+FOLDERS += " --data torchvision.datasets.ImageFolder --data.root train"
+MODES = ("L", "RGB", "RGBA", "LA", "P", "CMYK", "F", "I;16", "I")
+
+
+def test_test_classes_are_matched_by_name_and_add_nothing_to_the_model(cli):
+    save_images("train", {"b": 0, "c": 100, "d": 200}, MODES)
+    save_images("test", {"a": 50, "d": 200})
+    said = cli(f"{FOLDERS} --data.test_dataset.root test").ok().err
+    assert "only the test rows have 'a'" in said
+    assert "flatters" not in said
+    run = Run(Path("run"))
+    assert run.description().data.classes == ["b", "c", "d"]
+    assert run.outputs("test").wrong.tolist() == [True] * 20 + [False] * 20
+    assert run.result()["val"]["errors"] == 0
+
+
+def test_a_test_set_that_inherits_the_training_data_is_told_so(cli):
+    save_images("train", {"b": 0, "c": 100})
+    said = cli(f"{FOLDERS} --data.test_dataset.allow_empty true").ok().err
+    assert "is the training data, which flatters its figures. It has inherited root train" in said
+
+
+@pytest.mark.parametrize("modes", [MODES, ("I;16",), ("I",), ("F",), ("L", "I;16")])
+def test_images_of_every_mode_give_their_brightness(modes):
+    pixels = [np.full((2, 2), 10 * row + 5) for row in range(20)]
+    samples = [(in_mode(each, modes[n % len(modes)]), n % 2) for n, each in enumerate(pixels)]
+    data = DatasetModule(0, lambda: samples)
+    data.load()
+    (inputs,) = data.read([torch.arange(20)], False)
+    assert (255 * inputs.mean((1, 2, 3))).tolist() == pytest.approx(
+        [p[0, 0] for p in pixels], abs=0.01
+    )

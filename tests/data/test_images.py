@@ -30,10 +30,17 @@ def test_all_ways_to_save_an_image_give_its_pixels():
     image.convert("P").save("palette.gif")
     image.convert("CMYK").save("cmyk.tif")
     Image.fromarray(grey.astype(np.uint16) * 257).save("deep.png")
+    Image.fromarray(np.float32(grey / 255)).save("unit.tif")
+    Image.fromarray(np.float32(grey)).save("float.tif")
+    Image.fromarray(np.int32(grey)).save("whole.tif")
+    Image.fromarray(grey.astype(np.uint16) * 257).save("deep.pgm")
     clear = np.where(grey == 255, 0, grey), np.where(grey == 255, 0, 255).astype(np.uint8)
     Image.fromarray(np.dstack(clear)).save("clear.png")
     for path in Path().glob("*.???"):
         assert (read_images([path], 16)[0] == grey).all(), path
+    Image.fromarray(np.float32(grey) - 1000).save("signed.tif")
+    with pytest.raises(InputError, match=r"signed\.tif .* run from -1000"):
+        read_images([Path("signed.tif")], 16)
 
 
 @pytest.fixture

@@ -172,7 +172,7 @@ def spoilt(column, value):
         (csv(), {"drop": "age,label"}, "is the target"),
         (csv(), {"drop": "age,amount,region,joined"}, "no column to learn from"),
         (csv(), {"time_column": "region"}, "neither dates nor numbers"),
-        (csv(), {"group_column": "region"}, "3 groups are too few for 5 folds"),
+        (csv(), {"group_column": "region"}, "3 groups cannot fill 5 folds"),
         (",".join(map(str, range(20_001))), {}, "limit is 20,000"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",

@@ -85,3 +85,29 @@ def test_what_proves_nothing_is_refused_or_warned_of(cli):
     table = customers(600, seed=1)
     table[(table["label"] == "NA") | (table.index < 5)].to_csv("new.csv", index=False)
     assert "always naming 'NA'" in cli("certify run --max_error 0.1 new.csv").ok().err
+
+
+@pytest.mark.usefixtures("trained")
+def test_a_looser_rule_and_a_broken_promise_are_told(cli):
+    assert "looser than the run's own rule" in cli("certify run --max_error 0.3").ok().err
+    assert "looser" not in cli("certify run --max_rejection 0.9").ok().err
+    cli("certify run --max_error 0.15").ok()
+    kept = cli("test run new.csv --certified").ok()
+    assert "keep the promise of certificate 3" in kept.out
+    table = customers(600, seed=1)
+    table.assign(amount=table["amount"] * 5).to_csv("drifted.csv", index=False)
+    broken = cli("test run drifted.csv --certified").ok()
+    assert "have broken the promise of certificate 3" in broken.out
+    assert "is broken" in broken.err
+
+
+@pytest.mark.parametrize(("samples", "limit"), [(40, 0.1), (60, 0.3), (400, 0.3)])
+def test_on_noise_no_number_of_labels_is_promised(samples, limit):
+    random = np.random.default_rng(0)
+
+    def noise(size):
+        return ScoredSamples(random.random(size), random.random(size) < 0.5)
+
+    draws = ((noise(samples), noise(4 * samples)) for _ in range(200))
+    needed = [guarantees.labels_for_error(fresh, limit, DELTA, guide) for fresh, guide in draws]
+    assert np.mean([each is not None for each in needed]) < 0.03

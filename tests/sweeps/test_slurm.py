@@ -5,10 +5,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
 
+from abstain.sweeps.executors import slurm as executor
+from abstain.sweeps.jobs import Job
 from tests.conftest import assert_same_numbers, in_process_of_its_own
 from tests.sweeps.helpers import OWN_LOSSES, finished, results, until
 
@@ -71,7 +74,30 @@ def test_a_job_outlives_the_command_and_goes_on_after_pre_emption(cluster, cli):
     assert_same_numbers(f"sweep/{name}", f"here/{name}")
 
 
-def test_what_slurm_refuses_is_one_message_and_a_cancelled_job_is_a_failure(cluster, cli):
+def test_sbatchs_variables_count_unless_a_flag_does_and_a_late_result_is_no_failure(
+    cluster, cli, monkeypatch
+):
+    os.environ.update(SBATCH_ACCOUNT="lab", SBATCH_PARTITION="nowhere")
+    pending, until_then = Job.pending, []
+
+    def seen_late(job):  # as over NFS: for a while after the job has left the queue
+        if not until_then and not pending(job) and not slurm("squeue", "-h"):
+            until_then.append(time.monotonic() + 3)
+        return pending(job) if until_then and time.monotonic() > until_then[0] else job.trials
+
+    monkeypatch.setattr(Job, "pending", seen_late)
+    monkeypatch.setattr(executor, "_QUEUE_SECONDS", 0)
+    cli(f"{SLURM} --slurm.partition urgent").ok()
+    assert not list(Path("sweep/logs").glob("*.failure"))
+    job = slurm("scontrol", "show", "job")
+    assert "Account=lab" in job
+    assert "Partition=urgent" in job
+
+
+def test_what_slurm_refuses_is_one_message_and_a_cancelled_job_is_a_failure(
+    cluster, cli, monkeypatch
+):
+    monkeypatch.setattr(executor, "_LATE_SECONDS", 0)
     cli(f"{SLURM} --slurm.partition nowhere").refused("Slurm refused", "nowhere")
     cli(f"{SLURM} --slurm.minutes 0").refused("slurm.minutes")
     cli(f"{SLURM} --slurm.partiton main").refused("partition")

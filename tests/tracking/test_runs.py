@@ -10,6 +10,7 @@ import wandb
 
 from abstain.runs.reader import Run
 from abstain.tracking.run import WandbRun
+from abstain.tracking.session import unsent
 from tests.conftest import in_process_of_its_own, result_of
 from tests.tracking.recordings import log_in, recorded, values
 
@@ -115,3 +116,14 @@ def test_with_a_login_it_goes_online_and_a_stalled_upload_cannot_hold_the_run(se
     outcome = in_process_of_its_own(f"{SHORT} --wandb.timeout 8 --run_dir run").ok()
     assert f"/team/abstain/runs/{Run(Path('run')).record()['id']}" in outcome.err
     assert streamed
+    assert "To send it: abstain upload run" in outcome.err
+    assert len(unsent([Path("run")])) == 1
+
+
+def test_a_users_own_logger_leaves_our_curves_whole(cli):
+    logger = "{class_path: lightning.pytorch.loggers.WandbLogger}"
+    cli(f"{SHORT} --run_dir run --trainer.logger", logger).ok()
+    history = recorded("run")[1]
+    ours = [entry["val/abstention_loss"] for entry in history if "val/abstention_loss" in entry]
+    assert ours == pytest.approx([row["val_abstention_loss"] for row in Run(Path("run")).metrics()])
+    assert sum("val_abstention_loss" in entry for entry in history) >= 3

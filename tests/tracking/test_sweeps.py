@@ -124,6 +124,10 @@ def test_one_command_uploads_an_offline_sweep_and_another_saves_its_dashboard(cl
     cli("dashboard sweep").refused("wandb login")
     assert "Test rejection against c" in cli("dashboard sweep --dry_run").ok().out
 
+    recording = next(Path("sweep").glob("*/wandb/offline-run-*/*.wandb"))
+    killed = recording.parent.with_name("offline-run-0-killed") / recording.name
+    killed.parent.mkdir()
+    killed.write_bytes(recording.read_bytes()[:7])  # all that a kill may leave
     service.log_in()
     assert cli("upload sweep").ok().out == "Sent 3 recordings to W&B.\n"
     arrived = [summary.get("test/aurc") for summary in service.summaries.values()]

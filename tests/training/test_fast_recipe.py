@@ -205,4 +205,4 @@ def test_a_part_that_cannot_work_says_why(cli, command, message):
 
 def test_identity_init_says_where_it_has_no_effect(cli):
     flags = "--data pictures.stripes --model.backbone mlp --trainer.max_epochs 1"
-    assert "identity_init has no effect" in cli(f"fit --config cifar_fast {flags}").ok().err
+    assert "identity_init true has no effect" in cli(f"fit --config cifar_fast {flags}").ok().err

@@ -26,9 +26,10 @@ _A_FILE, _AT_ONCE, _LOG_SECONDS = 512, 32, 20
 class Embedder:
     """Embeds image files. A cache file is named after its images, so any run finds it again."""
 
-    def __init__(self, encoder: str, size: int) -> None:
+    def __init__(self, encoder: str, size: int, accelerator: str) -> None:
         self.name, self.size = encoder, size
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        on_gpu = accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available()
+        self.device = torch.device("cuda" if on_gpu else "cpu")
 
     def embed(self, paths: Sequence[Path], fingerprints: np.ndarray) -> Tensor:
         parts, logged = [], time.monotonic()
@@ -54,6 +55,8 @@ class Embedder:
     @torch.no_grad()
     def _part(self, paths: Sequence[Path], fingerprints: np.ndarray) -> Tensor:
         key = hashlib.sha256(f"{self.name} {self.size}".encode() + fingerprints.tobytes())
+        if any(path.suffix.lower() in (".tif", ".tiff") for path in paths):
+            key.update(b"32 bits")  # release 0.1.0 has cached such images as black
         file = data_folder() / "embeddings" / f"{key.hexdigest()[:32]}.safetensors"
         with suppress(OSError, SafetensorError, KeyError):
             return load(file.read_bytes())["embeddings"]

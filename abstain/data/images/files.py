@@ -81,15 +81,50 @@ def read_images(paths: Sequence[Path], size: int) -> np.ndarray:
 def _read(path: Path, size: int) -> np.ndarray:
     try:
         with Image.open(path, formats=_FORMATS) as opened:
-            image = ImageOps.exif_transpose(opened)
-        if image.mode.startswith("I"):  # 16 bits, which `convert` would clip
-            image = Image.fromarray((np.asarray(image) // 257).clip(0, 255).astype(np.uint8))
-        if image.has_transparency_data:
-            image = Image.alpha_composite(
-                Image.new("RGBA", image.size, "white"), image.convert("RGBA")
-            )
-        return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BICUBIC))
+            image = to_rgb(ImageOps.exif_transpose(opened), fixed_range=opened.format != "TIFF")
+        return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))
+    except Image.DecompressionBombError:
+        raise InputError(
+            f"{path} is over the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels. Shrink it."
+        ) from None
     except Exception as error:  # a damaged file can raise nearly anything
         raise InputError(
             f"{path} is not a readable image ({first_sentence(error)}). Replace or remove it."
         ) from None
+
+
+def to_rgb(image: Image.Image, fixed_range: bool = False) -> Image.Image:
+    """Return an image of any mode and depth as RGB bytes, with what is transparent in white."""
+    if is_deep(image):  # which `convert` would clip
+        image = Image.fromarray((255.001 * brightness(image, fixed_range)).astype(np.uint8))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def brightness(image: Image.Image, fixed_range: bool = False) -> np.ndarray:
+    """Return the values of a grey image of 16 or 32 bits, from 0 to 1.
+
+    With 32 bits no range is fixed, so white is the least of 1, 255 and 65,535 that fits.
+    """
+    values = np.nan_to_num(np.asarray(image, np.float64))
+    whites = [65535] if fixed_range or image.mode.startswith("I;16") else [1, 255, 65535]
+    for white in whites:
+        slack = 0.5 if white == 1 else 0.1 * white  # filters overshoot
+        if values.min() >= -min(slack, 0.1 * values.max() + 0.01) and values.max() <= white + slack:
+            return (values / white).clip(0, 1)
+    raise InputError(
+        f"an image's values run from {values.min():g} to {values.max():g}, and must run from 0 to "
+        "1, 255 or 65,535"
+    )
+
+
+def load_image(path: str) -> Image.Image:
+    """Open an image as torchvision's ImageFolder does, but without clipping a deep one."""
+    with Image.open(path) as image:
+        return to_rgb(image, image.format != "TIFF") if is_deep(image) else image.convert("RGB")

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from PIL import Image
 from torch import Tensor
@@ -16,9 +17,10 @@ from abstain.data.images.augment import random_flip
 from abstain.data.images.embeddings import Embedder
 from abstain.data.images.files import class_of, file_fingerprints, find_images, name_in, read_images
 from abstain.data.module import Corpus
-from abstain.data.names import format_names
+from abstain.data.names import format_names, respelt
 from abstain.data.own import MOST_CLASSES, OwnData
 from abstain.data.schema import Schema, moments
+from abstain.data.splits import is_repeat
 from abstain.runtime.errors import InputError, require, warn
 from abstain.runtime.messages import pluralize
 
@@ -54,18 +56,21 @@ class Images(OwnData):
         found = [(path, top) for top in self.folders for path in find_images(top, labelled=True)]
         self.paths = [path for path, _ in found]
         self.names = [name_in(top, path) for path, top in found]
-        labels, targets = np.unique(list(map(class_of, self.names)), return_inverse=True)
+        own = sum(top is self.folders[0] for _, top in found)
+        named = pd.Series(list(map(class_of, self.names)))
+        if self.revision > 1:
+            named[own:] = respelt(named[own:], list(named[:own].unique()), str(self.folders[-1]))
+        labels, targets = np.unique(named.tolist(), return_inverse=True)
         classes = self._checked(labels.tolist())
         prints = file_fingerprints(self.paths)
-
-        own = sum(top is self.folders[0] for _, top in found)
         copies = np.unique(prints[:own], return_inverse=True)[1]  # they stay on one side
         masks = splitting.stratified(self.scheme, targets[:own], copies)
         later = np.arange(own, len(found)) if own < len(found) else None
         folded = splitting.numbered(
             self.scheme, np.arange(own), masks, pluralize(own, "image"), later
         )
-        self.settle(folded, targets, classes)
+        classes, test_classes = self.settle(folded, targets, classes)
+        repeat = is_repeat(prints)
         if both := np.isin(prints[own:], prints[:own]).sum():
             warn(f"copies of training images, which flatter the test figures: {both:,}.")
 
@@ -84,7 +89,9 @@ class Images(OwnData):
                 f"{'frozen' if self.small else 'fine-tuned'}.",
                 self.describe(folded, "stratified"),
             ),
-            seen=prints[folded.known],
+            seen=np.unique(prints[folded.known]),
+            repeat=torch.from_numpy(repeat) if repeat.any() else None,
+            test_classes=test_classes,
         )
 
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
@@ -120,7 +127,9 @@ class Images(OwnData):
             for start in range(0, len(self.paths), 256):  # to name an unreadable image now
                 read_images(self.paths[start : start + 256], 16)
             return Schema(classes, pixels, "uint8", [0.0] * 3, [255.0] * 3, encoder=self.encoder)
-        self.features = Embedder(self.encoder, self.size).embed(self.paths, prints)
+        self.features = Embedder(self.encoder, self.size, self.accelerator).embed(
+            self.paths, prints
+        )
         mean, std = moments(self.features[rows] for rows in train.split(4096))
         # One scale for all, or a feature that is nearly always 0 would swamp the others.
         scale = [float(np.float32(np.sqrt(np.mean(np.square(std)))))] * len(std)

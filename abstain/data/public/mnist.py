@@ -50,7 +50,7 @@ class MNIST(DataModule):
         return Corpus(
             name="mnist",
             targets=torch.from_numpy(np.concatenate([train, test])).long(),
-            splits=split_rows(len(train), self.seed, self.val_size, official_test=len(test)),
+            splits=split_rows(len(train), self.seed, self.val_size, separate_test=len(test)),
             schema=Schema(list("0123456789"), [1, 28, 28], "uint8", [0.0], [255.0]),
             checksum="official",
         )

@@ -16,6 +16,7 @@ from abstain.data.tabular.columns import Column, encode, fit_column
 from abstain.data.tabular.delimited import Hints
 from abstain.data.tabular.parser import ColumnParser, holds_numbers
 from abstain.runtime.errors import InputError, require, unknown_name, warn
+from abstain.runtime.messages import pluralize
 
 
 class UCI(DataModule):
@@ -87,7 +88,7 @@ def _read(source: Source, target: str | None) -> tuple[pd.DataFrame, pd.Series]:
         raise unknown_name(f"target column of {source.path}", target, table.columns)
 
     if unlabelled := table[target].isna().sum():
-        warn(f"{unlabelled} rows of {source.name} have no {target}, and are left out.")
+        warn(f"left out of {source.name} for want of a {target}: {pluralize(unlabelled, 'row')}.")
     table = table.dropna(subset=target)
     labels = table[target].convert_dtypes()
     if pd.api.types.is_float_dtype(labels):

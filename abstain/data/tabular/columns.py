@@ -4,7 +4,8 @@ A column is described in plain JSON, by its `name`, its `kind`, and for
 
 - a category: its `categories`, a feature each, and the one that a `gap` stands for, if any;
 - a number or a date: its `parts`, a feature each, and whether one more marks its `gaps`. A part's
-  feature is its value, or `fill` in a gap, less `offset`.
+  feature is its value, or `fill` in a gap, less `offset`. In a user's own table it also has the
+  `spelling` of the training data, and says whether it is `optional` in new data.
 """
 
 from collections.abc import Mapping, Sequence

@@ -28,10 +28,39 @@ def orders(text: pd.Series) -> tuple[set[str], pd.Series]:
     return {order for order, holds in shown.items() if holds}, text[first != second]
 
 
+def may_start_with_year(text: pd.Series) -> bool:
+    """Return whether the dates are such as 23-07-28, and all make sense with the year first."""
+    first, second, last = _fields(text)
+    two_digits = (first.str.len() == 2).all() and (last.str.len() == 2).all()
+    valid = (second.astype(int) <= 12).all() and last.astype(int).between(1, 31).all()
+    return bool(len(first) and two_digits and valid)
+
+
+def starts_with_year(text: pd.Series, usual: str | None) -> bool | None:
+    """Tell whether dates that `may_start_with_year` do so, or return None if they do not show it.
+
+    Days take many more values than years. Where they do not, the `usual` order counts, and then
+    the custom that a year comes first only before a dash.
+    """
+    first, _, last = _fields(text)
+    firsts, lasts = first.nunique(), last.nunique()
+    if (~first.astype(int).between(1, 31)).mean() > 0.1 or lasts >= max(20, 3 * firsts):
+        return True
+    if usual and firsts < max(20, 3 * lasts):
+        return usual == "ymd"
+    dashed = text.str.match("[0-9]+-").any()
+    return None if (firsts <= 2 * lasts if dashed else lasts > 2 * firsts) else False
+
+
+def _fields(text: pd.Series) -> list[pd.Series]:
+    text = text[text.str.fullmatch(_YEAR_LAST).astype(bool)].drop_duplicates()
+    return [text.str.replace(_YEAR_LAST, field, regex=True) for field in (r"\1", r"\2", r"\3")]
+
+
 def to_dates(text: pd.Series, order: str) -> pd.Series:
     """Parse dates, with NaT where a cell is none. A two-digit year is one from 1969 to 2068."""
     text = text.where(look_like_dates(text), "")
-    rewritten = r"\3-\2-\1\4" if order == "dmy" else r"\3-\1-\2\4"
+    rewritten = {"dmy": r"\3-\2-\1\4", "mdy": r"\3-\1-\2\4", "ymd": r"\1-\2-\3\4"}[order]
     for pattern, plain in (
         (_YEAR_LAST, rewritten),
         (r"^((?:69|[7-9][0-9])-[0-9]+-)", r"19\1"),

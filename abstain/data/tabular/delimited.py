@@ -26,10 +26,13 @@ class Hints:
     prefix: str = "--"
 
     def __post_init__(self) -> None:
-        marks, orders = (None, ".", ","), (None, "dmy", "mdy")
+        marks, orders = (None, ".", ","), (None, "dmy", "mdy", "ymd")
         require(self.decimal in marks, f"{self.prefix}decimal", "'.' or ','", self.decimal)
         require(
-            self.date_order in orders, f"{self.prefix}date_order", "dmy or mdy", self.date_order
+            self.date_order in orders,
+            f"{self.prefix}date_order",
+            "dmy, mdy or ymd",
+            self.date_order,
         )
         try:
             codecs.lookup(self.encoding or "utf-8")
@@ -38,7 +41,14 @@ class Hints:
                 f"{self.prefix}encoding must be one such as cp1250, got {self.encoding}."
             ) from None
 
+    def warn_if_given(self, names: str, where: str) -> None:
+        """Say that these hints, with spaces between them, are of no use."""
+        for name in names.split():
+            if (value := getattr(self, name)) is not None:
+                warn(f"{self.prefix.lstrip('-')}{name} {value} has no effect {where}.")
 
+
+ALL_HINTS = "encoding sheet decimal date_order"
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _DELIMITERS = "\t;|,"  # in a tie the earlier wins, as commas also stand inside numbers
 _SAMPLE, _LONGEST_LINE = 2**20, 2**24
@@ -74,8 +84,9 @@ class Delimited:
                     line = reader.line_num + 1
             except csv.Error as error:
                 raise InputError(
-                    f"{self.path} has a stray quotation mark in line {line:,} or soon after "
-                    f"({error}). Close it, or double it inside a quoted cell."
+                    f"{self.path} has a stray quotation mark in line {line:,} or soon after, or a "
+                    f"cell of over {_LONGEST_LINE:,} characters ({error}). Close the mark, or "
+                    "double it inside a quoted cell."
                 ) from None
             except UnicodeError:
                 raise InputError(
@@ -88,9 +99,12 @@ class Delimited:
         mark = re.escape(self.delimiter)
         closing = f'(?<=[^"{mark} ]")|(?<=[ {mark}]"")|(?<=^"")'
         spaces = re.compile(f"(?:{closing}) +(?=[\r\n{mark}]|$)")
-        while line := file.readline(_LONGEST_LINE):
+        for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), start=1):
             if len(line) == _LONGEST_LINE:
-                raise csv.Error("the line has no end")
+                raise InputError(
+                    f"line {number:,} of {self.path} is over the limit of {_LONGEST_LINE:,} "
+                    "characters. Shorten its longest cell."
+                )
             yield (spaces.sub("", line) if '" ' in line else line).removeprefix("\ufeff")
 
 

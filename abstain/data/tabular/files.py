@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import dropwhile, islice, tee
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +25,14 @@ class TableFile:
 
     Args:
         expected: names by which to tell the header from any lines above it.
+        keep_empty: whether a row of empty cells below the header is a row. A blank line never is,
+            unless it stands between the rows of a sheet or of a lone column.
     """
 
-    def __init__(self, path: Path, expected: Sequence[str], hints: Hints) -> None:
-        self.path, self.expected, self.hints = path, expected, hints
+    def __init__(
+        self, path: Path, expected: Sequence[str], hints: Hints, keep_empty: bool = False
+    ) -> None:
+        self.path, self.expected, self.hints, self.keep_empty = path, expected, hints, keep_empty
         self.semicolons = False
         if not path.is_file():
             state = "is not a regular file" if path.exists() else "does not exist"
@@ -39,6 +43,8 @@ class TableFile:
         try:
             with self.path.open("rb") as file:
                 start = file.read(4)
+            unused = {b"PAR1": "encoding sheet", b"PK\x03\x04": "encoding"}.get(start, "sheet")
+            self.hints.warn_if_given(unused, f"on a file of the kind of {self.path}")
             if start == b"PAR1":
                 yield from self._parquet()
             elif start == b"PK\x03\x04":
@@ -72,15 +78,18 @@ class TableFile:
             ) from None
 
     def _framed(self, rows: Rows, text: bool) -> Iterator[pd.DataFrame]:
-        filled = ((line, row) for line, row in rows if any(str(cell).strip() for cell in row))
-        if not (first := list(islice(filled, _HEADER_WITHIN))):
+        rows, ahead = tee(rows)
+        if not (first := list(islice(filter(_is_filled, ahead), _HEADER_WITHIN))):
             raise InputError(f"{self.path} is empty. It needs a header, and a row for each record.")
+        del ahead  # or it would hold on to all rows
         at = self._header_among([row for _, row in first])
         line, header = first[at]
         if at:
             warn(f"the header of {self.path} is in line {line}. What stands above it is skipped.")
         names = column_names(header, str(self.path))
-        body = self._even(chain(first[at + 1 :], filled), header, text)
+        rows = dropwhile(lambda each: each[0] <= line, rows)
+        rows = _with_empty(rows, len(names), text) if self.keep_empty else filter(_is_filled, rows)
+        body = self._even(rows, header, text)
         size = max(1, _CHUNK_CELLS // len(names))
         while True:
             chunk = dict(islice(body, size))
@@ -114,6 +123,23 @@ class TableFile:
             warn(
                 f"{self.path} has {pluralize(number, 'row')} with {kind}; see line {first[kind]:,}."
             )
+
+
+def _is_filled(numbered: tuple[int, list[Any]]) -> bool:
+    return any(str(cell).strip() for cell in numbered[1])
+
+
+def _with_empty(rows: Rows, width: int, text: bool) -> Rows:
+    waiting: list[int] = []
+    for line, row in rows:
+        if _is_filled((line, row)):
+            yield from ((each, [""] * width) for each in waiting)
+            waiting = []
+            yield line, row
+        elif text and len(row) > 1:
+            yield line, [""] * width
+        elif width == 1 or not text:
+            waiting.append(line)
 
 
 def column_names(header: Sequence[Any], source: str) -> list[str]:

@@ -5,30 +5,49 @@ import re
 import pandas as pd
 from pandas.api.types import is_datetime64_any_dtype
 
+from abstain.data import REVISION
 from abstain.data.names import as_text, is_gap
-from abstain.data.tabular import dates, numbers
+from abstain.data.tabular import dates, numbers, units
+from abstain.data.tabular.columns import MOST_CATEGORIES
 from abstain.data.tabular.parser import holds_numbers
 
 KINDS = ("number", "category", "date")
 _ID = re.compile(
     r"(?i:(^|[\W_])(id|uuid|key|index|no|nr|number)\W*$|^unnamed|^column 1$)|[a-z]I[dD]$"
 )
-_SAMPLE = 20_000
+_SAMPLE, _STRAY_SHARE, _FEW_AMOUNTS = 20_000, 0.005, 20
 
 
-def kind_of(values: pd.Series) -> str:
+def kind_of(values: pd.Series, revision: int = REVISION) -> str:
     """Return number, date or category. A few odd cells change nothing, and are refused later."""
     if holds_numbers(values):
         return "number"
     if is_datetime64_any_dtype(values):
         return "date"
-    text = as_text(values).drop_duplicates()
-    text = text[~is_gap(text)].head(_SAMPLE)
+    counts = as_text(values).value_counts(sort=False)
+    counts = counts[~is_gap(counts.index.to_series())]
+    rows, distinct, counts = counts.sum(), len(counts), counts.head(_SAMPLE)
+    text = pd.Series(counts.index, dtype="string")
+
+    def nearly_all(fits: pd.Series) -> bool:
+        odd_rows = counts[~fits.to_numpy()].sum()
+        stray = revision > 1 and rows > 10 and odd_rows <= max(1, _STRAY_SHARE * rows)
+        return bool(
+            fits.any() and (fits.all() or stray or (fits.mean() >= 0.8 and fits.sum() > 10))
+        )
+
     point, comma = numbers.readable(numbers.undecorated(text)).values()
-    for kind, fits in (("number", point | comma), ("date", dates.look_like_dates(text))):
-        if len(text) and (fits.all() or (fits.mean() >= 0.8 and fits.sum() > 10)):
-            is_code = kind == "number" and text.str.fullmatch("0[0-9]+").any()  # such as 007
-            return "category" if is_code else kind
+    if nearly_all(point | comma):
+        varied = revision > 1 and distinct > max(10, min(MOST_CATEGORIES, rows / 2))
+        is_code = text.str.fullmatch("0[0-9]+").any() and not varied  # such as 007
+        return "category" if is_code else "number"
+    if nearly_all(dates.look_like_dates(text)):
+        return "date"
+    if revision > 1 and (unit := units.unit_of(text)):
+        # A few amounts, such as 36 and 60 months, are learnt as well as they are.
+        varied = distinct > min(_FEW_AMOUNTS, rows / 2)
+        timed = unit == units.SECONDS and (varied or text.str.contains(":").any())
+        return "number" if varied or timed else "category"
     return "category"
 
 

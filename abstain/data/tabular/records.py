@@ -1,20 +1,13 @@
 """A whole table file in memory, with its labels and their classes."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from abstain.data.names import (
-    as_text,
-    find_classes,
-    find_column,
-    format_names,
-    near_duplicates,
-    select,
-)
+from abstain.data.names import as_text, find_classes, find_column, sort_classes
 from abstain.data.own import MOST_CLASSES
+from abstain.data.schema import Schema
 from abstain.data.tabular.delimited import Hints
 from abstain.data.tabular.files import TableFile
 from abstain.data.tabular.parser import ColumnParser
@@ -57,10 +50,10 @@ class LabelledTable:
             )
         self.cells = table.iloc[self.rows]
 
-    def typed(self, kinds: Mapping[str, str], usual_order: str | None) -> pd.DataFrame:
-        cells = select(self.cells, list(kinds), self.source)
-        parser = ColumnParser(self.source, self.file.hints, usual_order)
-        return parser.typed(cells, kinds, self.file.semicolons)
+    def typed(self, trained: Schema) -> pd.DataFrame:
+        """Parse the labelled rows as those of the training data were."""
+        parser = ColumnParser(self.source, self.file.hints, trained)
+        return parser.as_trained(self.cells, self.file.semicolons)
 
     def _limit(self, size: int, most: int, unit: str) -> None:
         if size > most:
@@ -71,7 +64,7 @@ class LabelledTable:
 
 
 def class_names(labels: pd.Series) -> list[str]:
-    """Return the classes as they are written, in numeric order if all are numbers."""
+    """Return the classes as they are written."""
     names, target = sorted(labels.unique()), labels.name
     if len(names) > MOST_CLASSES or len(names) > max(20, len(labels) / 2):
         raise InputError(
@@ -79,16 +72,10 @@ def class_names(labels: pd.Series) -> list[str]:
             f"not name classes; the limit is {MOST_CLASSES:,}, and half the rows. Choose another "
             "--data.target, or put its values into bands."
         )
-    if alike := near_duplicates(names):
-        warn(
-            f"{format_names(alike)} count as different classes. If they are one, spell them alike."
-        )
     values = pd.to_numeric(pd.Series(names, dtype=object), errors="coerce")
-    if values.isna().any():
-        return names
-    if len(names) > 20 and (values % 1 != 0).any():
+    if len(names) > 20 and values.notna().all() and (values % 1 != 0).any():
         raise InputError(
             f"{target!r} holds measurements such as {names[(values % 1 != 0).argmax()]}, not "
             "classes. Choose another --data.target, or put its values into bands."
         )
-    return [names[number] for number in values.argsort(kind="stable")]
+    return sort_classes(names)

@@ -1,12 +1,22 @@
 """What each column of a user's table is for, and telling the user so."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
 
-from abstain.data.names import find_column, format_names, near_duplicates, normalize_name, positions
+from abstain.data.names import (
+    as_text,
+    find_column,
+    format_names,
+    near_duplicates,
+    normalize_name,
+    positions,
+)
+from abstain.data.splits import is_repeat
 from abstain.data.tabular.columns import Column, fit_column, width
+from abstain.data.tabular.copies import find_copies
 from abstain.data.tabular.kinds import kind_of, reason_to_drop
 from abstain.data.tabular.parser import ColumnParser
 from abstain.data.tabular.records import LabelledTable
@@ -26,8 +36,9 @@ class ColumnSurvey:
         types: Mapping[str, str],
         group_column: str | None,
         time_column: str | None,
+        revision: int,
     ) -> None:
-        self.records, self.names = records, list(records.cells.columns)
+        self.records, self.names, self.revision = records, list(records.cells.columns), revision
         if isinstance(drop, str):
             drop = [drop] if positions([drop], self.names)[0] >= 0 else drop.split(",")
         self.left_out = {self._find(name): "as you asked" for name in drop}
@@ -37,12 +48,14 @@ class ColumnSurvey:
 
         self.kinds = {
             name: self.declared.get(name)
-            or ("category" if name == self.group else kind_of(records.cells[name]))
+            or ("category" if name == self.group else kind_of(records.cells[name], revision))
             for name in self.names
             if name not in self.left_out or name in (self.group, self.time)
         }
-        self.parser = ColumnParser(records.source, records.file.hints)
+        self.parser = ColumnParser(records.source, records.file.hints, revision=revision)
         self.typed = self.parser.typed(records.cells, self.kinds, records.file.semicolons)
+        self.parser.warn_of_unused_hints()
+        self.copies: np.ndarray | None = None
         self.groups = pd.factorize(self._whole(self.group))[0] if self.group else None
         self.times = self._whole(self.time).to_numpy() if self.time else None
         if self.time and self.kinds[self.time] == "category":
@@ -50,6 +63,12 @@ class ColumnSurvey:
                 f"{self.time!r} holds neither dates nor numbers, so it gives no order of time. "
                 "Write its dates as 2024-01-31, or choose another --data.time_column."
             )
+
+    def find_copies(self, targets: np.ndarray) -> None:
+        """Set `copies`, if the columns that are learnt from show that rows were copied."""
+        usable = (name for name in self.kinds if name not in self.left_out)
+        kept = [name for name in usable if not self._reason(name, self.kinds[name])]
+        self.copies = find_copies(self.typed[kept], targets)
 
     def fit_columns(self, rows: np.ndarray) -> list[Column]:
         """Learn the columns' encodings from these positions among the labelled rows."""
@@ -60,7 +79,7 @@ class ColumnSurvey:
             if reason := self._reason(name, kind) or ("constant" if not width(column) else None):
                 self.left_out.setdefault(name, reason)
             if name not in self.left_out:
-                columns.append(column)
+                columns.append(column | self._reading(name))
         if not columns:
             reasons = "; ".join(f"{k!r}: {v}" for k, v in list(self.left_out.items())[:5])
             raise InputError(
@@ -69,6 +88,19 @@ class ColumnSurvey:
             )
         self._warn(columns)
         return columns
+
+    def _reading(self, name: str) -> Column:
+        """Return what a column's description says of how to read it in new data."""
+        if self.revision < 2 or self.kinds[name] == "category":
+            return {}
+        cells = self.records.cells[name]
+        # Revision 1 left such a column out, so a program written for that need not supply it.
+        optional = (
+            name not in self.declared
+            and kind_of(cells, revision=1) == "category"
+            and reason_to_drop(name, as_text(cells), "category")
+        )
+        return {"spelling": asdict(self.parser.spellings[name]), "optional": bool(optional)}
 
     def _warn(self, columns: Sequence[Column]) -> None:
         for column in columns:
@@ -107,13 +139,20 @@ class ColumnSurvey:
                 details.append(f"{pluralize(others, 'row')} with values too rare to learn")
         else:
             gaps, form = values.isna().sum(), "%Y-%m-%d" if column["kind"] == "date" else ".6g"
-            details.append(f"{values.min():{form}} to {values.max():{form}}")
+            unit = self.parser.spellings[column["name"]].unit
+            details.append(
+                f"{values.min():{form}} to {values.max():{form}}"
+                + f" {printable(unit)}" * bool(unit)
+            )
         return ", ".join(["", *details, *([pluralize(gaps, "gap")] if gaps else [])])
 
     def _reason(self, name: str, kind: str) -> str | None:
         if name == self.group or (name == self.time and kind != "date"):
             return "it decides the split"
-        reason = reason_to_drop(name, self.typed[name], kind)
+        values = self.typed[name]
+        reason = reason_to_drop(
+            name, values if self.copies is None else values[~is_repeat(self.copies)], kind
+        )
         return reason if name not in self.declared or reason == "empty" else None
 
     def _find(self, name: str) -> str:
@@ -131,28 +170,3 @@ class ColumnSurvey:
                 "Fill it in, or remove that row."
             )
         return values
-
-
-_ROWS, _FEWEST_ERRORS, _LEFT = 4000, 8, 0.02
-
-
-def warn_of_leaks(
-    features: np.ndarray, targets: np.ndarray, rows: np.ndarray, columns: Sequence[Column]
-) -> None:
-    """Warn of a column from which alone a tree predicts the target on held-out rows."""
-    from sklearn.tree import DecisionTreeClassifier
-
-    learn, check = np.array_split(rows[:_ROWS], 2)
-    check = check[np.isin(targets[check], targets[learn])]
-    errors = len(check) - np.bincount(targets[check], minlength=1).max()
-    if errors < _FEWEST_ERRORS or len(set(targets[learn])) > len(learn) / 2:
-        return
-    edges = np.cumsum([width(column) for column in columns])[:-1]
-    halves = (np.split(features[half], edges, axis=1) for half in (learn, check))
-    for column, known, new in zip(columns, *halves, strict=True):
-        tree = DecisionTreeClassifier(random_state=0).fit(known, targets[learn])
-        if (wrong := (tree.predict(new) != targets[check]).sum()) <= _LEFT * errors:
-            warn(
-                f"{column['name']!r} alone gives away the target, in {1 - wrong / len(check):.1%} "
-                "of the rows. If it is not known when you predict, leave it out with --data.drop."
-            )

@@ -1,7 +1,6 @@
 """A user's own table."""
 
-import hashlib
-from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,22 +9,22 @@ import torch
 
 from abstain.data import folds as splitting
 from abstain.data.module import Corpus
-from abstain.data.names import codes, format_names
+from abstain.data.names import format_names, respelt
 from abstain.data.own import OwnData
 from abstain.data.schema import Schema
-from abstain.data.splits import fingerprints
+from abstain.data.splits import file_checksum, fingerprints, is_repeat
 from abstain.data.tabular.columns import (
-    Column,
     encode,
-    kinds_of,
     quantile_edges,
     robust_scales,
     width,
 )
+from abstain.data.tabular.copies import joined
 from abstain.data.tabular.delimited import Hints
 from abstain.data.tabular.kinds import KINDS
+from abstain.data.tabular.leaks import warn_of_groups, warn_of_leaks
 from abstain.data.tabular.records import LabelledTable, class_names
-from abstain.data.tabular.survey import ColumnSurvey, warn_of_leaks
+from abstain.data.tabular.survey import ColumnSurvey
 from abstain.runtime.errors import InputError, require, warn
 from abstain.runtime.messages import pluralize
 
@@ -54,6 +53,7 @@ class Table(OwnData):
         decimal: str | None = None,
         date_order: str | None = None,
         positive: list[str] | None = None,
+        group_copies: bool = True,
     ) -> None:
         super().__init__(seed, batch_size, folds, val_size, 0 if test_path else test_size)
         for name, kind in (types or {}).items():
@@ -67,60 +67,76 @@ class Table(OwnData):
         self.target, self.drop, self.types = target, drop or [], types or {}
         self.group_column, self.time_column, self.positive = group_column, time_column, positive
         self.hints = Hints(encoding, sheet, decimal, date_order, prefix="--data.")
+        self.group_copies = group_copies
 
     def load(self) -> Corpus:
         files = [LabelledTable(path, self.target, self.hints, self.positive) for path in self.paths]
-        survey = ColumnSurvey(files[0], self.drop, self.types, self.group_column, self.time_column)
-        labels = pd.concat([each.labels for each in files], ignore_index=True)
-        classes = class_names(labels[labels != ""])
-        targets = codes(labels, classes)
+        own, roles = files[0], (self.drop, self.types, self.group_column, self.time_column)
+        survey = ColumnSurvey(own, *roles, self.revision)
+        targets, classes = self._targets(files)
+        if self.revision > 1 and self.group_copies and not self.time_column:
+            survey.find_copies(targets[own.rows])
+        folded, how = self._split(own, survey, targets)
+        classes, test_classes = self.settle(folded, targets, classes)
 
-        folded, how = self._split(files[0], survey, targets)
-        self.settle(folded, targets, classes)
-        train = folded.splits.train.numpy()
-        known = folded.known
-        columns = survey.fit_columns(np.searchsorted(files[0].rows, known))
-        features = self._encode(files, survey, columns)
-        warn_of_leaks(features, targets, train, columns)
-
+        columns = survey.fit_columns(np.searchsorted(own.rows, folded.known))
+        shape = [sum(map(width, columns))]
+        schema = Schema(classes, shape, "float32", columns=columns, target=own.target)
+        schema = replace(schema, date_order=survey.parser.date_order)
+        features, train = self._encode(files, survey, schema), folded.splits.train.numpy()
         self.features = torch.from_numpy(features)
         mean, std = robust_scales(features, train)
-        schema = Schema(
-            classes,
-            [len(mean)],
-            "float32",
-            mean,
-            std,
-            columns,
-            target=files[0].target,
-            date_order=survey.parser.date_order,
-            edges=quantile_edges(features, train, mean, std),
+        edges = quantile_edges(features, train, mean, std)
+
+        repeat = np.zeros(len(targets), bool)
+        if survey.copies is not None:
+            repeat[own.rows] = is_repeat(survey.copies)
+        first = ~repeat[own.rows]
+        grouping = (
+            [] if self.group_column else warn_of_groups(own.cells[first], targets[own.rows][first])
         )
+        warn_of_leaks(features, targets, train[~repeat[train]], columns, skip=grouping)
+
         heading = (
-            f"{self.paths[0].name}: {pluralize(len(files[0].rows), 'row')}, "
+            f"{self.paths[0].name}: {pluralize(len(own.rows), 'row')}, "
             f"{len(classes)} classes in {schema.target!r} ({format_names(classes)})."
         )
         return Corpus(
             self.paths[0].stem,
             torch.from_numpy(targets),
             folded.splits,
-            schema,
-            _checksum(self.paths),
+            replace(schema, mean=mean, std=std, edges=edges),
+            file_checksum(self.paths),
             folds=folded.folds,
-            notes=(heading, *survey.lines(columns), how),
-            seen=fingerprints(features[known]),
+            notes=(heading, *survey.lines(columns), *_of_copies(repeat), how),
+            seen=fingerprints(features[folded.known[~repeat[folded.known]]]),
+            repeat=torch.from_numpy(repeat) if repeat.any() else None,
+            test_classes=test_classes,
         )
+
+    def _targets(self, files: list[LabelledTable]) -> tuple[np.ndarray, list[str]]:
+        """Return each row's class, or -1 where it has no label, and the names of the classes."""
+        parts = [each.labels for each in files]
+        if self.revision > 1:
+            known = list(parts[0].unique())
+            parts[1:] = [respelt(each.labels, known, each.source) for each in files[1:]]
+        labels = pd.concat(parts, ignore_index=True)
+        classes = class_names(labels[labels != ""])
+        return pd.Index(classes).get_indexer(pd.Index(labels)), classes
 
     def _split(
         self, records: LabelledTable, survey: ColumnSurvey, targets: np.ndarray
     ) -> tuple[splitting.FoldSplits, str]:
-        rows, scheme = records.rows, self.scheme
+        rows, scheme, groups = records.rows, self.scheme, survey.groups
+        if survey.copies is not None:
+            groups = survey.copies if groups is None else joined(groups, survey.copies)
         if survey.times is not None:
             masks, how = splitting.in_time(scheme, survey.times), "in order of time"
             units = pluralize(len(np.unique(survey.times)), "different time")
-        elif survey.groups is not None:
-            masks, how = splitting.stratified(scheme, targets[rows], survey.groups), "by group"
-            units = pluralize(survey.groups.max() + 1, "group")
+        elif groups is not None:
+            masks = splitting.stratified(scheme, targets[rows], groups)
+            how = "stratified" if survey.groups is None else "by group"
+            units = pluralize(groups.max() + 1, "group")
         else:
             masks, how = splitting.stratified(scheme, targets[rows]), "stratified"
             units = pluralize(len(rows), "row")
@@ -129,9 +145,10 @@ class Table(OwnData):
         return folded, self.describe(folded, how)
 
     def _encode(
-        self, files: list[LabelledTable], survey: ColumnSurvey, columns: list[Column]
+        self, files: list[LabelledTable], survey: ColumnSurvey, schema: Schema
     ) -> np.ndarray:
-        shape = sum(len(each.labels) for each in files), sum(map(width, columns))
+        columns = schema.columns or []
+        shape = sum(len(each.labels) for each in files), schema.input_shape[0]
         if shape[0] * shape[1] > MOST_FEATURES:
             raise InputError(
                 f"{shape[0]:,} rows of {shape[1]:,} features are over the limit of "
@@ -140,7 +157,7 @@ class Table(OwnData):
         features = np.zeros(shape, np.float32)
         features[files[0].rows] = encode(survey.typed, columns)
         for own in files[1:]:
-            typed = own.typed(kinds_of(columns), survey.parser.date_order)
+            typed = own.typed(schema)
             features[len(files[0].labels) + own.rows] = tested = encode(typed, columns)
             if np.isin(fingerprints(tested), fingerprints(features[files[0].rows])).mean() > 0.5:
                 warn(
@@ -149,9 +166,10 @@ class Table(OwnData):
         return features
 
 
-def _checksum(paths: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
+def _of_copies(repeat: np.ndarray) -> list[str]:
+    if not repeat.any():
+        return []
+    return [
+        f"{repeat.sum():,} rows repeat earlier ones, far more than chance explains. Equal rows "
+        "stay on one side of every split and fold, unless you give --data.group_copies false."
+    ]

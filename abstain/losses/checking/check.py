@@ -13,11 +13,13 @@ from abstain.losses.checking.verdict import CounterExample, Verdict
 from abstain.losses.probing import learning_parts
 from abstain.losses.surrogate import Surrogate
 from abstain.runtime.errors import InputError, require
+from abstain.runtime.numerics import with_gradients
 
 CLASSES, MOST_CLASSES = (2, 3, 10), 100
 _LEANS = torch.tensor([0.0, 0.95], dtype=torch.float64)
 
 
+@with_gradients()
 def check_calibration(method: Surrogate, classes: Sequence[int] = CLASSES) -> Verdict:
     """Test numerically whether a method's minimiser follows Chow's rule, and return the verdict.
 

@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import matplotlib.style
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from abstain.reports import notes
 from abstain.reports.rows import Row
+from abstain.runtime.errors import warn
 from abstain.runtime.messages import pluralize
 
 # Okabe and Ito's palette, which the colour-blind can tell apart. Markers and dashes differ too.
@@ -38,6 +40,13 @@ _STYLE: dict[Any, Any] = {
     "legend.frameon": False,
     "pdf.fonttype": 42,  # publishers refuse the default
 }
+# For the scripts that matplotlib's own font lacks, on Linux, macOS and Windows.
+_FALLBACKS = (
+    *("Noto Sans CJK SC", "Noto Sans CJK JP", "Source Han Sans SC", "WenQuanYi Micro Hei"),
+    *("WenQuanYi Zen Hei", "Droid Sans Fallback", "Noto Sans Devanagari", "Noto Sans Thai"),
+    *("Arial Unicode MS", "PingFang SC", "Hiragino Sans GB", "Apple SD Gothic Neo"),
+    *("Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "Nirmala UI"),
+)
 _WIDTH, _LINE = 9.0, 0.15  # inches
 
 
@@ -74,9 +83,19 @@ def wrap_label(label: str, width: int = 60) -> str:
 
 @contextmanager
 def figure_style() -> Iterator[None]:
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+    installed = set(font_manager.get_font_names())
+    fonts = {"font.family": ["DejaVu Sans", *(name for name in _FALLBACKS if name in installed)]}
+    with (
+        matplotlib.style.context(["default", _STYLE | fonts]),
+        warnings.catch_warnings(record=True) as caught,
+    ):
+        warnings.simplefilter("always")
         yield
+    if any("Glyph" in str(each.message) for each in caught):
+        warn(
+            "no installed font has all the letters of your names, so figures show boxes. Install "
+            "one such as Noto Sans CJK, and delete matplotlib's cache folder."
+        )
 
 
 class FigureLayout:

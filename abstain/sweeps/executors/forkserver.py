@@ -13,6 +13,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from abstain.runtime.process import open_file_limit
+
 _PARENT = "ABSTAIN_SWEEP_PID"
 
 
@@ -22,7 +24,8 @@ def process_class() -> Any:
 
     Call it early: the server then loads torch while this process does.
     """
-    if sys.platform == "win32":
+    open_file_limit()  # before the server inherits it
+    if sys.platform != "linux":  # Windows has no fork, and on macOS a fork cannot use the GPU
         return multiprocessing.get_context("spawn").Process
     from multiprocessing import forkserver
 

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 from filelock import Timeout
 
 from abstain.runtime.errors import StoppedError
+from abstain.runtime.process import open_file_limit
 from abstain.sweeps.executors.forkserver import process_class
 from abstain.sweeps.executors.slots import Slots
 from abstain.sweeps.jobs import Job
@@ -19,6 +20,7 @@ from abstain.sweeps.progress import SweepProgress
 from abstain.sweeps.worker import kill_group, work_locally
 
 _SECONDS_TO_STOP = 10
+_FILES_A_JOB, _OTHER_FILES = 4, 32  # open ones, besides a lock for each trial
 
 
 @dataclass
@@ -41,8 +43,8 @@ def run_locally(jobs: Sequence[Job], slots: Slots, progress: SweepProgress) -> N
                 time.sleep(0.5)
             for ended in [each for each in running if not each.process.is_alive()]:
                 ended.job.settle(ended.process.exitcode)
-                _clear_up(ended)
                 running.remove(ended)
+                _clear_up(ended)
                 slots.give_back(ended.slots)
                 progress.ended(ended.job, ended.job.warnings())
             progress.show([each.job for each in running])
@@ -52,6 +54,9 @@ def _start_some(
     waiting: list[Job], running: list[_Running], slots: Slots, progress: SweepProgress
 ) -> None:
     for job in list(waiting):
+        files = sum(len(each.trials) + _FILES_A_JOB for each in (job, *(r.job for r in running)))
+        if running and files > open_file_limit() - _OTHER_FILES:
+            return
         if (taken := slots.take(job.devices, job.may_use_gpu)) is None:
             return
         try:
@@ -102,4 +107,5 @@ def _clear_up(each: _Running) -> None:
             kill_group(each.process.pid)
         each.process.kill()
         each.process.join()
+        each.process.close()
     each.locks.close()

@@ -26,7 +26,19 @@ from abstain.sweeps.slurm_task import Task
 _ARRAY_SIZE = 1000  # Slurm's default MaxArraySize allows no more
 _TIMEOUTS = 20  # how often a job may reach its time limit and go on
 _WHICH_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
+# Of sbatch's variables, which count over a job's own options, those that a user may leave to them.
+_VARIABLES = {
+    "SBATCH_ACCOUNT": "account",
+    "SBATCH_PARTITION": "partition",
+    "SBATCH_QOS": "qos",
+    "SBATCH_RESERVATION": "reservation",
+    "SBATCH_CONSTRAINT": "constraint",
+    "SBATCH_CLUSTERS": "clusters",
+    "SBATCH_WCKEY": "wckey",
+    "SBATCH_MEM_PER_NODE": "memory_gb",
+}
 _LOOK_SECONDS, _QUEUE_SECONDS = 2, 10
+_LATE_SECONDS = 90  # NFS may hide a new file for a minute
 
 
 @dataclass(frozen=True)
@@ -68,7 +80,7 @@ class Cluster:
     def __init__(
         self, folder: SweepFolder, given: Mapping[str, Any], grid: Sequence[Trial]
     ) -> None:
-        self.folder = folder
+        self.folder, self._gone = folder, dict[str, float]()
         self.settings = Settings(**Signature(Settings, "slurm").check(flag_layer(given)))
         if not find_spec("submitit"):
             raise InputError("--executor slurm needs submitit. Install it: pip install submitit")
@@ -94,7 +106,7 @@ class Cluster:
         arrays = sorted({self._id(job).partition("_")[0] for job in jobs})
         info(
             f"Sent {pluralize(len(new), 'job')} to Slurm, each with "
-            f"{pluralize(self.settings.gpus, 'GPU')}; {len(jobs) - len(new)} were there already. "
+            f"{pluralize(self.settings.gpus, 'GPU')}; there already: {len(jobs) - len(new)}. "
             f"They go on if this command ends. To cancel them: scancel {shlex.join(arrays)}"
         )
         if self.settings.wait:
@@ -122,7 +134,9 @@ class Cluster:
         )
         path = self.folder.path.resolve()
         tasks = [Task(path, [trial.name for trial in job.trials], settings.cpus) for job in jobs]
-        kept = {key: os.environ[key] for key in _WHICH_CLUSTER if key in os.environ}
+        chosen = vars(settings) | settings.options
+        unset = (variable for variable, key in _VARIABLES.items() if not chosen.get(key))
+        kept = {key: os.environ[key] for key in (*_WHICH_CLUSTER, *unset) if key in os.environ}
         try:
             # This command may itself be in a job, whose settings must not reach the new ones.
             with submitit.helpers.clean_env(), redirect_stderr(io.StringIO()):
@@ -148,7 +162,9 @@ class Cluster:
 
     def _fail_vanished(self, jobs: list[Job], queued: set[str] | None) -> None:
         for job in jobs:
-            if queued is not None and (number := self._id(job)) not in queued:
+            if queued is None or (number := self._id(job)) in queued:
+                continue
+            if time.monotonic() - self._gone.setdefault(number, time.monotonic()) >= _LATE_SECONDS:
                 logs = self.folder.path / "slurm"
                 for trial in job.pending():
                     self.folder.fail(trial, f"Slurm job {number} ended with no result. See {logs}.")

@@ -124,4 +124,4 @@ class Checkpointing(Checkpoint):
 def _ends_stage(trainer: Trainer) -> bool:
     done = trainer.current_epoch + 1
     stopped_early = trainer.should_stop and done >= (trainer.min_epochs or 0)
-    return done == trainer.max_epochs or bool(stopped_early)
+    return done >= (trainer.max_epochs or 0) or bool(stopped_early)

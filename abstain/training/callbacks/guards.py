@@ -72,3 +72,13 @@ class Collapse(Callback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.states = state_dict["states"]
+
+
+def warn_if_refusing(module: RunModule, epochs: int) -> None:
+    """Warn, after an early stop, if the model has not yet begun to answer."""
+    if (module.metrics[0]["val_rejection_ratio"] or 0) >= Collapse.REFUSED:
+        warn(
+            f"training was stopped early, after epoch {epochs}, while the model still refuses "
+            "everything. A rejector does that until its predictor is good enough, and the loss "
+            "stays at c meanwhile. Raise EarlyStopping's patience, or --trainer.min_epochs."
+        )

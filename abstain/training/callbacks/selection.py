@@ -13,10 +13,32 @@ from abstain.training.run_module import RunModule
 
 
 class Selection(Callback):
-    """Remembers each member at its best epoch, the later one in a tie."""
+    """Remembers each member at its best epoch, the later one in a tie.
 
-    def __init__(self) -> None:
+    With `swapped`, another callback may put other weights in place while it validates, such as a
+    moving average. Those are the ones that were judged, and so the ones to keep.
+    """
+
+    def __init__(self, swapped: bool = False) -> None:
         self.best: dict[str, Any] = {}
+        self.swapped, self._validated = swapped, dict[str, torch.Tensor]()
+
+    def on_validation_batch_start(
+        self,
+        trainer: Trainer,
+        module: LightningModule,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        assert isinstance(module, RunModule)
+        if self.swapped and batch_idx == 0:
+            self._validated = _copied(module.model.network.state_dict(prefix="network."))
+
+    def keep_current(self, module: RunModule, epoch: int) -> None:
+        """Take the present weights for the best, whatever validation has shown."""
+        self.best["weights"] = _copied(module.model.state_dict())
+        self.best["epoch"] = torch.full_like(self.best["epoch"], epoch)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         assert isinstance(module, RunModule)
@@ -25,8 +47,7 @@ class Selection(Callback):
         better = loss <= self.best.get("loss", loss) + 1e-12
         if not better.any():
             return
-        state = module.model.state_dict()
-        weights = {name: each.to("cpu", copy=True) for name, each in state.items()}
+        weights = _copied(module.model.state_dict()) | self._validated
         epoch = torch.full_like(loss, trainer.current_epoch + 1, dtype=torch.int64)
         if not better.all():
             loss[~better], epoch[~better] = self.best["loss"][~better], self.best["epoch"][~better]
@@ -39,6 +60,10 @@ class Selection(Callback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.best = state_dict
+
+
+def _copied(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    return {name: each.to("cpu", copy=True) for name, each in state.items()}
 
 
 class TestCurves(Callback):

@@ -1,0 +1,86 @@
+"""The samples of a user's Datasets, as tensors and labels."""
+
+from bisect import bisect_right
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from abstain.data.images.files import brightness, is_deep, to_rgb
+from abstain.runtime.errors import InputError
+
+
+class MixedModesError(InputError):
+    """A Dataset's images differ in their channels, so all must become RGB."""
+
+
+class Samples(Dataset[Any]):
+    """The parts end to end, with inputs as tensors. Like `collate`, it returns its errors:
+    raised in a worker, they would reach the user wrapped in a traceback."""
+
+    def __init__(
+        self, parts: list[Any], transform: Callable[[Any], Any] | None, bands: str | None
+    ) -> None:
+        """`bands` are those that all PIL images must have, or None if they are to become RGB."""
+        self.parts, self.transform, self.bands = parts, transform, bands
+        self.starts = [0, len(parts[0])]
+
+    def __getitem__(self, row: int) -> tuple[Tensor, Any] | InputError:
+        part = bisect_right(self.starts, row) - 1
+        sample = self.parts[part][row - self.starts[part]]
+        if not isinstance(sample, tuple | list) or len(sample) != 2:
+            got = type(sample).__name__
+            return InputError(f"a Dataset must give (input, label) pairs; row {row} is a {got}.")
+        inputs, label = sample
+        if np.asarray(label).size != 1:
+            return InputError(f"a label must be one class; that of row {row} is {label!r}.")
+        label = np.asarray(label).item()
+        if isinstance(label, float) and not label.is_integer():
+            return InputError(f"a label must be a whole number or text; row {row} has {label}.")
+        if isinstance(inputs, Image.Image) and bands_of(inputs) != self.bands:
+            if self.bands is not None:
+                return MixedModesError("the Dataset's images differ in their channels.")
+            inputs = to_rgb(inputs)
+        return _as_tensor(self.transform(inputs) if self.transform else inputs), label
+
+
+def bands_of(inputs: Any) -> str:
+    """Return the channels that an input has as a tensor, if it is a PIL image."""
+    if not isinstance(inputs, Image.Image):
+        return ""
+    return "L" if is_deep(inputs) else {"1": "L", "P": "RGB"}.get(inputs.mode, inputs.mode)
+
+
+def _as_tensor(inputs: Any) -> Tensor:
+    """Convert an input: images and bytes to float32 in [0, 1], other fractions to float32."""
+    if isinstance(inputs, Image.Image) and inputs.mode.startswith("I"):
+        inputs = brightness(inputs)[None]
+    elif isinstance(inputs, Image.Image):
+        from torchvision.transforms.functional import to_tensor
+
+        inputs = to_tensor(inputs.convert("RGB") if inputs.mode == "P" else inputs)
+    tensor = torch.atleast_1d(torch.as_tensor(inputs)).as_subclass(Tensor)
+    if tensor.dtype == torch.uint8:
+        return tensor / 255
+    return tensor.float() if tensor.is_floating_point() else tensor
+
+
+def collate(samples: list[Any]) -> tuple[Tensor, list[Any]] | InputError:
+    for sample in samples:
+        if isinstance(sample, InputError):
+            return sample
+        if sample[0].shape != samples[0][0].shape:
+            return uneven(samples[0][0].shape, sample[0].shape)
+    inputs, labels = zip(*samples, strict=True)
+    return torch.stack(inputs), list(labels)
+
+
+def uneven(one: torch.Size, other: torch.Size) -> InputError:
+    return InputError(
+        f"the Dataset's inputs differ in shape: {list(one)} and {list(other)}. "
+        "Give it a transform that makes them alike, such as Resize."
+    )

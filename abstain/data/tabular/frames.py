@@ -1,0 +1,31 @@
+"""Tables in memory, of pandas, polars or pyarrow, with columns of the few types that we read."""
+
+from typing import Any
+
+import pandas as pd
+from pandas.api.types import is_complex_dtype
+
+from abstain.runtime.errors import InputError
+
+
+def is_frame(data: Any) -> bool:
+    return isinstance(data, pd.DataFrame) or (
+        hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema")
+    )
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """Return a DataFrame in which a period is its first moment, and no column is sparse."""
+    if not isinstance(data, pd.DataFrame):
+        import pyarrow
+
+        data = pyarrow.table(data).to_pandas(ignore_metadata=True, integer_object_nulls=True)
+    frame: pd.DataFrame = data.copy(deep=False)
+    for number, (name, values) in enumerate(data.items()):
+        if is_complex_dtype(values):
+            raise InputError(f"Complex data not supported: give the parts of {name!r} apart.")
+        if isinstance(values.dtype, pd.PeriodDtype):
+            frame.isetitem(number, values.dt.to_timestamp())
+        elif isinstance(values.dtype, pd.SparseDtype):
+            frame.isetitem(number, values.sparse.to_dense())
+    return frame

@@ -1,0 +1,97 @@
+"""Settings that have no effect on a run, which the user is told of by name."""
+
+import inspect
+from collections.abc import Collection, Iterator
+
+from torch.optim.lr_scheduler import CyclicLR, OneCycleLR
+
+from abstain.config import Config
+from abstain.config.identity import Settings, leaves
+from abstain.config.imports import find_class
+from abstain.config.sections import Augment, Mend, ModelParts, Wandb
+from abstain.config.slots import LR_SCHEDULER
+from abstain.runtime.errors import warn
+from abstain.runtime.text import format_value
+from abstain.training.setup import Setup
+
+Reasons = Iterator[tuple[str, str]]  # keys with spaces between them, and why they do nothing
+
+_SECTIONS = {"model": ModelParts(), "mend": Mend(), "augment": Augment(), "wandb": Wandb()}
+_NEUTRAL = {
+    **dict(leaves({name: vars(each) for name, each in _SECTIONS.items()}, ())),
+    "data.val_size": 0.2,
+    "data.test_size": 0.2,
+    "data.group_copies": True,
+    "trainer.sync_batchnorm": False,
+    "trainer.benchmark": False,
+}
+# Our recipes set these for whichever run can use them, so only a user's own are worth a word.
+_OFFERED = ("mend.enabled", "augment.", "wandb.", "trainer.benchmark")
+
+
+def warn_of_unused(config: Config, asked: Collection[str], setup: Setup | None = None) -> None:
+    """Warn of each setting that does nothing. `asked` holds the keys that the user has set.
+
+    Without a `setup`, it finds only what the config alone shows.
+    """
+    settings = dict(leaves(config, ()))
+    reasons = [*_of_schedule(settings), *_of_config(settings), *(_of_run(setup) if setup else ())]
+    for key, reason in {k: why for keys, why in reversed(reasons) for k in keys.split()}.items():
+        chosen = settings.get(key) not in (None, _NEUTRAL.get(key))
+        if chosen and (key in asked or not key.startswith(_OFFERED)):
+            warn(f"{key} {format_value(settings[key])} has no effect {reason}.")
+
+
+def _of_schedule(settings: Settings) -> Reasons:
+    schedule = (name := settings["lr_scheduler"]) and find_class(LR_SCHEDULER, name)
+    if not (inspect.isclass(schedule) and issubclass(schedule, OneCycleLR | CyclicLR)):
+        return
+    under = f"under {name}"
+    yield "optimizer.lr optimizer.filter_lr", f"{under}. Set --lr_scheduler.max_lr instead"
+    yield "lr_scheduler.epochs lr_scheduler.steps_per_epoch", "here. Set --trainer.max_epochs"
+    if not settings.get("lr_scheduler.cycle_momentum", True):
+        yield "lr_scheduler.base_momentum lr_scheduler.max_momentum", "with cycle_momentum false"
+        return
+    mend = "Add --lr_scheduler.cycle_momentum false"
+    yield "optimizer.betas", f"{under}, but for its second value. {mend}"
+    if settings["optimizer"] != "MuonAdamW":
+        yield "optimizer.momentum", f"{under}. {mend}"
+
+
+def _of_config(settings: Settings) -> Reasons:
+    given = settings.get
+    if not given("mend.enabled"):
+        yield "mend.cross_entropy mend.fade", "with the mend off. Add --mend.enabled true"
+    elif not given("mend.cross_entropy"):
+        yield "mend.fade", "with mend.cross_entropy 0"
+    if not given("wandb.enabled"):
+        yield "wandb.project wandb.entity wandb.group wandb.timeout", "with W&B off"
+    if given("data.augment") is False:
+        yield "augment.flip augment.translate augment.cutout", "with data.augment false"
+    if settings["data"] in ("table", "images", "dataset"):
+        if given("data.folds", 1) > 1:
+            yield "data.val_size", "with folds, which validate. Add --data.folds 1"
+        if given("data.test_path") or given("data.test_dataset"):
+            yield "data.test_size", "beside a separate test set"
+        if given("data.time_column"):
+            yield "data.group_copies", "where time decides the split"
+    if not given("trainer.logger"):
+        yield "trainer.log_every_n_steps", "without a trainer.logger"
+    if not given("trainer.gradient_clip_val"):
+        yield "trainer.gradient_clip_algorithm", "without trainer.gradient_clip_val"
+    if not (given("trainer.callbacks") or given("trainer.max_time")):
+        yield "trainer.min_epochs", "where nothing stops training early"
+    if given("trainer.devices") == 1 and given("trainer.num_nodes", 1) == 1:
+        yield "trainer.sync_batchnorm", "on one device"
+    if given("trainer.accelerator") == "cpu":
+        yield "trainer.benchmark", "on a CPU"
+
+
+def _of_run(setup: Setup) -> Reasons:
+    method = setup.model.description.method["class_path"]
+    if not setup.data.corpus.folds:
+        yield "model.trees", "without the folds of an ensemble"
+    if setup.plan.rejector is None:
+        yield "model.rejector", f"for {method}, which has no rejector"
+    if not any(setup.plan.may_collapse):
+        yield "mend.enabled mend.cross_entropy mend.fade", f"for {method}, which needs no mend"
