@@ -87,9 +87,8 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError(f"y holds only one class, {classes.tolist()}. Bring at least two.")
         target = "y" + "_" * max(map(len, frame.columns))
         table = _storable(frame).iloc[rows].assign(**{target: _labels(classes, settings)[numbers]})
-        if len(rows) > len(set(rows)) and not {"data.group_column", "data.time_column"} & set(
-            settings
-        ):
+        grouped = "data.group_column" in settings or "data.time_column" in settings
+        if len(rows) > len(set(rows)) and not grouped:
             settings["data.group_column"] = f"{target}row"
             table[f"{target}row"] = rows
         if declared := _categories(frame):

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from abstain.data.module import Corpus, DataModule
+from abstain.data.names import positions
 from abstain.data.samples import MixedModesError, Samples, bands_of, collate, uneven
 from abstain.data.schema import Schema, moments
 from abstain.data.splits import Splits, fingerprints, split_rows
@@ -108,13 +109,15 @@ class DatasetModule(DataModule):
         digest.update(repr((values.tolist(), numbers.tolist())).encode())
         targets, classes, others = self._classes(values[numbers].tolist(), splits)
         scaling = (mean, std) if self.standardise and dtype.is_floating_point else (None, None)
+        shared = ", ".join(f"{key} {format_value(value)}" for key, value in self.shared.items())
         return Corpus(
             type(self.parts[0]).__name__,
             targets,
             splits,
             Schema(classes, list(shape), str(dtype).removeprefix("torch."), *scaling),
             digest.hexdigest(),
-            notes=self._check_test_set(prints, numbers) if separate else (),
+            notes=(f"The test_dataset has inherited {shared}.",) if shared else (),
+            repeat=self._tested_again(prints, numbers, shared) if separate else None,
             test_classes=tuple(others),
         )
 
@@ -128,9 +131,14 @@ class DatasetModule(DataModule):
         learnt = sorted({labels[row] for row in known})
         names = _class_names(self.parts[0], labels[:rows])
         theirs = _class_names(self.parts[-1], labels[rows:])
-        if names and theirs and names != theirs:
-            number = {name: label for label, name in enumerate(names)}
-            labels[rows:] = [number.get(theirs[each], theirs[each]) for each in labels[rows:]]
+        if names and theirs and names != theirs and labels[rows:]:
+            found = positions(theirs, names)
+            if max(found) < 0:
+                warn(
+                    "no class of the test_dataset has a known name, so they are matched by number."
+                )
+            else:
+                labels[rows:] = [found[n] if found[n] >= 0 else theirs[n] for n in labels[rows:]]
 
         every = list(dict.fromkeys([*learnt, *labels]))
         target, named = {label: n for n, label in enumerate(every)}, dict(enumerate(names))
@@ -138,19 +146,19 @@ class DatasetModule(DataModule):
         targets = torch.tensor([target[label] for label in labels])
         return targets, classes[: len(learnt)], classes[len(learnt) :]
 
-    def _check_test_set(self, prints: np.ndarray, labels: np.ndarray) -> tuple[str, ...]:
-        """Warn if the test set is the training set, and return a note on what they share."""
+    def _tested_again(self, prints: np.ndarray, labels: np.ndarray, shared: str) -> Tensor | None:
+        """If the test set is mostly training data, warn, and return which rows are."""
         rows = len(self.parts[0])
-        copied = np.isin(prints[rows:], prints[:rows]).mean() > 0.5
-        # Random transforms would hide that.
-        alike = not self.differing - _SAME_SAMPLES and np.array_equal(labels[rows:], labels[:rows])
-        shared = ", ".join(f"{key} {format_value(value)}" for key, value in self.shared.items())
-        if copied or alike:
-            warn(
-                "the test_dataset is the training data, which flatters its figures. "
-                + (f"It has inherited {shared}: give it its own." if shared else "Name another.")
-            )
-        return (f"The test_dataset has inherited {shared}.",) if shared else ()
+        copied = np.isin(prints[rows:], prints[:rows])
+        if not self.differing - _SAME_SAMPLES and np.array_equal(labels[rows:], labels[:rows]):
+            copied[:] = True  # random transforms would hide it
+        if copied.mean() <= 0.5:
+            return None
+        warn(
+            "the test_dataset is the training data, which flatters its figures. "
+            + (f"It has inherited {shared}: give it its own." if shared else "Name another.")
+        )
+        return torch.from_numpy(np.concatenate([np.zeros(rows, bool), copied]))
 
 
 def _class_names(dataset: Any, labels: list[Any]) -> list[str]:

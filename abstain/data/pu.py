@@ -62,6 +62,7 @@ class PUData(DataView):
             schema=replace(corpus.schema, classes=[f"not {name}", name]),
             notes=(*corpus.notes, note),
             estimated=("val",) if rule.labelled else ("val", "test"),
+            departures=corpus.departures if rule.labelled else (),  # they speak of the test set
             posterior=None,
             repeat=None if corpus.repeat is None else corpus.repeat.repeat(2),
             test_classes=(),

@@ -57,6 +57,11 @@ def certify(run: Run, data: LabelledOutputs, guarantee: Guarantee) -> str:
             "they prove nothing. Give new labelled data, or no INPUT for the test split."
         )
     if data.outputs.repeat is not None and (copies := int(data.outputs.repeat.sum())):
+        if copies == len(data.outputs.repeat):
+            raise InputError(
+                f"all samples of {data.name} are copies of training rows, so they prove nothing. "
+                "Give new labelled data as INPUT."
+            )
         warn(f"copies of other samples prove nothing more, and are left out: {copies:,}.")
         data = replace(data, outputs=data.outputs.without_copies())
     run.weights_checksum()  # to name damaged weights, whether or not anything is stored

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 import torch
+import yaml
 from safetensors import SafetensorError
 from safetensors.torch import load
 
 from abstain.config.imports import require_trust, search_for_trusted
-from abstain.config.yaml_text import parse_yaml
+from abstain.config.yaml_text import check_limits
 from abstain.data import REVISION
 from abstain.metrics.summary import METRICS, Outputs
 from abstain.runs import layout
@@ -73,7 +74,8 @@ class Run:
 
     def config(self) -> dict[str, Any]:
         with self._reading(layout.CONFIG) as path:
-            config = _holding(parse_yaml(path.read_bytes(), str(path)), *_CONFIG_KEYS.split())
+            check_limits(content := path.read_bytes(), str(path))
+            config = _holding(yaml.safe_load(content), *_CONFIG_KEYS.split())
             _holding(config["data"], "class_path", "init_args")
             return config
 
@@ -154,7 +156,15 @@ class Run:
             raise InputError(f"{path} is missing. {mend}") from None
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}.") from None
-        except (ValueError, LookupError, TypeError, RuntimeError, SafetensorError, csv.Error):
+        except (
+            ValueError,
+            LookupError,
+            TypeError,
+            RuntimeError,
+            SafetensorError,
+            csv.Error,
+            yaml.YAMLError,
+        ):
             raise InputError(f"{path} is corrupt. {mend}") from None
 
 

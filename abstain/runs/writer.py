@@ -22,7 +22,7 @@ from abstain.metrics.summary import Outputs
 from abstain.runs import layout
 from abstain.runs.model import Model
 from abstain.runs.reader import Run
-from abstain.runtime.errors import InputError
+from abstain.runtime.errors import InputError, warn
 from abstain.runtime.files import PARTIAL, write_atomically
 
 
@@ -47,11 +47,16 @@ class RunWriter:
         write_atomically(self.folder / layout.CONFIG, dump_config(config))
         self._json(layout.RUN, record)
 
-    def keep_epochs(self, epochs: int) -> None:
-        """Cut metrics.csv back to the epochs that a checkpoint holds."""
+    def keep_epochs(self, epochs: int, whole: bool) -> None:
+        """Cut metrics.csv back to a checkpoint's epochs. If `whole`, it should have them all."""
         path = self.folder / layout.METRICS
         lines = path.read_bytes().splitlines(keepends=True) if epochs and path.is_file() else []
-        write_atomically(path, b"".join(lines[: 1 + epochs]))
+        lines = [line for line in lines[: 1 + epochs] if line.endswith(b"\n")]
+        if whole and epochs and len(lines) <= epochs:
+            warn(
+                f"{path} is damaged, and the curves will lack some epochs. The model is not harmed."
+            )
+        write_atomically(path, b"".join(lines))
 
     def add_epochs(self, rows: Sequence[Mapping[str, float | None]]) -> None:
         if not rows:

@@ -125,6 +125,7 @@ def test_a_test_set_that_inherits_the_training_data_is_told_so(cli):
     save_images("train", {"b": 0, "c": 100})
     said = cli(f"{FOLDERS} --data.test_dataset.allow_empty true").ok().err
     assert "is the training data, which flatters its figures. It has inherited root train" in said
+    cli("certify run --max_error 0.3").refused("copies of training rows")
 
 
 @pytest.mark.parametrize("modes", [MODES, ("I;16",), ("I",), ("F",), ("L", "I;16")])
@@ -137,3 +138,10 @@ def test_images_of_every_mode_give_their_brightness(modes):
     assert (255 * inputs.mean((1, 2, 3))).tolist() == pytest.approx(
         [p[0, 0] for p in pixels], abs=0.01
     )
+
+
+def test_classes_with_wholly_other_names_are_matched_by_number(cli):
+    save_images("train", {"0 - zero": 0, "1 - one": 200})
+    save_images("test", {"0": 0, "1": 200})
+    assert "matched by number" in cli(f"{FOLDERS} --data.test_dataset.root test").ok().err
+    assert result_of("run")["test"]["errors"] == 0

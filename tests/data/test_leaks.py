@@ -124,3 +124,18 @@ def test_labels_that_differ_in_punctuation_alone_get_a_warning(labels, alike, re
     assert Table(0, "t", "y").corpus.schema.classes == sorted(labels)
     ours = [each for each in recwarn.list if each.category is AbstainWarning]
     assert any("count as different classes" in str(each.message) for each in ours) == alike
+
+
+def test_a_test_file_of_training_rows_earns_no_certificate(cli):
+    customers().to_csv("past.csv", index=False)
+    customers()[::2].to_csv("half.csv", index=False)
+    assert "flatter its figures: 200" in cli(fit_command(more="--data.test_path half.csv")).ok().err
+    cli("certify run --max_error 0.3").refused("copies of training rows")
+
+
+def test_a_rare_class_does_not_make_every_column_a_group(recwarn):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.integers(0, 400, (300, 30))).assign(y=np.arange(300) < 8)
+    table.to_csv("t", index=False)
+    Table(0, "t", "y").load()
+    assert not recwarn.list

@@ -3,6 +3,7 @@
 import datetime
 import io
 import shutil
+import warnings
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
@@ -140,8 +141,8 @@ def test_a_category_is_found_after_pandas_has_retyped_it(trained, new):
     assert spelt[:, :2].sum() == 2
 
 
-@pytest.mark.filterwarnings("default")
 def test_output_rows_line_up_with_the_inputs(cli):
+    warnings.simplefilter("default")
     shutil.copytree(CASES, ".", dirs_exist_ok=True)
     cli(fit_command("plain.csv")).ok()
     table = pd.read_csv("plain_new.csv")

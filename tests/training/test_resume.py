@@ -74,6 +74,21 @@ def test_a_run_that_dies_at_its_start_or_end_goes_on(cli, monkeypatch, name, cal
     assert_same_numbers("whole", "broken")
 
 
+def test_damage_to_an_unfinished_run_is_named(cli, monkeypatch):
+    with monkeypatch.context() as patch:
+        crash_at(patch, "save_checkpoint", 3)
+        with pytest.raises(Crash):
+            cli(f"{SHORT} --run_dir run")
+    checkpoint, metrics = Path("run/checkpoints/stage1/last.ckpt"), Path("run/metrics.csv")
+    whole = checkpoint.read_bytes()
+    checkpoint.write_bytes(whole[:1000])
+    cli(f"{SHORT} --run_dir run").refused("last.ckpt is corrupt")
+    checkpoint.write_bytes(whole)
+    metrics.write_bytes(metrics.read_bytes()[:400])
+    assert "metrics.csv is damaged" in cli(f"{SHORT} --run_dir run").ok().err
+    cli("report run").ok()
+
+
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_full_disk_gets_one_message_and_the_run_goes_on_later(cli, monkeypatch):
     cli(f"{SHORT} --run_dir whole").ok()

@@ -13,7 +13,7 @@ from abstain.data.tabular.copies import disagreement
 from abstain.runtime.errors import warn
 
 _ROWS, _FEWEST_ERRORS, _LEFT = 4000, 8, 0.02
-_GROUPED_ROWS, _FEWEST_GROUPS, _MOST_COLUMNS = 50_000, 20, 200
+_GROUPED_ROWS, _FEWEST_GROUPS, _MOST_COLUMNS = 200_000, 20, 200
 
 
 def warn_of_groups(cells: pd.DataFrame, targets: np.ndarray) -> list[str]:
@@ -32,15 +32,18 @@ def warn_of_groups(cells: pd.DataFrame, targets: np.ndarray) -> list[str]:
 def _names_groups(values: pd.Series, targets: np.ndarray) -> bool:
     if pd.api.types.is_float_dtype(values) and (values % 1 > 0).any():
         return False
-    text = as_text(values)
-    text, targets = text[filled := ~is_gap(text).to_numpy()], targets[filled]
-    groups, names = pd.factorize(text)
-    many = max(_FEWEST_GROUPS, 3 * len(np.unique(targets)))
-    if not many <= len(names) <= 0.8 * len(text) or disagreement(groups, targets) > 0.1:
+    groups, distinct = pd.factorize(values, use_na_sentinel=False)
+    names = as_text(pd.Series(distinct))
+    filled = ~is_gap(names).to_numpy()[groups]
+    groups, targets = groups[filled], targets[filled]
+    first, shares = ~is_repeat(groups), np.bincount(targets) / max(1, len(targets))
+    many = max(_FEWEST_GROUPS, 3 * np.count_nonzero(shares))
+    by_chance = (~first).sum() * (1 - (shares**2).sum())  # so many repeats would differ in label
+    if first.sum() < many or by_chance < _FEWEST_ERRORS or disagreement(groups, targets) > 0.1:
         return False
     # A measurement that decides the label does so in a few stretches of its range.
-    numbers = pd.to_numeric(pd.Series(names), errors="coerce")
-    changes = np.diff(targets[~is_repeat(groups)][numbers.fillna(0).argsort()]) != 0
+    numbers = pd.to_numeric(names.iloc[groups[first]].astype(object), errors="coerce")
+    changes = np.diff(targets[first][numbers.fillna(0).to_numpy().argsort()]) != 0
     return bool(numbers.isna().any() or changes.sum() > many / 2)
 
 

@@ -19,7 +19,7 @@ from abstain.data.tabular.columns import (
     robust_scales,
     width,
 )
-from abstain.data.tabular.copies import joined
+from abstain.data.tabular.copies import find_copies, joined
 from abstain.data.tabular.delimited import Hints
 from abstain.data.tabular.kinds import KINDS
 from abstain.data.tabular.leaks import warn_of_groups, warn_of_leaks
@@ -83,14 +83,12 @@ class Table(OwnData):
         shape = [sum(map(width, columns))]
         schema = Schema(classes, shape, "float32", columns=columns, target=own.target)
         schema = replace(schema, date_order=survey.parser.date_order)
-        features, train = self._encode(files, survey, schema), folded.splits.train.numpy()
+        features, repeat = self._encode(files, survey, schema, targets)
+        train = folded.splits.train.numpy()
         self.features = torch.from_numpy(features)
         mean, std = robust_scales(features, train)
         edges = quantile_edges(features, train, mean, std)
 
-        repeat = np.zeros(len(targets), bool)
-        if survey.copies is not None:
-            repeat[own.rows] = is_repeat(survey.copies)
         first = ~repeat[own.rows]
         grouping = (
             [] if self.group_column else warn_of_groups(own.cells[first], targets[own.rows][first])
@@ -108,7 +106,7 @@ class Table(OwnData):
             replace(schema, mean=mean, std=std, edges=edges),
             file_checksum(self.paths),
             folds=folded.folds,
-            notes=(heading, *survey.lines(columns), *_of_copies(repeat), how),
+            notes=(heading, *survey.lines(columns), *_of_copies(repeat[own.rows]), how),
             seen=fingerprints(features[folded.known[~repeat[folded.known]]]),
             repeat=torch.from_numpy(repeat) if repeat.any() else None,
             test_classes=test_classes,
@@ -145,8 +143,9 @@ class Table(OwnData):
         return folded, self.describe(folded, how)
 
     def _encode(
-        self, files: list[LabelledTable], survey: ColumnSurvey, schema: Schema
-    ) -> np.ndarray:
+        self, files: list[LabelledTable], survey: ColumnSurvey, schema: Schema, targets: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return all rows' features, and which rows are copies of earlier ones."""
         columns = schema.columns or []
         shape = sum(len(each.labels) for each in files), schema.input_shape[0]
         if shape[0] * shape[1] > MOST_FEATURES:
@@ -154,16 +153,21 @@ class Table(OwnData):
                 f"{shape[0]:,} rows of {shape[1]:,} features are over the limit of "
                 f"{MOST_FEATURES:,} numbers. Use fewer rows, or --data.drop some columns."
             )
-        features = np.zeros(shape, np.float32)
-        features[files[0].rows] = encode(survey.typed, columns)
-        for own in files[1:]:
-            typed = own.typed(schema)
-            features[len(files[0].labels) + own.rows] = tested = encode(typed, columns)
-            if np.isin(fingerprints(tested), fingerprints(features[files[0].rows])).mean() > 0.5:
-                warn(
-                    f"most rows of {own.source} are training rows too, which flatters its figures."
-                )
-        return features
+        features, repeat, own = np.zeros(shape, np.float32), np.zeros(shape[0], bool), files[0].rows
+        features[own] = encode(survey.typed, columns)
+        if survey.copies is not None:
+            repeat[own] = is_repeat(survey.copies)
+        for other in files[1:]:
+            typed, rows = other.typed(schema), len(files[0].labels) + other.rows
+            features[rows] = encode(typed, columns)
+            both = pd.concat([survey.typed[typed.columns], typed])
+            if (copies := find_copies(both, targets[np.concatenate([own, rows])])) is not None:
+                repeat[rows] = is_repeat(copies)[len(own) :]
+            if copied := int(repeat[rows].sum()):
+                warn(f"copies of other rows in {other.source} flatter its figures: {copied:,}.")
+            elif np.isin(fingerprints(features[rows]), fingerprints(features[own])).mean() > 0.5:
+                warn(f"most rows of {other.source} are training rows, which flatters its figures.")
+        return features, repeat
 
 
 def _of_copies(repeat: np.ndarray) -> list[str]:

@@ -80,8 +80,8 @@ class Checkpointing(Checkpoint):
         self._due = 0.0
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        for writer in self.writers.values():
-            writer.keep_epochs(self.state.epochs)
+        for member, writer in self.writers.items():
+            writer.keep_epochs(self.state.epochs, whole=member not in self.state.diverged)
         self._since = time.monotonic()
 
     def on_train_batch_start(
