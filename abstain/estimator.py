@@ -46,7 +46,7 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         settings: keys of the config `table`, such as `{"data.folds": 3}`.
 
     Example:
-        >>> X = np.arange(-50.0, 50.0).reshape(-1, 1)
+        >>> X = np.linspace(-50, 50, 100).reshape(-1, 1)
         >>> model = AbstainingClassifier(settings={"trainer.max_epochs": 2, "data.folds": 2})
         >>> model.fit(X, X[:, 0] > 0).predict([[-40], [40]]).tolist()
         [False, True]

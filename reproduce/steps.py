@@ -77,7 +77,7 @@ class Journal:
         if self.status(step.name) == "done":
             return True
         started = time.monotonic()
-        limit = deadline and deadline - _SECONDS_TO_STOP - started
+        limit = deadline - _SECONDS_TO_STOP - started if deadline else None
         if limit is not None and limit < _SECONDS_TO_START:
             return False
         info(f"{step.name} …")

@@ -87,6 +87,7 @@ READERS = {
 }
 
 
+@pytest.mark.slow
 def test_a_damaged_file_is_named_by_each_command_that_reads_it(cli):
     customers().to_csv("past.csv", index=False)
     customers(seed=1).to_csv("new.csv", index=False)

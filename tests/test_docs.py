@@ -47,6 +47,7 @@ def run_line(line, cli, flags):
     return out
 
 
+@pytest.mark.slow
 def test_the_tutorial_and_deployment(cli, monkeypatch, capsys):
     monkeypatch.syspath_prepend(Path.cwd())
     _, decisions, report = follow("tutorial.md", cli, "--trainer.max_epochs 4 --data.folds 2")
@@ -63,6 +64,7 @@ def test_the_tutorial_and_deployment(cli, monkeypatch, capsys):
     assert [x or "" for x in said] == list(pd.read_csv("certified.csv")["prediction"].fillna(""))
 
 
+@pytest.mark.slow
 def test_the_images_tutorial(cli, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     small = "--data.encoder resnet18.a1_in1k --data.size 48 --data.folds 2 --trainer.max_epochs 3"
@@ -73,6 +75,7 @@ def test_the_images_tutorial(cli, monkeypatch):
     assert {"0", "1", "2"} <= set(said)
 
 
+@pytest.mark.slow
 def test_the_ten_line_surrogate_trains_and_is_calibrated(cli):
     checked, trained, tested, with_backbone = follow("extending.md", cli)
     assert checked.startswith("SquaredACS at cost 0.2: calibrated")
@@ -84,6 +87,7 @@ def test_the_ten_line_surrogate_trains_and_is_calibrated(cli):
         assert departures_from_chow(runpy.run_path("my_loss.py")["SquaredACS"](cost), cost) == 0
 
 
+@pytest.mark.slow
 def test_the_walk_through_for_research(cli):
     _, checked, _, report = follow("research.md", cli)
     assert checked.startswith("Squared at cost 0.2: calibrated")
@@ -177,6 +181,7 @@ def test_a_public_name_documents_each_argument_and_has_an_example(name):
         assert re.search(rf"^ +{argument}: ", public.__doc__, re.MULTILINE), argument
 
 
+@pytest.mark.slow
 def test_the_onnx_caller_agrees_on_categories_of_whole_numbers_with_gaps(cli):
     random = np.random.default_rng(0)
     grade, code = random.choice([1, 2, 3, np.nan], 300), random.choice(["007", "012"], 300)

@@ -147,7 +147,9 @@ def test_scikit_learns_own_checks():
     """Its exceptions are those that docs/api.md lists."""
     page = (Path(__file__).parents[1] / "docs/api.md").read_text(encoding="utf-8")
     settings = QUICK | {"trainer.max_epochs": 2}
-    checks = check_estimator(AbstainingClassifier(0.9, settings=settings), on_fail=None)
+    checks = check_estimator(
+        AbstainingClassifier(0.9, abstain_label=-9, settings=settings), on_fail=None
+    )
     failed = {
         each["check_name"]: each["exception"] for each in checks if each["status"] == "failed"
     }

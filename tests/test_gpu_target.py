@@ -86,6 +86,7 @@ def test_without_a_gpu_it_says_so_and_installs_nothing():
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_a_rehearsal_goes_on_where_it_stopped_and_gives_the_docs_tables(real_data):
     real_data(cifar_files.BINARY, cifar_files.PYTHON)
     out = Path("runs/gpu-small/out")

@@ -90,6 +90,7 @@ def test_training_again_gives_the_committed_figures_but_for_rounding(cli):
     assert ours.corr(committed) > 0.5  # each seed has a split of its own
 
 
+@pytest.mark.slow
 def test_a_users_method_is_ranked_beside_trials_that_are_not_trained_again(monkeypatch, capsys):
     """With two methods on one table in the field's place, so that it takes seconds."""
     Path("field.yaml").write_text(

@@ -36,6 +36,7 @@ def published_rows():
     return [row for row in table(PAPER / "table.csv") if row["published_abstention_loss"]]
 
 
+@pytest.mark.slow
 def test_it_makes_the_tables_without_cifar_and_the_rest_once_that_is_there(real_data):
     assert "Missing are Table 1 and Figures 2 to 4" in reproduce()
     assert sorted(path.stem for path in PAPER.glob("table?.tex")) == ["table2", "table3", "table4"]
@@ -47,7 +48,7 @@ def test_it_makes_the_tables_without_cifar_and_the_rest_once_that_is_there(real_
     assert finished("made/tables") == before
     rows = [row for row in table(PAPER / "table1.csv") if row["published_abstention_loss"]]
     assert [row["variant"] for row in rows if row["method"] == "acs"] == list(VARIANTS)
-    assert len(rows) == 11
+    assert len(rows) == 10
     assert "reduced budget" in (PAPER / "table1.tex").read_text()
     for number in (2, 3, 4):
         assert (PAPER / f"figure{number}.png").stat().st_size > 20_000

@@ -39,6 +39,7 @@ def abstention_loss(preds: Tensor, acceptance: Tensor, target: Tensor, cost: flo
         cost: the price of an abstention, from 0 to 1.
 
     Example:
+        >>> import torch
         >>> preds, target = torch.tensor([0, 1, 1, 0]), torch.tensor([0, 1, 0, 1])
         >>> abstention_loss(preds, torch.tensor([2.0, 1.0, 1.0, -1.0]), target, cost=0.2)
         tensor(0.3000, dtype=torch.float64)
@@ -56,6 +57,7 @@ def misclassification_error(preds: Tensor, acceptance: Tensor, target: Tensor) -
         target: the true classes, [N].
 
     Example:
+        >>> import torch
         >>> preds, target = torch.tensor([0, 1, 1, 0]), torch.tensor([0, 1, 0, 1])
         >>> misclassification_error(preds, torch.tensor([2.0, 1.0, 1.0, -1.0]), target)
         tensor(0.3333, dtype=torch.float64)
@@ -72,6 +74,7 @@ def rejection_ratio(preds: Tensor, acceptance: Tensor, target: Tensor) -> Tensor
         target: the true classes, [N].
 
     Example:
+        >>> import torch
         >>> preds, target = torch.tensor([0, 1, 1, 0]), torch.tensor([0, 1, 0, 1])
         >>> rejection_ratio(preds, torch.tensor([2.0, 1.0, 1.0, -1.0]), target)
         tensor(0.2500, dtype=torch.float64)
@@ -88,6 +91,7 @@ def risk_coverage_curve(preds: Tensor, acceptance: Tensor, target: Tensor) -> Cu
         target: the true classes, [N].
 
     Example:
+        >>> import torch
         >>> preds, target = torch.tensor([0, 1, 1, 0]), torch.tensor([0, 1, 0, 1])
         >>> risk_coverage_curve(preds, torch.tensor([2.0, 1.0, 1.0, -1.0]), target).coverage
         tensor([0.2500, 0.7500, 1.0000], dtype=torch.float64)
@@ -104,6 +108,7 @@ def aurc(preds: Tensor, acceptance: Tensor, target: Tensor) -> Tensor:
         target: the true classes, [N].
 
     Example:
+        >>> import torch
         >>> preds, target = torch.tensor([0, 1, 1, 0]), torch.tensor([0, 1, 0, 1])
         >>> aurc(preds, torch.tensor([2.0, 1.0, 1.0, -1.0]), target)
         tensor(0.1875, dtype=torch.float64)
@@ -120,6 +125,7 @@ def augrc(preds: Tensor, acceptance: Tensor, target: Tensor) -> Tensor:
         target: the true classes, [N].
 
     Example:
+        >>> import torch
         >>> preds, target = torch.tensor([0, 1, 1, 0]), torch.tensor([0, 1, 0, 1])
         >>> augrc(preds, torch.tensor([2.0, 1.0, 1.0, -1.0]), target)
         tensor(0.1562, dtype=torch.float64)

@@ -1,12 +1,13 @@
 """W&B sessions that never prompt, hang or raise, and uploading those recorded offline."""
 
+import atexit
 import os
 import shlex
 import subprocess
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -85,7 +86,7 @@ def _start(settings: Mapping[str, Any], folder: Path, init: dict[str, Any]) -> A
     def start(mode: Any) -> Any:
         limits = {"init_timeout": settings["timeout"], "finish_timeout": settings["timeout"]}
         limits["finish_timeout_raises"] = mode == "online"
-        return wandb.init(
+        run = wandb.init(
             mode=mode,
             resume="allow",
             dir=folder,
@@ -95,6 +96,9 @@ def _start(settings: Mapping[str, Any], folder: Path, init: dict[str, Any]) -> A
             settings={"console": "off", "silent": True, **limits},
             **init,
         )
+        atexit.unregister(_tear_down)
+        atexit.register(_tear_down)  # last, so that it runs first
+        return run
 
     mode = wandb.setup(wandb.Settings(silent=True)).settings.mode
     if mode == "disabled":
@@ -116,13 +120,23 @@ def _start(settings: Mapping[str, Any], folder: Path, init: dict[str, Any]) -> A
 
 
 def _finish(run: Any, exit_code: int, folder: Path) -> None:
-    log = Path(run.settings.sync_file)
+    log, offline = Path(run.settings.sync_file), run.offline
     try:
         run.finish(exit_code)
-    except TimeoutError:
+    except Exception:  # a timeout, or the end of W&B's own process
+        if offline:
+            raise
         _marker(log, "stalled").touch()
         quoted = shlex.quote(str(folder))
         warn(f"W&B has not taken all of this run in time. To send it: abstain upload {quoted}")
+
+
+def _tear_down() -> None:
+    """Do what W&B does at exit, which prints a traceback if a signal has ended its process."""
+    import wandb
+
+    with suppress(Exception):
+        wandb.teardown()
 
 
 def _marker(log: Path, state: str) -> Path:

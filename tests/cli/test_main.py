@@ -40,6 +40,7 @@ def test_a_wrong_command_gets_one_message(cli, words, message):
     cli(words).refused(message)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
 def test_a_terminal_gets_a_bar_with_time_left_and_stdout_only_the_table():
     import termios

@@ -144,6 +144,7 @@ def test_the_real_images(real_data):
         assert batch.inputs.equal(data.images[batch.index]) == as_stored
 
 
+@pytest.mark.slow
 def test_the_mended_predictor_learns_from_the_real_images(real_data, cli):
     real_data(cifar_files.BINARY, cifar_files.PYTHON)
     flags = "--trainer.max_epochs 1 --trainer.limit_train_batches 120 --data.val_size 0.02"

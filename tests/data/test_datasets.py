@@ -12,6 +12,7 @@ from abstain.runtime.errors import InputError
 from tests.conftest import result_of
 
 
+@pytest.mark.slow
 def test_mnist_by_class_path_with_its_official_test_set(real_data, cli):
     real_data("MNIST")
     data = "--data torchvision.datasets.MNIST --data.test_dataset.train false --data.batch_size 512"

@@ -50,6 +50,7 @@ def _pictures():
         Path("pics", stray).write_text("not an image")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_pictures")
 @pytest.mark.parametrize(
     "flags", ["--data.folds 2", "--finetune true --data.batch_size 8 --data.size 64"]

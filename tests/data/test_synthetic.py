@@ -41,6 +41,7 @@ def test_a_run_reports_the_bayes_risk_and_its_excess(cli):
     assert cli("test run").ok().out == said
 
 
+@pytest.mark.slow
 def test_the_excess_falls_with_the_sample_size(cli):
     grid = "method=mcs,acs,chow data.samples=100,6400 seed=0,1 --trainer.max_epochs 12"
     cli(f"sweep --config synthetic {grid} --sweep_dir sweep").ok()

@@ -27,6 +27,7 @@ def documented_caller():
     return names["decide"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("trained")
 def test_the_documented_caller_agrees_with_predict_on_an_ensemble(cli):
     table = customers(600, seed=1)
@@ -48,6 +49,7 @@ def untrained(method, rejector=None):
     return TrainedModel(Model(Description(specs[0], 0.3, specs[1], rejector, schema)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHOD.builtin)
 def test_every_method_decides_alike_in_onnxruntime(method):
     trained = untrained(method, {"mcs": "scores", "two_stage": "separate"}.get(method, "features"))

@@ -31,6 +31,7 @@ PAPERS = [(MultiplicativeCS, *s) for s in MCS_SHAPES] + [(AdditiveCS, *s) for s 
 SETTINGS = [(0.05, 3), (0.2, 10), (0.4, 2)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cost", "classes"), SETTINGS)
 @pytest.mark.parametrize(("method", "phi", "psi"), PAPERS)
 def test_the_papers_losses_decide_by_chows_rule(method, phi, psi, cost, classes):
@@ -51,6 +52,7 @@ def test_some_baselines_stay_calibrated_above_one_half(method):
     assert departures_from_chow(method(0.7), 0.7, classes=10) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factor", [0.6, 1.25])
 @pytest.mark.parametrize("shape", ["hinge", "exponential", "logistic"])
 @pytest.mark.parametrize("method", [MultiplicativeCS, AdditiveCS])

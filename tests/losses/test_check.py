@@ -27,6 +27,7 @@ from tests.losses import flawed
 from tests.losses.theory import conditional_risk, minimise
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "convex"),
     [
@@ -101,6 +102,7 @@ def test_it_catches_a_loss_that_is_calibrated_for_two_classes_alone():
     assert (example.prediction, example.rejector < 0, eta.max() > 0.8) == (None, True, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "words"),
     [

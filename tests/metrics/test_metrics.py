@@ -102,6 +102,7 @@ def rank_main(rank, rendezvous):
     torch.distributed.destroy_process_group()
 
 
+@pytest.mark.slow
 def test_two_processes_match_numpy(tmp_path):
     ranks = [
         subprocess.Popen([sys.executable, Path(__file__), str(rank), tmp_path / "rendezvous"])

@@ -147,12 +147,14 @@ def nasty_report(cli, made):
     return made[0]
 
 
+@pytest.mark.slow
 def test_users_text_stays_text_in_csv_and_markdown(nasty_report):
     for path in (nasty_report / "table.csv", nasty_report.parent / "results.csv"):
         assert {row["method.label"] for row in table(path)} == {"plain", f"'{NASTY}"}
     assert r"\<img src=x onerror=alert(1)\> \\input" in (nasty_report / "table.md").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex; see docs/development.md")
 def test_the_latex_compiles_as_one_table(nasty_report):
     shutil.copy(nasty_report / "table.tex", ".")
@@ -167,6 +169,7 @@ def test_the_latex_compiles_as_one_table(nasty_report):
         assert expected in text
 
 
+@pytest.mark.slow
 def test_the_page_in_a_browser(nasty_report):
     if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("needs Chromium; see docs/development.md")

@@ -71,6 +71,7 @@ def test_an_unfinished_run_resumes_to_the_golden_figures(cli, name):
     assert_golden(f"unfinished/{name}", name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 def test_a_finished_run_is_found_by_its_command_tested_and_reported(cli, folders, name):
     before, folder = contents("runs"), folders[name]
@@ -98,6 +99,7 @@ def test_a_stored_model_predicts_its_stored_outputs(cli, folders, name):
     assert tested == pytest.approx(saved["acceptance"].numpy(), abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SWEEPS)
 def test_a_stored_sweep_keeps_its_trials_and_repeats_a_lost_one(cli, name):
     folder = Path("sweeps", name)

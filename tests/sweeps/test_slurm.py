@@ -15,6 +15,7 @@ from abstain.sweeps.jobs import Job
 from tests.conftest import assert_same_numbers, in_process_of_its_own
 from tests.sweeps.helpers import OWN_LOSSES, finished, results, until
 
+pytestmark = pytest.mark.slow
 SWEEP = "sweep --config vehicle --trainer.max_epochs 3"
 SLURM = f"{SWEEP} --sweep_dir sweep --executor slurm --slurm.cpus 1"
 

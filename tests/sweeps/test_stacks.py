@@ -55,6 +55,7 @@ def assert_equal_but_for_rounding(name):
         torch.testing.assert_close(ours, theirs)  # these are stored in float32
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "grid",
     [

@@ -13,7 +13,10 @@ import pytest
 from tests.conftest import assert_same_numbers
 from tests.sweeps.helpers import OWN_LOSSES, finished, processes_here, results, start, until
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks for processes in /proc")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="looks for processes in /proc"),
+]
 
 # Two stacks of four, and four lone trials, since dropout does not stack.
 GRID = """

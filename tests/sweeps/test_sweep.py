@@ -80,6 +80,7 @@ def test_a_folder_never_mixes_two_versions_of_a_source_file(cli):
     assert len(finished()) == 2
 
 
+@pytest.mark.slow
 def test_a_ddp_trial_beside_a_lone_one(cli):
     cli(f"{SWEEP} trainer.devices=1,2 --trainer.accelerator cpu --trainer.precision 64-true").ok()
     lone, ddp = (result_of(f"sweep/{row['trial']}") for row in results())

@@ -85,6 +85,7 @@ def test_wandb_mode_is_honoured_despite_a_login(cli, server):
     assert not server.requests
 
 
+@pytest.mark.slow
 def test_a_service_that_never_answers_means_offline(server):
     log_in(server)
     server.pages["/graphql"] = server.hang
@@ -103,7 +104,7 @@ def test_with_a_login_it_goes_online_and_a_stalled_upload_cannot_hold_the_run(se
 
     def graphql(request):
         query = json.loads(request.body)
-        data = {}
+        data = {"createRunFiles": {"runID": "1", "uploadHeaders": [], "files": []}}
         if "upsertBucket" in query["query"]:
             name = query["variables"]["name"]
             project = {"name": "abstain", "entity": {"name": "team"}}
@@ -117,6 +118,7 @@ def test_with_a_login_it_goes_online_and_a_stalled_upload_cannot_hold_the_run(se
     assert f"/team/abstain/runs/{Run(Path('run')).record()['id']}" in outcome.err
     assert streamed
     assert "To send it: abstain upload run" in outcome.err
+    assert "Traceback" not in outcome.err
     assert len(unsent([Path("run")])) == 1
 
 

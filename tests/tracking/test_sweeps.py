@@ -83,7 +83,8 @@ def test_every_key_of_the_dashboard_is_in_every_run_of_an_offline_sweep(cli):
     )
     command = "sweep --sweep_dir sweep --config grid.yaml --trainer.max_epochs 10"
     assert "2 of them in 1 stack" in cli(command).ok().err
-    (workspace,) = make_workspaces(SweepFolder(Path("sweep")))
+    trials = SweepFolder(Path("sweep")).read().trials.values()
+    (workspace,) = make_workspaces([trial.config for trial in trials])
     panels = [panel for section in workspace.sections for panel in section.panels]
     curves = [panel for panel in panels if type(panel).__name__ == "LinePlot"]
     scatters = [panel for panel in panels if type(panel).__name__ == "ScatterPlot"]
@@ -140,6 +141,7 @@ def test_one_command_uploads_an_offline_sweep_and_another_saves_its_dashboard(cl
     assert group in view["spec"]
 
 
+@pytest.mark.slow
 def test_an_agent_runs_the_shipped_search_and_gets_its_metric(service):
     service.log_in()
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

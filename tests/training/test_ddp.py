@@ -14,6 +14,7 @@ from abstain.runs.reader import Run
 from abstain.training.trainer import make_trainer
 from tests.conftest import assert_same_numbers, in_process_of_its_own, result_of, start_and_await
 
+pytestmark = pytest.mark.slow
 OWN_CODE = """
 import torch
 from lightning import Callback

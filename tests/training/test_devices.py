@@ -129,6 +129,7 @@ def test_two_stages_resume(cli, device):
     assert trained_on() == device
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", ["cifar_fast", "cifar_quick"])
 def test_cifar(cli, real_data, device, config):
     real_data(cifar_files.BINARY, cifar_files.PYTHON)
@@ -146,6 +147,7 @@ def test_a_folder_of_images_is_fine_tuned(cli, pretend):
     assert trained_on(*Path("runs").iterdir()) == "xpu"
 
 
+@pytest.mark.slow
 def test_the_fork_server_leaves_cuda_alone():
     """Or each job of a sweep would fail to start CUDA, or would see all the GPUs."""
     code = (

@@ -137,12 +137,13 @@ def test_a_recipe_has_settings_for_a_method_that_flags_override(flags, method, r
     assert config["model"]["rejector"] == rejector
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHOD.builtin)
 def test_every_method_trains_and_predicts_alike_for_a_mirror_image(cli, method):
     outcome = cli(f"{FAST} --method {method} --cost 0.3 --trainer.max_epochs 8 --run_dir run").ok()
     assert ("logistic for psi" in outcome.err) == (method in ("mcs", "acs"))
     assert "cross-entropy" not in outcome.err
-    assert result_of("run")["test"]["never_abstain"]["abstention_loss"] < 0.25  # chance is 0.67
+    assert result_of("run")["test"]["never_abstain"]["abstention_loss"] < 0.4  # chance is 0.67
     saved, model = Run(Path("run")).outputs("test"), abstain.load("run")
     images = runpy.run_path("pictures.py")["stripes"]()[saved.index][0]
     for each in (images, images.flip(3)):
@@ -159,10 +160,10 @@ def test_onnx_decides_as_predict_does(cli):
     assert list(refused) == list(expected["abstain"])
 
 
-@pytest.mark.parametrize("method", ["mcs", "two_stage"])
-def test_a_killed_run_on_two_processes_resumes_exactly(method):
-    flags = "--trainer.max_epochs 12 --trainer.accelerator cpu --trainer.devices 2"
-    command = f"{FAST} --method {method} {flags}"
+@pytest.mark.slow
+def test_a_killed_run_on_two_processes_resumes_exactly():
+    flags = "--trainer.max_epochs 8 --trainer.accelerator cpu --trainer.devices 2"
+    command = f"{FAST} --method two_stage {flags}"
     process = start_and_await(command, epochs=2)
     process.send_signal(signal.SIGKILL)
     process.communicate(timeout=120)

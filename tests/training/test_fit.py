@@ -118,7 +118,7 @@ def test_a_setting_that_lightning_refuses_late_gets_one_message(cli):
 
 def test_an_explicit_alpha_is_warned_of_once_and_recorded(cli):
     outcome = cli("fit --config vehicle --method.alpha 3 --trainer.max_epochs 1 --run_dir run").ok()
-    assert outcome.err.count("optimises a cost of 0.3, not 0.2") == 1
+    assert outcome.err.count("warning: With alpha=3, MCS optimises a cost of 0.3, not 0.2") == 1
     assert "alpha=3" in result_of("run")["departures"][0]
 
 

@@ -45,6 +45,7 @@ def trainer_for(epochs, **options):
     return Trainer(max_epochs=epochs, **QUIET | plain | options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(METHOD.builtin.keys() - {"ce", "cs", "two_stage"}))
 def test_each_method_nears_the_bayes_loss_with_the_default_optimizer(name):
     method = find_class(METHOD, name)(0.2, **{"warm_up": 0} if name == "gamblers" else {})

@@ -51,7 +51,7 @@ def test_a_table_of_positives_and_unknowns(cli):
 def test_every_batch_has_both_and_no_copy_crosses_a_split():
     flags = {"pu.positive": "[1, 2]", "pu.prior": "0.35", "pu.labelled": "50"}
     data = make_data(resolve("satimage", flags))
-    corpus, true = data.corpus, data.whole.corpus.targets < 2
+    corpus, true = data.corpus, data.source.corpus.targets < 2
     for batch in data.train_dataloader():
         assert len(batch.index[batch.target == 1].unique()) == 50
         assert true[batch.index[batch.target == 1] - len(true)].all()
@@ -71,6 +71,7 @@ def test_any_data_set_learns_and_is_tested_on_true_labels(cli, method):
     assert cli("test run").ok().out == out
 
 
+@pytest.mark.slow
 def test_two_ranks_take_the_steps_of_one(cli):
     command = (
         f"{MADE} --method cs --pu.prior 0.45 --trainer.max_epochs 2 --optimizer SGD "

@@ -35,6 +35,7 @@ def crash_at(monkeypatch, name, call, after=False):
     monkeypatch.setattr(RunWriter, name, staticmethod(dying) if "checkpoint" in name else dying)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [
@@ -102,6 +103,7 @@ def test_a_full_disk_gets_one_message_and_the_run_goes_on_later(cli, monkeypatch
     assert_same_numbers("whole", "broken")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 def test_real_signals_and_a_rival_process_change_no_number(cli, monkeypatch):
     monkeypatch.setattr(Checkpointing, "TRAINING_PER_SAVING", 0)  # so that it is restored

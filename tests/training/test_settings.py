@@ -59,7 +59,7 @@ CHANGES = {
     PU: "pu.positive=van pu.prior=0.4 pu.labelled=30 risk=upu risk.beta=9 risk.gamma=0.1",
     f"{PU} --risk pn --pu.negatives 9": "pu.negatives=20",
     TABLE: "data.path=other.csv data.target=region data.drop=age data.types={id: category} "
-    "data.group_column=id data.time_column=joined data.test_path=other.csv data.folds=3 "
+    "data.group_column=joined data.time_column=joined data.test_path=other.csv data.folds=3 "
     "data.val_size=0.3 data.sheet=one data.encoding=cp1252 model.trees=2",
     f"{TABLE} --data.test_path other.csv": "data.test_size=0.3",
     f"{TABLE} --data.path past.parquet": "data.decimal=, data.date_order=dmy data.encoding=utf-8",
@@ -71,12 +71,12 @@ CHANGES = {
     f"{IMAGES} --model.backbone resnet".replace(
         "--model.backbone.multipliers [1,2]", ""
     ): "model.backbone.depth=8",
-    FOLDER: "data.size=40 data.encoder=test_efficientnet.r160_in1k",
+    FOLDER: "data.size=40",
 }
 # These change no number, or need hardware or data of their own, and have tests of their own.
 ELSEWHERE = """
     quicker import_path wandb.enabled data.timeout data.augment data.frozen data.num_workers
-    data.dataset trainer.compile trainer.enable_progress_bar trainer.limit_val_batches
+    data.dataset data.encoder trainer.compile trainer.enable_progress_bar trainer.limit_val_batches
 """
 # Lightning's own, which it is given as they are.
 PASSED_ON = """

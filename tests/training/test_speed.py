@@ -62,6 +62,7 @@ TINY = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("accelerator", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu(1))])
 @pytest.mark.parametrize("config", ["cifar_quick", "cifar_gpu"])
 def test_no_step_on_cifar_waits_for_the_device(cli, real_data, config, accelerator):
@@ -88,6 +89,7 @@ def test_cifar_stays_on_the_device_as_bytes_and_a_rank_takes_its_share(real_data
     assert (batch.inputs.dtype, batch.inputs.shape) == (torch.uint8, (16, 3, 32, 32))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("accelerator", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu(1))])
 def test_a_compiled_run_equals_an_eager_one(cli, accelerator):
     fit = (
@@ -116,6 +118,7 @@ def test_only_a_tiny_network_keeps_to_one_thread(cli, hidden, threads):
     assert result_of("r")["hardware"]["threads"] == threads
 
 
+@pytest.mark.slow
 def test_without_a_compiler_it_says_so():
     os.environ.update(CXX="/nowhere", TORCHINDUCTOR_CACHE_DIR=str(Path("cache").resolve()))
     command = "fit --config vehicle --trainer.accelerator cpu --trainer.compile true"

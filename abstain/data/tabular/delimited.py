@@ -114,11 +114,11 @@ def _encoding(path: Path, hints: Hints) -> str:
         blocks = iter(lambda: b"".join(file.readlines(_SAMPLE)), b"")
         sample = next((block for block in blocks if not block.isascii()), b"")
     sample += bytes(-len(sample) % 4)  # a line of UTF-16 or UTF-32 ends within its last letter
-    match = from_bytes(
-        sample, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False
-    ).best()
-    if match and match.encoding != "cp1252":
-        return match.encoding
+    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
+    # Its own ranking would take a few letters of UTF-8 for Windows-1252.
+    possible = {name for match in matches for name in match.could_be_from_charset}
+    if found := next((name for name in _ENCODINGS[:-1] if name in possible), None):
+        return found
     if b"\0" not in sample[:4]:
         warn(
             f"{path} is not UTF-8, so it is read as Windows-1252. If its letters come out wrong, "
