@@ -38,6 +38,10 @@ class ImageRow(Row):
         self.shown = {"variant": self.variant}
         self.published = published_row(self.data, self.cost, self.method)
 
+    @property
+    def objective(self) -> str:
+        return f"{self.method} ({self.variant})" if self.variant else str(self.method)
+
     def label_without(self, *keys: str) -> str:
         return f"{self.method}, {self.variant}" if self.variant else str(self.method)
 

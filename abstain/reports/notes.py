@@ -42,8 +42,8 @@ def departures(rows: Sequence[Row], shorten: Callable[[str], str] = str) -> list
     methods: dict[str, dict[str, None]] = {}
     for row in rows:
         for sentence in row.finished[0].result["departures"] if row.finished else []:
-            methods.setdefault(shorten(sentence), {})[row.method] = None
-    everyone = {row.method for row in rows if row.finished}
+            methods.setdefault(shorten(sentence), {})[row.objective] = None
+    everyone = {row.objective for row in rows if row.finished}
     return [
         sentence if set(names) == everyone else f"{', '.join(names)}: {sentence}"
         for sentence, names in methods.items()

@@ -32,6 +32,11 @@ class Row:
     def label(self) -> str:
         return self.label_without()
 
+    @property
+    def objective(self) -> str:
+        """What a note calls its method."""
+        return str(self.method)
+
     def label_without(self, *keys: str) -> str:
         shown = _without(self.shown, *keys)
         return " ".join([self.method, *(f"{k}={format_value(v)}" for k, v in shown.items())])
