@@ -3,6 +3,7 @@
 The sweep's own process will not do: it has used autograd and threads, which no fork survives.
 """
 
+import atexit
 import multiprocessing
 import os
 import signal
@@ -45,7 +46,10 @@ def process_class() -> Any:
 
 @contextmanager
 def ending_with_sweep() -> Iterator[None]:
-    """Keep the server from going on with its imports after the sweep has ended."""
+    """End the server at once with the sweep, whose output a caller would else wait for.
+
+    Left alone, it would finish its imports first, and then take a second to unload them.
+    """
     parent, done = int(os.environ.get(_PARENT, os.getppid())), threading.Event()
 
     def watch() -> None:
@@ -60,3 +64,5 @@ def ending_with_sweep() -> Iterator[None]:
     finally:
         done.set()
         watcher.join()  # no thread may be left when the server forks
+    server = os.getpid()
+    atexit.register(lambda: os.getpid() == server and os._exit(0))

@@ -1,5 +1,7 @@
 """Imported by the fork server, so that each job starts with all that is slow to load."""
 
+import os
+
 from abstain.runtime.process import expect_imports
 from abstain.sweeps.executors.forkserver import ending_with_sweep
 
@@ -9,4 +11,5 @@ with ending_with_sweep():
     from abstain.training.parts import load_config
 
     load_config("vehicle", {})  # reads the usual signatures, and makes torch load its optimizers
-    import wandb  # noqa: F401
+    if os.environ.get("WANDB_MODE") != "disabled":
+        import wandb  # noqa: F401
