@@ -37,7 +37,7 @@ def _names_groups(values: pd.Series, targets: np.ndarray) -> bool:
     filled = ~is_gap(names).to_numpy()[groups]
     groups, targets = groups[filled], targets[filled]
     first, shares = ~is_repeat(groups), np.bincount(targets) / max(1, len(targets))
-    many = max(_FEWEST_GROUPS, 3 * np.count_nonzero(shares))
+    many = max(_FEWEST_GROUPS, 3 * int(np.count_nonzero(shares)))
     by_chance = (~first).sum() * (1 - (shares**2).sum())  # so many repeats would differ in label
     if first.sum() < many or by_chance < _FEWEST_ERRORS or disagreement(groups, targets) > 0.1:
         return False
