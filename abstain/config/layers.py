@@ -13,7 +13,7 @@ from abstain.config.slots import short_name
 from abstain.config.yaml_text import parse_yaml, require_within
 from abstain.runtime.errors import InputError, unknown_name
 
-_PACKAGE = Path(__file__).parents[2]
+_PACKAGE = Path(__file__).parents[1]
 # Inside the package in a wheel, beside it in a checkout.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 FORMER = SHIPPED / "former"
