@@ -1,12 +1,15 @@
 """What all figures share: the style, the layout and the caption."""
 
 import io
+import logging
 import math
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import matplotlib.style
@@ -81,12 +84,27 @@ def wrap_label(label: str, width: int = 60) -> str:
     return textwrap.fill(label, width)
 
 
+@cache
+def _add_new_fonts() -> None:
+    """Tell matplotlib of the fonts that were installed after it had made its list."""
+    listed = {Path(font.fname).resolve() for font in font_manager.fontManager.ttflist}
+    for path in {Path(each).resolve() for each in font_manager.findSystemFonts()} - listed:
+        with suppress(OSError, RuntimeError):  # such as a font of bitmaps
+            font_manager.fontManager.addfont(path)
+
+
+def _font_families() -> list[str]:
+    _add_new_fonts()
+    installed = set(font_manager.get_font_names())
+    # It says so in a log whenever one of these has no bold.
+    logging.getLogger("matplotlib.font_manager").setLevel(logging.ERROR)
+    return ["DejaVu Sans", *(name for name in _FALLBACKS if name in installed)]
+
+
 @contextmanager
 def figure_style() -> Iterator[None]:
-    installed = set(font_manager.get_font_names())
-    fonts = {"font.family": ["DejaVu Sans", *(name for name in _FALLBACKS if name in installed)]}
     with (
-        matplotlib.style.context(["default", _STYLE | fonts]),
+        matplotlib.style.context(["default", _STYLE | {"font.family": _font_families()}]),
         warnings.catch_warnings(record=True) as caught,
     ):
         warnings.simplefilter("always")
@@ -94,7 +112,7 @@ def figure_style() -> Iterator[None]:
     if any("Glyph" in str(each.message) for each in caught):
         warn(
             "no installed font has all the letters of your names, so figures show boxes. Install "
-            "one such as Noto Sans CJK, and delete matplotlib's cache folder."
+            "one such as Noto Sans CJK."
         )
 
 
