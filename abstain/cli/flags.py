@@ -85,11 +85,11 @@ def add_hints(parser: ArgumentParser) -> None:
 
 
 def hints_of(arguments: Namespace) -> "Hints":
-    from abstain.data.tabular.delimited import Hints
+    from abstain.data.tabular.delimited import ALL_HINTS, Hints
 
     hints = Hints(**{name: getattr(arguments, name) for name in _HINTS})
     if arguments.input is None:
-        hints.warn_if_given(" ".join(_HINTS), "without an INPUT")
+        hints.warn_if_given(ALL_HINTS, "without an INPUT")
     return hints
 
 

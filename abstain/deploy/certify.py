@@ -18,6 +18,7 @@ from abstain.runs.writer import add_certificate
 from abstain.runtime.errors import InputError, require, warn
 from abstain.runtime.messages import pluralize
 
+_LIMITED = {"max_error": "answers are wrong", "max_rejection": "samples go to review"}
 ASSUMPTION = (
     "It assumes no drift: later data must come from the same distribution as these samples, and "
     "the samples must be independent. It holds over all classes together, not for each."
@@ -38,9 +39,8 @@ class Guarantee:
 
     @property
     def promise(self) -> str:
-        what = "answers are wrong" if self.kind == "max_error" else "samples go to review"
         limit, confidence = 100 * self.limit, 100 * self.confidence
-        return f"at most {limit:g}% of the {what}, with {confidence:g}% confidence"
+        return f"at most {limit:g}% of the {_LIMITED[self.kind]}, with {confidence:g}% confidence"
 
 
 def certify(run: Run, data: LabelledOutputs, guarantee: Guarantee) -> str:
@@ -102,9 +102,8 @@ def check_promise(certificate: dict[str, Any], decided: Outputs) -> str:
     events, trials = (
         (errors, samples - abstentions) if kind == "max_error" else (abstentions, samples)
     )
-    what = "answers are wrong" if kind == "max_error" else "samples go to review"
     limit, name = certificate[kind], f"the promise of certificate {certificate['number']}"
-    found = f"{share(events, trials)} of the {what}, against a limit of {100 * limit:g}%"
+    found = f"{share(events, trials)} of the {_LIMITED[kind]}, against a limit of {100 * limit:g}%"
     if events <= limit * trials:
         return f"These samples keep {name}" + (f": {found}." if trials else ".")
     if guarantees.binomial_cdf(np.array(events - 1), np.array(trials), limit) < 0.95:

@@ -54,11 +54,9 @@ def form_stacks(
                 if key not in weights:
                     weights[key] = member_bytes(setup)
 
-    stacks = []
+    stacks, lockable = [], open_file_limit() // 4  # each member holds locks
     for key, group in alike.items():
-        most = max(
-            1, min(_MOST, MEMORY // weights[key], open_file_limit() // 4)
-        )  # a member has locks
+        most = max(1, min(_MOST, MEMORY // weights[key], lockable))
         # Seeds change only values. A cost may change what a user's loss does.
         sample = [*{each.config["cost"]: each for each in group}.values(), group[0]]
         if min(most, len(group)) > 1 and can_stack([inspector.set_up(each) for each in sample]):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from torch.optim.lr_scheduler import CyclicLR, OneCycleLR
 
 from abstain.config import Config
-from abstain.config.identity import Settings, leaves
+from abstain.config.identity import ADDED, Settings, leaves
 from abstain.config.imports import find_class
 from abstain.config.sections import Augment, Mend, ModelParts, Wandb
 from abstain.config.slots import LR_SCHEDULER
@@ -18,10 +18,10 @@ Reasons = Iterator[tuple[str, str]]  # keys with spaces between them, and why th
 
 _SECTIONS = {"model": ModelParts(), "mend": Mend(), "augment": Augment(), "wandb": Wandb()}
 _NEUTRAL = {
+    **ADDED,
     **dict(leaves({name: vars(each) for name, each in _SECTIONS.items()}, ())),
     "data.val_size": 0.2,
     "data.test_size": 0.2,
-    "data.group_copies": True,
     "trainer.sync_batchnorm": False,
     "trainer.benchmark": False,
 }
