@@ -1,3 +1,9 @@
+from .api.commands import certify as certify
+from .api.commands import export as export
+from .api.commands import report as report
+from .api.fit import fit as fit
+from .api.run import open_run as open_run
+from .api.sweep import sweep as sweep
 from .deploy.trained import load as load
 from .estimator import AbstainingClassifier as AbstainingClassifier
 from .estimator import abstention_scorer as abstention_scorer
@@ -9,6 +15,8 @@ from .losses.baselines import MaoSingle as MaoSingle
 from .losses.baselines import MarginThreshold as MarginThreshold
 from .losses.baselines import Ramaswamy as Ramaswamy
 from .losses.baselines import TwoStage as TwoStage
+from .losses.batch import Batch as Batch
+from .losses.batch import Output as Output
 from .losses.checking.check import check_calibration as check_calibration
 from .losses.crammer_singer import AdditiveCS as AdditiveCS
 from .losses.crammer_singer import MultiplicativeCS as MultiplicativeCS
@@ -20,6 +28,7 @@ from .losses.one_vs_all import CostSensitive as CostSensitive
 from .losses.one_vs_all import OneVsAll as OneVsAll
 from .losses.risks import NonNegativePU as NonNegativePU
 from .losses.risks import UnbiasedPU as UnbiasedPU
+from .losses.surrogate import Sizes as Sizes
 from .losses.surrogate import Stage as Stage
 from .losses.surrogate import Surrogate as Surrogate
 from .metrics.classes import AUGRC as AUGRC

@@ -28,6 +28,7 @@ from abstain.deploy.trained import load
 from abstain.metrics.functional import check_cost
 from abstain.runs.reader import Run
 from abstain.runtime.errors import replace_flags, reworded
+from abstain.runtime.messages import silence
 from abstain.runtime.process import isolated
 
 _QUIET: dict[str, Any] = {"wandb.enabled": False, "trainer.enable_progress_bar": False}
@@ -102,7 +103,7 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         from abstain.config.resolve import users_keys
         from abstain.training.fit import find_run, fit
 
-        with tempfile.TemporaryDirectory() as name, isolated():
+        with tempfile.TemporaryDirectory() as name, isolated(), silence():
             path, folder = Path(name, "X"), Path(name, "run")
             table.to_parquet(path, index=False)
             flags = {"data.path": str(path), **flags}

@@ -7,18 +7,25 @@ import joblib
 import torch
 
 from abstain.runtime.messages import info, pluralize
-from benchmarks.cases import Case, on_cpu, table, tenfold
+from benchmarks.cases import Case, on_cpu, own_code, table, tenfold
 from benchmarks.measuring import Command, Cost
 from reproduce.pages import ROOT, with_tables
 
+# Each table's cases, and what it calls their two sides.
+_TABLES = {
+    "cpu": (on_cpu(), ("abstain", "Baseline")),
+    "own_code": (own_code(), ("abstain", "Baseline")),
+    "tenfold": (tenfold(), ("Small", "Large")),
+}
 
-def main(rounds: int) -> None:
-    speed, growth = on_cpu(), tenfold()
+
+def main(rounds: int, names: Sequence[str]) -> None:
+    every = [case for name in names for case in _TABLES[name][0]]
     costs: dict[Command, list[Cost]] = {
-        each: [] for case in (*speed, *growth) for each in (case.first, case.second)
+        each: [] for case in every for each in (case.first, case.second)
     }
 
-    def measured(cases: Sequence[Case], *sides: str) -> str:
+    def measured(cases: Sequence[Case], sides: Sequence[str]) -> str:
         return table([(case, costs[case.first], costs[case.second]) for case in cases], sides)
 
     name = torch.cpu.get_capabilities().get("cpu_name")
@@ -30,10 +37,7 @@ def main(rounds: int) -> None:
             own.append(cost := command.measure(gpu=False))
             info(f"{cost.seconds:6.1f} s {cost.memory / 1e9:4.1f} GB  {command.words}")
         heading = f"{hardware}; {pluralize(done, 'round')}."
-        tables = {
-            "cpu": f"{heading}\n\n{measured(speed, 'abstain', 'Baseline')}",
-            "tenfold": measured(growth, "Small", "Large"),
-        }
+        tables = {each: f"{heading}\n\n{measured(*_TABLES[each])}" for each in names}
         page.write_text(with_tables(page, tables), encoding="utf-8")
     print(*tables.values(), sep="\n\n")
 
@@ -41,4 +45,6 @@ def main(rounds: int) -> None:
 if __name__ == "__main__":
     parser = ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--rounds", type=int, choices=range(1, 100), default=3, metavar="N")
-    main(parser.parse_args().rounds)
+    parser.add_argument("--only", choices=_TABLES, help="measure this table alone")
+    arguments = parser.parse_args()
+    main(arguments.rounds, [arguments.only] if arguments.only else list(_TABLES))

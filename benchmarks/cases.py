@@ -53,6 +53,11 @@ def on_cpu() -> list[Case]:
     ]
 
 
+def own_code() -> list[Case]:
+    ours, plain = (Command(f"benchmarks.mnist {side} 2") for side in ("abstain", "plain"))
+    return [Case("A small convnet on MNIST from a user's DataModule, 2 epochs", ours, plain)]
+
+
 def on_gpu(small: bool) -> dict[str, Case]:
     """By name, the most telling first."""
     plain, bare = _cifar(share=0.1, epochs=1, small=True) if small else _cifar(1.0, epochs=10)

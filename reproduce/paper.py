@@ -4,10 +4,12 @@ from pathlib import Path
 
 from abstain.reports.entries import Entry
 from abstain.reports.folder import replace_made
+from abstain.reports.options import ReportOptions
 from abstain.reports.report import make_report
 from abstain.reports.rows import make_blocks, make_rows
 from abstain.reports.tables.latex import to_latex
 from abstain.reports.tables.plain import for_terminal, to_markdown
+from abstain.reports.tables.printed import printed_table
 from abstain.reports.tables.records import to_records
 from abstain.reports.tables.table import make_table
 from abstain.runtime.text import to_csv
@@ -28,8 +30,8 @@ def write_paper(entries: list[Entry], output: Path) -> str:
     published = [block for block in tables if any(row.published for row in block.rows)]
 
     rows = [*images, *(row for block in tables for row in block.rows)]
-    _, files = make_report("The paper's experiments", entries, rows)
-    files["table.tex"] = to_latex(make_table(published, narrow=True))
+    _, files = make_report("The paper's experiments", entries, rows, ReportOptions())
+    files["table.tex"] = to_latex(printed_table(published))
     files["table.csv"] = to_csv(to_records(tables))
     files["comparisons.csv"] = to_csv(compare(tables))
     variants = {
@@ -41,12 +43,12 @@ def write_paper(entries: list[Entry], output: Path) -> str:
     for block in published:
         name = f"table{TABLES.index(block.data) + 1}"
         files[f"{name}.md"] = to_markdown(make_table([block]))
-        files[f"{name}.tex"] = to_latex(make_table([block], narrow=True))
+        files[f"{name}.tex"] = to_latex(printed_table([block]), name)
     text = [for_terminal(make_table(published))]
     if any(row.finished for row in images):
         files |= cifar_files(images)
         table = table1(read_records(str(files["table1.csv"])))
-        files |= {"table1.md": to_markdown(table), "table1.tex": to_latex(table)}
+        files |= {"table1.md": to_markdown(table), "table1.tex": to_latex(table, "table1")}
         text.insert(0, for_terminal(table))
     replace_made(output, files)
     return "\n\n".join(text)

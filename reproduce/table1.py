@@ -58,7 +58,7 @@ def table1(records: Sequence[Record]) -> Table:
     """From the rows of table1.csv."""
     rows = [row for row in records if float(row["cost"]) == _COST]
     header = ["method", *(cell for name in METRICS.values() for cell in (name, "paper"))]
-    lines = [Line(_cells(row), row["bold"] == "true") for row in rows]
+    lines = [Line(_cells(row), [LOSS] * (row["bold"] == "true")) for row in rows]
     seeds = " to ".join(dict.fromkeys(sorted(row["seeds"] for row in rows)))
     title = f"cifar10, c = {_COST}, {pluralize(1, 'seed') if seeds == '1' else f'{seeds} seeds'}"
     legend = [

@@ -33,7 +33,7 @@ def follow(page, cli, flags=""):
         if named := re.match(r"# (\S+\.\w+)\n", code):
             Path(named[1]).write_text(code, encoding="utf-8")
         elif language == "python":
-            exec(code, {})
+            exec(code, {"__name__": "__main__"})
         else:
             outputs += [run_line(line, cli, flags) for line in code.splitlines()]
     return outputs
@@ -77,9 +77,10 @@ def test_the_images_tutorial(cli, monkeypatch):
 
 @pytest.mark.slow
 def test_the_ten_line_surrogate_trains_and_is_calibrated(cli):
-    checked, trained, tested, with_backbone = follow("extending.md", cli)
+    checked, trained, tested, trusting, with_backbone = follow("extending.md", cli)
     assert checked.startswith("SquaredACS at cost 0.2: calibrated")
     assert trained == tested
+    assert "trusting.Trusting" in trusting
     assert "my_loss.SquaredACS" in with_backbone
     assert result_of("runs/mine")["test"]["abstention_loss"] < 0.2
     assert len(Path("my_loss.py").read_text().splitlines()) <= 10
@@ -98,6 +99,12 @@ def test_the_walk_through_for_research(cli):
     for loss in chosen["test_abstention_loss"]:
         assert f"{100 * loss:.2f}" in report
         assert f"{100 * loss:.2f}" in Path("runs/compare/report/table.tex").read_text()
+
+
+def test_the_page_on_python(cli, capsys):
+    follow("python.md", cli)
+    assert float(capsys.readouterr().out) < 0.2
+    assert "Ours" in Path("runs/sweep-vehicle/report/table.tex").read_text()
 
 
 def test_the_page_on_checking(cli):

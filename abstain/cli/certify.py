@@ -29,21 +29,10 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     refuse_others("certify", rest)
 
     from abstain.deploy.certify import Guarantee, certify
-    from abstain.deploy.labelled import held_out, score_labelled
-    from abstain.deploy.trained import open_model
+    from abstain.deploy.labelled import labelled_outputs
     from abstain.runs.reader import Run
 
     prepare_process()
-    kind = "max_rejection" if arguments.max_error is None else "max_error"
-    guarantee, run = (
-        Guarantee(kind, getattr(arguments, kind), arguments.confidence),
-        Run(arguments.run),
-    )
-    run.require_finished()
-    hints = hints_of(arguments)
-    if arguments.input:
-        model = open_model(run, False, arguments.trust)
-        data = score_labelled(run, model, arguments.input, hints)
-    else:
-        data = held_out(run)
-    print(certify(run, data, guarantee))
+    guarantee = Guarantee.of(arguments.max_error, arguments.max_rejection, arguments.confidence)
+    run, hints = Run(arguments.run), hints_of(arguments)
+    print(certify(run, labelled_outputs(run, arguments.input, hints, arguments.trust), guarantee))

@@ -8,7 +8,7 @@ from pathlib import Path
 from abstain.cli.flags import parse_flags
 from abstain.config.layers import shipped_names
 from abstain.config.slots import METHOD
-from abstain.runtime.errors import warn
+from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import info
 from abstain.runtime.process import prepare_process
 
@@ -20,12 +20,18 @@ Any key of the config is a flag too, and --print_config shows them:
   --method.*                 such as --method.phi logistic
   --model.*                  such as --model.backbone.depth 20
   --data.*                   such as --data.batch_size 256
+  --data.seed S              decides the split alone; --data.label_noise P changes training labels
   --optimizer.*              such as --optimizer.lr 0.001; likewise --lr_scheduler.*
   --trainer.*                Lightning's, such as --trainer.devices 4 --trainer.max_epochs 20
   --mend.enabled false       the paper's exact objective, with no guard against collapse
   --wandb.enabled false      no W&B; else see --wandb.project and --wandb.entity
 
+To go on from a finished run:
+  --init_from RUN            start from its weights; with --freeze predictor, train a rejector alone
+  --extend RUN               take it to a higher --trainer.max_epochs; this needs no --config
+
 For your own data:
+  --config plain --data my_file.MyData --cost C    a LightningDataModule or a Dataset
   --config table --data.path FILE --data.target COLUMN --cost C
       --data.drop A,B            leave out these columns
       --data.group_column NAME   keep each group on one side of every split
@@ -41,9 +47,7 @@ def describe(parser: ArgumentParser) -> None:
     parser.description, parser.epilog = __doc__, _KEYS
     parser.formatter_class = RawDescriptionHelpFormatter
     names = ", ".join(shipped_names())
-    parser.add_argument(
-        "--config", required=True, metavar="NAME|FILE", help=f"a YAML file, or one of {names}"
-    )
+    parser.add_argument("--config", metavar="NAME|FILE", help=f"a YAML file, or one of {names}")
     parser.add_argument(
         "--run_dir", type=Path, metavar="DIR", help="by default in runs/, named after the config"
     )
@@ -54,6 +58,10 @@ def describe(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace, rest: list[str]) -> None:
     flags = parse_flags(rest)
+    if not (arguments.config or flags.get("extend")):
+        raise InputError(
+            "the following arguments are required: --config. See `abstain fit --help`."
+        )
 
     from abstain.config.identity import data_path
     from abstain.config.resolve import users_keys
@@ -61,11 +69,13 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     from abstain.runs.reader import Run
     from abstain.runs.writer import dump_config
     from abstain.training.fit import find_run, fit
+    from abstain.training.origin import config_of
     from abstain.training.unused import warn_of_unused
 
     prepare_process()
-    config, folder = find_run(arguments.config, flags, arguments.run_dir)
-    asked = users_keys(arguments.config, flags)
+    name = arguments.config or config_of(flags["extend"])
+    config, folder = find_run(name, flags, arguments.run_dir)
+    asked = users_keys(name, flags) if arguments.config else list(flags)
     warn_of_unused(config, asked)
     if arguments.print_config:
         sys.stdout.buffer.write(dump_config(config).encode())  # a config is UTF-8 on any system

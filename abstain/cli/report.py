@@ -1,35 +1,63 @@
-"""make the tables, figures and page of a run or a sweep"""
+"""make the tables, figures and page of a run or a sweep, or of several together"""
 
+import re
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from abstain.cli.flags import refuse_others
+from abstain.runtime.errors import InputError
 from abstain.runtime.messages import info
 from abstain.runtime.process import prepare_process
 
 
 def describe(parser: ArgumentParser) -> None:
     parser.description = __doc__
-    parser.add_argument("folder", type=Path, metavar="RUN|SWEEP", help="a sweep may be unfinished")
     parser.add_argument(
-        "--select",
-        action="append",
-        default=[],
-        metavar="KEY",
-        help="keep only the value of this swept setting that is best on validation data; "
-        "may be repeated",
+        "folders", type=Path, nargs="+", metavar="RUN|SWEEP", help="a sweep may be unfinished"
+    )
+
+    def repeatable(flag: str, metavar: str, meaning: str) -> None:
+        meaning += "; may be repeated"
+        parser.add_argument(flag, action="append", default=[], metavar=metavar, help=meaning)
+
+    best = "keep only the value of this swept setting that is best on validation data"
+    repeatable("--select", "KEY", best)
+    repeatable("--columns", "METRIC,…", "such as abstention_loss,aurc,augrc,error@90")
+    repeatable("--names", "METHOD=NAME", "what to call a method, as in chow=Softmax")
+    repeatable("--order", "METHOD,…", "the methods to put first")
+    parser.add_argument(
+        "--spread", default="ci95", metavar="ci95|std", help="half the 95%% interval, by default"
     )
     parser.add_argument("--output", type=Path, metavar="DIR", help="by default report/ inside it")
 
 
 def run(arguments: Namespace, rest: list[str]) -> None:
     refuse_others("report", rest)
+    if bare := [each for each in arguments.names if "=" not in each]:
+        raise InputError(f"--names takes METHOD=NAME, such as chow=Softmax, got {bare[0]!r}.")
 
-    from abstain.reports.entries import read_entries
+    from abstain.reports.options import ReportOptions
     from abstain.reports.report import PAGE, write_report
 
     prepare_process()
-    folder = arguments.folder
-    output = arguments.output or folder / "report"
-    print(write_report(folder.resolve().name, read_entries(folder), output, arguments.select))
+    names = dict(map(_method_and_name, arguments.names))
+    columns, order = (_items(each) for each in (arguments.columns, arguments.order))
+    options = ReportOptions(arguments.select, columns, names, order, arguments.spread)
+    text, _, output = write_report(arguments.folders, arguments.output, options)
+    print(text)
     info(f"The tables and figures are in {output}, and all on one page in {output / PAGE}")
+
+
+def _items(lists: list[str]) -> list[str]:
+    return [item.strip() for each in lists for item in each.split(",")]
+
+
+def _method_and_name(pair: str) -> tuple[str, str]:
+    """Split at the = that follows a row's label, whose own settings each have one too.
+
+    >>> _method_and_name("mcs optimizer.lr=0.1=MCS (lr=0.1)")
+    ('mcs optimizer.lr=0.1', 'MCS (lr=0.1)')
+    """
+    match = re.fullmatch(r"([^= ]*(?: \(\w+\))?(?: [\w.]+=[^=]*?)*|[^=]*)=(.*)", pair, re.DOTALL)
+    assert match
+    return match[1], match[2]

@@ -7,7 +7,7 @@ from pathlib import Path
 from abstain.cli.flags import add_switch, parse_axes, parse_flags
 from abstain.runtime.errors import InputError, require, warn
 from abstain.runtime.messages import info
-from abstain.sweeps.grid import parse_values, read_grid, shipped_sweeps
+from abstain.sweeps.grid import default_folder, parse_values, read_grid, shipped_sweeps
 
 _GRID = """\
 After these come the grid and the settings that all trials share:
@@ -31,6 +31,12 @@ def describe(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--sweep_dir", type=Path, metavar="DIR", help="by default in runs/, named after the config"
     )
+    parser.add_argument(
+        "--extend",
+        type=Path,
+        metavar="SWEEP",
+        help="take a finished sweep to a higher --trainer.max_epochs, in a new folder",
+    )
     parser.add_argument("--dry_run", action="store_true", help="list the trials, and train none")
     parser.add_argument(
         "--rerun",
@@ -52,14 +58,17 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     axes, rerun = parse_axes(words), parse_axes(arguments.rerun)
     names = [name for given in arguments.config for name in _listed(given)] + axes.pop("config", [])
     slurm = {key: flags.pop(key) for key in list(flags) if key.startswith("slurm.")}
-    if not names and (axes or flags or not arguments.sweep_dir):
+    if arguments.extend and (names or axes):
+        raise InputError(
+            "--extend goes on with a sweep's own trials. Leave out --config and KEY=…."
+        )
+    if not (names or arguments.extend) and (axes or flags or not arguments.sweep_dir):
         raise InputError("name a --config, or give --sweep_dir alone to go on with all its trials.")
     if slurm and arguments.executor != "slurm":
         raise InputError(f"--{next(iter(slurm))} needs --executor slurm.")
     if arguments.workers is not None:
         require(arguments.workers > 0, "--workers", "at least 1", arguments.workers)
     points, from_files = read_grid(names, axes, flags)
-    folder = arguments.sweep_dir or Path("runs") / f"sweep-{Path(names[0]).stem}"
 
     if arguments.executor == "local" and not arguments.dry_run:
         from abstain.sweeps.executors.forkserver import process_class
@@ -71,7 +80,11 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     from abstain.sweeps.sweep import Sweep
 
     prepare_process()
-    sweep = Sweep(folder, points, rerun, stack=arguments.stack == "true")
+    if arguments.extend:
+        sweep = Sweep.extending(arguments.extend, flags, arguments.sweep_dir)
+    else:
+        sweep = Sweep.of_points(arguments.sweep_dir or default_folder(names[0]), points)
+    sweep.choose(rerun, stack=arguments.stack == "true")
     if arguments.dry_run:
         print(sweep.listing())
         return
@@ -82,7 +95,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     else:
         sweep.run_locally(arguments.workers)
     log_overview(sweep.folder)
-    info(f"For tables and figures: abstain report {shlex.quote(str(folder))}")
+    info(f"For tables and figures: abstain report {shlex.quote(str(sweep.folder.path))}")
     print(sweep.folder.path / RESULTS)
     sweep.require_success()
 

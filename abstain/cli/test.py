@@ -47,8 +47,8 @@ def _repeat(arguments: Namespace) -> None:
 
 def _apply(arguments: Namespace) -> None:
     from abstain.deploy.certify import check_promise
-    from abstain.deploy.labelled import held_out, score_labelled
-    from abstain.deploy.trained import open_model
+    from abstain.deploy.labelled import labelled_outputs
+    from abstain.deploy.trained import latest_certificate, rule_of
     from abstain.metrics.summary import summarise
     from abstain.reports.review import Review, class_table
     from abstain.reports.run import closing_table
@@ -56,23 +56,28 @@ def _apply(arguments: Namespace) -> None:
 
     prepare_process()
     run = Run(arguments.run)
-    model = open_model(run, arguments.certified, arguments.trust)
+    run.require_finished()
+    certificate, cost = (
+        latest_certificate(run) if arguments.certified else None,
+        run.result()["cost"],
+    )
+    threshold, rule = rule_of(cost, certificate)
     path, hints = arguments.input, hints_of(arguments)
     for key, usual in (("accelerator", ("auto", "cpu")), ("devices", ("1",))):
         if (value := getattr(arguments, key)) not in usual:
             warn(
                 f"trainer.{key} {value} has no effect with INPUT or --certified, which use the CPU."
             )
-    data = score_labelled(run, model, path, hints) if path else held_out(run)
+    data = labelled_outputs(run, path, hints, arguments.trust)
     if data.familiar:
         warn(f"the model has seen {data.familiar:,} of these samples, which flatters its figures.")
-    decided = data.outputs.shifted(model.threshold)
-    review = Review(decided, run.outputs("val"), data.classes, model.cost, "samples")
-    result = run.result() | summarise({"val": review.val, "test": decided}, model.cost)
+    decided = data.outputs.shifted(threshold)
+    review = Review(decided, run.outputs("val"), data.classes, cost, "samples")
+    result = run.result() | summarise({"val": review.val, "test": decided}, cost)
     table = closing_table(result | ({"data": path.name} if path else {}))
     print(table, review.summary().text(), class_table(decided, data.classes).text(), sep="\n\n")
-    if model.certificate and decided.labels.exact:
-        print(f"\n{check_promise(model.certificate, decided)}")
+    if certificate and decided.labels.exact:
+        print(f"\n{check_promise(certificate, decided)}")
     for warning in review.warnings():
         warn(warning)
-    info(f"Rule: {model.rule}")
+    info(f"Rule: {rule}")

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from functools import cache
+from pkgutil import resolve_name
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
@@ -17,6 +18,7 @@ from jsonargparse import ArgumentParser, Namespace
 from abstain.config import Config, Spec
 from abstain.config.imports import find_class, named_modules
 from abstain.config.layers import nest
+from abstain.config.live import shown_name
 from abstain.config.slots import Slot
 from abstain.config.yaml_text import check_limits, parse_yaml
 from abstain.runtime.errors import InputError, first_sentence, unknown_name
@@ -216,11 +218,17 @@ def build(slot: Slot, spec: Spec, **supplied: Any) -> Any:
     given = {name: value for name, value in spec["init_args"].items() if name not in supplied}
     arguments = signature.instantiate(given)
     try:
-        return target(**arguments, **supplied)
+        made = target(**arguments, **supplied)
     except TypeError as error:
         if refused := [name for name in signature.extras(given) if repr(name) in str(error)]:
             raise InputError(f"{slot.key}.{refused[0]}: {first_sentence(error)}.") from None
         raise
+    if slot.base and not isinstance(made, resolve_name(slot.base)):
+        raise InputError(
+            f"{slot.key}: {shown_name(spec['class_path'])} must return a {slot.base}, got a "
+            f"{type(made).__name__}."
+        )
+    return made
 
 
 def named_class(slot: Slot, given: Any) -> tuple[str, Config]:

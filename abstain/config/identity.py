@@ -17,7 +17,9 @@ _INCIDENTAL = (
     "import_path.",
     "quicker.",
     "trainer.enable_progress_bar.",
+    "trainer.live.",
     "data.timeout.",
+    "extend.",
 )
 # A key that is added after a release goes here with its default, at which it is no part of a run's
 # identity. So stored runs and trials keep their names, and their commands still find them.

@@ -12,11 +12,13 @@ from pkgutil import resolve_name
 from typing import Any
 
 from abstain.config import Spec
+from abstain.config.live import find_live, is_live
 from abstain.config.slots import BACKBONE, DATA, METHOD, MOVED, RISK, Slot
 from abstain.runtime.errors import InputError, unknown_name
 
 # The arguments of these are paths and a user's own words, and never name code.
 _PLAIN = [name for name in DATA.builtin if name != "dataset"]
+_NO_CODE = ("positive", "init_from", "extend")  # names of classes, and folders
 
 
 def search_in(folders: Iterable[str | Path]) -> None:
@@ -28,6 +30,8 @@ def search_in(folders: Iterable[str | Path]) -> None:
 
 def find_class(slot: Slot, name: str) -> Any:
     """Import the class, or factory function, that a slot's short name or class path means."""
+    if is_live(name):
+        return find_live(slot.key, name)
     paths = dict(slot.builtin)
     if slot.library and slot.base:
         base = resolve_name(slot.base)
@@ -82,9 +86,9 @@ def named_modules(value: Any) -> Iterator[str]:
     if isinstance(value, dict) and value.get("class_path") not in _PLAIN:
         for key, item in value.items():
             if key == "class_path" and "." in str(item):
-                if not _is_builtin(str(item)):
+                if not (is_live(item) or _is_builtin(str(item))):
                     yield str(item).rpartition(".")[0]
-            elif key != "positive":  # names of classes
+            elif key not in _NO_CODE:
                 yield from named_modules(item)
     elif isinstance(value, list):
         for item in value:

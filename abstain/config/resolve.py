@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,16 @@ from abstain.config.identity import leaves
 from abstain.config.imports import find_class, search_in
 from abstain.config.layers import SHIPPED, find_config, flag_layer, merge, nest, read_layers
 from abstain.config.overlays import merge_for_method, with_overlays
-from abstain.config.sections import Augment, General, Mend, ModelParts, PURule, Wandb
+from abstain.config.sections import (
+    Augment,
+    DataOptions,
+    General,
+    Mend,
+    ModelParts,
+    Origin,
+    PURule,
+    Wandb,
+)
 from abstain.config.slots import (
     BACKBONE,
     DATA,
@@ -50,7 +60,9 @@ def resolve(name: str, flags: Mapping[str, Any], release: str | None = None) -> 
     given = {key: merged.pop(key) for key in _DEFAULTS}
     if "run_dir" in merged:
         raise InputError("run_dir is no key of a config. Give it as a flag, --run_dir.")
-    config = _section(General, "", merged, others=_DEFAULTS)
+    origin = {key: merged.pop(key) for key in vars(Origin()) if key in merged}
+    config = _section(General, "", merged, others=[*_DEFAULTS, *vars(Origin())])
+    config |= _origin(origin)
     beside = [str(path.parent) for path in reversed(layers)]
     folders = [*beside, *config.pop("import_path"), str(Path.cwd())]
     search_in(folders)
@@ -69,7 +81,7 @@ def resolve(name: str, flags: Mapping[str, Any], release: str | None = None) -> 
     config["lr_scheduler"] = given["lr_scheduler"] and spec_of(LR_SCHEDULER, given["lr_scheduler"])
     config["trainer"] = check_trainer(nest(_keys("trainer", given["trainer"])))
     config["wandb"] = _section(Wandb, "wandb", given["wandb"])
-    config["import_path"] = _folders_used(folders, config)
+    config["import_path"] = _folders_used([*folders, *sys.path], config)
     return config
 
 
@@ -127,9 +139,29 @@ def _risk(risk: Any, pu: Any) -> Config:
     return chosen
 
 
+def _origin(given: Config) -> Config:
+    """Return those keys of `Origin` that are set, with folders that are found from anywhere."""
+    origin = {key: value for key, value in _section(Origin, "", given).items() if value}
+    folders = (key for key in ("init_from", "extend") if key in origin)
+    return origin | {key: str(Path(origin[key]).expanduser().absolute()) for key in folders}
+
+
 def _data(given: Any) -> Spec:
+    """Return the spec, with any `DataOptions` beside it. A user's class keeps those it takes."""
     name, arguments = named_class(DATA, given)
-    if "." in name and not _is_datamodule(name):
+    target = find_class(Slot(DATA.key), name) if "." in name else None
+    is_dataset = bool(target) and not _makes_datamodule(target)
+    usual = vars(DataOptions())
+    theirs = {key for key in usual if target and takes(target, key)}
+    theirs -= set() if is_dataset else {"seed"}  # a DataModule is handed its seed
+    options = {key: arguments.pop(key) for key in usual if key in arguments and key not in theirs}
+    checked = _section(DataOptions, "data", options)
+    chosen = {key: value for key, value in checked.items() if value != usual[key]}
+    return _data_spec(name, arguments, is_dataset) | chosen
+
+
+def _data_spec(name: str, arguments: Config, is_dataset: bool) -> Spec:
+    if is_dataset:
         ours = inspect.signature(find_class(DATA, "dataset")).parameters.keys() - {"seed"}
         theirs = {key: arguments.pop(key) for key in list(arguments) if key not in ours}
         arguments["dataset"] = merge({"class_path": name, **theirs}, arguments.get("dataset", {}))
@@ -149,9 +181,12 @@ def _data(given: Any) -> Spec:
     return {"class_path": name, "init_args": datasets | spec["init_args"]}
 
 
-def _is_datamodule(name: str) -> bool:
-    found = find_class(Slot(DATA.key), name)
-    return inspect.isclass(found) and issubclass(found, pkgutil.resolve_name(DATA.base or ""))
+def _makes_datamodule(target: Any) -> bool:
+    """Return whether this is a DataModule's class, or a function annotated to return one."""
+    if inspect.isfunction(target):
+        returns = inspect.signature(target).return_annotation
+        target = target.__globals__.get(returns) if isinstance(returns, str) else returns
+    return inspect.isclass(target) and issubclass(target, pkgutil.resolve_name(DATA.base or ""))
 
 
 def _dataset(slot: Slot, given: Any) -> Spec:

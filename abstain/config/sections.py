@@ -14,7 +14,45 @@ class General:
     import_path: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        require(0 <= self.seed < 2**32, "seed", f"between 0 and {2**32 - 1}", self.seed)
+        _require_seed("seed", self.seed)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The earlier run that this one goes on from.
+
+    Args:
+        extend: a finished run, whose training this one continues to more epochs.
+        extended_after: the `trainer.max_epochs` of that run, and of those that it has extended.
+    """
+
+    init_from: str | None = None
+    freeze: Literal["predictor"] | None = None
+    extend: str | None = None
+    extended_after: list[int] | None = None
+
+    def __post_init__(self) -> None:
+        if self.freeze and not self.init_from:
+            raise InputError("freeze keeps the weights of a trained run. Add --init_from RUN.")
+        if self.extended_after and not self.extend:
+            raise InputError("extended_after cannot be set. Use --extend RUN.")
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """The keys under `data` that any data set has."""
+
+    seed: int | None = None
+    label_noise: float = 0.0
+
+    def __post_init__(self) -> None:
+        _require_seed("data.seed", self.seed or 0)
+        noise = self.label_noise
+        require(0 <= noise < 1, "data.label_noise", "at least 0 and below 1", noise)
+
+
+def _require_seed(key: str, seed: int) -> None:
+    require(0 <= seed < 2**32, key, f"between 0 and {2**32 - 1}", seed)
 
 
 @dataclass(frozen=True)

@@ -76,8 +76,8 @@ BACKBONE = Slot(
 )
 DATA = Slot(
     "data",
-    base="abstain.data.module.DataModule",
-    supplied={"seed": "Use --seed.", "positive": "Use --pu.positive."},
+    base="lightning.LightningDataModule",
+    supplied={"seed": "Use --seed, or --data.seed.", "positive": "Use --pu.positive."},
     builtin={
         "cifar10": "abstain.data.public.cifar.CIFAR10",
         "mnist": "abstain.data.public.mnist.MNIST",

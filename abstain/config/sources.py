@@ -22,7 +22,7 @@ def own_sources(config: Any) -> dict[str, Path]:
     while waiting:
         module = sys.modules.get(name := waiting.pop())
         path = Path(getattr(module, "__file__", None) or "")
-        if module and name not in sources and path.suffix == ".py" and not _is_installed(path):
+        if module and name not in sources and path.suffix == ".py" and not is_installed(path):
             sources[name] = path
             waiting += _imports(path, module.__package__)
     return sources
@@ -35,7 +35,7 @@ def source_checksums(config: Any) -> dict[str, str]:
     }
 
 
-def _is_installed(path: Path) -> bool:
+def is_installed(path: Path) -> bool:
     homes = {Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1]}
     return bool(homes & set(path.parents) or {"site-packages", "dist-packages"} & set(path.parts))
 

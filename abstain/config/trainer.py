@@ -1,11 +1,13 @@
 """The `trainer` section of a config: the arguments of Lightning's Trainer, and a few of ours."""
 
 from functools import cache
+from typing import Any
 
 from lightning import Trainer
 
 from abstain.config import Config
 from abstain.config.arguments import Signature
+from abstain.config.live import TRAINER_KEY, find_live
 from abstain.runtime.errors import parse_switch, require
 
 TRAINER_DEFAULTS: Config = {
@@ -47,7 +49,7 @@ _REFUSED = {
     "default_root_dir": "Use --run_dir.",
 }
 _SWITCHES = ("compile", "test_curves")
-_OURS = ("precision", *_SWITCHES)
+_OURS = ("precision", TRAINER_KEY, *_SWITCHES)
 
 
 @cache
@@ -61,7 +63,11 @@ def check_trainer(given: Config) -> Config:
     known = list(_PRECISIONS.values())
     require(precision in known, "trainer.precision", f"one of {', '.join(known)}", precision)
     checked = trainer_signature().check({key: given[key] for key in given if key not in _OURS})
-    settings: Config = {key: checked.get(key, precision) for key in given if key not in _SWITCHES}
+    checked["precision"] = precision
+    settings: Config = {key: checked[key] for key in given if key not in (TRAINER_KEY, *_SWITCHES)}
+    if live := given.get(TRAINER_KEY):
+        require(isinstance(live, dict), f"trainer.{TRAINER_KEY}", "left to abstain.fit", live)
+        settings[TRAINER_KEY] = live
     settings |= {k: True for k in _SWITCHES if parse_switch(f"trainer.{k}", given.get(k, False))}
 
     if str(settings["devices"]).removeprefix("-").isdecimal():
@@ -79,4 +85,13 @@ def check_trainer(given: Config) -> Config:
 
 def trainer_arguments(settings: Config) -> Config:
     """Return the Trainer's own arguments but `precision`, with callbacks and the like built."""
-    return trainer_signature().instantiate({k: v for k, v in settings.items() if k not in _OURS})
+    named = {key: value for key, value in settings.items() if key not in _OURS}
+    arguments = trainer_signature().instantiate(named)
+    if TRAINER_KEY in settings:
+        for key, parts in find_live("callbacks", TRAINER_KEY)().items():
+            arguments[key] = [*listed(arguments.get(key)), *parts]
+    return arguments
+
+
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value] if value else []

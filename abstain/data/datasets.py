@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning import seed_everything
+from lightning import LightningDataModule, seed_everything
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
 from torch.utils.data import DataLoader
@@ -55,7 +55,11 @@ class DatasetModule(DataModule):
             for part in self.parts:
                 if not (hasattr(part, "__len__") and hasattr(part, "__getitem__") and len(part)):
                     name = type(part).__name__
-                    raise InputError(f"{name} must be a map-style Dataset with a sample or more.")
+                    hint = f" To return a DataModule, annotate the function with `-> {name}`."
+                    raise InputError(
+                        f"{name} must be a map-style Dataset with a sample or more."
+                        + hint * isinstance(part, LightningDataModule)
+                    )
             with isolate_rng():
                 first = self.parts[0][0]
             self.bands: str | None = bands_of(

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from abstain.losses.surrogate import Batch
+from abstain.losses.batch import Batch
 
 # Gives the inputs for each tensor of row numbers. The flag says whether they are for training.
 Reader = Callable[[list[Tensor], bool], Iterator[Tensor]]
@@ -17,6 +17,24 @@ Reader = Callable[[list[Tensor], bool], Iterator[Tensor]]
 def derived_seed(*keys: object) -> int:
     """Return a 32-bit seed that differs wherever the keys do."""
     return int.from_bytes(hashlib.sha256(repr(keys).encode()).digest()[:4])
+
+
+def reseed(seed: int, device: torch.device | None = None) -> None:
+    """Seed the global generators that augmentation and dropout draw from."""
+    random.seed(seed)
+    np.random.seed(seed)
+    if device and device.type != "cpu":
+        torch.manual_seed(seed)
+    else:  # to seed all kinds of device takes as long as a step on a table
+        torch.default_generator.manual_seed(seed)
+
+
+def share_of(rows: Tensor, rank: int, ranks: int) -> Tensor:
+    """Return a rank's share of a batch. All are equal, so the last ones may end in padding."""
+    if ranks == 1:
+        return rows
+    size = -(-len(rows) // ranks)
+    return rows[torch.arange(rank * size, (rank + 1) * size) % len(rows)]
 
 
 def on_device(batches: list[Tensor], device: torch.device | None) -> tuple[Tensor, ...]:
@@ -70,7 +88,7 @@ class Loader:
             if self.epoch_seed
             else self.rows.tensor_split(self.starts)
         )
-        shares = [self._share(batch) for batch in batches]
+        shares = [share_of(batch, self.rank, self.ranks) for batch in batches]
         read = self.read(shares, self.epoch_seed is not None)
         targets = take(self.targets, shares, self.device)
         sizes = map(len, batches)
@@ -86,24 +104,10 @@ class Loader:
                 torch.cat([torch.randperm(len(rows), generator=generator) for _ in passes])[:number]
             ]
 
-        self._reseed(derived_seed(seed, self.rank))
+        reseed(derived_seed(seed, self.rank), self.device)
         batches = draw(self.rows, self.drawn).tensor_split(self.starts)
         if self.companions is None:
             return batches
         rows, each = self.companions
         joining = draw(rows, each * len(batches)).split(each)
         return tuple(map(torch.cat, zip(batches, joining, strict=True)))
-
-    def _reseed(self, seed: int) -> None:
-        random.seed(seed)
-        np.random.seed(seed)
-        if self.device and self.device.type != "cpu":
-            torch.manual_seed(seed)
-        else:  # to seed all kinds of device takes as long as a step on a table
-            torch.default_generator.manual_seed(seed)
-
-    def _share(self, batch: Tensor) -> Tensor:
-        if self.ranks == 1:
-            return batch
-        size = -(-len(batch) // self.ranks)
-        return batch[torch.arange(self.rank * size, (self.rank + 1) * size) % len(batch)]

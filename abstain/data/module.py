@@ -13,8 +13,10 @@ from torch import Tensor
 from abstain.data import REVISION
 from abstain.data.loader import Loader, derived_seed
 from abstain.data.names import format_names, near_duplicates
+from abstain.data.noise import LabelNoise
 from abstain.data.schema import Schema
 from abstain.data.splits import Splits
+from abstain.losses.batch import Batch
 from abstain.runtime.errors import InputError, require, warn
 
 _SCORED_AT_ONCE = 1024
@@ -56,20 +58,21 @@ class DataModule(LightningDataModule, ABC):
     `small` says that the inputs are short rows, all in memory and read without randomness. They
     are then scored in large batches, and several models can train on them as a stack.
     `augment` says whether it may crop and flip training images by itself, and `accelerator` where
-    it may compute while it loads.
+    it may compute while it loads. `seed` decides the split, and `batch_seed` the batches.
     """
 
     small = False
     augment = True
     accelerator = "auto"
     revision = REVISION
+    noise: LabelNoise | None = None
 
     def __init__(self, seed: int, batch_size: int, **shares: float) -> None:
         super().__init__()
         require(batch_size > 0, "data.batch_size", "at least 1", batch_size)
         for name, share in shares.items():
             require(0 < share < 1, f"data.{name}", "above 0 and below 1", share)
-        self.seed, self.batch_size = seed, batch_size
+        self.seed, self.batch_seed, self.batch_size = seed, seed, batch_size
         self.train_on(stage=1, interval=(0.0, 1.0))
 
     @abstractmethod
@@ -91,6 +94,20 @@ class DataModule(LightningDataModule, ABC):
                 "counts as wrong."
             )
         return corpus
+
+    @cached_property
+    def training_targets(self) -> Tensor:
+        """The targets that rows have while they train."""
+        targets, classes = self.corpus.targets, len(self.corpus.schema.classes)
+        if not self.noise:
+            return targets
+        return (targets + self.noise.shifts(len(targets), classes)) % classes
+
+    def sample_batches(self, rows: int) -> Iterator[Batch]:
+        """Yield about so many training rows on the CPU, unaugmented where that can be had."""
+        chosen = list(self.corpus.splits.train[:rows].split(256))
+        for index, inputs in zip(chosen, self.read(chosen, False), strict=True):
+            yield Batch(inputs.cpu(), self.corpus.targets[index], index, len(index))
 
     @property
     def device(self) -> torch.device | None:
@@ -133,13 +150,15 @@ class DataModule(LightningDataModule, ABC):
         return [self._loader(rows) for rows in self.corpus.splits[1:] if len(rows)]
 
     def _epoch_seed(self) -> int:
-        return derived_seed(self.seed, self._stage, self.trainer and self.trainer.current_epoch)
+        epoch = self.trainer and self.trainer.current_epoch
+        return derived_seed(self.batch_seed, self._stage, epoch)
 
     def _loader(self, rows: Tensor, seed: Callable[[], int] | None = None) -> Loader:
         trainer = self.trainer
         rank, ranks = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
         size = max(self.batch_size, _SCORED_AT_ONCE) if self.small and not seed else self.batch_size
-        drawn, targets = self.epoch_rows(len(rows)) if seed else None, self.corpus.targets
+        drawn = self.epoch_rows(len(rows)) if seed else None
+        targets = self.training_targets if seed else self.corpus.targets
         return Loader(self.read, targets, rows, size, seed, rank, ranks, self.device, drawn)
 
 
@@ -149,6 +168,8 @@ class DataView(DataModule):
     def __init__(self, source: DataModule, seed: int | None = None) -> None:
         super().__init__(source.seed if seed is None else seed, source.batch_size)
         self.source, self.small, self.revision = source, source.small, source.revision
+        self.batch_seed = source.batch_seed if seed is None else seed
+        self.noise = source.noise
 
     @cached_property
     def corpus(self) -> Corpus:

@@ -15,6 +15,7 @@ class Schema:
     """A data set's classes, input shape and preprocessing, in plain JSON values.
 
     Args:
+        input_shape: empty where the inputs vary in shape, or are several tensors.
         mean, std: for each feature or channel; None where inputs reach the backbone as they are.
         columns: for a table, how each column becomes features.
         target, date_order: its column of labels, and the order of day and month in its dates.

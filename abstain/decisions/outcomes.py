@@ -5,8 +5,9 @@ Counting is in int64, and dividing in float64 on the CPU.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -42,6 +43,11 @@ class Curve(NamedTuple):
     coverage: Tensor
     risk: Tensor
     threshold: Tensor
+
+    def risk_at(self, coverage: Any) -> Any:
+        """Return the error among the surest `coverage` of the samples, with ties broken by lot."""
+        answered, errors = self.coverage.numpy(), (self.risk * self.coverage).numpy()
+        return np.interp(coverage, np.r_[0, answered], np.r_[0, errors]) / coverage
 
     def aurc(self) -> Tensor:
         return self._area(self.risk, start=self.risk[:1])

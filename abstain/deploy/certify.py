@@ -4,7 +4,7 @@ import math
 import textwrap
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -36,6 +36,14 @@ class Guarantee:
     def __post_init__(self) -> None:
         require(0 < self.limit < 1, f"--{self.kind}", "above 0 and below 1, as 0.02 is", self.limit)
         require(0.5 <= self.confidence < 1, "--confidence", "from 0.5 to below 1", self.confidence)
+
+    @classmethod
+    def of(cls, max_error: float | None, max_rejection: float | None, confidence: float) -> Self:
+        if max_rejection is None and max_error is not None:
+            return cls("max_error", max_error, confidence)
+        if max_error is None and max_rejection is not None:
+            return cls("max_rejection", max_rejection, confidence)
+        raise InputError("give one of --max_error and --max_rejection.")
 
     @property
     def promise(self) -> str:

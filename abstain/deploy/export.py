@@ -3,6 +3,8 @@
 import json
 import logging
 import warnings
+from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,12 @@ from torch import Tensor, nn
 
 from abstain import __version__
 from abstain.decisions.rule import decide
-from abstain.deploy.trained import OUTPUT_COLUMNS, TrainedModel
+from abstain.deploy.trained import OUTPUT_COLUMNS, TrainedModel, open_model
+from abstain.runs import layout
+from abstain.runs.reader import Run
 from abstain.runtime.errors import InputError, RunError, first_sentence, requires_extra
+from abstain.runtime.files import write_atomically
+from abstain.runtime.messages import info
 
 FORMAT = 1
 MOST_BYTES = 2**31 - 2**24  # of the weights, as one protobuf message ends at 2 GB
@@ -32,12 +38,32 @@ class _DecisionGraph(nn.Module):
         return decision.prediction, decision.abstain, score, decision.guess
 
 
+def export_run(run: Run, output: Path | None, certified: bool, trust: Collection[str]) -> Path:
+    """Write a run's model to a new file, by default in its folder, and return the path."""
+    if output and output.exists():
+        raise InputError(f"{output} exists. Move it, or give another --output.")
+    model = open_model(run, certified, trust)
+    name = f"certified{model.certificate['number']}" if model.certificate else "model"
+    path, content = output or run.folder / layout.EXPORT.format(name=name), to_onnx(model)
+    try:
+        write_atomically(path, content)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}. Give another --output.") from None
+    info(f"Rule: {model.rule}")
+    return path
+
+
 def to_onnx(trained: TrainedModel) -> bytes:
     """Return the ONNX file's bytes, after comparing it with torch on made-up inputs."""
     with requires_extra("onnx"):
         import onnxruntime
         import onnxscript  # noqa: F401
 
+    if not trained.schema.input_shape:
+        raise InputError(
+            "this model's inputs are not one tensor of a fixed shape, which the export needs. Give "
+            "its `network` to torch.onnx.export yourself, with an example."
+        )
     if (size := sum(each.nbytes for each in trained.model.state_dict().values())) > MOST_BYTES:
         raise InputError(
             f"this model's weights take {size / 2**30:.1f} GB, and an ONNX file ends at 2 GB. "

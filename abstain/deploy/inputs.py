@@ -20,6 +20,7 @@ from abstain.data.tabular.delimited import ALL_HINTS, Hints
 from abstain.data.tabular.files import TableFile, column_names
 from abstain.data.tabular.frames import as_frame, is_frame
 from abstain.data.tabular.parser import ColumnParser
+from abstain.losses.batch import count_rows
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import pluralize
 
@@ -54,7 +55,9 @@ class InputReader:
             return self._table(iter([frame]), "the frame", columns)
         if not columns:
             self.hints.warn_if_given(ALL_HINTS, "where the model takes no table")
-        if isinstance(data, np.ndarray | Tensor) and not columns:
+        if not shape and (rows := count_rows(data)):
+            return iter([InputBatch(data, pd.DataFrame(index=range(rows)))])
+        if shape and isinstance(data, np.ndarray | Tensor) and not columns:
             return self._array(torch.as_tensor(data))
         if isinstance(data, str | Path) and columns:
             expected = [*kinds_of(columns), *self.ids, self.schema.target or ""]
@@ -63,6 +66,7 @@ class InputReader:
         if isinstance(data, str | Path) and self.schema.takes_images:
             return self._images(Path(data))
         takes = f"arrays of shape {['N', *shape]}, through abstain.load(RUN).predict in Python"
+        takes = takes if shape else "a batch of inputs as its loader gave them, in Python"
         takes = "a table file or a DataFrame" if columns else takes
         raise InputError(f"this model takes {takes}, and not a {type(data).__name__}.")
 

@@ -1,5 +1,6 @@
 """What a model makes of labelled data that it has not seen."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from abstain.data.splits import file_checksum, is_repeat
 from abstain.data.tabular.copies import find_copies
 from abstain.data.tabular.delimited import Hints
 from abstain.deploy.inputs import InputReader
-from abstain.deploy.trained import TrainedModel
+from abstain.deploy.trained import TrainedModel, open_model
 from abstain.metrics.summary import Outputs
 from abstain.runs.reader import Run
 from abstain.runtime.errors import InputError, warn
@@ -29,6 +30,16 @@ class LabelledOutputs:
     outputs: Outputs
     classes: list[str]
     familiar: int = 0
+
+
+def labelled_outputs(
+    run: Run, path: Path | None, hints: Hints, trust: Collection[str]
+) -> LabelledOutputs:
+    """Score the data at `path`. Without one, return the saved test split, which needs no model."""
+    run.require_finished()
+    if path is None:
+        return held_out(run)
+    return score_labelled(run, open_model(run, False, trust), path, hints)
 
 
 def held_out(run: Run) -> LabelledOutputs:

@@ -8,12 +8,14 @@ from typing import Any, BinaryIO
 
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from abstain.data.names import as_text
 from abstain.data.tabular.delimited import Hints
-from abstain.decisions.rule import decide
+from abstain.decisions.rule import Decision, decide
 from abstain.deploy.inputs import InputBatch, InputReader
+from abstain.losses.batch import count_rows
+from abstain.losses.surrogate import Surrogate
 from abstain.runs.model import Model
 from abstain.runs.reader import Run
 from abstain.runtime.errors import InputError, replace_flags, reworded, warn
@@ -32,12 +34,27 @@ class TrainedModel:
         self.certificate = certificate
         self.threshold, self.rule = rule_of(self.cost, certificate)
 
+    @property
+    def method(self) -> Surrogate:
+        return self.model.surrogate
+
+    @property
+    def network(self) -> nn.Module:
+        return self.model.network
+
+    @property
+    def backbone(self) -> nn.Module:
+        return self.model.network.get_submodule("predictor.backbone")
+
     def predict(self, data: Any, **hints: str) -> pd.DataFrame:
         """Return a decision for each row of a table or its file, or each image in a folder.
 
         Labels that are all whole numbers, or True and False, come back as those; others as text.
         """
-        reader, names = InputReader(self.schema, Hints(**hints, prefix="")), _typed(self.classes)
+        reader, names = (
+            InputReader(self.schema, Hints(**hints, prefix="")),
+            typed_classes(self.classes),
+        )
         frame = pd.concat(self.decisions(reader.parts(data), names))
         return frame if isinstance(data, pd.DataFrame) else frame.reset_index(drop=True)
 
@@ -45,16 +62,20 @@ class TrainedModel:
         for part in parts:
             scores, acceptance = self.outputs(part.inputs)
             decision = decide(scores, acceptance, self.threshold)
-            guess, abstain = names.array[decision.guess.numpy()], decision.abstain.numpy()
-            prediction = pd.Series(guess).mask(abstain).array
-            columns: list[Any] = [prediction, abstain, acceptance.numpy(), guess]
-            yield part.ids.assign(**dict(zip(OUTPUT_COLUMNS, columns, strict=True)))
+            yield part.ids.assign(**decision_columns(decision, acceptance, names))
 
     @torch.no_grad()
     def outputs(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Return the scores, and the acceptance in float64."""
-        scores, acceptance = self.model(inputs if len(inputs) else self.schema.raw_example())
-        return scores[: len(inputs)], acceptance[: len(inputs)].double()
+        rows = count_rows(inputs)
+        scores, acceptance = self.model(inputs if rows else self.schema.raw_example())
+        return scores[:rows], acceptance[:rows].double()
+
+
+def decision_columns(decision: Decision, acceptance: Tensor, names: pd.Series) -> dict[str, Any]:
+    guess, abstain = names.array[decision.guess.numpy()], decision.abstain.numpy()
+    columns = pd.Series(guess).mask(abstain).array, abstain, acceptance.numpy(), guess
+    return dict(zip(OUTPUT_COLUMNS, columns, strict=True))
 
 
 def load(run: str | Path, certified: bool = False, trust: Collection[str] = ()) -> TrainedModel:
@@ -70,7 +91,7 @@ def load(run: str | Path, certified: bool = False, trust: Collection[str] = ()) 
         >>> model.predict("new.csv")[["prediction", "abstain"]]  # doctest: +SKIP
     """
     opened = Run(Path(run))
-    with reworded(_for_python):
+    with reworded(for_python):
         return open_model(opened, certified, [trust] if isinstance(trust, str) else trust)
 
 
@@ -80,7 +101,8 @@ def open_model(run: Run, certified: bool, trust: Collection[str]) -> TrainedMode
     return TrainedModel(run.model(trust), certificate)
 
 
-def _for_python(message: str) -> str:
+def for_python(message: str) -> str:
+    """Reword a message for a caller who has arguments and keys in the place of flags."""
     message = re.sub(
         r"--trust [\w.]*\w( --trust [\w.]*\w)*",
         lambda flags: f"trust={flags[0].split()[1::2]}",
@@ -107,7 +129,7 @@ def rule_of(cost: float, certificate: dict[str, Any] | None) -> tuple[float, str
     return threshold, f"{promise}: it abstains where the score is <= {threshold:.6g}."
 
 
-def _typed(classes: list[str]) -> pd.Series:
+def typed_classes(classes: list[str]) -> pd.Series:
     if set(classes) == {"False", "True"}:
         return pd.Series([name == "True" for name in classes], dtype="boolean")
     whole = (n.removeprefix("-").isdecimal() and len(n) < 19 and str(int(n)) == n for n in classes)

@@ -4,8 +4,9 @@ from functools import partial
 
 from torch import Tensor, nn
 
+from abstain.losses.batch import Batch, Output
 from abstain.losses.margins import cross_entropy
-from abstain.losses.surrogate import Batch, Output, Surrogate
+from abstain.losses.surrogate import Surrogate
 
 
 class Mended(Surrogate):

@@ -7,37 +7,32 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from abstain.losses.risks import Risk, mean_risk
+from abstain.losses.batch import Batch, Output, describe
+from abstain.losses.risks import Risk
 from abstain.runtime.errors import InputError, require
+from abstain.runtime.numerics import widen
 
 PARTS = ("predictor", "rejector")
+_TERMS = "_logged_terms"
 
 
-class Output(NamedTuple):
-    """What a network returns: scores [B, K], rejector [B], and the backbone's features [B, F]."""
-
-    scores: Tensor
-    rejector: Tensor
-    features: Tensor
-
-
-class Batch(NamedTuple):
-    """A batch of samples.
+class Sizes(NamedTuple):
+    """What a method may need to know before it builds its own layers and state.
 
     Args:
-        index: each sample's row in its data set; empty for a loader of plain pairs.
-        size: the rows of the global batch, of which this is one rank's share. Ranks get equal
-            shares, so the last ones may end in padding.
-        risk: what reduces per-sample losses on this data.
-        progress: the share of the stage's training steps that is done.
+        classes: K.
+        features: F, the width of the backbone's output.
+        rows: every `batch.index` is below this.
+
+    Example:
+        >>> sizes = Sizes(classes=10, features=64, rows=60_000)
+        >>> nn.Linear(sizes.features, sizes.classes).weight.shape
+        torch.Size([10, 64])
     """
 
-    inputs: Tensor
-    target: Tensor
-    index: Tensor  # type: ignore[assignment]
-    size: int
-    risk: Risk = mean_risk
-    progress: float = 0.0
+    classes: int
+    features: int
+    rows: int
 
 
 class Surrogate(nn.Module):
@@ -66,11 +61,24 @@ class Surrogate(nn.Module):
 
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
         """Return each sample's loss [B], from scores [B, K], rejector [B] and target [B]."""
-        raise NotImplementedError(f"{type(self).__name__} must define forward")
+        raise NotImplementedError(f"{type(self).__name__} must define forward or objective")
 
     def objective(self, output: Output, batch: Batch) -> Tensor:
         """Return the one number that a training step minimises: by default, the mean loss."""
         return batch.risk(partial(self, output.scores, output.rejector), batch.target)
+
+    def build_state(self, sizes: Sizes) -> None:
+        """Add the parameters, heads and buffers whose shapes depend on the data or the backbone."""
+
+    def build_rejector(self, sizes: Sizes) -> nn.Module | None:
+        """Return a module from the features [B, F] to the rejector [B], or None for the usual."""
+        return None
+
+    def log(self, name: str, value: Tensor | float) -> None:
+        """Record a term of the loss for this batch. A run keeps the mean of each epoch."""
+        value = torch.as_tensor(value)
+        require(value.numel() == 1, f"the logged term {name}", "one number", describe(value))
+        vars(self).setdefault(_TERMS, {})[name] = widen(value.detach()).reshape(())
 
     def acceptance(self, scores: Tensor, rejector: Tensor) -> Tensor:
         """Return [B]: positive where the model answers, and the higher the surer."""
@@ -90,6 +98,20 @@ class Surrogate(nn.Module):
     def choices(self) -> list[str]:
         """Say what `tune` has decided, a sentence each."""
         return []
+
+
+def cost_of(method: Surrogate) -> float:
+    """Return the cost as it was given, which the buffer holds in float32."""
+    return float(f"{method.cost:.7g}")
+
+
+def overrides(method: Surrogate, hook: str) -> bool:
+    return getattr(type(method), hook) is not getattr(Surrogate, hook)
+
+
+def take_terms(method: Surrogate) -> dict[str, Tensor]:
+    """Return and forget what the method, and any method within it, has logged."""
+    return {k: v for part in method.modules() for k, v in vars(part).pop(_TERMS, {}).items()}
 
 
 def require_low_cost(cost: float, method: str) -> None:

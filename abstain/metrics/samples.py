@@ -16,6 +16,13 @@ from abstain.losses.risks import Risk, labels_under
 from abstain.losses.surrogate import Surrogate
 
 Metrics = dict[str, float | None]
+COLUMNS = (
+    "surrogate_loss",
+    "abstention_loss",
+    "misclassification_error",
+    "rejection_ratio",
+    "error_without_abstention",
+)
 
 
 class Predictions(NamedTuple):
@@ -52,17 +59,17 @@ class SampleStats(NamedTuple):
         """Return each member's metrics, under their names in metrics.csv."""
         labels = labels_under(risk, self.target)
         counts = labels.count(Decision(self.guess, abstains(self.acceptance)))
-        columns = {
-            "surrogate_loss": self.loss.mean(-1),
-            "abstention_loss": counts.abstention_loss(costs),
-            "misclassification_error": counts.misclassification_error(),
-            "rejection_ratio": counts.rejection_ratio(),
-            "error_without_abstention": labels.error(self.guess),
-        }
-        names = [f"{split}_{name}" for name in columns]
+        columns = (
+            self.loss.mean(-1),
+            counts.abstention_loss(costs),
+            counts.misclassification_error(),
+            counts.rejection_ratio(),
+            labels.error(self.guess),
+        )
+        names = [f"{split}_{name}" for name in COLUMNS]
         return [
             {name: None if math.isnan(x) else x for name, x in zip(names, row, strict=True)}
-            for row in zip(*(each.reshape(-1).tolist() for each in columns.values()), strict=True)
+            for row in zip(*(each.reshape(-1).tolist() for each in columns), strict=True)
         ]
 
 

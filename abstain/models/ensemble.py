@@ -7,7 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from abstain.losses.surrogate import Output
+from abstain.losses.batch import Output
 from abstain.models.forests import Forests
 from abstain.models.network import Network
 

@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from abstain.runtime.errors import require
 from abstain.runtime.numerics import full_precision
 
 
@@ -32,6 +33,22 @@ class FeatureRejector(nn.Module):
 
     def forward(self, inputs: Tensor, features: Tensor, scores: Tensor) -> Tensor:
         return self.head(features).squeeze(-1)
+
+
+class OwnRejector(nn.Module):
+    """A method's own head on the predictor's features."""
+
+    def __init__(self, head: nn.Module) -> None:
+        super().__init__()
+        self.head = head
+
+    def forward(self, inputs: Tensor, features: Tensor, scores: Tensor) -> Tensor:
+        with full_precision(scores.device):
+            rejector = self.head(features.to(scores.dtype))
+        rejector = rejector[:, 0] if rejector.shape[1:] == (1,) else rejector
+        shape = list(rejector.shape)
+        require(len(shape) == 1, "the output of build_rejector's module", "[B] or [B, 1]", shape)
+        return rejector
 
 
 class ScoreRejector(nn.Module):

@@ -1,15 +1,22 @@
 """The whole network: raw inputs in, scores and rejector out."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
-from abstain.losses.surrogate import Output
-from abstain.models.heads import FeatureRejector, Predictor, ScoreRejector, SeparateRejector
-from abstain.runtime.errors import InputError
+from abstain.losses.batch import Output, count_rows, describe
+from abstain.losses.surrogate import Sizes, Surrogate
+from abstain.models.heads import (
+    FeatureRejector,
+    OwnRejector,
+    Predictor,
+    ScoreRejector,
+    SeparateRejector,
+)
+from abstain.runtime.errors import InputError, require
 
 RejectorKind = Literal["features", "scores", "separate"]
 
@@ -57,6 +64,18 @@ class Network(nn.Module):
         elif rejector == "separate":
             self.rejector = SeparateRejector(*make_backbone())
 
+    @property
+    def features(self) -> int:
+        return self.predictor.head.in_features
+
+    def equip(self, method: Surrogate, rows: int) -> None:
+        """Let the method build its state, and its own rejector in the place of the usual one."""
+        sizes = Sizes(self.predictor.head.out_features, self.features, rows)
+        method.build_state(sizes)
+        if self.rejector is not None and (head := method.build_rejector(sizes)) is not None:
+            require(isinstance(head, nn.Module), "build_rejector's result", "a module", head)
+            self.rejector = OwnRejector(head)
+
     def forward(self, inputs: Tensor) -> Output:
         output = self._forward(inputs)
         if self.mirror and not self.training:
@@ -75,14 +94,18 @@ class Network(nn.Module):
     def training_only(self, parts: Collection[str]) -> Iterator[None]:
         """Freeze the other parts, their batch-norm statistics included."""
         frozen = nn.ModuleList(part for name, part in self.named_children() if name not in parts)
-        with _in_eval_mode(frozen):
-            learning = [weight for weight in frozen.parameters() if weight.requires_grad]
-            frozen.requires_grad_(False)
-            try:
-                yield
-            finally:
-                for weight in learning:
-                    weight.requires_grad_(True)
+        with _in_eval_mode(frozen), frozen_weights(frozen.parameters()):
+            yield
+
+
+@contextmanager
+def frozen_weights(weights: Iterable[nn.Parameter]) -> Iterator[None]:
+    learning = [weight.requires_grad_(False) for weight in weights if weight.requires_grad]
+    try:
+        yield
+    finally:
+        for weight in learning:
+            weight.requires_grad_(True)
 
 
 @contextmanager
@@ -96,13 +119,14 @@ def _in_eval_mode(module: nn.Module) -> Iterator[None]:
             each.training = mode
 
 
-def count_features(backbone: nn.Module, example: Tensor) -> int:
+def count_features(backbone: nn.Module, example: Any) -> int:
     with torch.no_grad(), _in_eval_mode(backbone):
         features = backbone(example)
-    if not isinstance(features, Tensor) or features.ndim < 2 or len(features) != len(example):
-        got = list(features.shape) if isinstance(features, Tensor) else type(features).__name__
+    rows = count_rows(example)
+    if not isinstance(features, Tensor) or features.ndim < 2 or len(features) != rows:
+        got = list(features.shape) if isinstance(features, Tensor) else describe(features)
         raise InputError(
             f"the backbone {type(backbone).__name__} must return one tensor [batch, features]; "
-            f"for a batch of {len(example)} it returned {got}."
+            f"for a batch of {rows} it returned {got}."
         )
     return features[0].numel()

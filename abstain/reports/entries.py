@@ -6,13 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from abstain.config import Config
-from abstain.config.identity import Settings, data_name, settings_of
+from abstain.config.identity import Settings, data_name, grouped, settings_of
+from abstain.config.live import with_shown_names
+from abstain.decisions.outcomes import Curve
 from abstain.metrics.summary import reported_split
+from abstain.reports.options import coverage_of
 from abstain.reports.review import ESTIMATES
 from abstain.reports.run import describe_samples
 from abstain.runs.reader import Run
 from abstain.runtime.errors import InputError
 from abstain.sweeps.folder import Status, SweepFolder, Trial
+
+_ALTERNATIVES = {"error_without_abstention": "never_abstain", "best_threshold": "best_threshold"}
 
 
 @dataclass
@@ -28,9 +33,58 @@ class Entry:
     test_set: str = ""
     split: str = "test"
     remarks: list[str] = field(default_factory=list)
+    _risks: dict[tuple[str, str], float] = field(default_factory=dict)
+
+    def value(self, metric: str, split: str = "test", rule: str | None = None) -> float | None:
+        """Return a metric of the run's own rule, or of an alternative one."""
+        if coverage := coverage_of(metric):
+            if (metric, split) not in self._risks:
+                self._risks[metric, split] = float(self.curve(split).risk_at(coverage))
+            return self._risks[metric, split]
+        if metric in _ALTERNATIVES:
+            metric, rule = "abstention_loss", _ALTERNATIVES[metric]
+        part = self.result[split]
+        value: float | None = (part[rule] if rule else part).get(metric)
+        return value
+
+    def curve(self, split: str = "test") -> Curve:
+        return self.run.outputs(self.split if split == "test" else split).curve()
 
 
-def read_entries(path: Path) -> list[Entry]:
+def read_entries(*paths: Path) -> list[Entry]:
+    """Read runs and sweeps. A trial that several of them hold counts once."""
+    every, kept = [each for path in paths for each in _read(path)], dict[str, Entry]()
+    for entry in every:
+        earlier = kept.setdefault(key := repr(sorted(entry.settings.items())), entry)
+        if earlier.status != "finished":
+            kept[key] = entry
+        elif entry.status == "finished" and entry.test_set != earlier.test_set:
+            raise _mixed(earlier, entry, "data")
+    entries = list(kept.values())
+    if paths[1:]:
+        _refuse_mixed_code([entry for entry in every if entry.status == "finished"])
+    for entry, shown in zip(entries, with_shown_names([e.settings for e in entries]), strict=True):
+        entry.settings = shown
+    return entries
+
+
+def _refuse_mixed_code(entries: list[Entry]) -> None:
+    for first, *others in grouped(
+        entries, lambda each: sorted((each.settings | {"seed": 0}).items())
+    ):
+        for other in others:
+            if other.run.record()["sources"] != first.run.record()["sources"]:
+                raise _mixed(first, other, "source files")
+
+
+def _mixed(one: Entry, other: Entry, what: str) -> InputError:
+    return InputError(
+        f"{one.run.folder} and {other.run.folder} have the same settings but other {what}, so they "
+        "cannot share a row. Report on them apart."
+    )
+
+
+def _read(path: Path) -> list[Entry]:
     if (sweep := SweepFolder(path)).started:
         return [_of_trial(sweep, trial) for trial in sweep.read().trials.values()]
     if not (run := Run(path)).started:
@@ -55,7 +109,9 @@ def _of_trial(sweep: SweepFolder, trial: Trial) -> Entry:
 
 
 def _entry(run: Run, config: Config, status: Status) -> Entry:
-    return Entry(run, data_name(config), settings_of(config), status)
+    noise = config["data"].get("label_noise")  # which sets the problem, as the data does
+    name = data_name(config) + (f" with {100 * noise:g}% label noise" if noise else "")
+    return Entry(run, name, settings_of(config), status)
 
 
 def _finish(entry: Entry) -> Entry:

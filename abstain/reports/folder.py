@@ -18,7 +18,8 @@ def figure_files(figures: Mapping[str, RenderedFigure]) -> Files:
     return {
         f"{stem}.{kind}": getattr(picture, kind)
         for stem, picture in figures.items()
-        for kind in ("png", "pdf")
+        for kind in ("png", "pdf", "csv")
+        if getattr(picture, kind)
     }
 
 

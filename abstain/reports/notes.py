@@ -2,12 +2,21 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from abstain.metrics.summary import LOSS
+from abstain.reports.options import ReportOptions, coverage_of
 from abstain.reports.published import fuller_budget, is_cut
-from abstain.reports.rows import Row
+from abstain.reports.rows import Block, Row
 from abstain.runtime.messages import pluralize
 
+_MEANINGS = {
+    "error_without_abstention": "the error with no abstention",
+    "best_threshold": f"the {LOSS} of the best softmax threshold on validation data",
+    "excess_risk": f"{LOSS} less the Bayes risk",
+}
 
-def budget(row: Row) -> str:
+
+def budget(row: Row, compared: bool = True) -> str:
+    """Name the network and the epochs; if `compared`, beside the paper's where those are more."""
     settings = row.settings
     network = settings["model.backbone"]
     if network == "resnet":
@@ -23,13 +32,24 @@ def budget(row: Row) -> str:
     epochs = pluralize(
         settings["trainer.max_epochs"], "partial epoch" if is_cut(settings) else "epoch"
     )
-    if fuller := fuller_budget(row.data, settings):
+    if compared and (fuller := fuller_budget(row.data, settings)):
         return f"reduced budget: {network}, {epochs} (the paper: {fuller})"
     return f"{network}, {epochs}"
 
 
-def budgets(rows: Iterable[Row]) -> str:
-    return "; ".join(dict.fromkeys(map(budget, rows)))
+def budgets(rows: Iterable[Row], compared: bool = True) -> str:
+    return "; ".join(dict.fromkeys(budget(row, compared) for row in rows))
+
+
+def seeds(rows: Iterable[Row]) -> str:
+    counts = sorted({len(row.finished) for row in rows})
+    return (
+        pluralize(counts[0], "seed") if len(counts) == 1 else f"{counts[0]} to {counts[-1]} seeds"
+    )
+
+
+def first_sentence(text: str) -> str:
+    return text.partition(". ")[0].rstrip(".") + "."
 
 
 def hardware(rows: Iterable[Row]) -> str:
@@ -54,3 +74,41 @@ def remarks(rows: Iterable[Row]) -> list[str]:
     """List the caveats on how these rows' test metrics were measured."""
     said = (each for row in rows for entry in row.finished for each in entry.remarks)
     return list(dict.fromkeys(said))
+
+
+def what_is_shown(blocks: Sequence[Block], options: ReportOptions, among: str = "seeds") -> str:
+    """Say what a cell holds."""
+    has_error = any(each.metric == "misclassification_error" for each in options.chosen())
+    if not any(len(row.finished) > 1 for block in blocks for row in block.rows):
+        return "Test figures in %." + " The error is among the answers." * has_error
+    spread = "their standard deviation"
+    if options.spread == "ci95":
+        spread = "half its 95% interval, widened where the splits overlap"
+    error = (
+        " The error is among the answers; where some seeds gave none, brackets count the others."
+    )
+    return f"Test figures in %: the mean over {among} ± {spread}.{error * has_error}"
+
+
+def fixed_test_sets(blocks: Sequence[Block]) -> list[str]:
+    repeated = (row for block in blocks for row in block.rows if len(row.finished) > 1)
+    fixed = ", ".join(dict.fromkeys(row.data for row in repeated if not row.overlap))
+    return [f"All seeds of {fixed} share one test set: intervals are for it alone."] * bool(fixed)
+
+
+def on_columns(header: Sequence[str], options: ReportOptions) -> list[str]:
+    """Explain the headings that need it, and any selection."""
+    found = ["paper: the published figure, from a single run."] * ("paper" in header)
+    if "never" in header:
+        found.append(
+            f"never, threshold: the {LOSS} of the same scores with no abstention, and with the "
+            "best threshold on validation data. Always abstaining costs c."
+        )
+    for column in options.chosen():
+        if coverage := coverage_of(column.metric):
+            found.append(f"{column.heading}: the error among the surest {100 * coverage:g}%.")
+        elif column.metric in _MEANINGS:
+            found.append(f"{column.heading}: {_MEANINGS[column.metric]}.")
+    if options.select:
+        found.append(f"Chosen by mean validation {LOSS}: {', '.join(options.select)}.")
+    return found

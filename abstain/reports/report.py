@@ -1,50 +1,65 @@
 """A report: the tables and figures of some trials, and one HTML page that holds them all."""
 
+import re
 import textwrap
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 
-from abstain.metrics.summary import LOSS
-from abstain.reports.entries import Entry
+from abstain.reports.entries import Entry, read_entries
 from abstain.reports.figures.choice import make_figures
 from abstain.reports.figures.layout import RenderedFigure
 from abstain.reports.folder import Files, figure_files, replace_made
-from abstain.reports.rows import Row, make_blocks, make_rows
+from abstain.reports.options import ReportOptions
+from abstain.reports.rows import Block, Row, arrange, make_blocks, make_rows
 from abstain.reports.run import RunDetails, run_details
-from abstain.reports.tables.latex import to_latex
+from abstain.reports.tables.latex import figures_latex, to_latex
 from abstain.reports.tables.plain import for_terminal, to_markdown
+from abstain.reports.tables.printed import printed_table
 from abstain.reports.tables.records import to_records
 from abstain.reports.tables.table import Table, make_table
+from abstain.runtime.errors import require
 from abstain.runtime.messages import pluralize
 from abstain.runtime.text import to_csv
 
 PAGE = "report.html"
 
 
-def write_report(
-    name: str, entries: Sequence[Entry], folder: Path, select: Sequence[str] = ()
-) -> str:
-    """Write the report's files, and return its table for a terminal."""
-    text, files = make_report(name, entries, make_rows(entries, select), select)
+class Report(NamedTuple):
+    """A written report: its table for a terminal, the rows of table.csv, and where it is."""
+
+    text: str
+    records: list[dict[str, Any]]
+    folder: Path
+
+
+def write_report(paths: Sequence[Path], output: Path | None, options: ReportOptions) -> Report:
+    """Write the report on these runs and sweeps, by default inside the first."""
+    require(bool(paths), "folders", "one run or sweep, or more", paths)
+    entries, name = read_entries(*paths), " + ".join(path.resolve().name for path in paths)
+    rows = arrange(make_rows(entries, options.select), options.names, options.order)
+    text, files = make_report(name, entries, rows, options)
+    folder = output or paths[0] / ("report-merged" if paths[1:] else "report")
     replace_made(folder, files)
-    return text
+    return Report(text, _records(make_blocks(rows), options), folder)
 
 
 def make_report(
-    name: str, entries: Sequence[Entry], rows: Sequence[Row], select: Sequence[str] = ()
+    name: str, entries: Sequence[Entry], rows: Sequence[Row], options: ReportOptions
 ) -> tuple[str, Files]:
     blocks = make_blocks(rows)
-    table, figures = make_table(blocks, select), make_figures(blocks)
+    table, figures = make_table(blocks, options), make_figures(blocks)
     lone = len(entries) == 1 and entries[0].status == "finished"
     details = run_details(entries[0].run) if lone else None
     files: Files = {
         "table.md": to_markdown(table),
-        "table.tex": to_latex(make_table(blocks, select, narrow=True)),
-        "table.csv": to_csv(to_records(blocks)),
+        "table.tex": to_latex(printed_table(blocks, options), re.sub(r"[^A-Za-z0-9]+", "-", name)),
+        "table.csv": to_csv(_records(blocks, options)),
+        "figures.tex": figures_latex(figures),
         PAGE: to_html(name, entries, table, figures.values(), details),
     }
     parts = [tally(entries)] * (len(entries) > 1) + [for_terminal(table)]
@@ -52,6 +67,12 @@ def make_report(
         parts += [part.text() for part in details.review.tables()]
         parts += [textwrap.fill(f"Warning: {each}", 100) for each in details.review.warnings()]
     return "\n\n".join(parts), files | figure_files(figures)
+
+
+def _records(blocks: Sequence[Block], options: ReportOptions) -> list[dict[str, Any]]:
+    return to_records(
+        blocks, options.chosen() if options.columns or options.spread == "std" else ()
+    )
 
 
 def tally(entries: Sequence[Entry]) -> str:
@@ -73,7 +94,6 @@ def to_html(
         name=name,
         tally=tally(entries),
         table=table,
-        loss=LOSS,
         details=details,
         failures=[entry for entry in entries if entry.status == "failed"],
         figures=[(each.title, b64encode(each.png).decode()) for each in pictures],

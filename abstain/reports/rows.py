@@ -1,6 +1,6 @@
 """From trials to rows, each of which holds the seeds of one config, and to blocks of rivals."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
@@ -17,13 +17,17 @@ SIZE = "data.samples"
 
 @dataclass(eq=False)
 class Row:
-    """The seeds of one config. `shown` holds the settings that tell it from its neighbours."""
+    """The seeds of one config. `shown` holds the settings that tell it from its neighbours.
+
+    `name` is what the user calls its method.
+    """
 
     entries: list[Entry]
     shown: Settings = field(default_factory=dict)
+    name: str = ""
 
     def __post_init__(self) -> None:
-        self.data, self.settings = self.entries[0].data, _without(self.entries[0].settings, "seed")
+        self.data, self.settings = self.entries[0].data, _shared(self.entries[0])
         self.cost, self.method = self.settings["cost"], self.settings["method"]
         self.finished = [each for each in self.entries if each.status == "finished"]
         self.published = published(self.data, self.settings)
@@ -35,11 +39,11 @@ class Row:
     @property
     def objective(self) -> str:
         """What a note calls its method."""
-        return str(self.method)
+        return self.name or str(self.method)
 
     def label_without(self, *keys: str) -> str:
         shown = _without(self.shown, *keys)
-        return " ".join([self.method, *(f"{k}={format_value(v)}" for k, v in shown.items())])
+        return " ".join([self.objective, *(f"{k}={format_value(v)}" for k, v in shown.items())])
 
     def count(self, status: str) -> int:
         return sum(entry.status == status for entry in self.entries)
@@ -55,8 +59,7 @@ class Row:
 
     def metric(self, metric: str, split: str = "test", rule: str | None = None) -> Estimate | None:
         """Estimate a metric over the seeds that have it: with no answer there is no error rate."""
-        parts = (entry.result[split] for entry in self.finished)
-        values = [(part[rule] if rule else part).get(metric) for part in parts]
+        values = [entry.value(metric, split, rule) for entry in self.finished]
         return estimate([value for value in values if value is not None], self.overlap)
 
     def mean_loss(self, split: str, seeds: Collection[int] | None = None) -> float:
@@ -69,7 +72,7 @@ class Row:
             {
                 (entry.result["seed"], entry.test_set): value
                 for entry in row.finished
-                if (value := entry.result["test"][metric]) is not None
+                if (value := entry.value(metric)) is not None
             }
             for row in (self, other)
         )
@@ -85,25 +88,30 @@ class Block:
     def __post_init__(self) -> None:
         self.data, self.cost = self.rows[0].data, self.rows[0].cost
         self.finished = [row for row in self.rows if row.finished]
-        self.best = min(self.finished, key=lambda row: row.mean_loss("test"), default=None)
+        self._gaps: dict[str, dict[Row, Estimate | None]] = {}
 
-    @cached_property
-    def gaps(self) -> dict[Row, Estimate | None]:
-        """Each row's paired difference from the one with the lowest mean."""
-        best = self.best
-        return {row: row.less(best) for row in self.finished if best and row is not best}
+    def lowest(self, metric: str = "abstention_loss") -> Row | None:
+        """Return the row with the lowest mean test metric, the first in a tie."""
+        means = {row: found.mean for row in self.finished if (found := row.metric(metric))}
+        return min(means, key=lambda row: means[row], default=None)
 
-    def is_winner(self, row: Row) -> bool:
+    def gaps(self, metric: str = "abstention_loss") -> dict[Row, Estimate | None]:
+        """Return each other row's paired difference from the lowest."""
+        if metric not in self._gaps:
+            best = self.lowest(metric)
+            others = (row for row in self.finished if row is not best)
+            self._gaps[metric] = {row: row.less(best, metric) for row in others if best}
+        return self._gaps[metric]
+
+    def is_winner(self, row: Row, metric: str = "abstention_loss") -> bool:
         """Return whether the row beats every rival by a paired test, which needs no correction."""
-        beaten = [
-            gap and gap.mean > 0 and gap.p is not None and gap.p < LEVEL
-            for gap in self.gaps.values()
-        ]
-        return row is self.best and bool(beaten) and all(beaten)
+        gaps = self.gaps(metric)
+        beaten = [g and g.mean > 0 and g.p is not None and g.p < LEVEL for g in gaps.values()]
+        return row in self.finished and row not in gaps and bool(beaten) and all(beaten)
 
 
 def make_rows(entries: Iterable[Entry], select: Sequence[str] = ()) -> list[Row]:
-    groups = grouped(entries, lambda entry: sorted(_without(entry.settings, "seed").items()))
+    groups = grouped(entries, lambda entry: sorted(_shared(entry).items()))
     rows = [Row(group) for group in groups]
     told_apart: set[str] = set()
     for group in grouped(rows, lambda row: row.data):
@@ -116,6 +124,26 @@ def make_rows(entries: Iterable[Entry], select: Sequence[str] = ()) -> list[Row]
     keys = [_selectable(plain_key(key), told_apart) for key in select]
     rivals = grouped(rows, lambda row: (row.data, sorted(_without(row.settings, *keys).items())))
     return [_best_on_validation(group) for group in rivals]
+
+
+def arrange(rows: Sequence[Row], names: Mapping[str, str], order: Sequence[str]) -> list[Row]:
+    """Name the rows, and put first those of `order`. Both know a row by its method or its label."""
+    keys = {row: [row.label, row.method] for row in rows}
+    known = {key for own in keys.values() for key in own}
+    for given in (*names, *(each for each in order if each not in names.values())):
+        if given not in known:
+            raise unknown_name("method", given, known)
+    for row, (label, method) in keys.items():
+        row.name = names.get(label) or names.get(method, "")
+        row.shown = {} if label in names else row.shown
+    places = {key: number for number, key in enumerate(order)}
+
+    def place(row: Row) -> int:
+        return next((places[key] for key in (*keys[row], row.name) if key in places), len(order))
+
+    return [
+        row for group in grouped(rows, lambda row: row.data) for row in sorted(group, key=place)
+    ]
 
 
 def make_blocks(rows: Iterable[Row]) -> list[Block]:
@@ -137,6 +165,12 @@ def size_series(rows: Sequence[Row]) -> list[list[Row]]:
     ready = (row for row in rows if SIZE in row.shown and row.metric("excess_risk"))
     ordered = sorted(ready, key=lambda row: row.settings[SIZE])
     return [each for each in grouped(ordered, lambda row: row.label_without(SIZE)) if len(each) > 1]
+
+
+def _shared(entry: Entry) -> Settings:
+    """Return the settings that the seeds of a row share. The split's seed is a seed too."""
+    apart = {"data.seed": "given"} if "data.seed" in entry.settings else {}
+    return _without(entry.settings, "seed") | apart
 
 
 def _without(settings: Settings, *keys: str) -> Settings:

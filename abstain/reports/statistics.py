@@ -8,7 +8,7 @@ where the overlap is test rows ÷ all other rows.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, variance
+from statistics import fmean, stdev, variance
 
 from scipy.special import stdtr, stdtrit
 
@@ -17,15 +17,16 @@ LEVEL = 0.05
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean, with half the width of its 95% interval and the two-sided p against 0.
+    """A mean, with half the width of its 95% interval, the two-sided p against 0, and `std`.
 
-    One value gives neither.
+    One value gives none of those.
     """
 
     mean: float
     count: int
     half: float | None = None
     p: float | None = None
+    std: float | None = None
 
 
 def estimate(values: Sequence[float], overlap: float) -> Estimate | None:
@@ -36,4 +37,4 @@ def estimate(values: Sequence[float], overlap: float) -> Estimate | None:
     half = float(stdtrit(count - 1, 1 - LEVEL / 2)) * error
     # Values that are equal but for rounding say nothing about their spread.
     p = float(2 * stdtr(count - 1, -abs(mean) / error)) if error > 1e-12 else 1.0
-    return Estimate(mean, count, half, p)
+    return Estimate(mean, count, half, p, stdev(values))

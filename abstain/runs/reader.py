@@ -15,6 +15,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load
 
 from abstain.config.imports import require_trust, search_for_trusted
+from abstain.config.live import is_live
 from abstain.config.yaml_text import check_limits
 from abstain.data import REVISION
 from abstain.metrics.summary import METRICS, Outputs
@@ -80,7 +81,7 @@ class Run:
             return config
 
     def metrics(self) -> list[dict[str, float | None]]:
-        with self._reading(layout.METRICS) as path, path.open(newline="") as file:
+        with self._reading(layout.METRICS) as path, path.open(newline="", encoding="utf-8") as file:
             header, first, *rows = csv.reader(file)
             cells = ([float(cell) if cell else None for cell in row] for row in (first, *rows))
             return [_holding(dict(zip(header, row, strict=True)), "stage") for row in cells]
@@ -101,9 +102,23 @@ class Run:
         with torch.random.fork_rng([]):  # loading must not move the caller's random numbers
             model = Model(description)
             model.add_encoder()
-        with self._reading(layout.WEIGHTS) as path:
-            model.load_state_dict(load(path.read_bytes()))
+        weights = self.weights()
+        try:
+            model.load_state_dict(weights)
+        except RuntimeError as error:
+            own = [each["class_path"] for each in (description.method, description.backbone)]
+            if any(map(is_live, own)):
+                raise InputError(
+                    f"the objects that were handed in do not fit the weights of {self.folder}: "
+                    f"{str(error).splitlines()[1].strip()[:300]}"
+                ) from None
+            with self._reading(layout.WEIGHTS):
+                raise
         return model.eval()
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        with self._reading(layout.WEIGHTS) as path:
+            return load(path.read_bytes())
 
     def seen(self) -> np.ndarray:
         """Return the fingerprints of the training and validation samples, if its data has them."""

@@ -7,6 +7,7 @@ import os
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,13 @@ from filelock import FileLock, Timeout
 from safetensors.torch import save
 from torch import Tensor
 
-from abstain.data import REVISION
 from abstain.metrics.summary import Outputs
 from abstain.runs import layout
 from abstain.runs.model import Model
 from abstain.runs.reader import Run
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.files import PARTIAL, write_atomically
+from abstain.runtime.text import to_csv
 
 
 def dump_config(config: dict[str, Any]) -> str:
@@ -37,15 +38,23 @@ class RunWriter:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def start(self, config: dict[str, Any], data: str, sources: dict[str, str]) -> None:
+    def start(
+        self, config: dict[str, Any], data: str, sources: dict[str, str], revision: int
+    ) -> None:
         record = {
             "id": secrets.token_hex(8),
             "data": data,
             "sources": sources,
-            "revision": REVISION,
+            "revision": revision,
         }
         write_atomically(self.folder / layout.CONFIG, dump_config(config))
         self._json(layout.RUN, record)
+
+    def inherit_epochs(self, earlier: Run) -> None:
+        """Begin metrics.csv with the epochs of the run that this one extends."""
+        if not (path := self.folder / layout.METRICS).exists():
+            earlier.metrics()  # which names a damaged file
+            write_atomically(path, (earlier.folder / layout.METRICS).read_bytes())
 
     def keep_epochs(self, epochs: int, whole: bool) -> None:
         """Cut metrics.csv back to a checkpoint's epochs. If `whole`, it should have them all."""
@@ -61,9 +70,15 @@ class RunWriter:
     def add_epochs(self, rows: Sequence[Mapping[str, float | None]]) -> None:
         if not rows:
             return
-        with (self.folder / layout.METRICS).open("a", newline="") as file:
-            writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
-            if not file.tell():
+        with (self.folder / layout.METRICS).open("a+", newline="", encoding="utf-8") as file:
+            file.seek(0)
+            saved = csv.DictReader(file)
+            header = list(dict.fromkeys(chain(saved.fieldnames or [], *rows)))
+            if saved.fieldnames and header != saved.fieldnames:  # a method logs a new term
+                write_atomically(self.folder / layout.METRICS, to_csv([*saved, *rows]))
+                return
+            writer = csv.DictWriter(file, header, lineterminator="\n")
+            if not saved.fieldnames:
                 writer.writeheader()
             writer.writerows(rows)
             file.flush()

@@ -25,6 +25,15 @@ def silence() -> Iterator[None]:
         _SILENT.reset(before)
 
 
+def in_notebook() -> bool:
+    return "ipykernel" in sys.modules
+
+
+def shows_bars() -> bool:
+    """Return whether a person watches stderr, so that a progress bar has its place there."""
+    return not _SILENT.get() and (sys.stderr.isatty() or in_notebook())
+
+
 def format_duration(seconds: float) -> str:
     for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * length:

@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from abstain.runtime.errors import AbstainWarning, DivergedError, InputError, RunError, StoppedError
-from abstain.runtime.messages import ERROR, WARNING, info, silence
+from abstain.runtime.messages import ERROR, WARNING, info
 
 # What Lightning and torch say about choices that are made on purpose here.
 _NOISE = (
@@ -30,7 +30,7 @@ _NOISE = (
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",
 )
 _LOGGERS = ("lightning.pytorch", "lightning.fabric")
-_SEED_VARIABLES = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")
+_SET_BY_LIGHTNING = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS", "CUBLAS_WORKSPACE_CONFIG")
 _USUAL_THRESHOLD = gc.get_threshold()[0]
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _PR_SET_PDEATHSIG = -1, -3, 1
 _ENOUGH_FILES = 10_000
@@ -156,21 +156,40 @@ def open_file_limit() -> int:
 
 @contextmanager
 def isolated() -> Iterator[None]:
-    """Train quietly inside someone else's program, and restore its seeds, threads and loggers.
+    """Train inside someone else's program, and restore its seeds, threads, loggers and switches.
 
-    Threads take turns, since they share the random generators.
+    Threads take turns, since they share the random generators. A signal that has stopped training
+    is passed on to the program's own handler.
     """
     import torch
     from lightning.pytorch.utilities.seed import isolate_rng
 
-    with _TRAINING, isolate_rng(), warnings.catch_warnings(), silence(), ExitStack() as undo:
+    with _TRAINING, warnings.catch_warnings(), ExitStack() as undo:
+        (generators := isolate_rng()).__enter__()
+        undo.callback(generators.__exit__, None, None, None)  # it restores nothing after an error
         ignore_noise()
         undo.callback(torch.set_num_threads, torch.get_num_threads())
+        undo.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
+        undo.callback(
+            torch.use_deterministic_algorithms,
+            torch.are_deterministic_algorithms_enabled(),
+            warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
+        )
+        undo.callback(sys.path.__setitem__, slice(None), list(sys.path))
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if (handler := signal.getsignal(number)) is not None:
+                    undo.callback(signal.signal, number, handler)
         for logger in map(logging.getLogger, _LOGGERS):
             undo.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.WARNING)
-        seeds = {name: os.environ[name] for name in _SEED_VARIABLES if name in os.environ}
-        undo.callback(os.environ.update, seeds)
-        for variable in _SEED_VARIABLES:
+        former = {name: os.environ[name] for name in _SET_BY_LIGHTNING if name in os.environ}
+        undo.callback(os.environ.update, former)
+        for variable in _SET_BY_LIGHTNING:
             undo.callback(os.environ.pop, variable, None)
-        yield
+        try:
+            yield
+        except StoppedError as stop:
+            undo.close()
+            signal.raise_signal(stop.signal)
+            raise

@@ -36,6 +36,10 @@ def shipped_sweeps() -> list[str]:
     return sorted(path.stem for path in SHIPPED.glob("sweeps/*.yaml"))
 
 
+def default_folder(config: str) -> Path:
+    return Path("runs") / f"sweep-{Path(config).stem}"
+
+
 def parse_values(key: str, text: str) -> list[str]:
     """Split at the commas that stand outside brackets, and spell out ranges.
 

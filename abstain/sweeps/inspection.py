@@ -9,6 +9,7 @@ from abstain.data.module import DataModule
 from abstain.runs.reader import Run
 from abstain.runtime.errors import InputError
 from abstain.sweeps.folder import SweepFolder, Trial
+from abstain.training.origin import revision_of
 from abstain.training.parts import make_data
 from abstain.training.setup import Setup, set_up
 from abstain.training.unused import warn_of_unused
@@ -41,7 +42,7 @@ class Inspector:
         return set_up(trial.config, self.data(trial))
 
     def data(self, trial: Trial) -> DataModule:
-        config, revision = trial.config, Run(self.folder.run(trial)).revision()
+        config, revision = trial.config, revision_of(trial.config, Run(self.folder.run(trial)))
         search_in(config["import_path"])
         spec = json.dumps([config["data"], config.get("pu"), revision])
         known = self._data.get((spec, config["seed"])) or self._data.get((spec, None))
@@ -73,6 +74,6 @@ class Inspector:
         config = trial.config
         if (key := (json.dumps(config["data"]), config["seed"])) not in self._checksums:
             data = self.data(trial)
-            data = data if data.seed == config["seed"] else make_data(config, data.revision)
+            data = data if data.batch_seed == config["seed"] else make_data(config, data.revision)
             self._checksums[key] = data.corpus.checksum
         return self._checksums[key]

@@ -62,6 +62,6 @@ def _enter(folder: SweepFolder, manifest: Manifest, trial: Trial) -> None:
         return
     group = trial.config["wandb"]["group"] or f"{folder.path.resolve().name}-{manifest.id}"
     trial.config = trial.config | {"wandb": trial.config["wandb"] | {"group": group}}
-    trial.stack = earlier.stack if earlier else None
+    trial.stack = earlier.stack if earlier else trial.stack
     manifest.trials[trial.name] = trial
     folder.note(trial, "failure").unlink(missing_ok=True)

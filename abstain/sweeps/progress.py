@@ -1,12 +1,11 @@
 """One bar for a whole sweep, and results.csv kept fresh beside it."""
 
-import sys
 import time
 from collections.abc import Iterable, Sequence
 
 from tqdm import tqdm
 
-from abstain.runtime.messages import WARNING, info
+from abstain.runtime.messages import WARNING, info, shows_bars
 from abstain.sweeps.folder import SweepFolder, Trial
 from abstain.sweeps.jobs import Job
 from abstain.sweeps.results import write_results
@@ -30,7 +29,7 @@ class SweepProgress:
             bar_format=_FORMAT,
             leave=False,
             dynamic_ncols=True,
-            disable=not sys.stderr.isatty(),
+            disable=not shows_bars(),
         )
         write_results(folder)
 

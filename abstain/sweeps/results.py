@@ -3,6 +3,7 @@
 from typing import Any
 
 from abstain.config.identity import plain_key, settings_of, varying
+from abstain.config.live import with_shown_names
 from abstain.metrics.summary import METRICS
 from abstain.runs.reader import Run
 from abstain.runtime.errors import InputError, warn
@@ -26,7 +27,8 @@ def write_results(folder: SweepFolder) -> None:
 def result_rows(folder: SweepFolder, manifest: Manifest) -> list[dict[str, Any]]:
     """Return a row a trial, with the swept keys and any others in which trials differ."""
     trials = list(manifest.trials.values())
-    settings = {trial.name: settings_of(trial.config) for trial in trials}
+    shown = with_shown_names([settings_of(trial.config) for trial in trials])
+    settings = dict(zip(manifest.trials, shown, strict=True))
     keys = ["method", "cost", "seed", *map(plain_key, manifest.swept)]
     for source in dict.fromkeys(trial.source for trial in trials):
         keys += varying([settings[trial.name] for trial in trials if trial.source == source])

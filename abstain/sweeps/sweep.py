@@ -9,35 +9,71 @@ from typing import Any
 
 from abstain.config.identity import plain_key, settings_of
 from abstain.config.imports import import_named, search_in
+from abstain.config.live import has_live
 from abstain.config.releases import current_or_former
-from abstain.config.sources import source_checksums
-from abstain.runtime.errors import RunError
+from abstain.runtime.errors import InputError, RunError
 from abstain.runtime.messages import info, pluralize
 from abstain.runtime.text import format_value
+from abstain.sweeps.executors.inline import run_inline
 from abstain.sweeps.executors.local import run_locally
 from abstain.sweeps.executors.slots import Slots
 from abstain.sweeps.executors.slurm import Cluster
+from abstain.sweeps.executors.supervisor import run_by_supervisor
+from abstain.sweeps.extension import extended_trials
 from abstain.sweeps.folder import RESULTS, SweepFolder, Trial
 from abstain.sweeps.grid import Axes, Point
 from abstain.sweeps.jobs import Job
 from abstain.sweeps.planning import plan
 from abstain.sweeps.progress import SweepProgress
 from abstain.sweeps.trials import make_trials, matching
+from abstain.training.origin import checksums_of
 from abstain.training.unused import warn_of_unused
 
 
 class Sweep:
-    """A grid of trials, or with no `points` all in its folder. Making one writes nothing."""
+    """A grid of trials, and their folder. Making one writes nothing."""
 
-    def __init__(
-        self, path: Path, points: Sequence[Point], rerun: Axes | None = None, stack: bool = True
-    ) -> None:
-        self.folder, self.stack = SweepFolder(path), stack
-        self.swept = list(dict.fromkeys(key for point in points for key in point.swept))
-        self.grid = self._trials(points)
-        for trial in {id(each.asked): each for each in self.grid}.values() if points else ():
+    def __init__(self, path: Path, grid: Sequence[Trial], swept: Sequence[str] = ()) -> None:
+        self.folder, self.grid, self.swept = SweepFolder(path), list(grid), list(swept)
+        self.stack, self.repeated = True, list[Trial]()
+
+    @classmethod
+    def of_points(cls, path: Path, points: Sequence[Point]) -> "Sweep":
+        """Return the sweep of these points, or with none, of all trials in its folder."""
+        folder = SweepFolder(path)
+        if not points:
+            return cls(path, list(map(_with_current_sources, folder.read().trials.values())))
+
+        def is_stored(trials: list[Trial]) -> bool:
+            held = folder.read().trials if folder.started else {}
+            return {each.source for each in trials} == {t.source for t in trials if t.name in held}
+
+        files = (point.config for point in points)
+        grid = current_or_former(files, partial(make_trials, points), is_stored)
+        for trial in {id(each.asked): each for each in grid}.values():
             warn_of_unused(trial.config, trial.asked)  # once for all seeds
-        self.repeated = matching(self.grid, rerun) if rerun else []
+        return cls(path, grid, list(dict.fromkeys(key for each in points for key in each.swept)))
+
+    @classmethod
+    def extending(cls, earlier: Path, flags: Mapping[str, Any], path: Path | None) -> "Sweep":
+        """Return the sweep that takes a finished one to the `trainer.max_epochs` of `flags`."""
+        if set(flags) != {"trainer.max_epochs"} or not str(flags["trainer.max_epochs"]).isdecimal():
+            raise InputError(
+                "--extend goes on with a sweep's own trials. Give it --trainer.max_epochs, the new "
+                "total, and no other setting."
+            )
+        epochs, source = int(flags["trainer.max_epochs"]), SweepFolder(earlier)
+        trials = list(map(_with_current_sources, extended_trials(source, epochs)))
+        path = path or earlier.resolve().with_name(f"{earlier.resolve().name}-{epochs}-epochs")
+        if path.resolve() == earlier.resolve():
+            raise InputError("an extension needs a new folder. Give another --sweep_dir.")
+        return cls(path, trials, source.read().swept)
+
+    def choose(self, rerun: Axes, stack: bool) -> None:
+        """Set which trials are to be repeated, and whether small ones train in stacks."""
+        self.repeated, self.stack = matching(self.grid, rerun) if rerun else [], stack
+        if not stack and any("extend" in trial.config and trial.stack for trial in self.grid):
+            raise InputError("a stack can only be extended as a stack. Leave out --stack.")
 
     def listing(self) -> str:
         """Return a line a trial: its folder, what a run would do with it, and its swept values."""
@@ -57,7 +93,18 @@ class Sweep:
         with closing(SweepProgress(self.folder, self.grid)) as progress:
             run_locally(jobs, slots, progress)
 
+    def run_for_caller(self, workers: int | None = None) -> None:
+        """Run trials of live objects in this process, and all others in their own."""
+        named = [trial for trial in self.grid if not has_live(trial.config)]
+        jobs = self._plan(Slots.for_grid(named, workers).workers if named else 1)
+        if apart := [job for job in jobs if not has_live(job.trials[0].config)]:
+            run_by_supervisor(apart, self.grid, workers)
+        with closing(SweepProgress(self.folder, self.grid)) as progress:
+            run_inline([job for job in jobs if has_live(job.trials[0].config)], progress)
+
     def run_on_slurm(self, settings: Mapping[str, Any]) -> None:
+        if any(has_live(trial.config) for trial in self.grid):
+            raise InputError("live objects cannot go to Slurm. Move their classes into a file.")
         cluster = Cluster(self.folder, settings, self.grid)
         jobs = self._plan(workers=1)
         with closing(SweepProgress(self.folder, self.grid)) as progress:
@@ -71,19 +118,6 @@ class Sweep:
                 f"{folder.path / RESULTS} gives the reasons, and {folder.path / 'logs'} the logs. "
                 "Run the same command again to retry them."
             )
-
-    def _trials(self, points: Sequence[Point]) -> list[Trial]:
-        if not points:
-            return list(map(_with_current_sources, self.folder.read().trials.values()))
-
-        def is_stored(trials: list[Trial]) -> bool:
-            held = self.folder.read().trials if self.folder.started else {}
-            return {trial.source for trial in trials} == {
-                t.source for t in trials if t.name in held
-            }
-
-        files = (point.config for point in points)
-        return current_or_former(files, partial(make_trials, points), is_stored)
 
     def _plan(self, workers: int) -> list[Job]:
         jobs = plan(self.folder, self.grid, self.swept, self.repeated, self.stack, workers)
@@ -100,4 +134,4 @@ class Sweep:
 def _with_current_sources(trial: Trial) -> Trial:
     search_in([*trial.config["import_path"], Path.cwd()])
     import_named(trial.config)
-    return replace(trial, code=source_checksums(trial.config))
+    return replace(trial, code=checksums_of(trial.config))

@@ -6,14 +6,15 @@ from typing import Any
 
 from abstain.config import Config
 from abstain.config.identity import plain_key, settings_of, trial_name
+from abstain.config.live import has_live, with_shown_names
 from abstain.config.resolve import check_seed, users_keys
 from abstain.config.slots import short_name
-from abstain.config.sources import source_checksums
 from abstain.config.yaml_text import parse_yaml
 from abstain.runtime.errors import InputError, unknown_name
 from abstain.runtime.text import format_value
 from abstain.sweeps.folder import Trial
 from abstain.sweeps.grid import Point
+from abstain.training.origin import checksums_of
 from abstain.training.parts import load_config
 
 
@@ -27,10 +28,10 @@ def make_trials(points: Sequence[Point], release: str | None = None) -> list[Tri
         try:
             if key not in resolved:
                 config = load_config(str(point.config), flags, release)
-                _check_devices(config["trainer"])
+                _check_devices(config)
                 resolved[key] = (
                     config,
-                    source_checksums(config),
+                    checksums_of(config),
                     users_keys(str(point.config), flags),
                 )
             config, code, asked = resolved[key]
@@ -44,7 +45,10 @@ def make_trials(points: Sequence[Point], release: str | None = None) -> list[Tri
 
 def matching(trials: Sequence[Trial], wanted: Mapping[str, Sequence[str]]) -> list[Trial]:
     """Return the trials with one of the wanted values for every key, or raise if none has."""
-    described = [(each, {"config": each.source, **settings_of(each.config)}) for each in trials]
+    shown = with_shown_names([settings_of(each.config) for each in trials])
+    described = [
+        (each, {"config": each.source, **own}) for each, own in zip(trials, shown, strict=True)
+    ]
     known = {key for _, settings in described for key in settings}
     for given, texts in wanted.items():
         if (key := plain_key(given)) not in known:
@@ -64,8 +68,14 @@ def _readings(text: str) -> list[Any]:
         return [short_name(text), parse_yaml(text, "--rerun")]
 
 
-def _check_devices(trainer: Config) -> None:
+def _check_devices(config: Config) -> None:
+    trainer = config["trainer"]
     devices = trainer["devices"]
+    if devices != 1 and has_live(config):
+        raise InputError(
+            "a trial of live objects runs in this process, on one device. Move their classes into "
+            "a file, and give those."
+        )
     if not (isinstance(devices, int) and devices > 0) or trainer.get("num_nodes", 1) != 1:
         raise InputError(
             f"a sweep hands out the devices, so trainer.devices must be a count on one node, got "

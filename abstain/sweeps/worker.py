@@ -17,7 +17,6 @@ from shutil import rmtree
 import torch
 
 from abstain.config.imports import import_named, search_in
-from abstain.config.sources import source_checksums
 from abstain.runs.writer import dump_config
 from abstain.runtime.errors import DivergedError, InputError, RunError, StoppedError
 from abstain.runtime.files import write_atomically
@@ -26,6 +25,7 @@ from abstain.runtime.process import exit_status, prepare_process
 from abstain.sweeps.folder import SweepFolder, Trial
 from abstain.sweeps.jobs import Job
 from abstain.training.fit import fit, fit_stack
+from abstain.training.origin import checksums_of
 from abstain.training.trainer import make_trainer
 
 
@@ -60,11 +60,16 @@ def _die_with_parent() -> None:
 
 def _work(job: Job) -> None:
     prepare_process()
-    folder, first = job.folder, job.trials[0]
+    first = job.trials[0]
     search_in(first.config["import_path"])
     import_named(first.config)
-    if source_checksums(first.config) != first.code:
+    if checksums_of(first.config) != first.code:
         raise InputError("your source files have changed since the sweep began. Run it again.")
+    train_job(job)
+
+
+def train_job(job: Job) -> None:
+    folder, first = job.folder, job.trials[0]
     if first.stack:
         _fit_stack(job, folder.stack(first.stack))
     elif job.devices > 1:

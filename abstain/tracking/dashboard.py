@@ -11,6 +11,7 @@ from abstain.config import Config
 from abstain.config.identity import data_name, grouped, settings_of, varying
 from abstain.metrics.summary import METRICS
 from abstain.runtime.errors import InputError, RunError, first_sentence
+from abstain.tracking.run import COVERAGE, RISK, STEP
 from abstain.tracking.session import project_of, require_login
 
 _CURVES = {
@@ -60,20 +61,24 @@ def _workspace(configs: list[Config], entity: str) -> spaces.Workspace:
         filters=And(spaces.Metric("Group") == settings["group"], spaces.Config("dataset") == data),
         groupby=[spaces.Config(key) for key in ("method", *(_path(configs, k) for k in others))],
     )
+
+    def lines(title: str, x: str, **y: Any) -> panels.LinePlot:
+        grouping: Config = {"groupby_aggfunc": "mean", "groupby_rangefunc": "minmax"}
+        by_method = None if others else panels.Config("method")
+        return panels.LinePlot(title=title, x=x, groupby=by_method, **grouping, **y)
+
     sections: dict[str, list[Any]] = {
         f"{title} curves": [
-            panels.LinePlot(
-                title=f"{title} {name}",
-                x="epoch",
-                y=[f"{split}/{metric}"],
-                groupby_aggfunc="mean",
-                groupby_rangefunc="minmax",
-                groupby=None if others else panels.Config("method"),
-            )
+            lines(f"{title} {name}", "epoch", y=[f"{split}/{metric}"])
             for metric, name in _CURVES.items()
         ]
         for split, title in (("val", "Validation"), ("train", "Training"))
     }
+    sections["Risk and coverage"] = [lines("Test error against coverage", COVERAGE, y=[RISK])]
+    sections["Each step"] = [
+        lines("Training loss", STEP, y=["step/surrogate_loss"]),
+        lines("The loss with the method's own terms", STEP, metric_regex="^step/(?!number$).*"),
+    ]
     sections["Against the cost"] = [
         panels.ScatterPlot(
             title=f"Test {name} against c",

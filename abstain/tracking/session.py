@@ -89,6 +89,7 @@ def _start(settings: Mapping[str, Any], folder: Path, init: dict[str, Any]) -> A
         run = wandb.init(
             mode=mode,
             resume="allow",
+            reinit="create_new" if wandb.run else "default",  # a caller's own run goes on
             dir=folder,
             project=project_of(settings),
             entity=settings["entity"],

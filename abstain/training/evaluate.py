@@ -15,6 +15,7 @@ from lightning import seed_everything
 from abstain import __version__
 from abstain.config import Config
 from abstain.config.imports import require_trust, search_for_trusted
+from abstain.config.live import shown_name
 from abstain.config.sources import source_checksums
 from abstain.data.module import Corpus, DataModule
 from abstain.decisions.outcomes import EstimatedLabels
@@ -72,7 +73,7 @@ def _evaluate_members(
     risk: Risk | None,
     skip: Collection[int],
 ) -> list[dict[str, Outputs]]:
-    seed_everything(data[0].seed, verbose=False)
+    seed_everything(data[0].batch_seed, verbose=False)
     losses, recipe = [each.float().surrogate for each in models], Recipe(mean_risk)
     module = (
         StackModule(models, losses, recipe)
@@ -125,13 +126,13 @@ def make_result(
 ) -> dict[str, Any]:
     description, corpus = setup.model.description, setup.data.corpus
     return {
-        "method": description.method["class_path"],
+        "method": shown_name(description.method["class_path"]),
         "cost": description.cost,
         "seed": setup.seed,
         "data": corpus.name,
         "departures": [*setup.plan.departures, *corpus.departures],
         "classes": [*corpus.schema.classes, *corpus.test_classes],
-        "notes": list(corpus.notes),
+        "notes": list(setup.notes),
         "choices": setup.model.surrogate.choices(),
         "folds": len(corpus.folds),
         "train": {"samples": len(corpus.splits.train)},

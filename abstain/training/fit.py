@@ -1,7 +1,7 @@
 """Runs from their resolved configs to their results."""
 
 import os
-import shutil
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -10,10 +10,9 @@ from typing import Any
 import torch
 
 from abstain.config import Config
-from abstain.config.identity import default_folder, differences
+from abstain.config.identity import data_name, default_folder, differences
 from abstain.config.layers import find_config
 from abstain.config.releases import current_or_former
-from abstain.config.sources import source_checksums
 from abstain.data.module import DataModule
 from abstain.metrics.summary import Outputs, notable_samples, reported_split
 from abstain.runs.reader import Run
@@ -24,6 +23,8 @@ from abstain.runtime.numerics import with_gradients
 from abstain.runtime.process import is_main_rank
 from abstain.tracking.run import WandbRun
 from abstain.training.evaluate import evaluate, make_result
+from abstain.training.extension import checkpoints_in, copy_checkpoints, require_checkpoints
+from abstain.training.origin import checksums_of, revision_of
 from abstain.training.parts import load_config, make_data
 from abstain.training.setup import Setup, set_up
 from abstain.training.stages import train
@@ -36,7 +37,9 @@ def find_run(name: str, flags: Mapping[str, Any], folder: Path | None) -> tuple[
 
     def make(release: str | None) -> tuple[Config, Path]:
         config = load_config(name, flags, release)
-        return config, folder or default_folder(name, config)
+        return config, folder or default_folder(
+            data_name(config) if "extend" in config else name, config
+        )
 
     def is_stored(found: tuple[Config, Path]) -> bool:
         run = Run(found[1])
@@ -54,7 +57,7 @@ def fit(
     Given the keys that the user has `asked` for, it warns of settings that have no effect.
     """
     run, tracker = Run(folder), WandbRun()
-    data = make_data(config, run.revision())
+    data = make_data(config, revision_of(config, run))
     if run.finished:
         _refuse_if_stale(run, config, data)
         info(f"{folder} has finished already. To train again, give another --run_dir.")
@@ -67,8 +70,13 @@ def fit(
     if setup.is_tiny() and "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(1)
     hardware = describe_hardware(trainer, stack=1)
+    earlier = Run(Path(config["extend"])) if "extend" in config else None
+    if earlier and not checkpoints_in(folder, earlier):
+        require_checkpoints(earlier.folder, earlier)
 
     if not is_main_rank():
+        while earlier and not checkpoints_in(folder, earlier):  # srun starts all ranks at once
+            time.sleep(0.1)
         train([setup], folder, {}, tracker)
         evaluate([setup.model], [data], setup.trainer, setup.risk, tune=True)
         return None
@@ -77,12 +85,14 @@ def fit(
         if run.finished:  # by another process, while this one was preparing
             return run.result()
         departures = [f"Departure from the paper: {each}" for each in setup.plan.departures]
-        info("\n".join([*data.corpus.notes, *departures, f"Run folder: {folder}"]))
+        info("\n".join([*setup.notes, *departures, f"Run folder: {folder}"]))
+        if earlier:
+            copy_checkpoints(config, earlier.folder, folder)
         with tracker.opened(config, run):
             state, (selected,) = train([setup], folder, {0: writer}, tracker, config["quicker"])
             (outputs,) = evaluate([setup.model], [data], setup.trainer, setup.risk, tune=True)
             result = make_result(setup, outputs, state, selected, hardware)
-            tracker.log_result(result)
+            tracker.log_result(result, outputs)
             _finish(writer, setup, outputs, result)
     return run.result()
 
@@ -92,11 +102,11 @@ def fit_stack(
 ) -> Iterator[tuple[int, DivergedError]]:
     """Train runs that `can_stack` has passed, and yield the number of each that diverged.
 
-    To resume, give the same runs again, the finished ones too. `checkpoints` is deleted at the end.
+    To resume, give the same runs again, the finished ones too. `checkpoints` stays, to extend.
     """
     settings, runs = configs[0]["trainer"], [Run(folder) for folder in folders]
     hardware = describe_hardware(make_trainer(settings), stack=len(configs))
-    keys = [(config["seed"], run.revision()) for config, run in zip(configs, runs, strict=True)]
+    keys = [(c["seed"], revision_of(c, run)) for c, run in zip(configs, runs, strict=True)]
     data = {key: make_data(c, key[1]) for key, c in dict(zip(keys, configs, strict=True)).items()}
     setups = [set_up(config, data[key]) for config, key in zip(configs, keys, strict=True)]
 
@@ -106,6 +116,9 @@ def fit_stack(
             for number, run in enumerate(runs)
             if not run.finished
         }
+        if "extend" in configs[0]:  # in the earlier sweep, the stack had the same name
+            earlier = Path(configs[0]["extend"]).parent / checkpoints.parent.name / checkpoints.name
+            copy_checkpoints(configs[0], earlier, checkpoints)
         state, selected = train(setups, checkpoints, writers, WandbRun())
         models, modules = [each.model for each in setups], [each.data for each in setups]
         outputs = evaluate(
@@ -119,9 +132,8 @@ def fit_stack(
             result = make_result(setup, outputs[number], state, selected[number], hardware)
             with tracker.opened(configs[number], run):
                 tracker.log_history(run)
-                tracker.log_result(result)
+                tracker.log_result(result, outputs[number])
             _finish(writer, setup, outputs[number], result)
-        shutil.rmtree(checkpoints, ignore_errors=True)
 
 
 def _finish(
@@ -137,17 +149,23 @@ def _finish(
 
 @contextmanager
 def _started(run: Run, config: Config, data: DataModule) -> Iterator[RunWriter]:
+    checksums = data.corpus.checksum, checksums_of(config)
+    earlier = Run(Path(config["extend"])) if "extend" in config else None
+    if earlier and (changed := earlier.changes(*checksums)):
+        raise InputError(f"since {earlier.folder} was trained, {'; '.join(changed)}. Restore it.")
     with lock_run(run.folder) as writer:
         if run.started:
             _refuse_if_stale(run, config, data)
         else:
-            writer.start(config, data.corpus.checksum, source_checksums(config))
+            writer.start(config, *checksums, data.revision)
+        if earlier:
+            writer.inherit_epochs(earlier)
         yield writer
 
 
 def _refuse_if_stale(run: Run, config: Config, data: DataModule) -> None:
     changed = differences(run.config(), config)
-    if changed := changed or run.changes(data.corpus.checksum, source_checksums(config)):
+    if changed := changed or run.changes(data.corpus.checksum, checksums_of(config)):
         raise InputError(
             f"{run.folder} holds another run: {'; '.join(changed)}. "
             "Undo that to go on with it, or give another --run_dir."

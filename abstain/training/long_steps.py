@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from abstain.config import Config
-from abstain.losses.surrogate import Batch
+from abstain.losses.batch import Batch
 from abstain.training.run_module import RunModule
 
 _BATCHES = 128  # in a step, after which a signal is heard and progress shown
@@ -91,8 +91,9 @@ class _LongSteps(RunModule):
         self._each_batch = made.get("lr_scheduler", {}).get("interval") == "step"
         return made
 
-    def prepare_batch(self, batch: Batch) -> Batch:
-        return batch  # `training_step` has done that, as only it knows the step's number
+    def prepare_batch(self, batch: Batch, batch_idx: int | None = None) -> Batch:
+        # For training, `training_step` has done that, as only it knows the step's number.
+        return super().prepare_batch(batch) if batch_idx is None else batch
 
     def training_step(self, batch: Any, batch_idx: int) -> Any:
         optimizer = cast(Optimizer, self.optimizers(use_pl_optimizer=False))
@@ -100,7 +101,8 @@ class _LongSteps(RunModule):
         first = self.current_epoch * self.batches_per_epoch + batch_idx * _BATCHES
         for step, (inputs, target, index, size, *_) in enumerate(batch, first):
             inputs = inputs.to(device, dtype if inputs.is_floating_point() else None)
-            ready = Batch(inputs, target, index, size, self.recipe.risk, step / self._steps)
+            when = step / self._steps, self.current_epoch
+            ready = Batch(inputs, target, index, size, self.recipe.risk, *when)
             optimizer.step(partial(self._backward, optimizer, ready, step))  # type: ignore[arg-type]
             if scheduler and (self._each_batch or (step + 1) % self.batches_per_epoch == 0):
                 self.lr_scheduler_step(scheduler, None)

@@ -13,9 +13,10 @@ from torchmetrics import Metric, MetricCollection
 from torchmetrics.utilities import dim_zero_cat
 
 from abstain.decisions.rule import decide
+from abstain.losses.batch import Batch, Output, as_batch, inputs_of
 from abstain.losses.probing import learning_parts
 from abstain.losses.risks import mean_risk
-from abstain.losses.surrogate import Batch, Output, Surrogate
+from abstain.losses.surrogate import Surrogate, cost_of, take_terms
 from abstain.metrics.classes import (
     AUGRC,
     AURC,
@@ -29,7 +30,7 @@ from abstain.runtime.numerics import full_precision
 
 
 class AbstentionModule(LightningModule):
-    """Train a backbone with a method for abstaining, on loaders of `(inputs, target)` pairs.
+    """Train a backbone with a method for abstaining, on loaders of tuples or dicts.
 
     It adds a linear head for the scores, and a rejector if the method uses one. After each epoch it
     logs `surrogate_loss`, `abstention_loss`, `misclassification_error` and `rejection_ratio`, with
@@ -46,6 +47,7 @@ class AbstentionModule(LightningModule):
             default is AdamW at a rate of 0.003.
         lr_scheduler: makes a schedule from the optimizer. It moves after each epoch, or after each
             batch if it has `total_steps`. `ReduceLROnPlateau` watches `val_abstention_loss`.
+        num_rows: for a method that keeps state for each row, a bound on the batches' "index".
 
     Example:
         >>> import torch
@@ -66,15 +68,16 @@ class AbstentionModule(LightningModule):
         rejector: Literal["features", "scores"] = "features",
         optimizer: Callable[[Iterable[nn.Parameter]], Optimizer] | None = None,
         lr_scheduler: Callable[[Optimizer], LRScheduler] | None = None,
+        num_rows: int = 0,
     ) -> None:
         super().__init__()
         self.method = method
         self.make_optimizer = optimizer or partial(AdamW, lr=3e-3)
         self.make_scheduler = lr_scheduler
-        self.build(backbone, num_classes, num_features, rejector)
+        self.build(backbone, num_classes, num_features, rejector, num_rows)
 
     def build(
-        self, backbone: nn.Module, classes: int, features: int, rejector: RejectorKind
+        self, backbone: nn.Module, classes: int, features: int, rejector: RejectorKind, rows: int
     ) -> None:
         """Check the arguments, and make the network and the metrics."""
         require(isinstance(backbone, nn.Module), "backbone", "an nn.Module", backbone)
@@ -87,14 +90,16 @@ class AbstentionModule(LightningModule):
             require(given is None or callable(given), name, "a function that makes one", given)
         kind = rejector if "rejector" in _parts_trained(self.method, classes) else None
         self.network = Network(lambda: (backbone, features), nn.Identity(), classes, kind)
+        self.network.equip(self.method, rows)
         self.save_hyperparameters(
             {"num_classes": classes, "num_features": features, "rejector": rejector}
+            | ({"num_rows": rows} if rows else {})
         )
 
         def metrics(prefix: str, **more: Metric) -> MetricCollection:
             return MetricCollection(
                 {
-                    "abstention_loss": AbstentionLoss(float(f"{self.method.cost:.7g}")),
+                    "abstention_loss": AbstentionLoss(cost_of(self.method)),
                     "misclassification_error": MisclassificationError(),
                     "rejection_ratio": RejectionRatio(),
                     **more,
@@ -113,7 +118,7 @@ class AbstentionModule(LightningModule):
         return cast(Output, self.network(inputs))
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        batch = self.prepare_batch(batch)
+        batch = self.prepare_batch(batch, batch_idx)
         output = self(batch.inputs)
         with full_precision(self.device):
             loss = self.method.objective(output, batch)
@@ -133,7 +138,7 @@ class AbstentionModule(LightningModule):
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Any:
         """Return the columns of `abstain predict` as tensors. An abstention predicts −1."""
-        output = self(batch if isinstance(batch, Tensor) else batch[0])
+        output = self(inputs_of(batch))
         acceptance = self.method.acceptance(output.scores, output.rejector)
         decision = decide(output.scores, acceptance)
         return {
@@ -166,15 +171,12 @@ class AbstentionModule(LightningModule):
     def on_test_epoch_end(self) -> None:
         self._log_metrics(self.test_metrics)
 
-    def prepare_batch(self, batch: Any) -> Batch:
-        """Turn an `(inputs, target)` pair into the batch that a method's objective takes."""
-        pair = isinstance(batch, tuple | list) and len(batch) == 2 and isinstance(batch[1], Tensor)
-        require(pair, "a batch", "a pair of inputs and a target tensor", type(batch).__name__)
-        inputs, target = batch
-        whole = target.ndim == 1 and not target.is_floating_point()
-        got = f"{target.dtype} of shape {list(target.shape)}"
-        require(whole, "the target", "one class number for each sample, as integers", got)
-        return Batch(inputs, target.long(), index=torch.empty(0), size=len(target))
+    def prepare_batch(self, batch: Any, batch_idx: int | None = None) -> Batch:
+        """Turn what the loader yields into the batch that a method's objective takes."""
+        trainer, epoch = self.trainer, self.current_epoch
+        done = 1 if batch_idx is None else batch_idx / trainer.num_training_batches
+        progress = min(1, (epoch + done) / max(1, trainer.max_epochs or 0))
+        return as_batch(batch)._replace(epoch=epoch, progress=progress)
 
     def configure_optimizers(self) -> Any:
         optimizer = self.make_optimizer([each for each in self.parameters() if each.requires_grad])
@@ -187,8 +189,9 @@ class AbstentionModule(LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **timing}}
 
     def _log_loss(self, split: str, loss: Tensor, batch: Batch) -> None:
-        name = f"{split}_surrogate_loss"
-        self.log(name, loss, on_step=False, on_epoch=True, batch_size=batch.size, sync_dist=True)
+        terms = take_terms(self.method) | {"surrogate_loss": loss}
+        named = {f"{split}_{name}": value for name, value in terms.items()}
+        self.log_dict(named, on_step=False, on_epoch=True, batch_size=batch.size, sync_dist=True)
 
     def _log_metrics(self, metrics: MetricCollection) -> None:
         self.log_dict({name: float(x) for name, x in metrics.compute().items()}, sync_dist=True)

@@ -8,27 +8,42 @@ from typing import Any
 
 from abstain.config import Config, Spec
 from abstain.config.arguments import build
+from abstain.config.identity import data_name
+from abstain.config.live import is_live
 from abstain.config.resolve import resolve
 from abstain.config.sections import Augment, PURule
 from abstain.config.slots import DATA, DATASET, METHOD, RISK, TEST_DATASET, Slot
 from abstain.data import REVISION
 from abstain.data.cache import data_folder, download_lock
+from abstain.data.custom.module import CustomData
 from abstain.data.datasets import DatasetModule
 from abstain.data.images.augment import AugmentedData
 from abstain.data.images.files import load_image
 from abstain.data.module import DataModule
+from abstain.data.noise import LabelNoise
 from abstain.data.pu import PUData
 from abstain.losses.risks import Risk, mean_risk
+from abstain.losses.surrogate import cost_of
 from abstain.runtime.errors import InputError
 from abstain.training.optimizers import Optimizers
+from abstain.training.origin import with_origin
 
 _DOWNLOAD_TIMEOUT = 60
 
 
 def load_config(name: str, flags: Mapping[str, Any], release: str | None = None) -> Config:
     """Resolve a config, and let each of its classes check its arguments. It reads no data."""
-    config = resolve(name, flags, release)
-    build(METHOD, config["method"], cost=config["cost"])
+    config = with_origin(resolve(name, flags, release))
+    method = build(METHOD, config["method"], cost=config["cost"])
+    if is_live(config["method"]["class_path"]) and cost_of(method) != float(
+        f"{config['cost']:.7g}"
+    ):
+        if "cost" in flags:
+            raise InputError(
+                f"the method has a cost of {cost_of(method)}, and cost is {config['cost']}. Leave "
+                "one out, or give a class or function that takes `cost`."
+            )
+        config["cost"] = cost_of(method)
     make_risk(config)
     make_data(config)
     make_optimizers(config).check()
@@ -50,7 +65,17 @@ def make_data(config: Config, revision: int = REVISION) -> DataModule:
     }
     rule = PURule(**config["pu"]) if "pu" in config else None
     positive = rule.names if rule and not rule.labelled else None
-    data: DataModule = build(DATA, spec, seed=config["seed"], positive=positive, **makers)
+    seed = spec.get("seed", config["seed"])
+    data = build(DATA, spec, seed=seed, positive=positive, **makers)
+    if not isinstance(data, DataModule):
+        data = CustomData(data, data_name(config), seed)
+    if rule and (isinstance(data, CustomData) or "label_noise" in spec):
+        raise InputError(
+            "pu.positive goes with neither label noise nor a DataModule of your own. Leave it out, "
+            "or name a Dataset as --data."
+        )
+    data.batch_seed = config["seed"]
+    data.noise = LabelNoise(spec["label_noise"], seed) if "label_noise" in spec else None
     data.revision, data.accelerator = revision, str(config["trainer"]["accelerator"])
     if isinstance(data, DatasetModule) and "test_dataset" in makers:
         _compare_datasets(data, spec["init_args"]["dataset"], spec["init_args"]["test_dataset"])

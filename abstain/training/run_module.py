@@ -1,5 +1,6 @@
 """The LightningModule of `abstain fit`: the public one, with what a run folder needs besides."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -7,32 +8,41 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
-from torch.optim.lr_scheduler import ReduceLROnPlateau
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from abstain.config.sections import Mend
 from abstain.decisions.rule import Costs
+from abstain.losses.batch import Batch, Extras, Output
 from abstain.losses.mend import Mended
 from abstain.losses.risks import Risk
-from abstain.losses.surrogate import Batch, Output, Surrogate
+from abstain.losses.surrogate import Surrogate, overrides, take_terms
 from abstain.metrics.samples import Metrics, Predictions, SampleStats, concatenate
+from abstain.metrics.terms import LOSS, StepValues, check_names
 from abstain.models.network import Network
 from abstain.runs.model import Model
-from abstain.runtime.errors import RunError
 from abstain.runtime.numerics import full_precision
+from abstain.training.compiled import compiled_forward
 from abstain.training.module import AbstentionModule
 
 _PENDING_SCORES = 2**22  # scoring many batches at once is quicker, and so many may wait for it
 _CHECKPOINT_PREFIX = "members.member."  # of the state dict's keys, in format 1
+SCHEDULE_AT = "abstain_schedule_at"  # in a checkpoint whose schedule is to be laid out anew
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """How a stage trains. `optimizers` takes the parameters and the number of steps."""
+    """How a stage trains.
+
+    Args:
+        optimizers: takes the parameters and the number of steps.
+        per_sample: whether the loss is `forward` alone. If not, it is validated batch by batch.
+    """
 
     risk: Risk
     optimizers: Callable[[list[nn.Parameter], int], dict[str, Any]] | None = None
     mend: Mend | None = None
     compiled: bool = False
+    per_sample: bool = True
 
 
 class RunModule(AbstentionModule):
@@ -43,8 +53,8 @@ class RunModule(AbstentionModule):
     statistics, once an epoch, which also serves a stack and labels that are only estimated.
 
     After each epoch, `samples` holds those statistics under "train" and "val", `metrics` a dict for
-    each run, `diverged` the runs whose numbers are not finite, and `criterion` what each member's
-    epoch is chosen by.
+    each run, `diverged` the runs whose numbers are not finite, `criterion` what each member's
+    epoch is chosen by, and `steps` the loss and the method's terms at each training step.
     """
 
     shape: tuple[int, ...] = ()  # the leading axes of all tensors: [members] in a stack
@@ -56,7 +66,9 @@ class RunModule(AbstentionModule):
         self.model, self.loss, self.recipe = model, loss, recipe
         self.costs = Costs(model.description.cost)
         # Only training is compiled: scoring has other shapes, and would not repay compiling again.
-        self._train_forward = _compiled(self.network) if recipe.compiled else self.network.__call__
+        self._train_forward = (
+            compiled_forward(self.network) if recipe.compiled else self.network.__call__
+        )
         self.samples: dict[str, SampleStats] = {}
         self.metrics: list[Metrics] = []
         self.diverged: list[int] = []
@@ -64,7 +76,12 @@ class RunModule(AbstentionModule):
         self._pending: list[tuple[Predictions, Tensor]] = []
         self._trained: list[SampleStats] = []
         self._validated: list[Predictions] = []
-        self._size, self._steps = 0, 1
+        self.steps, self._values = StepValues(), {"train": StepValues(), "val": StepValues()}
+        self._val_losses: list[Tensor] = []
+        self._size, self._steps, self._schedule_at = 0, 1, 0
+        # Where all is frozen, the optimizer and DDP still need a weight.
+        idle = recipe.optimizers and not any(each.requires_grad for each in self.parameters())
+        self._idle = nn.Parameter(torch.zeros(())) if idle else None
 
     def build(self, backbone: nn.Module, *_: Any) -> None:
         self.network = cast(Network, backbone)  # the model's has its heads already
@@ -81,13 +98,20 @@ class RunModule(AbstentionModule):
         """Leave these weights, a former state of `model`, in the models that it was given."""
         self.model.load_state_dict(weights)
 
-    def prepare_batch(self, batch: Batch) -> Batch:
-        batch = batch._replace(risk=self.recipe.risk, progress=self.global_step / self._steps)
-        if self.trainer.world_size == 1:
+    def prepare_batch(self, batch: Batch, batch_idx: int | None = None) -> Batch:
+        trainer = self.trainer
+        done = (self.current_epoch + (batch_idx is None)) * self._steps // (trainer.max_epochs or 1)
+        step = done + (batch_idx or 0) // trainer.accumulate_grad_batches
+        batch = batch._replace(
+            risk=self.recipe.risk, progress=step / self._steps, epoch=self.current_epoch
+        )
+        if trainer.world_size == 1:
             return batch
         self._size = batch.size
-        target, index = self._gather(torch.column_stack([batch.target, batch.index])).unbind(1)
-        return batch._replace(target=target, index=index)
+        target, index = self._gather(torch.column_stack(batch[1:3])).unbind(1)
+        wanted = () if self.recipe.per_sample else batch.extras.items()
+        extras = Extras({name: self._gather(value) for name, value in wanted})
+        return batch._replace(target=target, index=index, extras=extras)
 
     def forward(self, inputs: Tensor) -> Output:
         output: Output = (self._train_forward if self.trainer.training else self.network)(inputs)
@@ -96,32 +120,53 @@ class RunModule(AbstentionModule):
         classes, joined = output.scores.shape[1], self._gather(torch.column_stack(output))
         return Output(joined[:, :classes], joined[:, classes], joined[:, classes + 1 :])
 
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        loss = super().training_step(batch, batch_idx)
+        return loss if self._idle is None else loss + 0 * self._idle
+
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        self._validated.append(self.predict_step(batch, batch_idx))
+        predictions, loss = self.score(batch, with_loss=not self.recipe.per_sample)
+        self._validated.append(predictions)
+        if loss is not None:
+            self._val_losses.append(loss.expand(batch.size))
+            self._values["val"].add(check_names(take_terms(self.loss)), batch.size)
 
     def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Predictions:
+        return self.score(batch, with_loss=False)[0]
+
+    def score(self, batch: Batch, with_loss: bool) -> tuple[Predictions, Tensor | None]:
         batch = self.prepare_batch(batch)
         with full_precision(self.device):  # the epoch is chosen on the metrics that get reported
-            scores, rejector, _ = self.map(self, batch.inputs)
-        return Predictions(scores, rejector, batch.target, batch.index)
+            output = self.map(self, batch.inputs)
+            loss = self.loss.objective(output, batch) if with_loss else None
+        return Predictions(output.scores, output.rejector, *batch[1:3]), loss
 
     def update_metrics(self, split: str, output: Output, batch: Batch, loss: Tensor) -> None:
-        scores, rejector = output.scores.detach(), output.rejector.detach()
-        self._pending.append(
-            (Predictions(scores, rejector, batch.target, batch.index), loss.detach())
-        )
+        scores, rejector, loss = output.scores.detach(), output.rejector.detach(), loss.detach()
+        self._pending.append((Predictions(scores, rejector, *batch[1:3]), loss))
+        terms = {} if self.recipe.per_sample else check_names(take_terms(self.loss))
+        self._values["train"].add(values := {LOSS: loss, **terms}, batch.size)
+        if self.automatic_optimization and self.loggers:
+            self.log_dict({f"step_{name}": value for name, value in values.items()})
         if len(self._pending) * scores.numel() > _PENDING_SCORES:
             self._score_pending()
 
     def on_validation_epoch_end(self) -> None:
         self._score_pending()
         trained, predictions = concatenate(self._trained), concatenate(self._validated)
-        self._trained, self._validated = [], []
-        if type(self.loss).tune is not Surrogate.tune:
+        if overrides(self.loss, "tune"):
             self.tune(predictions, skip=trained.diverged())
-        loss = self.map(self.risk_of, predictions).unsqueeze(-1).expand_as(predictions.target)
+        if self.recipe.per_sample:
+            loss = self.map(self.risk_of, predictions).unsqueeze(-1).expand_as(predictions.target)
+        else:
+            loss = torch.cat(self._val_losses)
         self.samples = {"train": trained, "val": self._stats(predictions, loss)}
         self.summarise(predictions)
+        for split, values in self._values.items():
+            self.metrics[0] |= values.term_means(split)
+        self.steps = self._values["train"]
+        self._values = {split: StepValues() for split in self._values}
+        self._trained, self._validated, self._val_losses = [], [], []
         self.log_epoch()
 
     def on_train_epoch_end(self) -> None:
@@ -158,7 +203,7 @@ class RunModule(AbstentionModule):
         assert self.recipe.optimizers, "this module was made only to predict"
         self._steps = self.total_steps()
         weights = [each for each in self._stored().parameters() if each.requires_grad]
-        return self.recipe.optimizers(weights, self._steps)
+        return self.recipe.optimizers(weights if self._idle is None else [self._idle], self._steps)
 
     def total_steps(self) -> int:
         return int(self.trainer.estimated_stepping_batches)
@@ -178,11 +223,27 @@ class RunModule(AbstentionModule):
         saved = checkpoint["state_dict"].items()
         self._stored().load_state_dict({k.removeprefix(_CHECKPOINT_PREFIX): v for k, v in saved})
         checkpoint["state_dict"] = self.state_dict()
+        self._schedule_at = checkpoint.get(SCHEDULE_AT, 0)
+
+    def on_train_start(self) -> None:
+        """Move the new schedule of a run that is being extended to where training stands."""
+        if self._schedule_at:
+            scheduler = cast(LRScheduler, self.lr_schedulers())
+            scheduler.last_epoch = self._schedule_at - 1
+            with warnings.catch_warnings(action="ignore"):  # that no optimizer has stepped yet
+                scheduler.step()
 
     def _stored(self) -> nn.Module:
         return nn.ModuleDict({"model": self.model, "loss": self.loss})
 
-    def _gather(self, share: Tensor) -> Tensor:
+    def _gather(self, share: Any) -> Any:
+        """Join all ranks' rows of a tensor or a list. Anything else is not by row."""
+        if isinstance(share, list | tuple):
+            lists: list[Any] = [None] * self.trainer.world_size
+            torch.distributed.all_gather_object(lists, share)
+            return [value for each in lists for value in each][: self._size]
+        if not isinstance(share, Tensor) or not share.ndim:
+            return share
         shares = cast(Tensor, self.all_gather(share, sync_grads=share.requires_grad))
         return shares.flatten(0, 1)[: self._size]
 
@@ -198,22 +259,3 @@ class RunModule(AbstentionModule):
             predictions = concatenate([batch for batch, _ in self._pending])
             self._trained.append(self._stats(predictions, torch.cat(losses, -1)))
             self._pending = []
-
-
-def _compiled(network: nn.Module) -> Callable[[Tensor], Any]:
-    compiled = torch.compile(network.forward)
-
-    def forward(inputs: Tensor) -> Any:
-        try:
-            return compiled(inputs)
-        except torch.OutOfMemoryError:
-            raise
-        except Exception as error:
-            failure = str(error).splitlines()[0].rstrip(".")
-        network(inputs)  # a fault of the network's own is raised here, with its traceback
-        raise RunError(
-            f"torch.compile failed: {failure}. It needs a C++ compiler, and Triton for a GPU. "
-            "Install those, or leave out --trainer.compile."
-        )
-
-    return forward

@@ -12,19 +12,23 @@ from abstain.config.slots import METHOD
 from abstain.data.loader import derived_seed
 from abstain.data.module import Corpus, DataModule
 from abstain.data.own import Fold
+from abstain.losses.probing import Sample
 from abstain.losses.risks import Risk
-from abstain.losses.surrogate import Stage
+from abstain.losses.surrogate import Stage, overrides
 from abstain.models.convolutions import identity_init
 from abstain.models.ensemble import Ensemble
 from abstain.models.network import Network
 from abstain.models.pretrained import Pretrained
 from abstain.runs.model import Description, Model
 from abstain.runtime.errors import InputError, warn
+from abstain.training.extension import describe_extension
 from abstain.training.optimizers import Optimizers
+from abstain.training.origin import inherited_schema, load_initial_weights
 from abstain.training.parts import make_optimizers, make_risk
 from abstain.training.plan import Plan, make_plan
 
 _WHITENING_PIXELS = 5000 * 32 * 32
+_SAMPLE_ROWS = 32
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Setup:
     optimizers: Optimizers
     trainer: Config
     seed: int
+    notes: tuple[str, ...] = ()
+    first_length: int | None = None  # the `max_epochs` of the run that this one extends
 
     def stages(self) -> list[Stage]:
         return self.plan.stages(self.model.surrogate)
@@ -52,7 +58,7 @@ class Setup:
         if not isinstance(ensemble := self.model.network, Ensemble):
             return [self]
         numbers, lone = range(len(self.data.corpus.folds)), replace(self.model.description, folds=0)
-        folds = [Fold(self.data, n, derived_seed(self.data.seed, "fold", n)) for n in numbers]
+        folds = [Fold(self.data, n, derived_seed(self.seed, "fold", n)) for n in numbers]
         return [
             replace(self, data=folds[n // self.variants], model=Model(lone, cast(Network, network)))
             for n, network in enumerate(ensemble.members)
@@ -65,38 +71,86 @@ class Setup:
 
     def lengths(self) -> list[int]:
         """Return the epochs of each stage."""
+        if not any(self.plan.trains) and not list(self.model.surrogate.parameters()):
+            return [1]
+        *earlier, last = self.stages()
         epochs = self.trainer["max_epochs"]
-        return [max(1, round(stage.epochs * epochs)) for stage in self.stages()]
+        shares = [each.epochs * (self.first_length or epochs) for each in earlier]
+        return [max(1, round(share)) for share in (*shares, last.epochs * epochs)]
 
 
 def set_up(config: Config, data: DataModule) -> Setup:
     """Read the data and build the model. Whatever is wrong with either shows here."""
-    method, cost, trainer = config["method"], config["cost"], config["trainer"]
+    corpus, trainer, risk = data.corpus, config["trainer"], make_risk(config)
     settings = dict(config["model"])
     backbone, parts = settings.pop("backbone"), ModelParts(**settings)
-    schema, folds = data.corpus.schema, len(data.corpus.folds)
-    surrogate = build(METHOD, method, cost=cost)
-    plan = make_plan(surrogate, len(schema.classes), Mend(**config["mend"]), parts.rejector)
-    _check_trainer(trainer, data.corpus)
+    schema, folds = inherited_schema(config, corpus), len(corpus.folds)
+    _check_trainer(trainer, corpus)
     for key in ("whitening", "identity_init", "mirror"):
         if getattr(parts, key):
             schema.require_pixels(f"model.{key}")
+    description = Description(
+        *(config["method"], config["cost"], backbone, None, schema),
+        folds=folds,
+        trees=parts.trees if folds else 0,
+        whitening=parts.whitening,
+        mirror=parts.mirror,
+        headless=data.revision > 1,
+        rows=len(corpus.targets),
+    )
+    plan = _plan(config, description, data, risk)
+    example = None if schema.input_shape else next(data.sample_batches(_SAMPLE_ROWS)).inputs
 
     seed_everything(config["seed"], verbose=False)
-    extras = folds, parts.trees if folds else 0, parts.whitening, parts.mirror, data.revision > 1
-    model = Model(Description(method, cost, backbone, plan.rejector, schema, *extras))
+    model = Model(replace(description, rejector=plan.rejector), example=example)
+    if example is not None:
+        features = cast(Network, model.network).features
+        model.description = replace(model.description, features=features)
+    notes = [*corpus.notes, *([str(data.noise)] if data.noise else [])]
+    if "init_from" in config:
+        notes.append(load_initial_weights(config, model))
+    else:
+        _initialise(model, parts, data)
+    if "extend" in config:
+        notes.append(describe_extension(config))
+    optimizers, first = make_optimizers(config), config.get("extended_after", [None])[0]
+    return Setup(data, model, plan, risk, optimizers, trainer, config["seed"], tuple(notes), first)
+
+
+def _plan(config: Config, description: Description, data: DataModule, risk: Risk) -> Plan:
+    """Probe the method. One that needs more than scores is tried with a throwaway model."""
+    method, sample = build(METHOD, description.method, cost=description.cost), None
+    losses = [method, *(stage.loss for stage in method.stages())]
+    if any(overrides(loss, hook) for loss in losses for hook in ("objective", "build_state")):
+        batch = next(data.sample_batches(_SAMPLE_ROWS))._replace(risk=risk)
+        model = Model(replace(description, folds=0), example=batch.inputs)
+        features = cast(Network, model.network).features
+        method, sample = (
+            model.surrogate,
+            Sample(batch, features, config["trainer"]["max_epochs"] - 1),
+        )
+    classes, mend = len(description.data.classes), Mend(**config["mend"])
+    plan = make_plan(method, classes, mend, config["model"]["rejector"], "freeze" in config, sample)
+    if description.folds and (not plan.per_sample or overrides(method, "build_rejector")):
+        raise InputError(
+            f"an ensemble blends its members by their scores, and {type(method).__name__} needs "
+            "more than those. Train one network with --data.folds 1."
+        )
+    return plan
+
+
+def _initialise(model: Model, parts: ModelParts, data: DataModule) -> None:
     if parts.whitening:
-        _fit_whitening(model, data)
+        standardise, whitening = cast(Any, model.network).preprocess
+        _, height, width = data.corpus.schema.input_shape
+        batches = data.sample_batches(max(1, _WHITENING_PIXELS // (height * width)))
+        whitening.fit(standardise(batch.inputs) for batch in batches)
     if parts.identity_init and not identity_init(model):
-        name = backbone["class_path"]
-        name = backbone["class_path"]
+        name = model.description.backbone["class_path"]
         warn(f"model.identity_init true has no effect on {name}, which has no convolution.")
     for part in model.modules():
         if isinstance(part, Pretrained):
             part.fetch()
-    return Setup(
-        data, model, plan, make_risk(config), make_optimizers(config), trainer, config["seed"]
-    )
 
 
 def _check_trainer(settings: Config, corpus: Corpus) -> None:
@@ -111,10 +165,3 @@ def _check_trainer(settings: Config, corpus: Corpus) -> None:
             "trainer.test_curves needs one network and true test labels of known classes. "
             "Leave it out."
         )
-
-
-def _fit_whitening(model: Model, data: DataModule) -> None:
-    standardise, whitening = cast(Any, model.network).preprocess
-    _, height, width = data.corpus.schema.input_shape
-    rows = data.corpus.splits.train[: max(1, _WHITENING_PIXELS // (height * width))]
-    whitening.fit(standardise(each.cpu()) for each in data.read(list(rows.split(256)), False))

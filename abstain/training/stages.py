@@ -11,8 +11,9 @@ from lightning.pytorch.callbacks import StochasticWeightAveraging
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from torch import Tensor
 
+from abstain.config.live import has_part
 from abstain.losses.surrogate import Stage, Surrogate
-from abstain.models.network import Network
+from abstain.models.network import Network, frozen_weights
 from abstain.runs import layout
 from abstain.runs.writer import RunWriter
 from abstain.runtime.errors import RunError
@@ -77,7 +78,7 @@ class _Training:
     def stage(self, number: int, stages: Sequence[Stage]) -> Tensor:
         """Train or resume a stage, unless it has ended, and return each member's kept epoch."""
         path = self.folder / layout.CHECKPOINT.format(stage=number)
-        selection, earlier = Selection("callbacks" in self.first.trainer), self.state.epochs
+        selection, earlier = Selection(has_part(self.first.trainer, "callbacks")), self.state.epochs
         if saved := StageCheckpoint.read(path) if path.is_file() else None:
             self.state = saved.state
             selection.load_state_dict(saved.callbacks[selection.state_key])
@@ -85,9 +86,12 @@ class _Training:
         trainer = self._trainer(number, selection, path)
         long_steps = self.data.small and allows_long_steps(self.first.trainer, trainer)
         with ExitStack() as frozen:
-            for member in self.members:
-                network = cast(Network, member.model.network)
-                frozen.enter_context(network.training_only(stages[0].trains))
+            for member, stage in zip(self.members, stages, strict=True):
+                network, method = cast(Network, member.model.network), member.model.surrogate
+                frozen.enter_context(network.training_only(stage.trains))
+                # DDP fails on a weight that gets no gradient, as the method's do in a warm-up.
+                unused = set(method.parameters()) - set(stage.loss.parameters())
+                frozen.enter_context(frozen_weights(unused))
             module = self._module(number, [each.loss for each in stages], long_steps)
             if not (saved and saved.stage_ended):
                 if saved and self.writers:
@@ -126,7 +130,8 @@ class _Training:
     def _module(self, number: int, losses: list[Surrogate], long_steps: bool) -> RunModule:
         first, models = self.first, [each.model for each in self.members]
         mend = first.plan.mend if first.plan.may_collapse[number - 1] else None
-        recipe = Recipe(first.risk, first.optimizers, mend, "compile" in first.trainer)
+        compiled = "compile" in first.trainer
+        recipe = Recipe(first.risk, first.optimizers, mend, compiled, first.plan.per_sample)
         kind: type[RunModule] = RunModule
         arguments: tuple[Any, ...] = models[0], losses[0], recipe
         if first.variants:

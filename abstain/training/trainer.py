@@ -18,7 +18,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from abstain.config import Config
-from abstain.config.trainer import TRAINER_DEFAULTS, trainer_arguments
+from abstain.config.trainer import TRAINER_DEFAULTS, listed, trainer_arguments
 from abstain.runtime.errors import InputError
 from abstain.runtime.process import set_rank
 from abstain.training.callbacks.stopping import Stopping
@@ -31,8 +31,8 @@ def make_trainer(
 ) -> Trainer:
     """Make a Trainer with the user's settings and callbacks, and these besides."""
     arguments = trainer_arguments(settings)
-    callbacks = [Stopping(), *callbacks, *_listed(arguments.pop("callbacks", None))]
-    plugins = [*plugins, *_listed(arguments.pop("plugins", None))]
+    callbacks = [Stopping(), *callbacks, *listed(arguments.pop("callbacks", None))]
+    plugins = [*plugins, *listed(arguments.pop("plugins", None))]
     if not any(isinstance(each, ClusterEnvironment) for each in plugins):
         plugins += _environment(settings)
     if arguments.get("sync_batchnorm") and not any(isinstance(x, LayerSync) for x in plugins):
@@ -96,10 +96,6 @@ def describe_hardware(trainer: Trainer, stack: int) -> Config:
         "precision": trainer.precision,
         "stack": stack,
     }
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value] if value else []
 
 
 def _environment(settings: Config) -> list[Any]:

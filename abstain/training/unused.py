@@ -8,8 +8,11 @@ from torch.optim.lr_scheduler import CyclicLR, OneCycleLR
 from abstain.config import Config
 from abstain.config.identity import ADDED, Settings, leaves
 from abstain.config.imports import find_class
+from abstain.config.live import shown_name
 from abstain.config.sections import Augment, Mend, ModelParts, Wandb
 from abstain.config.slots import LR_SCHEDULER
+from abstain.data.custom.module import CustomData
+from abstain.losses.surrogate import overrides
 from abstain.runtime.errors import warn
 from abstain.runtime.text import format_value
 from abstain.training.setup import Setup
@@ -26,7 +29,7 @@ _NEUTRAL = {
     "trainer.benchmark": False,
 }
 # Our recipes set these for whichever run can use them, so only a user's own are worth a word.
-_OFFERED = ("mend.enabled", "augment.", "wandb.", "trainer.benchmark")
+_OFFERED = ("mend.enabled", "model.identity_init", "augment.", "wandb.", "trainer.benchmark")
 
 
 def warn_of_unused(config: Config, asked: Collection[str], setup: Setup | None = None) -> None:
@@ -64,6 +67,8 @@ def _of_config(settings: Settings) -> Reasons:
         yield "mend.cross_entropy mend.fade", "with the mend off. Add --mend.enabled true"
     elif not given("mend.cross_entropy"):
         yield "mend.fade", "with mend.cross_entropy 0"
+    if given("init_from"):
+        yield "model.identity_init", "with init_from"
     if not given("wandb.enabled"):
         yield "wandb.project wandb.entity wandb.group wandb.timeout", "with W&B off"
     if given("data.augment") is False:
@@ -75,11 +80,11 @@ def _of_config(settings: Settings) -> Reasons:
             yield "data.test_size", "beside a separate test set"
         if given("data.time_column"):
             yield "data.group_copies", "where time decides the split"
-    if not given("trainer.logger"):
+    if not (given("trainer.logger") or given("trainer.live.logger")):
         yield "trainer.log_every_n_steps", "without a trainer.logger"
     if not given("trainer.gradient_clip_val"):
         yield "trainer.gradient_clip_algorithm", "without trainer.gradient_clip_val"
-    if not (given("trainer.callbacks") or given("trainer.max_time")):
+    if not any(given(f"trainer.{key}") for key in ("callbacks", "live.callbacks", "max_time")):
         yield "trainer.min_epochs", "where nothing stops training early"
     if given("trainer.devices") == 1 and given("trainer.num_nodes", 1) == 1:
         yield "trainer.sync_batchnorm", "on one device"
@@ -88,10 +93,14 @@ def _of_config(settings: Settings) -> Reasons:
 
 
 def _of_run(setup: Setup) -> Reasons:
-    method = setup.model.description.method["class_path"]
+    method = shown_name(setup.model.description.method["class_path"])
     if not setup.data.corpus.folds:
         yield "model.trees", "without the folds of an ensemble"
     if setup.plan.rejector is None:
         yield "model.rejector", f"for {method}, which has no rejector"
+    elif overrides(setup.model.surrogate, "build_rejector"):
+        yield "model.rejector", f"for {method}, which builds its own"
+    if isinstance(setup.data, CustomData):
+        yield "augment.flip augment.translate augment.cutout", "on a DataModule of your own"
     if not any(setup.plan.may_collapse):
         yield "mend.enabled mend.cross_entropy mend.fade", f"for {method}, which needs no mend"

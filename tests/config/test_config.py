@@ -11,6 +11,7 @@ from abstain.config.resolve import resolve
 from abstain.data.cache import data_folder
 
 NEEDED = {
+    "plain": {"cost": 0.1, "data": "mnist"},
     "table": {"cost": "0.1", "data.path": "past.csv", "data.target": "007"},
     "images": {"cost": "0.1", "data.path": "pictures"},
 }

@@ -1,6 +1,7 @@
 """Reports on real sweeps. Where a test needs certain figures, it writes them into the results."""
 
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -66,10 +67,10 @@ def test_bold_needs_a_paired_test_that_allows_for_the_overlap(cli):
     noise = np.array([-2, -1, 0, 1, 2]) / 1000
     assert stats.ttest_1samp(0.0025 + noise, 0).pvalue < 0.05
     assert bold(0.0025 + noise) == []
-    assert r"\textbf" not in Path("sweep/report/table.tex").read_text()
+    assert r"$^\dagger$}" not in Path("sweep/report/table.tex").read_text()
     assert stats.ttest_ind(splits, splits + 0.01 + noise).pvalue > 0.5
     assert bold(0.01 + noise) == ["mcs"]
-    assert r"\textbf{25.00" in Path("sweep/report/table.tex").read_text()
+    assert re.search(r"textbf\{25\.00.*dagger\$\}", Path("sweep/report/table.tex").read_text())
 
 
 def test_other_configs_are_never_averaged_and_select_looks_at_validation_alone(cli):

@@ -24,7 +24,8 @@ def test_without_a_login_it_records_offline_what_the_folder_holds():
         f"{SHORT} --run_dir run --wandb.project p --wandb.entity e"
     ).ok()
     assert "abstain upload run" in outcome.err
-    (run, *_), (*epochs, last), summary = recorded("run")
+    (run, *_), (*history, last), summary = recorded("run")
+    epochs = [entry for entry in history if "epoch" in entry]
     assert (run.project, run.entity) == ("p", "e")
     config = values(run.config.update)
     assert (config["method"], config["cost"], config["seed"]) == ("mcs", 0.1, 0)
@@ -48,8 +49,8 @@ def test_without_a_login_it_records_offline_what_the_folder_holds():
 def test_a_resumed_run_continues_its_wandb_run_and_the_next_run_has_its_own(cli, monkeypatch):
     add_epoch = WandbRun.add_epoch
 
-    def interrupted(self, row, judged):
-        add_epoch(self, row, judged)
+    def interrupted(self, row, *more):
+        add_epoch(self, row, *more)
         if row["epoch"] == 2:
             raise SystemExit
 
@@ -61,7 +62,8 @@ def test_a_resumed_run_continues_its_wandb_run_and_the_next_run_has_its_own(cli,
     cli(f"{SHORT} --run_dir run").ok()
     runs, history, _ = recorded("run")
     assert len({run.run_id for run in runs}) == 1
-    assert [entry["_step"] for entry in history if "epoch" in entry] == [1, 2, 3]
+    assert [entry["_step"] for entry in history if "epoch" in entry] == [33, 66, 99]
+    assert [entry["_step"] for entry in history[:99]] == list(range(1, 100))
     assert recorded("next")[0][0].run_id != runs[0].run_id
 
 
@@ -81,7 +83,7 @@ def test_wandb_mode_is_honoured_despite_a_login(cli, server):
     log_in(server)
     os.environ["WANDB_MODE"] = "offline"
     cli(f"{SHORT} --run_dir run").ok()
-    assert len(recorded("run")[1]) == 4
+    assert sum("epoch" in entry for entry in recorded("run")[1]) == 3
     assert not server.requests
 
 
@@ -91,7 +93,7 @@ def test_a_service_that_never_answers_means_offline(server):
     server.pages["/graphql"] = server.hang
     outcome = in_process_of_its_own(f"{SHORT} --wandb.timeout 3 --run_dir run").ok()
     assert "offline, as the service failed" in outcome.err
-    assert len(recorded("run")[1]) == 4
+    assert sum("epoch" in entry for entry in recorded("run")[1]) == 3
 
 
 def test_with_a_login_it_goes_online_and_a_stalled_upload_cannot_hold_the_run(server):

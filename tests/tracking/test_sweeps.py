@@ -88,12 +88,12 @@ def test_every_key_of_the_dashboard_is_in_every_run_of_an_offline_sweep(cli):
     panels = [panel for section in workspace.sections for panel in section.panels]
     curves = [panel for panel in panels if type(panel).__name__ == "LinePlot"]
     scatters = [panel for panel in panels if type(panel).__name__ == "ScatterPlot"]
-    assert (len(curves), len(scatters), len(panels)) == (10, 3, 13)
+    assert (len(curves), len(scatters), len(panels)) == (13, 3, 16)
     grouping = [each.name for each in workspace.runset_settings.groupby]
     assert grouping == ["method", "cost", "optimizer.init_args.lr"]
 
     for row in results():
-        (run, *_), (*epochs, _), summary = recorded(f"sweep/{row['trial']}")
+        (run, *_), history, summary = recorded(f"sweep/{row['trial']}")
         config = values(run.config.update)
         assert [str(config[key]) for key in ("method", "cost", "seed")] == [
             row[key] for key in ("method", "cost", "seed")
@@ -101,8 +101,8 @@ def test_every_key_of_the_dashboard_is_in_every_run_of_an_offline_sweep(cli):
         assert all(has_path(config, path) for path in grouping)
         for expected in (run.run_group, config["dataset"]):
             assert repr(expected) in str(workspace.runset_settings.filters)
-        for panel in curves:
-            assert {panel.x, *panel.y} <= epochs[-1].keys()
+        for panel in curves[: -2 if row["method"] == "mcs" else None]:  # a stack logs no steps
+            assert any({panel.x, *panel.y} <= entry.keys() for entry in history)
         for panel in scatters:
             assert panel.x.name in config
             assert summary[panel.y.name] == float(row[panel.y.name.replace("/", "_")])

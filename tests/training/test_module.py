@@ -166,7 +166,7 @@ def test_what_it_cannot_train_is_refused_at_once(make, message):
 @pytest.mark.parametrize(
     ("batch", "message"),
     [
-        ({"x": torch.zeros(4, 2)}, "a pair of inputs and a target tensor, got dict"),
+        ({"x": torch.zeros(4, 2)}, "must hold its classes under one of"),
         (
             (torch.zeros(4, 2), torch.zeros(4, 1)),
             r"as integers, got torch.float32 of shape \[4, 1\]",

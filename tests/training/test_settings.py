@@ -41,6 +41,7 @@ CHANGES = {
     VEHICLE: "cost=0.3 seed=1 method=acs method.phi=logistic method.psi=logistic method.alpha=3 "
     "model.backbone=tablenet model.backbone.hidden=[3] model.backbone.dropout=0.5 model.trees=3 "
     "model.rejector=scores mend.enabled=true mend.cross_entropy=2 mend.fade=true data=synthetic "
+    "data.seed=1 data.label_noise=0.2 "
     "data.name=yeast data.batch_size=9 data.val_size=0.3 data.test_size=0.3 optimizer=SGD "
     "optimizer.lr=0.1 lr_scheduler=LinearDecay trainer.max_epochs=1 trainer.precision=64 "
     "trainer.test_curves=true trainer.limit_train_batches=1 trainer.min_epochs=2 "
@@ -144,6 +145,7 @@ def test_the_warning_gives_the_value_before_a_sweep_trains(cli):
 def test_our_own_configs_give_no_such_warning(name, recwarn):
     flags = {"cost": 0.1, "data.path": "x"} if name in ("table", "images") else {}
     flags |= {"data.target": "y"} if name == "table" else {}
+    flags |= {"cost": 0.1, "data": "mnist"} if name == "plain" else {}
     for method in ("mcs", "chow"):
         warn_of_unused(resolve(name, flags | {"method": method}), asked=[*flags, "method"])
     assert not recwarn.list

@@ -11,7 +11,7 @@ from abstain.losses.checking.decisions import ABSTAIN, OTHER, Decisions, posteri
 from abstain.losses.checking.growth import NEAR, Growth, steps
 from abstain.losses.checking.verdict import CounterExample, Verdict
 from abstain.losses.probing import learning_parts
-from abstain.losses.surrogate import Surrogate
+from abstain.losses.surrogate import Surrogate, overrides
 from abstain.runtime.errors import InputError, require
 from abstain.runtime.numerics import with_gradients
 
@@ -36,6 +36,11 @@ def check_calibration(method: Surrogate, classes: Sequence[int] = CLASSES) -> Ve
     """
     kind = "a Surrogate that has been given its cost, such as AdditiveCS(0.2)"
     require(isinstance(method, Surrogate), "the method", kind, method)
+    if overrides(method, "objective") or overrides(method, "build_state"):
+        raise InputError(
+            f"the loss of {type(method).__name__} may depend on more than a sample's scores and "
+            "rejector, so it cannot be checked. Check a class that has its `forward` alone."
+        )
     counts = sorted(set(classes)) if isinstance(classes, Sequence) else []
     sound = bool(counts) and all(isinstance(k, int) and 2 <= k <= MOST_CLASSES for k in counts)
     require(sound, "classes", f"a list of whole numbers from 2 to {MOST_CLASSES}", classes)
@@ -59,7 +64,7 @@ def _check(method: Surrogate, counts: list[int]) -> Verdict:
         counter_example=example,
         real_cost=_real_cost(method, len(example.posterior)) if example else None,
         convex=all(seems_convex(method, classes) for classes in counts),
-        tunes=type(method).tune is not Surrogate.tune,
+        tunes=overrides(method, "tune"),
         growth=Growth.of(
             torch.cat([each.excess_loss(cost).flatten() for each in found]),
             torch.cat([each.excess_risk().flatten() for each in found]),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.lines import Line2D
 
+from abstain.reports.figures.column import Series, column_figure
 from abstain.reports.figures.layout import (
     AXES,
     FigureLayout,
@@ -15,13 +16,12 @@ from abstain.reports.figures.layout import (
 )
 from abstain.reports.rows import Row
 
-_COVERAGE = np.linspace(0.02, 1, 197)
+_PERCENT = np.linspace(2, 100, 197)
 
 
 def _mean_curve(row: Row, coverage: np.ndarray) -> np.ndarray:
-    outputs = (entry.run.outputs(entry.split) for entry in row.finished)
-    curves = (each.curve() for each in outputs)
-    return np.mean([np.interp(coverage, each.coverage, each.risk) for each in curves], axis=0)
+    curves = (entry.curve() for entry in row.finished)
+    return np.mean([each.risk_at(coverage) for each in curves], axis=0)
 
 
 @figure_style()
@@ -29,20 +29,22 @@ def risk_coverage(rows: Sequence[Row], remark: str = "") -> RenderedFigure:
     title = f"Risk and coverage on {rows[0].data}, c = {rows[0].cost}"
     remark += (
         "Test samples are answered in the order of their acceptance. Curves are means over the "
-        "seeds. A marker shows the coverage and error of the method's own rule, if it answers."
+        "seeds. A large marker shows where the method's own rule operates, if it answers."
     )
     sheet = FigureLayout(
         title, make_caption(rows, remark), (1, 1), 4.2, [row.label for row in rows]
     )
-    panel, handles = sheet.axes[0, 0], []
+    panel, handles, series, name = sheet.axes[0, 0], [], [], AXES["misclassification_error"]
     for number, row in enumerate(rows):
         style = line_style(number)
-        panel.plot(100 * _COVERAGE, 100 * _mean_curve(row, _COVERAGE), **style | {"marker": None})
+        series.append(Series(row.label, name, _PERCENT, 100 * _mean_curve(row, _PERCENT / 100)))
+        panel.plot(_PERCENT, series[-1].y, **style | {"marker": None})
         error, refused = row.metric("misclassification_error"), row.metric("rejection_ratio")
         if error and refused:
             point = 100 * (1 - refused.mean), 100 * error.mean
             panel.plot(*point, markersize=9, markeredgecolor="white", zorder=3, **style)
+            series.append(Series(row.label, name, point[:1], point[1:], point=True))
         handles.append(Line2D([], [], **style))
-    panel.set(xlabel="coverage, %", ylabel=AXES["misclassification_error"], xlim=(0, 101.5))
+    panel.set(xlabel="coverage, %", ylabel=name, xlim=(0, 101.5))
     panel.set_ylim(bottom=0)
-    return sheet.picture(handles)
+    return sheet.picture(handles, column_figure(series, "coverage, %", [name]))

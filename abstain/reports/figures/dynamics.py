@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import LogLocator, MaxNLocator
 
+from abstain.reports.figures.column import Series, column_figure
 from abstain.reports.figures.layout import (
     BLUE,
     GREEN,
@@ -28,21 +29,29 @@ _CURVES = (
     (2, "val_rejection_ratio", 100, GREEN, "-", "rejection ratio"),
 )
 _AXES = ("surrogate loss", "validation, %", "rejection, %")
+_QUANTITIES = {
+    "train_surrogate_loss": "training surrogate",
+    "val_surrogate_loss": "validation surrogate",
+    "val_abstention_loss": "validation L0-1-c, %",
+    "val_misclassification_error": "validation error among answers, %",
+    "val_rejection_ratio": "validation rejection, %",
+}
 
 
 @figure_style()
 def dynamics(rows: Sequence[Row], remark: str = "") -> RenderedFigure:
     title = f"Training dynamics on {rows[0].data}, c = {rows[0].cost}"
-    remark += "Lines are means over the seeds, and bands their range. A dotted line starts a stage."
-    sheet = FigureLayout(
-        title, make_caption(rows, remark), (len(rows), 3), 1.7, [curve[-1] for curve in _CURVES]
-    )
+    remark += "Lines are means over the seeds, and bands their range."
+    caption = make_caption(rows, f"{remark} A dotted line starts a stage.", in_print=remark)
+    sheet = FigureLayout(title, caption, (len(rows), 3), 1.7, [curve[-1] for curve in _CURVES])
+    series = []
     for row, panels in zip(rows, sheet.axes, strict=True):
         histories = [entry.run.metrics() for entry in row.finished]
         handles = [
             _draw(panels[panel], scale * _column(histories, column), colour, dashes)
             for panel, column, scale, colour, dashes, _ in _CURVES
         ]
+        series += [_series(row.label, histories, *curve[1:3]) for curve in _CURVES]
         stages = np.ma.median(_column(histories, "stage"), axis=0)
         panels[0].set_title(wrap_label(row.label, 110), loc="left", weight="bold")
         for panel, name in zip(panels, _AXES, strict=True):
@@ -56,7 +65,19 @@ def dynamics(rows: Sequence[Row], remark: str = "") -> RenderedFigure:
         panels[2].set(ylim=(-4, 104), yticks=[0, 50, 100])
     for panel in sheet.axes[-1]:
         panel.set_xlabel("epoch")
-    return sheet.picture(handles)
+    shown = [_QUANTITIES[column] for column in ("val_abstention_loss", "val_rejection_ratio")]
+    return sheet.picture(handles, column_figure(series, "epoch", shown))
+
+
+def _series(
+    label: str, histories: list[list[dict[str, float | None]]], column: str, scale: int
+) -> Series:
+    values = scale * _column(histories, column)
+    mean, *band = (each.filled(np.nan) for each in (values.mean(0), values.min(0), values.max(0)))
+    epochs = np.arange(1, len(mean) + 1)
+    return Series(
+        label, _QUANTITIES[column], epochs, mean, tuple(band) if values[1:].size else None
+    )
 
 
 def _allow_for_spikes(panel: Any) -> None:

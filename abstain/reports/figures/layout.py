@@ -20,7 +20,6 @@ from matplotlib.figure import Figure
 from abstain.reports import notes
 from abstain.reports.rows import Row
 from abstain.runtime.errors import warn
-from abstain.runtime.messages import pluralize
 
 # Okabe and Ito's palette, which the colour-blind can tell apart. Markers and dashes differ too.
 BLUE, VERMILION, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#777777"
@@ -55,17 +54,30 @@ _WIDTH, _LINE = 9.0, 0.15  # inches
 
 @dataclass(frozen=True)
 class Caption:
-    """A line under the title, and the paragraphs at the foot."""
+    """A line under the title, the paragraphs at the foot, and what a paper says instead."""
 
     above: str
     below: Sequence[str]
+    in_print: str = ""
+
+
+@dataclass(frozen=True)
+class Printed:
+    """A figure as a paper takes it, and the numbers behind it."""
+
+    pdf: bytes
+    csv: str
 
 
 @dataclass(frozen=True)
 class RenderedFigure:
+    """`png` is for a screen, and has its title and caption drawn in."""
+
     title: str
+    caption: str
     png: bytes
     pdf: bytes
+    csv: str | None
 
 
 def line_style(number: int) -> dict[str, Any]:
@@ -130,6 +142,7 @@ class FigureLayout:
         """`height` is that of one panel with its labels. Room is kept for the `legend`."""
         above = textwrap.wrap(caption.above, 125)
         below = [line for paragraph in caption.below for line in textwrap.wrap(paragraph, 145)]
+        self._caption = caption.in_print
         self._legend = [wrap_label(label, 110) for label in legend]
         fitting = max(1, 110 // (max(map(len, legend)) + 8))
         self._columns = math.ceil(len(legend) / math.ceil(len(legend) / fitting))
@@ -148,7 +161,7 @@ class FigureLayout:
             0.015, 0.08 / total, "\n".join(below), va="bottom", size=8, color="#444444"
         )
 
-    def picture(self, handles: Sequence[Any]) -> RenderedFigure:
+    def picture(self, handles: Sequence[Any], printed: Printed | None = None) -> RenderedFigure:
         self.figure.legend(
             handles,
             self._legend,
@@ -159,14 +172,16 @@ class FigureLayout:
         )
         png, pdf = io.BytesIO(), io.BytesIO()
         self.figure.savefig(png, format="png", dpi=130)
-        self.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-        return RenderedFigure(self.title, png.getvalue(), pdf.getvalue())
+        if not printed:
+            self.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        files = (printed.pdf, printed.csv) if printed else (pdf.getvalue(), None)
+        return RenderedFigure(self.title, self._caption, png.getvalue(), *files)
 
 
-def make_caption(rows: Sequence[Row], remark: str) -> Caption:
-    seeds = sorted({len(row.finished) for row in rows})
-    among = pluralize(seeds[-1], "seed") if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]} seeds"
+def make_caption(rows: Sequence[Row], remark: str, in_print: str | None = None) -> Caption:
     below = [" ".join([remark, *notes.remarks(rows)])]
-    if departures := notes.departures(rows, lambda text: text.partition(". ")[0].rstrip(".") + "."):
+    if departures := notes.departures(rows, notes.first_sentence):
         below.append(" ".join(["Departures from the paper:", *departures]))
-    return Caption(f"{among}; {notes.budgets(rows)}", below)
+    training = f"{notes.seeds(rows)}; {notes.budgets(rows, compared=False)}."
+    printed = " ".join([in_print or remark, training, *notes.remarks(rows)])
+    return Caption(f"{notes.seeds(rows)}; {notes.budgets(rows)}", below, printed)

@@ -4,7 +4,6 @@ import re
 import textwrap
 from itertools import islice
 
-from abstain.metrics.summary import LOSS
 from abstain.reports.tables.table import Table
 from abstain.runtime.messages import printable
 from abstain.runtime.text import text_table
@@ -17,7 +16,7 @@ def for_terminal(table: Table) -> str:
     for title, lines in table.sections:
         text += [printable(title), header, *islice(remaining, len(lines)), ""]
     for note in table.notes:
-        starred = note.replace(f"Bold marks an {LOSS}", f"A * marks an {LOSS}")
+        starred = re.sub("^Bold marks|(?<=\\. )Bold marks", "A * marks", note)
         text += textwrap.wrap(printable(starred), 100, subsequent_indent="  ")
     return "\n".join(text)
 

@@ -5,19 +5,32 @@ from typing import Any
 
 from abstain.metrics.summary import METRICS
 from abstain.reports import notes
+from abstain.reports.options import Column
 from abstain.reports.rows import Block, Row
 
 
-def to_records(blocks: Sequence[Block]) -> list[dict[str, Any]]:
+def to_records(blocks: Sequence[Block], columns: Sequence[Column] = ()) -> list[dict[str, Any]]:
     shown = dict.fromkeys(key for block in blocks for row in block.rows for key in row.shown)
+    named = any(row.name for block in blocks for row in block.rows)
     return [
         {"dataset": row.data, "cost": row.cost, "method": row.method}
+        | ({"name": row.label} if named else {})
         | shown
         | row.shown
         | _metrics(block, row)
+        | {key: value for column in columns for key, value in _chosen(row, column).items()}
         for block in blocks
         for row in block.rows
     ]
+
+
+def _chosen(row: Row, column: Column) -> dict[str, Any]:
+    found, key = row.metric(column.metric, column.split), f"{column.split}_{column.metric}"
+    return {
+        key: found and found.mean,
+        f"{key}_ci95": found and found.half,
+        f"{key}_std": found and found.std,
+    }
 
 
 def _metrics(block: Block, row: Row) -> dict[str, Any]:
@@ -34,7 +47,7 @@ def _metrics(block: Block, row: Row) -> dict[str, Any]:
         "best_threshold": row.metric("abstention_loss", rule="best_threshold"),
     }
     record |= {f"{name}_abstention_loss": figure and figure.mean for name, figure in losses.items()}
-    gap = block.gaps.get(row)
+    gap = block.gaps().get(row)
     return record | {
         "p_against_lowest": gap and gap.p,
         "bold": block.is_winner(row),

@@ -1,21 +1,27 @@
 """The table's cells as plain text, which each format then escapes in its own way."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from abstain.config.identity import grouped
-from abstain.metrics.summary import LOSS, METRICS
+from abstain.metrics.summary import LOSS
 from abstain.reports import notes
+from abstain.reports.options import ReportOptions
 from abstain.reports.rows import Block, Row
 from abstain.reports.statistics import LEVEL, Estimate
+
+Cells = list[tuple[str, str]]  # each with its heading
 
 
 @dataclass(frozen=True)
 class Line:
-    """A row's cells, and whether the one under `LOSS` is bold."""
+    """A row's cells, and the headings of those that are bold."""
 
     cells: list[str]
-    bold: bool
+    bold: Collection[str]
+
+
+Section = tuple[str, list[Line]]  # with its title
 
 
 @dataclass(frozen=True)
@@ -23,37 +29,81 @@ class Table:
     """A header, a title and lines for each block, and notes."""
 
     header: list[str]
-    sections: list[tuple[str, list[Line]]]
+    sections: list[Section]
     notes: list[str]
 
     def marked(self, line: Line, escape: Callable[[str], str], bold: str) -> list[str]:
         """Return a line's cells in some format, where `bold` is a template."""
         return [
-            bold.format(escape(cell)) if line.bold and name == LOSS else escape(cell)
+            bold.format(escape(cell)) if name in line.bold else escape(cell)
             for name, cell in zip(self.header, line.cells, strict=True)
         ]
 
 
-def make_table(blocks: Sequence[Block], select: Sequence[str] = (), narrow: bool = False) -> Table:
-    """Make the table, without empty columns. A `narrow` one fits a printed page."""
-    cells = {row: _cells(block, row, narrow) for block in blocks for row in block.rows}
-    first = next(iter(cells.values()))
-    kept = [number for number in range(len(first)) if any(c[number][1] for c in cells.values())]
-    sections = [
-        (
-            f"{block.data}, c = {block.cost}, {notes.budgets(block.rows)}",
-            [Line([cells[row][n][1] for n in kept], block.is_winner(row)) for row in block.rows],
+def make_table(blocks: Sequence[Block], options: ReportOptions | None = None) -> Table:
+    """Make the table for a screen, in which only a significant winner is bold."""
+    options = options or ReportOptions()
+    ranked = [column for column in options.chosen() if column.is_ranked]
+
+    def line(block: Block, row: Row) -> tuple[Cells, list[str]]:
+        cells = [("method", row.label), ("seeds", str(len(row.finished)))]
+        cells += [
+            ("failed", str(row.count("failed"))),
+            ("pending", str(row.count("pending") or "")),
+        ]
+        cells += metric_cells(row, options)
+        if not options.columns:
+            for metric, name in (
+                ("error_without_abstention", "never"),
+                ("best_threshold", "threshold"),
+            ):
+                found = row.metric(metric)
+                cells.append((name, f"{100 * found.mean:.2f}" if found else "-"))
+            cells.append(("p", p_value(block.gaps().get(row))))
+        return cells, [each.heading for each in ranked if block.is_winner(row, each.metric)]
+
+    header, lines = without_empty_columns(blocks, line)
+    titles = (f"{block.data}, c = {block.cost}, {notes.budgets(block.rows)}" for block in blocks)
+    legend = [notes.what_is_shown(blocks, options), *notes.fixed_test_sets(blocks)]
+    if ranked and any(len(block.finished) > 1 for block in blocks):
+        what = "a figure" if options.columns else f"an {LOSS}"
+        legend.append(
+            f"Bold marks {what} below every other of its data set and cost, each by a paired "
+            f"test at p < {LEVEL}." + " p is that of the test against the lowest." * ("p" in header)
         )
-        for block in blocks
-    ]
-    header = [first[number][0] for number in kept]
-    return Table(header, sections, _legend(blocks, header, select) + _provenance(blocks))
+    legend += notes.on_columns(header, options) + _provenance(blocks)
+    return Table(header, list(zip(titles, lines, strict=True)), legend)
 
 
-def percent(figure: Estimate | None, seeds: int = 0) -> str:
+def without_empty_columns(
+    blocks: Sequence[Block], line: Callable[[Block, Row], tuple[Cells, list[str]]]
+) -> tuple[list[str], list[list[Line]]]:
+    """Return the header and each block's lines. `line` gives a row's cells and bold headings."""
+    made = [[line(block, row) for row in block.rows] for block in blocks]
+    every = [cells for lines in made for cells, _ in lines]
+    kept = [n for n in range(len(every[0])) if any(cells[n][1] for cells in every)]
+    lines = [[Line([cells[n][1] for n in kept], bold) for cells, bold in each] for each in made]
+    return [every[0][n][0] for n in kept], lines
+
+
+def metric_cells(row: Row, options: ReportOptions) -> Cells:
+    """Return the chosen metrics. The usual ones each have the published figure beside them."""
+    cells = []
+    for column in options.chosen():
+        found = row.metric(column.metric, column.split)
+        cells.append((column.heading, percent(found, len(row.finished), options.spread)))
+        if not options.columns:
+            cells.append(
+                ("paper", f"{100 * row.published[column.metric]:.2f}" if row.published else "")
+            )
+    return cells
+
+
+def percent(figure: Estimate | None, seeds: int = 0, spread: str = "ci95") -> str:
     if figure is None:
         return "-"
-    interval = "" if figure.half is None else f" ± {100 * figure.half:.2f}"
+    width = figure.std if spread == "std" else figure.half
+    interval = "" if width is None else f" ± {100 * width:.2f}"
     return f"{100 * figure.mean:.2f}{interval}" + (f" ({figure.count})" * (figure.count < seeds))
 
 
@@ -61,50 +111,6 @@ def p_value(gap: Estimate | None) -> str:
     if gap is None or gap.p is None:
         return ""
     return "<0.001" if gap.p < 0.001 else f"{gap.p:.3f}"
-
-
-def _cells(block: Block, row: Row, narrow: bool) -> list[tuple[str, str]]:
-    cells = [("method", row.label), ("seeds", str(len(row.finished)))]
-    cells += [("failed", str(row.count("failed"))), ("pending", str(row.count("pending") or ""))]
-    for metric, name in METRICS.items():
-        theirs = f"{100 * row.published[metric]:.2f}" if row.published else ""
-        cells += [(name, percent(row.metric(metric), len(row.finished))), ("paper", theirs)]
-    if narrow:
-        return cells
-    for rule, name in (("never_abstain", "never"), ("best_threshold", "threshold")):
-        figure = row.metric("abstention_loss", rule=rule)
-        cells.append((name, f"{100 * figure.mean:.2f}" if figure else "-"))
-    return [*cells, ("p", p_value(block.gaps.get(row)))]
-
-
-def _legend(blocks: Sequence[Block], header: list[str], select: Sequence[str]) -> list[str]:
-    repeated = [row for block in blocks for row in block.rows if len(row.finished) > 1]
-    legend = ["Test figures in %. The error is among the answers."]
-    if repeated:
-        legend[0] = (
-            "Test figures in %: the mean over seeds ± half its 95% interval, widened where the "
-            "splits overlap. The error is among the answers; where some seeds gave none, brackets "
-            "count the others."
-        )
-    if fixed := dict.fromkeys(row.data for row in repeated if not row.overlap):
-        legend.append(
-            f"All seeds of {', '.join(fixed)} share one test set: intervals are for it alone."
-        )
-    if any(len(block.finished) > 1 for block in blocks):
-        legend.append(
-            f"Bold marks an {LOSS} below every other of its data set and cost, each by a paired "
-            f"test at p < {LEVEL}." + " p is that of the test against the lowest." * ("p" in header)
-        )
-    if "paper" in header:
-        legend.append("paper: the published figure, from a single run.")
-    if "never" in header:
-        legend.append(
-            f"never, threshold: the {LOSS} of the same scores with no abstention, and with the "
-            "best threshold on validation data. Always abstaining costs c."
-        )
-    if select:
-        legend.append(f"Chosen by mean validation {LOSS}: {', '.join(select)}.")
-    return legend
 
 
 def _provenance(blocks: Sequence[Block]) -> list[str]:

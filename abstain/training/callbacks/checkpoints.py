@@ -24,6 +24,7 @@ class TrainingState:
     """How far training has come, over all its stages and restarts."""
 
     epochs: int = 0
+    steps: int = 0
     seconds: float = 0.0
     diverged: dict[int, int] = field(default_factory=dict)  # member → epoch of its stage
 
@@ -46,6 +47,11 @@ class StageCheckpoint:
             raise InputError(
                 f"{path} is corrupt. To repeat that stage, delete it and any later checkpoints."
             ) from None
+
+
+def reopen(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """Mark the checkpoint of an ended stage as one to go on from."""
+    return checkpoint | {_KEY: checkpoint[_KEY] | {"stage_ended": False}}
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -100,7 +106,10 @@ class Checkpointing(Checkpoint):
         for member, rows in self._rows.items():
             if member not in self.state.diverged:
                 rows.append(position | module.metrics[member])
-        self.tracker.add_epoch(position | module.metrics[0], module.samples)
+        first = max(self.state.steps, self.state.epochs - 1)  # release 0.1.0 counted epochs
+        self.state.steps = first + len(module.steps)
+        self.tracker.add_steps(first, module.steps)
+        self.tracker.add_epoch(position | module.metrics[0], module.samples, self.state.steps)
         # The ranks of DDP must save together, and their clocks differ.
         if now >= self._due or _ends_stage(trainer) or trainer.world_size > 1:
             self._save(trainer)

@@ -1,6 +1,5 @@
 """Telling the user, on stderr, how far the run is and how long it will take."""
 
-import sys
 import time
 from statistics import fmean
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 from tqdm import tqdm
 
-from abstain.runtime.messages import format_duration, info
+from abstain.runtime.messages import format_duration, info, shows_bars
 from abstain.training.run_module import RunModule
 
 _FORMAT = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
@@ -39,7 +38,7 @@ class Progress(Callback):
                 smoothing=0,
                 leave=False,
                 dynamic_ncols=True,
-                disable=not (self.shown and sys.stderr.isatty()),
+                disable=not (self.shown and shows_bars()),
             )
 
     def on_train_batch_end(

@@ -8,6 +8,7 @@ from lightning import Callback, LightningModule, Trainer
 from abstain.data.module import DataModule
 from abstain.decisions.outcomes import Labels
 from abstain.decisions.rule import best_guess
+from abstain.losses.surrogate import take_terms
 from abstain.metrics.samples import concatenate
 from abstain.training.run_module import RunModule
 
@@ -76,9 +77,17 @@ class TestCurves(Callback):
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         assert isinstance(module, RunModule)
         moved = map(trainer.strategy.batch_to_device, self.data.test_dataloader())
-        scores, rejector, target, _ = concatenate([module.predict_step(b, 0) for b in moved])
-        losses = module.loss(scores, rejector, target)
+        per_sample = module.recipe.per_sample
+        batches, losses = zip(*(module.score(each, not per_sample) for each in moved), strict=True)
+        scores, rejector, target, _ = concatenate(batches)
+        if per_sample:
+            by_row = module.loss(scores, rejector, target)
+        else:
+            by_row = torch.cat(
+                [x.expand_as(b.target) for x, b in zip(losses, batches, strict=True)]
+            )
+            take_terms(module.loss)
         module.metrics[0] |= {
-            "test_surrogate_loss": float(losses.mean()),
+            "test_surrogate_loss": float(by_row.mean()),
             "test_error_without_abstention": float(Labels(target).error(best_guess(scores))),
         }

@@ -9,6 +9,7 @@ import torch
 from lightning import Callback, Trainer
 
 from abstain.runtime.errors import StoppedError
+from abstain.runtime.messages import in_notebook
 
 _GPU_BATCHES = 100
 
@@ -31,7 +32,8 @@ class Stopping(Callback):
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         self._received = number
-        signal.signal(number, signal.SIG_DFL)
+        spared = number == signal.SIGINT and in_notebook()  # whose kernel must not die
+        signal.signal(number, signal.default_int_handler if spared else signal.SIG_DFL)
 
     def _check(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
         received = self._received

@@ -31,8 +31,8 @@ def evaluate_ensemble(model: Model, data: DataModule, risk: Risk | None) -> dict
 
     if risk and ensemble.forests:
         chosen = (fold.train[:_FOREST_ROWS] for fold in corpus.folds)
-        samples = ((over(rows, torch.detach), corpus.targets[rows]) for rows in chosen)
-        ensemble.forests.fit(samples, len(corpus.folds), data.seed)
+        samples = ((over(rows, torch.detach), data.training_targets[rows]) for rows in chosen)
+        ensemble.forests.fit(samples, len(corpus.folds), data.batch_seed)
 
     rows, order = torch.cat([fold.val for fold in corpus.folds]).sort()
     members = torch.cat(

@@ -7,7 +7,7 @@ from lightning import LightningDataModule
 
 from abstain.data.loader import Loader
 from abstain.data.module import DataModule
-from abstain.losses.surrogate import Batch
+from abstain.losses.batch import Batch
 
 
 class StackedLoader:

@@ -35,6 +35,9 @@ def stack_key(config: Config, setup: Setup) -> str | None:
     schedule = (config["lr_scheduler"] or {}).get("class_path", "")
     if not (
         setup.data.small
+        and setup.plan.per_sample
+        and any(setup.plan.trains)
+        and "extend" not in config
         and not corpus.folds
         and config["optimizer"]["class_path"] in _OPTIMIZERS
         and schedule != "ReduceLROnPlateau"

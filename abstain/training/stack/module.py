@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
 from abstain.decisions.rule import Costs
-from abstain.losses.surrogate import Batch, Output, Surrogate
+from abstain.losses.batch import Batch, Output
+from abstain.losses.surrogate import Surrogate
 from abstain.metrics.samples import Predictions
 from abstain.runs.model import Model
 from abstain.runtime.numerics import full_precision
@@ -64,7 +65,7 @@ class StackModule(RunModule):
         self.costs = Costs(torch.tensor(costs, dtype=torch.float64))
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        batch = self.prepare_batch(batch)
+        batch = self.prepare_batch(batch, batch_idx)
 
         def member(inputs: Tensor, target: Tensor, index: Tensor) -> tuple[Output, Tensor]:
             output = self(inputs)

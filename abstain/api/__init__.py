@@ -1,0 +1,1 @@
+"""The commands as Python functions, which also take live objects."""

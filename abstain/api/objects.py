@@ -1,0 +1,239 @@
+"""From a caller's objects to the names that stand for them in a config."""
+
+import inspect
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from copy import copy, deepcopy
+from functools import partial
+from importlib import import_module
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+from torch.utils.data import Dataset
+
+from abstain.api.digest import digest_of
+from abstain.config.live import TRAINER_KEY, find_live, handed_in, live_name
+from abstain.config.slots import BACKBONE, DATA, LR_SCHEDULER, METHOD, OPTIMIZER, Slot
+from abstain.losses.surrogate import Surrogate, cost_of
+from abstain.runtime.errors import InputError
+
+_SLOTS = {slot.key: slot for slot in (METHOD, BACKBONE, DATA, OPTIMIZER, LR_SCHEDULER)}
+_EXPECTED = {
+    "method": "a name, a Surrogate such as AdditiveCS(0.2), or a class or function that makes one",
+    "model.backbone": "a name, an nn.Module, or a class or function that makes one",
+    "data": "a name, a LightningDataModule, a Dataset, or a class or function that makes one",
+    "optimizer": "a name, or a class or function that makes an optimizer from `params`",
+    "lr_scheduler": "a name, or a class or function that makes a schedule from `optimizer`",
+}
+
+
+class Objects:
+    """Collects the live objects of one call. With `many`, each must serve several runs."""
+
+    def __init__(self, many: bool = False) -> None:
+        self.many, self._handed = many, dict[str, Any]()
+
+    def handed_in(self) -> AbstractContextManager[None]:
+        return handed_in(self._handed)
+
+    def flags(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the settings as plain values. A method that is an object brings its cost."""
+        flags = {key: self.plain(key, value) for key, value in given.items()}
+        method = given.get("method")
+        if isinstance(method, Surrogate):
+            flags.setdefault("cost", cost := cost_of(method))
+            if not np.isclose(float(flags["cost"]), cost, rtol=1e-6):
+                raise InputError(
+                    f"the method has a cost of {cost}, and cost is {flags['cost']}. Leave one out, "
+                    "or give the method's class."
+                )
+            _refuse_shared_weights(method, given.get(BACKBONE.key))
+        return flags
+
+    def plain(self, key: str, value: Any) -> Any:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if isinstance(value, np.generic):
+            return value.item()
+        if key in _SLOTS and not isinstance(value, str | dict | None):
+            return self._spec(_SLOTS[key], value)
+        if isinstance(value, tuple | list | range):
+            return [self.plain(f"{key}[]", each) for each in value]
+        if isinstance(value, Mapping):
+            return {name: self.plain(f"{key}.{name}", each) for name, each in value.items()}
+        if not _is_plain(value):
+            raise InputError(
+                f"{key} must be a plain value, such as a number or a class path, got "
+                f"{_kind(value)}. Objects go in the arguments method, backbone, data and callbacks."
+            )
+        return value
+
+    def trainer_flags(self, callbacks: Any, logger: Any) -> dict[str, Any]:
+        """Return the flags for callbacks and loggers, each a class path, a spec or an object."""
+        flags, live = dict[str, Any](), dict[str, list[Any]]()
+        for key, given, base in (
+            ("callbacks", callbacks, "lightning.Callback"),
+            ("logger", logger, "lightning.pytorch.loggers.Logger"),
+        ):
+            for part in given if isinstance(given, list | tuple) else [given] * bool(given):
+                if isinstance(part, str | dict):
+                    flags.setdefault(f"trainer.{key}", []).append(part)
+                elif isinstance(part, resolve_name(base)):
+                    live.setdefault(key, []).append(part)
+                else:
+                    raise InputError(f"{key} must be of the kind {base}, got {_kind(part)}.")
+        self._handed[TRAINER_KEY] = _TrainerParts(live)
+        names = {key: [type(each).__name__ for each in parts] for key, parts in live.items()}
+        return flags | {f"trainer.{TRAINER_KEY}": names or None}
+
+    def stand_in(self, slot: Slot, name: str, value: Any) -> bool:
+        """Let `value` stand for a stored run's live object, and return whether it is the same."""
+        spec = self._spec(slot, value)
+        source = self._handed.get(_source(spec["class_path"]))
+        target = value.func if isinstance(value, partial) and not source else value
+        if isinstance(value, nn.Module):
+            self._register(name, partial(_copied, slot, value), None)
+        elif source:
+            self._handed[name] = self._handed[spec["class_path"]]
+        else:
+            self._handed[name] = target
+        return bool(spec["class_path"] == name)
+
+    def _spec(self, slot: Slot, value: Any) -> dict[str, Any]:
+        base, arguments = resolve_name(slot.base or ""), {}
+        kinds = (base, Dataset) if slot is DATA else base
+        if isinstance(value, kinds) and slot in (METHOD, BACKBONE, DATA):
+            return self._of_instance(slot, value)
+        wrong_class = inspect.isclass(value) and not issubclass(value, kinds)
+        if wrong_class or not callable(value) or isinstance(value, nn.Module):
+            argument = slot.key.removeprefix("model.")
+            raise InputError(f"{argument} must be {_EXPECTED[slot.key]}, got {_kind(value)}.")
+        if isinstance(value, partial) and not value.args and _is_plain(value.keywords):
+            value, arguments = value.func, self.plain(f"{slot.key} arguments", value.keywords)
+        if inspect.isclass(value) or (inspect.isfunction(value) and slot is not DATA):
+            if not (name := _import_path(slot, value)):
+                self._handed[name := _name_of(value)] = value
+            return {"class_path": name, **arguments}
+        parameters = inspect.signature(value).parameters.values()
+        open_ones = [p for p in parameters if p.name in (*slot.supplied, *arguments)]
+        self._register(name := _name_of(value), value, inspect.Signature(open_ones), base)
+        return {"class_path": name, **arguments}
+
+    def _of_instance(self, slot: Slot, value: Any) -> dict[str, Any]:
+        if slot is METHOD and (builtin := _as_builtin(value)):
+            return builtin
+        if self.many and isinstance(value, nn.Module) and list(value.parameters()):
+            raise InputError(
+                f"each seed of a sweep needs its own first weights, and this "
+                f"{type(value).__name__} has one set. Give its class, or a function that makes one."
+            )
+        returns = Dataset if isinstance(value, Dataset) else resolve_name(slot.base or "")
+        make = partial(_copied, slot, value)
+        self._register(name := _name_of(value), make, inspect.Signature(), returns)
+        return {"class_path": name}
+
+    def _register(
+        self,
+        name: str,
+        make: Callable[..., Any],
+        signature: inspect.Signature | None,
+        returns: type | None = None,
+    ) -> None:
+        """Hand in a plain function that calls `make`. With no `signature`, it ignores arguments.
+
+        The function finds `make` by its name, since signatures are cached and would keep it alive.
+        """
+
+        def factory(**arguments: Any) -> Any:
+            return find_live("", _source(name))(**(arguments if signature else {}))
+
+        if signature:
+            vars(factory)["__signature__"] = signature.replace(return_annotation=returns)
+        self._handed |= {name: factory, _source(name): make}
+
+
+class _TrainerParts:
+    """Gives the live callbacks and loggers. Each stage and trial gets them in their first state."""
+
+    def __init__(self, parts: dict[str, list[Any]]) -> None:
+        self.parts = parts
+        self.states = [(each, deepcopy(each.state_dict())) for each in parts.get("callbacks", [])]
+        self.used = False
+
+    def __call__(self) -> dict[str, list[Any]]:
+        for callback, state in self.states if self.used else ():
+            callback.load_state_dict(deepcopy(state))
+        self.used = True
+        return self.parts
+
+
+def _source(name: str) -> str:
+    return f"{name} source"
+
+
+def _copied(slot: Slot, value: Any) -> Any:
+    """Return a copy, so that the caller's object stays as it is, and the call can be repeated."""
+    if slot is DATA:
+        return copy(value)
+    module = deepcopy(value).cpu()
+    return module if module.training else module.train()
+
+
+def _name_of(value: Any) -> str:
+    named = value.func if isinstance(value, partial) else value
+    name = getattr(named, "__name__", type(named).__name__)
+    return live_name(re.sub(r"\W", "", name), digest_of(value))
+
+
+def _import_path(slot: Slot, target: Any) -> str | None:
+    """Return the name by which another process would find this class or function, if any."""
+    module, name = target.__module__, target.__qualname__
+    if slot.library and getattr(import_module(slot.library), name, None) is target:
+        return str(name)
+    if module.startswith("abstain."):
+        ours = (short for short, path in slot.builtin.items() if resolve_name(path) is target)
+        return next(ours, None)
+    home = sys.modules.get(module)
+    in_file = module != "__main__" and getattr(home, "__spec__", None)
+    return f"{module}.{name}" if in_file and getattr(home, name, None) is target else None
+
+
+def _as_builtin(method: Surrogate) -> dict[str, Any] | None:
+    """Return the spec of a built-in method, whose run then opens anywhere."""
+    if not type(method).__module__.startswith("abstain."):
+        return None
+    if not (name := _import_path(METHOD, type(method))):
+        return None
+    spec: dict[str, Any] = {"class_path": name}
+    for key in list(inspect.signature(type(method)).parameters)[1:]:
+        value = getattr(method, key)
+        spec[key] = float(f"{value:.7g}") if isinstance(value, Tensor) else value
+        spec[key] = getattr(value, "__name__", spec[key])
+    arguments = {key: value for key, value in spec.items() if key not in ("class_path", "alpha")}
+    usual = type(method)(cost_of(method), **arguments)
+    if "alpha" in spec and getattr(usual, "alpha") == getattr(method, "alpha"):  # noqa: B009
+        del spec["alpha"]
+    return spec
+
+
+def _refuse_shared_weights(method: Surrogate, backbone: Any) -> None:
+    if isinstance(backbone, nn.Module) and set(method.parameters()) & set(backbone.parameters()):
+        raise InputError(
+            f"{type(method).__name__} holds weights of the backbone, and a run trains a copy of "
+            "each. Let its objective read output.features instead."
+        )
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, Mapping | tuple | list):
+        return all(map(_is_plain, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, str | int | float | None)
+
+
+def _kind(value: Any) -> str:
+    return f"the class {value.__name__}" if inspect.isclass(value) else f"a {type(value).__name__}"

@@ -1,0 +1,130 @@
+"""`abstain sweep` as a function."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from torch import nn
+from torch.utils.data import Dataset
+
+from abstain.api.fit import config_name, settings_of_call
+from abstain.api.objects import Objects
+from abstain.api.run import Folder
+from abstain.deploy.trained import for_python
+from abstain.reports.overview import log_overview
+from abstain.runtime.errors import InputError, require, reworded, warn
+from abstain.runtime.process import isolated
+from abstain.runtime.text import format_value
+from abstain.sweeps.folder import SweepFolder
+from abstain.sweeps.grid import Axes, default_folder, parse_values, read_grid
+from abstain.sweeps.results import result_rows
+from abstain.sweeps.sweep import Sweep
+
+
+@dataclass(frozen=True)
+class FinishedSweep:
+    """A sweep's folder. It can stand wherever a path can."""
+
+    folder: Path
+
+    @cached_property
+    def results(self) -> pd.DataFrame:
+        """A row a trial, with the columns of results.csv. `trial` names its run folder."""
+        folder = SweepFolder(self.folder)
+        return pd.DataFrame(result_rows(folder, folder.read()))
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+
+def sweep(
+    config: Folder | None = None,
+    grid: Mapping[str, Any] | None = None,
+    *,
+    method: Any = None,
+    backbone: Any = None,
+    data: Any = None,
+    callbacks: Any = None,
+    extend: Folder | None = None,
+    sweep_dir: Folder | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    rerun: Mapping[str, Any] | None = None,
+    executor: str = "local",
+    workers: int | None = None,
+    stack: bool = True,
+) -> FinishedSweep:
+    """Train a grid of trials, or resume it, as `abstain sweep` does.
+
+    Trials whose parts all have an import path get processes of their own. Others run in this one.
+
+    Args:
+        config: a config's or a sweep file's name or path. By default "plain".
+        grid: for any keys of the config, their values, such as `{"seed": range(5)}`.
+        method: a name, a class or a function of `cost`; or a list of those, to sweep over.
+        backbone: likewise. It is made anew for each trial, from that trial's seed.
+        data: likewise, or a `LightningDataModule` or a `Dataset`.
+        callbacks: Lightning's, as objects or class paths.
+        extend: a finished sweep, to take to a higher "trainer.max_epochs". Hand its live objects
+            in again.
+        sweep_dir: by default a folder in runs/, named after the config.
+        overrides: keys of the config that all trials share, and any "slurm.*" settings.
+        rerun: keys and values of the trials to set aside and repeat.
+        executor: "local" or "slurm".
+        workers: the trials that run at once, of those in processes of their own.
+        stack: whether small trials that differ only in seed or cost train together.
+
+    Example:
+        >>> done = sweep("vehicle", {"seed": range(5)}, method=[Mine, "chow"])  # doctest: +SKIP
+        >>> done.results.groupby("method")["test_abstention_loss"].mean()  # doctest: +SKIP
+    """
+    objects = Objects(many=True)
+    with reworded(for_python), isolated(), objects.handed_in():
+        require(executor in ("local", "slurm"), "executor", "local or slurm", executor)
+        require(workers is None or workers > 0, "workers", "at least 1", workers)
+        parts = {"method": method, "model.backbone": backbone, "data": data}
+        listed = {key: value for key, value in parts.items() if isinstance(value, list | tuple)}
+        axes = _axes(settings_of_call(listed, grid), "grid")
+        flags = settings_of_call({k: v for k, v in parts.items() if k not in listed}, overrides)
+        slurm = {k.removeprefix("slurm."): flags.pop(k) for k in list(flags) if k[:6] == "slurm."}
+        if slurm and executor != "slurm":
+            raise InputError(f'slurm.{next(iter(slurm))} needs executor="slurm".')
+
+        name, trainer = config_name(config), objects.trainer_flags(callbacks, None)
+        points, from_files = read_grid([name], axes, flags)
+        points = [replace(each, flags=objects.flags(each.flags) | trainer) for each in points]
+        folder = Path(sweep_dir) if sweep_dir else None
+        if extend:
+            if axes.keys() - parts.keys():
+                raise InputError("extend goes on with a sweep's own trials. Leave out the grid.")
+            made = Sweep.extending(
+                Path(extend), {k: flags[k] for k in flags.keys() - parts}, folder
+            )
+        else:
+            made = Sweep.of_points(folder or default_folder(name), points)
+        repeated = _axes(rerun or {}, "rerun")
+        made.choose({key: list(map(format_value, repeated[key])) for key in repeated}, stack)
+
+        if executor == "slurm":
+            if workers:
+                warn(f"workers {workers} has no effect on Slurm. Set slurm.parallel.")
+            made.run_on_slurm(from_files | slurm)
+        else:
+            made.run_for_caller(workers)
+        log_overview(made.folder)
+        made.require_success()
+    return FinishedSweep(made.folder.path.absolute())
+
+
+def _axes(given: Mapping[str, Any], argument: str) -> Axes:
+    def values(key: str, value: Any) -> list[Any]:
+        if isinstance(value, str):
+            return list(parse_values(key, value))
+        one = isinstance(value, nn.Module | Dataset | Mapping) or not isinstance(value, Iterable)
+        listed = [value] if one else list(value)
+        require(bool(listed), f"{key} in {argument}", "one value or more", listed)
+        return listed
+
+    return {key: values(key, value) for key, value in given.items()}

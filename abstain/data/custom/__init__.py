@@ -1,0 +1,1 @@
+"""A user's own LightningDataModule, with its loaders, samplers and collate functions."""

@@ -1,0 +1,141 @@
+"""A run that goes on from an earlier one: its config, and the weights of `init_from`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from abstain.config import Config
+from abstain.config.identity import differences
+from abstain.config.sources import source_checksums
+from abstain.data.module import Corpus
+from abstain.data.schema import Schema
+from abstain.runs import layout
+from abstain.runs.model import Model
+from abstain.runs.reader import Run
+from abstain.runtime.errors import InputError
+
+_PREDICTOR = ("network.preprocess.", "network.predictor.")
+_HEAD = "network.predictor.head."
+
+
+def with_origin(config: Config) -> Config:
+    """Check the earlier run, and add what follows from it to a resolved config."""
+    if "init_from" in config:
+        config = _with_same_split(config, _finished(config["init_from"]).config())
+    if "extend" in config:
+        earlier = _finished(config["extend"]).config()
+        config = extension_of(earlier, config, Path(config["extend"]))
+    return config
+
+
+def config_of(folder: str) -> str:
+    """Return the path of a finished run's config."""
+    return str(_finished(folder).folder / layout.CONFIG)
+
+
+def extension_of(earlier: Config, config: Config, folder: Path) -> Config:
+    """Return `config` as an extension of the run in `folder`. Only its length may differ."""
+    before, epochs = earlier["trainer"]["max_epochs"], config["trainer"]["max_epochs"]
+    if epochs <= before:
+        raise InputError(
+            f"{folder} has {before} epochs already. Give a higher --trainer.max_epochs, the total."
+        )
+    after = {"extended_after": [*earlier.get("extended_after", []), before]}
+    config = config | {"extend": str(folder.absolute())} | after
+    longer = earlier | after | {"trainer": earlier["trainer"] | {"max_epochs": epochs}}
+    if changed := differences(longer, config):
+        raise InputError(
+            f"an extension changes trainer.max_epochs alone, but {'; '.join(changed)}. To go on "
+            "with other settings, use --init_from."
+        )
+    return config
+
+
+def revision_of(config: Config, run: Run) -> int:
+    """Return the revision by which a run reads its data. One that goes on from another has its."""
+    earlier = config.get("extend") or config.get("init_from")
+    return (Run(Path(earlier)) if earlier and not run.started else run).revision()
+
+
+def checksums_of(config: Config) -> dict[str, str]:
+    """Return the checksums of the user's source files, and of any weights to start from."""
+    checksums = source_checksums(config)
+    if "init_from" in config:
+        checksums[config["init_from"]] = Run(Path(config["init_from"])).weights_checksum()
+    return checksums
+
+
+def inherited_schema(config: Config, corpus: Corpus) -> Schema:
+    """Return the schema with the scaling that the weights of `init_from` were trained for."""
+    if "init_from" not in config:
+        return corpus.schema
+    run, ours = Run(Path(config["init_from"])), corpus.schema
+    described = run.description()
+    if corpus.folds or described.folds:
+        raise InputError("init_from is for one network, not an ensemble. Add --data.folds 1.")
+    _refuse_leak(run, corpus)
+    theirs = described.data
+    if theirs.columns != ours.columns or theirs.input_shape[:1] != ours.input_shape[:1]:
+        raise InputError(
+            f"{run.folder} was trained on other columns or channels, or on another split of them. "
+            "Give the data settings of its config.yaml."
+        )
+    if theirs.classes != ours.classes and "freeze" in config:
+        raise InputError(f"{run.folder} has other classes, so its predictor cannot stay frozen.")
+    return replace(ours, mean=theirs.mean, std=theirs.std, edges=theirs.edges)
+
+
+def load_initial_weights(config: Config, model: Model) -> str:
+    """Load the weights of `init_from`, and return a note on which."""
+    run, ours = Run(Path(config["init_from"])), model.description
+    described, saved, state = run.description(), run.weights(), model.state_dict()
+    same_classes = described.data.classes == ours.data.classes
+    names = {name for name in (*saved, *state) if name.startswith(_PREDICTOR)}
+    names -= set() if same_classes else {name for name in names if name.startswith(_HEAD)}
+    for name in sorted(names):
+        there, here = (
+            list(each[name].shape) if name in each else "absent" for each in (saved, state)
+        )
+        if there != here:
+            raise InputError(
+                f"{run.folder} has another backbone: {name} is {there} there, and {here} here. "
+                "Give the model settings of its config.yaml."
+            )
+    parts = "predictor" if same_classes else "backbone"
+    alike = (described.method["class_path"], described.rejector, described.data.classes) == (
+        ours.method["class_path"],
+        ours.rejector,
+        ours.data.classes,
+    )
+    if alike and "freeze" not in config:
+        own = [f"surrogate.{name}" for name, _ in model.surrogate.named_parameters()]
+        own += [name for name in state if name.startswith("network.rejector.")]
+        names |= {name for name in own if name in saved and saved[name].shape == state[name].shape}
+        parts = "weights"
+    model.load_state_dict({name: saved[name] for name in names}, strict=False)
+    return f"It starts from the {parts} of {run.folder}{', frozen' * ('freeze' in config)}."
+
+
+def _finished(folder: str) -> Run:
+    (run := Run(Path(folder))).require_finished()
+    return run
+
+
+def _with_same_split(config: Config, earlier: Config) -> Config:
+    """Keep the earlier run's split, whatever the seed, or its training rows would be tested on."""
+    ours, theirs = config["data"], earlier["data"]
+    if "seed" in ours or ours["class_path"] != theirs["class_path"]:
+        return config
+    return config | {"data": ours | {"seed": theirs.get("seed", earlier["seed"])}}
+
+
+def _refuse_leak(run: Run, corpus: Corpus) -> None:
+    if run.record()["data"] != corpus.checksum:
+        return
+    held_out = run.outputs("test").index if run.result()["test"] else torch.zeros(0)
+    if seen := int((~torch.isin(corpus.splits.test, held_out)).sum()):
+        raise InputError(
+            f"{run.folder} has learnt from {seen:,} of this run's test rows. Leave out "
+            "--data.seed, and give its --data.test_size."
+        )
