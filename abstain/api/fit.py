@@ -28,6 +28,7 @@ def fit(
     method: Any = None,
     backbone: Any = None,
     data: Any = None,
+    cost: float | None = None,
     callbacks: Any = None,
     logger: Any = None,
     init_from: Folder | None = None,
@@ -45,6 +46,7 @@ def fit(
         method: a name, a `Surrogate`, whose cost is the run's, or a class or function of `cost`.
         backbone: a name, an `nn.Module` that gives features, or a class or function that makes one.
         data: a name, a `LightningDataModule`, a `Dataset`, or a class or function that makes one.
+        cost: the price of an abstention, where a wrong answer costs 1.
         callbacks: Lightning's, as objects or class paths.
         logger: likewise.
         init_from: a finished run, whose weights to start from.
@@ -57,7 +59,7 @@ def fit(
         >>> run = fit("vehicle", method=Mine(0.2), backbone=net)  # doctest: +SKIP
         >>> run.result["test"]["abstention_loss"]  # doctest: +SKIP
     """
-    parts = {"method": method, "model.backbone": backbone, "data": data}
+    parts = {"method": method, "model.backbone": backbone, "data": data, "cost": cost}
     origin = {"init_from": init_from, "freeze": freeze, "extend": extend}
     objects = Objects()
     with reworded(for_python), isolated(), objects.handed_in():

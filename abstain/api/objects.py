@@ -61,7 +61,8 @@ class Objects:
         if isinstance(value, np.generic):
             return value.item()
         if key in _SLOTS and not isinstance(value, str | dict | None):
-            return self._spec(_SLOTS[key], value)
+            spec = self._spec(_SLOTS[key], value)
+            return spec if len(spec) > 1 else spec["class_path"]
         if isinstance(value, tuple | list | range):
             return [self.plain(f"{key}[]", each) for each in value]
         if isinstance(value, Mapping):

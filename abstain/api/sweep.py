@@ -1,6 +1,6 @@
 """`abstain sweep` as a function."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -47,6 +47,7 @@ def sweep(
     method: Any = None,
     backbone: Any = None,
     data: Any = None,
+    cost: float | Sequence[float] | None = None,
     callbacks: Any = None,
     extend: Folder | None = None,
     sweep_dir: Folder | None = None,
@@ -66,6 +67,7 @@ def sweep(
         method: a name, a class or a function of `cost`; or a list of those, to sweep over.
         backbone: likewise. It is made anew for each trial, from that trial's seed.
         data: likewise, or a `LightningDataModule` or a `Dataset`.
+        cost: the price of an abstention, or a list of them.
         callbacks: Lightning's, as objects or class paths.
         extend: a finished sweep, to take to a higher "trainer.max_epochs". Hand its live objects
             in again.
@@ -84,7 +86,7 @@ def sweep(
     with reworded(for_python), isolated(), objects.handed_in():
         require(executor in ("local", "slurm"), "executor", "local or slurm", executor)
         require(workers is None or workers > 0, "workers", "at least 1", workers)
-        parts = {"method": method, "model.backbone": backbone, "data": data}
+        parts = {"method": method, "model.backbone": backbone, "data": data, "cost": cost}
         listed = {key: value for key, value in parts.items() if isinstance(value, list | tuple)}
         axes = _axes(settings_of_call(listed, grid), "grid")
         flags = settings_of_call({k: v for k, v in parts.items() if k not in listed}, overrides)
@@ -97,8 +99,10 @@ def sweep(
         points = [replace(each, flags=objects.flags(each.flags) | trainer) for each in points]
         folder = Path(sweep_dir) if sweep_dir else None
         if extend:
-            if axes.keys() - parts.keys():
-                raise InputError("extend goes on with a sweep's own trials. Leave out the grid.")
+            if axes.keys() - parts.keys() or cost is not None:
+                raise InputError(
+                    "extend goes on with a sweep's own trials. Leave out grid and cost."
+                )
             made = Sweep.extending(
                 Path(extend), {k: flags[k] for k in flags.keys() - parts}, folder
             )

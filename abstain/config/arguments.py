@@ -156,7 +156,14 @@ def _parser(target: Any, skip: Collection[str]) -> ArgumentParser:
     if inspect.isclass(target):
         parser.add_class_arguments(target, skip=set(skip), fail_untyped=False, instantiate=False)
     else:
-        parser.add_function_arguments(target, skip=set(skip), fail_untyped=False)
+        added = parser.add_function_arguments(target, skip=set(skip), fail_untyped=False)
+        own = {name: each for name, each in _parameters(target).items() if name in added}
+        passed_on = set(added) - set(own)
+        if passed_on and all(each.default is not each.empty for each in own.values()):
+            try:
+                parser.parse_object({})
+            except ArgumentError:  # it has followed **kwargs astray, as in torchvision's ShuffleNet
+                return _parser(target, {*skip, *passed_on})
     return parser
 
 
@@ -222,6 +229,13 @@ def build(slot: Slot, spec: Spec, **supplied: Any) -> Any:
     except TypeError as error:
         if refused := [name for name in signature.extras(given) if repr(name) in str(error)]:
             raise InputError(f"{slot.key}.{refused[0]}: {first_sentence(error)}.") from None
+        try:
+            inspect.signature(target).bind(**arguments, **supplied)
+        except TypeError as unbound:
+            raise InputError(
+                f"{slot.key}: {shown_name(spec['class_path'])} is {unbound}. Give it as "
+                f"--{slot.key}.NAME; the run supplies only {', '.join(slot.supplied) or 'root'}."
+            ) from None
         raise
     if slot.base and not isinstance(made, resolve_name(slot.base)):
         raise InputError(

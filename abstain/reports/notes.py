@@ -23,6 +23,7 @@ def budget(row: Row, compared: bool = True) -> str:
         network = f"ResNet-{settings['model.backbone.depth']}"
     elif network == "mlp":
         network = "MLP"
+    network = network.rpartition(".")[2]
     if encoder := settings.get("data.encoder"):
         network = (
             f"{network} on pretrained {encoder}"

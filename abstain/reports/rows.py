@@ -127,7 +127,10 @@ def make_rows(entries: Iterable[Entry], select: Sequence[str] = ()) -> list[Row]
 
 
 def arrange(rows: Sequence[Row], names: Mapping[str, str], order: Sequence[str]) -> list[Row]:
-    """Name the rows, and put first those of `order`. Both know a row by its method or its label."""
+    """Name the rows, and put first those of `order`. Both know a row by its method or its label.
+
+    A named row shows its settings only where they tell it from another row of its method.
+    """
     keys = {row: [row.label, row.method] for row in rows}
     known = {key for own in keys.values() for key in own}
     for given in (*names, *(each for each in order if each not in names.values())):
@@ -135,7 +138,8 @@ def arrange(rows: Sequence[Row], names: Mapping[str, str], order: Sequence[str])
             raise unknown_name("method", given, known)
     for row, (label, method) in keys.items():
         row.name = names.get(label) or names.get(method, "")
-        row.shown = {} if label in names else row.shown
+        labels = {own[0] for each, own in keys.items() if (each.data, own[1]) == (row.data, method)}
+        row.shown = {} if label in names or (row.name and len(labels) == 1) else row.shown
     places = {key: number for number, key in enumerate(order)}
 
     def place(row: Row) -> int:

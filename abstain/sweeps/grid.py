@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from abstain.config.layers import SHIPPED, find_config, read_yaml, shipped_names
+from abstain.config.live import shown_name
 from abstain.runtime.errors import InputError, unknown_name
 from abstain.runtime.text import format_value
 
@@ -28,7 +29,7 @@ class Point:
     swept: tuple[str, ...]
 
     def __str__(self) -> str:
-        values = (f"{key}={format_value(self.flags[key])}" for key in self.swept)
+        values = (f"{key}={shown_name(format_value(self.flags[key]))}" for key in self.swept)
         return " ".join([self.config.stem, *values])
 
 

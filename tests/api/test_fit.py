@@ -208,6 +208,7 @@ class Unreduced(abstain.Chow):
             {"method": lambda: abstain.Chow(0.1), "overrides": {"cost": 0.3}},
             "cost of 0.1, and cost is 0.3",
         ),
+        ({"method": lambda c: 3}, "missing a required argument: 'c'.*supplies only cost"),
         ({"backbone": 3}, "backbone must be a name, an nn.Module.*got a int"),
         ({"backbone": nn.LSTM(18, 4)}, "must return one tensor.*a tuple of 2"),
         ({"data": DataLoader([1])}, "data must be a name, a LightningDataModule.*got a DataLoader"),

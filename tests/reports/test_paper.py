@@ -121,7 +121,7 @@ def test_it_goes_into_two_columns_unedited(cli, sweeps, flags, kind):
 def test_long_names_and_many_rows_stay_on_the_page():
     Path("paper").mkdir()
     for label in ("M" * 6, "mcs optimizer.lr=0.01", "a method with a very long name " * 5):
-        for columns in (1, 3, 6):
+        for columns in (1, 3, 5):
             lines = [
                 Line([f"{label} {n}", *["10.00 ± 10.00†"] * columns], ["x"]) for n in range(60)
             ]

@@ -17,6 +17,7 @@ from abstain.runs.reader import Run
 from abstain.training import trainer
 from abstain.training.fit import fit_stack
 from tests import pictures
+from tests.api.conftest import OWN
 from tests.conftest import result_of
 from tests.tables import customers, fit_command
 from tests.training.pretend_device import MisplacedError, PretendDevice, on_the_device
@@ -119,6 +120,14 @@ def test_the_fast_recipe_resumes_and_predicts(cli, device):
     assert "Resuming after epoch 1" in cli(command).ok().err
     assert trained_on() == device
     assert len(abstain.load("run").predict(torch.randn(5, 3, 12, 12))) == 5
+
+
+def test_a_users_datamodule_and_objective(cli, device):
+    Path("theirs.py").write_text(OWN)
+    flags = "--data theirs.Blobs --data.label_noise 0.1 --method theirs.Remembering"
+    cli(f"{VEHICLE} {flags} --trainer.test_curves true").ok()
+    assert trained_on() == device
+    cli("fit --extend run --trainer.max_epochs 3").ok()
 
 
 def test_two_stages_resume(cli, device):

@@ -235,6 +235,7 @@ def backbone(name, **arguments):
 def test_a_librarys_network_gives_its_features():
     assert backbone("torchvision.models.resnet18").head.in_features == 512
     assert backbone("torchvision.models.resnet18", num_classes="7").head.in_features == 7
+    assert backbone("torchvision.models.shufflenet_v2_x0_5").head.in_features == 1024
     made = backbone("timm.create_model", model_name="resnet10t", drop_rate="0.25")
     assert (made.head.in_features, made.backbone.drop_rate) == (512, 0.25)
     with pytest.raises(InputError, match=r"model\.backbone\.drop_rat:"):

@@ -151,8 +151,8 @@ class CustomData(DataModule):
                     self._sources[split] = source_of(loader, self._convert)
                 elif split != "test":
                     raise InputError(
-                        f"{self.label} has no {split}_dataloader. A run needs one to train, and one "
-                        "to choose its epoch and its threshold."
+                        f"{self.label} has no {split}_dataloader. A run needs one to train, and "
+                        "one to choose its epoch and its threshold."
                     )
 
     def _loader_of(self, split: str) -> Any:

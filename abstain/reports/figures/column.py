@@ -49,9 +49,12 @@ def column_figure(
         for panel, quantity in zip(axes, panels, strict=True):
             for each in (one for one in series if one.quantity == quantity):
                 _draw(panel, each, labels.index(each.label), len(labels))
-            panel.set_ylabel(wrap_label(quantity, 30 if len(panels) == 1 else 16))
+            panel.set_ylabel(wrap_label(quantity, 30 if len(panels) == 1 else 18))
             if log:
                 logarithmic(panel)
+            elif quantity.endswith("%"):  # which an interval may overshoot
+                low, high = panel.get_ylim()
+                panel.set_ylim(max(low, -0.04 * min(high, 100)), min(high, 104))
         whole = all(np.asarray(each.x).dtype.kind == "i" for each in series)
         if whole and not log:
             axes[-1].xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))

@@ -41,8 +41,9 @@ _QUANTITIES = {
 @figure_style()
 def dynamics(rows: Sequence[Row], remark: str = "") -> RenderedFigure:
     title = f"Training dynamics on {rows[0].data}, c = {rows[0].cost}"
-    remark += "Lines are means over the seeds, and bands their range."
-    caption = make_caption(rows, f"{remark} A dotted line starts a stage.", in_print=remark)
+    shown = "Lines are means over the seeds, and bands their range. A dotted line starts a stage."
+    printed = "Means over the seeds, with their range."
+    caption = make_caption(rows, remark + shown, in_print=remark + printed)
     sheet = FigureLayout(title, caption, (len(rows), 3), 1.7, [curve[-1] for curve in _CURVES])
     series = []
     for row, panels in zip(rows, sheet.axes, strict=True):
@@ -65,8 +66,8 @@ def dynamics(rows: Sequence[Row], remark: str = "") -> RenderedFigure:
         panels[2].set(ylim=(-4, 104), yticks=[0, 50, 100])
     for panel in sheet.axes[-1]:
         panel.set_xlabel("epoch")
-    shown = [_QUANTITIES[column] for column in ("val_abstention_loss", "val_rejection_ratio")]
-    return sheet.picture(handles, column_figure(series, "epoch", shown))
+    quantities = [_QUANTITIES[column] for column in ("val_abstention_loss", "val_rejection_ratio")]
+    return sheet.picture(handles, column_figure(series, "epoch", quantities))
 
 
 def _series(

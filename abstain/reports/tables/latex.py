@@ -46,8 +46,10 @@ def escape_latex(text: str) -> str:
 def to_latex(table: Table, label: str = "results") -> str:
     """Return one table, in a column if it fits and else across both. A long one comes in parts."""
     lines = [line for _, own in table.sections for line in own]
-    columns = zip(table.header, *(line.cells for line in lines), strict=True)
-    first, *others = (_GAP + max(map(_width, column)) for column in columns)
+    first, *others = (
+        _GAP + max(_width(name), *(_width(x.cells[n], name in x.bold) for x in lines))
+        for n, name in enumerate(table.header)
+    )
     fits = first + sum(others) <= _COLUMN
     room = (_COLUMN if fits else _PAGE) - sum(others)
     if room < min(first, _SHORTEST_LABEL):
@@ -97,10 +99,11 @@ def figures_latex(figures: Mapping[str, RenderedFigure]) -> str:
     return "\n".join(text) + "\n"
 
 
-def _width(text: str) -> float:
+def _width(text: str, bold: bool = False) -> float:
     """Estimate, from above, the points that a cell takes."""
     spelt = (1.4 if x.isupper() else 1 if x <= "ÿ" else 8 for x in text)
-    return _LETTER * sum(_NARROW.get(x, usual) for x, usual in zip(text, spelt, strict=True))
+    size = _LETTER * (1.16 if bold else 1)
+    return size * sum(_NARROW.get(x, usual) for x, usual in zip(text, spelt, strict=True))
 
 
 def _pages(sections: Sequence[Section], height: Callable[[Line], int]) -> list[list[Section]]:

@@ -1,5 +1,6 @@
 """The table for a paper: the best of each column in bold, and a caption that stands alone."""
 
+import re
 from collections.abc import Sequence
 
 from abstain.reports import notes
@@ -30,12 +31,17 @@ def printed_table(blocks: Sequence[Block], options: ReportOptions | None = None)
     below = [
         *notes.on_columns(header, options),
         *notes.fixed_test_sets(blocks),
-        *notes.departures(rows, notes.first_sentence),
+        *(re.sub(r"(?i)^(\w+): (?=\1 )", "", each) for each in notes.departures(rows, _brief)),
         *notes.remarks(rows),
         f"Training: {notes.budgets(rows, compared='paper' in header)}.",
     ]
     caption = _caption(blocks, options, compares=bool(ranked))
     return Table(header, list(zip(titles, lines, strict=True)), [caption, *below])
+
+
+def _brief(departure: str) -> str:
+    """Keep what was done. In a user's paper, "the paper" would mean that one."""
+    return notes.first_sentence(departure.partition(", not ")[0])
 
 
 def _is_lowest(block: Block, row: Row, metric: str) -> bool:
