@@ -13,7 +13,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist wo
 # A node may have no network, so `make gpu` installs nothing. It takes PYTHON if given, else .venv's.
 ANY_PYTHON := $(if $(and $(filter file,$(origin PYTHON)),$(wildcard $(INSTALLED))),$(BIN)/python,$(PYTHON))
 
-.PHONY: help install demo reproduce reproduce-small results recipes leaderboard benchmark benchmark-tables benchmark-rows benchmark-certificates gpu gpu-small test test-slow lint format check-wheel slurm slurm-stop
+.PHONY: help install demo reproduce reproduce-small results recipes leaderboard benchmark benchmark-tables benchmark-costs benchmark-rows benchmark-certificates gpu gpu-small test test-slow lint format check-wheel slurm slurm-stop
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-23s %s\n", $$1, $$2}' Makefile
@@ -62,11 +62,15 @@ benchmark: $(INSTALLED) ## time abstain beside plain Lightning, and write docs/p
 benchmark-tables: $(INSTALLED) ## compare the table recipe with scikit-learn, and write docs/results.md's table
 	$(BIN)/python -m benchmarks.tables runs/benchmark-tables
 
+benchmark-costs: $(INSTALLED) ## the same under real costs, beside calibrated peers
+	$(BIN)/python -m benchmarks.costs runs/benchmark-costs
+
 benchmark-rows: $(INSTALLED) ## time fit and predict up to a million rows, and write docs/performance.md's table
 	$(BIN)/python -m benchmarks.rows
 
-benchmark-certificates: $(INSTALLED) ## simulate how often certificates break, and write docs/results.md's table
+benchmark-certificates: $(INSTALLED) ## simulate how often certificates break, and write docs/results.md's tables
 	$(BIN)/python -m benchmarks.certificates
+	$(BIN)/python -m benchmarks.promises
 
 gpu: ## the GPU's tests, recipes, benchmarks and Table 1; MINUTES=9 OUT=folder; repeat it to go on
 	$(ANY_PYTHON) -m reproduce.gpu runs/gpu --minutes "$$MINUTES" --out "$$OUT"

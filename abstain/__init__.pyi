@@ -4,9 +4,10 @@ from .api.commands import report as report
 from .api.fit import fit as fit
 from .api.run import open_run as open_run
 from .api.sweep import sweep as sweep
+from .decisions.costs import Costs as Costs
 from .deploy.trained import load as load
-from .estimator import AbstainingClassifier as AbstainingClassifier
-from .estimator import abstention_scorer as abstention_scorer
+from .estimator.classifier import AbstainingClassifier as AbstainingClassifier
+from .estimator.scoring import abstention_scorer as abstention_scorer
 from .losses.auto import Auto as Auto
 from .losses.baselines import Chow as Chow
 from .losses.baselines import CrammerSinger as CrammerSinger

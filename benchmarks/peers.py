@@ -17,8 +17,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
+from abstain.decisions.costs import Costs
 from abstain.decisions.outcomes import Labels
-from abstain.decisions.rule import Costs
 from abstain.decisions.thresholds import best_threshold
 
 

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from abstain.config.identity import Settings
-from abstain.decisions.rule import Costs
+from abstain.decisions.costs import Costs
 from abstain.reports.entries import Entry
 from abstain.reports.published import published_row
 from abstain.reports.rows import Row, make_rows

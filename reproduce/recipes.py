@@ -37,6 +37,7 @@ def fit_step(folder: Path, config: str, method: str, seed: int, more: Sequence[s
             "test_rejection_ratio": test["rejection_ratio"],
             "test_error_without_abstention": test["never_abstain"]["abstention_loss"],
             "hardware": f"{hardware['name']}, {hardware['precision']}",
+            "threads": hardware["threads"],
         }
 
     flags = [f"--config={config}", f"--method={method}", f"--seed={seed}", f"--run_dir={run}"]
@@ -54,6 +55,8 @@ def recipes_table(records: Sequence[Record]) -> str:
         def mean(key: str) -> str:
             return f"{100 * fmean(float(run[key]) for run in runs):.2f}"
 
+        # A run that had only a part of the cores says nothing of the recipe's time.
+        timed = [run for run in runs if int(run["threads"]) == max(int(x["threads"]) for x in runs)]
         return [
             f"`{runs[0]['config']}`",
             f"`{runs[0]['method']}`",
@@ -61,7 +64,7 @@ def recipes_table(records: Sequence[Record]) -> str:
             ", ".join(f"{100 * float(run['test_abstention_loss']):.2f}" for run in runs),
             mean("test_rejection_ratio"),
             mean("test_error_without_abstention"),
-            f"{max(float(run['seconds']) for run in runs) / 60:.1f}",
+            f"{max(float(run['seconds']) for run in timed) / 60:.1f}",
             runs[0]["hardware"],
         ]
 

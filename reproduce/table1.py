@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from abstain.metrics.summary import LOSS, METRICS
+from abstain.decisions.costs import LOSS
+from abstain.metrics.summary import METRICS
 from abstain.reports import notes
 from abstain.reports.figures.dynamics import dynamics
 from abstain.reports.figures.effects import cost_effect

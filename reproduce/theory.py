@@ -12,7 +12,7 @@ from abstain.reports.figures.growth import growth
 from abstain.reports.figures.layout import RenderedFigure
 from abstain.reports.rows import SIZE, Row, make_rows, size_series
 from abstain.reports.tables.plain import markdown_rows
-from abstain.reports.tables.table import percent
+from abstain.reports.tables.table import metric_cell
 from abstain.runtime.messages import info
 from abstain.runtime.process import exit_status, prepare_process
 from reproduce.pages import deliver
@@ -35,7 +35,7 @@ def theorem() -> RenderedFigure:
 def _table(lines: Sequence[Sequence[Row]]) -> str:
     header = ["training rows", *(f"{row.settings[SIZE]:,}" for row in lines[0])]
     cells = [
-        [f"`{rows[0].method}`", *(percent(row.metric("excess_risk")) for row in rows)]
+        [f"`{rows[0].method}`", *(metric_cell(row, "excess_risk") for row in rows)]
         for rows in lines
     ]
     return markdown_rows(header, cells)

@@ -6,6 +6,7 @@ from torch import nn
 
 from abstain import MultiplicativeCS
 from abstain.models.backbones import ResNet
+from benchmarks import costs
 from benchmarks.cases import Case, table
 from benchmarks.measuring import Command, Cost
 from benchmarks.plain import PlainMCS
@@ -39,3 +40,7 @@ def test_a_ratio_is_the_median_over_pairs():
 
 def test_the_table_of_peers_is_that_of_the_committed_figures():
     assert summary(pd.read_csv(FIGURES)) in RESULTS.read_text(encoding="utf-8")
+
+
+def test_the_table_of_real_costs_is_that_of_the_committed_figures():
+    assert costs.summary(pd.read_csv(costs.FIGURES)) in RESULTS.read_text(encoding="utf-8")

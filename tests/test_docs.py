@@ -4,6 +4,7 @@ import inspect
 import re
 import runpy
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -99,6 +100,18 @@ def test_the_walk_through_for_research(cli):
     for loss in chosen["test_abstention_loss"]:
         assert f"{100 * loss:.2f}" in report
         assert f"{100 * loss:.2f}" in Path("runs/compare/report/table.tex").read_text()
+
+
+@pytest.mark.slow
+def test_the_tutorial_on_costs(cli):
+    shutil.copytree(ROOT / "examples", "examples")
+    _, promise, *_, forest, _ = follow("costs.md", cli)
+    for printed, name in ((promise, "queue.csv"), (forest, "forest_queue.csv")):
+        assert printed.startswith("Certificate 1: at most 15% of the samples of 'bad'")
+        queue = pd.read_csv(name)
+        assert list(queue["loan"]) == list(range(900, 1000))
+        assert set(queue["prediction"].fillna("")) == {"", "good", "bad"}
+    assert pd.read_csv("twenty.csv")["abstain"].sum() == 20
 
 
 def test_the_page_on_python(cli, capsys):

@@ -11,8 +11,10 @@ from abstain.api.run import Folder, as_run
 from abstain.data.tabular.delimited import ALL_HINTS, Hints
 from abstain.deploy import certify as certifying
 from abstain.deploy.export import export_run
+from abstain.deploy.guarantee import Guarantee, Limits
 from abstain.deploy.labelled import labelled_outputs
-from abstain.deploy.trained import for_python, latest_certificate
+from abstain.deploy.rules import latest_certificate
+from abstain.deploy.trained import for_python
 from abstain.reports.options import ReportOptions
 from abstain.reports.report import write_report
 from abstain.runtime.errors import reworded, warn
@@ -55,7 +57,8 @@ def certify(
     run: Folder,
     data: Folder | None = None,
     *,
-    max_error: float | None = None,
+    max_error: Limits = None,
+    max_missed: Limits = None,
     max_rejection: float | None = None,
     confidence: float = 0.9,
     trust: Collection[str] = (),
@@ -68,8 +71,10 @@ def certify(
     Args:
         run: a run, or its folder.
         data: the path of new labelled data. By default the saved test split, which needs no model.
-        max_error: the most that may be wrong, as a share of the answers.
-        max_rejection: or else the most that may go to review, as a share of all.
+        max_error: the most that may be wrong, as a share of the answers. In a dict by class, of
+            the answers that name it; there the key None stands for all.
+        max_missed: by class, the most of its samples that may get a wrong answer.
+        max_rejection: the most that may go to review, as a share of all.
         confidence: the chance with which the promise holds.
         trust: the modules of the run's own code that may be imported.
         hints: `encoding`, `sheet`, `decimal` and `date_order`, for a table.
@@ -78,7 +83,7 @@ def certify(
         >>> certify("runs/biopsies", max_error=0.02)["threshold"]  # doctest: +SKIP
     """
     with as_run(run, trust).opened() as (stored, trusted):
-        guarantee = certifying.Guarantee.of(max_error, max_rejection, confidence)
+        guarantee = Guarantee.of(max_error, max_missed, max_rejection, confidence)
         reading, before = Hints(**hints, prefix=""), stored.certificate_numbers()
         if data is None:
             reading.warn_if_given(ALL_HINTS, "without data")

@@ -10,11 +10,14 @@ import torch
 
 from abstain.api.objects import Objects
 from abstain.api.run import FinishedRun, Folder
+from abstain.config.identity import default_folder
 from abstain.config.imports import named_modules
 from abstain.config.resolve import users_keys
 from abstain.deploy.trained import for_python
 from abstain.runtime.errors import InputError, require, reworded
 from abstain.runtime.process import isolated
+from abstain.scores.config import resolve_scores
+from abstain.scores.fit import fit_scores
 from abstain.training import fit as training
 from abstain.training.origin import config_of
 from abstain.training.trainer import make_trainer
@@ -29,6 +32,7 @@ def fit(
     backbone: Any = None,
     data: Any = None,
     cost: float | None = None,
+    costs: Any = None,
     callbacks: Any = None,
     logger: Any = None,
     init_from: Folder | None = None,
@@ -47,6 +51,7 @@ def fit(
         backbone: a name, an `nn.Module` that gives features, or a class or function that makes one.
         data: a name, a `LightningDataModule`, a `Dataset`, or a class or function that makes one.
         cost: the price of an abstention, where a wrong answer costs 1.
+        costs: in its place, `Costs` or the path of their file.
         callbacks: Lightning's, as objects or class paths.
         logger: likewise.
         init_from: a finished run, whose weights to start from.
@@ -59,12 +64,24 @@ def fit(
         >>> run = fit("vehicle", method=Mine(0.2), backbone=net)  # doctest: +SKIP
         >>> run.result["test"]["abstention_loss"]  # doctest: +SKIP
     """
-    parts = {"method": method, "model.backbone": backbone, "data": data, "cost": cost}
+    parts = {
+        "method": method,
+        "model.backbone": backbone,
+        "data": data,
+        "cost": cost,
+        "costs": costs,
+    }
     origin = {"init_from": init_from, "freeze": freeze, "extend": extend}
     objects = Objects()
     with reworded(for_python), isolated(), objects.handed_in():
         flags = objects.flags(settings_of_call(parts | origin, overrides))
-        flags |= objects.trainer_flags(callbacks, logger)
+        trainer = objects.trainer_flags(callbacks, logger)
+        asked = flags | trainer if callbacks or logger else flags
+        if config and (scores := resolve_scores(config_name(config), asked)):
+            folder = Path(run_dir or default_folder(config_name(config), scores))
+            fit_scores(scores, folder)
+            return FinishedRun(folder, objects, [])
+        flags |= trainer
         stored = config is None and flags.get("extend")
         name = config_of(flags["extend"]) if stored else config_name(config)
         resolved, folder = training.find_run(name, flags, Path(run_dir) if run_dir else None)

@@ -19,6 +19,7 @@ from torch.utils.data import Dataset
 from abstain.api.digest import digest_of
 from abstain.config.live import TRAINER_KEY, find_live, handed_in, live_name
 from abstain.config.slots import BACKBONE, DATA, LR_SCHEDULER, METHOD, OPTIMIZER, Slot
+from abstain.decisions.costs import Costs
 from abstain.losses.surrogate import Surrogate, cost_of
 from abstain.runtime.errors import InputError
 
@@ -45,19 +46,22 @@ class Objects:
         """Return the settings as plain values. A method that is an object brings its cost."""
         flags = {key: self.plain(key, value) for key, value in given.items()}
         method = given.get("method")
-        if isinstance(method, Surrogate):
+        if isinstance(method, Surrogate) and "costs" not in flags:
             flags.setdefault("cost", cost := cost_of(method))
             if not np.isclose(float(flags["cost"]), cost, rtol=1e-6):
                 raise InputError(
                     f"the method has a cost of {cost}, and cost is {flags['cost']}. Leave one out, "
                     "or give the method's class."
                 )
+        if isinstance(method, Surrogate):
             _refuse_shared_weights(method, given.get(BACKBONE.key))
         return flags
 
     def plain(self, key: str, value: Any) -> Any:
         if isinstance(value, os.PathLike):
             return os.fspath(value)
+        if isinstance(value, Costs):
+            return value.to_dict()
         if isinstance(value, np.generic):
             return value.item()
         if key in _SLOTS and not isinstance(value, str | dict | None):

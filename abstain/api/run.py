@@ -13,14 +13,10 @@ from abstain.api.objects import Objects
 from abstain.config.imports import named_modules
 from abstain.config.live import is_live, shown_name
 from abstain.config.slots import BACKBONE, METHOD
-from abstain.deploy.trained import (
-    TrainedModel,
-    decision_columns,
-    for_python,
-    open_model,
-    typed_classes,
-)
-from abstain.metrics.summary import LOSS, reported_split
+from abstain.decisions.costs import Costs
+from abstain.deploy.output import Scored, decision_columns, typed_classes
+from abstain.deploy.trained import TrainedModel, for_python, open_model
+from abstain.metrics.summary import reported_split
 from abstain.runs.reader import Run
 from abstain.runtime.errors import InputError, reworded, warn
 
@@ -39,7 +35,7 @@ class FinishedRun:
     @cached_property
     def history(self) -> pd.DataFrame:
         """A row an epoch, with the columns of metrics.csv."""
-        frame = pd.DataFrame(Run(self.folder).metrics(), dtype=float)
+        frame = pd.DataFrame(Run(self.folder).metrics() or {"epoch": [], "stage": []}, dtype=float)
         return frame.astype({"epoch": int, "stage": int}).set_index("epoch")
 
     @cached_property
@@ -69,15 +65,17 @@ class FinishedRun:
 
     def __repr__(self) -> str:
         result, split = self.result, reported_split(self.result)
-        loss = f"{split} {LOSS} {result[split]['abstention_loss']:.2%}"
+        costs = Costs.of(result)
+        loss = f"{split} {costs.heading} {costs.with_unit(result[split]['abstention_loss'])}"
         return f"<run of {result['method']} on {result['data']}, {loss}, in {self.folder}>"
 
     def _frame(self, split: str) -> pd.DataFrame:
         outputs, classes = Run(self.folder).outputs(split), self.result["classes"]
         names = typed_classes(classes)
+        scored = Scored(outputs.scores, outputs.acceptance.double(), outputs.guess)
         columns = {
             "target": names.array[outputs.target.numpy()],
-            **decision_columns(outputs.decision(), outputs.acceptance.double(), names),
+            **decision_columns(scored, outputs.decision().abstain, names),
             **{f"logit_{c}": x for c, x in zip(classes, outputs.scores.numpy().T, strict=False)},
         }
         return pd.DataFrame(columns, index=pd.Index(outputs.index.numpy(), name="index"))
@@ -100,7 +98,7 @@ def open_run(
     """
     objects, trusted = Objects(), [trust] if isinstance(trust, str) else list(trust)
     run = FinishedRun(folder, objects, trusted)
-    stored = run.config["method"], run.config["model"]["backbone"]
+    stored = run.config["method"], run.config.get("model", {}).get("backbone", run.config["method"])
     with reworded(for_python):
         for slot, spec, given in zip((METHOD, BACKBONE), stored, (method, backbone), strict=True):
             name = spec["class_path"]

@@ -48,6 +48,7 @@ def sweep(
     backbone: Any = None,
     data: Any = None,
     cost: float | Sequence[float] | None = None,
+    costs: Any = None,
     callbacks: Any = None,
     extend: Folder | None = None,
     sweep_dir: Folder | None = None,
@@ -68,6 +69,7 @@ def sweep(
         backbone: likewise. It is made anew for each trial, from that trial's seed.
         data: likewise, or a `LightningDataModule` or a `Dataset`.
         cost: the price of an abstention, or a list of them.
+        costs: in its place, `Costs` or the path of their file, or a list of those.
         callbacks: Lightning's, as objects or class paths.
         extend: a finished sweep, to take to a higher "trainer.max_epochs". Hand its live objects
             in again.
@@ -86,7 +88,13 @@ def sweep(
     with reworded(for_python), isolated(), objects.handed_in():
         require(executor in ("local", "slurm"), "executor", "local or slurm", executor)
         require(workers is None or workers > 0, "workers", "at least 1", workers)
-        parts = {"method": method, "model.backbone": backbone, "data": data, "cost": cost}
+        parts = {
+            "method": method,
+            "model.backbone": backbone,
+            "data": data,
+            "cost": cost,
+            "costs": costs,
+        }
         listed = {key: value for key, value in parts.items() if isinstance(value, list | tuple)}
         axes = _axes(settings_of_call(listed, grid), "grid")
         flags = settings_of_call({k: v for k, v in parts.items() if k not in listed}, overrides)
@@ -99,7 +107,7 @@ def sweep(
         points = [replace(each, flags=objects.flags(each.flags) | trainer) for each in points]
         folder = Path(sweep_dir) if sweep_dir else None
         if extend:
-            if axes.keys() - parts.keys() or cost is not None:
+            if axes.keys() - parts.keys() or cost or costs:
                 raise InputError(
                     "extend goes on with a sweep's own trials. Leave out grid and cost."
                 )

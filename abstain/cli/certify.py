@@ -1,9 +1,10 @@
-"""find a threshold with a guaranteed error rate, or a guaranteed share of reviews"""
+"""find a threshold that guarantees error rates, also of single classes, or a share of reviews"""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from abstain.cli.flags import add_hints, add_run, hints_of, late_input, refuse_others
+from abstain.runtime.errors import InputError
 from abstain.runtime.process import prepare_process
 
 
@@ -17,9 +18,13 @@ def describe(parser: ArgumentParser) -> None:
         metavar="INPUT",
         help="new labelled data; else the test split",
     )
-    limit = parser.add_mutually_exclusive_group(required=True)
-    limit.add_argument("--max_error", type=float, metavar="SHARE", help="of the answers, as 0.02")
-    limit.add_argument("--max_rejection", type=float, metavar="SHARE", help="of all, as 0.05")
+    by_class = {
+        "--max_error": ("[CLASS=]SHARE", "of all answers, as 0.02, or of those that name a class"),
+        "--max_missed": ("CLASS=SHARE", "of a class's samples, that may get a wrong answer"),
+    }
+    for flag, (metavar, meaning) in by_class.items():
+        parser.add_argument(flag, action="append", default=[], metavar=metavar, help=meaning)
+    parser.add_argument("--max_rejection", type=float, metavar="SHARE", help="of all, as 0.05")
     parser.add_argument("--confidence", type=float, default=0.9, help="by default 0.9")
     add_hints(parser)
 
@@ -27,12 +32,27 @@ def describe(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, rest: list[str]) -> None:
     late_input(arguments, rest)
     refuse_others("certify", rest)
+    error, missed = (_limits(key, getattr(arguments, key)) for key in ("max_error", "max_missed"))
 
-    from abstain.deploy.certify import Guarantee, certify
+    from abstain.deploy.certify import certify
+    from abstain.deploy.guarantee import Guarantee
     from abstain.deploy.labelled import labelled_outputs
     from abstain.runs.reader import Run
 
     prepare_process()
-    guarantee = Guarantee.of(arguments.max_error, arguments.max_rejection, arguments.confidence)
+    guarantee = Guarantee.of(error, missed, arguments.max_rejection, arguments.confidence)
     run, hints = Run(arguments.run), hints_of(arguments)
     print(certify(run, labelled_outputs(run, arguments.input, hints, arguments.trust), guarantee))
+
+
+def _limits(key: str, given: list[str]) -> dict[str | None, float]:
+    limits: dict[str | None, float] = {}
+    for each in given:
+        name, _, number = each.rpartition("=")
+        try:
+            limits[name or None] = float(number)
+        except ValueError:
+            raise InputError(
+                f"--{key} takes a share, as 0.02 or fraud=0.02, got {each!r}."
+            ) from None
+    return limits

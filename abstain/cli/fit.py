@@ -3,9 +3,13 @@
 import shlex
 import sys
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from abstain.cli.flags import parse_flags
+from abstain.config import Config
 from abstain.config.layers import shipped_names
 from abstain.config.slots import METHOD
 from abstain.runtime.errors import InputError, warn
@@ -16,6 +20,7 @@ _KEYS = f"""\
 Any key of the config is a flag too, and --print_config shows them:
   --method NAME|CLASS_PATH   {", ".join(METHOD.builtin)}, or my_file.MyLoss
   --cost C                   what an abstention costs, where a wrong answer costs 1
+  --costs FILE               in its place, a price for the review and for each mistake
   --seed S                   decides the split, the first weights and the order of batches
   --method.*                 such as --method.phi logistic
   --model.*                  such as --model.backbone.depth 20
@@ -37,6 +42,8 @@ For your own data:
       --data.group_column NAME   keep each group on one side of every split
       --data.time_column NAME    test on the latest rows
       --data.test_path FILE      test on this file; or --data.test_size 0 to train on all rows
+  --config scores --data.path FILE --data.target COLUMN --data.scores PREFIX --cost C
+      another model's probabilities; or --data.answer COLUMN --data.confidence COLUMN
   --config images --data.path FOLDER --cost C
       --finetune true            train the pretrained network too
   --pu.positive CLASS --pu.prior P   only that class is labelled, and is a share P of all rows
@@ -63,24 +70,24 @@ def run(arguments: Namespace, rest: list[str]) -> None:
             "the following arguments are required: --config. See `abstain fit --help`."
         )
 
-    from abstain.config.identity import data_path
-    from abstain.config.resolve import users_keys
+    from abstain.config.identity import data_path, default_folder
     from abstain.reports.run import closing_table, review_of
     from abstain.runs.reader import Run
     from abstain.runs.writer import dump_config
-    from abstain.training.fit import find_run, fit
-    from abstain.training.origin import config_of
-    from abstain.training.unused import warn_of_unused
+    from abstain.scores.config import resolve_scores
+    from abstain.scores.fit import fit_scores
 
-    prepare_process()
-    name = arguments.config or config_of(flags["extend"])
-    config, folder = find_run(name, flags, arguments.run_dir)
-    asked = users_keys(name, flags) if arguments.config else list(flags)
-    warn_of_unused(config, asked)
+    work: Callable[[], dict[str, Any] | None]
+    if arguments.config and (config := resolve_scores(arguments.config, flags)):
+        prepare_process()
+        folder = arguments.run_dir or default_folder(arguments.config, config)
+        work = partial(fit_scores, config, folder)
+    else:
+        config, folder, work = _training(arguments, flags)
     if arguments.print_config:
         sys.stdout.buffer.write(dump_config(config).encode())  # a config is UTF-8 on any system
         return
-    if not (result := fit(config, folder, asked)):
+    if not (result := work()):
         return
     print(closing_table(result))
     if data_path(config):
@@ -90,3 +97,20 @@ def run(arguments: Namespace, rest: list[str]) -> None:
             warn(warning)
         info(f"For each class and other costs: abstain report {quoted}")
         info(f"To use the model: abstain predict {quoted} INPUT")
+
+
+def _training(
+    arguments: Namespace, flags: dict[str, str]
+) -> tuple[Config, Path, Callable[[], dict[str, Any] | None]]:
+    """Return the config, the folder and the work of a run that trains, which needs Lightning."""
+    from abstain.config.resolve import users_keys
+    from abstain.training.fit import find_run, fit
+    from abstain.training.origin import config_of
+    from abstain.training.unused import warn_of_unused
+
+    prepare_process()
+    name = arguments.config or config_of(flags["extend"])
+    config, folder = find_run(name, flags, arguments.run_dir)
+    asked = users_keys(name, flags) if arguments.config else list(flags)
+    warn_of_unused(config, asked)
+    return config, folder, partial(fit, config, folder, asked)

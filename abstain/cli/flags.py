@@ -78,6 +78,12 @@ def add_run(parser: ArgumentParser, certified: bool = True) -> None:
         )
 
 
+def add_costs(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("to decide by other costs, where the run has probabilities")
+    group.add_argument("--cost", type=float, metavar="C", help="of a review; a mistake costs 1")
+    group.add_argument("--costs", type=Path, metavar="FILE", help="a file of prices")
+
+
 def add_hints(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("for a table that does not show how to read it")
     for name, meaning in _HINTS.items():

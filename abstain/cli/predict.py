@@ -4,8 +4,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from abstain.cli.flags import add_hints, add_run, add_switch, hints_of, refuse_others
-from abstain.runtime.errors import InputError
+from abstain.cli.flags import add_costs, add_hints, add_run, add_switch, hints_of, refuse_others
 from abstain.runtime.messages import info
 from abstain.runtime.process import prepare_process
 
@@ -21,6 +20,13 @@ def describe(parser: ArgumentParser) -> None:
         metavar="COLUMN",
         help="copy this column of INPUT to the output; may be repeated",
     )
+    parser.add_argument(
+        "--details", action="store_true", help="add the probabilities, costs and the runner-up"
+    )
+    parser.add_argument(
+        "--budget", metavar="N|N%", help="review at most so many rows, those that gain most"
+    )
+    add_costs(parser)
     add_switch(parser, "--escape", "put a ' before text that a spreadsheet would run as a formula")
     add_hints(parser)
 
@@ -30,18 +36,21 @@ def run(arguments: Namespace, rest: list[str]) -> None:
 
     import pandas as pd
 
-    from abstain.deploy.inputs import InputReader
-    from abstain.deploy.trained import OUTPUT_COLUMNS, open_model, write_decisions
+    from abstain.decisions.budget import Budget
+    from abstain.decisions.costs import costs_from
+    from abstain.deploy.output import write_decisions
+    from abstain.deploy.trained import open_model
     from abstain.runs.reader import Run
 
     prepare_process()
-    ids = list(dict.fromkeys(arguments.id))
-    if taken := [name for name in ids if name in OUTPUT_COLUMNS]:
-        raise InputError(
-            f"the output has a column {taken[0]} of its own. Give --id {taken[0].upper()}."
-        )
-    model = open_model(Run(arguments.run), arguments.certified, arguments.trust)
-    parts = InputReader(model.schema, hints_of(arguments), ids).parts(arguments.input)
-    decisions = model.decisions(parts, pd.Series(model.classes, dtype="string"))
+    costs = costs_from(arguments.cost, arguments.costs)
+    budget = None if arguments.budget is None else Budget.parse(arguments.budget)
+    model = open_model(Run(arguments.run), arguments.certified, arguments.trust).with_costs(costs)
+    reader = model.reader(hints_of(arguments), list(dict.fromkeys(arguments.id)))
+    names = pd.Series(model.classes, dtype="string")
+    decisions = model.decisions(reader.parts(arguments.input), names, budget, arguments.details)
     write_decisions(decisions, sys.stdout.buffer, escape=arguments.escape == "true")
-    info(f"Rule: {model.rule}")
+    info(
+        f"Rule: {model.rule}"
+        + f" Of those, at most {arguments.budget} go to review." * bool(budget)
+    )

@@ -2,11 +2,15 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from abstain.cli.flags import add_hints, add_run, hints_of, late_input, refuse_others
-from abstain.runtime.errors import warn
+from abstain.cli.flags import add_costs, add_hints, add_run, hints_of, late_input, refuse_others
+from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import info
 from abstain.runtime.process import is_main_rank, prepare_process
+
+if TYPE_CHECKING:
+    from abstain.runs.reader import Run
 
 
 def describe(parser: ArgumentParser) -> None:
@@ -19,65 +23,74 @@ def describe(parser: ArgumentParser) -> None:
         "--trainer.accelerator", dest="accelerator", default="auto", help="auto, cpu or gpu"
     )
     parser.add_argument("--trainer.devices", dest="devices", default="1", help="by default 1")
+    add_costs(parser)
     add_hints(parser)
 
 
 def run(arguments: Namespace, rest: list[str]) -> None:
     late_input(arguments, rest)
     refuse_others("test", rest)
-    if arguments.input or arguments.certified:
-        _apply(arguments)
+
+    from abstain.config.slots import SCORES
+    from abstain.runs.reader import Run
+
+    (stored := Run(arguments.run)).require_finished()
+    changed = (
+        arguments.input or arguments.certified or arguments.costs or arguments.cost is not None
+    )
+    if changed or stored.config()["data"]["class_path"] == SCORES:
+        _apply(stored, arguments)
     else:
-        _repeat(arguments)
+        _repeat(stored, arguments)
 
 
-def _repeat(arguments: Namespace) -> None:
-    from abstain.deploy.trained import rule_of
+def _repeat(run: "Run", arguments: Namespace) -> None:
+    from abstain.deploy.rules import rule_of
     from abstain.reports.run import closing_table
     from abstain.training.evaluate import retest
 
     prepare_process()
     hints_of(arguments)
     hardware = {"accelerator": arguments.accelerator, "devices": arguments.devices}
-    result = retest(arguments.run, arguments.trust, hardware)
+    result = retest(run.folder, arguments.trust, hardware)
     if is_main_rank():
         print(closing_table(result))
-        info(f"Rule: {rule_of(result['cost'], None)[1]}")
+        info(f"Rule: {rule_of(run.prices().costs, None, ()).text}")
 
 
-def _apply(arguments: Namespace) -> None:
+def _apply(run: "Run", arguments: Namespace) -> None:
+    from abstain.decisions.costs import costs_from
     from abstain.deploy.certify import check_promise
     from abstain.deploy.labelled import labelled_outputs
-    from abstain.deploy.trained import latest_certificate, rule_of
+    from abstain.deploy.rules import VOIDED, latest_certificate, rule_of
     from abstain.metrics.summary import summarise
     from abstain.reports.review import Review, class_table
     from abstain.reports.run import closing_table
-    from abstain.runs.reader import Run
 
     prepare_process()
-    run = Run(arguments.run)
-    run.require_finished()
-    certificate, cost = (
-        latest_certificate(run) if arguments.certified else None,
-        run.result()["cost"],
+    costs, path, hints = (
+        costs_from(arguments.cost, arguments.costs),
+        arguments.input,
+        hints_of(arguments),
     )
-    threshold, rule = rule_of(cost, certificate)
-    path, hints = arguments.input, hints_of(arguments)
+    certificate = latest_certificate(run) if arguments.certified else None
+    if certificate and costs:
+        raise InputError(VOIDED)
     for key, usual in (("accelerator", ("auto", "cpu")), ("devices", ("1",))):
         if (value := getattr(arguments, key)) not in usual:
-            warn(
-                f"trainer.{key} {value} has no effect with INPUT or --certified, which use the CPU."
-            )
-    data = labelled_outputs(run, path, hints, arguments.trust)
+            warn(f"trainer.{key} {value} has no effect here: INPUT and saved outputs use the CPU.")
+    data = labelled_outputs(run, path, hints, arguments.trust, costs)
     if data.familiar:
         warn(f"the model has seen {data.familiar:,} of these samples, which flatters its figures.")
-    decided = data.outputs.shifted(threshold)
-    review = Review(decided, run.outputs("val"), data.classes, cost, "samples")
-    result = run.result() | summarise({"val": review.val, "test": decided}, cost)
+    rule = rule_of(data.prices.costs, certificate, data.classes)
+    decided = data.outputs.shifted(rule.by_class)
+    review = Review(decided, data.val, data.prices, "samples")
+    result = run.result() | summarise({"val": data.val, "test": decided}, data.prices)
+    result |= {"costs": data.prices.costs.to_dict(), "choices": []} if costs else {}
     table = closing_table(result | ({"data": path.name} if path else {}))
     print(table, review.summary().text(), class_table(decided, data.classes).text(), sep="\n\n")
     if certificate and decided.labels.exact:
-        print(f"\n{check_promise(certificate, decided)}")
+        print(f"\n{check_promise(certificate, decided, data.classes)}")
     for warning in review.warnings():
         warn(warning)
-    info(f"Rule: {rule}")
+    info(f"Rule: {rule.text}")

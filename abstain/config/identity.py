@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from abstain.config import Config
-from abstain.config.slots import DATA
+from abstain.config.slots import DATA, SCORES
 
 # These change no number, so they may differ when a run resumes.
 _INCIDENTAL = (
@@ -20,11 +20,13 @@ _INCIDENTAL = (
     "trainer.live.",
     "data.timeout.",
     "extend.",
+    "costs.file.",
 )
 # A key that is added after a release goes here with its default, at which it is no part of a run's
 # identity. So stored runs and trials keep their names, and their commands still find them.
 ADDED: Config = {
     "model.trees": 0,
+    "model.random_forest": None,
     "model.whitening": False,
     "model.identity_init": False,
     "model.mirror": False,
@@ -93,7 +95,9 @@ def trial_name(config: Config) -> str:
 def data_path(config: Config) -> Path | None:
     """Return the user's file or folder, where a built-in DataModule reads one."""
     name, arguments = config["data"]["class_path"], config["data"]["init_args"]
-    return Path(arguments["path"]) if name in DATA.builtin and "path" in arguments else None
+    return (
+        Path(arguments["path"]) if name in (*DATA.builtin, SCORES) and "path" in arguments else None
+    )
 
 
 def data_name(config: Config) -> str:
@@ -107,7 +111,8 @@ def data_name(config: Config) -> str:
 def _label(start: str, config: Config) -> str:
     digest = hashlib.sha256(json.dumps(settings_of(config), sort_keys=True).encode()).hexdigest()
     method = config["method"]["class_path"].rpartition(".")[2]
-    label = f"{start[:60]}-{method[:60]}-c{config['cost']}-seed{config['seed']}-{digest[:8]}"
+    cost = "costs" if "costs" in config else f"c{config['cost']}"
+    label = f"{start[:60]}-{method[:60]}-{cost}-seed{config['seed']}-{digest[:8]}"
     return re.sub(r"^\W|[^\w.-]", "_", label)
 
 

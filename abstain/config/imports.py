@@ -13,12 +13,12 @@ from typing import Any
 
 from abstain.config import Spec
 from abstain.config.live import find_live, is_live
-from abstain.config.slots import BACKBONE, DATA, METHOD, MOVED, RISK, Slot
+from abstain.config.slots import BACKBONE, DATA, METHOD, MOVED, RISK, SCORES, Slot
 from abstain.runtime.errors import InputError, unknown_name
 
 # The arguments of these are paths and a user's own words, and never name code.
-_PLAIN = [name for name in DATA.builtin if name != "dataset"]
-_NO_CODE = ("positive", "init_from", "extend")  # names of classes, and folders
+_PLAIN = [name for name in DATA.builtin if name != "dataset"] + [SCORES]
+_NO_CODE = ("positive", "costs", "init_from", "extend")  # names of classes, and folders
 
 
 def search_in(folders: Iterable[str | Path]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from abstain.config import Config, Spec
 from abstain.config.arguments import named_class, signature_of, spec_of, takes
+from abstain.config.costs import cost_keys
 from abstain.config.identity import leaves
 from abstain.config.imports import find_class, search_in
 from abstain.config.layers import SHIPPED, find_config, flag_layer, merge, nest, read_layers
@@ -31,6 +32,7 @@ from abstain.config.slots import (
     METHOD,
     OPTIMIZER,
     RISK,
+    SCORES,
     TEST_DATASET,
     Slot,
 )
@@ -56,13 +58,17 @@ _DEFAULTS: Config = {
 def resolve(name: str, flags: Mapping[str, Any], release: str | None = None) -> Config:
     """Merge a config with its flags, and check every key. It imports classes, but builds none."""
     layers = read_layers(find_config(name), release)
-    merged = merge_for_method([_DEFAULTS, *with_overlays(layers, flag_layer(flags))])
+    ordered = with_overlays(layers, flag_layer(flags))
+    merged = merge_for_method([_DEFAULTS, *ordered])
+    prices = cost_keys(ordered, merged)
     given = {key: merged.pop(key) for key in _DEFAULTS}
     if "run_dir" in merged:
         raise InputError("run_dir is no key of a config. Give it as a flag, --run_dir.")
     origin = {key: merged.pop(key) for key in vars(Origin()) if key in merged}
-    config = _section(General, "", merged, others=[*_DEFAULTS, *vars(Origin())])
-    config |= _origin(origin)
+    general = merged | {"cost": prices.pop("cost")}
+    config = _section(General, "", general, others=["costs", *_DEFAULTS, *vars(Origin())])
+    config |= prices | _origin(origin)
+    General(config["cost"]).require_cost(config)
     beside = [str(path.parent) for path in reversed(layers)]
     folders = [*beside, *config.pop("import_path"), str(Path.cwd())]
     search_in(folders)
@@ -149,6 +155,11 @@ def _origin(given: Config) -> Config:
 def _data(given: Any) -> Spec:
     """Return the spec, with any `DataOptions` beside it. A user's class keeps those it takes."""
     name, arguments = named_class(DATA, given)
+    if name == SCORES:
+        raise InputError(
+            "a run from scores trains nothing, so it cannot be swept. Make each with "
+            "`abstain fit`; `abstain report` takes several."
+        )
     target = find_class(Slot(DATA.key), name) if "." in name else None
     is_dataset = bool(target) and not _makes_datamodule(target)
     usual = vars(DataOptions())

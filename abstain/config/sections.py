@@ -1,20 +1,28 @@
 """The keys of a config that name no class. jsonargparse reads their types and defaults here."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from abstain.runtime.errors import InputError, require
 
 
 @dataclass(frozen=True)
 class General:
-    cost: float
+    cost: float | None = None
     seed: int = 0
     quicker: str | None = None
     import_path: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         _require_seed("seed", self.seed)
+
+    def require_cost(self, config: Mapping[str, Any]) -> None:
+        if self.cost is None and "costs" not in config:
+            raise InputError(
+                "cost needs a value. Give --cost, the price of a review where a mistake costs 1, "
+                "or --costs, a file of prices."
+            )
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,7 @@ def _require_seed(key: str, seed: int) -> None:
 class ModelParts:
     rejector: Literal["auto", "features", "scores", "separate"] = "auto"
     trees: int = 0
+    random_forest: bool | None = None  # by default, where mistakes differ in price
     whitening: bool = False
     identity_init: bool = False
     mirror: bool = False

@@ -24,6 +24,7 @@ class Slot:
     library: str | None = None
 
 
+SCORES = "scores"  # the data, method and backbone of a run from another model's scores
 METHOD = Slot(
     "method",
     base="abstain.Surrogate",

@@ -19,10 +19,10 @@ class _Extent:
     depth: int = 0
 
 
-def parse_yaml(text: str | bytes, origin: str) -> Any:
+def parse_yaml(text: str | bytes, origin: str, loader: Any = yaml.SafeLoader) -> Any:
     try:
         check_limits(text, origin)
-        return yaml.safe_load(text)
+        return yaml.load(text, loader)
     except InputError:
         raise
     except yaml.YAMLError as error:

@@ -35,6 +35,7 @@ class Corpus:
         posterior: the true chance of each class, [N, K], where it is known.
         repeat: which rows are copies of an earlier one, [N], if there are such.
         test_classes: those that only test rows have. Their targets follow the schema's classes.
+        amounts: the columns that the costs go by, [N, A], if there are any.
     """
 
     name: str
@@ -50,6 +51,7 @@ class Corpus:
     posterior: Tensor | None = None
     repeat: Tensor | None = None
     test_classes: tuple[str, ...] = ()
+    amounts: Tensor | None = None
 
 
 class DataModule(LightningDataModule, ABC):
@@ -66,6 +68,7 @@ class DataModule(LightningDataModule, ABC):
     accelerator = "auto"
     revision = REVISION
     noise: LabelNoise | None = None
+    amount_columns: Sequence[str] = ()
 
     def __init__(self, seed: int, batch_size: int, **shares: float) -> None:
         super().__init__()

@@ -15,7 +15,6 @@ from abstain.data.names import format_names
 from abstain.runtime.errors import InputError, require, warn
 from abstain.runtime.messages import pluralize
 
-MOST_CLASSES = 2_000
 _EPOCH_BATCHES, _EPOCH_SHARE, _MOST_WATCHED = 32, 0.1, 4096
 
 

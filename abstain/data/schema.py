@@ -9,6 +9,8 @@ from torch import Tensor
 
 from abstain.runtime.errors import InputError
 
+MOST_CLASSES = 2_000  # in a user's own table or folder
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -22,6 +24,7 @@ class Schema:
         edges: for each standardised feature, the quantiles at which a backbone may cut it.
         encoder: for a folder of images, the pretrained network.
         embedded_from: the shape of an image, where the inputs are the frozen encoder's embeddings.
+        scores: where the columns are another model's scores, the arguments of `GivenScores`.
     """
 
     classes: list[str]
@@ -35,6 +38,7 @@ class Schema:
     edges: list[list[float]] | None = None
     encoder: str | None = None
     embedded_from: list[int] | None = None
+    scores: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if len(self.classes) < 2:

@@ -40,17 +40,21 @@ def error_threshold(
     are tested from strict to lax. Some have a share of δ, and one that passes hands all that it has
     to the next. `guide`, the validation data, places the thresholds and the shares.
     """
-    grid = _grid(guide.score)
+    grid = grid_of(guide.score)
     answers, errors = fresh.above(grid)
     shares = delta * _shares(guide, grid, len(fresh.score), limit, delta)
-    level, best = 0.0, None
-    for threshold, p, share in zip(grid, binomial_cdf(errors, answers, limit), shares, strict=True):
+    passed = grid[fallback(binomial_cdf(errors, answers, limit), shares)]
+    return float(passed[-1]) if len(passed) else None
+
+
+def fallback(chances: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return which of these p-values pass, each at its share of δ and all that it is handed."""
+    passed, level = np.zeros(len(chances), bool), 0.0
+    for number, (chance, share) in enumerate(zip(chances, shares, strict=True)):
         level += share
-        if level and p <= level:
-            best = float(threshold)
-        else:
-            level = 0.0
-    return best
+        passed[number] = level > 0 and chance <= level
+        level *= passed[number]
+    return passed
 
 
 def labels_for_error(
@@ -63,7 +67,7 @@ def labels_for_error(
     taken to be a standard error higher.
     """
     both = ScoredSamples(*map(np.concatenate, zip(fresh, guide, strict=True))) if guide else fresh
-    answers, errors = both.above(_grid(both.score))
+    answers, errors = both.above(grid_of(both.score))
     rates = (errors + np.sqrt(errors)) / answers
     real = binomial_cdf(errors, answers, float(both.wrong.mean())) < _LUCK
     hopeful = (rates < limit) & (answers >= 0.05 * len(both.score))
@@ -103,7 +107,7 @@ def implied_cost(fresh: ScoredSamples, threshold: float) -> float:
     return float(fresh.wrong[order][max(0, at - reach) : at + reach].mean())
 
 
-def _grid(score: np.ndarray) -> np.ndarray:
+def grid_of(score: np.ndarray) -> np.ndarray:
     """Return falling thresholds down to −∞, each between two scores, so that no tie is split."""
     distinct = np.unique(score)
     steps = np.unique(np.searchsorted(distinct, np.quantile(score, np.arange(_GRID) / _GRID)))
@@ -114,15 +118,23 @@ def _grid(score: np.ndarray) -> np.ndarray:
 def _shares(
     guide: ScoredSamples, grid: np.ndarray, samples: int, limit: float, delta: float
 ) -> np.ndarray:
-    """Share out δ: most to the threshold likeliest to pass, the rest in case it does not."""
     answers, errors = guide.above(grid)
     expected = samples * answers / len(guide.score)
     # A standard error is added, or a lucky stretch of the guide would always be the favourite.
     rates = np.minimum(1, (errors + np.sqrt(errors)) / answers)
     favourite = np.argmax(np.sqrt(expected) * (limit - rates))
-    fewest = 1.5 * labels_for_rejection(limit, delta)
-    rungs = (samples / 2**n for n in range(6) if samples / 2**n >= fewest)
-    reserves = [min(np.searchsorted(expected, rung), len(grid) - 1) for rung in rungs]
-    shares = np.bincount(reserves, minlength=len(grid)) * (1 - _FAVOURITE) / max(1, len(reserves))
+    return share_out(int(favourite), expected, samples, labels_for_rejection(limit, delta))
+
+
+def share_out(favourite: int, expected: np.ndarray, samples: int, fewest: int) -> np.ndarray:
+    """Share out δ: most to the threshold likeliest to pass, the rest in case it does not.
+
+    `expected` holds each threshold's answers, of which it takes `fewest` to pass at all.
+    """
+    rungs = (samples / 2**n for n in range(6) if samples / 2**n >= 1.5 * fewest)
+    reserves = [min(np.searchsorted(expected, rung), len(expected) - 1) for rung in rungs]
+    shares = (
+        np.bincount(reserves, minlength=len(expected)) * (1 - _FAVOURITE) / max(1, len(reserves))
+    )
     shares[favourite] += 1 - shares.sum()
     return shares

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from abstain.decisions.rule import Costs, Decision
+from abstain.decisions.costs import Costs
+from abstain.decisions.rule import Decision
 
 
 class Counts(NamedTuple):

@@ -1,25 +1,13 @@
-"""The decision rule, and the price of its outcome. All that decides or prices calls these."""
+"""The decision rule. All that decides calls these."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 
-@dataclass(frozen=True)
-class Costs:
-    """A wrong answer costs 1, and an abstention `review`."""
-
-    review: float | Tensor
-
-    def price(self, errors: Any, abstentions: Any) -> Any:
-        """Return the cost of so many of each: counts, shares, or a flag for each sample."""
-        return errors + self.review * abstentions
-
-
 class Decision(NamedTuple):
-    """For each sample, the likeliest class and whether the model abstains."""
+    """For each sample, the class that the model would answer, and whether it abstains."""
 
     guess: Tensor
     abstain: Tensor

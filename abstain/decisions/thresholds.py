@@ -5,8 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from abstain.decisions.costs import Costs
 from abstain.decisions.outcomes import Curve, Labels
-from abstain.decisions.rule import Costs, decide
+from abstain.decisions.rule import decide
 
 
 def cheapest(thresholds: Tensor, errors: Tensor, abstentions: Tensor, costs: Costs) -> Tensor:
@@ -17,10 +18,22 @@ def cheapest(thresholds: Tensor, errors: Tensor, abstentions: Tensor, costs: Cos
 def best_threshold(curve: Curve, costs: Costs) -> float:
     """Search every gap between two points of the curve, and ±∞."""
     coverage, risk, levels = curve
-    nothing, infinity = risk.new_zeros(1), levels.new_tensor([math.inf])
-    thresholds = torch.cat([infinity, (levels[:-1] + levels[1:]) / 2, -infinity])
+    nothing, thresholds = risk.new_zeros(1), _between(levels)
     errors, coverage = torch.cat([nothing, risk * coverage]), torch.cat([nothing, coverage])
     return float(cheapest(thresholds, errors, 1 - coverage, costs))
+
+
+def best_threshold_by_row(confidence: Tensor, answering: Tensor, reviewing: Tensor) -> float:
+    """Do the same where each sample has its own price for an answer and for a review."""
+    ranked, order = confidence.double().sort(descending=True)
+    levels, ties = ranked.unique_consecutive(return_counts=True)
+    extra = (answering - reviewing)[order].cumsum(0)[ties.cumsum(0) - 1]
+    return float(_between(levels)[torch.cat([extra.new_zeros(1), extra]).argmin()])
+
+
+def _between(levels: Tensor) -> Tensor:
+    infinity = levels.new_tensor([math.inf])
+    return torch.cat([infinity, (levels[:-1] + levels[1:]) / 2, -infinity])
 
 
 def percentile_threshold(

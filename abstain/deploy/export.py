@@ -12,8 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from abstain import __version__
-from abstain.decisions.rule import decide
-from abstain.deploy.trained import OUTPUT_COLUMNS, TrainedModel, open_model
+from abstain.decisions.rule import Decision, best_guess
+from abstain.deploy.output import OUTPUT_COLUMNS
+from abstain.deploy.trained import TrainedModel, open_model
 from abstain.runs import layout
 from abstain.runs.reader import Run
 from abstain.runtime.errors import InputError, RunError, first_sentence, requires_extra
@@ -25,17 +26,17 @@ MOST_BYTES = 2**31 - 2**24  # of the weights, as one protobuf message ends at 2 
 
 
 class _DecisionGraph(nn.Module):
-    threshold: Tensor
-
     def __init__(self, trained: TrainedModel) -> None:
         super().__init__()
-        self.model = trained.model
-        self.register_buffer("threshold", torch.tensor(trained.threshold, dtype=torch.float64))
+        self.model, self.trained = trained.model, trained
+        if not trained.costs.ratio:
+            _ = trained.prices.table  # which is cached, and must not be made while tracing
 
-    def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, inputs: Tensor, amounts: Tensor | None = None) -> tuple[Tensor, ...]:
         scores, acceptance = self.model(inputs)
-        decision = decide(scores, score := acceptance.double(), self.threshold)
-        return decision.prediction, decision.abstain, score, decision.guess
+        scored = self.trained.scored(scores, acceptance, amounts)
+        decision = Decision(scored.answer, self.trained.abstains(scored))
+        return decision.prediction, decision.abstain, scored.acceptance, best_guess(scored.scores)
 
 
 def export_run(run: Run, output: Path | None, certified: bool, trust: Collection[str]) -> Path:
@@ -72,16 +73,18 @@ def to_onnx(trained: TrainedModel) -> bytes:
     deciding, example = _DecisionGraph(trained).eval(), trained.schema.raw_example()
     for name in ("torch.onnx", "torch.export", "onnx_ir", "onnxscript"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    inputs = _made_up(trained, example)
+    inputs = {"inputs": _made_up(trained, example)}
+    if columns := trained.costs.columns:
+        inputs["amounts"] = torch.arange(5.0 * len(columns), dtype=torch.float64).view(5, -1)
     try:
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")
             program: Any = torch.onnx.export(
                 deciding,
-                (example,),
-                input_names=["inputs"],
+                (example, *(each[:2].clone() for each in list(inputs.values())[1:])),
+                input_names=list(inputs),
                 output_names=OUTPUT_COLUMNS,
-                dynamic_shapes=({0: "batch"},),
+                dynamic_shapes=({0: "batch"},) * len(inputs),
                 verbose=False,
             )
             program.model.metadata_props["abstain"] = json.dumps(_metadata(trained))
@@ -91,8 +94,8 @@ def to_onnx(trained: TrainedModel) -> bytes:
             options = onnxruntime.SessionOptions()
             options.log_severity_level = 4
             session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-            (score,) = session.run(["score"], {"inputs": inputs.numpy()})
-            expected = deciding(inputs)[2].numpy()
+            (score,) = session.run(["score"], {name: x.numpy() for name, x in inputs.items()})
+            expected = deciding(*inputs.values())[2].numpy()
     except Exception as error:
         raise RunError(
             f"this model cannot be written as ONNX ({first_sentence(error.__cause__ or error)}). "
@@ -122,6 +125,8 @@ def _metadata(trained: TrainedModel) -> dict[str, Any]:
         "version": __version__,
         "classes": trained.classes,
         "cost": trained.cost,
+        "costs": {key: x for key, x in trained.costs.to_dict().items() if key != "file"},
+        "amounts": trained.costs.columns,
         "rule": trained.rule,
         "input_shape": schema.raw_shape,
         "columns": schema.columns,

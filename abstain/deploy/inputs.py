@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from abstain.data.images.files import class_of, file_fingerprints, find_images, 
 from abstain.data.names import as_text, format_names, select
 from abstain.data.schema import Schema
 from abstain.data.splits import fingerprints
+from abstain.data.tabular.amounts import AmountReader, check_scores
 from abstain.data.tabular.columns import MOST_CATEGORIES, Column, category_codes, encode, kinds_of
 from abstain.data.tabular.delimited import ALL_HINTS, Hints
 from abstain.data.tabular.files import TableFile, column_names
@@ -36,6 +37,7 @@ class InputBatch:
     labels: pd.Series | None = None
     seen: np.ndarray | None = None  # fingerprints, of labelled data
     typed: pd.DataFrame | None = None  # the parsed cells of a labelled table
+    amounts: Tensor | None = None  # the columns that the costs go by
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,15 @@ class InputReader:
     hints: Hints
     ids: Sequence[str] = ()
     labelled: bool = False
+    amounts: Sequence[str] = ()
 
     def parts(self, data: Any) -> Iterator[InputBatch]:
         """Yield batches from a path, a DataFrame, or an array of the network's own inputs."""
         columns, shape = self.schema.columns, self.schema.raw_shape
+        if self.amounts and not columns:
+            raise InputError(
+                f"the costs go by the column {self.amounts[0]!r}, which needs a table."
+            )
         if is_frame(data) and columns:
             self.hints.warn_if_given("encoding sheet", "on a frame")
             frame = as_frame(data)
@@ -60,7 +67,7 @@ class InputReader:
         if shape and isinstance(data, np.ndarray | Tensor) and not columns:
             return self._array(torch.as_tensor(data))
         if isinstance(data, str | Path) and columns:
-            expected = [*kinds_of(columns), *self.ids, self.schema.target or ""]
+            expected = [*kinds_of(columns), *self.ids, *self.amounts, self.schema.target or ""]
             file = TableFile(Path(data), expected, self.hints, keep_empty=not self.labelled)
             return self._table(file.chunks(), str(data), columns, file)
         if isinstance(data, str | Path) and self.schema.takes_images:
@@ -78,13 +85,17 @@ class InputReader:
         file: TableFile | None = None,
     ) -> Iterator[InputBatch]:
         parser, unseen = ColumnParser(source, self.hints, self.schema), _UnseenValues(columns)
+        reader = AmountReader(self.amounts, source, self.hints)
         for chunk in chunks:
             labels = None
             if self.labelled:
                 labels = as_text(select(chunk, [self.schema.target or ""], source).iloc[:, 0])
                 unseen.unlabelled += int((labels == "").sum())
                 chunk, labels = chunk[labels != ""], labels[labels != ""]
-            typed = parser.as_trained(chunk, bool(file and file.semicolons))
+            typed = parser.as_trained(chunk, semicolons := bool(file and file.semicolons))
+            if self.schema.scores:
+                check_scores(typed, self.schema.scores, source)
+            amounts = torch.from_numpy(reader.read(chunk, typed, semicolons))
             ids = select(chunk, self.ids, source)
             unseen.note(typed, parser.absent)
             for start in range(0, max(1, len(typed)), _ROWS):
@@ -95,7 +106,8 @@ class InputReader:
                     if labels is None
                     else (labels.iloc[rows], fingerprints(features), typed.iloc[rows])
                 )
-                yield InputBatch(torch.from_numpy(features), ids.iloc[rows], *known)
+                batch = InputBatch(torch.from_numpy(features), ids.iloc[rows], *known)
+                yield replace(batch, amounts=amounts[rows]) if self.amounts else batch
         unseen.report(source)
         parser.warn_of_unused_hints()
 

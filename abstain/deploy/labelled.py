@@ -1,18 +1,19 @@
 """What a model makes of labelled data that it has not seen."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from abstain.data.names import codes, format_names, respelt
 from abstain.data.splits import file_checksum, is_repeat
 from abstain.data.tabular.copies import find_copies
 from abstain.data.tabular.delimited import Hints
-from abstain.deploy.inputs import InputReader
+from abstain.decisions.costs import Costs, Prices
 from abstain.deploy.trained import TrainedModel, open_model
 from abstain.metrics.summary import Outputs
 from abstain.runs.reader import Run
@@ -23,38 +24,74 @@ from abstain.runtime.errors import InputError, warn
 class LabelledOutputs:
     """A model's outputs on labelled data. `classes` are its own, then any others of the data.
 
-    `familiar` counts the rows that the model has seen, if there are more than chance explains.
+    `val` holds its validation outputs under the same prices. `familiar` counts the rows that it has
+    seen, if there are more than chance explains.
     """
 
     name: str
     outputs: Outputs
-    classes: list[str]
+    val: Outputs
+    prices: Prices
     familiar: int = 0
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.prices.classes)
 
 
 def labelled_outputs(
-    run: Run, path: Path | None, hints: Hints, trust: Collection[str]
+    run: Run, path: Path | None, hints: Hints, trust: Collection[str], costs: Costs | None = None
 ) -> LabelledOutputs:
-    """Score the data at `path`. Without one, return the saved test split, which needs no model."""
+    """Score the data at `path`, or else take the saved test split, under the run's or other costs.
+
+    Only a path or other costs need the model.
+    """
     run.require_finished()
-    if path is None:
-        return held_out(run)
-    return score_labelled(run, open_model(run, False, trust), path, hints)
+    if path is None and costs is None:
+        return _held_out(run)
+    model = open_model(run, False, trust).with_costs(costs)
+    if path:
+        return _scored_anew(run, model, path, hints)
+    saved = _held_out(run)
+    if lacking := set(model.costs.columns) - set(saved.prices.costs.columns):
+        raise InputError(
+            f"the run has not saved the column {min(lacking)!r}, which these costs go by. Give "
+            "labelled data as INPUT."
+        )
+    outputs, val = (_decided_again(run, model, each) for each in (saved.outputs, saved.val))
+    return LabelledOutputs(saved.name, outputs, val, replace(saved.prices, costs=model.costs))
 
 
-def held_out(run: Run) -> LabelledOutputs:
+def _held_out(run: Run) -> LabelledOutputs:
     if not run.result()["test"]:
         raise InputError(
             f"{run.folder} trained on all its rows, so it has no test split. Give new labelled "
             "data as INPUT, or train again without --data.test_size 0."
         )
-    return LabelledOutputs("the test split", run.outputs("test"), run.result()["classes"])
+    return LabelledOutputs("the test split", run.outputs("test"), run.outputs("val"), run.prices())
 
 
-def score_labelled(run: Run, model: TrainedModel, path: Path, hints: Hints) -> LabelledOutputs:
-    parts = InputReader(model.schema, hints, labelled=True).parts(path)
-    batches = [(*model.outputs(part.inputs), part.labels, part.seen, part.typed) for part in parts]
-    scores, acceptance, named, prints, typed = zip(*batches, strict=True)
+@torch.no_grad()
+def _decided_again(
+    run: Run, model: TrainedModel, saved: Outputs, usual: Tensor | None = None
+) -> Outputs:
+    """Apply the model's prices to saved outputs. `usual` amounts stand in for missing ones."""
+    had, columns = run.prices().costs.columns, []
+    for number, name in enumerate(model.costs.columns):
+        if name in had and saved.amounts is not None:
+            columns.append(saved.amounts[:, had.index(name)])
+        elif usual is not None:
+            columns.append(usual[number].expand(len(saved.target)))
+    amounts = torch.stack(columns, 1) if columns else None
+    scores, acceptance, answer = model.scored(saved.scores, saved.acceptance, amounts)
+    return replace(saved, scores=scores, acceptance=acceptance, answer=answer, amounts=amounts)
+
+
+def _scored_anew(run: Run, model: TrainedModel, path: Path, hints: Hints) -> LabelledOutputs:
+    parts = model.reader(hints, labelled=True).parts(path)
+    batches = [(*model.outputs(x), x.amounts, x.labels, x.seen, x.typed) for x in parts]
+    *scored, by_part, named, prints, typed = zip(*batches, strict=True)
+    amounts = torch.cat(by_part) if model.costs.columns else None
     labels: pd.Series = pd.concat(named, ignore_index=True)
     if not len(labels):
         raise InputError(f"{path} has no labelled row. Fill in its {model.schema.target!r}.")
@@ -76,16 +113,22 @@ def score_labelled(run: Run, model: TrainedModel, path: Path, hints: Hints) -> L
             "wrong."
         )
     target[target < 0] = len(model.classes) + others
-    index, joined = torch.arange(len(target)), (torch.cat(scores), torch.cat(acceptance))
+    index, (scores, acceptance, answer) = torch.arange(len(target)), map(torch.cat, scored)
     seen, new_prints = run.seen(), np.concatenate(prints)
     copies = new_prints if typed[0] is None else find_copies(pd.concat(typed), target)
+    copies = None if model.schema.scores else copies  # equal scores are no sign of equal rows
     # Copies would pass for the repeats that chance explains.
     familiar = _familiar(seen if copies is None else np.unique(seen), new_prints)
     if path.is_file() and file_checksum([path]) == run.record()["data"]:
         familiar = int(np.isin(new_prints, seen).sum())
     repeat = None if copies is None else torch.from_numpy(is_repeat(copies))
-    outputs = Outputs(index, torch.from_numpy(target), *joined, repeat=repeat)
-    return LabelledOutputs(str(path), outputs, [*model.classes, *new], familiar)
+    outputs = Outputs(index, torch.from_numpy(target), scores, acceptance, repeat=repeat)
+    outputs = replace(outputs, answer=answer, amounts=amounts)
+    val = run.outputs("val")
+    if model.prices is not model.model.prices:
+        val = _decided_again(run, model, val, None if amounts is None else amounts.mean(0))
+    prices = Prices(model.costs, [*model.classes, *new], len(model.classes))
+    return LabelledOutputs(str(path), outputs, val, prices, familiar)
 
 
 def _familiar(seen: np.ndarray, new: np.ndarray) -> int:

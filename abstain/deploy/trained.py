@@ -1,38 +1,54 @@
-"""A trained model with its decision rule, and its decisions as CSV."""
+"""A trained model with its decision rule."""
 
-import math
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from copy import copy
+from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from abstain.data.names import as_text
+from abstain.config.live import shown_name
+from abstain.data.costs import prices_for
 from abstain.data.tabular.delimited import Hints
-from abstain.decisions.rule import Decision, decide
+from abstain.decisions.budget import Budget, least_sure
+from abstain.decisions.costs import Costs, Prices, costs_from
+from abstain.decisions.rule import abstains, best_guess
 from abstain.deploy.inputs import InputBatch, InputReader
+from abstain.deploy.output import Scored, decision_columns, detail_columns, typed_classes
+from abstain.deploy.rules import VOIDED, latest_certificate, promises_of, rule_of
 from abstain.losses.batch import count_rows
 from abstain.losses.surrogate import Surrogate
+from abstain.metrics.summary import Outputs
+from abstain.models.calibration import Calibration
 from abstain.runs.model import Model
 from abstain.runs.reader import Run
 from abstain.runtime.errors import InputError, replace_flags, reworded, warn
-from abstain.runtime.messages import pluralize
-from abstain.runtime.text import escaped
-
-OUTPUT_COLUMNS = ("prediction", "abstain", "score", "best_guess")
 
 
 class TrainedModel:
-    """A trained model, which abstains where the score is at most `threshold`, as `rule` says."""
+    """A trained model, which abstains where the score is at most `threshold`, as `rule` says.
 
-    def __init__(self, model: Model, certificate: dict[str, Any] | None = None) -> None:
-        self.model, self.schema = model.eval(), model.description.data
-        self.classes, self.cost = self.schema.classes, model.description.cost
-        self.certificate = certificate
-        self.threshold, self.rule = rule_of(self.cost, certificate)
+    `validation` gives the run's saved outputs, on which it is calibrated for other costs.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        certificate: dict[str, Any] | None = None,
+        validation: Callable[[], Outputs] | None = None,
+    ) -> None:
+        self.model, self.schema, self.certificate = (
+            model.eval(),
+            model.description.data,
+            certificate,
+        )
+        self.classes, self._validation = self.schema.classes, validation
+        self._calibration: Calibration | None = None
+        self._set_prices(model.prices, decide=not model.prices.costs.ratio)
 
     @property
     def method(self) -> Surrogate:
@@ -46,36 +62,133 @@ class TrainedModel:
     def backbone(self) -> nn.Module:
         return self.model.network.get_submodule("predictor.backbone")
 
-    def predict(self, data: Any, **hints: str) -> pd.DataFrame:
+    def predict(
+        self,
+        data: Any,
+        *,
+        cost: float | None = None,
+        costs: Any = None,
+        budget: int | str | None = None,
+        details: bool = False,
+        **hints: str,
+    ) -> pd.DataFrame:
         """Return a decision for each row of a table or its file, or each image in a folder.
 
         Labels that are all whole numbers, or True and False, come back as those; others as text.
         """
-        reader, names = (
-            InputReader(self.schema, Hints(**hints, prefix="")),
-            typed_classes(self.classes),
-        )
-        frame = pd.concat(self.decisions(reader.parts(data), names))
+        with reworded(for_python):
+            model = self.with_costs(costs_from(cost, costs))
+            limit = None if budget is None else Budget.parse(budget)
+            parts = model.reader(Hints(**hints, prefix="")).parts(data)
+            frame = pd.concat(model.decisions(parts, typed_classes(self.classes), limit, details))
         return frame if isinstance(data, pd.DataFrame) else frame.reset_index(drop=True)
 
-    def decisions(self, parts: Iterator[InputBatch], names: pd.Series) -> Iterator[pd.DataFrame]:
-        for part in parts:
-            scores, acceptance = self.outputs(part.inputs)
-            decision = decide(scores, acceptance, self.threshold)
-            yield part.ids.assign(**decision_columns(decision, acceptance, names))
+    def with_costs(self, costs: Costs | None) -> "TrainedModel":
+        """Return a model that decides by other costs, with no training."""
+        if costs is None:
+            return self
+        if self.certificate:
+            raise InputError(VOIDED)
+        if (prices := prices_for(costs, self.classes)).costs == self.costs:
+            return self
+        if self.log_probabilities(torch.zeros(1, len(self.classes))) is None:
+            name = shown_name(self.model.description.method["class_path"])
+            raise InputError(
+                f"{name} gives no probabilities, so it cannot decide by other costs. Train again "
+                "with those, or with --method chow."
+            )
+        other = copy(self)
+        other._set_prices(prices, decide=True)
+        if not (costs.ratio or self.model.calibration or self._calibration):
+            other._calibration = self._calibrated()
+        return other
+
+    def reader(self, hints: Hints, ids: Sequence[str] = (), labelled: bool = False) -> InputReader:
+        return InputReader(self.schema, hints, ids, labelled, self.costs.columns)
+
+    def decisions(
+        self,
+        parts: Iterable[InputBatch],
+        names: pd.Series,
+        budget: Budget | None = None,
+        details: bool = False,
+    ) -> Iterator[pd.DataFrame]:
+        """Yield a frame for each part. With a `budget`, all are scored before the first."""
+        self._check(budget, details)
+        decided: Iterable[tuple[pd.DataFrame, Tensor | None, Scored, Tensor]] = (
+            (part.ids, part.amounts, scored := self.outputs(part), self.abstains(scored))
+            for part in parts
+        )
+        if budget:
+            ids, amounts, every, refused = zip(*decided, strict=True)
+            acceptance, wanted = torch.cat([each.acceptance for each in every]), torch.cat(refused)
+            kept = wanted & least_sure(acceptance, budget.rows(len(wanted)))
+            decided = zip(ids, amounts, every, kept.split(list(map(len, ids))), strict=True)
+        for frame, amount, scored, abstain in decided:
+            columns = decision_columns(scored, abstain, names)
+            if details:
+                log_p = scored.scores if self._decides else self.log_probabilities(scored.scores)
+                columns |= detail_columns(scored, log_p, amount, self.prices, names)
+            if taken := [name for name in frame.columns if name in columns]:
+                raise InputError(
+                    f"the output has a column {taken[0]} of its own. Give --id {taken[0].upper()}."
+                )
+            yield pd.concat([frame, pd.DataFrame(columns, frame.index)], axis=1)
 
     @torch.no_grad()
-    def outputs(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the scores, and the acceptance in float64."""
-        rows = count_rows(inputs)
-        scores, acceptance = self.model(inputs if rows else self.schema.raw_example())
-        return scores[:rows], acceptance[:rows].double()
+    def outputs(self, part: InputBatch) -> Scored:
+        rows = count_rows(part.inputs)
+        scores, acceptance = self.model(part.inputs if rows else self.schema.raw_example())
+        return self.scored(scores[:rows], acceptance[:rows], part.amounts)
 
+    def scored(self, scores: Tensor, acceptance: Tensor, amounts: Tensor | None) -> Scored:
+        """Apply the prices to what the model has given, unless its method's own rule decides."""
+        if not self._decides:
+            return Scored(scores, acceptance.double(), best_guess(scores))
+        log_probabilities = self.log_probabilities(scores)
+        assert log_probabilities is not None
+        answer, acceptance = self.prices.choose(log_probabilities, amounts)
+        return Scored(log_probabilities, acceptance, answer)
 
-def decision_columns(decision: Decision, acceptance: Tensor, names: pd.Series) -> dict[str, Any]:
-    guess, abstain = names.array[decision.guess.numpy()], decision.abstain.numpy()
-    columns = pd.Series(guess).mask(abstain).array, abstain, acceptance.numpy(), guess
-    return dict(zip(OUTPUT_COLUMNS, columns, strict=True))
+    def abstains(self, scored: Scored) -> Tensor:
+        return abstains(scored.acceptance, self._thresholds[scored.answer])
+
+    def log_probabilities(self, scores: Tensor) -> Tensor | None:
+        found = self.model.log_probabilities(scores)
+        return self._calibration(found) if self._calibration else found
+
+    def _set_prices(self, prices: Prices, decide: bool) -> None:
+        rule = rule_of(prices.costs, self.certificate, self.classes)
+        self.prices, self.costs, self._decides = prices, prices.costs, decide
+        self.cost, self.rule = prices.costs.ratio, rule.text
+        self.threshold, self._thresholds = rule.threshold, rule.by_class
+
+    def _calibrated(self) -> Calibration:
+        assert self._validation
+        if not (val := self._validation()).labels.exact:
+            raise InputError(
+                "these costs need calibrated probabilities, and so true labels, which this run's "
+                "PU data lacks. Give one price for all mistakes, and a lower one for a review."
+            )
+        calibration, log_probabilities = (
+            Calibration(len(self.classes)),
+            self.log_probabilities(val.scores),
+        )
+        assert log_probabilities is not None
+        calibration.fit(log_probabilities.detach(), val.target)
+        return calibration
+
+    def _check(self, budget: Budget | None, details: bool) -> None:
+        kinds = (
+            {each["kind"] for each in promises_of(self.certificate)} if self.certificate else set()
+        )
+        if budget and kinds - {"max_rejection"}:
+            raise InputError(
+                "--budget would answer rows that the certificate sends to review, and so void its "
+                "promise. Leave out one of them, or add --max_rejection to the certificate."
+            )
+        if details and self.log_probabilities(torch.zeros(1, len(self.classes))) is None:
+            warn("this run's method gives no probabilities, so --details adds only runner_up.")
 
 
 def load(run: str | Path, certified: bool = False, trust: Collection[str] = ()) -> TrainedModel:
@@ -98,7 +211,7 @@ def load(run: str | Path, certified: bool = False, trust: Collection[str] = ()) 
 def open_model(run: Run, certified: bool, trust: Collection[str]) -> TrainedModel:
     run.require_finished()
     certificate = latest_certificate(run) if certified else None
-    return TrainedModel(run.model(trust), certificate)
+    return TrainedModel(run.model(trust), certificate, partial(run.outputs, "val"))
 
 
 def for_python(message: str) -> str:
@@ -109,51 +222,3 @@ def for_python(message: str) -> str:
         message,
     )
     return replace_flags(message.replace("in a new --run_dir", "in a new folder"), str)
-
-
-def latest_certificate(run: Run) -> dict[str, Any]:
-    if not (numbers := run.certificate_numbers()):
-        raise InputError(
-            f"{run.folder} has no certificate. Make one with `abstain certify`, or leave out "
-            "--certified."
-        )
-    return run.certificate(numbers[-1])
-
-
-def rule_of(cost: float, certificate: dict[str, Any] | None) -> tuple[float, str]:
-    if certificate is None:
-        return 0.0, f"the model's own, for a cost of {cost}: it abstains where the score is <= 0."
-    promise = f"certificate {certificate['number']}, that {certificate['promise']}"
-    if (threshold := certificate["threshold"]) is None:
-        return -math.inf, f"{promise}: it never abstains."
-    return threshold, f"{promise}: it abstains where the score is <= {threshold:.6g}."
-
-
-def typed_classes(classes: list[str]) -> pd.Series:
-    if set(classes) == {"False", "True"}:
-        return pd.Series([name == "True" for name in classes], dtype="boolean")
-    whole = (n.removeprefix("-").isdecimal() and len(n) < 19 and str(int(n)) == n for n in classes)
-    if all(whole):
-        return pd.Series(list(map(int, classes)), dtype="Int64")
-    return pd.Series(classes, dtype="string")
-
-
-def write_decisions(frames: Iterable[pd.DataFrame], file: BinaryIO, escape: bool) -> None:
-    """Write decisions as UTF-8 CSV, each frame as soon as it comes."""
-    guard, changed = escaped if escape else str, 0
-    for number, frame in enumerate(frames):
-        cells = frame.assign(abstain=frame["abstain"].map({True: "true", False: "false"}))
-        for name in frame.columns.drop(["abstain", "score"]):
-            # The writer would not quote a lone carriage return, which ends a row.
-            text = as_text(frame[name]).str.replace("\r\n?", "\n", regex=True)
-            cells[name] = text.map({value: guard(value) for value in text.unique()})
-            changed += int((cells[name] != text).sum())
-        header = [guard(name) for name in cells.columns] if number == 0 else False
-        lines = cells.to_csv(index=False, header=header, lineterminator="\n")
-        file.write(lines.encode())
-        file.flush()
-    if changed:
-        warn(
-            f"a spreadsheet would run {pluralize(changed, 'cell')} as a formula, so each has a ' "
-            "in front. For the text as it is, add --escape false."
-        )

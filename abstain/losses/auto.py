@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from abstain.decisions.confidence import log_odds, top_gap
-from abstain.decisions.rule import Costs, abstains, best_guess
+from abstain.decisions.costs import Costs
+from abstain.decisions.rule import abstains, best_guess
 from abstain.losses.baselines import Chow
 from abstain.losses.margins import logistic
 from abstain.losses.risks import Risk, mean_risk
@@ -37,6 +38,14 @@ class Auto(Chow):
 
     def acceptance(self, scores: Tensor, rejector: Tensor) -> Tensor:
         return self._accept(self._confidences(scores), self.weights)
+
+    def log_probabilities(self, scores: Tensor) -> Tensor:
+        """Give the top class the chance that the rejector sees, as far as it stays the top."""
+        plain, measures = super().log_probabilities(scores), self._confidences(scores)
+        change = (measures * self.weights).sum(-1) - measures[..., 0]
+        change = torch.maximum(change.to(plain.dtype), -0.99 * top_gap(plain))
+        is_top = best_guess(plain)[..., None] == torch.arange(plain.shape[-1], device=plain.device)
+        return (plain + change[..., None] * is_top).log_softmax(-1)
 
     def choices(self) -> list[str]:
         learned = self.weights.tolist() != list(_CHOW)

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from abstain.decisions.confidence import log_odds, top_gap
-from abstain.decisions.rule import Costs, best_guess
+from abstain.decisions.costs import Costs
+from abstain.decisions.rule import best_guess
 from abstain.decisions.thresholds import percentile_threshold
 from abstain.losses.margins import cross_entropy, exponential, hinge, margin, shape_named
 from abstain.losses.risks import Risk, labels_under, mean_risk
@@ -33,6 +34,9 @@ class CrossEntropy(Surrogate):
 
     def acceptance(self, scores: Tensor, rejector: Tensor) -> Tensor:
         return log_odds(scores) + math.log(scores.shape[-1])  # the odds are at least 1 / (K − 1)
+
+    def log_probabilities(self, scores: Tensor) -> Tensor:
+        return widen(scores).log_softmax(-1)
 
 
 class CrammerSinger(Surrogate):
@@ -188,6 +192,9 @@ class Chow(Surrogate):
 
     def acceptance(self, scores: Tensor, rejector: Tensor) -> Tensor:
         return log_odds(widen(scores) / self.temperature) + torch.logit(widen(self.cost))
+
+    def log_probabilities(self, scores: Tensor) -> Tensor:
+        return (widen(scores) / self.temperature).log_softmax(-1)
 
     @torch.no_grad()
     def tune(

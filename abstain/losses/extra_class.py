@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from abstain.decisions.rule import Costs
+from abstain.decisions.costs import Costs
 from abstain.decisions.thresholds import percentile_threshold
 from abstain.losses.baselines import CrossEntropy
 from abstain.losses.margins import CEILING

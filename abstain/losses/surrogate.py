@@ -84,6 +84,10 @@ class Surrogate(nn.Module):
         """Return [B]: positive where the model answers, and the higher the surer."""
         return rejector
 
+    def log_probabilities(self, scores: Tensor) -> Tensor | None:
+        """Return ln p of each class, [B, K], if the scores estimate that. Any costs then apply."""
+        return None
+
     def stages(self) -> list["Stage"]:
         """Return the steps of training, in order."""
         return [Stage(self)]

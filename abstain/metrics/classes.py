@@ -7,8 +7,8 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
+from abstain.decisions.costs import Costs
 from abstain.decisions.outcomes import Counts, Curve, Labels
-from abstain.decisions.rule import Costs
 from abstain.metrics.functional import check_cost, checked_guess, count
 
 

@@ -2,8 +2,9 @@
 
 from torch import Tensor
 
+from abstain.decisions.costs import Costs
 from abstain.decisions.outcomes import Counts, Curve, Labels
-from abstain.decisions.rule import Costs, Decision, abstains, best_guess
+from abstain.decisions.rule import Decision, abstains, best_guess
 from abstain.runtime.errors import require
 
 

@@ -10,7 +10,8 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from abstain.decisions.rule import Costs, Decision, abstains, best_guess
+from abstain.decisions.costs import Costs, RowPrices
+from abstain.decisions.rule import Decision, abstains, best_guess
 from abstain.losses.margins import margin
 from abstain.losses.risks import Risk, labels_under
 from abstain.losses.surrogate import Surrogate
@@ -43,25 +44,30 @@ class SampleStats(NamedTuple):
     acceptance: Tensor
     margin: Tensor
     rejector: Tensor
+    row: Tensor
 
     @classmethod
     def of(cls, method: Surrogate, predictions: Predictions, loss: Tensor) -> "SampleStats":
-        scores, rejector, target, _ = predictions
+        scores, rejector, target, row = predictions
         acceptance = method.acceptance(scores, rejector)
-        return cls(loss, best_guess(scores), target, acceptance, margin(scores, target), rejector)
+        guess, margins = best_guess(scores), margin(scores, target)
+        return cls(loss, guess, target, acceptance, margins, rejector, row)
 
     def diverged(self) -> Tensor:
         """Return whether any number is not finite. An acceptance may well be infinite."""
         finite = self.loss.isfinite() & self.margin.isfinite() & self.rejector.isfinite()
         return (~finite | self.acceptance.isnan()).any(-1)
 
-    def metrics(self, split: str, costs: Costs, risk: Risk) -> list[Metrics]:
+    def metrics(
+        self, split: str, costs: Costs, risk: Risk, by_row: RowPrices | None = None
+    ) -> list[Metrics]:
         """Return each member's metrics, under their names in metrics.csv."""
         labels = labels_under(risk, self.target)
-        counts = labels.count(Decision(self.guess, abstains(self.acceptance)))
+        counts = labels.count(decision := Decision(self.guess, abstains(self.acceptance)))
+        paid = by_row.paid(self.target, decision, self.row) if by_row else None
         columns = (
             self.loss.mean(-1),
-            counts.abstention_loss(costs),
+            counts.abstention_loss(costs) if paid is None else paid.mean(-1),
             counts.misclassification_error(),
             counts.rejection_ratio(),
             labels.error(self.guess),

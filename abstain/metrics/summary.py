@@ -5,14 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from abstain.decisions.confidence import log_odds
+from abstain.decisions.costs import LOSS, Prices
 from abstain.decisions.outcomes import Counts, Curve, EstimatedLabels, Labels
-from abstain.decisions.rule import Costs, Decision, best_guess, decide
-from abstain.decisions.thresholds import best_threshold
+from abstain.decisions.rule import Decision, abstains, best_guess
+from abstain.decisions.thresholds import best_threshold, best_threshold_by_row
 
-LOSS = "L0-1-c"
 # The three metrics of a decision rule, and what a table calls each.
 METRICS = {
     "abstention_loss": LOSS,
@@ -27,7 +28,8 @@ class Outputs:
 
     With `weights`, those of a PU risk, the targets are not the truth, and figures are estimates.
     With a `posterior`, the true chance of each class, the Bayes risk is known. `repeat` marks the
-    samples that are copies of others.
+    samples that are copies of others. Where mistakes differ in price, `answer` is the cheapest
+    class, and `amounts` [N, A] holds the columns that the prices go by.
     """
 
     index: Tensor
@@ -37,6 +39,8 @@ class Outputs:
     weights: Tensor | None = None
     posterior: Tensor | None = None
     repeat: Tensor | None = None
+    answer: Tensor | None = None
+    amounts: Tensor | None = None
 
     @property
     def labels(self) -> Labels:
@@ -44,48 +48,77 @@ class Outputs:
         return Labels(self.target) if weights is None else EstimatedLabels(self.target, weights)
 
     @property
+    def guess(self) -> Tensor:
+        """The class that each sample gets, unless the model abstains."""
+        return best_guess(self.scores) if self.answer is None else self.answer
+
+    @property
     def wrong(self) -> Tensor:
-        return best_guess(self.scores) != self.target
+        return self.guess != self.target
 
     def decision(self, threshold: float = 0.0) -> Decision:
-        return decide(self.scores, self.acceptance, threshold)
+        return Decision(self.guess, abstains(self.acceptance, threshold))
 
     def counts(self, threshold: float = 0.0) -> Counts:
         return self.labels.count(self.decision(threshold))
 
     def curve(self) -> Curve:
-        return self.labels.curve(best_guess(self.scores), self.acceptance)
+        return self.labels.curve(self.guess, self.acceptance)
 
     def without_copies(self) -> "Outputs":
         if self.repeat is None:
             return self
         return Outputs(**{k: v[~self.repeat] for k, v in vars(self).items() if v is not None})
 
-    def shifted(self, threshold: float) -> "Outputs":
-        """Return outputs whose own rule answers where these are above `threshold`."""
-        return replace(self, acceptance=self.acceptance.double() - threshold)
+    def shifted(self, threshold: float | Tensor) -> "Outputs":
+        """Return outputs that answer where these are above a threshold, or that of their answer."""
+        own = threshold[self.guess] if isinstance(threshold, Tensor) else threshold
+        return replace(self, acceptance=self.acceptance.double() - own)
+
+    def refusing(self, refused: Tensor | bool) -> "Outputs":
+        """Return outputs that abstain on just these samples, or on all or none."""
+        return replace(self, acceptance=1 - 2.0 * torch.as_tensor(refused).expand(len(self.target)))
+
+    def paid(self, prices: Prices) -> Tensor:
+        """Return what each sample costs, where the labels are exact."""
+        return prices.paid(self.target, self.decision(), self.amounts)
 
 
-def rule_metrics(counts: Counts, cost: float) -> dict[str, Any]:
-    """Return the three metrics, as JSON holds them."""
+def rule_metrics(outputs: Outputs, prices: Prices) -> dict[str, Any]:
+    """Return the three metrics, as JSON holds them. The loss is the mean cost, in its unit."""
+    counts, costs = outputs.counts(), prices.costs
+    loss = outputs.paid(prices).mean() if costs.mistakes else counts.abstention_loss(costs)
     error = float(counts.misclassification_error())
     return {
-        "abstention_loss": float(counts.abstention_loss(Costs(cost))),
+        "abstention_loss": float(loss),
         "misclassification_error": None if math.isnan(error) else error,
         "rejection_ratio": float(counts.rejection_ratio()),
     }
 
 
-def bayes_metrics(outputs: Outputs, cost: float) -> dict[str, float]:
-    """Return the L0-1-c of Chow's rule and the model's excess over it, free of label noise."""
+def bayes_metrics(outputs: Outputs, prices: Prices) -> dict[str, float]:
+    """Return the cost of the best rule and the model's excess over it, free of label noise."""
     if outputs.posterior is None:
         return {}
-    wrong = 1 - outputs.posterior.double()
-    least = wrong.amin(1).clamp(max=cost)
-    guess, abstain = outputs.decision()
-    answering = wrong.gather(1, guess[:, None])[:, 0]
-    excess = Costs(cost).price(answering * ~abstain, abstain.double()) - least
-    return {"bayes_risk": float(least.mean()), "excess_risk": float(excess.mean())}
+    expected = prices.expected(outputs.posterior.double(), outputs.amounts)
+    least, (guess, abstain) = expected.amin(1), outputs.decision()
+    own = expected.gather(1, torch.where(abstain, prices.answers, guess)[:, None])[:, 0]
+    return {"bayes_risk": float(least.mean()), "excess_risk": float((own - least).mean())}
+
+
+def alternatives(outputs: Outputs, val: Outputs, prices: Prices) -> dict[str, Outputs]:
+    """Return the outputs under other rules. The plain threshold is chosen on `val` alone."""
+    ours, guide = (replace(x, acceptance=log_odds(x.scores), answer=None) for x in (outputs, val))
+    if prices.costs.mistakes:
+        paid = (guide.refusing(each).paid(prices) for each in (False, True))
+        threshold = best_threshold_by_row(guide.acceptance, *paid)
+    else:
+        threshold = best_threshold(guide.curve(), prices.costs)
+    return {
+        "never_abstain": outputs.refusing(False),
+        "always_abstain": outputs.refusing(True),
+        "best_threshold": ours.refusing(ours.decision(threshold).abstain),
+    }
 
 
 def reported_split(result: dict[str, Any]) -> str:
@@ -104,29 +137,19 @@ def compared_rules(result: dict[str, Any]) -> dict[str, dict[str, Any]]:
     }
 
 
-def summarise(splits: Mapping[str, Outputs], cost: float) -> dict[str, dict[str, Any] | None]:
-    """Return the `val` and `test` parts of result.json. The threshold is chosen on `val` alone."""
-
-    def by_softmax(outputs: Outputs) -> Outputs:
-        return replace(outputs, acceptance=log_odds(outputs.scores))
-
-    threshold = best_threshold(by_softmax(splits["val"]).curve(), Costs(cost))
-    alternatives = {
-        "never_abstain": -math.inf,
-        "always_abstain": math.inf,
-        "best_threshold": threshold,
-    }
+def summarise(splits: Mapping[str, Outputs], prices: Prices) -> dict[str, dict[str, Any] | None]:
+    """Return the `val` and `test` parts of result.json."""
 
     def metrics(outputs: Outputs) -> dict[str, Any]:
-        counts, curve, plain = outputs.counts(), outputs.curve(), by_softmax(outputs)
+        curve, others = outputs.curve(), alternatives(outputs, splits["val"], prices)
         return {
-            **rule_metrics(counts, cost),
-            **{name: round(float(number)) for name, number in counts._asdict().items()},
+            **rule_metrics(outputs, prices),
+            **{name: round(float(number)) for name, number in outputs.counts()._asdict().items()},
             "aurc": float(curve.aurc()),
             "augrc": float(curve.augrc()),
-            **{name: rule_metrics(plain.counts(at), cost) for name, at in alternatives.items()},
+            **{name: rule_metrics(each, prices) for name, each in others.items()},
             "estimated": not outputs.labels.exact,
-            **bayes_metrics(outputs, cost),
+            **bayes_metrics(outputs, prices),
         }
 
     return {split: metrics(splits[split]) if split in splits else None for split in ("val", "test")}

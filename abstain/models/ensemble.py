@@ -39,9 +39,15 @@ class Ensemble(nn.Module):
 
     weights: Tensor
 
-    def __init__(self, networks: Sequence[Network], variants: int, forests: Forests | None) -> None:
+    def __init__(self, networks: Sequence[Network], variants: int, *forests: Forests) -> None:
         super().__init__()
-        self.members, self.variants, self.forests = nn.ModuleList(networks), variants, forests
+        self.members, self.variants, self.kinds_of_forest = (
+            nn.ModuleList(networks),
+            variants,
+            forests,
+        )
+        for each in forests:
+            self.add_module("random_forests" if each.exact else "forests", each)
         count = len(self._members())
         self.register_buffer("weights", torch.full((count,), 1 / count))
 
@@ -59,4 +65,4 @@ class Ensemble(nn.Module):
 
     def _members(self) -> list[Member]:
         by_variant = (list(self.members)[n :: self.variants] for n in range(self.variants))
-        return [*map(_Networks, by_variant), *([self.forests] if self.forests else [])]
+        return [*map(_Networks, by_variant), *self.kinds_of_forest]

@@ -1,4 +1,4 @@
-"""A forest of extremely randomised trees for each fold, in tensors so that nothing is pickled."""
+"""A forest for each fold, in tensors so that nothing is pickled."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -12,7 +12,10 @@ _DEPTH, _MOST_LEAVES, _MOST_SHARES, _FLOOR = 20, 1024, 2**22, 0.01
 
 
 class Forests(nn.Module):
-    """A forest for each fold. All trees' nodes stand end to end, and a leaf is its own child."""
+    """A forest for each fold. All trees' nodes stand end to end, and a leaf is its own child.
+
+    Its trees cut at random, or with `exact`, at the best threshold, as a random forest's do.
+    """
 
     roots: Tensor  # [folds, trees]
     feature: Tensor
@@ -20,9 +23,9 @@ class Forests(nn.Module):
     child: Tensor  # the left one of node n is at 2n, and the right one at 2n + 1
     shares: Tensor  # [nodes, K]
 
-    def __init__(self, trees: int, classes: int) -> None:
+    def __init__(self, trees: int, classes: int, exact: bool = False) -> None:
         super().__init__()
-        self.trees, self.classes = trees, classes
+        self.trees, self.classes, self.exact = trees, classes, exact
         for name in ("roots", "feature", "threshold", "child", "shares"):
             self.register_buffer(name, torch.empty(0))
         self.register_load_state_dict_pre_hook(_resize_buffers)
@@ -39,12 +42,12 @@ class Forests(nn.Module):
 
     def fit(self, samples: Iterable[tuple[Tensor, Tensor]], folds: int, seed: int) -> None:
         """Grow a forest on each fold's inputs and targets. Many classes get smaller trees."""
-        from sklearn.ensemble import ExtraTreesClassifier
+        from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
         leaves = _MOST_SHARES // (folds * self.trees * self.classes)
         trees, start = [], 0
         for number, (inputs, target) in enumerate(samples):
-            forest = ExtraTreesClassifier(
+            forest = (RandomForestClassifier if self.exact else ExtraTreesClassifier)(
                 self.trees,
                 max_depth=_DEPTH,
                 max_leaf_nodes=min(_MOST_LEAVES, max(2, leaves)),

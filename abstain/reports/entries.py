@@ -8,6 +8,7 @@ from typing import Any
 from abstain.config import Config
 from abstain.config.identity import Settings, data_name, grouped, settings_of
 from abstain.config.live import with_shown_names
+from abstain.decisions.costs import Costs
 from abstain.decisions.outcomes import Curve
 from abstain.metrics.summary import reported_split
 from abstain.reports.options import coverage_of
@@ -17,7 +18,11 @@ from abstain.runs.reader import Run
 from abstain.runtime.errors import InputError
 from abstain.sweeps.folder import Status, SweepFolder, Trial
 
-_ALTERNATIVES = {"error_without_abstention": "never_abstain", "best_threshold": "best_threshold"}
+_ALTERNATIVES = {  # each as a metric of another rule
+    "error_without_abstention": ("misclassification_error", "never_abstain"),
+    "never_abstain": ("abstention_loss", "never_abstain"),
+    "best_threshold": ("abstention_loss", "best_threshold"),
+}
 
 
 @dataclass
@@ -28,6 +33,7 @@ class Entry:
     data: str
     settings: Settings
     status: Status
+    costs: Costs
     failure: str = ""
     result: dict[str, Any] = field(default_factory=dict)
     test_set: str = ""
@@ -42,7 +48,7 @@ class Entry:
                 self._risks[metric, split] = float(self.curve(split).risk_at(coverage))
             return self._risks[metric, split]
         if metric in _ALTERNATIVES:
-            metric, rule = "abstention_loss", _ALTERNATIVES[metric]
+            metric, rule = _ALTERNATIVES[metric]
         part = self.result[split]
         value: float | None = (part[rule] if rule else part).get(metric)
         return value
@@ -111,7 +117,7 @@ def _of_trial(sweep: SweepFolder, trial: Trial) -> Entry:
 def _entry(run: Run, config: Config, status: Status) -> Entry:
     noise = config["data"].get("label_noise")  # which sets the problem, as the data does
     name = data_name(config) + (f" with {100 * noise:g}% label noise" if noise else "")
-    return Entry(run, name, settings_of(config), status)
+    return Entry(run, name, settings_of(config), status, Costs.of(config))
 
 
 def _finish(entry: Entry) -> Entry:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from abstain.metrics.summary import LOSS
+from abstain.decisions.costs import LOSS
 from abstain.reports.options import ReportOptions, coverage_of
 from abstain.reports.published import fuller_budget, is_cut
 from abstain.reports.rows import Block, Row
@@ -18,7 +18,8 @@ _MEANINGS = {
 def budget(row: Row, compared: bool = True) -> str:
     """Name the network and the epochs; if `compared`, beside the paper's where those are more."""
     settings = row.settings
-    network = settings["model.backbone"]
+    if not (network := settings.get("model.backbone")):
+        return "another model's scores, calibrated"
     if network == "resnet":
         network = f"ResNet-{settings['model.backbone.depth']}"
     elif network == "mlp":
@@ -54,7 +55,12 @@ def first_sentence(text: str) -> str:
 
 
 def hardware(rows: Iterable[Row]) -> str:
-    names = (entry.result["hardware"]["name"] for row in rows for entry in row.finished)
+    names = (
+        entry.result["hardware"]["name"]
+        for row in rows
+        for entry in row.finished
+        if entry.result["epochs"]
+    )
     return ", ".join(dict.fromkeys(names))
 
 

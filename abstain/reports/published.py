@@ -26,6 +26,7 @@ def published(data: str, settings: Settings) -> dict[str, float]:
         settings["data"] not in _SOURCES
         or "pu.prior" in settings
         or not hinges
+        or settings["cost"] is None
         or settings.get("method.alpha") not in (None, 2)
     ):
         return {}

@@ -4,13 +4,14 @@ import re
 import textwrap
 from base64 import b64encode
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 
 from abstain.reports.entries import Entry, read_entries
+from abstain.reports.figures.budget import cost_by_budget
 from abstain.reports.figures.choice import make_figures
 from abstain.reports.figures.layout import RenderedFigure
 from abstain.reports.folder import Files, figure_files, replace_made
@@ -23,7 +24,7 @@ from abstain.reports.tables.printed import printed_table
 from abstain.reports.tables.records import to_records
 from abstain.reports.tables.table import Table, make_table
 from abstain.runtime.errors import require
-from abstain.runtime.messages import pluralize
+from abstain.runtime.messages import pluralize, printable
 from abstain.runtime.text import to_csv
 
 PAGE = "report.html"
@@ -55,18 +56,27 @@ def make_report(
     table, figures = make_table(blocks, options), make_figures(blocks)
     lone = len(entries) == 1 and entries[0].status == "finished"
     details = run_details(entries[0].run) if lone else None
+    if details:
+        figures = {"review-budget": cost_by_budget(details.signoff), **figures}
     files: Files = {
         "table.md": to_markdown(table),
         "table.tex": to_latex(printed_table(blocks, options), re.sub(r"[^A-Za-z0-9]+", "-", name)),
         "table.csv": to_csv(_records(blocks, options)),
         "figures.tex": figures_latex(figures),
-        PAGE: to_html(name, entries, table, figures.values(), details),
+        PAGE: to_html(name, entries, table, figures, details),
     }
     parts = [tally(entries)] * (len(entries) > 1) + [for_terminal(table)]
     if details:
-        parts += [part.text() for part in details.review.tables()]
-        parts += [textwrap.fill(f"Warning: {each}", 100) for each in details.review.warnings()]
+        signoff, warnings = details.signoff, details.signoff.review.warnings()
+        parts += [_paragraph(signoff.in_short())]
+        parts += [_paragraph(signoff.on_certificate())] * bool(signoff.certificate)
+        parts += [each.text() for tables in details.tables().values() for each in tables]
+        parts += [_paragraph([f"Warning: {each}"]) for each in warnings]
     return "\n\n".join(parts), files | figure_files(figures)
+
+
+def _paragraph(sentences: Sequence[str]) -> str:
+    return textwrap.fill(printable(" ".join(sentences)), 100)
 
 
 def _records(blocks: Sequence[Block], options: ReportOptions) -> list[dict[str, Any]]:
@@ -85,7 +95,7 @@ def to_html(
     name: str,
     entries: Sequence[Entry],
     table: Table,
-    pictures: Iterable[RenderedFigure],
+    pictures: Mapping[str, RenderedFigure],
     details: RunDetails | None,
 ) -> str:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
@@ -96,5 +106,5 @@ def to_html(
         table=table,
         details=details,
         failures=[entry for entry in entries if entry.status == "failed"],
-        figures=[(each.title, b64encode(each.png).decode()) for each in pictures],
+        figures={stem: (x.title, b64encode(x.png).decode()) for stem, x in pictures.items()},
     )

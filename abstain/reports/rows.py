@@ -13,6 +13,7 @@ from abstain.runtime.errors import InputError, unknown_name
 from abstain.runtime.text import format_value
 
 SIZE = "data.samples"
+COSTS = ("abstention_loss", "never_abstain", "best_threshold", "excess_risk")  # among the metrics
 
 
 @dataclass(eq=False)
@@ -28,7 +29,8 @@ class Row:
 
     def __post_init__(self) -> None:
         self.data, self.settings = self.entries[0].data, _shared(self.entries[0])
-        self.cost, self.method = self.settings["cost"], self.settings["method"]
+        self.costs, self.method = self.entries[0].costs, self.settings["method"]
+        self.cost = float(self.costs.review)
         self.finished = [each for each in self.entries if each.status == "finished"]
         self.published = published(self.data, self.settings)
 
@@ -44,6 +46,13 @@ class Row:
     def label_without(self, *keys: str) -> str:
         shown = _without(self.shown, *keys)
         return " ".join([self.objective, *(f"{k}={format_value(v)}" for k, v in shown.items())])
+
+    def number(self, metric: str, value: float) -> str:
+        """Format a metric: a cost in its unit, and a share in %."""
+        return self.costs.number(value) if metric in COSTS else f"{100 * value:.2f}"
+
+    def scale(self, metric: str) -> int:
+        return 1 if metric in COSTS and not self.costs.is_plain else 100
 
     def count(self, status: str) -> int:
         return sum(entry.status == status for entry in self.entries)
@@ -86,7 +95,7 @@ class Block:
     rows: list[Row]
 
     def __post_init__(self) -> None:
-        self.data, self.cost = self.rows[0].data, self.rows[0].cost
+        self.data, self.cost, self.costs = self.rows[0].data, self.rows[0].cost, self.rows[0].costs
         self.finished = [row for row in self.rows if row.finished]
         self._gaps: dict[str, dict[Row, Estimate | None]] = {}
 
@@ -115,7 +124,8 @@ def make_rows(entries: Iterable[Entry], select: Sequence[str] = ()) -> list[Row]
     rows = [Row(group) for group in groups]
     told_apart: set[str] = set()
     for group in grouped(rows, lambda row: row.data):
-        keys = [k for k in varying([row.settings for row in group]) if k not in ("method", "cost")]
+        keys = varying([_without(row.settings, "cost", "costs") for row in group])
+        keys = [key for key in keys if key != "method"]
         told_apart |= {*keys, *(["method"] if len({row.method for row in group}) > 1 else [])}
         for row in group:
             row.shown = {key: row.settings[key] for key in keys if key in row.settings}
@@ -154,14 +164,15 @@ def make_blocks(rows: Iterable[Row]) -> list[Block]:
     return [
         Block(block)
         for group in grouped(rows, lambda row: row.data)
-        for block in grouped(sorted(group, key=lambda row: row.cost), lambda row: row.cost)
+        for block in grouped(sorted(group, key=lambda row: row.cost), lambda row: row.costs)
     ]
 
 
 def cost_series(rows: Sequence[Row]) -> list[list[Row]]:
     """Group one data set's finished rows that differ in nothing but the cost, in its order."""
     ready = sorted((row for row in rows if row.finished), key=lambda row: row.cost)
-    return [series for series in grouped(ready, lambda row: row.label) if len(series) > 1]
+    lines = grouped(ready, lambda row: (row.label, row.costs.to_dict() | {"review": 0, "file": ""}))
+    return [series for series in lines if len(series) > 1]
 
 
 def size_series(rows: Sequence[Row]) -> list[list[Row]]:
@@ -184,7 +195,7 @@ def _without(settings: Settings, *keys: str) -> Settings:
 
 
 def _selectable(key: str, swept: set[str]) -> str:
-    if key in ("seed", "cost", "data"):
+    if key in ("seed", "cost", "data") or key.startswith("costs"):
         raise InputError(
             f"the {key} sets the problem, so --select cannot choose it. Name a setting."
         )

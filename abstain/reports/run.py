@@ -1,13 +1,16 @@
 """What is shown of a single run: its closing table, and the details on its report's page."""
 
 import textwrap
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from abstain.decisions.rule import decide
+from abstain.decisions.costs import Costs
 from abstain.metrics.summary import Outputs, compared_rules, notable_samples, reported_split
-from abstain.reports.review import ESTIMATES, Review
+from abstain.reports.review import ESTIMATES, Review, TextTable, class_table
+from abstain.reports.signoff import SignOff
 from abstain.runs.reader import Run
+from abstain.runtime.errors import InputError
 from abstain.runtime.messages import printable
 from abstain.runtime.text import text_table
 
@@ -16,21 +19,35 @@ from abstain.runtime.text import text_table
 class RunDetails:
     """A lone run's part of the page. A gallery's pictures have a `name`, `caption` and `jpeg`."""
 
-    review: Review
+    signoff: SignOff
     notes: list[str]
     galleries: dict[str, list[dict[str, Any]]]
+
+    def tables(self) -> dict[str, list[TextTable]]:
+        """Return the tables under their headings, in the order of the page."""
+        signoff, review = self.signoff, self.signoff.review
+        found: dict[str, list[TextTable | None]] = {
+            "What it costs": [signoff.comparison()],
+            "The workload": [review.summary()],
+            "Each class": [class_table(review.shown, review.classes)],
+            "The certificate": [signoff.certified_classes()],
+            "The review budget": [signoff.budgets(), review.other_costs()],
+        }
+        return {heading: list(filter(None, tables)) for heading, tables in found.items()}
 
 
 def describe_samples(result: dict[str, Any]) -> str:
     if result["test"]:
         return "test samples"
+    if not result["epochs"]:
+        return "calibration samples"
     return "out-of-fold samples" if result.get("folds") else "validation samples"
 
 
 def review_of(run: Run) -> Review:
     result = run.result()
-    shown, classes = run.outputs(reported_split(result)), result["classes"]
-    return Review(shown, run.outputs("val"), classes, result["cost"], describe_samples(result))
+    shown = run.outputs(reported_split(result))
+    return Review(shown, run.outputs("val"), run.prices(), describe_samples(result))
 
 
 def run_details(run: Run) -> RunDetails:
@@ -42,40 +59,49 @@ def run_details(run: Run) -> RunDetails:
                 thumbnails[int(review.shown.index[n])] | _caption(review.shown, n, review.classes)
                 for n in chosen
             ]
-    return RunDetails(review, [*result["notes"], *result["choices"]], galleries)
+    certificate = None
+    with suppress(InputError):  # a report needs no model, without which no certificate is valid
+        certificate = run.certificate(max(run.certificate_numbers(), default=1))
+    return RunDetails(
+        SignOff(review, certificate), [*result["notes"], *result["choices"]], galleries
+    )
 
 
 def _caption(outputs: Outputs, n: int, classes: list[str]) -> dict[str, str]:
-    guess, abstain = decide(outputs.scores[n], outputs.acceptance[n])
+    guess, abstain = (each[n] for each in outputs.decision())
     verb = "refused, guessing" if abstain else "answered"
     return {"caption": f"{classes[int(outputs.target[n])]}: {verb} {classes[int(guess)]}"}
 
 
-_COLUMNS = {
-    "abstention_loss": "L0-1-c",
-    "misclassification_error": "error when answering",
-    "rejection_ratio": "rejection ratio",
-}
-
-
 def closing_table(result: dict[str, Any]) -> str:
-    rules, test = compared_rules(result), result[reported_split(result)]
-    rows = [[rule, *(_percent(each[key]) for key in _COLUMNS)] for rule, each in rules.items()]
+    costs, test = Costs.of(result), result[reported_split(result)]
+    number = costs.with_unit if costs.is_plain else costs.number
+    rows = [
+        [
+            rule,
+            number(each["abstention_loss"]),
+            *(_percent(each[key]) for key in ("misclassification_error", "rejection_ratio")),
+        ]
+        for rule, each in compared_rules(result).items()
+    ]
+    priced = f"cost {costs.review}" if costs.is_plain else printable(str(costs))
+    kept = (
+        result["epochs"] and f", after epoch {result['selected_epochs'][-1]} of {result['epochs']}"
+    )
     lines = [
-        f"{printable(result['data'])}, cost {result['cost']}, seed {result['seed']}: "
-        f"{test['samples']:,} {describe_samples(result)}, "
-        f"after epoch {result['selected_epochs'][-1]} of {result['epochs']}",
+        f"{printable(result['data'])}, {priced}, seed {result['seed']}: "
+        f"{test['samples']:,} {describe_samples(result)}{kept or ''}",
         "",
-        text_table(["", *_COLUMNS.values()], rows),
+        text_table(["", printable(costs.heading), "error when answering", "rejection ratio"], rows),
         "",
         "The best threshold is on this model's softmax confidence, chosen on validation data.",
-        *result["choices"],
+        *(line for each in result["choices"] for line in textwrap.wrap(each, 100)),
         *([f"With no negative labels, all figures are {ESTIMATES}."] * test["estimated"]),
     ]
     if "bayes_risk" in test:
         lines.append(
-            f"By the true posterior, the Bayes risk is {_percent(test['bayes_risk'])}, and this "
-            f"model's excess over it {_percent(test['excess_risk'])}."
+            f"By the true posterior, the Bayes risk is {number(test['bayes_risk'])}, and this "
+            f"model's excess over it {number(test['excess_risk'])}."
         )
     if result["departures"]:
         lines.append("Departures from the paper:")

@@ -16,15 +16,18 @@ from safetensors.torch import load
 
 from abstain.config.imports import require_trust, search_for_trusted
 from abstain.config.live import is_live
+from abstain.config.slots import SCORES
 from abstain.config.yaml_text import check_limits
 from abstain.data import REVISION
+from abstain.decisions.costs import Costs, Prices
 from abstain.metrics.summary import METRICS, Outputs
 from abstain.runs import layout
 from abstain.runs.model import Description, Model
 from abstain.runtime.errors import InputError
 
 _RESULT_KEYS = "method cost seed data classes train val test epochs selected_epochs hardware"
-_CONFIG_KEYS = "cost seed method model mend data optimizer lr_scheduler trainer wandb import_path"
+_CONFIG_KEYS = "cost seed method data"
+_TRAINING_KEYS = "model mend optimizer lr_scheduler trainer wandb import_path"
 
 
 class Run:
@@ -77,10 +80,18 @@ class Run:
         with self._reading(layout.CONFIG) as path:
             check_limits(content := path.read_bytes(), str(path))
             config = _holding(yaml.safe_load(content), *_CONFIG_KEYS.split())
-            _holding(config["data"], "class_path", "init_args")
-            return config
+            trained = _holding(config["data"], "class_path", "init_args")["class_path"] != SCORES
+            return _holding(config, *_TRAINING_KEYS.split() * trained)
+
+    def prices(self) -> Prices:
+        """Return its costs, for all classes of its result."""
+        with self._reading(layout.RESULT):
+            result, answers = self.result(), self.outputs("val").scores.shape[1]
+            return Prices(Costs.of(result), result["classes"], answers)
 
     def metrics(self) -> list[dict[str, float | None]]:
+        if self.finished and not self.result()["epochs"]:
+            return []
         with self._reading(layout.METRICS) as path, path.open(newline="", encoding="utf-8") as file:
             header, first, *rows = csv.reader(file)
             cells = ([float(cell) if cell else None for cell in row] for row in (first, *rows))

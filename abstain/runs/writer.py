@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 from safetensors.torch import save
 from torch import Tensor
 
+from abstain.config.identity import differences
 from abstain.metrics.summary import Outputs
 from abstain.runs import layout
 from abstain.runs.model import Model
@@ -143,6 +144,44 @@ def lock_run(folder: Path) -> Iterator[RunWriter]:
         yield RunWriter(folder)
     finally:
         lock.release()
+
+
+@contextmanager
+def started(
+    run: Run, config: dict[str, Any], data: str, sources: dict[str, str], revision: int
+) -> Iterator[RunWriter]:
+    """Lock the folder, and start this run there, unless it has begun already."""
+    with lock_run(run.folder) as writer:
+        if run.started:
+            refuse_if_stale(run, config, data, sources)
+        else:
+            writer.start(config, data, sources, revision)
+        yield writer
+
+
+def refuse_if_stale(run: Run, config: dict[str, Any], data: str, sources: dict[str, str]) -> None:
+    if changed := differences(run.config(), config) or run.changes(data, sources):
+        raise InputError(
+            f"{run.folder} holds another run: {'; '.join(changed)}. "
+            "Undo that to go on with it, or give another --run_dir."
+        )
+
+
+def finished_files(folder: Path) -> dict[str, bytes]:
+    """Return a finished run's files by their paths in it, without checkpoints, the result last."""
+    paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    names = [path.as_posix() for path in paths if path.parts[0] not in ("checkpoints", layout.LOCK)]
+    names.sort(key=lambda name: (name == layout.RESULT, name != layout.CONFIG, name != layout.RUN))
+    return {name: (folder / name).read_bytes() for name in names}
+
+
+def restore_run(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Write what `finished_files` has read into a new or empty folder."""
+    with lock_run(folder):
+        if Run(folder).started:
+            raise InputError(f"{folder} holds a run already. Give --run_dir a new or empty folder.")
+        for name, content in files.items():
+            write_atomically(folder / name, content)
 
 
 def add_certificate(run: Run, certificate: dict[str, Any]) -> int:

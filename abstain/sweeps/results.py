@@ -30,6 +30,9 @@ def result_rows(folder: SweepFolder, manifest: Manifest) -> list[dict[str, Any]]
     shown = with_shown_names([settings_of(trial.config) for trial in trials])
     settings = dict(zip(manifest.trials, shown, strict=True))
     keys = ["method", "cost", "seed", *map(plain_key, manifest.swept)]
+    if "costs" in keys:  # their settings do not name the file
+        for trial in trials:
+            settings[trial.name]["costs"] = trial.config.get("costs", {}).get("file")
     for source in dict.fromkeys(trial.source for trial in trials):
         keys += varying([settings[trial.name] for trial in trials if trial.source == source])
     return [

@@ -75,7 +75,7 @@ def form_stacks(
 
 
 def _position(trial: Trial) -> tuple[int, float, str]:
-    return trial.config["seed"], trial.config["cost"], trial.name
+    return trial.config["seed"], trial.config["cost"] or 0, trial.name
 
 
 def _began_alone(folder: SweepFolder, trial: Trial) -> bool:

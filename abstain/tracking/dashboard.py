@@ -82,7 +82,7 @@ def _workspace(configs: list[Config], entity: str) -> spaces.Workspace:
     sections["Against the cost"] = [
         panels.ScatterPlot(
             title=f"Test {name} against c",
-            x=panels.Config("cost"),
+            x=panels.Config("costs.review" if "costs" in configs[0] else "cost"),
             y=panels.SummaryMetric(f"test/{metric}"),
         )
         for metric, name in METRICS.items()

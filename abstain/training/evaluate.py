@@ -1,21 +1,15 @@
 """Scoring a model on its validation and test splits, and the result of a run."""
 
-import platform
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
-from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, cast
 
 import torch
 from lightning import seed_everything
 
-from abstain import __version__
 from abstain.config import Config
 from abstain.config.imports import require_trust, search_for_trusted
-from abstain.config.live import shown_name
 from abstain.config.sources import source_checksums
 from abstain.data.module import Corpus, DataModule
 from abstain.decisions.outcomes import EstimatedLabels
@@ -24,6 +18,7 @@ from abstain.metrics.samples import Predictions, concatenate
 from abstain.metrics.summary import Outputs, summarise
 from abstain.runs.model import Model
 from abstain.runs.reader import Run
+from abstain.runs.result import make_result
 from abstain.runtime.errors import InputError
 from abstain.training.callbacks.checkpoints import TrainingState
 from abstain.training.ensemble.evaluate import evaluate_ensemble
@@ -49,10 +44,11 @@ def evaluate(
         found = [evaluate_ensemble(models[0], data[0], risk if tune else None)]
     else:
         found = _evaluate_members(models, data, settings, risk if tune else None, skip)
-    return [
+    known = (
         {split: _with_truth(outputs, each.corpus, split, risk) for split, outputs in splits.items()}
         for each, splits in zip(data, found, strict=True)
-    ]
+    )
+    return [model.settled(splits, tune) for model, splits in zip(models, known, strict=True)]
 
 
 def _with_truth(outputs: Outputs, corpus: Corpus, split: str, risk: Risk) -> Outputs:
@@ -63,6 +59,7 @@ def _with_truth(outputs: Outputs, corpus: Corpus, split: str, risk: Risk) -> Out
         weights=labels.weights if isinstance(labels, EstimatedLabels) else None,
         posterior=None if corpus.posterior is None else corpus.posterior[outputs.index],
         repeat=None if corpus.repeat is None else corpus.repeat[outputs.index],
+        amounts=None if corpus.amounts is None else corpus.amounts[outputs.index],
     )
 
 
@@ -114,39 +111,26 @@ def retest(folder: Path, trust: Collection[str], settings: Config) -> dict[str, 
             f"since {folder} was trained, {'; '.join(changed)}. Restore it, or train again."
         )
     (outputs,) = evaluate([model], [data], settings, make_risk(config), tune=False)
-    return result | summarise(outputs, description.cost)
+    return result | summarise(outputs, run.prices())
 
 
-def make_result(
+def trained_result(
+    config: Config,
     setup: Setup,
     outputs: dict[str, Outputs],
     state: TrainingState,
     selected: list[int],
     hardware: Config,
 ) -> dict[str, Any]:
-    description, corpus = setup.model.description, setup.data.corpus
-    return {
-        "method": shown_name(description.method["class_path"]),
-        "cost": description.cost,
-        "seed": setup.seed,
-        "data": corpus.name,
+    corpus = setup.data.corpus
+    return make_result(config, corpus.name, setup.prices, outputs) | {
         "departures": [*setup.plan.departures, *corpus.departures],
-        "classes": [*corpus.schema.classes, *corpus.test_classes],
         "notes": list(setup.notes),
-        "choices": setup.model.surrogate.choices(),
+        "choices": setup.model.choices(),
         "folds": len(corpus.folds),
         "train": {"samples": len(corpus.splits.train)},
-        **summarise(outputs, description.cost),
         "epochs": state.epochs,
         "selected_epochs": selected,
         "seconds": round(state.seconds, 2),
-        "finished_at": datetime.now(UTC).isoformat(timespec="seconds"),
         "hardware": hardware,
-        "versions": _versions(),
     }
-
-
-@cache
-def _versions() -> dict[str, str]:
-    packages = {name: version(name) for name in ("torch", "lightning")}
-    return {"abstain": __version__, "python": platform.python_version(), **packages}

@@ -16,13 +16,13 @@ from abstain.config.releases import current_or_former
 from abstain.data.module import DataModule
 from abstain.metrics.summary import Outputs, notable_samples, reported_split
 from abstain.runs.reader import Run
-from abstain.runs.writer import RunWriter, lock_run
+from abstain.runs.writer import RunWriter, refuse_if_stale, started
 from abstain.runtime.errors import DivergedError, InputError
 from abstain.runtime.messages import info
 from abstain.runtime.numerics import with_gradients
 from abstain.runtime.process import is_main_rank
 from abstain.tracking.run import WandbRun
-from abstain.training.evaluate import evaluate, make_result
+from abstain.training.evaluate import evaluate, trained_result
 from abstain.training.extension import checkpoints_in, copy_checkpoints, require_checkpoints
 from abstain.training.origin import checksums_of, revision_of
 from abstain.training.parts import load_config, make_data
@@ -59,7 +59,7 @@ def fit(
     run, tracker = Run(folder), WandbRun()
     data = make_data(config, revision_of(config, run))
     if run.finished:
-        _refuse_if_stale(run, config, data)
+        refuse_if_stale(run, config, data.corpus.checksum, checksums_of(config))
         info(f"{folder} has finished already. To train again, give another --run_dir.")
         return run.result()
 
@@ -91,7 +91,7 @@ def fit(
         with tracker.opened(config, run):
             state, (selected,) = train([setup], folder, {0: writer}, tracker, config["quicker"])
             (outputs,) = evaluate([setup.model], [data], setup.trainer, setup.risk, tune=True)
-            result = make_result(setup, outputs, state, selected, hardware)
+            result = trained_result(config, setup, outputs, state, selected, hardware)
             tracker.log_result(result, outputs)
             _finish(writer, setup, outputs, result)
     return run.result()
@@ -129,7 +129,9 @@ def fit_stack(
                 yield number, DivergedError(state.diverged[number])
                 continue
             setup, run, tracker = setups[number], runs[number], WandbRun()
-            result = make_result(setup, outputs[number], state, selected[number], hardware)
+            result = trained_result(
+                configs[number], setup, outputs[number], state, selected[number], hardware
+            )
             with tracker.opened(configs[number], run):
                 tracker.log_history(run)
                 tracker.log_result(result, outputs[number])
@@ -153,20 +155,7 @@ def _started(run: Run, config: Config, data: DataModule) -> Iterator[RunWriter]:
     earlier = Run(Path(config["extend"])) if "extend" in config else None
     if earlier and (changed := earlier.changes(*checksums)):
         raise InputError(f"since {earlier.folder} was trained, {'; '.join(changed)}. Restore it.")
-    with lock_run(run.folder) as writer:
-        if run.started:
-            _refuse_if_stale(run, config, data)
-        else:
-            writer.start(config, *checksums, data.revision)
+    with started(run, config, *checksums, data.revision) as writer:
         if earlier:
             writer.inherit_epochs(earlier)
         yield writer
-
-
-def _refuse_if_stale(run: Run, config: Config, data: DataModule) -> None:
-    changed = differences(run.config(), config)
-    if changed := changed or run.changes(data.corpus.checksum, checksums_of(config)):
-        raise InputError(
-            f"{run.folder} holds another run: {'; '.join(changed)}. "
-            "Undo that to go on with it, or give another --run_dir."
-        )

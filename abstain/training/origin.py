@@ -36,6 +36,8 @@ def config_of(folder: str) -> str:
 
 def extension_of(earlier: Config, config: Config, folder: Path) -> Config:
     """Return `config` as an extension of the run in `folder`. Only its length may differ."""
+    if "trainer" not in earlier:
+        raise InputError(f"{folder} has not trained, as it is a run from scores.")
     before, epochs = earlier["trainer"]["max_epochs"], config["trainer"]["max_epochs"]
     if epochs <= before:
         raise InputError(
@@ -72,6 +74,8 @@ def inherited_schema(config: Config, corpus: Corpus) -> Schema:
         return corpus.schema
     run, ours = Run(Path(config["init_from"])), corpus.schema
     described = run.description()
+    if described.data.scores:
+        raise InputError(f"{run.folder} has no network, as it is a run from scores.")
     if corpus.folds or described.folds:
         raise InputError("init_from is for one network, not an ensemble. Add --data.folds 1.")
     _refuse_leak(run, corpus)

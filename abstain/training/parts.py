@@ -9,7 +9,7 @@ from typing import Any
 from abstain.config import Config, Spec
 from abstain.config.arguments import build
 from abstain.config.identity import data_name
-from abstain.config.live import is_live
+from abstain.config.live import is_live, shown_name
 from abstain.config.resolve import resolve
 from abstain.config.sections import Augment, PURule
 from abstain.config.slots import DATA, DATASET, METHOD, RISK, TEST_DATASET, Slot
@@ -22,8 +22,11 @@ from abstain.data.images.files import load_image
 from abstain.data.module import DataModule
 from abstain.data.noise import LabelNoise
 from abstain.data.pu import PUData
+from abstain.data.tabular.table import Table
+from abstain.decisions.costs import Costs
 from abstain.losses.risks import Risk, mean_risk
-from abstain.losses.surrogate import cost_of
+from abstain.losses.surrogate import Surrogate, cost_of, overrides
+from abstain.runs.model import method_cost
 from abstain.runtime.errors import InputError
 from abstain.training.optimizers import Optimizers
 from abstain.training.origin import with_origin
@@ -34,20 +37,44 @@ _DOWNLOAD_TIMEOUT = 60
 def load_config(name: str, flags: Mapping[str, Any], release: str | None = None) -> Config:
     """Resolve a config, and let each of its classes check its arguments. It reads no data."""
     config = with_origin(resolve(name, flags, release))
-    method = build(METHOD, config["method"], cost=config["cost"])
-    if is_live(config["method"]["class_path"]) and cost_of(method) != float(
-        f"{config['cost']:.7g}"
-    ):
-        if "cost" in flags:
-            raise InputError(
-                f"the method has a cost of {cost_of(method)}, and cost is {config['cost']}. Leave "
-                "one out, or give a class or function that takes `cost`."
-            )
-        config["cost"] = cost_of(method)
+    method = build(METHOD, config["method"], cost=method_cost(config))
+    if "costs" in config and not Costs.of(config).ratio:
+        _require_probabilities(config, method)
+    elif is_live(config["method"]["class_path"]):
+        config = _with_own_cost(config, cost_of(method), asked="cost" in flags or "costs" in config)
     make_risk(config)
     make_data(config)
     make_optimizers(config).check()
     return config
+
+
+def _with_own_cost(config: Config, cost: float, asked: bool) -> Config:
+    """Let a live method's cost be the run's, unless the user has `asked` for another."""
+    if cost == float(f"{method_cost(config):.7g}"):
+        return config
+    if asked:
+        raise InputError(
+            f"the method has a cost of {cost}, and cost is {method_cost(config):g}. Leave one out, "
+            "or give a class or function that takes `cost`."
+        )
+    return config | {"cost": cost}
+
+
+def _require_probabilities(config: Config, method: Surrogate) -> None:
+    name = shown_name(config["method"]["class_path"])
+    losses = [method, *(stage.loss for stage in method.stages())]
+    if name == "ce":
+        raise InputError("ce never abstains. For the same loss with a rule, use --method chow.")
+    if not all(overrides(loss, "log_probabilities") for loss in losses):
+        raise InputError(
+            f"the theory of {name} knows only the 0-1-c loss: one price for all mistakes, and a "
+            "lower one for a review. These costs need probabilities: use --method chow or auto."
+        )
+    if "pu" in config:
+        raise InputError(
+            "these costs need calibrated probabilities, and so true labels, which PU data lacks. "
+            "Give one price for all mistakes, and a lower one for a review."
+        )
 
 
 def make_optimizers(config: Config) -> Optimizers:
@@ -73,6 +100,12 @@ def make_data(config: Config, revision: int = REVISION) -> DataModule:
         raise InputError(
             "pu.positive goes with neither label noise nor a DataModule of your own. Leave it out, "
             "or name a Dataset as --data."
+        )
+    data.amount_columns = Costs.of(config).columns if "costs" in config else []
+    if data.amount_columns and not isinstance(data, Table):
+        raise InputError(
+            f"the costs go by the column {data.amount_columns[0]!r}, which needs --config table or "
+            "--config scores."
         )
     data.batch_seed = config["seed"]
     data.noise = LabelNoise(spec["label_noise"], seed) if "label_noise" in spec else None

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from abstain.config.sections import Mend
-from abstain.decisions.rule import Costs
+from abstain.decisions.costs import RowPrices
 from abstain.losses.batch import Batch, Extras, Output
 from abstain.losses.mend import Mended
 from abstain.losses.risks import Risk
@@ -36,6 +36,7 @@ class Recipe:
     Args:
         optimizers: takes the parameters and the number of steps.
         per_sample: whether the loss is `forward` alone. If not, it is validated batch by batch.
+        by_row: the prices, where they decide in the place of the method's own rule.
     """
 
     risk: Risk
@@ -43,6 +44,7 @@ class Recipe:
     mend: Mend | None = None
     compiled: bool = False
     per_sample: bool = True
+    by_row: RowPrices | None = None
 
 
 class RunModule(AbstentionModule):
@@ -64,7 +66,7 @@ class RunModule(AbstentionModule):
         method = Mended(loss, mend.cross_entropy, mend.fade) if mend else loss
         super().__init__(model.network, method, len(model.description.data.classes), 0)
         self.model, self.loss, self.recipe = model, loss, recipe
-        self.costs = Costs(model.description.cost)
+        self.costs = model.prices.costs
         # Only training is compiled: scoring has other shapes, and would not repay compiling again.
         self._train_forward = (
             compiled_forward(self.network) if recipe.compiled else self.network.__call__
@@ -184,9 +186,8 @@ class RunModule(AbstentionModule):
         """Set `metrics`, `diverged` and `criterion` from the epoch's `samples`."""
         train, val = self.samples.values()
         self.diverged = (train.diverged() | val.diverged()).reshape(-1).nonzero()[:, 0].tolist()
-        parts = (
-            s.metrics(split, self.costs, self.recipe.risk) for split, s in self.samples.items()
-        )
+        how = self.costs, self.recipe.risk, self.recipe.by_row
+        parts = (stats.metrics(split, *how) for split, stats in self.samples.items())
         self.metrics = [first | second for first, second in zip(*parts, strict=True)]
         losses = [each["val_abstention_loss"] for each in self.metrics]
         self.criterion = torch.tensor(losses, dtype=torch.float64).view(self.shape)
@@ -249,9 +250,12 @@ class RunModule(AbstentionModule):
 
     def _stats(self, predictions: Predictions, loss: Tensor) -> SampleStats:
         with torch.no_grad(), full_precision(self.device):
-            return cast(
-                SampleStats, self.map(partial(SampleStats.of, self.loss), predictions, loss)
-            )
+            stats: SampleStats = self.map(partial(SampleStats.of, self.loss), predictions, loss)
+            if not self.recipe.by_row:
+                return stats
+            log_probabilities = self.map(self.loss.log_probabilities, predictions.scores)
+        guess, acceptance = self.recipe.by_row.choose(log_probabilities, stats.row)
+        return stats._replace(guess=guess, acceptance=acceptance)
 
     def _score_pending(self) -> None:
         if self._pending:

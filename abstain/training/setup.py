@@ -9,9 +9,11 @@ from abstain.config import Config
 from abstain.config.arguments import build
 from abstain.config.sections import Mend, ModelParts
 from abstain.config.slots import METHOD
+from abstain.data.costs import prices_for
 from abstain.data.loader import derived_seed
 from abstain.data.module import Corpus, DataModule
 from abstain.data.own import Fold
+from abstain.decisions.costs import Costs, Prices
 from abstain.losses.probing import Sample
 from abstain.losses.risks import Risk
 from abstain.losses.surrogate import Stage, overrides
@@ -19,7 +21,7 @@ from abstain.models.convolutions import identity_init
 from abstain.models.ensemble import Ensemble
 from abstain.models.network import Network
 from abstain.models.pretrained import Pretrained
-from abstain.runs.model import Description, Model
+from abstain.runs.model import Description, Model, method_cost
 from abstain.runtime.errors import InputError, warn
 from abstain.training.extension import describe_extension
 from abstain.training.optimizers import Optimizers
@@ -42,6 +44,7 @@ class Setup:
     optimizers: Optimizers
     trainer: Config
     seed: int
+    prices: Prices
     notes: tuple[str, ...] = ()
     first_length: int | None = None  # the `max_epochs` of the run that this one extends
 
@@ -89,14 +92,21 @@ def set_up(config: Config, data: DataModule) -> Setup:
     for key in ("whitening", "identity_init", "mirror"):
         if getattr(parts, key):
             schema.require_pixels(f"model.{key}")
+    classes = [*schema.classes, *corpus.test_classes]
+    prices = prices_for(Costs.of(config), classes, len(schema.classes))
     description = Description(
-        *(config["method"], config["cost"], backbone, None, schema),
+        *(config["method"], method_cost(config), backbone, None, schema),
         folds=folds,
         trees=parts.trees if folds else 0,
+        random_forest=not prices.costs.ratio
+        if parts.random_forest is None
+        else parts.random_forest,
         whitening=parts.whitening,
         mirror=parts.mirror,
         headless=data.revision > 1,
         rows=len(corpus.targets),
+        costs=prices.costs.to_dict() if "costs" in config else None,
+        calibrated=not prices.costs.ratio,
     )
     plan = _plan(config, description, data, risk)
     example = None if schema.input_shape else next(data.sample_batches(_SAMPLE_ROWS)).inputs
@@ -114,7 +124,8 @@ def set_up(config: Config, data: DataModule) -> Setup:
     if "extend" in config:
         notes.append(describe_extension(config))
     optimizers, first = make_optimizers(config), config.get("extended_after", [None])[0]
-    return Setup(data, model, plan, risk, optimizers, trainer, config["seed"], tuple(notes), first)
+    seed = config["seed"]
+    return Setup(data, model, plan, risk, optimizers, trainer, seed, prices, tuple(notes), first)
 
 
 def _plan(config: Config, description: Description, data: DataModule, risk: Risk) -> Plan:

@@ -12,6 +12,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from torch import Tensor
 
 from abstain.config.live import has_part
+from abstain.decisions.costs import RowPrices
 from abstain.losses.surrogate import Stage, Surrogate
 from abstain.models.network import Network, frozen_weights
 from abstain.runs import layout
@@ -131,7 +132,9 @@ class _Training:
         first, models = self.first, [each.model for each in self.members]
         mend = first.plan.mend if first.plan.may_collapse[number - 1] else None
         compiled = "compile" in first.trainer
-        recipe = Recipe(first.risk, first.optimizers, mend, compiled, first.plan.per_sample)
+        by_row = RowPrices(first.prices, first.data.corpus.amounts)
+        priced = None if first.prices.costs.ratio else by_row
+        recipe = Recipe(first.risk, first.optimizers, mend, compiled, first.plan.per_sample, priced)
         kind: type[RunModule] = RunModule
         arguments: tuple[Any, ...] = models[0], losses[0], recipe
         if first.variants:

@@ -96,6 +96,8 @@ def _of_run(setup: Setup) -> Reasons:
     method = shown_name(setup.model.description.method["class_path"])
     if not setup.data.corpus.folds:
         yield "model.trees", "without the folds of an ensemble"
+    if not setup.model.description.trees:
+        yield "model.random_forest", "without the model.trees of an ensemble"
     if setup.plan.rejector is None:
         yield "model.rejector", f"for {method}, which has no rejector"
     elif overrides(setup.model.surrogate, "build_rejector"):

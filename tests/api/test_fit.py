@@ -104,7 +104,7 @@ def test_certify_returns_what_the_command_stores(cli):
     assert made["threshold"] == Run(Path("run")).certificate(2)["threshold"]
     with pytest.warns(UserWarning, match="Certificate: none"):
         assert abstain.certify("run", max_error=0.0001) is None
-    with pytest.raises(ValueError, match="one of max_error and max_rejection"):
+    with pytest.raises(ValueError, match="at least one of max_error"):
         abstain.certify(run)
 
 
@@ -152,6 +152,21 @@ def test_edited_code_or_settings_are_another_run_and_new_weights_are_not(own, ca
     assert len({first, fit(own, gap=2.0), *others}) == 5
     with pytest.raises(ValueError, match=r"holds another run: method was .*another run_dir"):
         fit(own, gap=2.0, run_dir=first)
+
+
+def test_a_datamodules_settings_count_however_it_keeps_them(own):
+    class Kept(own.Blobs):
+        def __init__(self, flip=False, shift=0):
+            super().__init__()
+            self.save_hyperparameters("flip")
+            self.pixels = shift
+
+    given = Kept(), Kept(), Kept(flip=True), Kept(shift=1)
+    first, again, *others = (
+        abstain.fit(data=x, cost=0.2, overrides=epochs(1)).folder for x in given
+    )
+    assert first == again
+    assert len({first, *others}) == 3
 
 
 def test_live_callbacks_and_loggers_serve_each_stage():

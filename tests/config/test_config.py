@@ -10,6 +10,7 @@ from abstain.config.layers import SHIPPED, shipped_names
 from abstain.config.resolve import resolve
 from abstain.data.cache import data_folder
 
+TRAINED = [name for name in shipped_names() if name != "scores"]
 NEEDED = {
     "plain": {"cost": 0.1, "data": "mnist"},
     "table": {"cost": "0.1", "data.path": "past.csv", "data.target": "007"},
@@ -17,7 +18,7 @@ NEEDED = {
 }
 
 
-@pytest.mark.parametrize("name", shipped_names())
+@pytest.mark.parametrize("name", TRAINED)
 def test_a_printed_config_resolves_to_itself_and_fetches_nothing(cli, name):
     flags = (f"--{key}={value}" for key, value in NEEDED.get(name, {}).items())
     printed = cli(f"fit --config configs/{name}.yaml --print_config", *flags).ok().out
@@ -73,7 +74,7 @@ def test_bases_merge_in_order_and_are_found_beside_their_file():
     assert config["lr_scheduler"] is None
 
 
-@pytest.mark.parametrize("name", shipped_names())
+@pytest.mark.parametrize("name", TRAINED)
 def test_a_copy_of_a_shipped_config_works_elsewhere(name):
     shutil.copy(SHIPPED / f"{name}.yaml", "copy.yaml")
     flags = NEEDED.get(name, {})
@@ -93,10 +94,10 @@ def test_the_default_folder_follows_what_changes_the_numbers():
     [
         ("--cost 0.7", "below 0.5 for MCS, got 0.7. For a higher cost, use --method chow."),
         ("--cost -1 --method chow", "cost must be above 0"),
-        ("--cost cheap", "cost must be a number, got 'cheap'"),
+        ("--cost cheap", "cost must be a number or null, got 'cheap'"),
         ("--cost", "--cost needs a value"),
         ("cost=0.1", "expected a flag"),
-        ("--cots 0.1", "Did you mean cost?"),
+        ("--sede 1", "Did you mean seed?"),
         ("--seed -1", "seed must be between"),
         ("--method MCs", "Did you mean mcs?"),
         ("--method two-stage", "Did you mean two_stage?"),

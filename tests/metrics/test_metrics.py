@@ -12,8 +12,8 @@ from sklearn.metrics import roc_auc_score
 from torchmetrics import MetricCollection
 
 import abstain
+from abstain.decisions.costs import Costs, Prices
 from abstain.decisions.outcomes import Labels
-from abstain.decisions.rule import Costs
 from abstain.decisions.thresholds import best_threshold
 from abstain.metrics.summary import Outputs, summarise
 
@@ -177,7 +177,7 @@ def test_the_threshold_is_chosen_on_validation_data_alone():
     scores, rows = torch.tensor([[1.0, 0], [3.0, 0]]), torch.arange(2)
     val = Outputs(rows, torch.tensor([1, 0]), scores, torch.ones(2))
     test = Outputs(rows, torch.tensor([0, 1]), scores, torch.ones(2))
-    summary = summarise({"val": val, "test": test}, cost=0.2)
+    summary = summarise({"val": val, "test": test}, Prices(Costs(0.2), "ab", 2))
     assert summary["val"]["best_threshold"]["abstention_loss"] == pytest.approx(0.1)
     assert summary["test"]["best_threshold"]["abstention_loss"] == pytest.approx(0.6)
 

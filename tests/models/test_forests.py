@@ -1,17 +1,18 @@
 import numpy as np
 import pytest
 import torch
-from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
 from abstain.models.forests import Forests
 
 
-def test_the_tensors_vote_as_scikit_learn_does(monkeypatch):
-    grown, fit = [], ExtraTreesClassifier.fit
-    monkeypatch.setattr(ExtraTreesClassifier, "fit", lambda *a: grown.append(fit(*a)) or grown[-1])
+@pytest.mark.parametrize("kind", [ExtraTreesClassifier, RandomForestClassifier])
+def test_the_tensors_vote_as_scikit_learn_does(monkeypatch, kind):
+    grown, fit, exact = [], kind.fit, kind is RandomForestClassifier
+    monkeypatch.setattr(kind, "fit", lambda *a: grown.append(fit(*a)) or grown[-1])
     inputs, new = torch.randn(2, 300, 5), torch.randn(50, 5)
     targets = inputs[0, :, :3].argmax(1), 2 * (inputs[1, :, 0] > 0).long()  # one lacks class 1
-    forests, loaded = Forests(trees=7, classes=3), Forests(trees=7, classes=3)
+    forests, loaded = Forests(7, 3, exact), Forests(7, 3, exact)
     forests.fit(zip(inputs, targets, strict=True), folds=2, seed=0)
     loaded.load_state_dict(forests.state_dict())
 

@@ -2,6 +2,7 @@ import pytest
 import torch
 from scipy.stats import binomtest
 
+from abstain.decisions.costs import Costs, Prices
 from abstain.metrics.summary import Outputs, notable_samples
 from abstain.reports.review import Review, class_table, share
 
@@ -13,7 +14,7 @@ def outputs(*groups):
 
 
 SOME = outputs((80, 0, 0, 3), (10, 0, 0, -1), (6, 1, 0, 2), (3, 1, 0, -2), (1, 1, 1, 1))
-REVIEW = Review(SOME, SOME, ["fine", "<fraud>"], 0.1, "samples")
+REVIEW = Review(SOME, SOME, Prices(Costs(0.1), ["fine", "<fraud>"], 2), "samples")
 
 
 def figures(row):
@@ -34,13 +35,19 @@ def test_the_figures_are_those_counted_by_hand():
     ours, commonest = REVIEW.summary().rows
     assert figures(ours) == ["13.0%", "6.0%", "7.3%"]
     assert (commonest[0], figures(commonest)) == ("always name 'fine'", ["0%", "10.0%", "10.0%"])
-    assert figures(class_table(SOME, REVIEW.classes).rows[1]) == ["10", "30.0%", "60.0%", "85.7%"]
+    assert figures(class_table(SOME, REVIEW.classes).rows[1]) == [
+        "10",
+        "30.0%",
+        "60.0%",
+        "85.7%",
+        "0.0%",
+    ]
     assert "'<fraud>' (6 of 10)" in REVIEW.warnings()[0]
 
 
 def test_another_cost_moves_the_threshold_that_validation_data_chooses():
     test = outputs((50, 0, 0, 3), (25, 1, 0, 3), (25, 0, 0, 2))
-    rows = Review(test, SOME, REVIEW.classes, 0.1, "samples").other_costs().rows
+    rows = Review(test, SOME, REVIEW.prices, "samples").other_costs().rows
     assert rows[0] == ["0.01", "2.5", "25.00%", "25.00%", "25.25%"]
 
 

@@ -16,7 +16,7 @@ from abstain.data.public import cifar_files
 from abstain.runs.reader import Run
 from abstain.training import trainer
 from abstain.training.fit import fit_stack
-from tests import pictures
+from tests import loans, pictures
 from tests.api.conftest import OWN
 from tests.conftest import result_of
 from tests.tables import customers, fit_command
@@ -128,6 +128,16 @@ def test_a_users_datamodule_and_objective(cli, device):
     cli(f"{VEHICLE} {flags} --trainer.test_curves true").ok()
     assert trained_on() == device
     cli("fit --extend run --trainer.max_epochs 3").ok()
+
+
+def test_costs_with_amounts(cli, device):
+    loans.save()
+    flags = "--data.path loans.csv --data.target class --costs costs.yaml --trainer.max_epochs 1"
+    for folds in (1, 2):
+        cli(
+            f"fit --config table {flags} --data.folds {folds} --model.trees 0 --run_dir {folds}"
+        ).ok()
+        assert trained_on(str(folds)) == device
 
 
 def test_two_stages_resume(cli, device):

@@ -61,7 +61,8 @@ CHANGES = {
     f"{PU} --risk pn --pu.negatives 9": "pu.negatives=20",
     TABLE: "data.path=other.csv data.target=region data.drop=age data.types={id: category} "
     "data.group_column=joined data.time_column=joined data.test_path=other.csv data.folds=3 "
-    "data.val_size=0.3 data.sheet=one data.encoding=cp1252 model.trees=2",
+    "data.val_size=0.3 data.sheet=one data.encoding=cp1252 model.trees=2 "
+    "model.random_forest=true",
     f"{TABLE} --data.test_path other.csv": "data.test_size=0.3",
     f"{TABLE} --data.path past.parquet": "data.decimal=, data.date_order=dmy data.encoding=utf-8",
     f"{TABLE} --data.path {CASES}/repeated.csv": "data.group_copies=false",
@@ -76,7 +77,7 @@ CHANGES = {
 }
 # These change no number, or need hardware or data of their own, and have tests of their own.
 ELSEWHERE = """
-    quicker import_path wandb.enabled data.timeout data.augment data.frozen data.num_workers
+    costs quicker import_path wandb.enabled data.timeout data.augment data.frozen data.num_workers
     data.dataset data.encoder trainer.compile trainer.enable_progress_bar trainer.limit_val_batches
 """
 # Lightning's own, which it is given as they are.
@@ -141,7 +142,7 @@ def test_the_warning_gives_the_value_before_a_sweep_trains(cli):
     )
 
 
-@pytest.mark.parametrize("name", shipped_names())
+@pytest.mark.parametrize("name", sorted(set(shipped_names()) - {"scores"}))
 def test_our_own_configs_give_no_such_warning(name, recwarn):
     flags = {"cost": 0.1, "data.path": "x"} if name in ("table", "images") else {}
     flags |= {"data.target": "y"} if name == "table" else {}

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from abstain.data.names import as_text, find_classes, find_column, sort_classes
-from abstain.data.own import MOST_CLASSES
-from abstain.data.schema import Schema
+from abstain.data.schema import MOST_CLASSES, Schema
 from abstain.data.tabular.delimited import Hints
 from abstain.data.tabular.files import TableFile
 from abstain.data.tabular.parser import ColumnParser

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from abstain.data import folds as splitting
 from abstain.data.module import Corpus
@@ -13,6 +14,7 @@ from abstain.data.names import format_names, respelt
 from abstain.data.own import OwnData
 from abstain.data.schema import Schema
 from abstain.data.splits import file_checksum, fingerprints, is_repeat
+from abstain.data.tabular.amounts import AmountReader
 from abstain.data.tabular.columns import (
     encode,
     quantile_edges,
@@ -110,7 +112,16 @@ class Table(OwnData):
             seen=fingerprints(features[folded.known[~repeat[folded.known]]]),
             repeat=torch.from_numpy(repeat) if repeat.any() else None,
             test_classes=test_classes,
+            amounts=self._amounts(files, survey, schema) if self.amount_columns else None,
         )
+
+    def _amounts(self, files: list[LabelledTable], survey: ColumnSurvey, schema: Schema) -> Tensor:
+        parts = [np.zeros((len(each.labels), len(self.amount_columns))) for each in files]
+        for file, part in zip(files, parts, strict=True):
+            typed = survey.typed if file is files[0] else file.typed(schema)
+            reader = AmountReader(self.amount_columns, file.source, self.hints)
+            part[file.rows] = reader.read(file.cells, typed, file.file.semicolons)
+        return torch.from_numpy(np.concatenate(parts))
 
     def _targets(self, files: list[LabelledTable]) -> tuple[np.ndarray, list[str]]:
         """Return each row's class, or -1 where it has no label, and the names of the classes."""

@@ -19,13 +19,15 @@ T = TypeVar("T")
 def make_figures(blocks: Sequence[Block]) -> dict[str, RenderedFigure]:
     """Draw a report's figures, each under the stem of its files."""
     figures: dict[str, RenderedFigure] = {}
-    for group in grouped((block for block in blocks if block.finished), lambda block: block.data):
+    ready = (block for block in blocks if block.finished)
+    for group in grouped(ready, lambda block: (block.data, block.costs.heading)):
         stem = re.sub(r"\W", "_", group[0].data.lower())[:60]
         stems = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
-        stem = next(each for each in stems if f"{each}-dynamics" not in figures)
+        stem = next(each for each in stems if f"{each}-risk-coverage" not in figures)
 
         shown = _best(main_block(group).finished, _validation_loss)
-        figures[f"{stem}-dynamics"] = dynamics(*shown)
+        if trained := [row for row in shown[0] if row.finished[0].result["epochs"]]:
+            figures[f"{stem}-dynamics"] = dynamics(trained, shown[1])
         figures[f"{stem}-risk-coverage"] = risk_coverage(*shown)
         if lines := cost_series([row for block in group for row in block.rows]):
             figures[f"{stem}-cost"] = cost_effect(*_best(lines, _series_loss))

@@ -26,7 +26,7 @@ def _mean_curve(row: Row, coverage: np.ndarray) -> np.ndarray:
 
 @figure_style()
 def risk_coverage(rows: Sequence[Row], remark: str = "") -> RenderedFigure:
-    title = f"Risk and coverage on {rows[0].data}, c = {rows[0].cost}"
+    title = f"Risk and coverage on {rows[0].data}, {rows[0].costs}"
     remark += (
         "Test samples are answered in the order of their acceptance. Curves are means over the "
         "seeds. A large marker shows where the method's own rule operates, if it answers."

@@ -21,7 +21,7 @@ from abstain.reports.figures.layout import (
 from abstain.reports.rows import Row
 
 # Each curve's panel, column of metrics.csv, scale, colour, dashes and name.
-_CURVES = (
+_CURVES: tuple[tuple[int, str, int, str, str, str], ...] = (
     (0, "train_surrogate_loss", 1, GREY, "--", "training surrogate"),
     (0, "val_surrogate_loss", 1, "black", "-", "validation surrogate"),
     (1, "val_abstention_loss", 100, BLUE, "-", "L0-1-c"),
@@ -40,22 +40,27 @@ _QUANTITIES = {
 
 @figure_style()
 def dynamics(rows: Sequence[Row], remark: str = "") -> RenderedFigure:
-    title = f"Training dynamics on {rows[0].data}, c = {rows[0].cost}"
+    title = f"Training dynamics on {rows[0].data}, {rows[0].costs}"
     shown = "Lines are means over the seeds, and bands their range. A dotted line starts a stage."
     printed = "Means over the seeds, with their range."
     caption = make_caption(rows, remark + shown, in_print=remark + printed)
-    sheet = FigureLayout(title, caption, (len(rows), 3), 1.7, [curve[-1] for curve in _CURVES])
+    curves, axes, names = _CURVES, _AXES, _QUANTITIES
+    if not rows[0].costs.is_plain:  # a cost in its own unit cannot share an axis with a share
+        heading = rows[0].costs.heading
+        curves = (*_CURVES[:2], (1, "val_abstention_loss", 1, BLUE, "-", "cost"), _CURVES[-1])
+        axes, names = (_AXES[0], heading, _AXES[2]), names | {curves[2][1]: f"validation {heading}"}
+    sheet = FigureLayout(title, caption, (len(rows), 3), 1.7, [curve[-1] for curve in curves])
     series = []
     for row, panels in zip(rows, sheet.axes, strict=True):
         histories = [entry.run.metrics() for entry in row.finished]
         handles = [
             _draw(panels[panel], scale * _column(histories, column), colour, dashes)
-            for panel, column, scale, colour, dashes, _ in _CURVES
+            for panel, column, scale, colour, dashes, _ in curves
         ]
-        series += [_series(row.label, histories, *curve[1:3]) for curve in _CURVES]
+        series += [_series(row.label, names[x[1]], histories, *x[1:3]) for x in curves]
         stages = np.ma.median(_column(histories, "stage"), axis=0)
         panels[0].set_title(wrap_label(row.label, 110), loc="left", weight="bold")
-        for panel, name in zip(panels, _AXES, strict=True):
+        for panel, name in zip(panels, axes, strict=True):
             panel.set_ylabel(name)
             panel.set_ylim(min(0, panel.dataLim.ymin), max(1.08 * panel.dataLim.ymax, 1e-9))
             panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
@@ -66,19 +71,17 @@ def dynamics(rows: Sequence[Row], remark: str = "") -> RenderedFigure:
         panels[2].set(ylim=(-4, 104), yticks=[0, 50, 100])
     for panel in sheet.axes[-1]:
         panel.set_xlabel("epoch")
-    quantities = [_QUANTITIES[column] for column in ("val_abstention_loss", "val_rejection_ratio")]
+    quantities = [names[column] for column in ("val_abstention_loss", "val_rejection_ratio")]
     return sheet.picture(handles, column_figure(series, "epoch", quantities))
 
 
 def _series(
-    label: str, histories: list[list[dict[str, float | None]]], column: str, scale: int
+    label: str, name: str, histories: list[list[dict[str, float | None]]], column: str, scale: int
 ) -> Series:
     values = scale * _column(histories, column)
     mean, *band = (each.filled(np.nan) for each in (values.mean(0), values.min(0), values.max(0)))
     epochs = np.arange(1, len(mean) + 1)
-    return Series(
-        label, _QUANTITIES[column], epochs, mean, tuple(band) if values[1:].size else None
-    )
+    return Series(label, name, epochs, mean, tuple(band) if values[1:].size else None)
 
 
 def _allow_for_spikes(panel: Any) -> None:

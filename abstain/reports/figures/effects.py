@@ -7,10 +7,10 @@ import numpy as np
 
 from abstain.reports.figures.column import Series, column_figure
 from abstain.reports.figures.layout import (
-    AXES,
     GREY,
     FigureLayout,
     RenderedFigure,
+    axis_names,
     figure_style,
     line_style,
     logarithmic,
@@ -27,14 +27,16 @@ def cost_effect(lines: Sequence[Sequence[Row]], remark: str = "") -> RenderedFig
     sheet = FigureLayout(
         f"The effect of the cost on {rows[0].data}", make_caption(rows, remark), (1, 3), 3.1, legend
     )
+    names, own_costs = axis_names(rows[0]), rows[0].costs
+    x_name = "cost of abstaining, c" if own_costs.is_plain else "price of a review"
     costs, printed = sorted({row.cost for row in rows}), []
-    for panel, (metric, name) in zip(sheet.axes[0], AXES.items(), strict=True):
-        handles = []
+    for panel, (metric, name) in zip(sheet.axes[0], names.items(), strict=True):
+        handles, scale = [], rows[0].scale(metric)
         for number, series in enumerate(lines):
             figures = [row.metric(metric) for row in series]
-            means = [100 * each.mean if each else math.nan for each in figures]
+            means = [scale * each.mean if each else math.nan for each in figures]
             widths = (each.half if each else None for each in figures)
-            halves = [math.nan if each is None else 100 * each for each in widths]
+            halves = [math.nan if each is None else scale * each for each in widths]
             own = [row.cost for row in series]
             panel.errorbar(
                 own, means, halves, fmt="none", ecolor=line_style(number)["color"], capsize=2
@@ -42,12 +44,16 @@ def cost_effect(lines: Sequence[Sequence[Row]], remark: str = "") -> RenderedFig
             handles += panel.plot(own, means, markersize=5, **line_style(number))
             printed.append(_series(legend[number], name, own, means, halves))
         panel.sharex(sheet.axes[0, 0])
-        top = min(panel.get_ylim()[1], 104)
-        panel.set(xlabel="cost of abstaining, c", ylabel=name, ylim=(0, top))
+        top = min(panel.get_ylim()[1], 104 if scale == 100 else math.inf)
+        panel.set(xlabel=x_name, ylabel=name, ylim=(0, top))
         if len(costs) <= 6:
             panel.set_xticks(costs, [f"{cost:g}" for cost in costs])
-    handles += sheet.axes[0, 0].plot(costs, [100 * cost for cost in costs], ":", color=GREY)
-    return sheet.picture(handles, column_figure(printed, "cost of abstaining, c", [*AXES.values()]))
+    reviewing = {row.cost: row.metric("abstention_loss", rule="always_abstain") for row in rows}
+    always = [
+        rows[0].scale("abstention_loss") * (x.mean if (x := reviewing[c]) else c) for c in costs
+    ]
+    handles += sheet.axes[0, 0].plot(costs, always, ":", color=GREY)
+    return sheet.picture(handles, column_figure(printed, x_name, [*names.values()]))
 
 
 @figure_style()
@@ -55,13 +61,14 @@ def sample_effect(lines: Sequence[Sequence[Row]], remark: str = "") -> RenderedF
     rows = [row for series in lines for row in series]
     remark += "Means over the seeds, with 95% intervals where there are several."
     legend = [series[0].label_without(SIZE) for series in lines]
-    title = f"The excess over the Bayes risk on {rows[0].data} data, c = {rows[0].cost}"
+    title = f"The excess over the Bayes risk on {rows[0].data} data, {rows[0].costs}"
     sheet = FigureLayout(title, make_caption(rows, remark), (1, 1), 4.2, legend)
-    panel, handles, printed, name = sheet.axes[0, 0], [], [], "excess L0-1-c, %"
+    name, scale = f"excess {axis_names(rows[0])['abstention_loss']}", rows[0].scale("excess_risk")
+    panel, handles, printed = sheet.axes[0, 0], [], []
     for number, series in enumerate(lines):
         figures = [figure for row in series if (figure := row.metric("excess_risk"))]
-        sizes, means = [row.settings[SIZE] for row in series], [100 * f.mean for f in figures]
-        halves = [100 * (each.half or 0) for each in figures]
+        sizes, means = [row.settings[SIZE] for row in series], [scale * f.mean for f in figures]
+        halves = [scale * (each.half or 0) for each in figures]
         panel.errorbar(
             sizes, means, halves, fmt="none", ecolor=line_style(number)["color"], capsize=2
         )

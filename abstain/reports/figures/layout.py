@@ -80,6 +80,11 @@ class RenderedFigure:
     csv: str | None
 
 
+def axis_names(row: Row) -> dict[str, str]:
+    """Return what an axis calls each metric, with the cost in this row's unit."""
+    return AXES if row.costs.is_plain else AXES | {"abstention_loss": row.costs.heading}
+
+
 def line_style(number: int) -> dict[str, Any]:
     return {"color": _COLOURS[number], "marker": _MARKERS[number], "linestyle": _DASHES[number % 4]}
 

@@ -7,7 +7,13 @@ from abstain.reports import notes
 from abstain.reports.options import ReportOptions
 from abstain.reports.rows import Block, Row
 from abstain.reports.statistics import LEVEL
-from abstain.reports.tables.table import Cells, Table, metric_cells, without_empty_columns
+from abstain.reports.tables.table import (
+    Cells,
+    Table,
+    in_own_unit,
+    metric_cells,
+    without_empty_columns,
+)
 
 
 def printed_table(blocks: Sequence[Block], options: ReportOptions | None = None) -> Table:
@@ -27,7 +33,7 @@ def printed_table(blocks: Sequence[Block], options: ReportOptions | None = None)
         return cells, [name for name, metric in ranked.items() if _is_lowest(block, row, metric)]
 
     header, lines = without_empty_columns(blocks, line)
-    titles = [f"{block.data}, c = {block.cost}" for block in blocks]
+    titles = [f"{block.data}, {block.costs}" for block in blocks]
     below = [
         *notes.on_columns(header, options),
         *notes.fixed_test_sets(blocks),
@@ -36,7 +42,9 @@ def printed_table(blocks: Sequence[Block], options: ReportOptions | None = None)
         f"Training: {notes.budgets(rows, compared='paper' in header)}.",
     ]
     caption = _caption(blocks, options, compares=bool(ranked))
-    return Table(header, list(zip(titles, lines, strict=True)), [caption, *below])
+    return in_own_unit(
+        Table(header, list(zip(titles, lines, strict=True)), [caption, *below]), blocks
+    )
 
 
 def _brief(departure: str) -> str:
@@ -50,7 +58,7 @@ def _is_lowest(block: Block, row: Row, metric: str) -> bool:
     least, own = best and best.metric(metric), row.metric(metric)
     if not (least and own and block.finished[1:]):
         return False
-    return f"{own.mean:.2%}" == f"{least.mean:.2%}"
+    return row.number(metric, own.mean) == row.number(metric, least.mean)
 
 
 def _caption(blocks: Sequence[Block], options: ReportOptions, compares: bool) -> str:

@@ -11,9 +11,11 @@ from abstain.reports.rows import Block, Row
 
 def to_records(blocks: Sequence[Block], columns: Sequence[Column] = ()) -> list[dict[str, Any]]:
     shown = dict.fromkeys(key for block in blocks for row in block.rows for key in row.shown)
+    priced = not all(block.costs.is_plain for block in blocks)
     named = any(row.name for block in blocks for row in block.rows)
     return [
         {"dataset": row.data, "cost": row.cost, "method": row.method}
+        | ({"costs": str(row.costs)} if priced else {})
         | ({"name": row.label} if named else {})
         | shown
         | row.shown

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from abstain.config.identity import grouped
-from abstain.metrics.summary import LOSS
+from abstain.decisions.costs import LOSS
 from abstain.reports import notes
 from abstain.reports.options import ReportOptions
 from abstain.reports.rows import Block, Row
@@ -53,17 +53,14 @@ def make_table(blocks: Sequence[Block], options: ReportOptions | None = None) ->
         ]
         cells += metric_cells(row, options)
         if not options.columns:
-            for metric, name in (
-                ("error_without_abstention", "never"),
-                ("best_threshold", "threshold"),
-            ):
+            for metric, name in (("never_abstain", "never"), ("best_threshold", "threshold")):
                 found = row.metric(metric)
-                cells.append((name, f"{100 * found.mean:.2f}" if found else "-"))
+                cells.append((name, row.number(metric, found.mean) if found else "-"))
             cells.append(("p", p_value(block.gaps().get(row))))
         return cells, [each.heading for each in ranked if block.is_winner(row, each.metric)]
 
     header, lines = without_empty_columns(blocks, line)
-    titles = (f"{block.data}, c = {block.cost}, {notes.budgets(block.rows)}" for block in blocks)
+    titles = (f"{block.data}, {block.costs}, {notes.budgets(block.rows)}" for block in blocks)
     legend = [notes.what_is_shown(blocks, options), *notes.fixed_test_sets(blocks)]
     if ranked and any(len(block.finished) > 1 for block in blocks):
         what = "a figure" if options.columns else f"an {LOSS}"
@@ -72,7 +69,28 @@ def make_table(blocks: Sequence[Block], options: ReportOptions | None = None) ->
             f"test at p < {LEVEL}." + " p is that of the test against the lowest." * ("p" in header)
         )
     legend += notes.on_columns(header, options) + _provenance(blocks)
-    return Table(header, list(zip(titles, lines, strict=True)), legend)
+    return in_own_unit(Table(header, list(zip(titles, lines, strict=True)), legend), blocks)
+
+
+def in_own_unit(table: Table, blocks: Sequence[Block]) -> Table:
+    """Where any block has prices of its own, call the loss "cost", and say that it is not in %."""
+    if all(block.costs.is_plain for block in blocks):
+        return table
+
+    def renamed(text: str) -> str:
+        return text.replace(f"an {LOSS}", "a cost").replace(LOSS, "cost")
+
+    sections = [
+        (title, [Line(line.cells, list(map(renamed, line.bold))) for line in lines])
+        for title, lines in table.sections
+    ]
+    first, *others = (
+        renamed(note).replace(" Always abstaining costs c.", "") for note in table.notes
+    )
+    unit = " A cost is the mean for a case, in the unit of its prices; beside c, it is in % too."
+    mixed = any(block.costs.is_plain for block in blocks)
+    first += unit if mixed else " But a cost is the mean for a case, in the unit of the prices."
+    return Table(list(map(renamed, table.header)), sections, [first, *others])
 
 
 def without_empty_columns(
@@ -90,8 +108,9 @@ def metric_cells(row: Row, options: ReportOptions) -> Cells:
     """Return the chosen metrics. The usual ones each have the published figure beside them."""
     cells = []
     for column in options.chosen():
-        found = row.metric(column.metric, column.split)
-        cells.append((column.heading, percent(found, len(row.finished), options.spread)))
+        cells.append(
+            (column.heading, metric_cell(row, column.metric, column.split, options.spread))
+        )
         if not options.columns:
             cells.append(
                 ("paper", f"{100 * row.published[column.metric]:.2f}" if row.published else "")
@@ -99,12 +118,13 @@ def metric_cells(row: Row, options: ReportOptions) -> Cells:
     return cells
 
 
-def percent(figure: Estimate | None, seeds: int = 0, spread: str = "ci95") -> str:
-    if figure is None:
+def metric_cell(row: Row, metric: str, split: str = "test", spread: str = "ci95") -> str:
+    if (figure := row.metric(metric, split)) is None:
         return "-"
     width = figure.std if spread == "std" else figure.half
-    interval = "" if width is None else f" ± {100 * width:.2f}"
-    return f"{100 * figure.mean:.2f}{interval}" + (f" ({figure.count})" * (figure.count < seeds))
+    interval = "" if width is None else f" ± {row.number(metric, width)}"
+    fewer = f" ({figure.count})" * (figure.count < len(row.finished))
+    return f"{row.number(metric, figure.mean)}{interval}{fewer}"
 
 
 def p_value(gap: Estimate | None) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 from tqdm import tqdm
 
+from abstain.decisions.costs import LOSS
 from abstain.runtime.messages import format_duration, info, shows_bars
 from abstain.training.run_module import RunModule
 
@@ -60,7 +61,9 @@ class Progress(Callback):
             fmean(member[name] or 0 for member in module.metrics)
             for name in ("val_abstention_loss", "val_rejection_ratio")
         )
-        metrics = f"val L0-1-c {loss:.2%}, refused {refused:.1%}"
+        costs = module.model.prices.costs
+        name = LOSS if costs.is_plain else "cost"
+        metrics = f"val {name} {costs.with_unit(loss)}, refused {refused:.1%}"
         self._bar.set_postfix_str(metrics, refresh=False)
         done, now = self.before + trainer.current_epoch + 1, time.monotonic()
         due = now - self._logged > _LOG_SECONDS or done == self.total

@@ -29,10 +29,10 @@ def evaluate_ensemble(model: Model, data: DataModule, risk: Risk | None) -> dict
     def outputs(rows: Tensor, scores: Tensor, rejector: Tensor) -> Outputs:
         return Outputs(rows, corpus.targets[rows], scores, surrogate.acceptance(scores, rejector))
 
-    if risk and ensemble.forests:
+    for forests in ensemble.kinds_of_forest if risk else ():
         chosen = (fold.train[:_FOREST_ROWS] for fold in corpus.folds)
         samples = ((over(rows, torch.detach), data.training_targets[rows]) for rows in chosen)
-        ensemble.forests.fit(samples, len(corpus.folds), data.batch_seed)
+        forests.fit(samples, len(corpus.folds), data.batch_seed)
 
     rows, order = torch.cat([fold.val for fold in corpus.folds]).sort()
     members = torch.cat(

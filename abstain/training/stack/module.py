@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
-from abstain.decisions.rule import Costs
+from abstain.decisions.costs import Costs
 from abstain.losses.batch import Batch, Output
 from abstain.losses.surrogate import Surrogate
 from abstain.metrics.samples import Predictions
@@ -61,8 +61,9 @@ class StackModule(RunModule):
         stack = Stack(models, losses)
         super().__init__(stack.model, stack.loss, recipe)
         self.stack, self.shape, self._models = stack, (len(models),), list(models)
-        costs = [model.description.cost for model in models]
-        self.costs = Costs(torch.tensor(costs, dtype=torch.float64))
+        if not self.model.description.costs:  # only a plain cost may differ among the members
+            costs = [model.description.cost for model in models]
+            self.costs = Costs(torch.tensor(costs, dtype=torch.float64))
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         batch = self.prepare_batch(batch, batch_idx)

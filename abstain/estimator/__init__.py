@@ -1,0 +1,1 @@
+"""The scikit-learn face: a classifier that abstains, and a scorer for it."""

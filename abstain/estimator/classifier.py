@@ -1,0 +1,241 @@
+"""The `table` recipe, or a rule on any classifier's scores, as a scikit-learn estimator."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.sparse import issparse
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+
+from abstain.config.imports import named_modules
+from abstain.data.names import find_column
+from abstain.data.tabular.delimited import Hints
+from abstain.data.tabular.files import column_names
+from abstain.data.tabular.frames import as_frame, is_frame
+from abstain.decisions.costs import Costs, costs_from
+from abstain.decisions.rule import Decision
+from abstain.deploy.output import Scored
+from abstain.deploy.trained import load
+from abstain.estimator import tables, wrapped
+from abstain.estimator.scoring import abstention_scorer, plain_loss
+from abstain.runs.reader import Run
+from abstain.runs.writer import finished_files, restore_run
+from abstain.runtime.errors import replace_flags, reworded
+from abstain.runtime.messages import silence
+from abstain.runtime.process import isolated
+from abstain.scores.config import resolve_scores
+from abstain.scores.fit import fit_scores
+
+_QUIET: dict[str, Any] = {"wandb.enabled": False, "trainer.enable_progress_bar": False}
+_COST, _PREFIX = 0.1, "p_"
+
+
+class AbstainingClassifier(ClassifierMixin, BaseEstimator):
+    """A scikit-learn classifier that abstains where a review is cheaper than an answer.
+
+    Args:
+        cost: the price of an abstention, above 0 and below 1.
+        costs: in its place, `Costs` or the path of their file. Amounts are columns of X.
+        estimator: a classifier whose scores to use, in the place of the `table` recipe. One that
+            is fitted is kept as it is, and must not have seen the rows that `fit` gets.
+        abstain_label: what `predict` gives for an abstention. scikit-learn's own metrics refuse
+            None, so for those give a value of the classes' type, such as -1 or "review".
+        random_state: decides the folds, the first weights and the batches.
+        settings: keys of the config `table`, or with an `estimator` of `scores`, such as
+            `{"data.folds": 3}`.
+
+    Example:
+        >>> X = np.linspace(-50, 50, 100).reshape(-1, 1)
+        >>> model = AbstainingClassifier(settings={"trainer.max_epochs": 2, "data.folds": 2})
+        >>> model.fit(X, X[:, 0] > 0).predict([[-40], [40]]).tolist()
+        [False, True]
+    """
+
+    def __init__(
+        self,
+        cost: float = _COST,
+        *,
+        costs: Costs | str | os.PathLike[str] | None = None,
+        estimator: Any = None,
+        abstain_label: Any = None,
+        random_state: Any = 0,
+        settings: dict[str, Any] | None = None,
+    ) -> None:
+        self.cost, self.costs, self.estimator = cost, costs, estimator
+        self.abstain_label, self.random_state, self.settings = abstain_label, random_state, settings
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "AbstainingClassifier":
+        """Train on all rows. `out_of_fold_` then holds the metrics to expect.
+
+        Rows are repeated in proportion to `sample_weight`, with all copies in one fold.
+        """
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        with reworded(_for_python):
+            costs = (
+                costs_from(None if self.cost == _COST else self.cost, self.costs)
+                if self.costs
+                else None
+            )
+        frame = self._frame(X, reset=True, amounts=costs.columns if costs else [])
+        target, y = tables.target_name(y, frame), column_or_1d(y, warn=True)
+        check_consistent_length(frame, y)
+        if pd.isna(y).any():
+            raise ValueError("y has missing labels. Leave those rows out.")
+        check_classification_targets(y)
+        if self.abstain_label in np.unique(y).tolist():
+            raise ValueError(f"abstain_label {self.abstain_label!r} is a class. Choose another.")
+
+        settings, seed = dict(self.settings or {}), self._seed()
+        rows = tables.resampled(sample_weight, len(y), seed)
+        if len(classes := np.unique(y[rows])) < 2:
+            raise ValueError(f"y holds only one class, {classes.tolist()}. Bring at least two.")
+        if self.estimator is not None:
+            if sample_weight is not None:
+                raise ValueError(
+                    "sample_weight is for the table recipe. Fit the estimator yourself."
+                )
+            self.estimator_, scores = wrapped.fitted_with_scores(self.estimator, X, y, seed)
+            classes = self.estimator_.classes_
+        self._names = tables.label_names(classes, settings)
+        labels = np.array(self._names)[pd.Index(classes).get_indexer(pd.Index(y[rows]))]
+        if self.estimator is None:
+            table, settings = self._for_recipe(frame, rows, settings)
+        else:
+            table = tables.storable(frame).assign(**self._score_columns(scores))
+            logits = wrapped.scoring_method(self.estimator_) != "predict_proba"
+            settings = {"data.scores": _PREFIX, "data.logits": logits, **settings}
+        settings = {"data.target": target, "data.test_size": 0, **settings, "seed": seed}
+        settings |= {"costs": costs.to_dict()} if costs else {"cost": float(self.cost)}
+        self._train(table.assign(**{target: labels}), settings)
+        self.classes_ = classes
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        scored, label = self._outputs(X), np.array([self.abstain_label])
+        alike = label.dtype.kind == self.classes_.dtype.kind
+        known = self.classes_[[self._names.index(name) for name in self._run_classes()]]
+        choices = np.concatenate([known, label], dtype=None if alike else object)
+        return choices[Decision(scored.answer, self.model_.abstains(scored)).prediction.numpy()]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        scores = self._outputs(X).scores
+        found = self.model_.log_probabilities(scores)
+        order = [self._run_classes().index(name) for name in self._names]
+        return (scores if found is None else found).double().softmax(1).numpy()[:, order]
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Return each row's acceptance: positive where it answers, and the higher the surer."""
+        return self._outputs(X).acceptance.numpy()
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return 1 − L0-1-c, which is the accuracy where it never abstains; with `costs`, −cost."""
+        if self.costs:
+            check_is_fitted(self, "model_")
+            return float(
+                abstention_scorer(self.model_.costs, self.abstain_label)(self, X, y, sample_weight)
+            )
+        return 1 - plain_loss(y, self.predict(X), self.cost, self.abstain_label, sample_weight)
+
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        """Write a run folder. For a wrapped estimator, it takes that one's scores as `p_CLASS`."""
+        check_is_fitted(self, "model_")
+        with reworded(lambda message: message.replace("--run_dir", "save")):
+            restore_run(Path(folder), self._files)
+        return Path(folder)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        tags.input_tags.sparse = True
+        return tags
+
+    def _for_recipe(
+        self, frame: pd.DataFrame, rows: np.ndarray, settings: dict[str, Any]
+    ) -> tuple[pd.DataFrame, dict[str, Any]]:
+        table, copies = (
+            tables.storable(frame).iloc[rows],
+            "y" + "_" * max(map(len, frame.columns)) + "row",
+        )
+        grouped = "data.group_column" in settings or "data.time_column" in settings
+        if len(rows) > len(set(rows)) and not grouped:
+            table, settings = (
+                table.assign(**{copies: rows}),
+                settings | {"data.group_column": copies},
+            )
+        if declared := tables.declared_categories(frame):
+            settings = settings | {"data.types": declared | settings.get("data.types", {})}
+        return table, settings
+
+    def _train(self, table: pd.DataFrame, flags: dict[str, Any]) -> None:
+        with tempfile.TemporaryDirectory() as name, silence():
+            path, folder = Path(name, "X"), Path(name, "run")
+            table.to_parquet(path, index=False)
+            flags = {"data.path": str(path), **flags}
+            with reworded(lambda message: _for_python(message.replace(str(path), "X"))):
+                if self.estimator is None:
+                    _fit_recipe(flags, folder)
+                else:
+                    fit_scores(resolve_scores("scores", flags) or {}, folder)
+            self.out_of_fold_, self._files = Run(folder).result()["val"], finished_files(folder)
+            self.model_ = load(folder, trust=list(named_modules(flags)))  # as the caller named them
+
+    def _score_columns(self, scores: np.ndarray) -> dict[str, np.ndarray]:
+        return {_PREFIX + name: each for name, each in zip(self._names, scores.T, strict=True)}
+
+    def _run_classes(self) -> list[str]:
+        """Return the run's classes in its order. A PU run has renamed its two."""
+        classes = self.model_.classes
+        return classes if set(classes) == set(self._names) else self._names
+
+    def _outputs(self, X: Any) -> Scored:
+        check_is_fitted(self, "model_")
+        frame = self._frame(X, reset=False, amounts=self.model_.costs.columns)
+        if self.estimator is not None:
+            frame = frame.assign(**self._score_columns(wrapped.scores_of(self.estimator_, X)))
+        parts = self.model_.reader(Hints(prefix="")).parts(frame)
+        return Scored(*map(torch.cat, zip(*map(self.model_.outputs, parts), strict=True)))
+
+    def _frame(self, X: Any, reset: bool, amounts: list[str]) -> pd.DataFrame:
+        """Return X as a frame. A wrapped estimator may take anything, so then only the amounts."""
+        if self.estimator is not None and not amounts:
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            return pd.DataFrame(index=range(X.shape[0] if hasattr(X, "shape") else len(X)))
+        if is_frame(X):
+            X = as_frame(X)
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        else:
+            X = X.toarray() if issparse(X) else X
+            X = validate_data(self, X, reset=reset, dtype=None, ensure_all_finite=False)
+        names = getattr(self, "feature_names_in_", [f"x{n}" for n in range(X.shape[1])])
+        frame = pd.DataFrame(X).set_axis(column_names(list(names), "X"), axis=1).infer_objects()
+        if self.estimator is not None:
+            frame = frame[[find_column(name, frame.columns, "X") for name in amounts]]
+        return frame.reset_index(drop=True)
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, int | np.integer):
+            return int(self.random_state)
+        return int((self.random_state or np.random).randint(2**31))
+
+
+def _fit_recipe(flags: dict[str, Any], folder: Path) -> None:
+    from abstain.config.resolve import users_keys
+    from abstain.training.fit import find_run, fit
+
+    with isolated():
+        fit(*find_run("table", _QUIET | flags, folder), asked=users_keys("table", flags))
+
+
+def _for_python(message: str) -> str:
+    own = {"cost": "cost", "costs": "costs", "seed": "random_state"}
+    return replace_flags(message, lambda key: own.get(key, f"the setting {key}"))

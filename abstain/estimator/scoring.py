@@ -1,0 +1,76 @@
+"""The cost of an estimator's predictions."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.metrics import make_scorer
+from sklearn.utils import column_or_1d
+
+from abstain.data.costs import prices_for
+from abstain.data.names import as_text
+from abstain.data.tabular.amounts import AmountReader
+from abstain.data.tabular.delimited import Hints
+from abstain.data.tabular.frames import as_frame, is_frame
+from abstain.decisions.costs import Costs
+from abstain.decisions.rule import Decision
+from abstain.metrics.functional import check_cost
+
+
+def abstention_scorer(cost: float | Costs, abstain_label: Any = None) -> Any:
+    """Return a scorer of minus the mean cost for `scoring=`, where higher is better.
+
+    Args:
+        cost: the price of an abstention, from 0 to 1, for L0-1-c; or `Costs`.
+        abstain_label: the prediction that counts as one. None and NaN always do.
+
+    Example:
+        >>> from sklearn.dummy import DummyClassifier
+        >>> refuser = DummyClassifier().fit([[0]], [-1])
+        >>> abstention_scorer(0.1, abstain_label=-1)(refuser, [[0], [0]], [0, 1])
+        -0.1
+    """
+    if isinstance(cost, Costs):
+        return _CostScorer(cost, abstain_label)
+    check_cost(cost)
+    return make_scorer(plain_loss, greater_is_better=False, cost=cost, abstain_label=abstain_label)
+
+
+def plain_loss(
+    y: Any, predictions: Any, cost: float, abstain_label: Any, sample_weight: Any = None
+) -> float:
+    y, predictions, refused = _outcomes(y, predictions, abstain_label)
+    paid = Costs(cost).price(~refused & (predictions != y), refused)
+    return float(np.average(paid, weights=sample_weight))
+
+
+@dataclass(frozen=True)
+class _CostScorer:
+    costs: Costs
+    abstain_label: Any
+
+    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        y, predictions, refused = _outcomes(y, estimator.predict(X), self.abstain_label)
+        known = list(estimator.classes_)
+        classes = pd.Index(list(dict.fromkeys([*known, *y])))
+        prices = prices_for(self.costs, list(as_text(classes.to_series())), len(known))
+        guess = classes.get_indexer(pd.Index(np.where(refused, known[0], predictions)))
+        decision = Decision(torch.tensor(guess), torch.tensor(refused))
+        paid = prices.paid(
+            torch.tensor(classes.get_indexer(pd.Index(y))), decision, self._amounts(X)
+        )
+        return -float(np.average(paid.numpy(), weights=sample_weight))
+
+    def _amounts(self, X: Any) -> torch.Tensor | None:
+        if not self.costs.columns:
+            return None
+        frame = as_frame(X) if is_frame(X) else pd.DataFrame(X).add_prefix("x")
+        reader = AmountReader(self.costs.columns, "X", Hints(prefix=""))
+        return torch.from_numpy(reader.read(frame, frame.iloc[:, :0], semicolons=False))
+
+
+def _outcomes(y: Any, predictions: Any, abstain_label: Any) -> tuple[np.ndarray, ...]:
+    y, predictions = (column_or_1d(np.asarray(each, dtype=object)) for each in (y, predictions))
+    return y, predictions, pd.isna(predictions) | (predictions == abstain_label)

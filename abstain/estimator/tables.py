@@ -1,0 +1,65 @@
+"""From scikit-learn's X and y to the table that a run is made from."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype, is_datetime64_any_dtype, is_object_dtype
+
+from abstain.data.names import as_text, normalize_name
+from abstain.data.tabular.kinds import kind_of
+from abstain.data.tabular.parser import holds_numbers
+
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
+_MOST_COPIES = 10
+
+
+def storable(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return the frame with the types that Parquet gives back unchanged; others become text."""
+
+    def stored(values: pd.Series) -> pd.Series:
+        if is_object_dtype(values) and infer_dtype(values) in _NUMBERS:
+            return values.astype("Float64")
+        if holds_numbers(values):
+            return values.astype("float64")
+        return values if is_datetime64_any_dtype(values) else as_text(values)
+
+    return pd.DataFrame({name: stored(values) for name, values in frame.items()})
+
+
+def declared_categories(frame: pd.DataFrame) -> dict[str, str]:
+    """Declare the categorical columns whose values would pass for numbers or dates."""
+    return {
+        str(name): "category"
+        for name, values in frame.items()
+        if isinstance(values.dtype, pd.CategoricalDtype) and kind_of(values) != "category"
+    }
+
+
+def label_names(classes: np.ndarray, settings: dict[str, Any]) -> list[str]:
+    """Return what the run calls each class: its name, or its number where names would not do."""
+    names = list(as_text(pd.Series(classes)))
+    by_number = any(key.partition(".")[0] == "pu" for key in settings)
+    distinct = all(names) and len(set(names)) == len(names)
+    return names if distinct and not by_number else list(map(str, range(len(classes))))
+
+
+def target_name(y: Any, frame: pd.DataFrame) -> str:
+    """Return a name for the column of labels: y's own, if it has one and no column of X has it."""
+    taken = {normalize_name(name) for name in frame.columns}
+    own = str(getattr(y, "name", None) or "").strip() or "label"
+    return own if normalize_name(own) not in taken else "y" + "_" * max(map(len, frame.columns))
+
+
+def resampled(weights: Any, rows: int, seed: int) -> np.ndarray:
+    """Return row numbers, each about as often as its weight says, up to ten times as many."""
+    if weights is None:
+        return np.arange(rows)
+    weights = np.asarray(weights, dtype=np.float64)
+    if weights.shape != (rows,) or not np.isfinite(weights).all() or (weights < 0).any():
+        raise ValueError(f"sample_weight must be {rows} finite numbers that are not negative.")
+    if not weights.any():
+        raise ValueError("sample_weight must hold at least one non-zero weight.")
+    scaled = weights * min(1 / weights[weights > 0].min(), _MOST_COPIES / weights.mean())
+    ends = np.floor(scaled.round(9).cumsum() + np.random.default_rng(seed).random())
+    return np.repeat(np.arange(rows), np.diff(ends, prepend=0).astype(int))
