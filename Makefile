@@ -13,7 +13,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist wo
 # A node may have no network, so `make gpu` installs nothing. It takes PYTHON if given, else .venv's.
 ANY_PYTHON := $(if $(and $(filter file,$(origin PYTHON)),$(wildcard $(INSTALLED))),$(BIN)/python,$(PYTHON))
 
-.PHONY: help install demo reproduce reproduce-small results recipes leaderboard benchmark benchmark-tables benchmark-costs benchmark-rows benchmark-certificates gpu gpu-small test test-slow lint format check-wheel slurm slurm-stop
+.PHONY: help install demo reproduce reproduce-small results recipes field leaderboard benchmark benchmark-tables benchmark-costs benchmark-rows benchmark-certificates gpu gpu-small test test-slow lint format check-wheel slurm slurm-stop
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-23s %s\n", $$1, $$2}' Makefile
@@ -52,6 +52,9 @@ endif
 
 recipes: $(INSTALLED) ## train cifar_fast and cifar_best, and write docs/results.md's table
 	$(BIN)/python -m reproduce.recipes runs/recipes
+
+field: $(INSTALLED) ## write docs/results.md's tables of scores, shift, ensembles and deferral
+	$(BIN)/python -m reproduce.field runs/recipes runs/field
 
 leaderboard: $(INSTALLED) ## rank every method, and write docs/results.md's tables; METHOD=my_file.MyLoss adds yours
 	$(BIN)/python -m reproduce.leaderboard runs/leaderboard --method "$$METHOD"

@@ -10,3 +10,11 @@ model:
   trees: 0
 lr_scheduler:
   init_args: {max_lr: 0.002}
+for_method:  # again, since naming other data has dropped its arguments
+  selectivenet: &alone
+    data: {folds: 1}
+    model: {trees: 0}
+  sat: *alone
+  confidnet: *alone
+  defer_softmax: *alone
+  defer_ova: *alone

@@ -15,3 +15,11 @@ lr_scheduler:
 trainer:
   max_epochs: 25
   precision: 32-true
+for_method:  # these need more than a member's scores, and so train one network
+  selectivenet: &alone
+    data: {folds: 1}
+    model: {trees: 0}
+  sat: *alone
+  confidnet: *alone
+  defer_softmax: *alone
+  defer_ova: *alone

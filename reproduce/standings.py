@@ -10,8 +10,8 @@ from abstain.reports.rows import make_rows
 from abstain.reports.statistics import LEVEL, estimate
 from abstain.reports.tables.plain import markdown_rows
 
-LOSS, AUGRC = "test_abstention_loss", "test_augrc"
-_FIGURES = ("abstention_loss", "augrc", "rejection_ratio")
+LOSS, _AREAS = "test_abstention_loss", ("aurc", "augrc")
+_FIGURES = ("abstention_loss", *_AREAS, "rejection_ratio")
 _BLOCK = ["dataset", "cost"]
 
 
@@ -45,7 +45,7 @@ def _block(trials: pd.DataFrame) -> pd.DataFrame:
         test_abstention_loss_ci95=pd.Series([each and each.half for each in own], dtype=float),
         p_against_lowest=pd.Series([each and each.p for each in gaps], dtype=float),
         rank=table[LOSS].round(6).rank(),
-        augrc_rank=table[AUGRC].rank(),
+        **{f"{area}_rank": table[f"test_{area}"].rank() for area in _AREAS},
         seeds=len(by_seed),
         budget=trials["budget"].iloc[0],
     ).round(8)
@@ -55,9 +55,10 @@ def tables(board: pd.DataFrame) -> dict[str, str]:
     """In Markdown, under their names in the docs."""
     tested = board.dropna(subset="p_against_lowest")
     beaten = (tested["p_against_lowest"] < LEVEL).groupby(tested["method"]).sum()
+    by_augrc = board.groupby("method")["augrc_rank"].mean().map("{:.1f}".format)
     return {
         "leaderboard": _table(board, LOSS, "rank", beaten.to_frame("beaten")),
-        "leaderboard_augrc": _table(board, AUGRC, "augrc_rank", pd.DataFrame()),
+        "leaderboard_aurc": _table(board, "test_aurc", "aurc_rank", by_augrc.to_frame("by AUGRC")),
     }
 
 

@@ -14,9 +14,12 @@ import pytest
 import torch
 
 from abstain.cli.main import main
+from abstain.config.slots import METHOD
 from abstain.data.cache import data_folder
 
 USERS_DATA = data_folder()
+DEFERRING = [name for name in METHOD.builtin if name.startswith("defer_")]
+ABSTAINING = [name for name in METHOD.builtin if name not in DEFERRING]
 torch.set_num_threads(1)
 
 

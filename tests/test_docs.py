@@ -5,6 +5,7 @@ import re
 import runpy
 import shlex
 import shutil
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -120,6 +121,21 @@ def test_the_page_on_python(cli, capsys):
     assert "Ours" in Path("runs/sweep-vehicle/report/table.tex").read_text()
 
 
+@pytest.mark.slow
+def test_the_page_on_comparing(cli):
+    *_, ensemble, table, _, shifted, report = follow("comparing.md", cli)
+    assert "chow × 3" in ensemble
+    assert "top_three" in table
+    assert "held_out" in shifted
+    assert "ensemble=3" in report
+    assert "held_out" in report
+
+
+def test_the_page_on_deferral(cli):
+    (table,) = follow("deferral.md", cli, "--trainer.max_epochs 10")
+    assert "expert alone" in table
+
+
 def test_the_page_on_checking(cli):
     assert "Growth rate 1.00" in follow("checking.md", cli)[0]
 
@@ -193,9 +209,15 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
-@pytest.mark.parametrize("name", abstain.__all__)
+@pytest.mark.parametrize(
+    "name",
+    [
+        *sorted(set(abstain.__all__) - {"confidence"}),
+        *(f"confidence.{name}" for name in abstain.confidence.__all__),
+    ],
+)
 def test_a_public_name_documents_each_argument_and_has_an_example(name):
-    public = getattr(abstain, name)
+    public = attrgetter(name)(abstain)
     assert "Example:\n" in public.__doc__
     for argument in inspect.signature(public).parameters:
         assert re.search(rf"^ +{argument}: ", public.__doc__, re.MULTILINE), argument

@@ -9,13 +9,12 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from abstain.config.slots import METHOD
 from abstain.sweeps.grid import read_grid
 from reproduce import leaderboard
 from reproduce.experiments import Experiment
 from reproduce.pages import KEPT, RESULTS, with_tables
 from reproduce.standings import standings, tables
-from tests.conftest import result_of
+from tests.conftest import ABSTAINING, result_of
 
 LOSSES = {
     ("a", "best"): [0.10, 0.12, 0.11],
@@ -31,7 +30,7 @@ def test_means_ranks_and_tests_of_the_standings():
     trials = pd.DataFrame(
         {"dataset": dataset, "method": method, "seed": seed, "test_abstention_loss": loss}
         | {"test_augrc": 1 - loss, "test_rejection_ratio": 0.0, "val_abstention_loss": 0.0}
-        | {"cost": 0.4, "overlap": 0.25, "budget": ""}
+        | {"test_aurc": loss, "cost": 0.4, "overlap": 0.25, "budget": ""}
         for (dataset, method), losses in LOSSES.items()
         for seed, loss in enumerate(losses)
     )
@@ -57,7 +56,7 @@ def test_the_docs_show_the_committed_trials():
 @pytest.mark.parametrize("sweep", ["tables", "cifar", "cifar_reduced"])
 def test_every_method_takes_part(sweep):
     points, _ = read_grid([f"leaderboard_{sweep}"], {}, {})
-    assert {point.flags["method"] for point in points} == set(METHOD.builtin)
+    assert {point.flags["method"] for point in points} == set(ABSTAINING)
 
 
 def test_the_committed_trials_are_those_of_the_configs():

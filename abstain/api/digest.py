@@ -64,11 +64,11 @@ def _parts(value: Any) -> list[Any]:
     # Of any other object, only what its constructor took: the rest may be state.
     code = getattr(type(value).__init__, "__code__", None)
     names = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount] if code else ()
-    own = getattr(value, "__dict__", {})
-    found = [type(value), *map(own.get, names)]
+    held = getattr(value, "__dict__", {})
+    found = [type(value), *map(held.get, names)]
     if hasattr(type(value), "train_dataloader"):  # a DataModule, whose copy alone gets set up
         settings = {
-            k: x for k, x in own.items() if k[0] != "_" and isinstance(x, int | float | str)
+            k: x for k, x in held.items() if k[0] != "_" and isinstance(x, int | float | str)
         }
         return [*found, settings, getattr(value, "hparams", None)]
     return found

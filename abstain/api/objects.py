@@ -42,6 +42,11 @@ class Objects:
     def handed_in(self) -> AbstractContextManager[None]:
         return handed_in(self._handed)
 
+    def add(self, name: str, value: Any) -> str:
+        """Let the name stand for the value, and return it."""
+        self._handed[name] = value
+        return name
+
     def flags(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Return the settings as plain values. A method that is an object brings its cost."""
         flags = {key: self.plain(key, value) for key, value in given.items()}

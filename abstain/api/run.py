@@ -27,7 +27,7 @@ class FinishedRun:
     """A run folder, read as it is asked for. It can stand wherever a path can."""
 
     def __init__(self, folder: Folder, objects: Objects, trust: Collection[str]) -> None:
-        self.folder, self._objects, self._trust = Path(folder).absolute(), objects, trust
+        self.folder, self.objects, self.trust = Path(folder).absolute(), objects, trust
         with self.opened() as (run, _):
             run.require_finished()
             self.result, self.config = run.result(), run.config()
@@ -57,8 +57,8 @@ class FinishedRun:
     @contextmanager
     def opened(self) -> Iterator[tuple[Run, Collection[str]]]:
         """Yield the folder's reader and the trusted modules, with the live objects handed in."""
-        with reworded(for_python), self._objects.handed_in():
-            yield Run(self.folder), self._trust
+        with reworded(for_python), self.objects.handed_in():
+            yield Run(self.folder), self.trust
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -76,6 +76,7 @@ class FinishedRun:
         columns = {
             "target": names.array[outputs.target.numpy()],
             **decision_columns(scored, outputs.decision().abstain, names),
+            **({} if outputs.expert is None else {"expert": names.array[outputs.expert.numpy()]}),
             **{f"logit_{c}": x for c, x in zip(classes, outputs.scores.numpy().T, strict=False)},
         }
         return pd.DataFrame(columns, index=pd.Index(outputs.index.numpy(), name="index"))

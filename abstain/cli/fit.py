@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+import textwrap
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable
 from functools import partial
@@ -16,9 +17,12 @@ from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import info
 from abstain.runtime.process import prepare_process
 
+_METHODS = textwrap.fill(", ".join([*METHOD.builtin, "or my_file.MyLoss"]), 70).replace(
+    "\n", "\n" + 29 * " "
+)
 _KEYS = f"""\
 Any key of the config is a flag too, and --print_config shows them:
-  --method NAME|CLASS_PATH   {", ".join(METHOD.builtin)}, or my_file.MyLoss
+  --method NAME|CLASS_PATH   {_METHODS}
   --cost C                   what an abstention costs, where a wrong answer costs 1
   --costs FILE               in its place, a price for the review and for each mistake
   --seed S                   decides the split, the first weights and the order of batches
@@ -26,8 +30,11 @@ Any key of the config is a flag too, and --print_config shows them:
   --model.*                  such as --model.backbone.depth 20
   --data.*                   such as --data.batch_size 256
   --data.seed S              decides the split alone; --data.label_noise P changes training labels
+  --data.held_out A,B        keep these classes from training, for `abstain test --shift held_out`
+  --expert.column NAME       defer to a fallible expert, for the fee --cost; or --expert.classes
   --optimizer.*              such as --optimizer.lr 0.001; likewise --lr_scheduler.*
   --trainer.*                Lightning's, such as --trainer.devices 4 --trainer.max_epochs 20
+  --trainer.weight_averaging S   keep the mean weights of that last share of the epochs
   --mend.enabled false       the paper's exact objective, with no guard against collapse
   --wandb.enabled false      no W&B; else see --wandb.project and --wandb.entity
 

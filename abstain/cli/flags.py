@@ -65,6 +65,14 @@ _HINTS = {
 
 def add_run(parser: ArgumentParser, certified: bool = True) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="a folder that `abstain fit` made")
+    add_trust(parser)
+    if certified:
+        parser.add_argument(
+            "--certified", action="store_true", help="decide by the run's latest certificate"
+        )
+
+
+def add_trust(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--trust",
         action="append",
@@ -72,10 +80,6 @@ def add_run(parser: ArgumentParser, certified: bool = True) -> None:
         metavar="MODULE",
         help="let the run import this module, whose code then runs; may be repeated",
     )
-    if certified:
-        parser.add_argument(
-            "--certified", action="store_true", help="decide by the run's latest certificate"
-        )
 
 
 def add_costs(parser: ArgumentParser) -> None:
@@ -94,7 +98,7 @@ def hints_of(arguments: Namespace) -> "Hints":
     from abstain.data.tabular.delimited import ALL_HINTS, Hints
 
     hints = Hints(**{name: getattr(arguments, name) for name in _HINTS})
-    if arguments.input is None:
+    if arguments.input is None and not getattr(arguments, "shift", None):
         hints.warn_if_given(ALL_HINTS, "without an INPUT")
     return hints
 

@@ -6,7 +6,19 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from abstain import __version__
-from abstain.cli import certify, check, dashboard, export, fit, predict, report, sweep, test, upload
+from abstain.cli import (
+    certify,
+    check,
+    dashboard,
+    ensemble,
+    export,
+    fit,
+    predict,
+    report,
+    sweep,
+    test,
+    upload,
+)
 from abstain.runtime.errors import InputError, unknown_name
 from abstain.runtime.process import exit_status, expect_imports
 
@@ -18,6 +30,7 @@ COMMANDS = {
     "export": export,
     "check": check,
     "sweep": sweep,
+    "ensemble": ensemble,
     "report": report,
     "dashboard": dashboard,
     "upload": upload,

@@ -22,7 +22,8 @@ def read_costs(path: Path) -> Config:
         require_within(str(path), letters=path.stat().st_size)
         content = parse_yaml(path.read_bytes(), str(path), yaml.BaseLoader)
     except OSError as error:
-        raise InputError(f"cannot read the costs {path}: {error.strerror}.") from None
+        hint = " For a number, use --cost." * bool(re.fullmatch(r"[\d.]+", str(path)))
+        raise InputError(f"cannot read the costs {path}: {error.strerror}.{hint}") from None
     if not isinstance(content, dict):
         raise InputError(
             f"{path} must hold keys and values, such as `review: 3` and `mistake: 10`."

@@ -30,6 +30,7 @@ ADDED: Config = {
     "model.whitening": False,
     "model.identity_init": False,
     "model.mirror": False,
+    "model.confidence": None,
     "data.group_copies": True,
 }
 _WRAPPERS = ("class_path", "init_args")

@@ -18,7 +18,8 @@ from abstain.runtime.errors import InputError, unknown_name
 
 # The arguments of these are paths and a user's own words, and never name code.
 _PLAIN = [name for name in DATA.builtin if name != "dataset"] + [SCORES]
-_NO_CODE = ("positive", "costs", "init_from", "extend")  # names of classes, and folders
+# Names of classes and columns, and folders.
+_NO_CODE = ("positive", "costs", "expert", "held_out", "init_from", "extend")
 
 
 def search_in(folders: Iterable[str | Path]) -> None:

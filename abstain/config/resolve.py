@@ -17,6 +17,7 @@ from abstain.config.overlays import merge_for_method, with_overlays
 from abstain.config.sections import (
     Augment,
     DataOptions,
+    Expert,
     General,
     Mend,
     ModelParts,
@@ -26,6 +27,7 @@ from abstain.config.sections import (
 )
 from abstain.config.slots import (
     BACKBONE,
+    CONFIDENCE,
     DATA,
     DATASET,
     LR_SCHEDULER,
@@ -46,6 +48,7 @@ _DEFAULTS: Config = {
     "mend": {},
     "risk": None,
     "pu": None,
+    "expert": None,
     "data": None,
     "augment": None,
     "optimizer": "Adam",
@@ -62,6 +65,8 @@ def resolve(name: str, flags: Mapping[str, Any], release: str | None = None) -> 
     merged = merge_for_method([_DEFAULTS, *ordered])
     prices = cost_keys(ordered, merged)
     given = {key: merged.pop(key) for key in _DEFAULTS}
+    if "ensemble" in merged:
+        raise InputError("an ensemble does not train. `abstain ensemble` makes it from a sweep.")
     if "run_dir" in merged:
         raise InputError("run_dir is no key of a config. Give it as a flag, --run_dir.")
     origin = {key: merged.pop(key) for key in vars(Origin()) if key in merged}
@@ -73,15 +78,25 @@ def resolve(name: str, flags: Mapping[str, Any], release: str | None = None) -> 
     folders = [*beside, *config.pop("import_path"), str(Path.cwd())]
     search_in(folders)
 
-    model = dict(_keys("model", given["model"]))
+    model, data = dict(_keys("model", given["model"])), given["data"]
+    if (isinstance(data, dict) and data.get("class_path") == SCORES) or data == SCORES:
+        raise InputError(
+            "a run from scores trains nothing, so it can be neither swept nor extended. Make each "
+            "with `abstain fit`; `abstain report` takes several."
+        )
     config["method"] = spec_of(METHOD, given["method"])
     backbone = spec_of(BACKBONE, model.pop("backbone", None))
     config["model"] = {"backbone": backbone, **_section(ModelParts, "model", model, ["backbone"])}
     _check_backbone(config["model"])
+    if config["model"]["confidence"]:
+        find_class(CONFIDENCE, config["model"]["confidence"])
     config["mend"] = _section(Mend, "mend", given["mend"])
-    config["data"] = _data(given["data"])
+    config["data"] = _data(data)
     if given["augment"]:
         config["augment"] = _section(Augment, "augment", given["augment"])
+    if given["expert"]:
+        expert = _section(Expert, "expert", given["expert"])
+        config["expert"] = {key: value for key, value in expert.items() if value is not None}
     config |= _risk(given["risk"], given["pu"])
     config["optimizer"] = spec_of(OPTIMIZER, given["optimizer"])
     config["lr_scheduler"] = given["lr_scheduler"] and spec_of(LR_SCHEDULER, given["lr_scheduler"])
@@ -118,7 +133,7 @@ def _check_backbone(model: Config) -> None:
 def _keys(key: str, given: Any) -> Config:
     if not isinstance(given, dict) or "class_path" in given:
         hints = {"model": "backbone", "trainer": "max_epochs", "pu": "positive", "augment": "flip"}
-        hint = hints.get(key, "enabled")
+        hint = (hints | {"expert": "column"}).get(key, "enabled")
         raise InputError(f"{key} is a group of keys. Set one of them, such as --{key}.{hint}.")
     return given
 
@@ -155,11 +170,6 @@ def _origin(given: Config) -> Config:
 def _data(given: Any) -> Spec:
     """Return the spec, with any `DataOptions` beside it. A user's class keeps those it takes."""
     name, arguments = named_class(DATA, given)
-    if name == SCORES:
-        raise InputError(
-            "a run from scores trains nothing, so it cannot be swept. Make each with "
-            "`abstain fit`; `abstain report` takes several."
-        )
     target = find_class(Slot(DATA.key), name) if "." in name else None
     is_dataset = bool(target) and not _makes_datamodule(target)
     usual = vars(DataOptions())

@@ -52,6 +52,7 @@ class DataOptions:
 
     seed: int | None = None
     label_noise: float = 0.0
+    held_out: str | int | list[str | int] | None = None  # classes that the model never trains on
 
     def __post_init__(self) -> None:
         _require_seed("data.seed", self.seed or 0)
@@ -71,6 +72,7 @@ class ModelParts:
     whitening: bool = False
     identity_init: bool = False
     mirror: bool = False
+    confidence: str | None = None  # a post-hoc score, to decide in the place of the method's rule
 
     def __post_init__(self) -> None:
         require(0 <= self.trees <= 1000, "model.trees", "from 0 to 1000", self.trees)
@@ -111,6 +113,31 @@ class Augment:
     def __post_init__(self) -> None:
         for key in ("translate", "cutout"):
             require(getattr(self, key) >= 0, f"augment.{key}", "at least 0", getattr(self, key))
+
+
+@dataclass(frozen=True)
+class Expert:
+    """Whose answers a deferred row gets.
+
+    Args:
+        column: that of a table, or the key in the batches of a user's DataModule.
+        labels: people's answers to CIFAR-10.
+        classes: those that a simulated expert knows. On the others it guesses at random.
+        accuracy: the simulated expert's on those classes; by default 1.
+    """
+
+    column: str | None = None
+    labels: Literal["cifar10n", "cifar10h"] | None = None
+    classes: str | int | list[str | int] | None = None
+    accuracy: float | None = None
+
+    def __post_init__(self) -> None:
+        if sum(each is not None for each in (self.column, self.labels, self.classes)) != 1:
+            raise InputError("give one of --expert.column, --expert.labels and --expert.classes.")
+        if self.accuracy is not None:
+            require(0 <= self.accuracy <= 1, "expert.accuracy", "from 0 to 1", self.accuracy)
+            if self.classes is None:
+                raise InputError("expert.accuracy is for a simulated expert: --expert.classes.")
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,17 @@ METHOD = Slot(
         "gamblers": "abstain.Gamblers",
         "margin": "abstain.MarginThreshold",
         "auto": "abstain.Auto",
+        "selectivenet": "abstain.SelectiveNet",
+        "sat": "abstain.SelfAdaptive",
+        "confidnet": "abstain.ConfidNet",
+        "defer_softmax": "abstain.SoftmaxDeferral",
+        "defer_ova": "abstain.OneVsAllDeferral",
+        "defer_plugin": "abstain.PlugInDeferral",
     },
+)
+_SCORES = "softmax margin entropy doctor max_logit energy pnorm mahalanobis knn sirc"
+CONFIDENCE = Slot(
+    "model.confidence", builtin={name: f"abstain.confidence.{name}" for name in _SCORES.split()}
 )
 RISK = Slot(
     "risk",

@@ -1,5 +1,7 @@
 """The `trainer` section of a config: the arguments of Lightning's Trainer, and a few of ours."""
 
+import math
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -49,7 +51,9 @@ _REFUSED = {
     "default_root_dir": "Use --run_dir.",
 }
 _SWITCHES = ("compile", "test_curves")
-_OURS = ("precision", TRAINER_KEY, *_SWITCHES)
+AVERAGING = "weight_averaging"
+_OPTIONAL = (TRAINER_KEY, AVERAGING, *_SWITCHES)  # ours, and in a config only once they are set
+_OURS = ("precision", *_OPTIONAL)
 
 
 @cache
@@ -64,12 +68,14 @@ def check_trainer(given: Config) -> Config:
     require(precision in known, "trainer.precision", f"one of {', '.join(known)}", precision)
     checked = trainer_signature().check({key: given[key] for key in given if key not in _OURS})
     checked["precision"] = precision
-    settings: Config = {key: checked[key] for key in given if key not in (TRAINER_KEY, *_SWITCHES)}
+    settings: Config = {key: checked[key] for key in given if key not in _OPTIONAL}
     if live := given.get(TRAINER_KEY):
         require(isinstance(live, dict), f"trainer.{TRAINER_KEY}", "left to abstain.fit", live)
         settings[TRAINER_KEY] = live
     settings |= {k: True for k in _SWITCHES if parse_switch(f"trainer.{k}", given.get(k, False))}
 
+    if share := _share(given.get(AVERAGING) or 0):
+        settings[AVERAGING] = share
     if str(settings["devices"]).removeprefix("-").isdecimal():
         settings["devices"] = int(settings["devices"])
     epochs, strategy = settings["max_epochs"], settings.get("strategy", "auto")
@@ -81,6 +87,14 @@ def check_trainer(given: Config) -> Config:
         scripted = ("auto", "ddp", "ddp_find_unused_parameters_true")
         require(strategy in scripted, "trainer.strategy", f"one of {', '.join(scripted)}", strategy)
     return settings
+
+
+def _share(given: Any) -> float:
+    share = math.nan
+    with suppress(TypeError, ValueError):
+        share = float(str(given))
+    require(0 <= share <= 1, f"trainer.{AVERAGING}", "a share of the epochs, as 0.25 is", given)
+    return share
 
 
 def trainer_arguments(settings: Config) -> Config:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from abstain.losses.batch import Batch
+from abstain.losses.batch import Batch, Extras
 
 # Gives the inputs for each tensor of row numbers. The flag says whether they are for training.
 Reader = Callable[[list[Tensor], bool], Iterator[Tensor]]
@@ -72,6 +72,7 @@ class Loader:
         self.read, self.targets, self.rows, self.batch_size = read, targets, rows, batch_size
         self.epoch_seed, self.rank, self.ranks, self.device = epoch_seed, rank, ranks, device
         self.companions: tuple[Tensor, int] | None = None  # rows, and how many join each batch
+        self.extras: dict[str, Tensor] = {}  # each with a value for every row
         self.drawn = drawn or len(rows)
         self.starts = list(range(batch_size, self.drawn, batch_size))
         # Batch norm cannot train on one row, so a tiny last batch joins the one before it.
@@ -92,8 +93,10 @@ class Loader:
         read = self.read(shares, self.epoch_seed is not None)
         targets = take(self.targets, shares, self.device)
         sizes = map(len, batches)
-        for parts in zip(read, targets, on_device(shares, self.device), sizes, strict=True):
-            yield Batch(*parts)
+        extras = {name: take(values, shares, self.device) for name, values in self.extras.items()}
+        fields = zip(read, targets, on_device(shares, self.device), sizes, strict=True)
+        for number, parts in enumerate(fields):
+            yield Batch(*parts, extras=Extras({name: x[number] for name, x in extras.items()}))
 
     def _shuffled(self, seed: int) -> tuple[Tensor, ...]:
         generator = torch.Generator().manual_seed(seed)

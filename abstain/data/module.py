@@ -16,7 +16,8 @@ from abstain.data.names import format_names, near_duplicates
 from abstain.data.noise import LabelNoise
 from abstain.data.schema import Schema
 from abstain.data.splits import Splits
-from abstain.losses.batch import Batch
+from abstain.losses.batch import Batch, Extras
+from abstain.losses.deferral import EXPERT
 from abstain.runtime.errors import InputError, require, warn
 
 _SCORED_AT_ONCE = 1024
@@ -36,6 +37,8 @@ class Corpus:
         repeat: which rows are copies of an earlier one, [N], if there are such.
         test_classes: those that only test rows have. Their targets follow the schema's classes.
         amounts: the columns that the costs go by, [N, A], if there are any.
+        expert: the class that an expert answers for each row, [N], if there is one.
+        held_out: the test rows of classes that were kept from training. They are in no split.
     """
 
     name: str
@@ -52,6 +55,11 @@ class Corpus:
     repeat: Tensor | None = None
     test_classes: tuple[str, ...] = ()
     amounts: Tensor | None = None
+    expert: Tensor | None = None
+    held_out: Tensor | None = None
+
+    def expert_on(self, rows: Tensor) -> Tensor | None:
+        return None if self.expert is None else self.expert[rows]
 
 
 class DataModule(LightningDataModule, ABC):
@@ -69,6 +77,7 @@ class DataModule(LightningDataModule, ABC):
     revision = REVISION
     noise: LabelNoise | None = None
     amount_columns: Sequence[str] = ()
+    expert_column: str | None = None
 
     def __init__(self, seed: int, batch_size: int, **shares: float) -> None:
         super().__init__()
@@ -110,7 +119,12 @@ class DataModule(LightningDataModule, ABC):
         """Yield about so many training rows on the CPU, unaugmented where that can be had."""
         chosen = list(self.corpus.splits.train[:rows].split(256))
         for index, inputs in zip(chosen, self.read(chosen, False), strict=True):
-            yield Batch(inputs.cpu(), self.corpus.targets[index], index, len(index))
+            extras = Extras({name: values[index] for name, values in self._extras().items()})
+            yield Batch(inputs.cpu(), self.corpus.targets[index], index, len(index), extras=extras)
+
+    def raw_inputs(self, batches: list[Tensor]) -> Iterator[Tensor]:
+        """Yield the inputs as a caller would give them to the model, before any frozen encoder."""
+        return self.read(batches, False)
 
     @property
     def device(self) -> torch.device | None:
@@ -162,7 +176,12 @@ class DataModule(LightningDataModule, ABC):
         size = max(self.batch_size, _SCORED_AT_ONCE) if self.small and not seed else self.batch_size
         drawn = self.epoch_rows(len(rows)) if seed else None
         targets = self.training_targets if seed else self.corpus.targets
-        return Loader(self.read, targets, rows, size, seed, rank, ranks, self.device, drawn)
+        loader = Loader(self.read, targets, rows, size, seed, rank, ranks, self.device, drawn)
+        loader.extras = self._extras()
+        return loader
+
+    def _extras(self) -> dict[str, Tensor]:
+        return {} if self.corpus.expert is None else {EXPERT: self.corpus.expert}
 
 
 class DataView(DataModule):
@@ -186,6 +205,10 @@ class DataView(DataModule):
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
         self.source.trainer = self.trainer
         return self.source.read(batches, training)
+
+    def raw_inputs(self, batches: list[Tensor]) -> Iterator[Tensor]:
+        self.source.trainer = self.trainer
+        return self.source.raw_inputs(batches)
 
     def epoch_rows(self, rows: int) -> int:
         return self.source.epoch_rows(rows)

@@ -9,7 +9,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 
-from abstain.runtime.errors import InputError, unknown_name, warn
+from abstain.runtime.errors import InputError, require, unknown_name, warn
 
 Key = Callable[[str], str]
 
@@ -86,6 +86,17 @@ def find_classes(names: Sequence[str], classes: Sequence[str]) -> list[int]:
     if -1 in (found := positions(names, classes)):
         raise unknown_name("class", names[found.index(-1)], filter(None, classes))
     return found
+
+
+def listed_classes(given: object, classes: Sequence[str], key: str) -> list[int]:
+    """Find the classes that a config's key names: as a list, or as text with commas."""
+    names = list(map(str, given if isinstance(given, list) else [given]))
+    if len(names) == 1 and positions(names, classes) == [-1]:
+        names = names[0].split(",")
+    require(bool(names), key, "a class, or several", given)
+    if -1 in (found := positions(names, classes)):
+        raise unknown_name(f"class in {key}:", names[found.index(-1)], classes)
+    return sorted(set(found))
 
 
 def sort_classes(names: Sequence[str]) -> list[str]:

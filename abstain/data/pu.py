@@ -71,6 +71,9 @@ class PUData(DataView):
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
         return super().read([rows % self._rows for rows in batches], training)
 
+    def raw_inputs(self, batches: list[Tensor]) -> Iterator[Tensor]:
+        return super().raw_inputs([rows % self._rows for rows in batches])
+
     def split_training_rows(self, rows: Tensor) -> tuple[Tensor, tuple[Tensor, int]]:
         """Let labelled positives join every batch, since the risk needs both kinds of row."""
         labelled = self.corpus.targets[rows] == 1

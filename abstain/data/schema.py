@@ -25,6 +25,7 @@ class Schema:
         encoder: for a folder of images, the pretrained network.
         embedded_from: the shape of an image, where the inputs are the frozen encoder's embeddings.
         scores: where the columns are another model's scores, the arguments of `GivenScores`.
+        expert: a table's column of an expert's answers.
     """
 
     classes: list[str]
@@ -39,6 +40,7 @@ class Schema:
     encoder: str | None = None
     embedded_from: list[int] | None = None
     scores: dict[str, Any] | None = None
+    expert: str | None = None
 
     def __post_init__(self) -> None:
         if len(self.classes) < 2:

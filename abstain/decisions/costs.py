@@ -75,6 +75,11 @@ class Costs:
         return ratio if 0 < ratio < 1 else None
 
     @property
+    def decides(self) -> bool:
+        """Whether decisions go by expected cost, as no method's own rule suits these prices."""
+        return self.ratio is None and not (self.is_plain and self.review == 0)
+
+    @property
     def columns(self) -> list[str]:
         """The columns of amounts."""
         by_row = (each["cost"] for each in self.mistakes if isinstance(each["cost"], Mapping))
@@ -111,8 +116,8 @@ def costs_from(cost: float | None, costs: Any) -> Costs | None:
     if cost is not None and costs is not None:
         raise InputError("--costs takes the place of --cost. Give only one of them.")
     if cost is not None:
-        if not 0 < cost < 1:
-            raise InputError(f"cost must be above 0 and below 1, got {cost}. Or use --costs.")
+        if not 0 <= cost < 1:
+            raise InputError(f"cost must be at least 0 and below 1, got {cost}. Or use --costs.")
         return Costs(cost)
     if isinstance(costs, Mapping):
         return Costs(**checked_costs(costs))
@@ -175,19 +180,28 @@ class Prices:
         answer = (answering - 1e-12 * probabilities).argmin(-1)  # in a tie, the likelier
         return answer, expected[..., -1] - answering.amin(-1)
 
-    def paid(self, target: Tensor, decision: Decision, amounts: Tensor | None) -> Tensor:
-        """Return what each decision costs, given the true class."""
+    def paid(
+        self,
+        target: Tensor,
+        decision: Decision,
+        amounts: Tensor | None,
+        expert: Tensor | None = None,
+    ) -> Tensor:
+        """Return what each decision costs, given the true class and any `expert`'s answer."""
         action = torch.where(decision.abstain, self.answers, decision.guess)
         fixed, *by_amount = self.table[:, target, action]
+        if expert is not None:
+            fixed = fixed + self.costs.price((decision.abstain & (expert != target)).double(), 0)
         return _with_amounts(fixed, by_amount, amounts)
 
 
 @dataclass(frozen=True)
 class RowPrices:
-    """Prices with the amounts of a whole data set, for samples by their row, on any device."""
+    """Prices with a whole data set's amounts and expert, for samples by row, on any device."""
 
     prices: Prices
     amounts: Tensor | None
+    expert: Tensor | None = None
 
     def choose(self, log_probabilities: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         answer, acceptance = self.prices.choose(log_probabilities.cpu(), self._amounts(rows))
@@ -195,7 +209,11 @@ class RowPrices:
 
     def paid(self, target: Tensor, decision: Decision, rows: Tensor) -> Tensor:
         on_cpu = Decision(*(each.cpu() for each in decision))
-        return self.prices.paid(target.cpu(), on_cpu, self._amounts(rows))
+        return self.prices.paid(target.cpu(), on_cpu, self._amounts(rows), self.answers(rows.cpu()))
+
+    def answers(self, rows: Tensor) -> Tensor | None:
+        """Return the expert's answers to these rows, if there is an expert."""
+        return None if self.expert is None else self.expert[rows.cpu()].to(rows.device)
 
     def _amounts(self, rows: Tensor) -> Tensor | None:
         return None if self.amounts is None else self.amounts[rows.cpu()]

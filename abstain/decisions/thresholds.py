@@ -31,6 +31,12 @@ def best_threshold_by_row(confidence: Tensor, answering: Tensor, reviewing: Tens
     return float(_between(levels)[torch.cat([extra.new_zeros(1), extra]).argmin()])
 
 
+def finite_threshold(threshold: float, confidence: Tensor) -> float:
+    """Return the threshold, or for ±∞, a finite value well beyond all of `confidence`."""
+    least, most = float(confidence.min()), float(confidence.max())
+    return min(max(threshold, 2 * least - most - 1), 2 * most - least + 1)
+
+
 def _between(levels: Tensor) -> Tensor:
     infinity = levels.new_tensor([math.inf])
     return torch.cat([infinity, (levels[:-1] + levels[1:]) / 2, -infinity])

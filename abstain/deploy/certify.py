@@ -57,7 +57,7 @@ def certify(run: Run, data: LabelledOutputs, guarantee: Guarantee) -> str:
     rule = rule_of(data.prices.costs, {"number": 0, **certificate}, data.classes)
     decided = data.outputs.shifted(rule.by_class)
     certificate |= rule_metrics(decided, data.prices)
-    if data.prices.costs.is_plain and not found.own:
+    if data.prices.costs.is_plain and not found.own and data.val.expert is None:
         certificate["implied_cost"] = guarantees.implied_cost(fresh.scored(), found.shared)
     certificate["classes"] = class_table(decided, data.classes).as_records()
     number = add_certificate(run, certificate)

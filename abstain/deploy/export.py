@@ -29,7 +29,7 @@ class _DecisionGraph(nn.Module):
     def __init__(self, trained: TrainedModel) -> None:
         super().__init__()
         self.model, self.trained = trained.model, trained
-        if not trained.costs.ratio:
+        if trained.costs.decides:
             _ = trained.prices.table  # which is cached, and must not be made while tracing
 
     def forward(self, inputs: Tensor, amounts: Tensor | None = None) -> tuple[Tensor, ...]:

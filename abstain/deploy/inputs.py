@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from abstain.data.images.files import class_of, file_fingerprints, find_images, name_in, read_images
-from abstain.data.names import as_text, format_names, select
+from abstain.data.names import as_text, format_names, positions, select
 from abstain.data.schema import Schema
 from abstain.data.splits import fingerprints
 from abstain.data.tabular.amounts import AmountReader, check_scores
@@ -38,6 +38,7 @@ class InputBatch:
     seen: np.ndarray | None = None  # fingerprints, of labelled data
     typed: pd.DataFrame | None = None  # the parsed cells of a labelled table
     amounts: Tensor | None = None  # the columns that the costs go by
+    expert: pd.Series | None = None  # the cells of a labelled table's expert
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,8 @@ class InputReader:
                 check_scores(typed, self.schema.scores, source)
             amounts = torch.from_numpy(reader.read(chunk, typed, semicolons))
             ids = select(chunk, self.ids, source)
+            place = positions([self.schema.expert or ""], list(chunk.columns))[0]
+            expert = chunk.iloc[:, place] if self.labelled and place >= 0 else None
             unseen.note(typed, parser.absent)
             for start in range(0, max(1, len(typed)), _ROWS):
                 rows = slice(start, start + _ROWS)
@@ -107,6 +110,7 @@ class InputReader:
                     else (labels.iloc[rows], fingerprints(features), typed.iloc[rows])
                 )
                 batch = InputBatch(torch.from_numpy(features), ids.iloc[rows], *known)
+                batch = replace(batch, expert=None if expert is None else expert.iloc[rows])
                 yield replace(batch, amounts=amounts[rows]) if self.amounts else batch
         unseen.report(source)
         parser.warn_of_unused_hints()

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from abstain.data.names import codes, format_names, respelt
 from abstain.data.splits import file_checksum, is_repeat
+from abstain.data.tabular.answers import answers_in
 from abstain.data.tabular.copies import find_copies
 from abstain.data.tabular.delimited import Hints
 from abstain.decisions.costs import Costs, Prices
@@ -51,7 +52,7 @@ def labelled_outputs(
         return _held_out(run)
     model = open_model(run, False, trust).with_costs(costs)
     if path:
-        return _scored_anew(run, model, path, hints)
+        return scored_anew(run, model, path, hints)
     saved = _held_out(run)
     if lacking := set(model.costs.columns) - set(saved.prices.costs.columns):
         raise InputError(
@@ -87,10 +88,10 @@ def _decided_again(
     return replace(saved, scores=scores, acceptance=acceptance, answer=answer, amounts=amounts)
 
 
-def _scored_anew(run: Run, model: TrainedModel, path: Path, hints: Hints) -> LabelledOutputs:
+def scored_anew(run: Run, model: TrainedModel, path: Path, hints: Hints) -> LabelledOutputs:
     parts = model.reader(hints, labelled=True).parts(path)
-    batches = [(*model.outputs(x), x.amounts, x.labels, x.seen, x.typed) for x in parts]
-    *scored, by_part, named, prints, typed = zip(*batches, strict=True)
+    batches = [(*model.outputs(x), x.amounts, x.labels, x.seen, x.typed, x.expert) for x in parts]
+    *scored, by_part, named, prints, typed, cells = zip(*batches, strict=True)
     amounts = torch.cat(by_part) if model.costs.columns else None
     labels: pd.Series = pd.concat(named, ignore_index=True)
     if not len(labels):
@@ -123,11 +124,14 @@ def _scored_anew(run: Run, model: TrainedModel, path: Path, hints: Hints) -> Lab
         familiar = int(np.isin(new_prints, seen).sum())
     repeat = None if copies is None else torch.from_numpy(is_repeat(copies))
     outputs = Outputs(index, torch.from_numpy(target), scores, acceptance, repeat=repeat)
-    outputs = replace(outputs, answer=answer, amounts=amounts)
+    outputs, classes = replace(outputs, answer=answer, amounts=amounts), [*model.classes, *new]
+    if cells[0] is not None:
+        expert = answers_in(pd.concat(cells), classes, str(path))
+        outputs = replace(outputs, expert=torch.from_numpy(expert))
     val = run.outputs("val")
     if model.prices is not model.model.prices:
         val = _decided_again(run, model, val, None if amounts is None else amounts.mean(0))
-    prices = Prices(model.costs, [*model.classes, *new], len(model.classes))
+    prices = Prices(model.costs, classes, len(model.classes))
     return LabelledOutputs(str(path), outputs, val, prices, familiar)
 
 

@@ -21,6 +21,7 @@ from abstain.deploy.inputs import InputBatch, InputReader
 from abstain.deploy.output import Scored, decision_columns, detail_columns, typed_classes
 from abstain.deploy.rules import VOIDED, latest_certificate, promises_of, rule_of
 from abstain.losses.batch import count_rows
+from abstain.losses.deferral import Deferring
 from abstain.losses.surrogate import Surrogate
 from abstain.metrics.summary import Outputs
 from abstain.models.calibration import Calibration
@@ -48,7 +49,8 @@ class TrainedModel:
         )
         self.classes, self._validation = self.schema.classes, validation
         self._calibration: Calibration | None = None
-        self._set_prices(model.prices, decide=not model.prices.costs.ratio)
+        self._higher_fee = 0.0
+        self._set_prices(model.prices, decide=model.prices.costs.decides)
 
     @property
     def method(self) -> Surrogate:
@@ -91,6 +93,8 @@ class TrainedModel:
             raise InputError(VOIDED)
         if (prices := prices_for(costs, self.classes)).costs == self.costs:
             return self
+        if self.model.description.expert:
+            return self._with_fee(prices)
         if self.log_probabilities(torch.zeros(1, len(self.classes))) is None:
             name = shown_name(self.model.description.method["class_path"])
             raise InputError(
@@ -99,7 +103,7 @@ class TrainedModel:
             )
         other = copy(self)
         other._set_prices(prices, decide=True)
-        if not (costs.ratio or self.model.calibration or self._calibration):
+        if costs.decides and not (self.model.calibration or self._calibration):
             other._calibration = self._calibrated()
         return other
 
@@ -129,6 +133,8 @@ class TrainedModel:
             if details:
                 log_p = scored.scores if self._decides else self.log_probabilities(scored.scores)
                 columns |= detail_columns(scored, log_p, amount, self.prices, names)
+                if self.model.description.expert:  # whose own mistakes that would leave out
+                    columns.pop("review_gain", None)
             if taken := [name for name in frame.columns if name in columns]:
                 raise InputError(
                     f"the output has a column {taken[0]} of its own. Give --id {taken[0].upper()}."
@@ -144,7 +150,7 @@ class TrainedModel:
     def scored(self, scores: Tensor, acceptance: Tensor, amounts: Tensor | None) -> Scored:
         """Apply the prices to what the model has given, unless its method's own rule decides."""
         if not self._decides:
-            return Scored(scores, acceptance.double(), best_guess(scores))
+            return Scored(scores, acceptance.double() + self._higher_fee, best_guess(scores))
         log_probabilities = self.log_probabilities(scores)
         assert log_probabilities is not None
         answer, acceptance = self.prices.choose(log_probabilities, amounts)
@@ -157,10 +163,26 @@ class TrainedModel:
         found = self.model.log_probabilities(scores)
         return self._calibration(found) if self._calibration else found
 
+    def _with_fee(self, prices: Prices) -> "TrainedModel":
+        """Return a model that defers at another fee, by which its acceptance just shifts."""
+        costs, own = prices.costs, isinstance(self.method, Deferring) and not self.model.confidence
+        if costs.decides or costs.reviewer_error or not own:
+            raise InputError(
+                "with an expert, only a deferral method decides again, and only for another fee: "
+                "give that as --cost. Or train again."
+            )
+        other = copy(self)
+        other._set_prices(prices, decide=False)
+        other._higher_fee = (costs.ratio or 0.0) - self.model.description.cost
+        return other
+
     def _set_prices(self, prices: Prices, decide: bool) -> None:
         rule = rule_of(prices.costs, self.certificate, self.classes)
         self.prices, self.costs, self._decides = prices, prices.costs, decide
-        self.cost, self.rule = prices.costs.ratio, rule.text
+        self.cost, self.rule = (
+            None if prices.costs.decides else prices.costs.ratio or 0.0,
+            rule.text,
+        )
         self.threshold, self._thresholds = rule.threshold, rule.by_class
 
     def _calibrated(self) -> Calibration:

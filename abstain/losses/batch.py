@@ -106,7 +106,7 @@ def as_batch(given: Any) -> Batch:
             f"a batch must be a tuple (inputs, target, ...) or a dict, got {describe(given)}."
         )
 
-    target = _whole_numbers(target, "the target must be one class number")
+    target = whole_numbers(target, "the target must be one class number")
     if count_rows(inputs) != len(target):
         raise InputError(
             "a batch's inputs must be a tensor, or a dict or tuple of them, with a row for each of "
@@ -114,7 +114,7 @@ def as_batch(given: Any) -> Batch:
         )
     if index is None:
         return UnindexedBatch(inputs, target, torch.arange(len(target)), len(target), extras=extras)
-    index = _whole_numbers(index, "the index must be one row number")
+    index = whole_numbers(index, "the index must be one row number")
     return Batch(inputs, target, index, len(target), extras=extras)
 
 
@@ -129,7 +129,7 @@ def inputs_of(given: Any) -> Any:
     return next(iter(tensors.values())) if len(tensors) == 1 else tensors
 
 
-def _whole_numbers(values: Any, expected: str) -> Tensor:
+def whole_numbers(values: Any, expected: str) -> Tensor:
     if not isinstance(values, Tensor) or values.is_floating_point() or values.squeeze().ndim > 1:
         raise InputError(f"{expected} for each sample, as integers, got {describe(values)}.")
     return values.reshape(-1).long()

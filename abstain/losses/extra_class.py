@@ -5,17 +5,15 @@ import math
 import torch
 from torch import Tensor
 
-from abstain.decisions.costs import Costs
-from abstain.decisions.thresholds import percentile_threshold
 from abstain.losses.baselines import CrossEntropy
 from abstain.losses.margins import CEILING
-from abstain.losses.risks import Risk, labels_under, mean_risk
 from abstain.losses.surrogate import Stage, Surrogate
+from abstain.losses.thresholded import Thresholded
 from abstain.runtime.errors import require
 from abstain.runtime.numerics import widen
 
 
-def _log_q(scores: Tensor, rejector: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+def log_q_of(scores: Tensor, rejector: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     """Return ln q of the true class, and of abstaining."""
     both = torch.cat([widen(scores), widen(rejector).unsqueeze(-1)], -1)
     log_q = both.log_softmax(-1).clamp(min=-CEILING)
@@ -35,7 +33,7 @@ class MozannarSontag(Surrogate):
     """
 
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
-        true, abstaining = _log_q(scores, rejector, target)
+        true, abstaining = log_q_of(scores, rejector, target)
         return self._penalty(true) + (1 - widen(self.cost)) * self._penalty(abstaining)
 
     def acceptance(self, scores: Tensor, rejector: Tensor) -> Tensor:
@@ -67,7 +65,7 @@ class CaoGCE(MozannarSontag):
         return -torch.expm1(self.power * log_q) / self.power
 
 
-class Gamblers(Surrogate):
+class Gamblers(Thresholded):
     """Deep Gamblers, −ln(q_y + q_{K+1}/o), answering where q_{K+1} is below a tuned threshold.
 
     Args:
@@ -80,24 +78,21 @@ class Gamblers(Surrogate):
         [0.25, 0.75]
     """
 
-    threshold: Tensor
-
     def __init__(self, cost: float, payoff: float | None = None, warm_up: float = 0.33) -> None:
         super().__init__(cost)
         require(payoff is None or payoff > 1, "payoff", "above 1", payoff)
         require(0 <= warm_up < 1, "warm_up", "at least 0 and below 1", warm_up)
         self.payoff, self.warm_up = payoff, warm_up
-        self.register_buffer("threshold", torch.tensor(0.0))
 
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
         classes = scores.shape[-1]
         payoff = self.payoff or min(2.2, (1 + classes) / 2)
         require(payoff < classes, "payoff", f"below the number of classes, {classes}", payoff)
-        true, abstaining = _log_q(scores, rejector, target)
+        true, abstaining = log_q_of(scores, rejector, target)
         return -torch.logaddexp(true, abstaining - math.log(payoff))
 
-    def acceptance(self, scores: Tensor, rejector: Tensor) -> Tensor:
-        return _odds_of_betting(scores, rejector) - self.threshold
+    def confidence(self, scores: Tensor, rejector: Tensor) -> Tensor:
+        return odds_of_answering(scores, rejector)
 
     def stages(self) -> list[Stage]:
         if not self.warm_up:
@@ -105,14 +100,7 @@ class Gamblers(Surrogate):
         warming = Stage(CrossEntropy(float(self.cost)), epochs=self.warm_up)
         return [warming, Stage(self, epochs=1 - self.warm_up)]
 
-    @torch.no_grad()
-    def tune(
-        self, scores: Tensor, rejector: Tensor, target: Tensor, risk: Risk = mean_risk
-    ) -> None:
-        odds, labels = _odds_of_betting(scores, rejector), labels_under(risk, target)
-        self.threshold.copy_(percentile_threshold(scores, odds, labels, Costs(self.cost)))
 
-
-def _odds_of_betting(scores: Tensor, rejector: Tensor) -> Tensor:
+def odds_of_answering(scores: Tensor, rejector: Tensor) -> Tensor:
     """Return ln((1 − q_{K+1}) / q_{K+1}), since q itself saturates into ties."""
     return widen(scores).logsumexp(-1) - widen(rejector)

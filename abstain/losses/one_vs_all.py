@@ -8,7 +8,7 @@ from abstain.losses.surrogate import Surrogate, require_low_cost
 from abstain.runtime.numerics import widen
 
 
-def _own_and_others(phi: Shape, scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+def own_and_others(phi: Shape, scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     """Return φ(g_y), and the sum of φ(−g_j) over the other classes."""
     scores, column = widen(scores), target.unsqueeze(-1)
     return phi(scores.gather(-1, column)).squeeze(-1), phi(-scores).scatter(-1, column, 0).sum(-1)
@@ -27,7 +27,7 @@ class OneVsAll(Surrogate):
     """
 
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
-        own, others = _own_and_others(logistic, scores, target)
+        own, others = own_and_others(logistic, scores, target)
         return own + others
 
     def acceptance(self, scores: Tensor, rejector: Tensor) -> Tensor:
@@ -53,7 +53,7 @@ class CostSensitive(Surrogate):
         self.phi = shape_named(phi)
 
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
-        own, others = _own_and_others(self.phi, scores, target)
+        own, others = own_and_others(self.phi, scores, target)
         return self.cost * own + (1 - widen(self.cost)) * others
 
     def acceptance(self, scores: Tensor, rejector: Tensor) -> Tensor:

@@ -52,7 +52,8 @@ def rejector_decides(method: Surrogate, classes: int) -> bool:
 def is_per_sample(method: Surrogate, classes: int) -> bool:
     """Return whether `forward` is all there is to the loss, as stacks and ensembles need."""
     for loss in (stage.loss for stage in method.stages()):
-        if overrides(loss, "objective") or overrides(loss, "build_state"):
+        has_heads = overrides(loss, "build_state") and any(True for _ in loss.parameters())
+        if overrides(loss, "objective") or has_heads:
             return False
         loss(*_made_up(classes)[:2], torch.arange(classes + 3) % classes)
         if take_terms(loss):
@@ -103,7 +104,8 @@ def _objective_reaches(method: Surrogate, classes: int, sample: Sample) -> Itera
         yield from _reached(loss, output)
     if batch.risk is not mean_risk and not reduced:
         raise InputError(
-            f"{name}.objective ignores the run's risk. Reduce its losses with "
+            f"{name}.objective ignores the run's risk, so it cannot learn from PU data. Use "
+            "--method margin. Or, in a method of your own, reduce the losses with "
             "batch.risk(lambda labels: losses, batch.target) in the place of .mean()."
         )
 

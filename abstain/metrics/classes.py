@@ -9,7 +9,7 @@ from torchmetrics.utilities import dim_zero_cat
 
 from abstain.decisions.costs import Costs
 from abstain.decisions.outcomes import Counts, Curve, Labels
-from abstain.metrics.functional import check_cost, checked_guess, count
+from abstain.metrics.functional import check_cost, checked_guess, count, count_with_expert
 
 
 class _CountMetric(Metric):
@@ -53,6 +53,30 @@ class AbstentionLoss(_CountMetric):
 
     def compute(self) -> Tensor:
         return Counts(*self.counts).abstention_loss(Costs(self.cost))
+
+
+class DeferralLoss(AbstentionLoss):
+    """Accumulates `deferral_loss` over batches and processes. `update` also takes the `expert`.
+
+    That is the share of wrong answers, the model's or the expert's, plus the mean fee.
+
+    Args:
+        cost: the fee for a deferral, from 0 to 1. At 0, this is the system's error.
+        kwargs: those of `torchmetrics.Metric`.
+
+    Example:
+        >>> preds, target = torch.tensor([0, 1, 1, 0]), torch.tensor([0, 1, 0, 1])
+        >>> DeferralLoss()(preds, torch.tensor([2.0, 1.0, -1.0, -1.0]), target, 0 * target)
+        tensor(0.2500, dtype=torch.float64)
+    """
+
+    def __init__(self, cost: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(cost, **kwargs)
+
+    def update(  # type: ignore[override]
+        self, preds: Tensor, acceptance: Tensor, target: Tensor, expert: Tensor
+    ) -> None:
+        self.counts += torch.stack(list(count_with_expert(preds, acceptance, target, expert)))
 
 
 class MisclassificationError(_CountMetric):

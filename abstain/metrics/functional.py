@@ -49,6 +49,35 @@ def abstention_loss(preds: Tensor, acceptance: Tensor, target: Tensor, cost: flo
     return count(preds, acceptance, target).abstention_loss(Costs(cost))
 
 
+def count_with_expert(preds: Tensor, acceptance: Tensor, target: Tensor, expert: Tensor) -> Counts:
+    """Count as `count` does, but with the expert's wrong answers among the errors."""
+    errors, deferred, samples = count(preds, acceptance, target)
+    missed = checked_guess(expert, acceptance, target) != target
+    return Counts(errors + (missed & abstains(acceptance)).sum(), deferred, samples)
+
+
+def deferral_loss(
+    preds: Tensor, acceptance: Tensor, target: Tensor, expert: Tensor, cost: float = 0.0
+) -> Tensor:
+    """Return the share of wrong answers, the model's or the expert's, plus the mean fee.
+
+    Args:
+        preds: scores [N, K], or predicted classes [N].
+        acceptance: [N], above 0 where the model answers.
+        target: the true classes, [N].
+        expert: the expert's answers, [N].
+        cost: the fee for a deferral, from 0 to 1. At 0, this is the system's error.
+
+    Example:
+        >>> import torch
+        >>> preds, target = torch.tensor([0, 1, 1, 0]), torch.tensor([0, 1, 0, 1])
+        >>> deferral_loss(preds, torch.tensor([2.0, 1.0, -1.0, -1.0]), target, expert=0 * target)
+        tensor(0.2500, dtype=torch.float64)
+    """
+    check_cost(cost)
+    return count_with_expert(preds, acceptance, target, expert).abstention_loss(Costs(cost))
+
+
 def misclassification_error(preds: Tensor, acceptance: Tensor, target: Tensor) -> Tensor:
     """Return the share of the answers that is wrong; NaN where there is no answer.
 

@@ -20,6 +20,12 @@ METRICS = {
     "misclassification_error": "error",
     "rejection_ratio": "rejection",
 }
+# Those that it also has where an expert takes the deferred samples.
+DEFERRAL_METRICS = {
+    "system_error": "system error",
+    "coverage": "coverage",
+    "expert_error": "expert's error",
+}
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,8 @@ class Outputs:
     With `weights`, those of a PU risk, the targets are not the truth, and figures are estimates.
     With a `posterior`, the true chance of each class, the Bayes risk is known. `repeat` marks the
     samples that are copies of others. Where mistakes differ in price, `answer` is the cheapest
-    class, and `amounts` [N, A] holds the columns that the prices go by.
+    class, and `amounts` [N, A] holds the columns that the prices go by. `expert` holds the
+    answers that deferred samples get, where those may be wrong.
     """
 
     index: Tensor
@@ -41,6 +48,7 @@ class Outputs:
     repeat: Tensor | None = None
     answer: Tensor | None = None
     amounts: Tensor | None = None
+    expert: Tensor | None = None
 
     @property
     def labels(self) -> Labels:
@@ -75,30 +83,50 @@ class Outputs:
         own = threshold[self.guess] if isinstance(threshold, Tensor) else threshold
         return replace(self, acceptance=self.acceptance.double() - own)
 
+    def ranked_by(self, acceptance: Tensor) -> "Outputs":
+        return replace(self, acceptance=acceptance)
+
     def refusing(self, refused: Tensor | bool) -> "Outputs":
         """Return outputs that abstain on just these samples, or on all or none."""
         return replace(self, acceptance=1 - 2.0 * torch.as_tensor(refused).expand(len(self.target)))
 
     def paid(self, prices: Prices) -> Tensor:
         """Return what each sample costs, where the labels are exact."""
-        return prices.paid(self.target, self.decision(), self.amounts)
+        return prices.paid(self.target, self.decision(), self.amounts, self.expert)
+
+    def priced_by_row(self, prices: Prices) -> bool:
+        """Return whether it takes more than the counts to tell the cost."""
+        return bool(prices.costs.mistakes) or self.expert is not None
 
 
 def rule_metrics(outputs: Outputs, prices: Prices) -> dict[str, Any]:
     """Return the three metrics, as JSON holds them. The loss is the mean cost, in its unit."""
-    counts, costs = outputs.counts(), prices.costs
-    loss = outputs.paid(prices).mean() if costs.mistakes else counts.abstention_loss(costs)
+    counts, by_row = outputs.counts(), outputs.priced_by_row(prices)
+    loss = outputs.paid(prices).mean() if by_row else counts.abstention_loss(prices.costs)
     error = float(counts.misclassification_error())
     return {
         "abstention_loss": float(loss),
         "misclassification_error": None if math.isnan(error) else error,
         "rejection_ratio": float(counts.rejection_ratio()),
+        **_deferral_metrics(outputs),
+    }
+
+
+def _deferral_metrics(outputs: Outputs) -> dict[str, float | None]:
+    if outputs.expert is None:
+        return {}
+    guess, deferred = outputs.decision()
+    wrong = (torch.where(deferred, outputs.expert, guess) != outputs.target).double()
+    return {
+        "system_error": float(wrong.mean()),
+        "coverage": float((~deferred).double().mean()),
+        "expert_error": float(wrong[deferred].mean()) if deferred.any() else None,
     }
 
 
 def bayes_metrics(outputs: Outputs, prices: Prices) -> dict[str, float]:
     """Return the cost of the best rule and the model's excess over it, free of label noise."""
-    if outputs.posterior is None:
+    if outputs.posterior is None or outputs.expert is not None:
         return {}
     expected = prices.expected(outputs.posterior.double(), outputs.amounts)
     least, (guess, abstain) = expected.amin(1), outputs.decision()
@@ -106,14 +134,18 @@ def bayes_metrics(outputs: Outputs, prices: Prices) -> dict[str, float]:
     return {"bayes_risk": float(least.mean()), "excess_risk": float((own - least).mean())}
 
 
+def cheapest_threshold(val: Outputs, prices: Prices) -> float:
+    """Return the threshold on the acceptance at which these outputs cost least. It may be ±∞."""
+    if not val.priced_by_row(prices):
+        return best_threshold(val.curve(), prices.costs)
+    paid = (val.refusing(each).paid(prices) for each in (False, True))
+    return best_threshold_by_row(val.acceptance, *paid)
+
+
 def alternatives(outputs: Outputs, val: Outputs, prices: Prices) -> dict[str, Outputs]:
     """Return the outputs under other rules. The plain threshold is chosen on `val` alone."""
     ours, guide = (replace(x, acceptance=log_odds(x.scores), answer=None) for x in (outputs, val))
-    if prices.costs.mistakes:
-        paid = (guide.refusing(each).paid(prices) for each in (False, True))
-        threshold = best_threshold_by_row(guide.acceptance, *paid)
-    else:
-        threshold = best_threshold(guide.curve(), prices.costs)
+    threshold = cheapest_threshold(guide, prices)
     return {
         "never_abstain": outputs.refusing(False),
         "always_abstain": outputs.refusing(True),
@@ -129,10 +161,11 @@ def reported_split(result: dict[str, Any]) -> str:
 def compared_rules(result: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """Return the test metrics of a run's method, and of each alternative rule."""
     test = result[reported_split(result)]
+    deferring = "system_error" in test
     return {
         result["method"]: test,
-        "never abstain": test["never_abstain"],
-        "always abstain": test["always_abstain"],
+        "model alone" if deferring else "never abstain": test["never_abstain"],
+        "expert alone" if deferring else "always abstain": test["always_abstain"],
         "best threshold": test["best_threshold"],
     }
 

@@ -1,8 +1,8 @@
-"""An ensemble: a weighted sum of members, each with a model for every cross-validation fold."""
+"""Ensembles: of members with a model for every cross-validation fold, and of whole runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol, cast
 
 import torch
 from torch import Tensor, nn
@@ -66,3 +66,26 @@ class Ensemble(nn.Module):
     def _members(self) -> list[Member]:
         by_variant = (list(self.members)[n :: self.variants] for n in range(self.variants))
         return [*map(_Networks, by_variant), *self.kinds_of_forest]
+
+
+class DeepEnsemble(nn.Module):
+    """The mean probability of models that were trained apart, each at its own temperature."""
+
+    temperatures: Tensor
+
+    def __init__(self, members: Sequence[nn.Module]) -> None:
+        """Each member has a method `output`, from inputs to an `Output`."""
+        super().__init__()
+        self.members = nn.ModuleList(members)
+        self.register_buffer("temperatures", torch.ones(len(members)))
+
+    def forward(self, inputs: Tensor) -> Output:
+        scores = self.blend(torch.stack([cast(Any, x).output(inputs).scores for x in self.members]))
+        return Output(scores, scores[:, 0] * 0, scores)
+
+    def blend(self, scores: Tensor, present: Tensor | None = None) -> Tensor:
+        """Return ln of the mean p, from scores [members, N, K] of the members `present` there."""
+        log_p = (scores / self.temperatures[:, None, None]).log_softmax(-1)
+        if present is not None:
+            log_p = log_p.masked_fill(~present[..., None], -torch.inf)
+        return log_p.logsumexp(0).log_softmax(-1)

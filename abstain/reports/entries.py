@@ -1,7 +1,8 @@
 """The trials of a sweep, or one run, as a report sees them."""
 
 import hashlib
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,19 @@ from abstain.config.live import with_shown_names
 from abstain.decisions.costs import Costs
 from abstain.decisions.outcomes import Curve
 from abstain.metrics.summary import reported_split
-from abstain.reports.options import coverage_of
+from abstain.reports.options import ReportOptions, coverage_of, split_metric
 from abstain.reports.review import ESTIMATES
 from abstain.reports.run import describe_samples
+from abstain.runs import layout
 from abstain.runs.reader import Run
-from abstain.runtime.errors import InputError
+from abstain.runtime.errors import InputError, unknown_name
+from abstain.runtime.text import format_value
 from abstain.sweeps.folder import Status, SweepFolder, Trial
 
 _ALTERNATIVES = {  # each as a metric of another rule
     "error_without_abstention": ("misclassification_error", "never_abstain"),
     "never_abstain": ("abstention_loss", "never_abstain"),
+    "always_abstain": ("abstention_loss", "always_abstain"),
     "best_threshold": ("abstention_loss", "best_threshold"),
 }
 
@@ -39,17 +43,22 @@ class Entry:
     test_set: str = ""
     split: str = "test"
     remarks: list[str] = field(default_factory=list)
+    shifts: dict[str, dict[str, Any]] = field(default_factory=dict)
     _risks: dict[tuple[str, str], float] = field(default_factory=dict)
 
     def value(self, metric: str, split: str = "test", rule: str | None = None) -> float | None:
         """Return a metric of the run's own rule, or of an alternative one."""
+        shift, metric = split_metric(metric)
+        if shift and shift not in self.shifts:
+            return None
         if coverage := coverage_of(metric):
-            if (metric, split) not in self._risks:
-                self._risks[metric, split] = float(self.curve(split).risk_at(coverage))
-            return self._risks[metric, split]
+            if (key := (metric, shift or split)) not in self._risks:
+                curve = self.run.shift_outputs(shift).curve() if shift else self.curve(split)
+                self._risks[key] = float(curve.risk_at(coverage))
+            return self._risks[key]
         if metric in _ALTERNATIVES:
             metric, rule = _ALTERNATIVES[metric]
-        part = self.result[split]
+        part = self.shifts[shift]["metrics"] if shift else self.result[split]
         value: float | None = (part[rule] if rule else part).get(metric)
         return value
 
@@ -74,6 +83,19 @@ def read_entries(*paths: Path) -> list[Entry]:
     return entries
 
 
+def options_for(entries: Sequence[Entry], given: ReportOptions) -> ReportOptions:
+    """Add what these runs bring to the usual columns, and check those that the user has named."""
+    names = sorted({name for entry in entries for name in entry.shifts})
+    for shift in (split_metric(column.metric)[0] for column in given.chosen()):
+        if shift and shift not in names:
+            raise unknown_name("test set", shift, names, ", or add it with `abstain test --shift`")
+    for name in names:
+        if len({entry.shifts[name]["about"] for entry in entries if name in entry.shifts}) > 1:
+            raise InputError(f"these runs have different test sets named {name}. Report apart.")
+    deferral = all(any(key.startswith("expert.") for key in each.settings) for each in entries)
+    return replace(given, shifts=names, deferral=deferral)
+
+
 def _refuse_mixed_code(entries: list[Entry]) -> None:
     for first, *others in grouped(
         entries, lambda each: sorted((each.settings | {"seed": 0}).items())
@@ -92,7 +114,9 @@ def _mixed(one: Entry, other: Entry, what: str) -> InputError:
 
 def _read(path: Path) -> list[Entry]:
     if (sweep := SweepFolder(path)).started:
-        return [_of_trial(sweep, trial) for trial in sweep.read().trials.values()]
+        made = sorted((path / layout.ENSEMBLES).glob(f"*/{layout.RESULT}"))
+        ensembles = [entry for result in made for entry in _read(result.parent)]
+        return [*(_of_trial(sweep, trial) for trial in sweep.read().trials.values()), *ensembles]
     if not (run := Run(path)).started:
         raise InputError(
             f"{path} is neither a run nor a sweep. Give the folder that `abstain fit` or "
@@ -117,12 +141,16 @@ def _of_trial(sweep: SweepFolder, trial: Trial) -> Entry:
 def _entry(run: Run, config: Config, status: Status) -> Entry:
     noise = config["data"].get("label_noise")  # which sets the problem, as the data does
     name = data_name(config) + (f" with {100 * noise:g}% label noise" if noise else "")
+    if held_out := config["data"].get("held_out"):
+        name += f" without {format_value(held_out)}"
+    if expert := config.get("expert"):
+        name += f" with the expert {' '.join(map(format_value, expert.values()))}"
     return Entry(run, name, settings_of(config), status, Costs.of(config))
 
 
 def _finish(entry: Entry) -> Entry:
     result = entry.result = entry.run.result()
-    entry.split = reported_split(result)
+    entry.split, entry.shifts = reported_split(result), entry.run.shifts()
     if entry.split == "val":
         entry.remarks += [
             f"With no test split, the test figures are on {describe_samples(result)}."

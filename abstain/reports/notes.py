@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from abstain.config.identity import grouped
 from abstain.decisions.costs import LOSS
-from abstain.reports.options import ReportOptions, coverage_of
+from abstain.reports.options import ReportOptions, coverage_of, split_metric
 from abstain.reports.published import fuller_budget, is_cut
 from abstain.reports.rows import Block, Row
 from abstain.runtime.messages import pluralize
@@ -12,6 +13,9 @@ _MEANINGS = {
     "error_without_abstention": "the error with no abstention",
     "best_threshold": f"the {LOSS} of the best softmax threshold on validation data",
     "excess_risk": f"{LOSS} less the Bayes risk",
+    "system_error": "the wrong answers of the model and the expert together",
+    "expert_error": "on the rows that the expert got",
+    "always_abstain": f"the {LOSS} of deferring every row",
 }
 
 
@@ -109,7 +113,9 @@ def on_columns(header: Sequence[str], options: ReportOptions) -> list[str]:
     if "never" in header:
         found.append(
             f"never, threshold: the {LOSS} of the same scores with no abstention, and with the "
-            "best threshold on validation data. Always abstaining costs c."
+            "best threshold on validation data."
+            + " Always abstaining costs c."
+            * (not options.deferral)
         )
     for column in options.chosen():
         if coverage := coverage_of(column.metric):
@@ -119,3 +125,15 @@ def on_columns(header: Sequence[str], options: ReportOptions) -> list[str]:
     if options.select:
         found.append(f"Chosen by mean validation {LOSS}: {', '.join(options.select)}.")
     return found
+
+
+def on_shifts(blocks: Sequence[Block], options: ReportOptions) -> list[str]:
+    """Say what each further test set is."""
+    entries = (entry for block in blocks for row in block.rows for entry in row.finished)
+    about = {name: shift["about"] for entry in entries for name, shift in entry.shifts.items()}
+    shown = dict.fromkeys(split_metric(column.metric)[0] for column in options.chosen())
+    found = [
+        f"{', '.join(names)}: {about[names[0]]}."
+        for names in grouped(filter(None, shown), about.get)
+    ]
+    return [f"Under a test set's name alone stands the {LOSS} there.", *found] if found else []

@@ -24,7 +24,7 @@ def published(data: str, settings: Settings) -> dict[str, float]:
     hinges = all(settings.get(f"method.{key}", "hinge") == "hinge" for key in ("phi", "psi"))
     if (
         settings["data"] not in _SOURCES
-        or "pu.prior" in settings
+        or any(key in settings for key in ("pu.prior", "ensemble", "model.confidence"))
         or not hinges
         or settings["cost"] is None
         or settings.get("method.alpha") not in (None, 2)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 
-from abstain.reports.entries import Entry, read_entries
+from abstain.reports.entries import Entry, options_for, read_entries
 from abstain.reports.figures.budget import cost_by_budget
 from abstain.reports.figures.choice import make_figures
 from abstain.reports.figures.layout import RenderedFigure
@@ -42,6 +42,7 @@ def write_report(paths: Sequence[Path], output: Path | None, options: ReportOpti
     """Write the report on these runs and sweeps, by default inside the first."""
     require(bool(paths), "folders", "one run or sweep, or more", paths)
     entries, name = read_entries(*paths), " + ".join(path.resolve().name for path in paths)
+    options = options_for(entries, options)
     rows = arrange(make_rows(entries, options.select), options.names, options.order)
     text, files = make_report(name, entries, rows, options)
     folder = output or paths[0] / ("report-merged" if paths[1:] else "report")
@@ -80,9 +81,8 @@ def _paragraph(sentences: Sequence[str]) -> str:
 
 
 def _records(blocks: Sequence[Block], options: ReportOptions) -> list[dict[str, Any]]:
-    return to_records(
-        blocks, options.chosen() if options.columns or options.spread == "std" else ()
-    )
+    chosen = options.columns or options.spread == "std" or options.shifts or options.deferral
+    return to_records(blocks, options.chosen() if chosen else ())
 
 
 def tally(entries: Sequence[Entry]) -> str:

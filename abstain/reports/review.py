@@ -61,8 +61,8 @@ class Review:
         return TextTable(title, ["", "sent to review", "wrong, not reviewed", heading], rows)
 
     def other_costs(self) -> TextTable | None:
-        """Return what other values of c would give, if the costs are plain."""
-        if not self.prices.costs.is_plain:
+        """Return what other values of c would give, if the costs are plain and reviews flawless."""
+        if not self.prices.costs.is_plain or self.shown.expert is not None:
             return None
         rows, ranking, own = [], self.val.curve(), float(self.prices.costs.review)
         for cost in sorted({*_COSTS, own}):
@@ -106,7 +106,7 @@ class Review:
         costs, (errors, refused, samples) = self.prices.costs, map(float, outputs.counts())
         worst = costs.price(1, 0)
         squares = errors * worst**2 + refused * costs.price(0, 1) ** 2
-        if costs.mistakes:
+        if outputs.priced_by_row(self.prices):
             paid = outputs.paid(self.prices)
             worst, squares = float(paid.max()), float(paid.square().sum())
         mean = rule_metrics(outputs, self.prices)["abstention_loss"]

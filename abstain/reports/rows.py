@@ -7,13 +7,15 @@ from statistics import fmean
 
 from abstain.config.identity import Settings, grouped, plain_key, varying
 from abstain.reports.entries import Entry
+from abstain.reports.options import split_metric
 from abstain.reports.published import published
 from abstain.reports.statistics import LEVEL, Estimate, estimate
 from abstain.runtime.errors import InputError, unknown_name
 from abstain.runtime.text import format_value
 
 SIZE = "data.samples"
-COSTS = ("abstention_loss", "never_abstain", "best_threshold", "excess_risk")  # among the metrics
+# The metrics that are costs.
+COSTS = ("abstention_loss", "never_abstain", "always_abstain", "best_threshold", "excess_risk")
 
 
 @dataclass(eq=False)
@@ -49,10 +51,12 @@ class Row:
 
     def number(self, metric: str, value: float) -> str:
         """Format a metric: a cost in its unit, and a share in %."""
-        return self.costs.number(value) if metric in COSTS else f"{100 * value:.2f}"
+        return (
+            self.costs.number(value) if split_metric(metric)[1] in COSTS else f"{100 * value:.2f}"
+        )
 
     def scale(self, metric: str) -> int:
-        return 1 if metric in COSTS and not self.costs.is_plain else 100
+        return 1 if split_metric(metric)[1] in COSTS and not self.costs.is_plain else 100
 
     def count(self, status: str) -> int:
         return sum(entry.status == status for entry in self.entries)

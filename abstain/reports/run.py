@@ -6,13 +6,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from abstain.decisions.costs import Costs
-from abstain.metrics.summary import Outputs, compared_rules, notable_samples, reported_split
+from abstain.metrics.summary import (
+    DEFERRAL_METRICS,
+    Outputs,
+    compared_rules,
+    notable_samples,
+    reported_split,
+)
 from abstain.reports.review import ESTIMATES, Review, TextTable, class_table
 from abstain.reports.signoff import SignOff
 from abstain.runs.reader import Run
 from abstain.runtime.errors import InputError
 from abstain.runtime.messages import printable
 from abstain.runtime.text import text_table
+
+_ON_DEFERRAL = "A deferred row costs the fee and any mistake. The expert's error is on those rows."
 
 
 @dataclass(frozen=True)
@@ -76,11 +84,16 @@ def _caption(outputs: Outputs, n: int, classes: list[str]) -> dict[str, str]:
 def closing_table(result: dict[str, Any]) -> str:
     costs, test = Costs.of(result), result[reported_split(result)]
     number = costs.with_unit if costs.is_plain else costs.number
+    shares = {
+        "misclassification_error": "error when answering",
+        "rejection_ratio": "rejection ratio",
+    }
+    shares = DEFERRAL_METRICS if "system_error" in test else shares
     rows = [
         [
             rule,
             number(each["abstention_loss"]),
-            *(_percent(each[key]) for key in ("misclassification_error", "rejection_ratio")),
+            *(_percent(each[key]) for key in shares),
         ]
         for rule, each in compared_rules(result).items()
     ]
@@ -92,8 +105,9 @@ def closing_table(result: dict[str, Any]) -> str:
         f"{printable(result['data'])}, {priced}, seed {result['seed']}: "
         f"{test['samples']:,} {describe_samples(result)}{kept or ''}",
         "",
-        text_table(["", printable(costs.heading), "error when answering", "rejection ratio"], rows),
+        text_table(["", printable(costs.heading), *shares.values()], rows),
         "",
+        *[_ON_DEFERRAL] * ("system_error" in test),
         "The best threshold is on this model's softmax confidence, chosen on validation data.",
         *(line for each in result["choices"] for line in textwrap.wrap(each, 100)),
         *([f"With no negative labels, all figures are {ESTIMATES}."] * test["estimated"]),

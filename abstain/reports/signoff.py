@@ -108,6 +108,8 @@ class SignOff:
             lines += [
                 f"A reviewer errs in {100 * costs.reviewer_error:g}% of cases, at the same prices."
             ]
+        if self.review.shown.expert is not None:
+            lines += ["The reviewer's own mistakes count in the costs, at the same price."]
         for each in costs.mistakes:
             price = _spelt(cost) if isinstance(cost := each["cost"], Mapping) else f"{cost:g}{unit}"
             lines += [

@@ -9,14 +9,17 @@ from torch import Tensor, nn
 from abstain.config import Config, Spec
 from abstain.config.arguments import build, takes
 from abstain.config.imports import find_class
-from abstain.config.slots import BACKBONE, METHOD
+from abstain.config.live import shown_name
+from abstain.config.slots import BACKBONE, CONFIDENCE, METHOD
 from abstain.data.schema import Schema
 from abstain.decisions.costs import Costs, Prices
-from abstain.losses.surrogate import Surrogate
+from abstain.losses.batch import Output
+from abstain.losses.surrogate import Sizes, Surrogate
 from abstain.metrics.summary import Outputs
 from abstain.models.calibration import Calibration
+from abstain.models.confidence import ConfidenceRule
 from abstain.models.convolutions import Whitening
-from abstain.models.ensemble import Ensemble
+from abstain.models.ensemble import DeepEnsemble, Ensemble
 from abstain.models.forests import Forests
 from abstain.models.libraries import naming_input_size, remove_classifier
 from abstain.models.network import Network, RejectorKind, Standardise, count_features
@@ -25,7 +28,9 @@ from abstain.models.scores import GivenScores
 from abstain.runtime.errors import InputError
 
 DECISION_RULE = "predict the class with the top score; abstain where the method's acceptance <= 0"
+_OF_RAW_LOGITS = ("max_logit", "energy")
 _PRICED_RULE = "answer the class of least expected cost; abstain where a review costs no more"
+AnyNetwork = Network | Ensemble | DeepEnsemble | GivenScores
 
 
 @dataclass(frozen=True)
@@ -45,15 +50,25 @@ class Description:
     rows: int = 0  # of the data, for a method that keeps state for each
     costs: dict[str, Any] | None = None  # if given, `cost` is only what the method is built with
     calibrated: bool = False  # whether a `Calibration` follows the method's own probabilities
+    expert: bool = False  # whether a deferred row goes to one who may err
+    confidence: str | None = None  # a post-hoc score that decides in the place of the method
+    members: tuple["Description", ...] = ()  # of a deep ensemble
+
+    def specs(self) -> list[Spec]:
+        """Return all that building the model may import."""
+        score = [{"class_path": self.confidence}] if self.confidence else []
+        theirs = (spec for member in self.members for spec in member.specs())
+        return [self.method, self.backbone, *score, *theirs]
 
     def to_json(self) -> dict[str, Any]:
-        priced = not Costs.of(vars(self)).ratio
+        priced = Costs.of(vars(self)).decides
         return {**asdict(self), "decision_rule": _PRICED_RULE if priced else DECISION_RULE}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Description":
         given = {field.name: saved[field.name] for field in fields(cls) if field.name in saved}
         given["data"] = Schema(**saved["data"])
+        given["members"] = tuple(map(cls.from_json, saved.get("members", ())))
         return cls(**given)
 
 
@@ -67,12 +82,13 @@ class Model(nn.Module):
         super().__init__()
         self.description = description
         self.surrogate: Surrogate = build(METHOD, description.method, cost=description.cost)
-        self.network: Network | Ensemble | GivenScores = network or _make_network(
-            description, example
-        )
+        self.network: AnyNetwork = network or _make_network(description, example)
         if isinstance(self.network, Network):
             self.network.equip(self.surrogate, description.rows)
+        else:
+            self.surrogate.build_state(Sizes(len(description.data.classes), 0, description.rows))
         self.encoder: Pretrained | None = None
+        self.confidence: ConfidenceRule | None = None
         classes = description.data.classes
         self.calibration = Calibration(len(classes)) if description.calibrated else None
         self.prices = Prices(Costs.of(vars(description)), classes, len(classes))
@@ -83,10 +99,22 @@ class Model(nn.Module):
             self.encoder = Pretrained(shape, self.description.data.encoder)
         return self.encoder
 
+    def add_confidence(self) -> ConfidenceRule | None:
+        """Attach the post-hoc score, if one decides, still to be fitted. Training needs none."""
+        if name := self.description.confidence:
+            self.confidence = confidence_rule(name)
+        return self.confidence
+
+    def output(self, inputs: Tensor) -> Output:
+        """Return the network's output for inputs as a caller gives them, with any calibration."""
+        output = self.network(self.encoder(inputs / 255) if self.encoder else inputs)
+        return Output(self._calibrated(output.scores), *output[1:])
+
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Map inputs as a caller gives them to the scores [B, K] and the acceptance [B]."""
-        scores, rejector, _ = self.network(self.encoder(inputs / 255) if self.encoder else inputs)
-        scores = self._calibrated(scores)
+        scores, rejector, features = self.output(inputs)
+        if self.confidence:
+            return scores, self.confidence(scores, features)
         return scores, self.surrogate.acceptance(scores, rejector)
 
     def log_probabilities(self, scores: Tensor) -> Tensor | None:
@@ -105,7 +133,7 @@ class Model(nn.Module):
 
         def settle(outputs: Outputs) -> Outputs:
             scores = self._calibrated(outputs.scores)
-            if self.prices.costs.ratio:
+            if not self.prices.costs.decides:
                 acceptance = self.surrogate.acceptance(scores, scores.new_zeros(len(scores)))
                 return replace(outputs, scores=scores, acceptance=acceptance, amounts=None)
             answer, acceptance = self.prices.choose(scores, outputs.amounts)
@@ -119,7 +147,7 @@ class Model(nn.Module):
     def choices(self) -> list[str]:
         """Say what was chosen on validation data, a sentence each."""
         if not self.calibration:
-            return self.surrogate.choices()
+            return [self.confidence.choice()] if self.confidence else self.surrogate.choices()
         return [
             "Each class's probability is calibrated on held-out rows. The model gives the answer "
             "of least expected cost, unless a review is cheaper."
@@ -133,15 +161,45 @@ class Model(nn.Module):
         )
 
 
+def confidence_rule(name: str) -> ConfidenceRule:
+    return ConfidenceRule(shown_name(name), find_class(CONFIDENCE, name))
+
+
+def why_not(rule: ConfidenceRule, description: Description, exact: bool) -> str | None:
+    """Say why a score cannot be had for this model. `exact` says that its labels are true."""
+    if rule.needs_network and (description.folds or description.members or description.data.scores):
+        kind = "a run from scores has" if description.data.scores else "an ensemble has"
+        return f"{kind} no one network's features"
+    if rule.name in _OF_RAW_LOGITS and (description.calibrated or description.members):
+        return "the run keeps probabilities, not logits"
+    if "train_target" in rule.asks and not exact:
+        return "PU data has no true classes"
+    return None
+
+
+def check_confidence(description: Description, exact: bool) -> None:
+    """Refuse a post-hoc score that cannot be this model's rule."""
+    if not (name := description.confidence):
+        return
+    priced = "it decides by calibrated probabilities and their expected cost"
+    reason = priced if description.calibrated else None
+    if reason := reason or why_not(confidence_rule(name), description, exact):
+        raise InputError(f"the score {shown_name(name)} cannot be this run's rule: {reason}.")
+
+
 def method_cost(config: Config) -> float:
     """Return the `cost` to build a method with. Where the costs have no ratio, it has no effect."""
-    return float(Costs.of(config).ratio or 0.25 if "costs" in config else config["cost"])
+    if "costs" not in config:
+        return float(config["cost"])
+    return 0.25 if (costs := Costs.of(config)).decides else costs.ratio or 0.0
 
 
-def _make_network(description: Description, example: Any) -> Network | Ensemble | GivenScores:
+def _make_network(description: Description, example: Any) -> AnyNetwork:
     data, backbone = description.data, description.backbone
     if data.scores:
         return GivenScores(len(data.classes), **data.scores)
+    if description.members:
+        return DeepEnsemble([Model(member) for member in description.members])
     target = find_class(BACKBONE, backbone["class_path"])
     if not data.input_shape and takes(target, "input_shape"):
         raise InputError(

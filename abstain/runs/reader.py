@@ -109,15 +109,16 @@ class Run:
         description = self.description()
         if trust:
             search_for_trusted(trust, [*self.config().get("import_path", []), str(Path.cwd())])
-        require_trust([description.method, description.backbone], trust)
+        require_trust(description.specs(), trust)
         with torch.random.fork_rng([]):  # loading must not move the caller's random numbers
             model = Model(description)
             model.add_encoder()
+            model.add_confidence()
         weights = self.weights()
         try:
             model.load_state_dict(weights)
         except RuntimeError as error:
-            own = [each["class_path"] for each in (description.method, description.backbone)]
+            own = [each["class_path"] for each in description.specs()]
             if any(map(is_live, own)):
                 raise InputError(
                     f"the objects that were handed in do not fit the weights of {self.folder}: "
@@ -148,6 +149,15 @@ class Run:
         with self._reading(layout.WEIGHTS) as path:
             load(content := path.read_bytes())  # or damaged weights would pass for another model's
             return hashlib.sha256(content).hexdigest()
+
+    def shifts(self) -> dict[str, dict[str, Any]]:
+        """Return, by name, the `about` and `metrics` of each further test set."""
+        names = sorted(path.stem for path in self.folder.glob(layout.SHIFT.format(name="*")))
+        return {x: self._json(layout.SHIFT.format(name=x), "about", "metrics") for x in names}
+
+    def shift_outputs(self, name: str) -> Outputs:
+        with self._reading(layout.SHIFT_OUTPUTS.format(name=name)) as path:
+            return Outputs(**load(path.read_bytes()))
 
     def certificate_numbers(self) -> list[int]:
         paths = self.folder.glob(layout.CERTIFICATE.format(number="*"))

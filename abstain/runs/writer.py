@@ -101,11 +101,11 @@ class RunWriter:
         self._tensors(layout.WEIGHTS, model.state_dict())
         self._json(layout.DESCRIPTION, model.description.to_json())
         for split, columns in outputs.items():
-            self._tensors(
-                layout.OUTPUTS.format(split=split),
-                {k: v for k, v in vars(columns).items() if v is not None},
-            )
+            self._outputs(layout.OUTPUTS.format(split=split), columns)
         self._json(layout.RESULT, result)
+
+    def _outputs(self, name: str, outputs: Outputs) -> None:
+        self._tensors(name, {key: x for key, x in vars(outputs).items() if x is not None})
 
     def _tensors(self, name: str, tensors: Mapping[str, Tensor]) -> None:
         # Cloned, because safetensors refuses tied weights and strided views.
@@ -196,3 +196,16 @@ def add_certificate(run: Run, certificate: dict[str, Any]) -> int:
             f"cannot write to {run.folder}: {error.strerror}. Certify a copy of the run."
         ) from None
     return number
+
+
+def add_shift(run: Run, name: str, outputs: Outputs, record: dict[str, Any]) -> None:
+    """Store a model's outputs on a further test set, and then their record."""
+    try:
+        with FileLock(run.folder / layout.LOCK):
+            writer = RunWriter(run.folder)
+            writer._outputs(layout.SHIFT_OUTPUTS.format(name=name), outputs)
+            writer._json(layout.SHIFT.format(name=name), record)
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {run.folder}: {error.strerror}. Test a copy of the run."
+        ) from None

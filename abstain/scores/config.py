@@ -64,6 +64,8 @@ def resolve_scores(name: str, flags: Mapping[str, Any]) -> Config | None:
     config, seed = cost_keys(layers, merged), merged.pop("seed", 0)
     if merged.get("method") == {"class_path": SCORES}:  # as a saved config has it
         del merged["method"]
+    if merged.get("wandb") in ({"enabled": False}, {"enabled": "false"}):  # as it always is
+        del merged["wandb"]
     if others := [key for key, value in merged.items() if value is not None]:
         raise InputError(
             f"{others[0]} has no part in a run from scores, which trains nothing. It takes only "

@@ -44,7 +44,7 @@ class Inspector:
     def data(self, trial: Trial) -> DataModule:
         config, revision = trial.config, revision_of(trial.config, Run(self.folder.run(trial)))
         search_in(config["import_path"])
-        spec = json.dumps([config["data"], config.get("pu"), config.get("costs"), revision])
+        spec = json.dumps([*map(config.get, ("data", "pu", "costs", "expert")), revision])
         known = self._data.get((spec, config["seed"])) or self._data.get((spec, None))
         if known is None:
             known = make_data(config, revision)

@@ -1,6 +1,7 @@
 """Scoring a model on its validation and test splits, and the result of a run."""
 
 from collections.abc import Collection, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -13,15 +14,18 @@ from abstain.config.imports import require_trust, search_for_trusted
 from abstain.config.sources import source_checksums
 from abstain.data.module import Corpus, DataModule
 from abstain.decisions.outcomes import EstimatedLabels
+from abstain.losses.deferral import tuning
 from abstain.losses.risks import Risk, labels_under, mean_risk
 from abstain.metrics.samples import Predictions, concatenate
 from abstain.metrics.summary import Outputs, summarise
-from abstain.runs.model import Model
+from abstain.models.confidence import ConfidenceRule
+from abstain.runs.model import Model, confidence_rule
 from abstain.runs.reader import Run
 from abstain.runs.result import make_result
 from abstain.runtime.errors import InputError
 from abstain.training.callbacks.checkpoints import TrainingState
 from abstain.training.ensemble.evaluate import evaluate_ensemble
+from abstain.training.features import Features, compute_features
 from abstain.training.parts import make_data, make_risk
 from abstain.training.run_module import Recipe, RunModule
 from abstain.training.setup import Setup
@@ -40,6 +44,13 @@ def evaluate(
     skip: Collection[int] = (),
 ) -> list[dict[str, Outputs]]:
     """Return each model's outputs for "val" and any "test". With `tune`, first adapt to "val"."""
+    rules = [deepcopy(each.confidence) or _rule_of(each) for each in models]  # kept in float64
+    features = [
+        compute_features(model, each, _device(settings), tune and rule.needs_training_rows)
+        if rule and rule.needs_network
+        else Features()
+        for model, each, rule in zip(models, data, rules, strict=True)
+    ]
     if data[0].corpus.folds:
         found = [evaluate_ensemble(models[0], data[0], risk if tune else None)]
     else:
@@ -48,7 +59,21 @@ def evaluate(
         {split: _with_truth(outputs, each.corpus, split, risk) for split, outputs in splits.items()}
         for each, splits in zip(data, found, strict=True)
     )
-    return [model.settled(splits, tune) for model, splits in zip(models, known, strict=True)]
+    settled = [model.settled(splits, tune) for model, splits in zip(models, known, strict=True)]
+    for number, (model, rule, own) in enumerate(zip(models, rules, features, strict=True)):
+        if rule and (splits := settled[number]):
+            if tune:
+                own.fit(rule, splits["val"], model.prices)
+            model.confidence, settled[number] = rule, own.decided(rule, splits)
+    return settled
+
+
+def _rule_of(model: Model) -> ConfidenceRule | None:
+    return confidence_rule(name) if (name := model.description.confidence) else None
+
+
+def _device(settings: Config) -> torch.device:
+    return make_evaluator(settings).strategy.root_device
 
 
 def _with_truth(outputs: Outputs, corpus: Corpus, split: str, risk: Risk) -> Outputs:
@@ -60,6 +85,7 @@ def _with_truth(outputs: Outputs, corpus: Corpus, split: str, risk: Risk) -> Out
         posterior=None if corpus.posterior is None else corpus.posterior[outputs.index],
         repeat=None if corpus.repeat is None else corpus.repeat[outputs.index],
         amounts=None if corpus.amounts is None else corpus.amounts[outputs.index],
+        expert=corpus.expert_on(outputs.index),
     )
 
 
@@ -87,7 +113,8 @@ def _evaluate_members(
         own = [Predictions(*(x[number] for x in each)) if module.shape else each for each in splits]
         surrogate = models[number].cpu().eval().surrogate
         if risk:
-            surrogate.tune(*own[0][:3], risk)
+            expert = data[number].corpus.expert_on(own[0].index)
+            tuning(surrogate, expert)(*own[0][:3], risk)
         return {
             split: Outputs(index, target, scores, surrogate.acceptance(scores, rejector))
             for split, (scores, rejector, target, index) in zip(("val", "test"), own, strict=False)
@@ -96,21 +123,25 @@ def _evaluate_members(
     return [{} if number in skip else outputs(number) for number in range(len(models))]
 
 
-def retest(folder: Path, trust: Collection[str], settings: Config) -> dict[str, Any]:
-    """Compute a finished run's result anew, from its saved model and its data."""
-    run = Run(folder)
-    run.require_finished()
-    result, config, description = run.result(), run.config(), run.description()
-    needed = [description.method, description.backbone, config["data"], config.get("risk", {})]
+def reopen_data(run: Run, trust: Collection[str], settings: Config) -> DataModule:
+    """Read a finished run's data again, and refuse it if that or the user's code has changed."""
+    config = run.config()
+    needed = [*run.description().specs(), config["data"], config.get("risk", {})]
     search_for_trusted(trust, [*config.get("import_path", []), str(Path.cwd())])
     require_trust(needed, trust)
-
-    model, data = run.model(trust), make_data(config | {"trainer": settings}, run.revision())
+    data = make_data(config | {"trainer": settings}, run.revision())
     if changed := run.changes(data.corpus.checksum, source_checksums(needed)):
         raise InputError(
-            f"since {folder} was trained, {'; '.join(changed)}. Restore it, or train again."
+            f"since {run.folder} was trained, {'; '.join(changed)}. Restore it, or train again."
         )
-    (outputs,) = evaluate([model], [data], settings, make_risk(config), tune=False)
+    return data
+
+
+def retest(folder: Path, trust: Collection[str], settings: Config) -> dict[str, Any]:
+    """Compute a finished run's result anew, from its saved model and its data."""
+    (run := Run(folder)).require_finished()
+    result, data = run.result(), reopen_data(run, trust, settings)
+    (outputs,) = evaluate([run.model(trust)], [data], settings, make_risk(run.config()), tune=False)
     return result | summarise(outputs, run.prices())
 
 

@@ -14,6 +14,7 @@ from torchmetrics.utilities import dim_zero_cat
 
 from abstain.decisions.rule import decide
 from abstain.losses.batch import Batch, Output, as_batch, inputs_of
+from abstain.losses.deferral import EXPERT, Deferring, tuning
 from abstain.losses.probing import learning_parts
 from abstain.losses.risks import mean_risk
 from abstain.losses.surrogate import Surrogate, cost_of, take_terms
@@ -21,6 +22,7 @@ from abstain.metrics.classes import (
     AUGRC,
     AURC,
     AbstentionLoss,
+    DeferralLoss,
     MisclassificationError,
     RejectionRatio,
 )
@@ -96,10 +98,12 @@ class AbstentionModule(LightningModule):
             | ({"num_rows": rows} if rows else {})
         )
 
+        loss = DeferralLoss if isinstance(self.method, Deferring) else AbstentionLoss
+
         def metrics(prefix: str, **more: Metric) -> MetricCollection:
             return MetricCollection(
                 {
-                    "abstention_loss": AbstentionLoss(cost_of(self.method)),
+                    "abstention_loss": loss(cost_of(self.method)),
                     "misclassification_error": MisclassificationError(),
                     "rejection_ratio": RejectionRatio(),
                     **more,
@@ -129,7 +133,7 @@ class AbstentionModule(LightningModule):
         batch = self.prepare_batch(batch)
         output = self(batch.inputs)
         self._log_loss("val", self.method.objective(output, batch), batch)
-        self._val_outputs.update(output.scores, output.rejector, batch.target)
+        self._val_outputs.update(output.scores, output.rejector, batch.target, self._expert(batch))
 
     def test_step(self, batch: Any, batch_idx: int) -> None:
         batch = self.prepare_batch(batch)
@@ -151,7 +155,8 @@ class AbstentionModule(LightningModule):
     @torch.no_grad()
     def update_metrics(self, split: str, output: Output, batch: Batch, loss: Tensor) -> None:
         acceptance = self.method.acceptance(output.scores, output.rejector)
-        getattr(self, f"{split}_metrics").update(output.scores, acceptance, batch.target)
+        metrics = getattr(self, f"{split}_metrics")
+        metrics.update(output.scores, acceptance, batch.target, expert=self._expert(batch))
         self._log_loss(split, loss, batch)
 
     def on_train_epoch_end(self) -> None:
@@ -159,13 +164,14 @@ class AbstentionModule(LightningModule):
 
     def on_validation_epoch_end(self) -> None:
         """Tune the method on the outputs of all processes, and only then score its decisions."""
-        scores, rejector, target = self._val_outputs.compute()
+        scores, *by_sample = self._val_outputs.compute()
         self._val_outputs.reset()
-        rejector, target = torch.atleast_1d(rejector, target)  # `compute` squeezes a lone sample
+        rejector, target, expert = torch.atleast_1d(*by_sample)  # `compute` squeezes a lone sample
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
-            self.method.tune(scores, rejector, target, mean_risk)
+            tuning(self.method, expert)(scores, rejector, target, mean_risk)
         # Each process adds all samples, which changes no share.
-        self.val_metrics.update(scores, self.method.acceptance(scores, rejector), target)
+        acceptance = self.method.acceptance(scores, rejector)
+        self.val_metrics.update(scores, acceptance, target, expert=expert)
         self._log_metrics(self.val_metrics)
 
     def on_test_epoch_end(self) -> None:
@@ -187,6 +193,10 @@ class AbstentionModule(LightningModule):
         if isinstance(scheduler, ReduceLROnPlateau):
             timing["monitor"] = "val_abstention_loss"
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **timing}}
+
+    def _expert(self, batch: Batch) -> Tensor:
+        """Return the answers that deferred rows get. Without an expert, those are right."""
+        return batch.extras[EXPERT] if isinstance(self.method, Deferring) else batch.target
 
     def _log_loss(self, split: str, loss: Tensor, batch: Batch) -> None:
         terms = take_terms(self.method) | {"surrogate_loss": loss}
@@ -214,21 +224,23 @@ def _parts_trained(method: Surrogate, classes: int) -> tuple[str, ...]:
 
 
 class _Gathered(Metric):
-    """Collects scores, rejector and target over all batches and processes."""
+    """Collects scores, rejector, target and expert over all batches and processes."""
 
     scores: list[Tensor]
     rejector: list[Tensor]
     target: list[Tensor]
+    expert: list[Tensor]
 
     def __init__(self) -> None:
         super().__init__()
-        for name in ("scores", "rejector", "target"):
+        for name in ("scores", "rejector", "target", "expert"):
             self.add_state(name, [], dist_reduce_fx="cat")
 
-    def update(self, scores: Tensor, rejector: Tensor, target: Tensor) -> None:
+    def update(self, scores: Tensor, rejector: Tensor, target: Tensor, expert: Tensor) -> None:
         self.scores.append(scores)
         self.rejector.append(rejector)
         self.target.append(target)
+        self.expert.append(expert)
 
     def compute(self) -> tuple[Tensor, ...]:
-        return tuple(map(dim_zero_cat, (self.scores, self.rejector, self.target)))
+        return tuple(map(dim_zero_cat, (self.scores, self.rejector, self.target, self.expert)))

@@ -8,8 +8,10 @@ import torch
 from abstain.config import Config
 from abstain.config.identity import differences
 from abstain.config.sources import source_checksums
+from abstain.data.experts import labels_file
 from abstain.data.module import Corpus
 from abstain.data.schema import Schema
+from abstain.data.splits import file_checksum
 from abstain.runs import layout
 from abstain.runs.model import Model
 from abstain.runs.reader import Run
@@ -36,8 +38,8 @@ def config_of(folder: str) -> str:
 
 def extension_of(earlier: Config, config: Config, folder: Path) -> Config:
     """Return `config` as an extension of the run in `folder`. Only its length may differ."""
-    if "trainer" not in earlier:
-        raise InputError(f"{folder} has not trained, as it is a run from scores.")
+    if "trainer" not in earlier or "ensemble" in earlier:
+        raise InputError(f"{folder} has not trained, as it is made from scores or other runs.")
     before, epochs = earlier["trainer"]["max_epochs"], config["trainer"]["max_epochs"]
     if epochs <= before:
         raise InputError(
@@ -61,10 +63,12 @@ def revision_of(config: Config, run: Run) -> int:
 
 
 def checksums_of(config: Config) -> dict[str, str]:
-    """Return the checksums of the user's source files, and of any weights to start from."""
+    """Return the checksums of the user's source files, any weights to start from and labels."""
     checksums = source_checksums(config)
     if "init_from" in config:
         checksums[config["init_from"]] = Run(Path(config["init_from"])).weights_checksum()
+    if name := config.get("expert", {}).get("labels"):
+        checksums[name] = file_checksum([labels_file(name)])
     return checksums
 
 
@@ -76,7 +80,7 @@ def inherited_schema(config: Config, corpus: Corpus) -> Schema:
     described = run.description()
     if described.data.scores:
         raise InputError(f"{run.folder} has no network, as it is a run from scores.")
-    if corpus.folds or described.folds:
+    if corpus.folds or described.folds or described.members:
         raise InputError("init_from is for one network, not an ensemble. Add --data.folds 1.")
     _refuse_leak(run, corpus)
     theirs = described.data

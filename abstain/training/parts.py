@@ -11,12 +11,14 @@ from abstain.config.arguments import build
 from abstain.config.identity import data_name
 from abstain.config.live import is_live, shown_name
 from abstain.config.resolve import resolve
-from abstain.config.sections import Augment, PURule
+from abstain.config.sections import Augment, Expert, PURule
 from abstain.config.slots import DATA, DATASET, METHOD, RISK, TEST_DATASET, Slot
 from abstain.data import REVISION
 from abstain.data.cache import data_folder, download_lock
 from abstain.data.custom.module import CustomData
 from abstain.data.datasets import DatasetModule
+from abstain.data.experts import ExpertData
+from abstain.data.held_out import HeldOutData
 from abstain.data.images.augment import AugmentedData
 from abstain.data.images.files import load_image
 from abstain.data.module import DataModule
@@ -24,6 +26,7 @@ from abstain.data.noise import LabelNoise
 from abstain.data.pu import PUData
 from abstain.data.tabular.table import Table
 from abstain.decisions.costs import Costs
+from abstain.losses.deferral import Deferring
 from abstain.losses.risks import Risk, mean_risk
 from abstain.losses.surrogate import Surrogate, cost_of, overrides
 from abstain.runs.model import method_cost
@@ -38,7 +41,8 @@ def load_config(name: str, flags: Mapping[str, Any], release: str | None = None)
     """Resolve a config, and let each of its classes check its arguments. It reads no data."""
     config = with_origin(resolve(name, flags, release))
     method = build(METHOD, config["method"], cost=method_cost(config))
-    if "costs" in config and not Costs.of(config).ratio:
+    _check_expert(config, method)
+    if "costs" in config and Costs.of(config).decides:
         _require_probabilities(config, method)
     elif is_live(config["method"]["class_path"]):
         config = _with_own_cost(config, cost_of(method), asked="cost" in flags or "costs" in config)
@@ -58,6 +62,20 @@ def _with_own_cost(config: Config, cost: float, asked: bool) -> Config:
             "or give a class or function that takes `cost`."
         )
     return config | {"cost": cost}
+
+
+def _check_expert(config: Config, method: Surrogate) -> None:
+    costs = Costs.of(config)
+    if "expert" not in config and isinstance(method, Deferring):
+        raise InputError(
+            f"{shown_name(config['method']['class_path'])} defers to an expert. Name one with "
+            "--expert.column, --expert.labels or --expert.classes."
+        )
+    if "expert" in config and (costs.decides or costs.reviewer_error):
+        raise InputError(
+            "an expert goes with one price for all mistakes, a lower fee, and no reviewer_error. "
+            "Give the fee as --cost."
+        )
 
 
 def _require_probabilities(config: Config, method: Surrogate) -> None:
@@ -107,14 +125,37 @@ def make_data(config: Config, revision: int = REVISION) -> DataModule:
             f"the costs go by the column {data.amount_columns[0]!r}, which needs --config table or "
             "--config scores."
         )
-    data.batch_seed = config["seed"]
+    expert = Expert(**config["expert"]) if "expert" in config else None
+    _check_views(config, data, expert)
+    data.batch_seed, data.expert_column = config["seed"], expert.column if expert else None
     data.noise = LabelNoise(spec["label_noise"], seed) if "label_noise" in spec else None
     data.revision, data.accelerator = revision, str(config["trainer"]["accelerator"])
     if isinstance(data, DatasetModule) and "test_dataset" in makers:
         _compare_datasets(data, spec["init_args"]["dataset"], spec["init_args"]["test_dataset"])
     if "augment" in config and data.augment:
         data = AugmentedData(data, Augment(**config["augment"]))
+    if expert and not expert.column:
+        data = ExpertData(data, expert)
+    if "held_out" in spec:
+        data = HeldOutData(data, spec["held_out"])
     return PUData(data, rule) if rule else data
+
+
+def _check_views(config: Config, data: DataModule, expert: Expert | None) -> None:
+    """Refuse an expert or held-out classes that this data cannot have."""
+    held_out = "held_out" in config["data"]
+    given = {"pu.positive": "pu" in config, "an expert": expert, "data.held_out": held_out}
+    if len(both := [name for name, is_set in given.items() if is_set]) > 1:
+        raise InputError(f"{both[0]} does not go with {both[1]}. Leave one out.")
+    if isinstance(data, CustomData) and (held_out or (expert and not expert.column)):
+        raise InputError(
+            "a DataModule of your own chooses its rows and labels itself, so it takes neither "
+            "data.held_out nor any expert but --expert.column. Or name a Dataset as --data."
+        )
+    if expert and expert.column and not isinstance(data, Table | CustomData):
+        raise InputError(
+            f"--expert.column {expert.column} needs --config table, or a DataModule of your own."
+        )
 
 
 def _compare_datasets(data: DatasetModule, train: Spec, test: Spec) -> None:

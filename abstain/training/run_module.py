@@ -13,6 +13,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from abstain.config.sections import Mend
 from abstain.decisions.costs import RowPrices
 from abstain.losses.batch import Batch, Extras, Output
+from abstain.losses.deferral import tuning
 from abstain.losses.mend import Mended
 from abstain.losses.risks import Risk
 from abstain.losses.surrogate import Surrogate, overrides, take_terms
@@ -36,7 +37,7 @@ class Recipe:
     Args:
         optimizers: takes the parameters and the number of steps.
         per_sample: whether the loss is `forward` alone. If not, it is validated batch by batch.
-        by_row: the prices, where they decide in the place of the method's own rule.
+        by_row: the prices, where they differ from row to row.
     """
 
     risk: Risk
@@ -176,7 +177,9 @@ class RunModule(AbstentionModule):
 
     def tune(self, predictions: Predictions, skip: Tensor) -> None:
         if not skip:
-            self.loss.tune(*predictions[:3], self.recipe.risk)
+            by_row = self.recipe.by_row
+            expert = by_row.answers(predictions.index) if by_row else None
+            tuning(self.loss, expert)(*predictions[:3], self.recipe.risk)
 
     def risk_of(self, predictions: Predictions) -> Tensor:
         scores, rejector, target, _ = predictions
@@ -251,7 +254,7 @@ class RunModule(AbstentionModule):
     def _stats(self, predictions: Predictions, loss: Tensor) -> SampleStats:
         with torch.no_grad(), full_precision(self.device):
             stats: SampleStats = self.map(partial(SampleStats.of, self.loss), predictions, loss)
-            if not self.recipe.by_row:
+            if not (self.recipe.by_row and self.recipe.by_row.prices.costs.decides):
                 return stats
             log_probabilities = self.map(self.loss.log_probabilities, predictions.scores)
         guess, acceptance = self.recipe.by_row.choose(log_probabilities, stats.row)

@@ -14,6 +14,7 @@ from abstain.data.loader import derived_seed
 from abstain.data.module import Corpus, DataModule
 from abstain.data.own import Fold
 from abstain.decisions.costs import Costs, Prices
+from abstain.losses.deferral import Deferring
 from abstain.losses.probing import Sample
 from abstain.losses.risks import Risk
 from abstain.losses.surrogate import Stage, overrides
@@ -21,7 +22,7 @@ from abstain.models.convolutions import identity_init
 from abstain.models.ensemble import Ensemble
 from abstain.models.network import Network
 from abstain.models.pretrained import Pretrained
-from abstain.runs.model import Description, Model, method_cost
+from abstain.runs.model import Description, Model, check_confidence, method_cost
 from abstain.runtime.errors import InputError, warn
 from abstain.training.extension import describe_extension
 from abstain.training.optimizers import Optimizers
@@ -98,16 +99,17 @@ def set_up(config: Config, data: DataModule) -> Setup:
         *(config["method"], method_cost(config), backbone, None, schema),
         folds=folds,
         trees=parts.trees if folds else 0,
-        random_forest=not prices.costs.ratio
-        if parts.random_forest is None
-        else parts.random_forest,
+        random_forest=prices.costs.decides if parts.random_forest is None else parts.random_forest,
         whitening=parts.whitening,
         mirror=parts.mirror,
         headless=data.revision > 1,
         rows=len(corpus.targets),
         costs=prices.costs.to_dict() if "costs" in config else None,
-        calibrated=not prices.costs.ratio,
+        calibrated=prices.costs.decides,
+        expert=corpus.expert is not None,
+        confidence=parts.confidence,
     )
+    check_confidence(description, exact=not corpus.estimated)
     plan = _plan(config, description, data, risk)
     example = None if schema.input_shape else next(data.sample_batches(_SAMPLE_ROWS)).inputs
 
@@ -117,6 +119,8 @@ def set_up(config: Config, data: DataModule) -> Setup:
         features = cast(Network, model.network).features
         model.description = replace(model.description, features=features)
     notes = [*corpus.notes, *([str(data.noise)] if data.noise else [])]
+    if corpus.expert is not None and not isinstance(model.surrogate, Deferring):
+        notes.append("This method takes the expert for flawless. Its cost counts their mistakes.")
     if "init_from" in config:
         notes.append(load_initial_weights(config, model))
     else:

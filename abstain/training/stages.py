@@ -12,6 +12,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from torch import Tensor
 
 from abstain.config.live import has_part
+from abstain.config.trainer import AVERAGING
 from abstain.decisions.costs import RowPrices
 from abstain.losses.surrogate import Stage, Surrogate
 from abstain.models.network import Network, frozen_weights
@@ -20,6 +21,7 @@ from abstain.runs.writer import RunWriter
 from abstain.runtime.errors import RunError
 from abstain.runtime.messages import info
 from abstain.tracking.run import WandbRun
+from abstain.training.callbacks.averaging import Averaging, first_averaged
 from abstain.training.callbacks.checkpoints import (
     AtomicCheckpointIO,
     Checkpointing,
@@ -79,13 +81,16 @@ class _Training:
     def stage(self, number: int, stages: Sequence[Stage]) -> Tensor:
         """Train or resume a stage, unless it has ended, and return each member's kept epoch."""
         path = self.folder / layout.CHECKPOINT.format(stage=number)
-        selection, earlier = Selection(has_part(self.first.trainer, "callbacks")), self.state.epochs
+        settings, earlier = self.first.trainer, self.state.epochs
+        selection = Selection(has_part(settings, "callbacks"))
+        if share := settings.get(AVERAGING):
+            selection.latest_from = first_averaged(share, self.first.lengths()[number - 1])
         if saved := StageCheckpoint.read(path) if path.is_file() else None:
             self.state = saved.state
             selection.load_state_dict(saved.callbacks[selection.state_key])
 
         trainer = self._trainer(number, selection, path)
-        long_steps = self.data.small and allows_long_steps(self.first.trainer, trainer)
+        long_steps = self.data.small and allows_long_steps(settings, trainer)
         with ExitStack() as frozen:
             for member, stage in zip(self.members, stages, strict=True):
                 network, method = cast(Network, member.model.network), member.model.surrogate
@@ -121,6 +126,7 @@ class _Training:
     def _trainer(self, number: int, selection: Selection, checkpoint: Path) -> Trainer:
         settings = self.first.trainer
         callbacks: list[Callback] = [Divergence(self.state), selection]
+        callbacks += [Averaging(int(selection.latest_from))] if AVERAGING in settings else []
         callbacks += [Collapse(self.names)] if self.first.plan.may_collapse[number - 1] else []
         callbacks += [self.progress] if self.writers else []
         callbacks += [TestCurves(self.first.data)] if "test_curves" in settings else []
@@ -132,8 +138,9 @@ class _Training:
         first, models = self.first, [each.model for each in self.members]
         mend = first.plan.mend if first.plan.may_collapse[number - 1] else None
         compiled = "compile" in first.trainer
-        by_row = RowPrices(first.prices, first.data.corpus.amounts)
-        priced = None if first.prices.costs.ratio else by_row
+        corpus = first.data.corpus
+        by_row = RowPrices(first.prices, corpus.amounts, corpus.expert)
+        priced = by_row if first.prices.costs.decides or corpus.expert is not None else None
         recipe = Recipe(first.risk, first.optimizers, mend, compiled, first.plan.per_sample, priced)
         kind: type[RunModule] = RunModule
         arguments: tuple[Any, ...] = models[0], losses[0], recipe

@@ -4,3 +4,5 @@ mend:
 for_method:
   custom:
     mend: {enabled: false}
+  selectivenet:
+    mend: {enabled: false}

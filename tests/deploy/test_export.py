@@ -46,7 +46,7 @@ def test_the_documented_caller_agrees_with_predict_on_an_ensemble(cli):
 def untrained(method, rejector=None):
     schema = Schema(list("abc"), [4], "float32", [0.0] * 4, [0.05] * 4)
     specs = [{"class_path": name, "init_args": {}} for name in (method, "mlp")]
-    return TrainedModel(Model(Description(specs[0], 0.3, specs[1], rejector, schema)))
+    return TrainedModel(Model(Description(specs[0], 0.3, specs[1], rejector, schema, rows=9)))
 
 
 @pytest.mark.slow

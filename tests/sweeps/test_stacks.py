@@ -6,10 +6,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from abstain.config.slots import METHOD
 from abstain.runs.reader import Run
 from abstain.sweeps import stacks
-from tests.conftest import result_of
+from tests.conftest import ABSTAINING, result_of
 from tests.sweeps.helpers import finished, results
 
 SWEEP = "sweep --config vehicle --trainer.max_epochs 4 --trainer.precision 64-true --workers 2"
@@ -59,7 +58,8 @@ def assert_equal_but_for_rounding(name):
 @pytest.mark.parametrize(
     "grid",
     [
-        f"method={','.join(METHOD.builtin)}",
+        f"method={','.join(sorted(set(ABSTAINING) - {'selectivenet', 'sat'}))}",
+        "method=chow,gamblers --trainer.weight_averaging 0.7 --model.confidence sirc",
         "method=mcs,acs --method.phi logistic --method.psi exponential --mend.enabled true",
         "--model.backbone own.Normed --optimizer SGD --optimizer.momentum 0.9",
     ],

@@ -31,7 +31,17 @@ class Spy(Callback):
 TWO = "--trainer.accelerator cpu --trainer.devices 2"
 
 
-@pytest.mark.parametrize("method", ["mcs --mend.enabled true", "two_stage", "gamblers"])
+@pytest.mark.parametrize(
+    "method",
+    [
+        "mcs --mend.enabled true",
+        "two_stage",
+        "selectivenet --trainer.weight_averaging 0.5",
+        "sat --model.confidence mahalanobis",
+        "confidnet",
+        "defer_ova --expert.classes opel,saab",
+    ],
+)
 def test_ranks_end_alike_and_count_as_one_process_does(cli, method):
     Path("own.py").write_text(OWN_CODE)
     own = "--model.backbone own.normed --trainer.callbacks [own.Spy] --trainer.max_epochs 8"

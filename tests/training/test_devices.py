@@ -11,14 +11,13 @@ import torch
 
 import abstain
 from abstain.config.resolve import resolve
-from abstain.config.slots import METHOD
 from abstain.data.public import cifar_files
 from abstain.runs.reader import Run
 from abstain.training import trainer
 from abstain.training.fit import fit_stack
 from tests import loans, pictures
 from tests.api.conftest import OWN
-from tests.conftest import result_of
+from tests.conftest import ABSTAINING, DEFERRING, result_of
 from tests.tables import customers, fit_command
 from tests.training.pretend_device import MisplacedError, PretendDevice, on_the_device
 
@@ -78,7 +77,15 @@ def test_the_pretend_device_catches_a_planted_fault(cli, pretend, method, fault)
         cli(f"{VEHICLE} --method own.{method}")
 
 
-@pytest.mark.parametrize("method", [*METHOD.builtin, "mcs --mend.enabled true"])
+@pytest.mark.parametrize(
+    "method",
+    [
+        *ABSTAINING,
+        *(f"{name} --expert.classes bus" for name in DEFERRING),
+        "mcs --mend.enabled true",
+        "selectivenet --trainer.weight_averaging 1 --model.confidence knn",
+    ],
+)
 def test_a_lone_run_of_each_method(cli, device, method):
     cli(f"{VEHICLE} --method {method} --trainer.test_curves true").ok()
     assert trained_on() == device

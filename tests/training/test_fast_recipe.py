@@ -13,13 +13,18 @@ from torch.nn import functional as F
 
 import abstain
 from abstain.config.resolve import resolve
-from abstain.config.slots import METHOD
 from abstain.data.images.augment import alternating_flip, cutout, translate
 from abstain.models.convolutions import Whitening, identity_init
 from abstain.runs.reader import Run
 from abstain.training.muon import LinearDecay, MuonAdamW, orthogonalise
 from abstain.training.parts import make_data
-from tests.conftest import assert_same_numbers, in_process_of_its_own, result_of, start_and_await
+from tests.conftest import (
+    ABSTAINING,
+    assert_same_numbers,
+    in_process_of_its_own,
+    result_of,
+    start_and_await,
+)
 from tests.pictures import FAST, save_dataset
 
 
@@ -138,7 +143,7 @@ def test_a_recipe_has_settings_for_a_method_that_flags_override(flags, method, r
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", METHOD.builtin)
+@pytest.mark.parametrize("method", ABSTAINING)
 def test_every_method_trains_and_predicts_alike_for_a_mirror_image(cli, method):
     outcome = cli(f"{FAST} --method {method} --cost 0.3 --trainer.max_epochs 8 --run_dir run").ok()
     assert ("logistic for psi" in outcome.err) == (method in ("mcs", "acs"))

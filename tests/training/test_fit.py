@@ -5,18 +5,17 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from abstain.config.slots import METHOD
 from abstain.config.trainer import TRAINER_DEFAULTS
 from abstain.data.public.uci import UCI
 from abstain.runs.reader import Run
 from abstain.training.trainer import make_trainer
-from tests.conftest import assert_same_numbers, result_of
+from tests.conftest import ABSTAINING, assert_same_numbers, result_of
 from tests.tables import customers, fit_command
 
 RUN = Run(Path("run"))
 
 
-@pytest.mark.parametrize("method", METHOD.builtin)
+@pytest.mark.parametrize("method", ABSTAINING)
 def test_every_method_learns_and_its_folder_bears_out_its_result(cli, method):
     flags = f"--method {method} --trainer.max_epochs 6 --data.batch_size 256"
     table = cli(f"fit --config satimage {flags} --run_dir run").ok().out
@@ -74,7 +73,7 @@ def test_two_stage_trains_its_rejector_beside_the_first_stages_predictor(cli):
     assert sorted(halves) == sorted(data.corpus.splits.train.tolist())
 
 
-@pytest.mark.parametrize("method", METHOD.builtin)
+@pytest.mark.parametrize("method", ABSTAINING)
 def test_the_mend_changes_only_losses_whose_rejector_decides_and_says_so(cli, method):
     command = f"fit --config vehicle --method {method} --trainer.max_epochs 2"
     exact = cli(f"{command} --run_dir exact").ok().out
@@ -85,6 +84,8 @@ def test_the_mend_changes_only_losses_whose_rejector_decides_and_says_so(cli, me
         assert "cross-entropy term" in mended
         assert len(result_of("run")["departures"]) == 2
         assert RUN.description().rejector == "scores"
+    elif method == "selectivenet":  # which keeps its own head
+        assert len(result_of("run")["departures"]) == 1
     else:
         assert mended == exact
         assert_same_numbers("exact", "run")
@@ -147,7 +148,7 @@ def test_a_users_early_stopping_ends_the_run(cli):
 
 
 @pytest.mark.gpu(1)
-@pytest.mark.parametrize("method", METHOD.builtin)
+@pytest.mark.parametrize("method", ABSTAINING)
 def test_a_gpu_trains_in_mixed_precision(cli, method):
     flags = f"--method {method} --trainer.precision auto --trainer.max_epochs 6"
     cli(f"fit --config satimage {flags} --run_dir run").ok()

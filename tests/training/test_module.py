@@ -21,6 +21,7 @@ import abstain
 from abstain import AbstentionModule, AdditiveCS, Chow
 from abstain.config.imports import find_class
 from abstain.config.slots import METHOD
+from tests.conftest import ABSTAINING
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -46,7 +47,9 @@ def trainer_for(epochs, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(METHOD.builtin.keys() - {"ce", "cs", "two_stage"}))
+@pytest.mark.parametrize(
+    "name", sorted(set(ABSTAINING) - {"ce", "cs", "two_stage", "sat", "confidnet"})
+)
 def test_each_method_nears_the_bayes_loss_with_the_default_optimizer(name):
     method = find_class(METHOD, name)(0.2, **{"warm_up": 0} if name == "gamblers" else {})
     module, trainer = module_for(method), trainer_for(12)

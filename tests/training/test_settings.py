@@ -41,7 +41,8 @@ CHANGES = {
     VEHICLE: "cost=0.3 seed=1 method=acs method.phi=logistic method.psi=logistic method.alpha=3 "
     "model.backbone=tablenet model.backbone.hidden=[3] model.backbone.dropout=0.5 model.trees=3 "
     "model.rejector=scores mend.enabled=true mend.cross_entropy=2 mend.fade=true data=synthetic "
-    "data.seed=1 data.label_noise=0.2 "
+    "data.seed=1 data.label_noise=0.2 data.held_out=van expert.classes=van "
+    "model.confidence=energy trainer.weight_averaging=1 "
     "data.name=yeast data.batch_size=9 data.val_size=0.3 data.test_size=0.3 optimizer=SGD "
     "optimizer.lr=0.1 lr_scheduler=LinearDecay trainer.max_epochs=1 trainer.precision=64 "
     "trainer.test_curves=true trainer.limit_train_batches=1 trainer.min_epochs=2 "
@@ -53,6 +54,10 @@ CHANGES = {
     f"{VEHICLE} --method chow": "model.rejector=scores mend.enabled=true",
     f"{VEHICLE} --method cao_gce": "method.power=0.3",
     f"{VEHICLE} --method gamblers": "method.payoff=1.5 method.warm_up=0",
+    f"{VEHICLE} --method selectivenet": "method.coverage=0.99 method.penalty=1 method.alpha=0.9",
+    f"{VEHICLE} --method sat": "method.momentum=0.1 method.entropy=0.1 method.warm_up=0",
+    f"{VEHICLE} --method confidnet": "method.hidden=[8]",
+    f"{VEHICLE} --method defer_softmax --expert.classes van": "method.alpha=0 expert.accuracy=0.5",
     f"{VEHICLE} --data synthetic": "data.samples=99 data.classes=3 data.features=3 "
     "data.separation=1",
     CYCLE: "optimizer.lr=0.5 optimizer.betas=[0.5,0.999] lr_scheduler.epochs=9",

@@ -20,8 +20,9 @@ from abstain.data.custom.survey import Seen, Survey
 from abstain.data.loader import derived_seed, reseed
 from abstain.data.module import Corpus, DataModule
 from abstain.data.splits import Splits
-from abstain.losses.batch import Batch, describe
-from abstain.runtime.errors import InputError
+from abstain.losses.batch import Batch, Extras, describe, whole_numbers
+from abstain.losses.deferral import EXPERT
+from abstain.runtime.errors import InputError, require
 
 _CPU = torch.device("cpu")
 
@@ -87,6 +88,7 @@ class CustomData(DataModule):
             survey.schema(classes[:known]),
             survey.digest.hexdigest(),
             test_classes=tuple(classes[known:]),
+            expert=self._answers(rows, len(classes)) if self.expert_column else None,
         )
 
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
@@ -178,7 +180,23 @@ class CustomData(DataModule):
         source = self.source
         loaded = source.on_before_batch_transfer(loaded, 0)
         loaded = source.transfer_batch_to_device(loaded, self.device or _CPU, 0)
-        return plain_batch(source.on_after_batch_transfer(loaded, 0))
+        batch = plain_batch(source.on_after_batch_transfer(loaded, 0))
+        if (key := self.expert_column) is None:
+            return batch
+        given = batch.extras[int(key) if key.isdecimal() else key]
+        expert = whole_numbers(given, f"the expert's {key!r} must be one class number")
+        return batch._replace(extras=Extras({**batch.extras, EXPERT: expert}))
+
+    def _answers(self, rows: int, classes: int) -> Tensor:
+        """Read the expert's answer for each row."""
+        answers = torch.zeros(rows, dtype=torch.int64)
+        with isolate_rng():
+            for split, offset in self._offsets.items():
+                for batch in self._surveyed(split, whole=True):
+                    answers[batch.index + offset] = batch.extras[EXPERT]
+        found, name = answers.unique().tolist(), f"the expert's {self.expert_column!r}"
+        require(0 <= found[0] <= found[-1] < classes, name, f"from 0 to {classes - 1}", found[:20])
+        return answers
 
     def _declared_classes(self) -> list[str]:
         """Return the classes that the source names or counts, if it does."""

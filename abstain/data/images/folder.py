@@ -99,6 +99,9 @@ class Images(OwnData):
             return super().read(batches, training)
         return (self._pixels(rows.tolist(), training) for rows in batches)
 
+    def raw_inputs(self, batches: list[Tensor]) -> Iterator[Tensor]:
+        return (self._pixels(rows.tolist(), training=False) for rows in batches)
+
     def epoch_rows(self, rows: int) -> int:
         return max(super().epoch_rows(rows), 0 if self.small else rows)
 

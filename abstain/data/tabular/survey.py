@@ -37,11 +37,14 @@ class ColumnSurvey:
         group_column: str | None,
         time_column: str | None,
         revision: int,
+        expert_column: str | None = None,
     ) -> None:
         self.records, self.names, self.revision = records, list(records.cells.columns), revision
         if isinstance(drop, str):
             drop = [drop] if positions([drop], self.names)[0] >= 0 else drop.split(",")
         self.left_out = {self._find(name): "as you asked" for name in drop}
+        self.expert = self._find(expert_column) if expert_column else None
+        self.left_out |= {self.expert: "the expert's answers"} if self.expert else {}
         self.declared = {self._find(name): kind for name, kind in types.items()}
         self.group = self._find(group_column) if group_column else None
         self.time = self._find(time_column) if time_column else None

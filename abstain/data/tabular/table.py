@@ -10,11 +10,12 @@ from torch import Tensor
 
 from abstain.data import folds as splitting
 from abstain.data.module import Corpus
-from abstain.data.names import format_names, respelt
+from abstain.data.names import format_names, respelt, select
 from abstain.data.own import OwnData
 from abstain.data.schema import Schema
 from abstain.data.splits import file_checksum, fingerprints, is_repeat
 from abstain.data.tabular.amounts import AmountReader
+from abstain.data.tabular.answers import answers_in
 from abstain.data.tabular.columns import (
     encode,
     quantile_edges,
@@ -74,7 +75,7 @@ class Table(OwnData):
     def load(self) -> Corpus:
         files = [LabelledTable(path, self.target, self.hints, self.positive) for path in self.paths]
         own, roles = files[0], (self.drop, self.types, self.group_column, self.time_column)
-        survey = ColumnSurvey(own, *roles, self.revision)
+        survey = ColumnSurvey(own, *roles, self.revision, self.expert_column)
         targets, classes = self._targets(files)
         if self.revision > 1 and self.group_copies and not self.time_column:
             survey.find_copies(targets[own.rows])
@@ -84,7 +85,7 @@ class Table(OwnData):
         columns = survey.fit_columns(np.searchsorted(own.rows, folded.known))
         shape = [sum(map(width, columns))]
         schema = Schema(classes, shape, "float32", columns=columns, target=own.target)
-        schema = replace(schema, date_order=survey.parser.date_order)
+        schema = replace(schema, date_order=survey.parser.date_order, expert=survey.expert)
         features, repeat = self._encode(files, survey, schema, targets)
         train = folded.splits.train.numpy()
         self.features = torch.from_numpy(features)
@@ -92,9 +93,8 @@ class Table(OwnData):
         edges = quantile_edges(features, train, mean, std)
 
         first = ~repeat[own.rows]
-        grouping = (
-            [] if self.group_column else warn_of_groups(own.cells[first], targets[own.rows][first])
-        )
+        cells = own.cells[first].drop(columns=survey.expert or [])
+        grouping = [] if self.group_column else warn_of_groups(cells, targets[own.rows][first])
         warn_of_leaks(features, targets, train[~repeat[train]], columns, skip=grouping)
 
         heading = (
@@ -113,6 +113,7 @@ class Table(OwnData):
             repeat=torch.from_numpy(repeat) if repeat.any() else None,
             test_classes=test_classes,
             amounts=self._amounts(files, survey, schema) if self.amount_columns else None,
+            expert=_answers(files, survey.expert, [*classes, *test_classes]),
         )
 
     def _amounts(self, files: list[LabelledTable], survey: ColumnSurvey, schema: Schema) -> Tensor:
@@ -179,6 +180,16 @@ class Table(OwnData):
             elif np.isin(fingerprints(features[rows]), fingerprints(features[own])).mean() > 0.5:
                 warn(f"most rows of {other.source} are training rows, which flatters its figures.")
         return features, repeat
+
+
+def _answers(files: list[LabelledTable], expert: str | None, classes: list[str]) -> Tensor | None:
+    if not expert:
+        return None
+    parts = [np.zeros(len(each.labels), np.int64) for each in files]
+    for file, part in zip(files, parts, strict=True):
+        cells = select(file.cells, [expert], file.source)[expert]
+        part[file.rows] = answers_in(cells, classes, file.source)
+    return torch.from_numpy(np.concatenate(parts))
 
 
 def _of_copies(repeat: np.ndarray) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -10,12 +11,14 @@ from abstain.decisions.rule import best_guess
 from abstain.losses.checking.decisions import ABSTAIN, OTHER, Decisions, posteriors, search
 from abstain.losses.checking.growth import NEAR, Growth, steps
 from abstain.losses.checking.verdict import CounterExample, Verdict
+from abstain.losses.deferral import Deferral
 from abstain.losses.probing import learning_parts
-from abstain.losses.surrogate import Surrogate, overrides
+from abstain.losses.surrogate import Surrogate, cost_of, overrides
 from abstain.runtime.errors import InputError, require
 from abstain.runtime.numerics import with_gradients
 
 CLASSES, MOST_CLASSES = (2, 3, 10), 100
+_EXPERT_ERRORS = (0.35, 0.1)
 _LEANS = torch.tensor([0.0, 0.95], dtype=torch.float64)
 
 
@@ -36,7 +39,8 @@ def check_calibration(method: Surrogate, classes: Sequence[int] = CLASSES) -> Ve
     """
     kind = "a Surrogate that has been given its cost, such as AdditiveCS(0.2)"
     require(isinstance(method, Surrogate), "the method", kind, method)
-    if overrides(method, "objective") or overrides(method, "build_state"):
+    defers = isinstance(method, Deferral) and type(method).objective is Deferral.objective
+    if (overrides(method, "objective") and not defers) or overrides(method, "build_state"):
         raise InputError(
             f"the loss of {type(method).__name__} may depend on more than a sample's scores and "
             "rejector, so it cannot be checked. Check a class that has its `forward` alone."
@@ -46,7 +50,43 @@ def check_calibration(method: Surrogate, classes: Sequence[int] = CLASSES) -> Ve
     require(sound, "classes", f"a list of whole numbers from 2 to {MOST_CLASSES}", classes)
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(0)
-        return _check(deepcopy(method).cpu().double().eval(), counts)
+        method = deepcopy(method).cpu().double().eval()
+        return (_check_deferral if defers else _check)(method, counts)
+
+
+class _WithExpert(Surrogate):
+    """A deferral loss in expectation, for an expert of this accuracy.
+
+    Deferring then costs the fee and the expert's error, and Chow's rule at that cost is the best.
+    """
+
+    def __init__(self, method: Deferral, accuracy: float) -> None:
+        super().__init__(float(method.cost) + 1 - accuracy)
+        self.method, self.accuracy = method, accuracy
+
+    def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
+        wrong, right = (
+            self.method.losses(scores, rejector, target, torch.full_like(rejector, each))
+            for each in (0, 1)
+        )
+        return wrong.lerp(right, self.accuracy)
+
+    def acceptance(self, scores: Tensor, rejector: Tensor) -> Tensor:
+        return self.method.acceptance(scores, rejector)
+
+
+def _check_deferral(method: Surrogate, counts: list[int]) -> Verdict:
+    assert isinstance(method, Deferral)
+    fee, tried, posteriors = cost_of(method), list[float](), 0
+    for accuracy in (round(1 - error * (1 - fee), 4) for error in _EXPERT_ERRORS):
+        verdict = _check(_WithExpert(method, accuracy).double(), counts)
+        tried, posteriors = [*tried, accuracy], posteriors + verdict.posteriors
+        if not verdict:
+            break
+    name, tunes = type(method).__name__, overrides(method, "tune")
+    return replace(
+        verdict, name=name, tunes=tunes, posteriors=posteriors, fee=fee, experts=(*tried,)
+    )
 
 
 def _check(method: Surrogate, counts: list[int]) -> Verdict:

@@ -21,7 +21,11 @@ class CounterExample:
 
 @dataclass(frozen=True)
 class Verdict:
-    """A check's result, true if the method seems calibrated. `str` gives its report."""
+    """A check's result, true if the method seems calibrated. `str` gives its report.
+
+    For a deferral loss, `experts` holds the accuracies that were tried, and `cost` is the `fee`
+    plus the error of the last.
+    """
 
     name: str
     cost: float
@@ -32,6 +36,8 @@ class Verdict:
     convex: bool
     tunes: bool
     growth: Growth = field(repr=False)
+    fee: float | None = None
+    experts: tuple[float, ...] = ()
 
     @property
     def calibrated(self) -> bool:
@@ -47,14 +53,19 @@ class Verdict:
     def __str__(self) -> str:
         found = self._against(self.counter_example) if self.counter_example else self._for()
         convexity = "It seems convex." if self.convex else "It is not convex."
+        if self.experts:
+            found.insert(0, f"With the last expert's mistakes, a deferral costs {self.cost:g}.")
         lines = [self.headline(), "", *found, convexity, "", self.basis()]
         return "\n".join(textwrap.fill(line, 100, subsequent_indent="  ") for line in lines)
 
     def headline(self) -> str:
-        return f"{self.name} at cost {self.cost:g}: {'' if self else 'NOT '}calibrated"
+        cost = self.cost if self.fee is None else self.fee
+        return f"{self.name} at cost {cost:g}: {'' if self else 'NOT '}calibrated"
 
     def basis(self) -> str:
         tried = f"{self.posteriors} posteriors with {_joined(self.classes)} classes"
+        if self.experts:
+            tried += f", and experts of accuracy {' and '.join(map(str, self.experts))}"
         return f"This is numerical evidence, not proof: from {tried}."
 
     def _for(self) -> list[str]:

@@ -36,6 +36,7 @@ def printed_table(blocks: Sequence[Block], options: ReportOptions | None = None)
     titles = [f"{block.data}, {block.costs}" for block in blocks]
     below = [
         *notes.on_columns(header, options),
+        *notes.on_shifts(blocks, options),
         *notes.fixed_test_sets(blocks),
         *(re.sub(r"(?i)^(\w+): (?=\1 )", "", each) for each in notes.departures(rows, _brief)),
         *notes.remarks(rows),

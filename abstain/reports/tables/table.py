@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from abstain.config.identity import grouped
 from abstain.decisions.costs import LOSS
+from abstain.metrics.summary import METRICS
 from abstain.reports import notes
 from abstain.reports.options import ReportOptions
 from abstain.reports.rows import Block, Row
@@ -63,12 +64,13 @@ def make_table(blocks: Sequence[Block], options: ReportOptions | None = None) ->
     titles = (f"{block.data}, {block.costs}, {notes.budgets(block.rows)}" for block in blocks)
     legend = [notes.what_is_shown(blocks, options), *notes.fixed_test_sets(blocks)]
     if ranked and any(len(block.finished) > 1 for block in blocks):
-        what = "a figure" if options.columns else f"an {LOSS}"
+        what = "a figure" if options.columns or ranked[1:] else f"an {LOSS}"
         legend.append(
             f"Bold marks {what} below every other of its data set and cost, each by a paired "
             f"test at p < {LEVEL}." + " p is that of the test against the lowest." * ("p" in header)
         )
-    legend += notes.on_columns(header, options) + _provenance(blocks)
+    legend += notes.on_columns(header, options) + notes.on_shifts(blocks, options)
+    legend += _provenance(blocks)
     return in_own_unit(Table(header, list(zip(titles, lines, strict=True)), legend), blocks)
 
 
@@ -111,7 +113,7 @@ def metric_cells(row: Row, options: ReportOptions) -> Cells:
         cells.append(
             (column.heading, metric_cell(row, column.metric, column.split, options.spread))
         )
-        if not options.columns:
+        if not options.columns and column.metric in METRICS:
             cells.append(
                 ("paper", f"{100 * row.published[column.metric]:.2f}" if row.published else "")
             )

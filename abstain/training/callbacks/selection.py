@@ -1,5 +1,6 @@
 """Scoring each epoch's model: keeping the best on validation data, and curves on test data."""
 
+import math
 from typing import Any
 
 import torch
@@ -17,11 +18,13 @@ class Selection(Callback):
     """Remembers each member at its best epoch, the later one in a tie.
 
     With `swapped`, another callback may put other weights in place while it validates, such as a
-    moving average. Those are the ones that were judged, and so the ones to keep.
+    moving average. Those are the ones that were judged, and so the ones to keep. From the
+    epoch `latest_from` on, it keeps the latest, whatever validation shows.
     """
 
     def __init__(self, swapped: bool = False) -> None:
         self.best: dict[str, Any] = {}
+        self.latest_from: float = math.inf
         self.swapped, self._validated = swapped, dict[str, torch.Tensor]()
 
     def on_validation_batch_start(
@@ -46,6 +49,7 @@ class Selection(Callback):
         loss = module.criterion.clone()
         # Equal losses from other counts may round apart.
         better = loss <= self.best.get("loss", loss) + 1e-12
+        better |= trainer.current_epoch >= self.latest_from
         if not better.any():
             return
         weights = _copied(module.model.state_dict()) | self._validated

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from abstain.data.module import DataModule
+from abstain.losses.deferral import tuning
 from abstain.losses.risks import Risk
 from abstain.metrics.summary import Outputs
 from abstain.models.ensemble import Ensemble
@@ -47,7 +48,7 @@ def evaluate_ensemble(model: Model, data: DataModule, risk: Risk | None) -> dict
             return risk(partial(surrogate, *ensemble.blend(some, log_weights.exp())[:2]), target)
 
         ensemble.weights.copy_(minimise(loss, ensemble.weights.log()).clamp(max=1).exp())
-        surrogate.tune(*ensemble.blend(some)[:2], target, risk)
+        tuning(surrogate, corpus.expert_on(rows[::step]))(*ensemble.blend(some)[:2], target, risk)
 
     found = {"val": outputs(rows, *ensemble.blend(members)[:2])}
     if len(tested := corpus.splits.test):

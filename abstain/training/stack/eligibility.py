@@ -26,6 +26,7 @@ _TRAINER_KEYS = {
     "limit_val_batches",
     "max_epochs",
     "precision",
+    "weight_averaging",
 }
 
 
@@ -37,7 +38,7 @@ def stack_key(config: Config, setup: Setup) -> str | None:
         setup.data.small
         and setup.plan.per_sample
         and any(setup.plan.trains)
-        and "extend" not in config
+        and not {"extend", "expert"} & set(config)
         and not corpus.folds
         and config["optimizer"]["class_path"] in _OPTIMIZERS
         and schedule != "ReduceLROnPlateau"

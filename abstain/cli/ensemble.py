@@ -1,0 +1,32 @@
+"""make deep ensembles from the seeds of a finished sweep, with no training"""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from abstain.cli.flags import add_trust, refuse_others
+from abstain.runtime.messages import info
+from abstain.runtime.process import prepare_process
+
+
+def describe(parser: ArgumentParser) -> None:
+    parser.description = __doc__
+    parser.add_argument(
+        "folders", type=Path, nargs="+", metavar="SWEEP|RUN", help="a sweep, or several runs"
+    )
+    parser.add_argument(
+        "--run_dir", type=Path, metavar="DIR", help="by default in the sweep's ensembles/"
+    )
+    add_trust(parser)
+
+
+def run(arguments: Namespace, rest: list[str]) -> None:
+    refuse_others("ensemble", rest)
+
+    from abstain.evaluation.ensembles import make_ensembles
+    from abstain.reports.run import closing_table
+    from abstain.runs.reader import Run
+
+    prepare_process()
+    for folder in make_ensembles(arguments.folders, arguments.run_dir, arguments.trust):
+        print(closing_table(Run(folder).result()), end="\n\n", flush=True)
+        info(f"Run folder: {folder}")

@@ -1,0 +1,1 @@
+"""Finished runs judged further, with no training: post-hoc scores, shift and deep ensembles."""

@@ -1,0 +1,170 @@
+"""Three baselines of selective classification. Each learns a ranking, and tunes its threshold."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from abstain.decisions.confidence import entropy, log_odds
+from abstain.losses.baselines import CrossEntropy
+from abstain.losses.batch import Batch, Output
+from abstain.losses.extra_class import log_q_of, odds_of_answering
+from abstain.losses.margins import cross_entropy
+from abstain.losses.surrogate import PARTS, Sizes, Stage, Surrogate
+from abstain.losses.thresholded import Thresholded
+from abstain.runtime.errors import require
+from abstain.runtime.numerics import widen
+
+_SELECTION_WIDTH = 512
+
+
+class SelectiveNet(Thresholded):
+    """Geifman and El-Yaniv's SelectiveNet, with a selection head and an auxiliary one.
+
+    With s = σ(r), its loss is α·[mean(−s ln p_y)/mean(s) + λ·max(0, κ − mean(s))²] + (1 − α) × the
+    auxiliary head's cross-entropy.
+
+    Args:
+        cost: the price of an abstention, above 0 and below 1. Only the threshold follows it.
+        coverage: κ, the share that it trains to answer.
+        penalty: λ.
+        alpha: α, above 0 and at most 1.
+
+    Example:
+        >>> method, target = SelectiveNet(cost=0.2, coverage=0.75, alpha=1), torch.tensor([0, 1])
+        >>> method.build_state(Sizes(classes=2, features=3, rows=2))
+        >>> output = Output(torch.zeros(2, 2), torch.zeros(2), torch.zeros(2, 3))
+        >>> method.objective(output, Batch(None, target, torch.arange(2), size=2)).detach()
+        tensor(2.6931)
+    """
+
+    def __init__(
+        self, cost: float, coverage: float = 0.8, penalty: float = 32.0, alpha: float = 0.5
+    ) -> None:
+        super().__init__(cost)
+        require(0 < coverage <= 1, "coverage", "above 0 and at most 1", coverage)
+        require(penalty >= 0, "penalty", "at least 0", penalty)
+        require(0 < alpha <= 1, "alpha", "above 0 and at most 1", alpha)
+        self.coverage, self.penalty, self.alpha = coverage, penalty, alpha
+
+    def build_state(self, sizes: Sizes) -> None:
+        self.auxiliary = nn.Linear(sizes.features, sizes.classes)
+
+    def build_rejector(self, sizes: Sizes) -> nn.Module:
+        hidden = nn.Linear(sizes.features, _SELECTION_WIDTH), nn.BatchNorm1d(_SELECTION_WIDTH)
+        return nn.Sequential(*hidden, nn.ReLU(), _ScaledLinear(_SELECTION_WIDTH, 1))
+
+    def objective(self, output: Output, batch: Batch) -> Tensor:
+        rejector = widen(output.rejector)
+        shares = F.logsigmoid(rejector).softmax(0)  # s / Σs, even where all of s underflows
+        risk = (shares * cross_entropy(output.scores, batch.target)).sum()
+        coverage = rejector.sigmoid().mean()
+        selective = risk + self.penalty * (self.coverage - coverage).relu() ** 2
+        scores = self.auxiliary(output.features.to(self.auxiliary.weight.dtype))
+        self.log("coverage", coverage)
+        return self.alpha * selective + (1 - self.alpha) * F.cross_entropy(scores, batch.target)
+
+
+class SelfAdaptive(Thresholded):
+    """Huang et al.'s self-adaptive training, −t ln q_y − (1 − t) ln q_{K+1}, ranking by −q_{K+1}.
+
+    Each row's t starts at 1, and follows the probability that the scores give its class.
+
+    Args:
+        cost: the price of an abstention, above 0 and below 1. Only the threshold follows it.
+        warm_up: the share of the epochs that cross-entropy takes first.
+        momentum: how much of t each visit keeps.
+        entropy: above 0, Feng et al.'s variant: so much of p's entropy is added, and max p ranks.
+
+    Example:
+        >>> [round(stage.epochs, 2) for stage in SelfAdaptive(cost=0.2, warm_up=0.25).stages()]
+        [0.25, 0.75]
+    """
+
+    targets: Tensor
+
+    def __init__(
+        self, cost: float, warm_up: float = 0.5, momentum: float = 0.9, entropy: float = 0.0
+    ) -> None:
+        super().__init__(cost)
+        require(0 <= warm_up < 1, "warm_up", "at least 0 and below 1", warm_up)
+        require(0 <= momentum <= 1, "momentum", "from 0 to 1", momentum)
+        require(entropy >= 0, "entropy", "at least 0", entropy)
+        self.warm_up, self.momentum, self.entropy = warm_up, momentum, entropy
+
+    def build_state(self, sizes: Sizes) -> None:
+        require(sizes.rows > 0, "num_rows", "given, as sat keeps a target for each row", sizes.rows)
+        self.register_buffer("targets", torch.ones(sizes.rows))
+
+    def objective(self, output: Output, batch: Batch) -> Tensor:
+        scores, rejector, _ = output
+        p = (-cross_entropy(scores.detach(), batch.target)).exp().to(self.targets.dtype)
+        t = torch.lerp(p, self.targets[batch.index] if self.training else 1 + 0 * p, self.momentum)
+        if self.training:
+            self.targets[batch.index] = t
+        true, abstaining = log_q_of(scores, rejector, batch.target)
+        loss = -(t * true + (1 - t) * abstaining).mean()
+        return loss - self.entropy * entropy(scores).mean().to(loss.dtype) if self.entropy else loss
+
+    def confidence(self, scores: Tensor, rejector: Tensor) -> Tensor:
+        return log_odds(scores) if self.entropy else odds_of_answering(scores, rejector)
+
+    def stages(self) -> list[Stage]:
+        return _after_cross_entropy(self, self.warm_up, PARTS) if self.warm_up else [Stage(self)]
+
+
+class ConfidNet(Thresholded):
+    """Corbière et al.'s ConfidNet: an MLP on a frozen predictor's features fits p_y.
+
+    Cross-entropy trains the predictor first. `forward` is the second loss, (σ(r) − p_y)².
+
+    Args:
+        cost: the price of an abstention, above 0 and below 1. Only the threshold follows it.
+        warm_up: the share of the epochs that the predictor takes.
+        hidden: the widths of the MLP.
+
+    Example:
+        >>> scores, rejector = torch.tensor([[0.9, 0.1]]).log(), torch.zeros(1)
+        >>> ConfidNet(cost=0.2)(scores, rejector, torch.tensor([0]))
+        tensor([0.1600])
+    """
+
+    def __init__(
+        self, cost: float, warm_up: float = 0.75, hidden: Sequence[int] = (400, 400, 400, 400)
+    ) -> None:
+        super().__init__(cost)
+        require(0 < warm_up < 1, "warm_up", "above 0 and below 1", warm_up)
+        require(all(width > 0 for width in hidden), "hidden", "a list of widths above 0", hidden)
+        self.warm_up, self.hidden = warm_up, hidden
+
+    def build_rejector(self, sizes: Sizes) -> nn.Module:
+        layers = (_ScaledLinear(*pair) for pair in pairwise([sizes.features, *self.hidden, 1]))
+        return nn.Sequential(*[part for layer in layers for part in (layer, nn.ReLU())][:-1])
+
+    def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
+        return (widen(rejector).sigmoid() - (-cross_entropy(scores.detach(), target)).exp()) ** 2
+
+    def stages(self) -> list[Stage]:
+        return _after_cross_entropy(self, self.warm_up, ("rejector",))
+
+
+class _ScaledLinear(nn.Linear):
+    """A linear layer that is stored √fan-in times too large, and so learns more slowly under Adam.
+
+    A wide head shares the run's optimizer, whose rate would saturate its sigmoid in a few steps.
+    """
+
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.weight)
+        nn.init.zeros_(self.bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.linear(input * self.in_features**-0.5, self.weight, self.bias)
+
+
+def _after_cross_entropy(method: Surrogate, share: float, trains: tuple[str, ...]) -> list[Stage]:
+    share -= 1e-9  # or both halves of an odd number of epochs would be rounded the same way
+    first = Stage(CrossEntropy(float(method.cost)), trains=("predictor",), epochs=share)
+    return [first, Stage(method, trains=trains, epochs=1 - share)]
