@@ -13,7 +13,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist wo
 # A node may have no network, so `make gpu` installs nothing. It takes PYTHON if given, else .venv's.
 ANY_PYTHON := $(if $(and $(filter file,$(origin PYTHON)),$(wildcard $(INSTALLED))),$(BIN)/python,$(PYTHON))
 
-.PHONY: help install demo reproduce reproduce-small results recipes field leaderboard benchmark benchmark-tables benchmark-costs benchmark-rows benchmark-certificates gpu gpu-small test test-slow lint format check-wheel slurm slurm-stop
+.PHONY: help install demo reproduce reproduce-small results recipes field leaderboard benchmark benchmark-tables benchmark-costs benchmark-serving benchmark-guard benchmark-rows benchmark-certificates gpu gpu-small test test-slow lint format check-wheel slurm slurm-stop
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-23s %s\n", $$1, $$2}' Makefile
@@ -67,6 +67,12 @@ benchmark-tables: $(INSTALLED) ## compare the table recipe with scikit-learn, an
 
 benchmark-costs: $(INSTALLED) ## the same under real costs, beside calibrated peers
 	$(BIN)/python -m benchmarks.costs runs/benchmark-costs
+
+benchmark-serving: $(INSTALLED) ## time predict beside a forest, and write docs/performance.md's table
+	$(BIN)/python -m benchmarks.serving runs/benchmark-serving
+
+benchmark-guard: $(INSTALLED) ## try the guard, monitor and update on real tables, and write docs/results.md's tables
+	$(BIN)/python -m benchmarks.guard runs/benchmark-guard
 
 benchmark-rows: $(INSTALLED) ## time fit and predict up to a million rows, and write docs/performance.md's table
 	$(BIN)/python -m benchmarks.rows

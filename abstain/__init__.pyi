@@ -4,11 +4,13 @@ from .api.commands import export as export
 from .api.commands import report as report
 from .api.evaluation import ensemble as ensemble
 from .api.evaluation import evaluate as evaluate
+from .api.feedback import monitor as monitor
+from .api.feedback import update as update
 from .api.fit import fit as fit
 from .api.run import open_run as open_run
 from .api.sweep import sweep as sweep
 from .decisions.costs import Costs as Costs
-from .deploy.trained import load as load
+from .deploy.loading import load as load
 from .estimator.classifier import AbstainingClassifier as AbstainingClassifier
 from .estimator.scoring import abstention_scorer as abstention_scorer
 from .losses.auto import Auto as Auto

@@ -3,6 +3,7 @@
 import json
 import warnings
 from argparse import ArgumentParser
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from abstain.data.cache import data_folder
 from abstain.decisions.costs import Prices
 from abstain.decisions.rule import Decision
 from abstain.reports.tables.plain import markdown_rows
+from abstain.runs.reader import Run
 from abstain.runtime.errors import InputError
 from abstain.runtime.messages import info, silence
 from abstain.runtime.process import exit_status
@@ -129,7 +131,12 @@ def measure(folder: Path, case: str, seed: int) -> dict[str, Any]:
         key: test[key]["abstention_loss"]
         for key in ("never_abstain", "always_abstain", "best_threshold")
     }
+    saved_test, prices = Run(run.folder).outputs("test"), Run(run.folder).prices()
+    unguarded = replace(
+        saved_test, acceptance=prices.choose(saved_test.scores, saved_test.amounts)[1]
+    )
     ours = {"data": case, "seed": seed, OURS: test["abstention_loss"]}
+    rules["no_guard"] = float(unguarded.paid(prices).mean())
     return ours | json.loads(saved.read_text()) | rules
 
 
@@ -147,7 +154,11 @@ def summary(figures: pd.DataFrame) -> str:
         cells["Less the best peer"] = f"{sign}{costs.number(gap.mean())} ± {costs.number(error)}"
         cells["Ours ÷ the best peer"] = f"{rows[OURS].mean() / rows[best].mean():.3f}"
         columns[case] = cells
-    names = {OURS: f"**`{OURS}`**", "never_abstain": "ours, automating all"}
+    names = {
+        OURS: f"**`{OURS}`**",
+        "never_abstain": "ours, automating all",
+        "no_guard": "ours, with no guard",
+    }
     names |= {"always_abstain": "reviewing all", "best_threshold": "ours, a plain threshold"}
     table = pd.DataFrame(columns).rename(index=names)
     return markdown_rows(["", *table.columns], table.reset_index().to_numpy().tolist())

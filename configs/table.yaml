@@ -5,6 +5,7 @@ method: auto
 model:
   backbone: tablenet
   trees: 40
+  guard: true
 data: table
 optimizer:
   class_path: AdamW

@@ -36,7 +36,7 @@ def scores_table(scores: pd.DataFrame) -> str:
     columns += [(key, name) for name in _SHIFTS for key in ("aurc", "abstention_loss")]
     header = [f"{name} {_FIGURES[key]}".removeprefix("test ") for key, name in columns]
     lines = [
-        [name if " " in name else f"`{name}`", *map(percent, wide.loc[name, columns])]
+        [name if " " in name else f"`{name}`", *map(percent, wide[columns].loc[name].to_numpy())]
         for name in wide["aurc", "val"].sort_values().index
     ]
     return markdown_rows(["score", *header], lines)
@@ -58,7 +58,11 @@ def deferral_table(sweep: Path) -> str:
     def line(row: Row) -> list[str]:
         own = (row.metric(metric) for metric in DEFERRAL_METRICS)
         others = (row.metric("system_error", rule=rule) for rule in (*_RULES, "best_threshold"))
-        return [f"`{row.method}`", *(percent(x and x.mean) for x in (*own, *others)), gain(row)]
+        return [
+            f"`{row.method}`",
+            *(percent(x.mean if x else None) for x in (*own, *others)),
+            gain(row),
+        ]
 
     header = [*DEFERRAL_METRICS.values(), *_RULES.values(), "threshold", "less the threshold"]
     return markdown_rows(["method", *header], list(map(line, make_rows(read_entries(sweep)))))

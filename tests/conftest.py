@@ -17,6 +17,7 @@ from abstain.cli.main import main
 from abstain.config.slots import METHOD
 from abstain.data.cache import data_folder
 
+pytest_plugins = ["tests.trained"]
 USERS_DATA = data_folder()
 DEFERRING = [name for name in METHOD.builtin if name.startswith("defer_")]
 ABSTAINING = [name for name in METHOD.builtin if name not in DEFERRING]

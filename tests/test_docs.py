@@ -5,12 +5,16 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import requests
 from scipy.stats import norm
 
 import abstain
@@ -64,6 +68,21 @@ def test_the_tutorial_and_deployment(cli, monkeypatch, capsys):
     ]
     said = runpy.run_path("caller.py")["decide"]("biopsies.onnx", pd.read_csv("new.csv"))
     assert [x or "" for x in said] == list(pd.read_csv("certified.csv")["prediction"].fillna(""))
+
+    rows = pd.read_csv("new.csv")
+    with subprocess.Popen([sys.executable, "service.py", "0"], stdout=subprocess.PIPE) as service:
+        try:
+            address = f"http://127.0.0.1:{int(service.stdout.readline())}"
+
+            def post(some):
+                return requests.post(address, some.to_json(orient="records"), timeout=60)
+
+            with ThreadPoolExecutor(4) as pool:
+                replies = list(pool.map(post, (rows[n : n + 1] for n in range(len(rows)))))
+            assert [each.json()[0]["prediction"] for each in replies] == said
+            assert "lacks" in post(rows.iloc[:1, :2]).json()["error"]
+        finally:
+            service.terminate()
 
 
 @pytest.mark.slow

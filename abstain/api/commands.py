@@ -14,10 +14,9 @@ from abstain.deploy.export import export_run
 from abstain.deploy.guarantee import Guarantee, Limits
 from abstain.deploy.labelled import labelled_outputs
 from abstain.deploy.rules import latest_certificate
-from abstain.deploy.trained import for_python
 from abstain.reports.options import ReportOptions
 from abstain.reports.report import write_report
-from abstain.runtime.errors import reworded, warn
+from abstain.runtime.errors import for_python, reworded, warn
 
 
 def report(

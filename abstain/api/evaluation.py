@@ -11,12 +11,11 @@ from abstain.api.digest import digest_of
 from abstain.api.objects import Objects
 from abstain.api.run import FinishedRun, Folder
 from abstain.config.live import live_name
-from abstain.deploy.trained import for_python
 from abstain.evaluation.ensembles import make_ensembles
 from abstain.evaluation.further import evaluate_further
 from abstain.evaluation.sets import named_sets
 from abstain.evaluation.subject import Subject
-from abstain.runtime.errors import InputError, reworded
+from abstain.runtime.errors import InputError, for_python, reworded
 
 Score = str | Callable[..., Any]
 

@@ -13,8 +13,7 @@ from abstain.api.run import FinishedRun, Folder
 from abstain.config.identity import default_folder
 from abstain.config.imports import named_modules
 from abstain.config.resolve import users_keys
-from abstain.deploy.trained import for_python
-from abstain.runtime.errors import InputError, require, reworded
+from abstain.runtime.errors import InputError, for_python, require, reworded
 from abstain.runtime.process import isolated
 from abstain.scores.config import resolve_scores
 from abstain.scores.fit import fit_scores

@@ -14,11 +14,12 @@ from abstain.config.imports import named_modules
 from abstain.config.live import is_live, shown_name
 from abstain.config.slots import BACKBONE, METHOD
 from abstain.decisions.costs import Costs
-from abstain.deploy.output import Scored, decision_columns, typed_classes
-from abstain.deploy.trained import TrainedModel, for_python, open_model
+from abstain.decisions.rule import best_guess
+from abstain.deploy.output import OUTPUT_COLUMNS, decision_columns, typed_classes
+from abstain.deploy.trained import TrainedModel, open_model
 from abstain.metrics.summary import reported_split
 from abstain.runs.reader import Run
-from abstain.runtime.errors import InputError, reworded, warn
+from abstain.runtime.errors import InputError, for_python, reworded, warn
 
 Folder = str | os.PathLike[str]
 
@@ -72,10 +73,12 @@ class FinishedRun:
     def _frame(self, split: str) -> pd.DataFrame:
         outputs, classes = Run(self.folder).outputs(split), self.result["classes"]
         names = typed_classes(classes)
-        scored = Scored(outputs.scores, outputs.acceptance.double(), outputs.guess)
+        decision, guess = outputs.decision(), best_guess(outputs.scores)
+        values = decision.prediction, decision.abstain, outputs.acceptance.double(), guess
+        decided = {key: each.numpy() for key, each in zip(OUTPUT_COLUMNS, values, strict=True)}
         columns = {
             "target": names.array[outputs.target.numpy()],
-            **decision_columns(scored, outputs.decision().abstain, names),
+            **decision_columns(decided, names),
             **({} if outputs.expert is None else {"expert": names.array[outputs.expert.numpy()]}),
             **{f"logit_{c}": x for c, x in zip(classes, outputs.scores.numpy().T, strict=False)},
         }

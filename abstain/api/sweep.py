@@ -13,9 +13,8 @@ from torch.utils.data import Dataset
 from abstain.api.fit import config_name, settings_of_call
 from abstain.api.objects import Objects
 from abstain.api.run import Folder
-from abstain.deploy.trained import for_python
 from abstain.reports.overview import log_overview
-from abstain.runtime.errors import InputError, require, reworded, warn
+from abstain.runtime.errors import InputError, for_python, require, reworded, warn
 from abstain.runtime.process import isolated
 from abstain.runtime.text import format_value
 from abstain.sweeps.folder import SweepFolder

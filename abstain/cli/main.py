@@ -13,10 +13,12 @@ from abstain.cli import (
     ensemble,
     export,
     fit,
+    monitor,
     predict,
     report,
     sweep,
     test,
+    update,
     upload,
 )
 from abstain.runtime.errors import InputError, unknown_name
@@ -28,6 +30,8 @@ COMMANDS = {
     "test": test,
     "certify": certify,
     "export": export,
+    "monitor": monitor,
+    "update": update,
     "check": check,
     "sweep": sweep,
     "ensemble": ensemble,

@@ -21,11 +21,15 @@ def describe(parser: ArgumentParser) -> None:
         help="copy this column of INPUT to the output; may be repeated",
     )
     parser.add_argument(
-        "--details", action="store_true", help="add the probabilities, costs and the runner-up"
+        "--details", action="store_true", help="add probabilities, costs, runner-up and reason"
     )
     parser.add_argument(
         "--budget", metavar="N|N%", help="review at most so many rows, those that gain most"
     )
+    parser.add_argument(
+        "--audit", metavar="N%", help="mark a random share of all rows for a person to label"
+    )
+    parser.add_argument("--seed", type=int, help="for the audit; by default a new one each time")
     add_costs(parser)
     add_switch(parser, "--escape", "put a ' before text that a spreadsheet would run as a formula")
     add_hints(parser)
@@ -36,21 +40,19 @@ def run(arguments: Namespace, rest: list[str]) -> None:
 
     import pandas as pd
 
-    from abstain.decisions.budget import Budget
-    from abstain.decisions.costs import costs_from
+    from abstain.deploy.loading import open_predictor
     from abstain.deploy.output import write_decisions
-    from abstain.deploy.trained import open_model
-    from abstain.runs.reader import Run
+    from abstain.deploy.predictor import Request
 
+    request = Request.of(arguments.budget, arguments.details, arguments.audit, arguments.seed)
     prepare_process()
-    costs = costs_from(arguments.cost, arguments.costs)
-    budget = None if arguments.budget is None else Budget.parse(arguments.budget)
-    model = open_model(Run(arguments.run), arguments.certified, arguments.trust).with_costs(costs)
+    model = open_predictor(arguments.run, arguments.certified, arguments.trust)
+    model = model.repriced(arguments.cost, arguments.costs)
     reader = model.reader(hints_of(arguments), list(dict.fromkeys(arguments.id)))
     names = pd.Series(model.classes, dtype="string")
-    decisions = model.decisions(reader.parts(arguments.input), names, budget, arguments.details)
+    decisions = model.decisions(reader.parts(arguments.input), names, request)
     write_decisions(decisions, sys.stdout.buffer, escape=arguments.escape == "true")
     info(
         f"Rule: {model.rule}"
-        + f" Of those, at most {arguments.budget} go to review." * bool(budget)
+        + f" Of those, at most {arguments.budget} go to review." * bool(request.budget)
     )

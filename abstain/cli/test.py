@@ -61,7 +61,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
         arguments.input or arguments.certified or arguments.costs or arguments.cost is not None
     )
     config = stored.config()
-    untrained = config["data"]["class_path"] == SCORES or "ensemble" in config
+    untrained = config["data"]["class_path"] == SCORES or {"ensemble", "updated"} & set(config)
     return (_apply if changed or untrained else _repeat)(stored, arguments)
 
 
@@ -132,7 +132,7 @@ def _apply(run: "Run", arguments: Namespace) -> None:
         warn(f"the model has seen {data.familiar:,} of these samples, which flatters its figures.")
     if data.val.expert is not None and data.outputs.expert is None:
         warn(f"{path} has no expert's answers, so the expert counts as flawless.")
-    rule = rule_of(data.prices.costs, certificate, data.classes)
+    rule = rule_of(data.prices.costs, certificate, data.classes, run.description().guard)
     decided = data.outputs.shifted(rule.by_class)
     review = Review(decided, data.val, data.prices, "samples")
     result = run.result() | summarise({"val": data.val, "test": decided}, data.prices)

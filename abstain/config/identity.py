@@ -31,6 +31,7 @@ ADDED: Config = {
     "model.identity_init": False,
     "model.mirror": False,
     "model.confidence": None,
+    "model.guard": False,
     "data.group_copies": True,
 }
 _WRAPPERS = ("class_path", "init_args")

@@ -67,6 +67,8 @@ def resolve(name: str, flags: Mapping[str, Any], release: str | None = None) -> 
     given = {key: merged.pop(key) for key in _DEFAULTS}
     if "ensemble" in merged:
         raise InputError("an ensemble does not train. `abstain ensemble` makes it from a sweep.")
+    if "updated" in merged:
+        raise InputError("a run with an updated rule does not train. `abstain update` makes it.")
     if "run_dir" in merged:
         raise InputError("run_dir is no key of a config. Give it as a flag, --run_dir.")
     origin = {key: merged.pop(key) for key in vars(Origin()) if key in merged}

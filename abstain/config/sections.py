@@ -72,6 +72,7 @@ class ModelParts:
     whitening: bool = False
     identity_init: bool = False
     mirror: bool = False
+    guard: bool = False  # whether unfamiliar rows go to review
     confidence: str | None = None  # a post-hoc score, to decide in the place of the method's rule
 
     def __post_init__(self) -> None:

@@ -11,11 +11,13 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from abstain.data.checksums import fingerprints
 from abstain.data.module import Corpus, DataModule
 from abstain.data.names import positions
 from abstain.data.samples import MixedModesError, Samples, bands_of, collate, uneven
-from abstain.data.schema import Schema, moments
-from abstain.data.splits import Splits, fingerprints, split_rows
+from abstain.data.scaling import moments
+from abstain.data.schema import Schema
+from abstain.data.splits import Splits, split_rows
 from abstain.runtime.errors import InputError, require, warn
 from abstain.runtime.text import format_value
 

@@ -122,6 +122,11 @@ class DataModule(LightningDataModule, ABC):
             extras = Extras({name: values[index] for name, values in self._extras().items()})
             yield Batch(inputs.cpu(), self.corpus.targets[index], index, len(index), extras=extras)
 
+    def inputs_of(self, rows: Tensor) -> Tensor:
+        """Return these rows' inputs at once, on the CPU. It is for `small` data."""
+        self.trainer = None
+        return next(self.read([rows], False))
+
     def raw_inputs(self, batches: list[Tensor]) -> Iterator[Tensor]:
         """Yield the inputs as a caller would give them to the model, before any frozen encoder."""
         return self.read(batches, False)

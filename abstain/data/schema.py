@@ -1,13 +1,12 @@
 """What a model must know about its data, and keeps in its description."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
-
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING, Any
 
 from abstain.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 MOST_CLASSES = 2_000  # in a user's own table or folder
 
@@ -52,8 +51,12 @@ class Schema:
         return self.embedded_from or self.input_shape
 
     @property
+    def raw_dtype(self) -> str:
+        return "uint8" if self.embedded_from else self.input_dtype
+
+    @property
     def takes_images(self) -> bool:
-        return self.raw_example().dtype == torch.uint8 and self.raw_shape[:-2] == [3]
+        return self.raw_dtype == "uint8" and self.raw_shape[:-2] == [3]
 
     def require_pixels(self, key: str) -> None:
         """Refuse this key of a config, unless the network's inputs are images."""
@@ -64,25 +67,14 @@ class Schema:
                 + ("Add --finetune true, or leave it out." if self.encoder else "Leave it out.")
             )
 
-    def raw_example(self) -> Tensor:
-        embedded = self.embedded_from
-        return torch.zeros(2, *embedded, dtype=torch.uint8) if embedded else self.example()
+    def raw_example(self) -> "Tensor":
+        return _zeros(self.raw_shape, self.raw_dtype)
 
-    def example(self) -> Tensor:
-        return torch.zeros(2, *self.input_shape, dtype=getattr(torch, self.input_dtype))
+    def example(self) -> "Tensor":
+        return _zeros(self.input_shape, self.input_dtype)
 
 
-def moments(batches: Iterable[Tensor]) -> tuple[list[float], list[float]]:
-    """Return the mean and deviation along axis 1. What is constant gets a deviation of 1."""
-    sizes, means, variances = [], [], []
-    for batch in batches:
-        values = batch.transpose(0, 1).flatten(1).double()
-        sizes.append(float(values.shape[1]))
-        means.append(values.mean(1))
-        variances.append(values.var(1, correction=0))
-    weights = torch.tensor(sizes, dtype=torch.float64) / sum(sizes)
-    mean = weights @ torch.stack(means)
-    std = (weights @ (torch.stack(variances) + (torch.stack(means) - mean) ** 2)).sqrt()
-    std = torch.where(std > 1e-9 * mean.abs(), std, 1.0)
-    # Rounded to float32, in which the network uses them.
-    return mean.float().tolist(), std.float().tolist()
+def _zeros(shape: list[int], dtype: str) -> "Tensor":
+    import torch  # only here, since an ONNX file is served without it
+
+    return torch.zeros(2, *shape, dtype=getattr(torch, dtype))

@@ -1,11 +1,7 @@
-"""Which rows train, validate and test, and recognising rows that a model has seen."""
+"""Which rows train, validate and test."""
 
-import hashlib
-from collections.abc import Iterable
-from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -41,24 +37,3 @@ def split_rows(
             "Bring more rows, or change --data.val_size and --data.test_size."
         )
     return Splits(train, val.sort().values, test.sort().values)
-
-
-def fingerprints(inputs: Iterable[np.ndarray]) -> np.ndarray:
-    """Return a 64-bit hash of each sample."""
-    hashes = (hashlib.blake2b(each.tobytes(), digest_size=8).digest() for each in inputs)
-    return np.frombuffer(bytearray().join(hashes), dtype="<i8")
-
-
-def is_repeat(groups: np.ndarray) -> np.ndarray:
-    """Return where a row is not the first of its group."""
-    repeat = np.ones(len(groups), bool)
-    repeat[np.unique(groups, return_index=True)[1]] = False
-    return repeat
-
-
-def file_checksum(paths: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()

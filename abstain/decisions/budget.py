@@ -4,8 +4,7 @@ import re
 from dataclasses import dataclass
 from fractions import Fraction
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from abstain.runtime.errors import InputError
 
@@ -30,8 +29,17 @@ class Budget:
         return min(total, int(self.size * total if self.is_share else self.size))
 
 
-def least_sure(acceptance: Tensor, rows: int) -> Tensor:
+def parse_share(given: float | str, flag: str) -> float:
+    """Read a share above 0, given as 2% or as 0.02."""
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)(?:e-\d+)? ?(%?)", text := str(given).strip())
+    share = float(text.rstrip("% ")) / (100 if match[2] else 1) if match else 0
+    if not 0 < share <= 1:
+        raise InputError(f"{flag} must be a share above 0, such as 2% or 0.02, got {given}.")
+    return share
+
+
+def least_sure(acceptance: np.ndarray, rows: int) -> np.ndarray:
     """Mark so many rows of the lowest acceptance, the earlier in a tie."""
-    marked = torch.zeros(len(acceptance), dtype=torch.bool)
-    marked[acceptance.nan_to_num(-torch.inf).argsort(stable=True)[:rows]] = True
+    marked = np.zeros(len(acceptance), bool)
+    marked[np.nan_to_num(acceptance, nan=-np.inf).argsort(kind="stable")[:rows]] = True
     return marked

@@ -1,7 +1,8 @@
 """Thresholds that come with a promise, which holds with probability 1 − δ.
 
 A sample is answered where its score is above the threshold. The samples must be independent, come
-from the distribution of later ones, and have had no part in training or selection.
+from the distribution of later ones, and have had no part in training or selection. A score
+of −∞ is that of a guarded sample, which is never answered.
 """
 
 import math
@@ -68,10 +69,10 @@ def labels_for_error(
     """
     both = ScoredSamples(*map(np.concatenate, zip(fresh, guide, strict=True))) if guide else fresh
     answers, errors = both.above(grid_of(both.score))
-    rates = (errors + np.sqrt(errors)) / answers
+    rates = (errors + np.sqrt(errors)) / np.maximum(answers, 1)
     real = binomial_cdf(errors, answers, float(both.wrong.mean())) < _LUCK
     hopeful = (rates < limit) & (answers >= 0.05 * len(both.score))
-    hopeful &= real | (answers == len(both.score))
+    hopeful &= real | (answers == answers[-1])
     for growth in 1.1 ** np.arange(1, 100):
         more = growth * answers[hopeful] * len(fresh.score) / len(both.score)
         if (binomial_cdf(rates[hopeful] * more, more, limit) <= _FAVOURITE * delta).any():
@@ -89,6 +90,8 @@ def rejection_threshold(score: np.ndarray, limit: float, delta: float) -> float 
     if not (passing := int((chances <= delta).sum())):
         return None
     lowest_answered = np.sort(score)[passing - 1]
+    if lowest_answered == -np.inf:  # the guard alone refuses too many
+        return None
     below = score[score < lowest_answered]
     # A little lower, so that rounding refuses none of the samples that tie with that score.
     gap = lowest_answered - below.max() if len(below) else 1.0
@@ -109,6 +112,8 @@ def implied_cost(fresh: ScoredSamples, threshold: float) -> float:
 
 def grid_of(score: np.ndarray) -> np.ndarray:
     """Return falling thresholds down to −∞, each between two scores, so that no tie is split."""
+    if not len(score := score[score > -np.inf]):
+        return np.array([-np.inf])
     distinct = np.unique(score)
     steps = np.unique(np.searchsorted(distinct, np.quantile(score, np.arange(_GRID) / _GRID)))
     steps = steps[steps > 0]
@@ -121,7 +126,7 @@ def _shares(
     answers, errors = guide.above(grid)
     expected = samples * answers / len(guide.score)
     # A standard error is added, or a lucky stretch of the guide would always be the favourite.
-    rates = np.minimum(1, (errors + np.sqrt(errors)) / answers)
+    rates = np.minimum(1, (errors + np.sqrt(errors)) / np.maximum(answers, 1))
     favourite = np.argmax(np.sqrt(expected) * (limit - rates))
     return share_out(int(favourite), expected, samples, labels_for_rejection(limit, delta))
 

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from abstain.decisions import GUARDED
+
 
 class Decision(NamedTuple):
     """For each sample, the class that the model would answer, and whether it abstains."""
@@ -24,8 +26,17 @@ def best_guess(scores: Tensor) -> Tensor:
 
 
 def abstains(acceptance: Tensor, threshold: float | Tensor = 0.0) -> Tensor:
-    """Return where the acceptance is not above the threshold. NaN abstains too."""
-    return ~(acceptance > threshold)
+    """Return where the acceptance is not above the threshold. NaN and a guarded row abstain too."""
+    return ~(acceptance > threshold) | is_guarded(acceptance)
+
+
+def is_guarded(acceptance: Tensor) -> Tensor:
+    return acceptance == GUARDED
+
+
+def still_guarded(acceptance: Tensor, before: Tensor) -> Tensor:
+    """Return a new acceptance, but for the rows that were guarded `before`."""
+    return acceptance.masked_fill(is_guarded(before), GUARDED)
 
 
 def decide(scores: Tensor, acceptance: Tensor, threshold: float | Tensor = 0.0) -> Decision:

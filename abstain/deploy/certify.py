@@ -11,9 +11,11 @@ import numpy as np
 from abstain.decisions import guarantees
 from abstain.decisions.costs import LOSS
 from abstain.decisions.promises import ClassSamples, Promise, find_thresholds
+from abstain.decisions.rule import is_guarded
+from abstain.deploy.certificates import promises_of
 from abstain.deploy.guarantee import Guarantee, limited, numbered
 from abstain.deploy.labelled import LabelledOutputs
-from abstain.deploy.rules import promises_of, rule_of, spelt_thresholds
+from abstain.deploy.rules import rule_of, spelt_thresholds
 from abstain.metrics.summary import Outputs, rule_metrics
 from abstain.reports.review import class_table, share
 from abstain.runs.reader import Run
@@ -120,10 +122,11 @@ def _describe(
     (errors, abstentions, samples), shared = map(int, decided.counts()), certificate["threshold"]
     above = spelt_thresholds(-math.inf if shared is None else shared, certificate["thresholds"])
     always = shared is None and not certificate["thresholds"]
+    unless = ", unless the row is unfamiliar" * bool(always and abstentions)
     lines = [
         f"Certificate {number}: {certificate['promise']}.",
         "",
-        f"Answer {'always' if always else f'where the score is above {above}'}. "
+        f"Answer {'always' if always else f'where the score is above {above}'}{unless}. "
         f"On the {samples:,} samples of {certificate['data']}, with 95% intervals:",
         f"  sent to review            {share(abstentions, samples)}",
         f"  error among the answers   {share(errors, samples - abstentions)}",
@@ -155,7 +158,10 @@ def _describe_failure(run: Run, data: LabelledOutputs, guarantee: Guarantee) -> 
     needs = [
         _labels_needed(numbered(each, data.classes), data, delta) for each in guarantee.promises
     ]
-    if None in needs:
+    limits = [each["limit"] for each in guarantee.promises if each["kind"] == "max_rejection"]
+    if (guarded := float(is_guarded(data.outputs.acceptance).double().mean())) > min([1, *limits]):
+        lines.append(f"The guard alone sends {guarded:.1%} of them to review, as unfamiliar.")
+    elif None in needs:
         lines.append(
             "More labels are unlikely to help, as nothing shows that even the model's surest "
             "answers are right often enough. Allow more error, or train a better model."
@@ -232,6 +238,11 @@ def _warn_if_trivial(data: LabelledOutputs, limit: float) -> None:
         )
 
 
+def count_events(promise: Promise, decided: Outputs) -> tuple[int, int]:
+    """Return how often these decisions do what the promise limits, and how often they could."""
+    return _counts(promise, _samples(decided))
+
+
 def _counts(promise: Promise, decided: ClassSamples) -> tuple[int, int]:
     (events,), (trials,) = promise.counts(decided, np.zeros(1))
     return int(events), int(trials)
@@ -239,6 +250,7 @@ def _counts(promise: Promise, decided: ClassSamples) -> tuple[int, int]:
 
 def _samples(outputs: Outputs) -> ClassSamples:
     score = outputs.acceptance.double().clamp(-1e300, 1e300)
+    score = score.masked_fill(is_guarded(score), -math.inf)
     return ClassSamples(score.numpy(), outputs.guess.numpy(), outputs.target.numpy())
 
 

@@ -2,41 +2,42 @@
 
 import json
 import logging
+import math
 import warnings
+from base64 import b64encode
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from abstain import __version__
-from abstain.decisions.rule import Decision, best_guess
 from abstain.deploy.output import OUTPUT_COLUMNS
+from abstain.deploy.served import FORMAT
 from abstain.deploy.trained import TrainedModel, open_model
+from abstain.models.tree_operator import CompiledForests
 from abstain.runs import layout
 from abstain.runs.reader import Run
 from abstain.runtime.errors import InputError, RunError, first_sentence, requires_extra
 from abstain.runtime.files import write_atomically
 from abstain.runtime.messages import info
 
-FORMAT = 1
 MOST_BYTES = 2**31 - 2**24  # of the weights, as one protobuf message ends at 2 GB
 
 
 class _DecisionGraph(nn.Module):
     def __init__(self, trained: TrainedModel) -> None:
         super().__init__()
-        self.model, self.trained = trained.model, trained
+        self.model, self.fused, self.trained = trained.model, trained.fused, trained
         if trained.costs.decides:
             _ = trained.prices.table  # which is cached, and must not be made while tracing
 
-    def forward(self, inputs: Tensor, amounts: Tensor | None = None) -> tuple[Tensor, ...]:
-        scores, acceptance = self.model(inputs)
+    def forward(self, inputs: Tensor, amounts: Tensor | None = None) -> dict[str, Tensor]:
+        scores, acceptance = self.model(inputs, self.fused)
         scored = self.trained.scored(scores, acceptance, amounts)
-        decision = Decision(scored.answer, self.trained.abstains(scored))
-        return decision.prediction, decision.abstain, scored.acceptance, best_guess(scored.scores)
+        return self.trained.decided(scored, amounts, details=True)
 
 
 def export_run(run: Run, output: Path | None, certified: bool, trust: Collection[str]) -> Path:
@@ -79,32 +80,43 @@ def to_onnx(trained: TrainedModel) -> bytes:
     try:
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")
+            expected = deciding(*inputs.values())
             program: Any = torch.onnx.export(
                 deciding,
                 (example, *(each[:2].clone() for each in list(inputs.values())[1:])),
                 input_names=list(inputs),
-                output_names=OUTPUT_COLUMNS,
+                output_names=list(expected),
                 dynamic_shapes=({0: "batch"},) * len(inputs),
                 verbose=False,
             )
-            program.model.metadata_props["abstain"] = json.dumps(_metadata(trained))
             for node in program.model.graph.all_nodes():
                 node.metadata_props.clear()  # stack traces, with this machine's paths
-            content: bytes = program.model_proto.SerializeToString()
+            content = _finished(program.model_proto, trained)
             options = onnxruntime.SessionOptions()
             options.log_severity_level = 4
             session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
             (score,) = session.run(["score"], {name: x.numpy() for name, x in inputs.items()})
-            expected = deciding(*inputs.values())[2].numpy()
     except Exception as error:
         raise RunError(
             f"this model cannot be written as ONNX ({first_sentence(error.__cause__ or error)}). "
             "If its backbone or `acceptance` is your own, build it from plain tensor operations "
             "that branch on no value."
         ) from None
-    if not np.allclose(score, expected, rtol=1e-2, atol=1e-2):
+    if not np.allclose(score, expected["score"].numpy(), rtol=1e-2, atol=1e-2):
         raise RunError("onnxruntime gives other scores than torch, so nothing was written.")
     return content
+
+
+def _finished(model: Any, trained: TrainedModel) -> bytes:
+    """Add the trees and the metadata. The outputs for details move into that, as a message."""
+    for forests in trained.fused.forests if trained.fused else ():
+        cast(CompiledForests, forests).fill(model.graph)
+    details = type(model)()
+    details.graph.output.extend(model.graph.output[len(OUTPUT_COLUMNS) :])
+    del model.graph.output[len(OUTPUT_COLUMNS) :]
+    about = _metadata(trained) | {"details": b64encode(details.SerializeToString()).decode()}
+    model.metadata_props.add(key="abstain", value=json.dumps(about))
+    return bytes(model.SerializeToString())
 
 
 def _made_up(trained: TrainedModel, example: Tensor) -> Tensor:
@@ -115,7 +127,11 @@ def _made_up(trained: TrainedModel, example: Tensor) -> Tensor:
     along = (-1, *[1] * (example.ndim - 2))
     mean, std = trained.schema.mean or [0.0], trained.schema.std or [1.0]
     noise = torch.randn(shape, generator=generator)
-    return torch.tensor(mean).view(along) + torch.tensor(std).view(along) * noise
+    made = torch.tensor(mean).view(along) + torch.tensor(std).view(along) * noise
+    if (guard := trained.model.guard) and not guard.direction:  # or all would have one score
+        typical = guard.mean + guard.centres[:4] / guard.scale.where(guard.scale > 0, 1)
+        made[: len(typical)] = typical.clamp(guard.least, guard.most)
+    return made
 
 
 def _metadata(trained: TrainedModel) -> dict[str, Any]:
@@ -130,4 +146,8 @@ def _metadata(trained: TrainedModel) -> dict[str, Any]:
         "rule": trained.rule,
         "input_shape": schema.raw_shape,
         "columns": schema.columns,
+        **{key: getattr(schema, key) for key in ("target", "date_order", "scores")},
+        "threshold": trained.threshold if math.isfinite(trained.threshold) else None,
+        "certificate": trained.certificate and trained.certificate | {"data": None},  # a path
+        "guard": trained.limits,
     }

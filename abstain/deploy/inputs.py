@@ -1,27 +1,25 @@
-"""New data as a model takes it, a part at a time."""
+"""New data as a model takes it, a part at a time, in NumPy."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
+from abstain.data.checksums import fingerprints
 from abstain.data.images.files import class_of, file_fingerprints, find_images, name_in, read_images
 from abstain.data.names import as_text, format_names, positions, select
 from abstain.data.schema import Schema
-from abstain.data.splits import fingerprints
 from abstain.data.tabular.amounts import AmountReader, check_scores
-from abstain.data.tabular.columns import MOST_CATEGORIES, Column, category_codes, encode, kinds_of
+from abstain.data.tabular.clean import CleanColumns
+from abstain.data.tabular.columns import MOST_CATEGORIES, Column, encode_values, kinds_of, values_of
 from abstain.data.tabular.delimited import ALL_HINTS, Hints
 from abstain.data.tabular.files import TableFile, column_names
 from abstain.data.tabular.frames import as_frame, is_frame
 from abstain.data.tabular.parser import ColumnParser
-from abstain.losses.batch import count_rows
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import pluralize
 
@@ -30,15 +28,16 @@ _ROWS, _IMAGES = 4096, 32
 
 @dataclass(frozen=True)
 class InputBatch:
-    """Some inputs for the network. `ids` has the rows' index, and the columns to pass on."""
+    """Some inputs for the network. `index` has their rows' labels, and `ids` columns to pass on."""
 
-    inputs: Tensor
-    ids: pd.DataFrame
+    inputs: Any
+    index: pd.Index
+    ids: pd.DataFrame | None = None
+    amounts: np.ndarray | None = None  # the columns that the costs go by
     labels: pd.Series | None = None
     seen: np.ndarray | None = None  # fingerprints, of labelled data
     typed: pd.DataFrame | None = None  # the parsed cells of a labelled table
-    amounts: Tensor | None = None  # the columns that the costs go by
-    expert: pd.Series | None = None  # the cells of a labelled table's expert
+    extras: pd.DataFrame | None = None  # the cells of those optional columns that are there
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,7 @@ class InputReader:
     ids: Sequence[str] = ()
     labelled: bool = False
     amounts: Sequence[str] = ()
+    optional: Sequence[str] = ()
 
     def parts(self, data: Any) -> Iterator[InputBatch]:
         """Yield batches from a path, a DataFrame, or an array of the network's own inputs."""
@@ -59,14 +59,18 @@ class InputReader:
         if is_frame(data) and columns:
             self.hints.warn_if_given("encoding sheet", "on a frame")
             frame = as_frame(data)
-            frame = frame.set_axis(column_names(list(frame.columns), "the frame"), axis=1)
+            if (names := column_names(given := frame.columns.tolist(), "the frame")) != given:
+                frame = frame.set_axis(names, axis=1)
             return self._table(iter([frame]), "the frame", columns)
         if not columns:
             self.hints.warn_if_given(ALL_HINTS, "where the model takes no table")
-        if not shape and (rows := count_rows(data)):
-            return iter([InputBatch(data, pd.DataFrame(index=range(rows)))])
-        if shape and isinstance(data, np.ndarray | Tensor) and not columns:
-            return self._array(torch.as_tensor(data))
+        if not shape:
+            from abstain.losses.batch import count_rows  # such a model has no ONNX file
+
+            if rows := count_rows(data):
+                return iter([InputBatch(data, pd.RangeIndex(rows))])
+        if shape and hasattr(data, "__dlpack__") and not columns:
+            return self._array(data if isinstance(data, np.ndarray) else data.numpy(force=True))
         if isinstance(data, str | Path) and columns:
             expected = [*kinds_of(columns), *self.ids, *self.amounts, self.schema.target or ""]
             file = TableFile(Path(data), expected, self.hints, keep_empty=not self.labelled)
@@ -87,33 +91,41 @@ class InputReader:
     ) -> Iterator[InputBatch]:
         parser, unseen = ColumnParser(source, self.hints, self.schema), _UnseenValues(columns)
         reader = AmountReader(self.amounts, source, self.hints)
+        clean = CleanColumns([] if self.labelled or self.schema.scores else columns)
         for chunk in chunks:
-            labels = None
+            labels, semicolons = None, bool(file and file.semicolons)
             if self.labelled:
                 labels = as_text(select(chunk, [self.schema.target or ""], source).iloc[:, 0])
                 unseen.unlabelled += int((labels == "").sum())
                 chunk, labels = chunk[labels != ""], labels[labels != ""]
-            typed = parser.as_trained(chunk, semicolons := bool(file and file.semicolons))
-            if self.schema.scores:
-                check_scores(typed, self.schema.scores, source)
-            amounts = torch.from_numpy(reader.read(chunk, typed, semicolons))
-            ids = select(chunk, self.ids, source)
-            place = positions([self.schema.expert or ""], list(chunk.columns))[0]
-            expert = chunk.iloc[:, place] if self.labelled and place >= 0 else None
-            unseen.note(typed, parser.absent)
-            for start in range(0, max(1, len(typed)), _ROWS):
+            values, typed = clean.read(chunk), None
+            if left := [each for each in columns if each["name"] not in values]:
+                typed = parser.as_trained(chunk, semicolons, skip=values)
+                values |= {each["name"]: values_of(typed[str(each["name"])], each) for each in left}
+                if self.schema.scores:
+                    check_scores(typed, self.schema.scores, source)
+            unseen.note(values, typed, parser.absent)
+            by_row = {
+                "ids": select(chunk, self.ids, source) if self.ids else None,
+                "labels": labels,
+                "typed": typed if self.labelled else None,
+                "extras": self._extras(chunk) if self.optional else None,
+            }
+            amounts = reader.read(chunk, typed, semicolons) if self.amounts else None
+            for start in range(0, max(1, len(chunk)), _ROWS):
                 rows = slice(start, start + _ROWS)
-                features = encode(typed.iloc[rows], columns)
-                known = (
-                    ()
-                    if labels is None
-                    else (labels.iloc[rows], fingerprints(features), typed.iloc[rows])
-                )
-                batch = InputBatch(torch.from_numpy(features), ids.iloc[rows], *known)
-                batch = replace(batch, expert=None if expert is None else expert.iloc[rows])
-                yield replace(batch, amounts=amounts[rows]) if self.amounts else batch
+                features = encode_values([values[each["name"]][rows] for each in columns], columns)
+                known: Any = {k: x.iloc[rows] for k, x in by_row.items() if x is not None}
+                known |= {} if amounts is None else {"amounts": amounts[rows]}
+                known |= {"seen": fingerprints(features)} if self.labelled else {}
+                yield InputBatch(features, chunk.index[rows], **known)
         unseen.report(source)
         parser.warn_of_unused_hints()
+
+    def _extras(self, chunk: pd.DataFrame) -> pd.DataFrame:
+        places = zip(self.optional, positions(self.optional, list(chunk.columns)), strict=True)
+        found = {name: place for name, place in places if place >= 0}
+        return chunk.iloc[:, list(found.values())].set_axis(list(found), axis=1)
 
     def _images(self, folder: Path) -> Iterator[InputBatch]:
         if self.ids:
@@ -124,25 +136,28 @@ class InputReader:
         )
         for start in range(0, len(paths), _IMAGES):
             some = paths[start : start + _IMAGES]
-            pixels = torch.from_numpy(read_images(some, self.schema.raw_shape[-1]))
-            names = [name_in(folder, path) for path in some]
-            ids = pd.DataFrame({"file": names}, range(start, start + len(some)))
+            names, index = (
+                [name_in(folder, x) for x in some],
+                pd.RangeIndex(start, start + len(some)),
+            )
+            pixels = read_images(some, self.schema.raw_shape[-1])
+            batch = InputBatch(pixels, index, pd.DataFrame({"file": names}, index))
             if self.labelled:
                 labels = pd.Series(list(map(class_of, names)))
-                yield InputBatch(pixels, ids, labels, file_fingerprints(some))
-            else:
-                yield InputBatch(pixels, ids)
+                batch = replace(batch, labels=labels, seen=file_fingerprints(some))
+            yield batch
 
-    def _array(self, inputs: Tensor) -> Iterator[InputBatch]:
-        example = self.schema.raw_example()
-        alike = inputs.is_floating_point() == example.is_floating_point()
-        if inputs.shape[1:] != example.shape[1:] or not alike or not inputs.isfinite().all():
+    def _array(self, inputs: np.ndarray) -> Iterator[InputBatch]:
+        shape, dtype = self.schema.raw_shape, np.dtype(self.schema.raw_dtype)
+        alike = inputs.dtype.kind in ("f" if dtype.kind == "f" else "biu")
+        if list(inputs.shape[1:]) != shape or not alike or not np.isfinite(inputs).all():
             raise InputError(
-                f"this model takes finite {example.dtype} of shape {['N', *example.shape[1:]]}, "
+                f"this model takes finite {dtype} of shape {['N', *shape]}, "
                 f"got {inputs.dtype} of shape {list(inputs.shape)}."
             )
-        for number, some in enumerate(inputs.cpu().to(example.dtype).split(_IMAGES)):
-            yield InputBatch(some, pd.DataFrame(index=number * _IMAGES + np.arange(len(some))))
+        for start in range(0, max(1, len(inputs)), _IMAGES):
+            some = inputs[start : start + _IMAGES].astype(dtype, order="C")
+            yield InputBatch(some, pd.RangeIndex(start, start + len(some)))
 
 
 class _UnseenValues:
@@ -153,16 +168,24 @@ class _UnseenValues:
         self.rows = Counter[str]()
         self.values: dict[str, list[str]] = defaultdict(list)
 
-    def note(self, typed: pd.DataFrame, absent: Sequence[str]) -> None:
-        self.empty += int((typed.isna() | (typed == "")).all(axis=1).sum())
-        for column in (each for each in self.columns if each["name"] not in absent):
-            values = typed[name := str(column["name"])]
+    def note(
+        self, arrays: Mapping[str, np.ndarray], typed: pd.DataFrame | None, absent: Sequence[str]
+    ) -> None:
+        """Take each column's `values_of`, and the `typed` cells of those that needed parsing."""
+        empty = np.ones(len(next(iter(arrays.values()))), bool)
+        parsed = {} if typed is None else dict(typed.items())
+        for column in self.columns:
+            if empty.any():
+                empty &= _is_empty(arrays[column["name"]], parsed.get(column["name"]), column)
+        self.empty += int(empty.sum())
+        for column in (x for x in self.columns if x["name"] in parsed and x["name"] not in absent):
+            values = arrays[name := column["name"]]
             if column["kind"] == "category":
-                new = values[category_codes(values, column) < 0]
+                new = parsed[name][(values < 0) & ~empty]
                 self.values[name] = list(dict.fromkeys([*self.values[name], *new.unique()[:3]]))[:3]
                 self.rows[name] += len(new)
             elif not column["gaps"]:
-                self.rows[name] += int(values.isna().sum())
+                self.rows[name] += int((np.isnan(values) & ~empty).sum())
 
     def report(self, source: str) -> None:
         if self.unlabelled:
@@ -181,3 +204,11 @@ class _UnseenValues:
                 f"{where} has a value unseen{rare} in training, such as "
                 f"{format_names(self.values[name])}. The model decides by the other columns."
             )
+
+
+def _is_empty(values: np.ndarray, cells: pd.Series | None, column: Column) -> np.ndarray:
+    if column["kind"] != "category":
+        return np.isnan(values)
+    if cells is not None:
+        return (cells == "").to_numpy(bool)
+    return values == (column["categories"].index("") if column["gap"] == "" else -1)

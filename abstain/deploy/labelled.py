@@ -9,8 +9,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from abstain.data.checksums import file_checksum, is_repeat
 from abstain.data.names import codes, format_names, respelt
-from abstain.data.splits import file_checksum, is_repeat
 from abstain.data.tabular.answers import answers_in
 from abstain.data.tabular.copies import find_copies
 from abstain.data.tabular.delimited import Hints
@@ -89,10 +89,10 @@ def _decided_again(
 
 
 def scored_anew(run: Run, model: TrainedModel, path: Path, hints: Hints) -> LabelledOutputs:
-    parts = model.reader(hints, labelled=True).parts(path)
-    batches = [(*model.outputs(x), x.amounts, x.labels, x.seen, x.typed, x.expert) for x in parts]
+    parts = model.reader(hints, labelled=True, optional=[model.schema.expert or ""]).parts(path)
+    batches = [(*model.outputs(x), x.amounts, x.labels, x.seen, x.typed, x.extras) for x in parts]
     *scored, by_part, named, prints, typed, cells = zip(*batches, strict=True)
-    amounts = torch.cat(by_part) if model.costs.columns else None
+    amounts = torch.from_numpy(np.concatenate(by_part)) if model.costs.columns else None
     labels: pd.Series = pd.concat(named, ignore_index=True)
     if not len(labels):
         raise InputError(f"{path} has no labelled row. Fill in its {model.schema.target!r}.")
@@ -119,14 +119,14 @@ def scored_anew(run: Run, model: TrainedModel, path: Path, hints: Hints) -> Labe
     copies = new_prints if typed[0] is None else find_copies(pd.concat(typed), target)
     copies = None if model.schema.scores else copies  # equal scores are no sign of equal rows
     # Copies would pass for the repeats that chance explains.
-    familiar = _familiar(seen if copies is None else np.unique(seen), new_prints)
+    familiar = count_familiar(seen if copies is None else np.unique(seen), new_prints)
     if path.is_file() and file_checksum([path]) == run.record()["data"]:
         familiar = int(np.isin(new_prints, seen).sum())
     repeat = None if copies is None else torch.from_numpy(is_repeat(copies))
     outputs = Outputs(index, torch.from_numpy(target), scores, acceptance, repeat=repeat)
     outputs, classes = replace(outputs, answer=answer, amounts=amounts), [*model.classes, *new]
-    if cells[0] is not None:
-        expert = answers_in(pd.concat(cells), classes, str(path))
+    if cells[0] is not None and cells[0].shape[1]:
+        expert = answers_in(pd.concat(cells).iloc[:, 0], classes, str(path))
         outputs = replace(outputs, expert=torch.from_numpy(expert))
     val = run.outputs("val")
     if model.prices is not model.model.prices:
@@ -135,7 +135,7 @@ def scored_anew(run: Run, model: TrainedModel, path: Path, hints: Hints) -> Labe
     return LabelledOutputs(str(path), outputs, val, prices, familiar)
 
 
-def _familiar(seen: np.ndarray, new: np.ndarray) -> int:
+def count_familiar(seen: np.ndarray, new: np.ndarray) -> int:
     """Count the rows seen in training, or return 0 if chance repeats explain them."""
     found = int(np.isin(new, seen).sum())
     if not found:

@@ -1,54 +1,40 @@
 """Decisions as a frame, and as CSV."""
 
 from collections.abc import Iterable
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
+import numpy as np
 import pandas as pd
-from torch import Tensor
 
 from abstain.data.names import as_text
-from abstain.decisions.costs import Prices
-from abstain.decisions.rule import best_guess
 from abstain.runtime.errors import warn
 from abstain.runtime.messages import pluralize
 from abstain.runtime.text import escaped
 
 OUTPUT_COLUMNS = ("prediction", "abstain", "score", "best_guess")
+AUDIT = "audit"
+# A model's outputs by name, with classes as numbers: `OUTPUT_COLUMNS`, and on request `answer`,
+# `runner_up` and, where it has them, `probabilities`, `expected_cost` and `review_gain`.
+Decided = dict[str, np.ndarray]
 
 
-class Scored(NamedTuple):
-    """A model's scores [N, K], its acceptance in float64, and the class that it would answer."""
-
-    scores: Tensor
-    acceptance: Tensor
-    answer: Tensor
-
-
-def decision_columns(scored: Scored, abstain: Tensor, names: pd.Series) -> dict[str, Any]:
-    answer, guess = (
-        names.array[each.numpy()] for each in (scored.answer, best_guess(scored.scores))
+def decision_columns(decided: Decided, names: pd.Series) -> dict[str, Any]:
+    prediction, guess = (
+        names.array.take(decided[key], allow_fill=True) for key in ("prediction", "best_guess")
     )
-    prediction = pd.Series(answer).mask(abstain.numpy()).array
-    columns = prediction, abstain.numpy(), scored.acceptance.numpy(), guess
+    columns = prediction, decided["abstain"], decided["score"], guess
     return dict(zip(OUTPUT_COLUMNS, columns, strict=True))
 
 
-def detail_columns(
-    scored: Scored, log_p: Tensor | None, amounts: Tensor | None, prices: Prices, names: pd.Series
-) -> dict[str, Any]:
+def detail_columns(decided: Decided, names: pd.Series, classes: list[str]) -> dict[str, Any]:
     """Return what helps a reviewer. Without probabilities, that is only the runner-up."""
-    scores = scored.scores
-    second = best_guess(scores.scatter(1, best_guess(scores)[:, None], -float("inf")))
-    columns = {"runner_up": names.array[second.numpy()]}
-    if log_p is None:
-        return columns
-    probabilities = log_p.double().softmax(1)
-    expected = prices.expected(probabilities, amounts)
-    answering = expected.gather(1, scored.answer[:, None])[:, 0]
-    return columns | {
-        "expected_cost": answering.numpy(),
-        "review_gain": (answering - expected[:, -1]).numpy(),
-        **{f"p_{name}": p for name, p in zip(prices.classes, probabilities.numpy().T, strict=True)},
+    chances = (
+        zip(classes, decided["probabilities"].T, strict=True) if "probabilities" in decided else ()
+    )
+    return {
+        "runner_up": names.array.take(decided["runner_up"]),
+        **{key: decided[key] for key in ("expected_cost", "review_gain") if key in decided},
+        **{f"p_{name}": p for name, p in chances},
     }
 
 
@@ -65,7 +51,10 @@ def write_decisions(frames: Iterable[pd.DataFrame], file: BinaryIO, escape: bool
     """Write decisions as UTF-8 CSV, each frame as soon as it comes. Ids precede `prediction`."""
     guard, changed = escaped if escape else str, 0
     for number, frame in enumerate(frames):
-        cells = frame.assign(abstain=frame["abstain"].map({True: "true", False: "false"}))
+        flags = {
+            key: frame[key] for key in ("abstain", AUDIT) if key in frame.loc[:, "prediction":]
+        }
+        cells = frame.assign(**{k: np.where(x, "true", "false") for k, x in flags.items()})
         ours = frame.loc[:, "prediction":].select_dtypes(["bool", "float"])
         for name in frame.columns.drop(ours.columns):
             # The writer would not quote a lone carriage return, which ends a row.

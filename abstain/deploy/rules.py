@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from abstain.decisions import GUARDED
 from abstain.decisions.costs import Costs
 from abstain.runs.reader import Run
 from abstain.runtime.errors import InputError
@@ -27,7 +28,9 @@ class Rule:
     by_class: Tensor
 
 
-def rule_of(costs: Costs, certificate: dict[str, Any] | None, classes: Sequence[str]) -> Rule:
+def rule_of(
+    costs: Costs, certificate: dict[str, Any] | None, classes: Sequence[str], guard: bool = False
+) -> Rule:
     shared, own = 0.0, dict[str, float]()
     if certificate:
         origin = f"certificate {certificate['number']}, that {certificate['promise']}"
@@ -39,6 +42,8 @@ def rule_of(costs: Costs, certificate: dict[str, Any] | None, classes: Sequence[
         origin = f"the least expected cost ({costs})"
     by_class = torch.tensor([own.get(name, shared) for name in classes], dtype=torch.float64)
     if shared == -math.inf and not own:
+        if guard:
+            return Rule(f"{origin}: it abstains only on unfamiliar rows.", GUARDED / 2, by_class)
         return Rule(f"{origin}: it never abstains.", shared, by_class)
     text = f"{origin}: it abstains where the score is <= {spelt_thresholds(shared, own)}."
     return Rule(text, shared, by_class)
@@ -56,10 +61,3 @@ def latest_certificate(run: Run) -> dict[str, Any]:
             "--certified."
         )
     return run.certificate(numbers[-1])
-
-
-def promises_of(certificate: dict[str, Any]) -> list[dict[str, Any]]:
-    """Return each promise's `kind`, `limit` and `class`, also of a certificate of release 0.1.0."""
-    lone = (kind for kind in ("max_error", "max_rejection") if kind in certificate)
-    usual = [{"kind": kind, "limit": certificate[kind], "class": None} for kind in lone]
-    return list(certificate.get("promises", usual))

@@ -21,8 +21,8 @@ from abstain.data.tabular.files import column_names
 from abstain.data.tabular.frames import as_frame, is_frame
 from abstain.decisions.costs import Costs, costs_from
 from abstain.decisions.rule import Decision
-from abstain.deploy.output import Scored
-from abstain.deploy.trained import load
+from abstain.deploy.loading import load
+from abstain.deploy.trained import Scored
 from abstain.estimator import tables, wrapped
 from abstain.estimator.scoring import abstention_scorer, plain_loss
 from abstain.runs.reader import Run

@@ -105,20 +105,22 @@ def _write(runs: Sequence[Run], folder: Path | None, sweep: Path, trust: Collect
     ) as writer:
         if not run.finished:
             writer.add_samples(seen if len(seen) else None, {})
+            writer.add_reference(first.reference())
             writer.finish(model, outputs, made)
     return run.folder
 
 
 def _model(runs: Sequence[Run], trust: Collection[str]) -> Model:
-    """Return the ensemble, under Chow's rule. A frozen encoder, which all share, comes once."""
+    """Return the ensemble, under Chow's rule. It has the first member's encoder and guard."""
     members = [run.model(trust) for run in runs]
-    described = tuple(replace(each.description, confidence=None) for each in members)
+    described = tuple(replace(each.description, confidence=None, guard=False) for each in members)
     chow = {"class_path": "chow", "init_args": {}}
     with torch.random.fork_rng([]):
         model = Model(replace(described[0], method=chow, rejector=None, members=described))
-    model.encoder = members[0].encoder
+    model.encoder, model.guard = members[0].encoder, members[0].guard
+    model.description = replace(model.description, guard=bool(model.guard))
     for member in members:
-        member.encoder = member.confidence = None
+        member.encoder = member.confidence = member.guard = None
     model.network = DeepEnsemble(members)
     return model.eval()
 

@@ -77,7 +77,8 @@ def compare_scores(
     for each in sets:
         with subject.recording() as seen:
             outputs[each.name] = each.outputs(subject)
-        features.of[each.name] = torch.cat(seen)[-len(outputs[each.name].target) :]
+        if seen:  # an ensemble has no features
+            features.of[each.name] = torch.cat(seen)[-len(outputs[each.name].target) :]
         store(subject, each, outputs[each.name])
     decided = {OWN: outputs}
     for rule in rules.values():
@@ -141,4 +142,5 @@ def _write_run(
         if result["epochs"]:
             writer.inherit_epochs(run)
         writer.add_samples(seen if len(seen := run.seen()) else None, {})
+        writer.add_reference(run.reference())
         writer.finish(model, dict(splits), result)

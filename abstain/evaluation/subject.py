@@ -37,6 +37,8 @@ class Subject:
     def data(self) -> DataModule:
         if self.run.config()["data"]["class_path"] == SCORES:
             raise InputError(f"{self.run.folder} is a run from scores, and has no inputs to read.")
+        if "updated" in self.run.config():
+            raise InputError(f"the rows that {self.run.folder} was updated on are not kept.")
         return reopen_data(self.run, self.trust, {"accelerator": self.accelerator})
 
     @cached_property

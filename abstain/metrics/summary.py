@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from abstain.decisions import GUARDED
 from abstain.decisions.confidence import log_odds
 from abstain.decisions.costs import LOSS, Prices
 from abstain.decisions.outcomes import Counts, Curve, EstimatedLabels, Labels
-from abstain.decisions.rule import Decision, abstains, best_guess
+from abstain.decisions.rule import Decision, abstains, best_guess, is_guarded, still_guarded
 from abstain.decisions.thresholds import best_threshold, best_threshold_by_row
 
 # The three metrics of a decision rule, and what a table calls each.
@@ -74,17 +75,22 @@ class Outputs:
         return self.labels.curve(self.guess, self.acceptance)
 
     def without_copies(self) -> "Outputs":
-        if self.repeat is None:
-            return self
-        return Outputs(**{k: v[~self.repeat] for k, v in vars(self).items() if v is not None})
+        return self if self.repeat is None else self.rows(~self.repeat)
+
+    def rows(self, chosen: Any) -> "Outputs":
+        return Outputs(**{k: v[chosen] for k, v in vars(self).items() if v is not None})
 
     def shifted(self, threshold: float | Tensor) -> "Outputs":
         """Return outputs that answer where these are above a threshold, or that of their answer."""
         own = threshold[self.guess] if isinstance(threshold, Tensor) else threshold
-        return replace(self, acceptance=self.acceptance.double() - own)
+        return self.ranked_by(self.acceptance.double() - own)
 
     def ranked_by(self, acceptance: Tensor) -> "Outputs":
-        return replace(self, acceptance=acceptance)
+        """Return outputs with another acceptance, which leaves the guard's work as it is."""
+        return replace(self, acceptance=still_guarded(acceptance, self.acceptance))
+
+    def guarding(self, unfamiliar: Tensor) -> "Outputs":
+        return replace(self, acceptance=self.acceptance.masked_fill(unfamiliar, GUARDED))
 
     def refusing(self, refused: Tensor | bool) -> "Outputs":
         """Return outputs that abstain on just these samples, or on all or none."""
@@ -181,6 +187,11 @@ def summarise(splits: Mapping[str, Outputs], prices: Prices) -> dict[str, dict[s
             "aurc": float(curve.aurc()),
             "augrc": float(curve.augrc()),
             **{name: rule_metrics(each, prices) for name, each in others.items()},
+            **(
+                {"unfamiliar": count}
+                if (count := int(is_guarded(outputs.acceptance).sum()))
+                else {}
+            ),
             "estimated": not outputs.labels.exact,
             **bayes_metrics(outputs, prices),
         }

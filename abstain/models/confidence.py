@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -92,7 +93,7 @@ class ConfidenceRule(nn.Module):
             self.kept.register_buffer(name, value)
         if not (found := self.score(val.scores, features)).isfinite().all():
             raise InputError(f"the score {self.name} is NaN or infinite on some validation rows.")
-        threshold = cheapest_threshold(val.ranked_by(found), prices)
+        threshold = cheapest_threshold(replace(val, acceptance=found), prices)
         self.threshold.fill_(finite_threshold(threshold, found))
 
     def choice(self) -> str:

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from abstain.models.buffers import resize_buffers
+
 _DEPTH, _MOST_LEAVES, _MOST_SHARES, _FLOOR = 20, 1024, 2**22, 0.01
 
 
@@ -28,7 +30,7 @@ class Forests(nn.Module):
         self.trees, self.classes, self.exact = trees, classes, exact
         for name in ("roots", "feature", "threshold", "child", "shares"):
             self.register_buffer(name, torch.empty(0))
-        self.register_load_state_dict_pre_hook(_resize_buffers)
+        self.register_load_state_dict_pre_hook(resize_buffers)
 
     def forward(self, inputs: Tensor, fold: int | None = None) -> Tensor:
         """Return the logarithm of the class shares and a rejector of 0, [B, K + 1]."""
@@ -38,7 +40,12 @@ class Forests(nn.Module):
             right = inputs.gather(1, _take(self.feature, node)) > _take(self.threshold, node)
             node = _take(self.child, 2 * node + right.int())
         by_fold = (_take(self.shares, own).float().mean(1) for own in node.split(self.trees, 1))
-        return F.pad((torch.stack(list(by_fold)) + _FLOOR).log().mean(0), (0, 1))
+        return self.from_shares(torch.stack(list(by_fold), 1))
+
+    @staticmethod
+    def from_shares(shares: Tensor) -> Tensor:
+        """Return the output for each fold's mean shares, [B, folds, K]."""
+        return F.pad((shares + _FLOOR).log().mean(1), (0, 1))
 
     def fit(self, samples: Iterable[tuple[Tensor, Tensor]], folds: int, seed: int) -> None:
         """Grow a forest on each fold's inputs and targets. Many classes get smaller trees."""
@@ -70,12 +77,6 @@ class Forests(nn.Module):
         shares[:, known] = tree.value[:, 0]
         splits = tree.feature.clip(0), tree.threshold.astype(np.float32)
         return np.array([start], np.int32), *splits, children.ravel().astype(np.int32), shares
-
-
-def _resize_buffers(forests: Forests, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    """Give the buffers the sizes of the saved ones, before those are loaded."""
-    for name, _buffer in list(forests.named_buffers()):
-        forests.register_buffer(name, torch.empty_like(state[prefix + name]))
 
 
 def _take(values: Tensor, node: Tensor) -> Tensor:

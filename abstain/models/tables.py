@@ -51,6 +51,10 @@ class TableNet(nn.Module):
         self.layers = nn.Sequential(*dense_layers(len(self.gain), hidden, dropout, nn.SiLU))
 
     def forward(self, inputs: Tensor) -> Tensor:
+        return self.layers(self.encode(inputs) * (self.gain * self.scale))
+
+    def encode(self, inputs: Tensor) -> Tensor:
+        """Return the clipped features and then their pieces, which are the same in all variants."""
         pieces = ((inputs.index_select(1, self.source) - self.left) / self.width).clamp(0, 1) - 0.5
         clipped = 2 * torch.asinh(inputs.clamp(-1e4, 1e4) / 2)
-        return self.layers(torch.cat([clipped, pieces], 1) * (self.gain * self.scale))
+        return torch.cat([clipped, pieces], 1)

@@ -8,6 +8,7 @@ from functools import partial
 import torch
 from scipy.special import betaincinv
 
+from abstain.decisions import GUARDED
 from abstain.decisions.costs import LOSS, Costs, Prices
 from abstain.decisions.thresholds import best_threshold
 from abstain.metrics.summary import Outputs, rule_metrics
@@ -73,7 +74,15 @@ class Review:
             cells = (
                 f"{float(each):.2%}" for each in (*shares, counts.abstention_loss(Costs(cost)))
             )
-            rows.append([label, f"{threshold:.3g}".replace("inf", "∞"), *cells])
+            rows.append(
+                [
+                    label,
+                    f"{threshold if threshold > GUARDED / 4 else -math.inf:.3g}".replace(
+                        "inf", "∞"
+                    ),
+                    *cells,
+                ]
+            )
         title = "If a review had another cost, with the threshold chosen on validation data:"
         header = ["cost", "answer above", "sent to review", "wrong, not reviewed", LOSS]
         return TextTable(title, header, rows)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import torch
+
 from abstain.decisions.budget import least_sure
 from abstain.metrics.summary import Outputs, alternatives, rule_metrics
 from abstain.reports.review import ESTIMATES, Review, TextTable
@@ -85,9 +87,8 @@ class SignOff:
 
     def at_budget(self, share: float) -> Outcome:
         shown = self.review.shown
-        return self._outcome(
-            shown.refusing(least_sure(shown.acceptance, round(share * len(shown.target))))
-        )
+        chosen = least_sure(shown.acceptance.numpy(), round(share * len(shown.target)))
+        return self._outcome(shown.refusing(torch.from_numpy(chosen)))
 
     def budgets(self) -> TextTable:
         outcomes = [(f"{share:.0%}", self.at_budget(share)) for share in _BUDGETS]

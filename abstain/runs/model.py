@@ -1,9 +1,10 @@
 """A model: a network, its method, and the plain description from which both are built."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, cast
 
+import torch
 from torch import Tensor, nn
 
 from abstain.config import Config, Spec
@@ -12,6 +13,8 @@ from abstain.config.imports import find_class
 from abstain.config.live import shown_name
 from abstain.config.slots import BACKBONE, CONFIDENCE, METHOD
 from abstain.data.schema import Schema
+from abstain.decisions import GUARDED
+from abstain.decisions.confidence import log_odds
 from abstain.decisions.costs import Costs, Prices
 from abstain.losses.batch import Output
 from abstain.losses.surrogate import Sizes, Surrogate
@@ -21,6 +24,7 @@ from abstain.models.confidence import ConfidenceRule
 from abstain.models.convolutions import Whitening
 from abstain.models.ensemble import DeepEnsemble, Ensemble
 from abstain.models.forests import Forests
+from abstain.models.guard import Guard
 from abstain.models.libraries import naming_input_size, remove_classifier
 from abstain.models.network import Network, RejectorKind, Standardise, count_features
 from abstain.models.pretrained import Pretrained
@@ -52,6 +56,8 @@ class Description:
     calibrated: bool = False  # whether a `Calibration` follows the method's own probabilities
     expert: bool = False  # whether a deferred row goes to one who may err
     confidence: str | None = None  # a post-hoc score that decides in the place of the method
+    guard: bool = False  # whether unfamiliar rows go to review
+    threshold: float = 0.0  # on the acceptance, where an update has moved it
     members: tuple["Description", ...] = ()  # of a deep ensemble
 
     def specs(self) -> list[Spec]:
@@ -89,6 +95,7 @@ class Model(nn.Module):
             self.surrogate.build_state(Sizes(len(description.data.classes), 0, description.rows))
         self.encoder: Pretrained | None = None
         self.confidence: ConfidenceRule | None = None
+        self.guard: Guard | None = None
         classes = description.data.classes
         self.calibration = Calibration(len(classes)) if description.calibrated else None
         self.prices = Prices(Costs.of(vars(description)), classes, len(classes))
@@ -99,23 +106,46 @@ class Model(nn.Module):
             self.encoder = Pretrained(shape, self.description.data.encoder)
         return self.encoder
 
-    def add_confidence(self) -> ConfidenceRule | None:
-        """Attach the post-hoc score, if one decides, still to be fitted. Training needs none."""
+    def add_rule(self) -> None:
+        """Attach any post-hoc score and guard, still to be loaded. Training needs neither."""
         if name := self.description.confidence:
             self.confidence = confidence_rule(name)
-        return self.confidence
+        if self.description.guard:
+            self.guard = Guard(direction=bool(self.description.data.embedded_from))
 
-    def output(self, inputs: Tensor) -> Output:
-        """Return the network's output for inputs as a caller gives them, with any calibration."""
-        output = self.network(self.encoder(inputs / 255) if self.encoder else inputs)
+    def embedded(self, inputs: Tensor) -> Tensor:
+        """Turn inputs as a caller gives them into the network's."""
+        return self.encoder(inputs / 255) if self.encoder else inputs
+
+    def output(self, inputs: Tensor, network: Callable[[Tensor], Output] | None = None) -> Output:
+        """Return the network's output with any calibration. A quicker `network` may stand in."""
+        output = (network or self.network)(inputs)
         return Output(self._calibrated(output.scores), *output[1:])
 
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, inputs: Tensor, network: Callable[[Tensor], Output] | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Map inputs as a caller gives them to the scores [B, K] and the acceptance [B]."""
-        scores, rejector, features = self.output(inputs)
-        if self.confidence:
-            return scores, self.confidence(scores, features)
-        return scores, self.surrogate.acceptance(scores, rejector)
+        return self.decide(self.embedded(inputs), network)
+
+    def decide(
+        self, inputs: Tensor, network: Callable[[Tensor], Output] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Do the same for the network's own inputs."""
+        scores, rejector, features = self.output(inputs, network)
+        acceptance = (
+            self.confidence(scores, features) if self.confidence else self._accept(scores, rejector)
+        )
+        if self.description.threshold:
+            acceptance = acceptance - self.description.threshold
+        return scores, acceptance.masked_fill(
+            self.guard(inputs), GUARDED
+        ) if self.guard else acceptance
+
+    def _accept(self, scores: Tensor, rejector: Tensor) -> Tensor:
+        if self.calibration:  # which has taken in whatever the method has tuned
+            return log_odds(scores) + torch.logit(self.surrogate.cost)
+        return self.surrogate.acceptance(scores, rejector)
 
     def log_probabilities(self, scores: Tensor) -> Tensor | None:
         """Return ln p from the scores that `forward` gives, or None if the method has none."""
@@ -134,18 +164,22 @@ class Model(nn.Module):
         def settle(outputs: Outputs) -> Outputs:
             scores = self._calibrated(outputs.scores)
             if not self.prices.costs.decides:
-                acceptance = self.surrogate.acceptance(scores, scores.new_zeros(len(scores)))
-                return replace(outputs, scores=scores, acceptance=acceptance, amounts=None)
+                acceptance = self._accept(scores, scores.new_zeros(len(scores)))
+                return replace(outputs.ranked_by(acceptance), scores=scores, amounts=None)
             answer, acceptance = self.prices.choose(scores, outputs.amounts)
             amounts = outputs.amounts if self.prices.costs.columns else None
             return replace(
-                outputs, scores=scores, acceptance=acceptance, answer=answer, amounts=amounts
+                outputs.ranked_by(acceptance), scores=scores, answer=answer, amounts=amounts
             )
 
         return {name: settle(outputs) for name, outputs in splits.items()}
 
     def choices(self) -> list[str]:
         """Say what was chosen on validation data, a sentence each."""
+        guarded = "A guard sends unfamiliar rows to review. --model.guard false turns it off."
+        return [*self._rule_choices(), *[guarded] * bool(self.guard)]
+
+    def _rule_choices(self) -> list[str]:
         if not self.calibration:
             return [self.confidence.choice()] if self.confidence else self.surrogate.choices()
         return [

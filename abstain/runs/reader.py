@@ -113,7 +113,7 @@ class Run:
         with torch.random.fork_rng([]):  # loading must not move the caller's random numbers
             model = Model(description)
             model.add_encoder()
-            model.add_confidence()
+            model.add_rule()
         weights = self.weights()
         try:
             model.load_state_dict(weights)
@@ -149,6 +149,12 @@ class Run:
         with self._reading(layout.WEIGHTS) as path:
             load(content := path.read_bytes())  # or damaged weights would pass for another model's
             return hashlib.sha256(content).hexdigest()
+
+    def reference(self) -> dict[str, Any] | None:
+        """Return how the columns of its training rows are spread, if it has kept that."""
+        if not (self.folder / layout.REFERENCE).exists():
+            return None
+        return self._json(layout.REFERENCE, "rows", "columns")
 
     def shifts(self) -> dict[str, dict[str, Any]]:
         """Return, by name, the `about` and `metrics` of each further test set."""

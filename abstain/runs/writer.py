@@ -97,6 +97,10 @@ class RunWriter:
         if thumbnails:
             self._json(layout.THUMBNAILS, {"images": thumbnails})
 
+    def add_reference(self, reference: dict[str, Any] | None) -> None:
+        if reference:
+            self._json(layout.REFERENCE, reference)
+
     def finish(self, model: Model, outputs: dict[str, Outputs], result: dict[str, Any]) -> None:
         self._tensors(layout.WEIGHTS, model.state_dict())
         self._json(layout.DESCRIPTION, model.description.to_json())
@@ -126,7 +130,8 @@ def lock_run(folder: Path) -> Iterator[RunWriter]:
     if folder.is_dir() and not Run(folder).started:
         names = {path.name.removesuffix(PARTIAL) for path in folder.iterdir()}
         # Our lock file shows that a config.yaml is from a start that was cut short.
-        if names - ({layout.LOCK, layout.CONFIG, layout.RUN} if layout.LOCK in names else set()):
+        begun = {layout.LOCK, layout.CONFIG, layout.RUN, layout.DATA}
+        if names - (begun if layout.LOCK in names else set()):
             raise InputError(f"{folder} holds other files. Give --run_dir a new or empty folder.")
     lock = FileLock(folder / layout.LOCK)
     try:

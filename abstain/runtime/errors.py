@@ -99,3 +99,13 @@ def requires_extra(extra: str) -> Iterator[None]:
             f"this needs {error.name}, which is not installed. In abstain's clone, run "
             f"`pip install '.[{extra}]'`."
         ) from None
+
+
+def for_python(message: str) -> str:
+    """Reword a message for a caller who has arguments and keys in the place of flags."""
+    message = re.sub(
+        r"--trust [\w.]*\w( --trust [\w.]*\w)*",
+        lambda flags: f"trust={flags[0].split()[1::2]}",
+        message,
+    )
+    return replace_flags(message.replace("in a new --run_dir", "in a new folder"), str)

@@ -9,8 +9,9 @@ import torch
 from abstain.config import Config
 from abstain.config.slots import SCORES
 from abstain.data import REVISION
+from abstain.data.checksums import file_checksum, fingerprints
 from abstain.data.costs import prices_for
-from abstain.data.splits import file_checksum, fingerprints
+from abstain.data.tabular.spread import describe_columns
 from abstain.decisions.costs import Costs
 from abstain.metrics.summary import Outputs
 from abstain.models.scores import GivenScores
@@ -63,5 +64,7 @@ def fit_scores(config: Config, folder: Path) -> dict[str, Any]:
         info("\n".join([*table.notes, f"Run folder: {folder}"]))
         if not run.finished:
             writer.add_samples(fingerprints(table.features[~table.tested]), {})
+            columns = table.schema.columns or []
+            writer.add_reference(describe_columns(table.features[~table.tested], columns))
             writer.finish(model, outputs, result)
     return run.result()

@@ -14,11 +14,13 @@ from abstain.config.imports import require_trust, search_for_trusted
 from abstain.config.sources import source_checksums
 from abstain.data.module import Corpus, DataModule
 from abstain.decisions.outcomes import EstimatedLabels
+from abstain.decisions.rule import is_guarded
 from abstain.losses.deferral import tuning
 from abstain.losses.risks import Risk, labels_under, mean_risk
 from abstain.metrics.samples import Predictions, concatenate
 from abstain.metrics.summary import Outputs, summarise
 from abstain.models.confidence import ConfidenceRule
+from abstain.runs.guarding import fit_guard
 from abstain.runs.model import Model, confidence_rule
 from abstain.runs.reader import Run
 from abstain.runs.result import make_result
@@ -65,7 +67,22 @@ def evaluate(
             if tune:
                 own.fit(rule, splits["val"], model.prices)
             model.confidence, settled[number] = rule, own.decided(rule, splits)
-    return settled
+    return [_guarded(*each, tune) for each in zip(models, data, settled, strict=True)]
+
+
+def _guarded(
+    model: Model, data: DataModule, splits: dict[str, Outputs], tune: bool
+) -> dict[str, Outputs]:
+    """Apply any guard to the test rows. With `tune`, first set it, on the validation rows."""
+    if not (model.description.guard and splits):
+        return splits
+    if tune:
+        rows, val = torch.cat(data.corpus.splits[:2]).unique(), splits["val"]
+        known = data.inputs_of(rows), data.inputs_of(val.index)
+        model.guard, splits["val"] = fit_guard(model.description.data, *known, val, model.prices)
+    if model.guard and (test := splits.get("test")):
+        splits["test"] = test.guarding(model.guard(data.inputs_of(test.index)))
+    return splits
 
 
 def _rule_of(model: Model) -> ConfidenceRule | None:
@@ -142,6 +159,7 @@ def retest(folder: Path, trust: Collection[str], settings: Config) -> dict[str, 
     (run := Run(folder)).require_finished()
     result, data = run.result(), reopen_data(run, trust, settings)
     (outputs,) = evaluate([run.model(trust)], [data], settings, make_risk(run.config()), tune=False)
+    outputs["val"] = outputs["val"].guarding(is_guarded(run.outputs("val").acceptance))
     return result | summarise(outputs, run.prices())
 
 

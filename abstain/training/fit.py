@@ -14,6 +14,7 @@ from abstain.config.identity import data_name, default_folder, differences
 from abstain.config.layers import find_config
 from abstain.config.releases import current_or_former
 from abstain.data.module import DataModule
+from abstain.data.tabular.spread import MOST_ROWS, describe_columns
 from abstain.metrics.summary import Outputs, notable_samples, reported_split
 from abstain.runs.reader import Run
 from abstain.runs.writer import RunWriter, refuse_if_stale, started
@@ -146,6 +147,9 @@ def _finish(
     shown = outputs[reported_split(result)]
     notable = [int(shown.index[n]) for chosen in notable_samples(shown) for n in chosen]
     writer.add_samples(setup.data.corpus.seen, setup.data.thumbnails(notable))
+    if columns := setup.model.description.data.columns:
+        rows = setup.data.corpus.splits.train[:MOST_ROWS]
+        writer.add_reference(describe_columns(setup.data.inputs_of(rows).numpy(), columns))
     writer.finish(setup.model, outputs, result)
 
 

@@ -8,10 +8,10 @@ import torch
 from abstain.config import Config
 from abstain.config.identity import differences
 from abstain.config.sources import source_checksums
+from abstain.data.checksums import file_checksum
 from abstain.data.experts import labels_file
 from abstain.data.module import Corpus
 from abstain.data.schema import Schema
-from abstain.data.splits import file_checksum
 from abstain.runs import layout
 from abstain.runs.model import Model
 from abstain.runs.reader import Run

@@ -108,6 +108,7 @@ def set_up(config: Config, data: DataModule) -> Setup:
         calibrated=prices.costs.decides,
         expert=corpus.expert is not None,
         confidence=parts.confidence,
+        guard=parts.guard and data.small and len(schema.input_shape) == 1,
     )
     check_confidence(description, exact=not corpus.estimated)
     plan = _plan(config, description, data, risk)

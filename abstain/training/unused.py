@@ -29,7 +29,14 @@ _NEUTRAL = {
     "trainer.benchmark": False,
 }
 # Our recipes set these for whichever run can use them, so only a user's own are worth a word.
-_OFFERED = ("mend.enabled", "model.identity_init", "augment.", "wandb.", "trainer.benchmark")
+_OFFERED = (
+    "mend.enabled",
+    "model.guard",
+    "model.identity_init",
+    "augment.",
+    "wandb.",
+    "trainer.benchmark",
+)
 
 
 def warn_of_unused(config: Config, asked: Collection[str], setup: Setup | None = None) -> None:
@@ -96,6 +103,8 @@ def _of_run(setup: Setup) -> Reasons:
     method = shown_name(setup.model.description.method["class_path"])
     if not setup.data.corpus.folds:
         yield "model.trees", "without the folds of an ensemble"
+    if not setup.model.description.guard:
+        yield "model.guard", "where the inputs are neither a table nor frozen embeddings"
     if not setup.model.description.trees:
         yield "model.random_forest", "without the model.trees of an ensemble"
     if setup.plan.rejector is None:

@@ -1,6 +1,7 @@
 # What `--finetune true` lays over the images config: one network, all of whose weights learn.
 model:
   backbone: pretrained
+  guard: false  # it needs frozen embeddings
 data: {frozen: false, folds: 1, batch_size: 32}
 lr_scheduler:
   init_args: {max_lr: 0.001}

@@ -5,7 +5,7 @@ from torchvision.transforms import functional as T
 
 from abstain.data.images.augment import crop_and_flip
 from abstain.data.loader import Loader
-from abstain.data.schema import moments
+from abstain.data.scaling import moments
 from abstain.data.splits import split_rows
 from abstain.runtime.errors import InputError
 

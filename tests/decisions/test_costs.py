@@ -80,7 +80,7 @@ def test_the_rule_and_the_budget_equal_brute_force(seed):
             np.where(np.isin(range(rows), each), expected[:, -1], answering).sum()
             for each in choices
         )
-        reviewed = (acceptance <= 0) & least_sure(acceptance, budget)
+        reviewed = (acceptance <= 0) & torch.from_numpy(least_sure(acceptance.numpy(), budget))
         assert np.where(reviewed, expected[:, -1], answering).sum() == pytest.approx(
             least, abs=1e-4
         )

@@ -67,7 +67,7 @@ CHANGES = {
     TABLE: "data.path=other.csv data.target=region data.drop=age data.types={id: category} "
     "data.group_column=joined data.time_column=joined data.test_path=other.csv data.folds=3 "
     "data.val_size=0.3 data.sheet=one data.encoding=cp1252 model.trees=2 "
-    "model.random_forest=true",
+    "model.random_forest=true model.guard=false",
     f"{TABLE} --data.test_path other.csv": "data.test_size=0.3",
     f"{TABLE} --data.path past.parquet": "data.decimal=, data.date_order=dmy data.encoding=utf-8",
     f"{TABLE} --data.path {CASES}/repeated.csv": "data.group_copies=false",

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from abstain.data.checksums import fingerprints
 from abstain.data.names import format_names
-from abstain.data.splits import fingerprints
 from abstain.runtime.errors import InputError, first_sentence, warn
 from abstain.runtime.messages import pluralize
 

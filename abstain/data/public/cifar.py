@@ -9,7 +9,8 @@ from abstain.data.images.augment import crop_and_flip
 from abstain.data.loader import on_device
 from abstain.data.module import Corpus, DataModule
 from abstain.data.public import cifar_files
-from abstain.data.schema import Schema, moments
+from abstain.data.scaling import moments
+from abstain.data.schema import Schema
 from abstain.data.splits import split_rows
 from abstain.runtime.errors import require
 

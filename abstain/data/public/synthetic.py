@@ -8,7 +8,8 @@ from torch import Tensor
 
 from abstain.data.loader import derived_seed, take
 from abstain.data.module import Corpus, DataModule
-from abstain.data.schema import Schema, moments
+from abstain.data.scaling import moments
+from abstain.data.schema import Schema
 from abstain.data.splits import Splits
 from abstain.runtime.errors import require
 

@@ -7,11 +7,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from abstain.data.checksums import fingerprints
 from abstain.data.loader import take
 from abstain.data.module import Corpus, DataModule
 from abstain.data.public.uci_files import Source, canonical, locate
-from abstain.data.schema import Schema, moments
-from abstain.data.splits import fingerprints, split_rows
+from abstain.data.scaling import moments
+from abstain.data.schema import Schema
+from abstain.data.splits import split_rows
 from abstain.data.tabular.columns import Column, encode, fit_column
 from abstain.data.tabular.delimited import Hints
 from abstain.data.tabular.parser import ColumnParser, holds_numbers

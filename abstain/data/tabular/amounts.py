@@ -18,15 +18,15 @@ class AmountReader:
     def __init__(self, names: Sequence[str], source: str, hints: Hints) -> None:
         self.names, self.source, self.parser = names, source, ColumnParser(source, hints)
 
-    def read(self, cells: pd.DataFrame, typed: pd.DataFrame, semicolons: bool) -> np.ndarray:
-        """Return [N, A]. `typed` holds the columns that are parsed already."""
+    def read(self, cells: pd.DataFrame, typed: pd.DataFrame | None, semicolons: bool) -> np.ndarray:
+        """Return [N, A]. `typed` holds any columns that are parsed already."""
         amounts = np.zeros((len(cells), len(self.names)))
         for number, given in enumerate(self.names):
             name = find_column(given, cells.columns, f"{self.source}, for the costs")
-            parsed = name in typed and holds_numbers(typed[name])
-            values = (typed if parsed else self.parser.typed(cells, {name: "number"}, semicolons))[
-                name
-            ]
+            if typed is not None and name in typed and holds_numbers(typed[name]):
+                values = typed[name]
+            else:
+                values = self.parser.typed(cells, {name: "number"}, semicolons)[name]
             require_cells(
                 values, values >= 0, self.source, "an amount that the costs go by, 0 or more"
             )

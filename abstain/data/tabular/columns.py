@@ -5,11 +5,13 @@ A column is described in plain JSON, by its `name`, its `kind`, and for
 - a category: its `categories`, a feature each, and the one that a `gap` stands for, if any;
 - a number or a date: its `parts`, a feature each, and whether one more marks its `gaps`. A part's
   feature is its value, or `fill` in a gap, less `offset`. In a user's own table it also has the
-  `spelling` of the training data, and says whether it is `optional` in new data.
+  `spelling` of the training data, and says whether it is `optional` in new data. Where training
+  had no gap, `fill` is the next float above `offset`: too near to matter, but the guard can tell.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,11 +33,78 @@ def fit_column(name: str, kind: str, values: pd.Series, trend: bool = True) -> C
         return {"name": name, "kind": kind, "categories": known.tolist(), "gap": gap}
     parts = []
     for part in ["value"] if kind == "number" else ["days"] * trend + list(CALENDAR):
-        seen = _part(values, part).dropna()
-        if kind == "number" or seen.nunique() > 1:
-            middle = float(seen.median()) if len(seen) else 0.0
+        seen = _part(values_of(values.dropna(), {"kind": kind}), part)
+        if kind == "number" or len(np.unique(seen)) > 1:
+            middle = float(np.median(seen)) if len(seen) else 0.0
             parts.append({"part": part, "fill": middle, "offset": middle})
     return {"name": name, "kind": kind, "parts": parts, "gaps": bool(values.isna().any())}
+
+
+def with_marked_gaps(column: Column) -> Column:
+    """Return the column with a fill that no real value has, unless a feature marks its gaps."""
+    if column["kind"] == "category" or column["gaps"]:
+        return column
+    return column | {"parts": [x | {"fill": x["offset"] + _mark(x)} for x in column["parts"]]}
+
+
+def _mark(part: Mapping[str, Any]) -> float:
+    return max(math.ulp(part["offset"]), 2.0**-100)
+
+
+class Roles(NamedTuple):
+    """What each feature is to the guard, as arrays [F].
+
+    Args:
+        offset: for a number, what makes its value of it; else NaN.
+        gap: the value at which it shows that its column is empty; NaN if there is none.
+        known: whether it marks a category other than the gap.
+        compared: whether it counts in a distance. A date does not, as time moves on.
+    """
+
+    offset: np.ndarray
+    gap: np.ndarray
+    known: np.ndarray
+    compared: np.ndarray
+
+
+def roles_of(columns: Sequence[Column]) -> Roles:
+    size = sum(map(width, columns))
+    roles = Roles(
+        np.full(size, np.nan), np.full(size, np.nan), np.zeros(size, bool), np.ones(size, bool)
+    )
+    for column, own in spans(columns):
+        if column["kind"] == "category":
+            roles.known[own] = [name != column["gap"] for name in column["categories"]]
+            continue
+        first = column["parts"][0] if column["parts"] else None
+        if column["gaps"]:
+            roles.gap[own.stop - 1] = 1
+        elif first and first["fill"] == first["offset"] + _mark(first):
+            roles.gap[own.start] = first["fill"] - first["offset"]
+        if first and column["kind"] == "number":
+            roles.offset[own.start] = first["offset"]
+        roles.compared[own] = column["kind"] == "number"
+    return roles
+
+
+def spans(columns: Sequence[Column]) -> Iterator[tuple[Column, slice]]:
+    """Yield each column with the place of its features."""
+    start = 0
+    for column in columns:
+        yield column, slice(start, start := start + width(column))
+
+
+def gaps_in(features: np.ndarray, columns: Sequence[Column]) -> np.ndarray:
+    """Return [N, columns]: where a cell was empty, or an unseen category."""
+    roles = roles_of(columns)
+    return np.column_stack(
+        [
+            features[:, own] @ roles.known[own] == 0
+            if column["kind"] == "category"
+            else (features[:, own] == roles.gap[own].astype(np.float32)).any(1)
+            for column, own in spans(columns)
+        ]
+    )
 
 
 def width(column: Column) -> int:
@@ -58,29 +127,44 @@ def category_codes(values: pd.Series, column: Column) -> np.ndarray:
 
 def encode(table: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
     """Return the features [N, F] in float32. Those of an unseen category are all 0."""
-    features, start = np.zeros((len(table), sum(map(width, columns))), np.float32), 0
-    for column in columns:
-        values, own = (
-            table[str(column["name"])],
-            features[:, start : (start := start + width(column))],
-        )
+    values = [values_of(table[str(column["name"])], column) for column in columns]
+    return encode_values(values, columns)
+
+
+def values_of(typed: pd.Series, column: Column) -> np.ndarray:
+    """Return a typed column as an array: of category codes, of floats, or of datetime64."""
+    if column["kind"] == "category":
+        return category_codes(typed, column)
+    return typed.to_numpy("float64" if column["kind"] == "number" else "datetime64[us]")
+
+
+def encode_values(arrays: Sequence[np.ndarray], columns: Sequence[Column]) -> np.ndarray:
+    features = np.zeros((len(arrays[0]), sum(map(width, columns))), np.float32)
+    for values, (column, place) in zip(arrays, spans(columns), strict=True):
         if column["kind"] == "category":
-            found = category_codes(values, column)
-            own[np.flatnonzero(found >= 0), found[found >= 0]] = 1
+            rows = (values >= 0).nonzero()[0]
+            features[rows, place.start + values[rows]] = 1
             continue
-        for number, part in enumerate(column["parts"]):
-            own[:, number] = _part(values, part["part"]).fillna(part["fill"]) - part["offset"]
+        gaps = np.isnan(values)
+        for number, part in enumerate(column["parts"], place.start):
+            filled = np.where(gaps, part["fill"], _part(values, part["part"]))
+            features[:, number] = filled - part["offset"]
         if column["gaps"]:
-            own[:, -1] = values.isna()
+            features[:, place.stop - 1] = gaps
     return features
 
 
-def _part(values: pd.Series, part: str) -> pd.Series:
+def _part(values: np.ndarray, part: str) -> np.ndarray:
+    """Return a number, or a part of a date as one. In a gap, it is meaningless."""
     if part == "value":
         return values
     if part == "days":
-        return (values - pd.Timestamp(0).as_unit("us")) / pd.Timedelta(days=1)
-    return getattr(values.dt, part).astype("float64")
+        return (values - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+    day, month, hour = (values.astype(f"datetime64[{unit}]") for unit in "DMh")
+    if part == "day":
+        return (day - month).astype(np.int64) + 1.0
+    counted, first, period = {"month": (month, 0, 12), "hour": (hour, 0, 24)}.get(part, (day, 3, 7))
+    return (counted.astype(np.int64) + first) % period + float(part == "month")
 
 
 _ROWS, _MOST_PIECES, _ALL_PIECES = 50_000, 16, 256

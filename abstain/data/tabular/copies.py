@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from abstain.data.splits import is_repeat
+from abstain.data.checksums import is_repeat
 
 _FEWEST_DISTINCT = 20
 

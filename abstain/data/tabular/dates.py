@@ -1,9 +1,11 @@
 """Dates as people write them. One with a time zone is moved to UTC."""
 
+import threading
 import warnings
 
 import pandas as pd
 
+_ONE_AT_A_TIME = threading.Lock()  # the filters of warnings belong to all threads
 _TIME = r"(?:(?:,? +|T)[0-9]{1,2}:[0-9]{2}.*)?"
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\\.?"
 _DAY, _YEAR = "[0-9]{1,2}(?:st|nd|rd|th|\\.)?", "(?:[0-9]{4}|[0-9]{2})"
@@ -80,6 +82,6 @@ def in_utc(dates: pd.Series) -> pd.Series:
 
 
 def _parse(text: pd.Series, form: str) -> pd.Series:
-    with warnings.catch_warnings():
+    with _ONE_AT_A_TIME, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return in_utc(pd.to_datetime(text, format=form, errors="coerce", utc=True))

@@ -3,7 +3,6 @@
 from typing import Any
 
 import pandas as pd
-from pandas.api.types import is_complex_dtype
 
 from abstain.runtime.errors import InputError
 
@@ -21,11 +20,12 @@ def as_frame(data: Any) -> pd.DataFrame:
 
         data = pyarrow.table(data).to_pandas(ignore_metadata=True, integer_object_nulls=True)
     frame: pd.DataFrame = data.copy(deep=False)
-    for number, (name, values) in enumerate(data.items()):
-        if is_complex_dtype(values):
+    for number, dtype in enumerate(data.dtypes.tolist()):
+        if dtype.kind == "c":
+            name = data.columns[number]
             raise InputError(f"Complex data not supported: give the parts of {name!r} apart.")
-        if isinstance(values.dtype, pd.PeriodDtype):
-            frame.isetitem(number, values.dt.to_timestamp())
-        elif isinstance(values.dtype, pd.SparseDtype):
-            frame.isetitem(number, values.sparse.to_dense())
+        if isinstance(dtype, pd.PeriodDtype):
+            frame.isetitem(number, data.iloc[:, number].dt.to_timestamp())
+        elif isinstance(dtype, pd.SparseDtype):
+            frame.isetitem(number, data.iloc[:, number].sparse.to_dense())
     return frame

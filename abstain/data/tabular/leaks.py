@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 
+from abstain.data.checksums import is_repeat
 from abstain.data.names import as_text, is_gap
-from abstain.data.splits import is_repeat
 from abstain.data.tabular.columns import Column, width
 from abstain.data.tabular.copies import disagreement
 from abstain.runtime.errors import warn

@@ -1,7 +1,7 @@
 """From cells to numbers, dates and text, by the conventions that a table and its model show."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from numbers import Number
 
@@ -21,7 +21,7 @@ from abstain.data.tabular.columns import kinds_of
 from abstain.data.tabular.delimited import Hints
 from abstain.runtime.errors import InputError, warn
 
-_LARGEST = 1e30
+LARGEST = 1e30
 
 
 def holds_numbers(values: pd.Series) -> bool:
@@ -80,12 +80,14 @@ class ColumnParser:
             return self.hints.date_order
         return _only({each.order for each in self.spellings.values()} - {"ymd"})
 
-    def as_trained(self, frame: pd.DataFrame, semicolons: bool) -> pd.DataFrame:
+    def as_trained(
+        self, frame: pd.DataFrame, semicolons: bool, skip: Collection[str] = ()
+    ) -> pd.DataFrame:
         """Find and parse the columns that the model takes. An optional one may be absent."""
         optional = [name for name, column in self._columns.items() if column.get("optional")]
         found = positions(optional, list(frame.columns))
         absent = [name for name, number in zip(optional, found, strict=True) if number < 0]
-        kinds = kinds_of(list(self._columns.values()))
+        kinds = kinds_of([each for name, each in self._columns.items() if name not in skip])
         cells = select(frame.assign(**dict.fromkeys(absent, "")), list(kinds), self.source)
         for name in (name for name in absent if name not in self.absent):
             warn(f"{self.source} lacks {name!r}, which counts as empty. The model has use for it.")
@@ -123,7 +125,7 @@ class ColumnParser:
             wrong = text[ready[name].isna() & ~is_gap(text)]
             self._refuse(wrong, f"which is not a {what} as the others are", f"{mend}.")
         for name in (name for name, kind in kinds.items() if kind == "number"):
-            huge = frame[name][ready[name].abs() > _LARGEST]
+            huge = frame[name][ready[name].abs() > LARGEST]
             self._refuse(huge, "which is too large a number", "Mend or empty that cell.")
         return pd.DataFrame({name: ready[name] for name in kinds})
 

@@ -6,6 +6,7 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 
+from abstain.data.checksums import is_repeat
 from abstain.data.names import (
     as_text,
     find_column,
@@ -14,8 +15,7 @@ from abstain.data.names import (
     normalize_name,
     positions,
 )
-from abstain.data.splits import is_repeat
-from abstain.data.tabular.columns import Column, fit_column, width
+from abstain.data.tabular.columns import Column, fit_column, width, with_marked_gaps
 from abstain.data.tabular.copies import find_copies
 from abstain.data.tabular.kinds import kind_of, reason_to_drop
 from abstain.data.tabular.parser import ColumnParser
@@ -82,6 +82,7 @@ class ColumnSurvey:
             if reason := self._reason(name, kind) or ("constant" if not width(column) else None):
                 self.left_out.setdefault(name, reason)
             if name not in self.left_out:
+                column = with_marked_gaps(column) if self.revision > 2 else column
                 columns.append(column | self._reading(name))
         if not columns:
             reasons = "; ".join(f"{k!r}: {v}" for k, v in list(self.left_out.items())[:5])

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from abstain.data import folds as splitting
+from abstain.data.checksums import file_checksum, fingerprints, is_repeat
 from abstain.data.module import Corpus
 from abstain.data.names import format_names, respelt, select
 from abstain.data.own import OwnData
 from abstain.data.schema import Schema
-from abstain.data.splits import file_checksum, fingerprints, is_repeat
 from abstain.data.tabular.amounts import AmountReader
 from abstain.data.tabular.answers import answers_in
 from abstain.data.tabular.columns import (

@@ -1,3 +1,5 @@
+"""A run of the table recipe that the tests share."""
+
 import os
 import shutil
 from contextlib import chdir

@@ -1,0 +1,42 @@
+"""make a new run from an old one and newly labelled rows, and compare the two"""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from abstain.cli.flags import add_hints, add_run, hints_of, refuse_others
+from abstain.runtime.messages import info
+from abstain.runtime.process import prepare_process
+
+
+def describe(parser: ArgumentParser) -> None:
+    parser.description = __doc__
+    add_run(parser, certified=False)
+    parser.add_argument(
+        "input", type=Path, metavar="INPUT", help="new rows, with the labels that are known"
+    )
+    parser.add_argument("--run_dir", type=Path, metavar="DIR", help="by default beside RUN")
+    parser.add_argument(
+        "--retrain", action="store_true", help="train again; else only the rule is new"
+    )
+    parser.add_argument(
+        "--audit", metavar="N%", help="the audit's share, if INPUT lacks the unlabelled rows"
+    )
+    add_hints(parser)
+
+
+def run(arguments: Namespace, rest: list[str]) -> None:
+    refuse_others("update", rest)
+
+    from abstain.decisions.budget import parse_share
+    from abstain.feedback.update import update_run
+    from abstain.runs.reader import Run
+
+    if arguments.retrain:
+        import lightning  # noqa: F401  for `prepare_process` to quieten
+
+    prepare_process()
+    audit, old = arguments.audit and parse_share(arguments.audit, "--audit"), Run(arguments.run)
+    how = arguments.run_dir, arguments.retrain, audit, hints_of(arguments), arguments.trust
+    made = update_run(old, arguments.input, *how)
+    print(made.text(old.prices().costs), flush=True)
+    info(f"Run folder: {made.folder}")

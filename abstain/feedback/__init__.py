@@ -1,0 +1,1 @@
+"""What comes back after deployment: watching new batches, and learning from their labels."""

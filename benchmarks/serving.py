@@ -1,0 +1,89 @@
+"""The time of `predict` beside a scikit-learn forest's, on bank_marketing. It writes the docs."""
+
+import subprocess
+import sys
+import time
+import warnings
+from argparse import ArgumentParser
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import joblib
+import pandas as pd
+
+import abstain
+from abstain.reports.tables.plain import markdown_rows
+from abstain.runtime.process import exit_status
+from benchmarks.costs import read_table
+from benchmarks.peers import make_peers
+from reproduce.pages import ROOT, with_tables
+
+_TRAINED_ON, _MANY = 10_000, 100_000
+_FIRST_ANSWER = """
+import pandas, {0}
+{0}.load({1!r}).predict(pandas.read_csv({2!r}))
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
+
+
+def alternating(
+    ours: Callable[[], object], theirs: Callable[[], object], pairs: int
+) -> list[float]:
+    """The median seconds of each, and the median of their ratios, after one pair to warm up."""
+
+    def seconds(work: Callable[[], object]) -> float:
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
+
+    times = [(seconds(ours), seconds(theirs)) for _ in range(1 + pairs)][1:]
+    return [*map(median, zip(*times, strict=True)), median(a / b for a, b in times)]
+
+
+def first_answer(module: str, model: Path, row: Path) -> float:
+    """Answer one row in a new process, and return its peak megabytes."""
+    code = _FIRST_ANSWER.format(module, str(model), str(row))
+    return int(subprocess.check_output([sys.executable, "-c", code])) * 1024 / 1e6
+
+
+def main(folder: Path) -> None:
+    warnings.simplefilter("ignore")
+    folder.mkdir(parents=True, exist_ok=True)
+    table = read_table("bank_marketing").sample(frac=1, random_state=0)
+    known, later = table[:_TRAINED_ON], table[_TRAINED_ON:].drop(columns="class")
+    known.to_csv(path := folder / "known.csv", index=False)
+    flags = {"data.path": path, "data.target": "class", "cost": 0.1, "wandb.enabled": False}
+    run = abstain.fit("table", run_dir=folder / "run", overrides=flags)
+    ours, file = abstain.load(run), abstain.export(run)
+    forest = make_peers(0)["forest"].fit(known.drop(columns="class"), known["class"])
+    joblib.dump(forest, pickled := folder / "forest.joblib")
+    later[:1].to_csv(row := folder / "row.csv", index=False)
+
+    many, lines = later.sample(_MANY, replace=True, random_state=0), list[tuple[str, list[float]]]()
+    for source, model in (("the run", ours), ("ONNX", abstain.load(file))):
+        for name, rows, pairs in (("One row", pd.read_csv(row), 200), (f"{_MANY:,} rows", many, 5)):
+            both = partial(model.predict, rows), partial(forest.predict, rows)
+            lines.append((f"{name}, from {source}", alternating(*both, pairs)))
+    starts = (
+        partial(first_answer, "abstain", file, row),
+        partial(first_answer, "joblib", pickled, row),
+    )
+    lines.append(("A new process to its first answer, from ONNX", alternating(*starts, 5)))
+    cells = [
+        [name, *(f"{1000 * x:,.1f} ms" for x in times), f"{ratio:.2f}"]
+        for name, (*times, ratio) in lines
+    ]
+    mine, theirs = (start() for start in starts)
+    cells.append(["Its peak memory", f"{mine:.0f} MB", f"{theirs:.0f} MB", f"{mine / theirs:.2f}"])
+    made = markdown_rows(["Work", "abstain", "scikit-learn", "Ratio"], cells)
+    page = ROOT / "docs/performance.md"
+    page.write_text(with_tables(page, {"serving": made}), encoding="utf-8")
+    print(made)
+
+
+if __name__ == "__main__":
+    parser = ArgumentParser(prog="python -m benchmarks.serving", description=__doc__)
+    parser.add_argument("folder", type=Path, help="for the run; empty it after changing the recipe")
+    raise SystemExit(exit_status(lambda: main(parser.parse_args().folder.resolve())))

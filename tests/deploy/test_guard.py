@@ -1,0 +1,110 @@
+"""Unfamiliar rows go to review, under every rule and wherever the model runs."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import abstain
+from abstain.data.schema import Schema
+from abstain.decisions import GUARDED
+from abstain.decisions.costs import Costs, Prices
+from abstain.metrics.summary import Outputs, rule_metrics
+from abstain.runs.guarding import fit_guard
+from abstain.runs.reader import Run
+from tests.conftest import result_of
+from tests.deploy.test_export import documented_caller
+from tests.tables import customers, fit_command
+
+pytestmark = pytest.mark.filterwarnings("ignore::abstain.runtime.errors.AbstainWarning")
+
+
+def broken():
+    rows, known = customers(8, seed=1), pd.read_csv("past.csv")
+    rows.loc[0, "amount"], rows.loc[1, "amount"] = 412 * known["amount"].max(), -50
+    rows.loc[2, "age"] = 18 - (79 - 18) / 3
+    rows.loc[3, ["amount", "age", "joined"]] = None
+    rows.loc[4, "joined"] = pd.Timestamp("2040-01-01")
+    return rows
+
+
+@pytest.mark.usefixtures("trained")
+def test_each_kind_of_broken_row_has_its_reason_also_in_onnx_and_under_any_rule(cli):
+    rows, model = broken(), abstain.load("run")
+    reasons = model.predict(rows, details=True)["reason"]
+    assert 412 <= int(reasons[0].split()[2].replace(",", "")) < 800
+    assert reasons[0].endswith("times the largest seen")
+    assert reasons[1].startswith("amount is -50, below the least seen")
+    assert reasons[2].startswith("age is -2.33")
+    assert reasons[3] == "3 of 4 inputs are empty or unseen"
+    assert reasons[4:].isna().all()
+
+    cli("certify run --max_error 0.9").ok()
+    path = cli("export run --certified").ok().out.strip()
+    expected, certified = [True] * 4 + [False] * 4, abstain.load("run", certified=True)
+    for each in (certified, abstain.load(path)):
+        decided = each.predict(rows, details=True)
+        assert list(decided["abstain"]) == list(decided["score"] <= each.threshold) == expected
+        assert decided["reason"].equals(reasons)
+    assert [x is None for x in documented_caller()(path, rows)] == expected
+    dear = abstain.Costs(review=100, mistake=1)
+    assert list(model.predict(rows, costs=dear)["abstain"]) == expected
+
+
+@pytest.mark.usefixtures("trained")
+def test_guarded_rows_count_in_test_figures_and_against_a_limit_on_reviews(cli):
+    later = customers(1000, seed=2)
+    later.loc[:199, "amount"] *= 1e6
+    later.to_csv("later.csv", index=False)
+    assert "guard alone sends 20" in cli("certify run later.csv --max_rejection 0.15").ok().out
+    certificate = abstain.certify("run", "later.csv", max_rejection=0.3)
+    refused = abstain.load("run", certified=True).predict(later)["abstain"]
+    assert refused[:200].all()
+    assert certificate["rejection_ratio"] == refused.mean() < 0.3
+    assert f"{refused.mean():.2%}" in cli("test run later.csv --certified").ok().out
+
+
+@pytest.mark.usefixtures("trained")
+def test_without_the_guard_the_same_network_answers_them(cli):
+    shutil.copytree("run", "guarded")
+    cli(fit_command(more="--model.guard false", run="plain")).ok()
+    ours, plain = (Run(Path(name)).outputs("test") for name in ("guarded", "plain"))
+    assert ours.scores.equal(plain.scores)
+    assert result_of("guarded")["choices"][:-1] == result_of("plain")["choices"]
+    decided = abstain.load("plain").predict(broken(), details=True)
+    assert "reason" not in decided
+    assert not decided["abstain"][0]
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("error", [0.002, 0.1])
+def test_on_long_tails_it_keeps_its_budget_on_validation_rows_and_nearly_on_new_ones(seed, error):
+    torch.manual_seed(seed)
+    known, new = torch.distributions.StudentT(2.0).sample((2, 1500, 30))
+    target = (torch.rand(1500) < error).long()
+    val = Outputs(torch.arange(1500), target, torch.eye(2)[0 * target], torch.ones(1500))
+    prices = Prices(Costs(0.1), ["a", "b"], 2)
+    guard, guarded = fit_guard(Schema(["a", "b"], [30], "float32"), known, known, val, prices)
+    before, after = (rule_metrics(each, prices) for each in (val, guarded))
+    assert after["rejection_ratio"] == (guarded.acceptance == GUARDED).double().mean() <= 0.01
+    assert after["abstention_loss"] <= 1.02 * before["abstention_loss"]
+    assert guard(new).float().mean() < after["rejection_ratio"] + 0.01
+
+
+@pytest.mark.parametrize("embedded", [None, [3, 32, 32]])
+def test_a_row_within_all_ranges_is_unfamiliar_where_it_is_far_from_all_rows(embedded):
+    signs = torch.randint(2, (2, 1000, 1)) * 2.0 - 1
+    known, new = signs + 0.1 * torch.randn(2, 1000, 8)
+    val = Outputs(
+        torch.arange(1000),
+        (torch.rand(1000) < 0.1).long(),
+        signs[0] * 0 + torch.eye(2)[0],
+        torch.ones(1000),
+    )
+    schema = Schema(["a", "b"], [8], "float32", embedded_from=embedded)
+    guard, _ = fit_guard(schema, known, known, val, Prices(Costs(0.1), ["a", "b"], 2))
+    assert guard(new).float().mean() < 0.015
+    assert guard(new * torch.from_numpy(np.resize([1, -1], 8))).all()

@@ -1,0 +1,115 @@
+"""The quick paths of `predict` against the plain ones, and an ONNX file without torch."""
+
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import abstain
+from abstain.data.tabular.columns import encode, fit_column
+from abstain.models.forests import Forests
+from abstain.models.tree_operator import CompiledForests
+from tests.tables import customers
+
+pytestmark = pytest.mark.filterwarnings("ignore::abstain.runtime.errors.AbstainWarning")
+ROOT = Path(__file__).parents[2]
+WITHOUT = """
+import sys
+sys.modules.update(dict.fromkeys(sys.argv[2].split()))
+import abstain
+print(abstain.load(sys.argv[1]).predict("new.csv", details=True, budget=5).to_csv(index=False))
+"""
+
+
+def messy(rows):
+    table, random = customers(rows, seed=1), np.random.default_rng(0)
+    table["region"] = table["region"].mask(random.random(rows) < 0.05, "Mars")
+    return table.mask(random.random(table.shape) < 0.1)
+
+
+@pytest.mark.parametrize("rows", [1, 700])
+def test_the_operator_gives_the_forests_output_with_a_tree_that_is_one_leaf(rows):
+    inputs, forests = torch.randn(700, 5), Forests(trees=4, classes=3)
+    target = (inputs[:, 0] > 0).long() + (inputs[:, 1] > 0.5)
+    forests.fit([(inputs, target), (inputs[:2], target[:2]), (inputs, target.flip(0))], 3, seed=0)
+    compiled = CompiledForests(forests)
+    torch.testing.assert_close(compiled(inputs[:rows]), forests(inputs[:rows]))
+    torch.testing.assert_close(pickle.loads(pickle.dumps(compiled))(inputs), forests(inputs))
+
+
+def test_a_dates_parts_are_those_of_pandas():
+    seconds = np.random.default_rng(0).uniform(-2e9, 4e9, 500).round()
+    dates = pd.Series(pd.to_datetime(seconds, unit="s")).dt.as_unit("us")
+    column = fit_column("when", "date", dates)
+    found = encode(dates.to_frame("when"), [column]) + [x["offset"] for x in column["parts"]]
+    calendar = (getattr(dates.dt, part) for part in ("month", "day", "day_of_week", "hour"))
+    assert found == pytest.approx(np.column_stack([seconds / 86400, *calendar]), abs=0.01)
+
+
+@pytest.mark.usefixtures("trained")
+def test_a_frame_in_any_types_gives_what_its_file_gives_in_plain_torch():
+    model, plain = abstain.load("run"), abstain.load("run")
+    plain.fused = None
+    for table in (customers(300, seed=1), messy(300), messy(300)[:5]):
+        table.to_csv("new.csv", index=False)
+        expected = plain.predict("new.csv")["score"]
+        kinds = {"region": "category", "age": "Float32", "joined": "string"}
+        for frame in (table, table.astype(kinds), table.astype(object), table.convert_dtypes()):
+            assert list(model.predict(frame)["score"]) == pytest.approx(list(expected), abs=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("trained")
+def test_a_run_and_its_file_decide_alike_on_many_rows_and_in_threads(cli):
+    table, models = messy(100_000), [abstain.load("run"), abstain.load(abstain.export("run"))]
+    ours, served = (model.predict(table, details=True) for model in models)
+    clear = ours["score"].abs() > 1e-4
+    assert clear.mean() > 0.999
+    pd.testing.assert_frame_equal(ours[clear], served[clear], atol=1e-4, rtol=1e-4)
+    parts = [table[start : start + 7 + start % 300] for start in range(0, 9000, 250)]
+    for model in (abstain.load("run"), models[1]):
+        with ThreadPoolExecutor(8) as pool:
+            found = list(pool.map(model.predict, parts))
+        assert all(each.equals(model.predict(x)) for each, x in zip(found, parts, strict=True))
+    assert models[1].predict(table[:0], details=True).columns.equals(served.columns)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("trained")
+def test_a_file_needs_only_what_is_listed_and_a_run_needs_no_onnxruntime(cli):
+    messy(50).to_csv("new.csv", index=False)
+    expected = abstain.load("run").predict("new.csv", details=True, budget=5)
+    listed = (ROOT / "requirements-serve.txt").read_text()
+    heavy = "torch lightning torchmetrics torchvision scipy sklearn onnx wandb matplotlib jinja2"
+    heavy += " jsonargparse safetensors filelock platformdirs joblib pooch"
+    assert not any(f"\n{name}>" in listed for name in heavy.split())
+    for path, absent in ((abstain.export("run"), heavy), ("run", "onnxruntime lightning")):
+        with Path("out.csv").open("w") as out:
+            subprocess.run([sys.executable, "-c", WITHOUT, path, absent], stdout=out, check=True)
+        found = pd.read_csv("out.csv")
+        assert list(found["abstain"]) == list(expected["abstain"])
+        assert list(found["score"]) == pytest.approx(list(expected["score"]), abs=1e-4)
+
+    file = "run/export/model.onnx"
+    cli(f"predict {file} new.csv --cost 0.3").refused("holds its costs")
+    cli(f"predict {file} new.csv --certified").refused("no certificate")
+    cli("predict past.csv new.csv").refused("past.csv", "ONNX")
+
+
+@pytest.mark.usefixtures("trained")
+def test_an_audit_is_a_fair_draw_that_changes_no_decision(cli):
+    model, table = abstain.load("run"), customers(30, seed=1)
+    draws = [model.predict(table, audit="5%", seed=seed) for seed in range(200)]
+    assert draws[0].drop(columns="audit").equals(model.predict(table))
+    marks = np.array([each["audit"] for each in draws])
+    assert marks.mean() == pytest.approx(0.05, abs=0.004)
+    assert marks.sum(0).max() < 25
+    assert cli("predict run past.csv --audit 2%").ok().out.count(",true\n") == 30
+    cli("predict run past.csv --audit 2").refused("such as 2%")
+    cli("predict run past.csv --seed 1").refused("--audit")
