@@ -43,7 +43,7 @@ def measure(folder: Path, name: str, seed: int) -> dict[str, object]:
         path, run, started = folder / f"{name}.csv", folder / f"{name}-{seed}", time.monotonic()
         flags = {"data.path": str(path), "data.target": "class", "cost": COSTS[name], "seed": seed}
         with isolated():
-            fit(*find_run("table", flags | {"wandb.enabled": False}, run))
+            fit(*find_run("table", flags | {"wandb.enabled": False, "model.guard": False}, run))
         ours = Run(run).result()["test"]["abstention_loss"]
         row = {"data": name, "seed": seed, "seconds": round(time.monotonic() - started, 1)}
         test = Run(run).outputs("test").index.numpy()

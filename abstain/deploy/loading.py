@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,11 @@ def open_predictor(path: Path, certified: bool, trust: Collection[str]) -> Predi
         if trust:
             warn("--trust has no effect on an ONNX file, which holds no code.")
         return served if certified else ServedModel(path)
+
+    if not find_spec("torch"):
+        raise InputError(
+            f"{path} is no ONNX file, and a run needs torch. Export it, or install that."
+        )
 
     from abstain.deploy.trained import open_model
     from abstain.runs.reader import Run

@@ -10,7 +10,7 @@ import torch
 from lightning import seed_everything
 
 from abstain.config import Config
-from abstain.config.imports import require_trust, search_for_trusted
+from abstain.config.imports import import_named, require_trust, search_for_trusted
 from abstain.config.sources import source_checksums
 from abstain.data.module import Corpus, DataModule
 from abstain.decisions.outcomes import EstimatedLabels
@@ -146,6 +146,7 @@ def reopen_data(run: Run, trust: Collection[str], settings: Config) -> DataModul
     needed = [*run.description().specs(), config["data"], config.get("risk", {})]
     search_for_trusted(trust, [*config.get("import_path", []), str(Path.cwd())])
     require_trust(needed, trust)
+    import_named(needed)  # only what is imported has a checksum
     data = make_data(config | {"trainer": settings}, run.revision())
     if changed := run.changes(data.corpus.checksum, source_checksums(needed)):
         raise InputError(

@@ -159,7 +159,7 @@ def test_groups_and_times_decide_the_split_and_new_rows_are_checked(cli):
     assert not set(run.outputs["test"].index // 10) & set(run.outputs["val"].index // 10)
     with pytest.raises(ValueError, match="sum to"):
         run.model.predict(table.assign(p_cat=0.5))
-    cli("sweep --config scores --cost 0.1 seed=0,1").refused("cannot be swept")
+    cli("sweep --config scores --cost 0.1 seed=0,1").refused("neither swept")
 
 
 X, Y = pd.get_dummies(LOANS.drop(columns="class")), LOANS["class"]

@@ -225,7 +225,9 @@ def test_a_users_loss_is_mended_only_if_asked(cli):
     Path("own.py").write_text("from abstain import AdditiveCS\nclass Mine(AdditiveCS): ...")
     customers().to_csv("past.csv", index=False)
     assert "cross-entropy term" not in cli(fit_command(more="--method own.Mine")).ok().out
-    asked = fit_command(more="--method own.Mine --mend.enabled true", run="mended")
+    asked = fit_command(
+        more="--method own.Mine --mend.enabled true --model.guard false", run="mended"
+    )
     assert "cross-entropy term" in cli(asked).ok().out
     # As release 0.1.0 left it, where the recipe mended it unasked.
     assert "finished already" in cli(fit_command(more="--method own.Mine", run="mended")).ok().err
