@@ -48,7 +48,7 @@ def of_guard(run: Any, table: pd.DataFrame) -> dict[str, float]:
         return float(model.predict(rows)["abstain"].mean())
 
     found = {"clean": reviewed(test), "with": mean_cost(model, test)}
-    for name in known[inputs].select_dtypes("number"):
+    for name in map(str, known[inputs].select_dtypes("number")):
         if known[name].nunique() > _CONTINUOUS:
             low, high, some = known[name].min(), known[name].max(), test[test[name] != 0]
             found[f"times {name}"] = reviewed(some.assign(**{name: 1000 * some[name]}))

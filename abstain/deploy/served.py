@@ -1,6 +1,7 @@
 """An exported ONNX file as a model. It imports neither torch nor Lightning."""
 
 import json
+import re
 from base64 import b64decode
 from dataclasses import fields
 from functools import cached_property
@@ -38,9 +39,10 @@ class ServedModel(Predictor):
             raise InputError(f"{path} is not from `abstain export`. Give one that is.") from None
         self.amounts, self.limits = about.get("amounts", []), about.get("guard")
         self.certificate, self._more = about.get("certificate"), b64decode(about.get("details", ""))
-        self.threshold = about.get("threshold", 0.0)
-        self.threshold = -float("inf") if self.threshold is None else self.threshold
         self.is_certified = self.rule.startswith("certificate")
+        spelt = re.search(r"<= (\S+)\.$", self.rule)  # all that a file of release 0.1.0 has of it
+        threshold = about.get("threshold", spelt and spelt[1])
+        self.threshold = float("-inf" if threshold is None else threshold)
         self._stamp = path.stat().st_mtime_ns
 
     def decide(self, part: InputBatch, details: bool) -> Decided:

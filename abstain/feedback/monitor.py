@@ -128,7 +128,8 @@ class Monitor:
             broken = seen.refutes(DELTA / (len(promises) if certified else 2))
             name = _LIMITED[promise["kind"]] + f" for {promise['class']!r}" * bool(promise["class"])
             share = seen.events / seen.trials if seen.trials else None
-            status = "alarm" if broken else "ok" if seen.trials else "untested"
+            over = share is not None and share > seen.limit
+            status = _status(drift.Change(0, broken, broken or over)) if seen.trials else "untested"
             yield Check("promise", f"{name}, on {seen.trials:,} rows", seen.limit, share, status)
         limit = "the certificate's limit" if certified else "the most that held-out rows allow"
         notes.append(
