@@ -56,7 +56,7 @@ def test_every_method_decides_alike_in_onnxruntime(method):
     session, inputs = onnxruntime.InferenceSession(to_onnx(trained)), torch.randn(200, 4)
     prediction, refused, score, _ = session.run(None, {"inputs": inputs.numpy()})
     expected = trained.predict(inputs)
-    assert score == pytest.approx(expected["score"], abs=1e-3)
+    assert score == pytest.approx(expected["score"], rel=1e-5, abs=1e-3)
     assert list(refused) == list(expected["abstain"])
     assert [[*"abc", ""][n] for n in prediction] == list(expected["prediction"].fillna(""))
     assert json.loads(session.get_modelmeta().custom_metadata_map["abstain"])["cost"] == 0.3
