@@ -13,7 +13,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist wo
 # A node may have no network, so `make gpu` installs nothing. It takes PYTHON if given, else .venv's.
 ANY_PYTHON := $(if $(and $(filter file,$(origin PYTHON)),$(wildcard $(INSTALLED))),$(BIN)/python,$(PYTHON))
 
-.PHONY: help install demo reproduce reproduce-small results recipes field leaderboard benchmark benchmark-tables benchmark-costs benchmark-serving benchmark-guard benchmark-rows benchmark-certificates gpu gpu-small test test-slow lint format check-wheel slurm slurm-stop
+.PHONY: help install demo reproduce reproduce-small results recipes field leaderboard benchmark benchmark-tables benchmark-text benchmark-costs benchmark-serving benchmark-guard benchmark-rows benchmark-certificates gpu gpu-small test test-slow lint format check-wheel slurm slurm-stop
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-23s %s\n", $$1, $$2}' Makefile
@@ -62,8 +62,11 @@ leaderboard: $(INSTALLED) ## rank every method, and write docs/results.md's tabl
 benchmark: $(INSTALLED) ## time abstain beside plain Lightning, and write docs/performance.md's tables
 	$(BIN)/python -m benchmarks
 
-benchmark-tables: $(INSTALLED) ## compare the table recipe with scikit-learn, and write docs/results.md's table
+benchmark-tables: $(INSTALLED) ## compare the table recipe with its peers, and write docs/results.md's tables
 	$(BIN)/python -m benchmarks.tables runs/benchmark-tables
+
+benchmark-text: $(INSTALLED) ## the same on BANKING77 and CLINC150, beside TF-IDF
+	$(BIN)/python -m benchmarks.text runs/benchmark-text
 
 benchmark-costs: $(INSTALLED) ## the same under real costs, beside calibrated peers
 	$(BIN)/python -m benchmarks.costs runs/benchmark-costs

@@ -1,4 +1,4 @@
-"""scikit-learn's classifiers with a threshold, as a practitioner would set them up."""
+"""Other libraries' classifiers with a threshold, as a practitioner would set them up."""
 
 import warnings
 from typing import Any
@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from catboost import CatBoostClassifier
+from lightgbm import LGBMClassifier
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedKFold, cross_val_predict
+from sklearn.model_selection import StratifiedKFold
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -20,6 +22,8 @@ from sklearn.svm import SVC
 from abstain.decisions.costs import Costs
 from abstain.decisions.outcomes import Labels
 from abstain.decisions.thresholds import best_threshold
+
+_MOST_SVM_ROWS = 10_000
 
 
 class _Thirds:
@@ -33,7 +37,7 @@ class _Thirds:
 
 
 def make_peers(seed: int) -> dict[str, Any]:
-    """With their defaults, but for enough iterations to converge."""
+    """scikit-learn's, with their defaults, but for enough iterations to converge."""
     models = {
         "logistic": LogisticRegression(max_iter=1000),
         "forest": RandomForestClassifier(random_state=seed),
@@ -52,25 +56,53 @@ def _preprocessing() -> Any:
     )
 
 
-def peer_losses(table: pd.DataFrame, test: np.ndarray, cost: float, seed: int) -> dict[str, float]:
-    """The test L0-1-c of each peer under each threshold. They train on all the other rows."""
-    inputs, target = table.drop(columns="class"), pd.factorize(table["class"], sort=True)[0]
-    train, losses = np.setdiff1d(np.arange(len(table)), test), {}
-    known, folds = (
-        (inputs.iloc[train], target[train]),
-        StratifiedKFold(3, shuffle=True, random_state=seed),
-    )
-    for name, peer in make_peers(seed).items():
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            held = cross_val_predict(peer, *known, cv=folds, method="predict_proba")
-            chances = peer.fit(*known).predict_proba(inputs.iloc[test])
-        missed = torch.from_numpy(peer.classes_[held.argmax(1)] != target[train])
-        tuned = best_threshold(
-            Labels(torch.zeros_like(missed)).curve(missed, torch.from_numpy(held.max(1))),
-            Costs(cost),
+def peer_names(rows: int) -> list[str]:
+    names = [*make_peers(0), "LightGBM", "CatBoost"]
+    return [name for name in names if name != "SVM" or rows <= _MOST_SVM_ROWS]
+
+
+def _make(name: str, inputs: pd.DataFrame, seed: int) -> Any:
+    """The boosters have their defaults, and their own handling of categories and gaps."""
+    if name == "LightGBM":
+        return LGBMClassifier(random_state=seed, n_jobs=1, verbose=-1)
+    if name == "CatBoost":
+        categories = inputs.select_dtypes("category").columns.tolist()
+        quiet = {"verbose": False, "allow_writing_files": False}
+        return CatBoostClassifier(
+            cat_features=categories, random_seed=seed, thread_count=1, **quiet
         )
-        wrong = peer.classes_[chances.argmax(1)] != target[test]
-        for rule, threshold in (("Chow", 1 - cost), ("tuned", tuned)):
-            losses[f"{name}, {rule}"] = np.where(chances.max(1) > threshold, wrong, cost).mean()
-    return losses
+    return make_peers(seed)[name]
+
+
+def losses_of(
+    held: np.ndarray, known: np.ndarray, chances: np.ndarray, target: np.ndarray, cost: float
+) -> dict[str, float]:
+    """The L0-1-c of `chances` under Chow's threshold, and one tuned on the `held`-out chances."""
+    missed = torch.from_numpy(held.argmax(1) != known)
+    curve = Labels(torch.zeros_like(missed)).curve(missed, torch.from_numpy(held.max(1)))
+    wrong, rules = chances.argmax(1) != target, {"Chow": 1 - cost}
+    rules["tuned"] = best_threshold(curve, Costs(cost))
+    return {k: float(np.where(chances.max(1) > x, wrong, cost).mean()) for k, x in rules.items()}
+
+
+def peer_losses(
+    name: str, table: pd.DataFrame, test: np.ndarray, cost: float, seed: int
+) -> dict[str, float]:
+    """A peer's test L0-1-c under each threshold. It trains on all the other rows."""
+    inputs, (target, classes) = table.drop(columns="class"), pd.factorize(table["class"], sort=True)
+    if name in ("LightGBM", "CatBoost"):
+        words = inputs.select_dtypes(exclude="number")
+        inputs[words.columns] = words.fillna("").astype("category")
+
+    def chances(learnt: np.ndarray, scored: np.ndarray) -> np.ndarray:
+        found = np.zeros((len(scored), len(classes)))
+        peer = _make(name, inputs, seed).fit(inputs.iloc[learnt], target[learnt])
+        found[:, peer.classes_] = peer.predict_proba(inputs.iloc[scored])
+        return found
+
+    train, held = np.setdiff1d(np.arange(len(table)), test), np.zeros((len(table), len(classes)))
+    with warnings.catch_warnings(action="ignore"):
+        for fold in StratifiedKFold(3, shuffle=True, random_state=seed).split(train, target[train]):
+            held[train[fold[1]]] = chances(train[fold[0]], train[fold[1]])
+        losses = losses_of(held[train], target[train], chances(train, test), target[test], cost)
+    return {f"{name}, {rule}": loss for rule, loss in losses.items()}

@@ -8,12 +8,14 @@ model:
     class_path: mlp
     init_args: {hidden: [256], dropout: 0.3}
   trees: 0
+  boosting: 0
+  linear: false
+  kernel: false
 lr_scheduler:
   init_args: {max_lr: 0.002}
 for_method:  # again, since naming other data has dropped its arguments
   selectivenet: &alone
     data: {folds: 1}
-    model: {trees: 0}
   sat: *alone
   confidnet: *alone
   defer_softmax: *alone

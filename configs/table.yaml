@@ -5,6 +5,9 @@ method: auto
 model:
   backbone: tablenet
   trees: 40
+  boosting: 300
+  linear: true
+  kernel: true
   guard: true
 data: table
 optimizer:
@@ -19,7 +22,7 @@ trainer:
 for_method:  # these need more than a member's scores, and so train one network
   selectivenet: &alone
     data: {folds: 1}
-    model: {trees: 0}
+    model: {trees: 0, boosting: 0, linear: false, kernel: false}
   sat: *alone
   confidnet: *alone
   defer_softmax: *alone

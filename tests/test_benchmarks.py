@@ -12,7 +12,7 @@ from benchmarks.measuring import Command, Cost
 from benchmarks.plain import PlainMCS
 from benchmarks.plain_cifar import PlainResNet
 from benchmarks.plain_tables import trial
-from benchmarks.tables import FIGURES, summary
+from benchmarks.tables import DEVELOPED_ON, FIGURES, HELD_BACK, summary
 from reproduce.pages import RESULTS
 
 
@@ -39,7 +39,8 @@ def test_a_ratio_is_the_median_over_pairs():
 
 
 def test_the_table_of_peers_is_that_of_the_committed_figures():
-    assert summary(pd.read_csv(FIGURES)) in RESULTS.read_text(encoding="utf-8")
+    for tasks in (DEVELOPED_ON, HELD_BACK):
+        assert summary(pd.read_csv(FIGURES), tasks) in RESULTS.read_text(encoding="utf-8")
 
 
 def test_the_table_of_real_costs_is_that_of_the_committed_figures():

@@ -150,6 +150,12 @@ def test_the_page_on_comparing(cli):
     assert "held_out" in report
 
 
+def test_the_page_on_text(cli):
+    _, decisions, _ = follow("text.md", cli, "--trainer.max_epochs 2 --data.folds 2")
+    assert decisions.splitlines()[2].startswith(",true,")
+    assert "of the wording of message is new" in decisions.splitlines()[2]
+
+
 def test_the_page_on_deferral(cli):
     (table,) = follow("deferral.md", cli, "--trainer.max_epochs 10")
     assert "expert alone" in table

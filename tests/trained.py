@@ -9,7 +9,7 @@ from warnings import catch_warnings
 import pytest
 
 from abstain.cli.main import main
-from tests.tables import customers, fit_command
+from tests.tables import ALL_MEMBERS, customers, fit_command
 
 
 @pytest.fixture(scope="session")
@@ -18,7 +18,7 @@ def trained_once(tmp_path_factory):
     with chdir(folder), patch.dict(os.environ, WANDB_MODE="disabled"), catch_warnings():
         customers(1500).to_csv("past.csv", index=False)
         customers(600, seed=1).to_csv("new.csv", index=False)
-        assert main(fit_command().split()) == 0
+        assert main(fit_command(more=ALL_MEMBERS).split()) == 0
     return folder
 
 

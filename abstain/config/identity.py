@@ -27,12 +27,16 @@ _INCIDENTAL = (
 ADDED: Config = {
     "model.trees": 0,
     "model.random_forest": None,
+    "model.boosting": 0,
+    "model.linear": False,
+    "model.kernel": False,
     "model.whitening": False,
     "model.identity_init": False,
     "model.mirror": False,
     "model.confidence": None,
     "model.guard": False,
     "data.group_copies": True,
+    "data.encoder": None,
 }
 _WRAPPERS = ("class_path", "init_args")
 

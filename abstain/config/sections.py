@@ -69,6 +69,9 @@ class ModelParts:
     rejector: Literal["auto", "features", "scores", "separate"] = "auto"
     trees: int = 0
     random_forest: bool | None = None  # by default, where mistakes differ in price
+    boosting: int = 0  # the most rounds of boosted trees
+    linear: bool = False
+    kernel: bool = False
     whitening: bool = False
     identity_init: bool = False
     mirror: bool = False
@@ -77,6 +80,7 @@ class ModelParts:
 
     def __post_init__(self) -> None:
         require(0 <= self.trees <= 1000, "model.trees", "from 0 to 1000", self.trees)
+        require(0 <= self.boosting <= 5000, "model.boosting", "from 0 to 5000", self.boosting)
 
 
 @dataclass(frozen=True)

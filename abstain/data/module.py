@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from abstain.data.schema import Schema
 from abstain.data.splits import Splits
 from abstain.losses.batch import Batch, Extras
 from abstain.losses.deferral import EXPERT
+from abstain.models.encoders import Encoder
 from abstain.runtime.errors import InputError, require, warn
 
 _SCORED_AT_ONCE = 1024
@@ -39,6 +41,7 @@ class Corpus:
         amounts: the columns that the costs go by, [N, A], if there are any.
         expert: the class that an expert answers for each row, [N], if there is one.
         held_out: the test rows of classes that were kept from training. They are in no split.
+        ngrams: the weight of each n-gram in each row, as a sparse matrix, if a table has text.
     """
 
     name: str
@@ -57,6 +60,7 @@ class Corpus:
     amounts: Tensor | None = None
     expert: Tensor | None = None
     held_out: Tensor | None = None
+    ngrams: Any = None
 
     def expert_on(self, rows: Tensor) -> Tensor | None:
         return None if self.expert is None else self.expert[rows]
@@ -131,6 +135,10 @@ class DataModule(LightningDataModule, ABC):
         """Yield the inputs as a caller would give them to the model, before any frozen encoder."""
         return self.read(batches, False)
 
+    def frozen_encoder(self) -> Encoder | None:
+        """Return what makes the network's inputs of the raw ones, with its weights."""
+        return None
+
     @property
     def device(self) -> torch.device | None:
         """Where the batches are wanted. `read` may leave it to Lightning to move them there."""
@@ -145,7 +153,7 @@ class DataModule(LightningDataModule, ABC):
         return rows, None
 
     def thumbnails(self, rows: Sequence[int]) -> dict[int, dict[str, str]]:
-        """Return a `name` and a base64 `jpeg` for each of these rows that a report can show."""
+        """Return a `name` and a base64 `jpeg`, or a `text`, for each row that a report can show."""
         return {}
 
     def train_on(self, stage: int, interval: tuple[float, float]) -> None:
@@ -214,6 +222,9 @@ class DataView(DataModule):
     def raw_inputs(self, batches: list[Tensor]) -> Iterator[Tensor]:
         self.source.trainer = self.trainer
         return self.source.raw_inputs(batches)
+
+    def frozen_encoder(self) -> Encoder | None:
+        return self.source.frozen_encoder()
 
     def epoch_rows(self, rows: int) -> int:
         return self.source.epoch_rows(rows)

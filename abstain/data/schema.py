@@ -21,8 +21,9 @@ class Schema:
         columns: for a table, how each column becomes features.
         target, date_order: its column of labels, and the order of day and month in its dates.
         edges: for each standardised feature, the quantiles at which a backbone may cut it.
-        encoder: for a folder of images, the pretrained network.
-        embedded_from: the shape of an image, where the inputs are the frozen encoder's embeddings.
+        encoder: the pretrained network, for images or text.
+        embedded_from: the shape of an image or an encoded row, where a frozen encoder takes that.
+        text: the numbers of the columns' `features` and of `topics`, and any `encoder`'s config.
         scores: where the columns are another model's scores, the arguments of `GivenScores`.
         expert: a table's column of an expert's answers.
     """
@@ -40,6 +41,7 @@ class Schema:
     embedded_from: list[int] | None = None
     scores: dict[str, Any] | None = None
     expert: str | None = None
+    text: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if len(self.classes) < 2:
@@ -52,7 +54,19 @@ class Schema:
 
     @property
     def raw_dtype(self) -> str:
-        return "uint8" if self.embedded_from else self.input_dtype
+        return "uint8" if self.embeds_images else self.input_dtype
+
+    @property
+    def embeds_images(self) -> bool:
+        return bool(self.embedded_from) and not self.columns
+
+    @property
+    def text_columns(self) -> list[str]:
+        return [each["name"] for each in self.columns or [] if each["kind"] == "text"]
+
+    @property
+    def only_text(self) -> bool:
+        return bool(self.columns) and len(self.text_columns) == len(self.columns or [])
 
     @property
     def takes_images(self) -> bool:
@@ -64,7 +78,11 @@ class Schema:
             raise InputError(
                 f"{key} needs images [channels, height, width], and the network's inputs have the "
                 f"shape {self.input_shape}. "
-                + ("Add --finetune true, or leave it out." if self.encoder else "Leave it out.")
+                + (
+                    "Add --finetune true, or leave it out."
+                    if self.embeds_images
+                    else "Leave it out."
+                )
             )
 
     def raw_example(self) -> "Tensor":

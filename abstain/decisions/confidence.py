@@ -18,7 +18,11 @@ def log_odds(scores: Tensor) -> Tensor:
     """Return ln(p / (1 − p)) for the top softmax probability p, which itself saturates."""
     scores = _exact(scores)
     best, column = scores.max(-1, keepdim=True)
-    return -(scores - best).scatter(-1, column, -torch.inf).logsumexp(-1)
+    others = (scores - best).scatter(-1, column, -torch.inf)
+    if torch.compiler.is_exporting():  # where the sum would underflow
+        second = others.amax(-1, keepdim=True)
+        return -second[..., 0] - (others - second).logsumexp(-1)
+    return -others.logsumexp(-1)
 
 
 def softmax(logits: Tensor) -> Tensor:

@@ -7,13 +7,15 @@ import warnings
 from base64 import b64encode
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from abstain import __version__
+from abstain.data.tabular.columns import Column, token_spans, width
+from abstain.data.tabular.text import numbering
 from abstain.deploy.output import OUTPUT_COLUMNS
 from abstain.deploy.served import FORMAT
 from abstain.deploy.trained import TrainedModel, open_model
@@ -109,8 +111,9 @@ def to_onnx(trained: TrainedModel) -> bytes:
 
 def _finished(model: Any, trained: TrainedModel) -> bytes:
     """Add the trees and the metadata. The outputs for details move into that, as a message."""
-    for forests in trained.fused.forests if trained.fused else ():
-        cast(CompiledForests, forests).fill(model.graph)
+    for member in trained.fused.others if trained.fused else ():
+        if isinstance(member, CompiledForests):
+            member.fill(model.graph)
     details = type(model)()
     details.graph.output.extend(model.graph.output[len(OUTPUT_COLUMNS) :])
     del model.graph.output[len(OUTPUT_COLUMNS) :]
@@ -124,6 +127,8 @@ def _made_up(trained: TrainedModel, example: Tensor) -> Tensor:
     if not example.is_floating_point():
         top = 256 if example.dtype == torch.uint8 else 1
         return torch.randint(top, shape, generator=generator, dtype=example.dtype)
+    if trained.schema.text:
+        return _made_up_texts(trained.schema.columns or [], trained.schema.mean or [])
     along = (-1, *[1] * (example.ndim - 2))
     mean, std = trained.schema.mean or [0.0], trained.schema.std or [1.0]
     noise = torch.randn(shape, generator=generator)
@@ -132,6 +137,16 @@ def _made_up(trained: TrainedModel, example: Tensor) -> Tensor:
         typical = guard.mean + guard.centres[:4] / guard.scale.where(guard.scale > 0, 1)
         made[: len(typical)] = typical.clamp(guard.least, guard.most)
     return made
+
+
+def _made_up_texts(columns: list[Column], mean: list[float]) -> Tensor:
+    """Return average rows, with a few of the first n-grams and tokens."""
+    parts = [torch.tensor(mean[: sum(map(width, columns))]).expand(5, -1)]
+    for column, _ in token_spans(columns):
+        known = min(len(numbering(column["vocabulary"])), 9)
+        for size, top in ((column["slots"], known), (column.get("tokens", 0), 9)):
+            parts.append(torch.arange(top, top - size, -1.0).clamp(min=0).expand(5, -1).tril(4))
+    return torch.cat(parts, 1)
 
 
 def _metadata(trained: TrainedModel) -> dict[str, Any]:

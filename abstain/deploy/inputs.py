@@ -15,15 +15,24 @@ from abstain.data.names import as_text, format_names, positions, select
 from abstain.data.schema import Schema
 from abstain.data.tabular.amounts import AmountReader, check_scores
 from abstain.data.tabular.clean import CleanColumns
-from abstain.data.tabular.columns import MOST_CATEGORIES, Column, encode_values, kinds_of, values_of
+from abstain.data.tabular.columns import (
+    MOST_CATEGORIES,
+    Column,
+    encode_values,
+    gaps_among,
+    kinds_of,
+    values_of,
+)
 from abstain.data.tabular.delimited import ALL_HINTS, Hints
 from abstain.data.tabular.files import TableFile, column_names
 from abstain.data.tabular.frames import as_frame, is_frame
 from abstain.data.tabular.parser import ColumnParser
+from abstain.data.tabular.rates import MOST_VALUES
+from abstain.data.tabular.text import token_width, warn_of_cuts
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import pluralize
 
-_ROWS, _IMAGES = 4096, 32
+_ROWS, _IMAGES, _NGRAMS = 4096, 32, 2**16  # ONNX gathers a vector for each n-gram of a part
 
 
 @dataclass(frozen=True)
@@ -92,6 +101,8 @@ class InputReader:
         parser, unseen = ColumnParser(source, self.hints, self.schema), _UnseenValues(columns)
         reader = AmountReader(self.amounts, source, self.hints)
         clean = CleanColumns([] if self.labelled or self.schema.scores else columns)
+        slots, cuts = sum(map(token_width, columns)), Counter[str]()
+        size = max(1, _NGRAMS // slots) if slots else _ROWS
         for chunk in chunks:
             labels, semicolons = None, bool(file and file.semicolons)
             if self.labelled:
@@ -112,14 +123,16 @@ class InputReader:
                 "extras": self._extras(chunk) if self.optional else None,
             }
             amounts = reader.read(chunk, typed, semicolons) if self.amounts else None
-            for start in range(0, max(1, len(chunk)), _ROWS):
-                rows = slice(start, start + _ROWS)
-                features = encode_values([values[each["name"]][rows] for each in columns], columns)
+            for start in range(0, max(1, len(chunk)), size):
+                rows = slice(start, start + size)
+                arrays = [values[each["name"]][rows] for each in columns]
+                features = encode_values(arrays, columns, cuts)
                 known: Any = {k: x.iloc[rows] for k, x in by_row.items() if x is not None}
                 known |= {} if amounts is None else {"amounts": amounts[rows]}
                 known |= {"seen": fingerprints(features)} if self.labelled else {}
                 yield InputBatch(features, chunk.index[rows], **known)
         unseen.report(source)
+        warn_of_cuts(cuts, columns, source)
         parser.warn_of_unused_hints()
 
     def _extras(self, chunk: pd.DataFrame) -> pd.DataFrame:
@@ -185,7 +198,7 @@ class _UnseenValues:
                 self.values[name] = list(dict.fromkeys([*self.values[name], *new.unique()[:3]]))[:3]
                 self.rows[name] += len(new)
             elif not column["gaps"]:
-                self.rows[name] += int((np.isnan(values) & ~empty).sum())
+                self.rows[name] += int((gaps_among(values) & ~empty).sum())
 
     def report(self, source: str) -> None:
         if self.unlabelled:
@@ -197,9 +210,10 @@ class _UnseenValues:
                 f"in {pluralize(self.rows[name := column['name']], 'row')} of {source}, {name!r}"
             )
             if column["kind"] != "category":
-                warn(f"{where} has a gap, which it never had in training. The median fills it.")
+                filled = " The median fills it." * (column["kind"] != "text")
+                warn(f"{where} has a gap, which it never had in training.{filled}")
                 continue
-            rare = ", or too rare," * (len(column["categories"]) == MOST_CATEGORIES)
+            rare = ", or too rare," * (len(column["categories"]) in (MOST_CATEGORIES, MOST_VALUES))
             warn(
                 f"{where} has a value unseen{rare} in training, such as "
                 f"{format_names(self.values[name])}. The model decides by the other columns."
@@ -208,7 +222,7 @@ class _UnseenValues:
 
 def _is_empty(values: np.ndarray, cells: pd.Series | None, column: Column) -> np.ndarray:
     if column["kind"] != "category":
-        return np.isnan(values)
+        return gaps_among(values)
     if cells is not None:
         return (cells == "").to_numpy(bool)
     return values == (column["categories"].index("") if column["gap"] == "" else -1)

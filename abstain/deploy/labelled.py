@@ -116,7 +116,8 @@ def scored_anew(run: Run, model: TrainedModel, path: Path, hints: Hints) -> Labe
     target[target < 0] = len(model.classes) + others
     index, (scores, acceptance, answer) = torch.arange(len(target)), map(torch.cat, scored)
     seen, new_prints = run.seen(), np.concatenate(prints)
-    copies = new_prints if typed[0] is None else find_copies(pd.concat(typed), target)
+    texts = model.schema.text_columns
+    copies = new_prints if typed[0] is None else find_copies(pd.concat(typed), target, texts)
     copies = None if model.schema.scores else copies  # equal scores are no sign of equal rows
     # Copies would pass for the repeats that chance explains.
     familiar = count_familiar(seen if copies is None else np.unique(seen), new_prints)

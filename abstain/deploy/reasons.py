@@ -16,6 +16,7 @@ def reasons_for(
 ) -> list[str]:
     """Give a reason for each of these guarded rows of a table. `limits` are the guard's."""
     least, most, low, high = (np.array(limits[k]) for k in ("least", "most", "low", "high"))
+    features = features[:, : len(least)]
     beyond = np.maximum(low - features, features - high) / np.maximum(most - least, 1e-30)
     owners = {own.start: column for column, own in spans(columns)}
     allowed = limits["most_gaps"] + sum(each["kind"] == "category" for each in columns)
@@ -23,6 +24,10 @@ def reasons_for(
     for row, worst in enumerate(beyond.argmax(1)):
         if gaps[row] > allowed:
             reasons.append(f"{gaps[row]} of {len(columns)} inputs are empty or unseen")
+        elif beyond[row, worst] > 0 and owners[worst]["kind"] == "text":
+            reasons.append(
+                f"{features[row, worst]:.0%} of the wording of {owners[worst]['name']} is new"
+            )
         elif beyond[row, worst] > 0:
             column = owners[worst]
             values = features[row, worst], least[worst], most[worst]

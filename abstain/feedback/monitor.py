@@ -9,6 +9,7 @@ from scipy.special import betaincinv
 
 from abstain.data.tabular.columns import Column
 from abstain.data.tabular.delimited import Hints
+from abstain.data.tabular.rates import levels
 from abstain.data.tabular.spread import describe_columns
 from abstain.decisions import drift
 from abstain.decisions.promises import Promise
@@ -150,12 +151,14 @@ class Monitor:
             shares = np.stack([old / old.sum(), new / new.sum()])
             most = int(abs(shares[1] - shares[0]).argmax())
             emptied = abs(shares[1, -1] - shares[0, -1]) >= change.size - 1e-12 > 0
-            if column["kind"] == "number" and not emptied:
+            if column["kind"] == "text" and not emptied:
+                measure, values = "share of n-grams unknown", [before["mean"], after["mean"]]
+            elif column["kind"] == "number" and not emptied:
                 measure = "mean" if before["median"] == after["median"] else "median"
                 values = [before[measure], after[measure]]
             elif column["kind"] == "category" and most < len(old) - 1:
                 measure, values = (
-                    f"share of {column['categories'][most]!r}",
+                    f"share of {levels(column)[most]!r}",
                     shares[:, most].tolist(),
                 )
             else:

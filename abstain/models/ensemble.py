@@ -1,71 +1,70 @@
 """Ensembles: of members with a model for every cross-validation fold, and of whole runs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from abstain.losses.batch import Output
-from abstain.models.forests import Forests
+from abstain.models.members import Member
 from abstain.models.network import Network
 
 
-class Member(Protocol):
-    """One kind of model in an ensemble. Its tensors are in the ensemble's `state_dict`."""
-
-    def __call__(self, inputs: Tensor, fold: int | None, /) -> Tensor:
-        """Return the scores and then the rejector, [B, K + 1]: of one fold, or the mean of all."""
-
-
-@dataclass(frozen=True)
-class _Networks:
-    """One variant of the backbone, with a network for each fold."""
-
-    by_fold: Sequence[nn.Module]
-
-    def __call__(self, inputs: Tensor, fold: int | None) -> Tensor:
-        networks = self.by_fold if fold is None else [self.by_fold[fold]]
-        outputs = (network(inputs) for network in networks)
-        return torch.stack([torch.cat([s, r[:, None]], 1) for s, r, _ in outputs]).mean(0)
-
-
 class Ensemble(nn.Module):
-    """Its members are each variant of the network, and then any forests.
+    """Blends each variant of the network, and then the `others`, by their `weights`.
 
-    `networks` go fold by fold. They train as one stack, and the forests are fitted afterwards.
+    `networks` go fold by fold, and read the first `width` inputs. They train as one stack, and the
+    others are fitted afterwards.
     """
 
     weights: Tensor
 
-    def __init__(self, networks: Sequence[Network], variants: int, *forests: Forests) -> None:
+    def __init__(
+        self, networks: Sequence[Network], variants: int, width: int, others: Sequence[Member] = ()
+    ) -> None:
         super().__init__()
-        self.members, self.variants, self.kinds_of_forest = (
-            nn.ModuleList(networks),
-            variants,
-            forests,
-        )
-        for each in forests:
-            self.add_module("random_forests" if each.exact else "forests", each)
-        count = len(self._members())
+        self.members, self.variants = nn.ModuleList(networks), variants
+        self.width, self.others = width, tuple(others)
+        for each in others:
+            self.add_module(each.name, each)
+        count = variants + len(others)
         self.register_buffer("weights", torch.full((count,), 1 / count))
 
     def forward(self, inputs: Tensor) -> Output:
         """Blend the members. Their outputs stand for the features."""
-        return self.blend(self.member_outputs(inputs))
+        networks = self.network_outputs(inputs[:, : self.width])
+        nothing = networks[:, :-1, 0] * 0
+        others = [each(inputs) if each.fitted else nothing for each in self.others]
+        return self.blend(self.joined(networks, others))
 
-    def member_outputs(self, inputs: Tensor, fold: int | None = None) -> Tensor:
-        """Return each member's output, [B, K + 1, members]."""
-        return torch.stack([member(inputs, fold) for member in self._members()], 2)
+    def network_outputs(self, inputs: Tensor, fold: int | None = None) -> Tensor:
+        """Return scores and rejector, [B, K + 1, variants]: of one fold, or the mean of all."""
+        start = 0 if fold is None else fold * self.variants
+        chosen = list(self.members)[start : None if fold is None else start + self.variants]
+        outputs = [torch.cat([s, r[:, None]], 1) for s, r, _ in (each(inputs) for each in chosen)]
+        means = (torch.stack(outputs[n :: self.variants]).mean(0) for n in range(self.variants))
+        return torch.stack(list(means), 2)
+
+    @staticmethod
+    def joined(networks: Tensor, others: Sequence[Tensor]) -> Tensor:
+        """Add the others' scores, with a rejector of 0."""
+        return torch.cat([networks, *(F.pad(each, (0, 1))[..., None] for each in others)], 2)
 
     def blend(self, outputs: Tensor, weights: Tensor | None = None) -> Output:
         both = (outputs * (self.weights if weights is None else weights)).sum(2)
         return Output(both[:, :-1], both[:, -1], outputs.flatten(1))
 
-    def _members(self) -> list[Member]:
-        by_variant = (list(self.members)[n :: self.variants] for n in range(self.variants))
-        return [*map(_Networks, by_variant), *self.kinds_of_forest]
+    def choice(self) -> str:
+        """Say which members the blend has kept."""
+        weights = self.weights.tolist()
+        named = {"networks": sum(weights[: self.variants])}
+        named |= {
+            each.name: x for each, x in zip(self.others, weights[self.variants :], strict=True)
+        }
+        kept = ", ".join(f"{name.replace('_', ' ')} {x:.2f}" for name, x in named.items() if x)
+        return f"The blend's weights: {kept}."
 
 
 class DeepEnsemble(nn.Module):

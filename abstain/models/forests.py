@@ -1,22 +1,21 @@
 """A forest for each fold, in tensors so that nothing is pickled."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
 
-from abstain.models.buffers import resize_buffers
+from abstain.models.members import FoldRows, Member
 
-_DEPTH, _MOST_LEAVES, _MOST_SHARES, _FLOOR = 20, 1024, 2**22, 0.01
+_DEPTH, _MOST_LEAVES, _MOST_SHARES, _FLOOR, _MOST_ROWS = 20, 1024, 2**22, 0.01, 30_000
 
 
-class Forests(nn.Module):
+class Forests(Member):
     """A forest for each fold. All trees' nodes stand end to end, and a leaf is its own child.
 
-    Its trees cut at random, or with `exact`, at the best threshold, as a random forest's do.
+    Its trees cut at random, or with `exact`, at the best threshold, as a random forest's do. They
+    see the first `width` inputs.
     """
 
     roots: Tensor  # [folds, trees]
@@ -25,15 +24,13 @@ class Forests(nn.Module):
     child: Tensor  # the left one of node n is at 2n, and the right one at 2n + 1
     shares: Tensor  # [nodes, K]
 
-    def __init__(self, trees: int, classes: int, exact: bool = False) -> None:
-        super().__init__()
-        self.trees, self.classes, self.exact = trees, classes, exact
-        for name in ("roots", "feature", "threshold", "child", "shares"):
-            self.register_buffer(name, torch.empty(0))
-        self.register_load_state_dict_pre_hook(resize_buffers)
+    def __init__(self, trees: int, classes: int, width: int, exact: bool = False) -> None:
+        super().__init__(classes, "roots", "feature", "threshold", "child", "shares")
+        self.trees, self.width, self.exact = trees, width, exact
+        self.name = "random_forests" if exact else "forests"
 
     def forward(self, inputs: Tensor, fold: int | None = None) -> Tensor:
-        """Return the logarithm of the class shares and a rejector of 0, [B, K + 1]."""
+        """Return the logarithm of the class shares: of one fold, or the mean of all."""
         roots = self.roots if fold is None else self.roots[fold : fold + 1]
         node = roots.reshape(1, -1).expand(inputs.shape[0], -1)
         for _ in range(_DEPTH):
@@ -45,15 +42,16 @@ class Forests(nn.Module):
     @staticmethod
     def from_shares(shares: Tensor) -> Tensor:
         """Return the output for each fold's mean shares, [B, folds, K]."""
-        return F.pad((shares + _FLOOR).log().mean(1), (0, 1))
+        return (shares + _FLOOR).log().mean(1)
 
-    def fit(self, samples: Iterable[tuple[Tensor, Tensor]], folds: int, seed: int) -> None:
+    def fit(self, rows: FoldRows) -> list[Tensor]:
         """Grow a forest on each fold's inputs and targets. Many classes get smaller trees."""
         from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
-        leaves = _MOST_SHARES // (folds * self.trees * self.classes)
+        leaves = _MOST_SHARES // (len(rows.folds) * self.trees * self.classes)
         trees, start = [], 0
-        for number, (inputs, target) in enumerate(samples):
+        for number, (train, _) in enumerate(rows.folds):
+            inputs = rows.inputs(train[:_MOST_ROWS])[:, : self.width]
             forest = (RandomForestClassifier if self.exact else ExtraTreesClassifier)(
                 self.trees,
                 max_depth=_DEPTH,
@@ -61,14 +59,18 @@ class Forests(nn.Module):
                 max_features=min(64, -(-inputs.shape[1] // 2)),
                 min_samples_leaf=2,
                 n_jobs=torch.get_num_threads(),
-                random_state=(seed + number) % 2**32,
-            ).fit(inputs.numpy(), target.numpy())
+                random_state=(rows.seed + number) % 2**32,
+            ).fit(inputs.numpy(), rows.labels[train[:_MOST_ROWS]].numpy())
             for each in forest.estimators_:
                 trees.append(self._nodes(each.tree_, forest.classes_, start))
                 start += each.tree_.node_count
         joined = (torch.from_numpy(np.concatenate(parts)) for parts in zip(*trees, strict=True))
         roots, self.feature, self.threshold, self.child, self.shares = joined
-        self.roots = roots.view(folds, self.trees)
+        self.roots = roots.view(-1, self.trees)
+        return [
+            torch.cat([self(rows.inputs(some), number) for some in val.split(1024)])
+            for number, (_, val) in enumerate(rows.folds)
+        ]
 
     def _nodes(self, tree: Any, known: np.ndarray, start: int) -> tuple[np.ndarray, ...]:
         children = np.column_stack([tree.children_left, tree.children_right])

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from abstain.losses.batch import Output
 from abstain.models.ensemble import Ensemble
+from abstain.models.forests import Forests
 from abstain.models.network import Network
 from abstain.models.tables import TableNet
 from abstain.models.tree_operator import CompiledForests
@@ -25,9 +26,14 @@ class FusedEnsemble(nn.Module):
         super().__init__()
         networks, count = cast(list[Network], list(ensemble.members)), ensemble.variants
         self.preprocess, self.encoding = networks[0].preprocess, _backbone(networks[0])
-        self.variants = nn.ModuleList(_Folds(networks[number::count]) for number in range(count))
-        self.forests = nn.ModuleList(map(CompiledForests, ensemble.kinds_of_forest))
-        self.register_buffer("weights", ensemble.weights)
+        kept, self.width = ensemble.weights > 0, ensemble.width
+        self.variants = nn.ModuleList(_Folds(networks[n::count]) for n in range(count) if kept[n])
+        self.others = nn.ModuleList(
+            CompiledForests(each) if isinstance(each, Forests) else each
+            for each, counts in zip(ensemble.others, kept[count:], strict=True)
+            if counts
+        )
+        self.register_buffer("weights", ensemble.weights[kept])
 
     @staticmethod
     def suits(network: nn.Module) -> bool:
@@ -37,10 +43,10 @@ class FusedEnsemble(nn.Module):
         return first.rejector is None and type(first.predictor.backbone) is TableNet
 
     def forward(self, inputs: Tensor) -> Output:
-        encoded = self.encoding.encode(self.preprocess(inputs))
+        encoded = self.encoding.encode(self.preprocess(inputs[:, : self.width]))
         blocks = [encoded] if torch.compiler.is_exporting() else encoded.split(_ROWS)
         members = [torch.cat([variant(block) for block in blocks]) for variant in self.variants]
-        members += [forests(inputs)[:, :-1] for forests in self.forests]
+        members += [each(inputs) for each in self.others]
         scores = torch.stack(members, 2) @ self.weights
         return Output(scores, scores[:, 0] * 0, scores)
 

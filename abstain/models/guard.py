@@ -38,7 +38,7 @@ class Guard(nn.Module):
         self.register_load_state_dict_pre_hook(resize_buffers)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        inputs = inputs.float()
+        inputs = inputs[:, : len(self.low)].float()
         outside = ((inputs < self.low) | (inputs > self.high)).any(1)
         far = nearest(self.placed(inputs), self.centres)[0] > self.radius
         return outside | (self.gaps(inputs) > self.most_gaps) | far

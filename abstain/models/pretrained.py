@@ -35,6 +35,9 @@ class Pretrained(nn.Module):
         images = (images - self.mean) / self.std
         return self.network(images.contiguous(memory_format=torch.channels_last))
 
+    def embed(self, pixels: Tensor) -> Tensor:
+        return self(pixels / 255)
+
     def fetch(self) -> "Pretrained":
         """Load the pretrained weights from the Hugging Face hub, or its cache."""
         try:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from abstain.models.backbones import dense_layers
 from abstain.runtime.errors import InputError
+from abstain.runtime.numerics import soft_clip
 
 # For each variant: the gain of the pieces, and that of the features themselves.
 _GAINS = ((0.0, 1.0), (1.0, 0.5))
@@ -56,5 +57,4 @@ class TableNet(nn.Module):
     def encode(self, inputs: Tensor) -> Tensor:
         """Return the clipped features and then their pieces, which are the same in all variants."""
         pieces = ((inputs.index_select(1, self.source) - self.left) / self.width).clamp(0, 1) - 0.5
-        clipped = 2 * torch.asinh(inputs.clamp(-1e4, 1e4) / 2)
-        return torch.cat([clipped, pieces], 1)
+        return torch.cat([soft_clip(inputs), pieces], 1)

@@ -32,7 +32,7 @@ def budget(row: Row, compared: bool = True) -> str:
     if encoder := settings.get("data.encoder"):
         network = (
             f"{network} on pretrained {encoder}"
-            if settings["data.frozen"]
+            if settings.get("data.frozen", True)
             else f"pretrained {encoder}"
         )
     epochs = pluralize(

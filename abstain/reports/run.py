@@ -25,7 +25,7 @@ _ON_DEFERRAL = "A deferred row costs the fee and any mistake. The expert's error
 
 @dataclass(frozen=True)
 class RunDetails:
-    """A lone run's part of the page. A gallery's pictures have a `name`, `caption` and `jpeg`."""
+    """A lone run's part of the page. A gallery has thumbnails, each with a `caption`."""
 
     signoff: SignOff
     notes: list[str]
@@ -61,7 +61,8 @@ def review_of(run: Run) -> Review:
 def run_details(run: Run) -> RunDetails:
     review, result, galleries = review_of(run), run.result(), {}
     if thumbnails := run.thumbnails():
-        titles = "The most doubtful images", "The most confident mistakes"
+        kind = "texts" if "text" in next(iter(thumbnails.values())) else "images"
+        titles = f"The most doubtful {kind}", "The most confident mistakes"
         for title, chosen in zip(titles, notable_samples(review.shown), strict=True):
             galleries[title] = [
                 thumbnails[int(review.shown.index[n])] | _caption(review.shown, n, review.classes)

@@ -29,12 +29,13 @@ def fit_guard(
     So each validation row is judged as if it were not: by the others' extremes, and by centres
     that were placed without it.
     """
-    guard, size = Guard(direction=bool(schema.embedded_from)), known.shape[1]
+    guard, size = Guard(direction=schema.embeds_images), known.shape[1]
     roles = roles_of(schema.columns) if schema.columns else _plain_roles(size, guard.direction)
+    known, inputs = known[:, : (size := len(roles.gap))], inputs[:, :size]  # without any text
     offset, gap, is_known, compared = (torch.tensor(each).float() for each in roles)
     guard.gap, guard.known = gap, is_known
-    guard.mean = torch.tensor(schema.mean or [0.0] * size)
-    guard.scale = compared / torch.tensor(schema.std or [1.0] * size)
+    guard.mean = torch.tensor(schema.mean or [0.0] * size)[:size]
+    guard.scale = compared / torch.tensor(schema.std or [1.0] * size)[:size]
     budget = _Budget(val, prices)
 
     columns = schema.columns or []

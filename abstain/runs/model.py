@@ -22,13 +22,14 @@ from abstain.metrics.summary import Outputs
 from abstain.models.calibration import Calibration
 from abstain.models.confidence import ConfidenceRule
 from abstain.models.convolutions import Whitening
+from abstain.models.encoders import Encoder
 from abstain.models.ensemble import DeepEnsemble, Ensemble
-from abstain.models.forests import Forests
 from abstain.models.guard import Guard
 from abstain.models.libraries import naming_input_size, remove_classifier
 from abstain.models.network import Network, RejectorKind, Standardise, count_features
 from abstain.models.pretrained import Pretrained
 from abstain.models.scores import GivenScores
+from abstain.runs.members import other_members
 from abstain.runtime.errors import InputError
 
 DECISION_RULE = "predict the class with the top score; abstain where the method's acceptance <= 0"
@@ -47,6 +48,9 @@ class Description:
     folds: int = 0  # of an ensemble
     trees: int = 0  # in the forest of each fold
     random_forest: bool = False  # whether a second one cuts at exact thresholds
+    boosting: int = 0  # the most rounds in each fold
+    linear: bool = False
+    kernel: bool = False
     whitening: bool = False
     mirror: bool = False
     headless: bool = False  # whether a library's network loses its own classifier
@@ -93,29 +97,39 @@ class Model(nn.Module):
             self.network.equip(self.surrogate, description.rows)
         else:
             self.surrogate.build_state(Sizes(len(description.data.classes), 0, description.rows))
-        self.encoder: Pretrained | None = None
+        self.encoder: Encoder | None = None
         self.confidence: ConfidenceRule | None = None
         self.guard: Guard | None = None
         classes = description.data.classes
         self.calibration = Calibration(len(classes)) if description.calibrated else None
         self.prices = Prices(Costs.of(vars(description)), classes, len(classes))
 
-    def add_encoder(self) -> Pretrained | None:
-        """Attach the frozen encoder, if the inputs are its embeddings. Training needs none."""
-        if shape := self.description.data.embedded_from:
-            self.encoder = Pretrained(shape, self.description.data.encoder)
-        return self.encoder
+    def add_encoder(self) -> None:
+        """Attach any frozen encoder, still to be loaded. Training needs none."""
+        if (data := self.description.data).text:
+            from abstain.data.tabular.ngrams import text_encoder  # which needs pandas
+
+            self.encoder = text_encoder(data)
+        elif data.embedded_from:
+            self.encoder = Pretrained(data.embedded_from, data.encoder)
 
     def add_rule(self) -> None:
         """Attach any post-hoc score and guard, still to be loaded. Training needs neither."""
         if name := self.description.confidence:
             self.confidence = confidence_rule(name)
         if self.description.guard:
-            self.guard = Guard(direction=bool(self.description.data.embedded_from))
+            self.guard = Guard(direction=self.description.data.embeds_images)
 
     def embedded(self, inputs: Tensor) -> Tensor:
-        """Turn inputs as a caller gives them into the network's."""
-        return self.encoder(inputs / 255) if self.encoder else inputs
+        """Turn a caller's inputs into the network's, with any n-grams for a linear member."""
+        if not self.encoder:
+            return inputs
+        embedded = self.encoder.embed(inputs)
+        return (
+            embedded
+            if self.description.linear
+            else embedded[:, : self.description.data.input_shape[0]]
+        )
 
     def output(self, inputs: Tensor, network: Callable[[Tensor], Output] | None = None) -> Output:
         """Return the network's output with any calibration. A quicker `network` may stand in."""
@@ -177,7 +191,12 @@ class Model(nn.Module):
     def choices(self) -> list[str]:
         """Say what was chosen on validation data, a sentence each."""
         guarded = "A guard sends unfamiliar rows to review. --model.guard false turns it off."
-        return [*self._rule_choices(), *[guarded] * bool(self.guard)]
+        blend = (
+            [self.network.choice()]
+            if isinstance(self.network, Ensemble) and self.network.others
+            else []
+        )
+        return [*blend, *self._rule_choices(), *[guarded] * bool(self.guard)]
 
     def _rule_choices(self) -> list[str]:
         if not self.calibration:
@@ -267,6 +286,8 @@ def _make_network(description: Description, example: Any) -> AnyNetwork:
         return member()
     variants = getattr(target, "variants", 1)
     members = [member(variant=n) for _ in range(description.folds) for n in range(variants)]
-    kinds = (False, True)[: 1 + description.random_forest] if description.trees else ()
-    forests = (Forests(description.trees, len(data.classes), exact) for exact in kinds)
-    return Ensemble(members, variants, *forests)
+    forests = description.trees, description.random_forest
+    others = other_members(
+        data, *forests, description.boosting, description.linear, description.kernel
+    )
+    return Ensemble(members, variants, data.input_shape[0], others)

@@ -16,6 +16,11 @@ def widen(values: Tensor) -> Tensor:
     return wide
 
 
+def soft_clip(values: Tensor) -> Tensor:
+    """Leave standardised values nearly as they are, but let far ones grow only as a logarithm."""
+    return 2 * torch.asinh(values.clamp(-1e4, 1e4) / 2)
+
+
 def full_precision(device: torch.device) -> AbstractContextManager[object]:
     """Return a context without autocast, which costs nothing where that is off already."""
     on = torch.is_autocast_enabled(device.type)

@@ -160,7 +160,8 @@ def retest(folder: Path, trust: Collection[str], settings: Config) -> dict[str, 
     (run := Run(folder)).require_finished()
     result, data = run.result(), reopen_data(run, trust, settings)
     (outputs,) = evaluate([run.model(trust)], [data], settings, make_risk(run.config()), tune=False)
-    outputs["val"] = outputs["val"].guarding(is_guarded(run.outputs("val").acceptance))
+    saved = run.outputs("val")  # all that an ensemble has, whose folds are merged by now
+    outputs["val"] = outputs.get("val", saved).guarding(is_guarded(saved.acceptance))
     return result | summarise(outputs, run.prices())
 
 

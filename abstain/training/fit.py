@@ -142,8 +142,7 @@ def fit_stack(
 def _finish(
     writer: RunWriter, setup: Setup, outputs: dict[str, Outputs], result: dict[str, Any]
 ) -> None:
-    if encoder := setup.model.add_encoder():
-        encoder.fetch()
+    setup.model.encoder = setup.data.frozen_encoder()
     shown = outputs[reported_split(result)]
     notable = [int(shown.index[n]) for chosen in notable_samples(shown) for n in chosen]
     writer.add_samples(setup.data.corpus.seen, setup.data.thumbnails(notable))

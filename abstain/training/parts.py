@@ -129,6 +129,8 @@ def make_data(config: Config, revision: int = REVISION) -> DataModule:
     _check_views(config, data, expert)
     data.batch_seed, data.expert_column = config["seed"], expert.column if expert else None
     data.noise = LabelNoise(spec["label_noise"], seed) if "label_noise" in spec else None
+    if isinstance(data, Table):  # whose own labels are not the ones that such a run may learn from
+        data.class_rates = not (rule or data.noise or "held_out" in spec)
     data.revision, data.accelerator = revision, str(config["trainer"]["accelerator"])
     if isinstance(data, DatasetModule) and "test_dataset" in makers:
         _compare_datasets(data, spec["init_args"]["dataset"], spec["init_args"]["test_dataset"])

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Collection, Iterator
 
+import torch
 from torch.optim.lr_scheduler import CyclicLR, OneCycleLR
 
 from abstain.config import Config
@@ -13,6 +14,7 @@ from abstain.config.sections import Augment, Mend, ModelParts, Wandb
 from abstain.config.slots import LR_SCHEDULER
 from abstain.data.custom.module import CustomData
 from abstain.losses.surrogate import overrides
+from abstain.models import boosting, kernel
 from abstain.runtime.errors import warn
 from abstain.runtime.text import format_value
 from abstain.training.setup import Setup
@@ -32,6 +34,10 @@ _NEUTRAL = {
 _OFFERED = (
     "mend.enabled",
     "model.guard",
+    "model.trees",
+    "model.boosting",
+    "model.linear",
+    "model.kernel",
     "model.identity_init",
     "augment.",
     "wandb.",
@@ -102,7 +108,16 @@ def _of_config(settings: Settings) -> Reasons:
 def _of_run(setup: Setup) -> Reasons:
     method = shown_name(setup.model.description.method["class_path"])
     if not setup.data.corpus.folds:
-        yield "model.trees", "without the folds of an ensemble"
+        yield (
+            "model.trees model.boosting model.linear model.kernel",
+            "without the folds of an ensemble",
+        )
+    if (schema := setup.model.description.data).only_text:
+        yield "model.trees model.random_forest model.boosting", "where all columns are text"
+    if len(schema.classes) > boosting.MOST_CLASSES:
+        yield "model.boosting", f"with over {boosting.MOST_CLASSES} classes"
+    if len(torch.cat(setup.data.corpus.splits[:2]).unique()) > kernel.MOST_ROWS:
+        yield "model.kernel", f"with over {kernel.MOST_ROWS:,} rows to learn from"
     if not setup.model.description.guard:
         yield "model.guard", "where the inputs are neither a table nor frozen embeddings"
     if not setup.model.description.trees:

@@ -14,7 +14,7 @@ from abstain.deploy.export import to_onnx
 from abstain.deploy.trained import TrainedModel
 from abstain.runs.model import Description, Model
 from abstain.runtime.errors import RunError
-from tests.tables import customers
+from tests.tables import customers, fit_command
 
 ROOT = Path(__file__).parents[2]
 
@@ -41,6 +41,17 @@ def test_the_documented_caller_agrees_with_predict_on_an_ensemble(cli):
     assert 0 < said.count(None) < 100
     assert str(ROOT).encode() not in Path(path).read_bytes()
     cli("export run --output past.csv").refused("exists")
+
+
+@pytest.mark.slow
+def test_the_documented_caller_agrees_on_a_category_of_many_values(cli):
+    table = customers(1200).assign(shop=[f"s{min(n % 400, 300)}" for n in range(1200)])
+    table.to_csv("shops.csv", index=False)
+    assert "class rates" in cli(fit_command("shops.csv", run="shops")).ok().err
+    with pytest.warns(UserWarning, match="unseen"):
+        expected = abstain.load("shops").predict(table)["prediction"]
+    said = documented_caller()(cli("export shops").ok().out.strip(), table)
+    assert [each or "" for each in said] == list(expected.fillna(""))
 
 
 def untrained(method, rejector=None):

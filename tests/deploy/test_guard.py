@@ -17,7 +17,7 @@ from abstain.runs.guarding import fit_guard
 from abstain.runs.reader import Run
 from tests.conftest import result_of
 from tests.deploy.test_export import documented_caller
-from tests.tables import customers, fit_command
+from tests.tables import ALL_MEMBERS, customers, fit_command
 
 pytestmark = pytest.mark.filterwarnings("ignore::abstain.runtime.errors.AbstainWarning")
 
@@ -70,7 +70,7 @@ def test_guarded_rows_count_in_test_figures_and_against_a_limit_on_reviews(cli):
 @pytest.mark.usefixtures("trained")
 def test_without_the_guard_the_same_network_answers_them(cli):
     shutil.copytree("run", "guarded")
-    cli(fit_command(more="--model.guard false", run="plain")).ok()
+    cli(fit_command(more=f"{ALL_MEMBERS} --model.guard false", run="plain")).ok()
     ours, plain = (Run(Path(name)).outputs("test") for name in ("guarded", "plain"))
     assert ours.scores.equal(plain.scores)
     assert result_of("guarded")["choices"][:-1] == result_of("plain")["choices"]

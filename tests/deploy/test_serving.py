@@ -14,6 +14,7 @@ import torch
 import abstain
 from abstain.data.tabular.columns import encode, fit_column
 from abstain.models.forests import Forests
+from abstain.models.members import FoldRows
 from abstain.models.tree_operator import CompiledForests
 from tests.tables import customers
 
@@ -35,9 +36,10 @@ def messy(rows):
 
 @pytest.mark.parametrize("rows", [1, 700])
 def test_the_operator_gives_the_forests_output_with_a_tree_that_is_one_leaf(rows):
-    inputs, forests = torch.randn(700, 5), Forests(trees=4, classes=3)
+    inputs, forests = torch.randn(700, 5), Forests(trees=4, classes=3, width=5)
     target = (inputs[:, 0] > 0).long() + (inputs[:, 1] > 0.5)
-    forests.fit([(inputs, target), (inputs[:2], target[:2]), (inputs, target.flip(0))], 3, seed=0)
+    folds = [(torch.arange(count), torch.arange(5)) for count in (700, 2, 300)]
+    forests.fit(FoldRows(inputs.__getitem__, target, target, folds, None, 0))
     compiled = CompiledForests(forests)
     torch.testing.assert_close(compiled(inputs[:rows]), forests(inputs[:rows]))
     torch.testing.assert_close(pickle.loads(pickle.dumps(compiled))(inputs), forests(inputs))

@@ -118,6 +118,7 @@ def test_the_plug_in_recovers_an_experts_accuracy_on_each_class():
     assert (method.acceptance(scores, rejector) - truth).abs().max() < 0.03
 
 
+@pytest.mark.slow
 def test_check_passes_the_consistent_losses_and_fails_another():
     assert abstain.check_calibration(abstain.OneVsAllDeferral(0.1), classes=[3])
     assert abstain.check_calibration(abstain.SoftmaxDeferral(0.0), classes=[3])

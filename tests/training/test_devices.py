@@ -143,6 +143,7 @@ def test_costs_with_amounts(cli, device):
     for folds in (1, 2):
         cli(
             f"fit --config table {flags} --data.folds {folds} --model.trees 0 --run_dir {folds}"
+            " --model.boosting 0"
         ).ok()
         assert trained_on(str(folds)) == device
 

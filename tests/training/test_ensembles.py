@@ -1,11 +1,13 @@
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import cross_val_score
 
+import abstain
 from abstain.losses.auto import Auto
 from abstain.losses.baselines import Chow
 from abstain.metrics.functional import abstention_loss
@@ -15,7 +17,7 @@ from abstain.training.callbacks.checkpoints import Checkpointing
 from abstain.training.parts import make_data
 from tests.conftest import assert_same_numbers, result_of
 from tests.sweeps.helpers import table
-from tests.tables import QUICK, customers, fit_command
+from tests.tables import ALL_MEMBERS, QUICK, customers, fit_command
 
 
 @pytest.fixture(autouse=True)
@@ -134,3 +136,15 @@ def test_auto_learns_a_rejector_only_where_a_threshold_fails(misleading):
     )
     assert methods[0].choices()[0].startswith("A learned") == misleading
     assert auto < chow - 0.03 if misleading else auto == chow
+
+
+def test_a_member_without_weight_is_dropped_and_the_rest_decide_as_they_did(cli):
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(1000, 2)), columns=["a", "b"])
+    rows.assign(label=rows["a"] * rows["b"] > 0).to_csv("past.csv", index=False)
+    cli(fit_command(more=ALL_MEMBERS)).ok()
+    model, saved = abstain.load("run"), Run(Path("run")).outputs("test")
+    assert "boosting" in result_of("run")["choices"][0]
+    assert "linear" not in result_of("run")["choices"][0]  # no line parts these classes
+    assert not model.network.linear.fitted
+    scores = model.predict(rows.iloc[saved.index])["score"]
+    assert list(scores) == pytest.approx(saved.acceptance, abs=0.01)

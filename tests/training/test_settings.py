@@ -40,6 +40,7 @@ FOLDER = (
 CHANGES = {
     VEHICLE: "cost=0.3 seed=1 method=acs method.phi=logistic method.psi=logistic method.alpha=3 "
     "model.backbone=tablenet model.backbone.hidden=[3] model.backbone.dropout=0.5 model.trees=3 "
+    "model.boosting=3 model.linear=true model.kernel=true "
     "model.rejector=scores mend.enabled=true mend.cross_entropy=2 mend.fade=true data=synthetic "
     "data.seed=1 data.label_noise=0.2 data.held_out=van expert.classes=van "
     "model.confidence=energy trainer.weight_averaging=1 "
@@ -67,7 +68,8 @@ CHANGES = {
     TABLE: "data.path=other.csv data.target=region data.drop=age data.types={id: category} "
     "data.group_column=joined data.time_column=joined data.test_path=other.csv data.folds=3 "
     "data.val_size=0.3 data.sheet=one data.encoding=cp1252 model.trees=2 "
-    "model.random_forest=true model.guard=false",
+    "model.random_forest=true model.guard=false model.boosting=9 model.linear=true "
+    "model.kernel=true",
     f"{TABLE} --data.test_path other.csv": "data.test_size=0.3",
     f"{TABLE} --data.path past.parquet": "data.decimal=, data.date_order=dmy data.encoding=utf-8",
     f"{TABLE} --data.path {CASES}/repeated.csv": "data.group_copies=false",
@@ -149,8 +151,8 @@ def test_the_warning_gives_the_value_before_a_sweep_trains(cli):
 
 @pytest.mark.parametrize("name", sorted(set(shipped_names()) - {"scores"}))
 def test_our_own_configs_give_no_such_warning(name, recwarn):
-    flags = {"cost": 0.1, "data.path": "x"} if name in ("table", "images") else {}
-    flags |= {"data.target": "y"} if name == "table" else {}
+    flags = {"cost": 0.1, "data.path": "x"} if name in ("table", "text", "images") else {}
+    flags |= {"data.target": "y"} if name in ("table", "text") else {}
     flags |= {"cost": 0.1, "data": "mnist"} if name == "plain" else {}
     for method in ("mcs", "chow"):
         warn_of_unused(resolve(name, flags | {"method": method}), asked=[*flags, "method"])

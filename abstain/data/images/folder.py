@@ -15,13 +15,14 @@ from torch import Tensor
 from abstain.data import folds as splitting
 from abstain.data.checksums import is_repeat
 from abstain.data.images.augment import random_flip
-from abstain.data.images.embeddings import Embedder
+from abstain.data.images.embeddings import ImageEmbedder
 from abstain.data.images.files import class_of, file_fingerprints, find_images, name_in, read_images
 from abstain.data.module import Corpus
 from abstain.data.names import format_names, respelt
 from abstain.data.own import OwnData
 from abstain.data.scaling import moments
 from abstain.data.schema import MOST_CLASSES, Schema
+from abstain.models.pretrained import Pretrained
 from abstain.runtime.errors import InputError, require, warn
 from abstain.runtime.messages import pluralize
 
@@ -103,6 +104,9 @@ class Images(OwnData):
     def raw_inputs(self, batches: list[Tensor]) -> Iterator[Tensor]:
         return (self._pixels(rows.tolist(), training=False) for rows in batches)
 
+    def frozen_encoder(self) -> Pretrained | None:
+        return Pretrained([3, self.size, self.size], self.encoder).fetch() if self.small else None
+
     def epoch_rows(self, rows: int) -> int:
         return max(super().epoch_rows(rows), 0 if self.small else rows)
 
@@ -131,7 +135,7 @@ class Images(OwnData):
             for start in range(0, len(self.paths), 256):  # to name an unreadable image now
                 read_images(self.paths[start : start + 256], 16)
             return Schema(classes, pixels, "uint8", [0.0] * 3, [255.0] * 3, encoder=self.encoder)
-        self.features = Embedder(self.encoder, self.size, self.accelerator).embed(
+        self.features = ImageEmbedder(self.encoder, self.size, self.accelerator).embed(
             self.paths, prints
         )
         mean, std = moments(self.features[rows] for rows in train.split(4096))

@@ -4,12 +4,13 @@ pandas takes a millisecond to parse a column of one cell, and a served model has
 """
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from abstain.data.tabular.columns import Column
+from abstain.data.tabular.columns import Column, gaps_among
 from abstain.data.tabular.parser import LARGEST
 
 _FEW = 32
@@ -33,8 +34,8 @@ class CleanColumns:
             if column["kind"] == "category":
                 values = _categories(cells[name], self._codes[name])
             else:
-                values = (_numbers if column["kind"] == "number" else _dates)(cells[name])
-            if values is not None and (column.get("gaps", True) or not np.isnan(values).any()):
+                values = _READERS[column["kind"]](cells[name])
+            if values is not None and (column.get("gaps", True) or not gaps_among(values).any()):
                 found[name] = values
         return found
 
@@ -57,6 +58,15 @@ def _dates(cells: pd.Series) -> np.ndarray | None:
         return np.array(distinct, "datetime64[us]")[places]
     except ValueError:  # such as month 13, which the parser will name
         return None
+
+
+def _texts(cells: pd.Series) -> np.ndarray | None:
+    if not all(isinstance(cell, str) for cell in cells):
+        return None
+    return np.array([unicodedata.normalize("NFC", cell.strip()) for cell in cells], object)
+
+
+_READERS = {"number": _numbers, "date": _dates, "text": _texts}
 
 
 def _categories(cells: pd.Series, codes: Mapping[object, int]) -> np.ndarray | None:

@@ -2,14 +2,18 @@
 
 A column is described in plain JSON, by its `name`, its `kind`, and for
 
-- a category: its `categories`, a feature each, and the one that a `gap` stands for, if any;
+- a category: its `categories`, a feature each, and the one that a `gap` stands for, if any.
+  One with many values has `rates` in the place of most of those features;
 - a number or a date: its `parts`, a feature each, and whether one more marks its `gaps`. A part's
   feature is its value, or `fill` in a gap, less `offset`. In a user's own table it also has the
   `spelling` of the training data, and says whether it is `optional` in new data. Where training
   had no gap, `fill` is the next float above `offset`: too near to matter, but the guard can tell.
+- text: the same, with the share of its n-grams that are unknown and its length for parts. The
+  numbers of its n-grams and tokens follow the features of all columns.
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,20 +21,27 @@ import numpy as np
 import pandas as pd
 
 from abstain.data.names import codes, is_gap
+from abstain.data.tabular.rates import levels
+from abstain.data.tabular.text import token_width, tokenize
 
 Column = dict[str, Any]
 MOST_CATEGORIES = 200
 CALENDAR = ("month", "day", "day_of_week", "hour")
 
 
-def fit_column(name: str, kind: str, values: pd.Series, trend: bool = True) -> Column:
+def fit_column(
+    name: str, kind: str, values: pd.Series, trend: bool = True, most: int = MOST_CATEGORIES
+) -> Column:
     """Learn a column's encoding. Without `trend`, a date gives only its place in the calendar."""
     if kind == "category":
         # By frequency and then first appearance, so that their spelling changes no number.
         counts = values.value_counts(sort=False).sort_values(ascending=False, kind="stable")
-        known = counts.index[:MOST_CATEGORIES].to_series()
+        known = counts.index[:most].to_series()
         gap = "" if "" in known.index else next(iter(known[is_gap(known)]), None)
         return {"name": name, "kind": kind, "categories": known.tolist(), "gap": gap}
+    if kind == "text":
+        parts = [{"part": part, "fill": 0.0, "offset": 0.0} for part in ("unknown", "length")]
+        return {"name": name, "kind": kind, "parts": parts, "gaps": bool((values == "").any())}
     parts = []
     for part in ["value"] if kind == "number" else ["days"] * trend + list(CALENDAR):
         seen = _part(values_of(values.dropna(), {"kind": kind}), part)
@@ -74,14 +85,15 @@ def roles_of(columns: Sequence[Column]) -> Roles:
     )
     for column, own in spans(columns):
         if column["kind"] == "category":
-            roles.known[own] = [name != column["gap"] for name in column["categories"]]
+            known = [name != column["gap"] for name in levels(column)]
+            roles.known[own.start : own.start + len(known)] = known
             continue
         first = column["parts"][0] if column["parts"] else None
         if column["gaps"]:
             roles.gap[own.stop - 1] = 1
         elif first and first["fill"] == first["offset"] + _mark(first):
             roles.gap[own.start] = first["fill"] - first["offset"]
-        if first and column["kind"] == "number":
+        if first and column["kind"] != "date":
             roles.offset[own.start] = first["offset"]
         roles.compared[own] = column["kind"] == "number"
     return roles
@@ -109,8 +121,19 @@ def gaps_in(features: np.ndarray, columns: Sequence[Column]) -> np.ndarray:
 
 def width(column: Column) -> int:
     if column["kind"] == "category":
-        return len(column["categories"])
+        return (
+            len(levels(column)) + len(column["rates"][0])
+            if "rates" in column
+            else len(column["categories"])
+        )
     return len(column["parts"]) + int(column["gaps"])
+
+
+def token_spans(columns: Sequence[Column]) -> Iterator[tuple[Column, slice]]:
+    """Yield each text column with the place of its numbers."""
+    start = sum(map(width, columns))
+    for column in (each for each in columns if each["kind"] == "text"):
+        yield column, slice(start, start := start + token_width(column))
 
 
 def kinds_of(columns: Sequence[Column]) -> Mapping[str, str]:
@@ -125,30 +148,53 @@ def category_codes(values: pd.Series, column: Column) -> np.ndarray:
     return found
 
 
-def encode(table: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
+def encode(
+    table: pd.DataFrame, columns: Sequence[Column], cuts: Counter[str] | None = None
+) -> np.ndarray:
     """Return the features [N, F] in float32. Those of an unseen category are all 0."""
     values = [values_of(table[str(column["name"])], column) for column in columns]
-    return encode_values(values, columns)
+    return encode_values(values, columns, cuts)
 
 
 def values_of(typed: pd.Series, column: Column) -> np.ndarray:
-    """Return a typed column as an array: of category codes, of floats, or of datetime64."""
+    """Return a typed column as an array: of category codes, floats, datetime64 or strings."""
     if column["kind"] == "category":
         return category_codes(typed, column)
+    if column["kind"] == "text":
+        return typed.to_numpy(object)
     return typed.to_numpy("float64" if column["kind"] == "number" else "datetime64[us]")
 
 
-def encode_values(arrays: Sequence[np.ndarray], columns: Sequence[Column]) -> np.ndarray:
-    features = np.zeros((len(arrays[0]), sum(map(width, columns))), np.float32)
+def gaps_among(values: np.ndarray) -> np.ndarray:
+    """Return where the `values_of` a number, a date or text are empty."""
+    return values == "" if values.dtype == object else np.isnan(values)
+
+
+def encode_values(
+    arrays: Sequence[np.ndarray], columns: Sequence[Column], cuts: Counter[str] | None = None
+) -> np.ndarray:
+    """`cuts` counts, for each column, the texts that were too long."""
+    size = sum(width(column) + token_width(column) for column in columns)
+    features, places = np.zeros((len(arrays[0]), size), np.float32), token_spans(columns)
     for values, (column, place) in zip(arrays, spans(columns), strict=True):
         if column["kind"] == "category":
             rows = (values >= 0).nonzero()[0]
-            features[rows, place.start + values[rows]] = 1
+            flags = column.get("flags", len(column["categories"]))
+            features[rows, place.start + np.minimum(values[rows], flags)] = 1
+            if "rates" in column and len(rows):
+                rates = [column["rates"][code] for code in values[rows].tolist()]
+                features[rows, place.start + flags + 1 : place.stop] = rates
             continue
-        gaps = np.isnan(values)
-        for number, part in enumerate(column["parts"], place.start):
-            filled = np.where(gaps, part["fill"], _part(values, part["part"]))
-            features[:, number] = filled - part["offset"]
+        if column["kind"] == "text":
+            tokens = tokenize(values, column)
+            features[:, next(places)[1]], parts = tokens.numbers, [tokens.unknown, tokens.length]
+            if cuts is not None:
+                cuts[column["name"]] += int(tokens.cut.sum())
+        else:
+            parts = [_part(values, part["part"]) for part in column["parts"]]
+        gaps = gaps_among(values)
+        for number, (part, own) in enumerate(zip(column["parts"], parts, strict=True), place.start):
+            features[:, number] = np.where(gaps, part["fill"], own) - part["offset"]
         if column["gaps"]:
             features[:, place.stop - 1] = gaps
     return features
@@ -165,31 +211,3 @@ def _part(values: np.ndarray, part: str) -> np.ndarray:
         return (day - month).astype(np.int64) + 1.0
     counted, first, period = {"month": (month, 0, 12), "hour": (hour, 0, 24)}.get(part, (day, 3, 7))
     return (counted.astype(np.int64) + first) % period + float(part == "month")
-
-
-_ROWS, _MOST_PIECES, _ALL_PIECES = 50_000, 16, 256
-
-
-def robust_scales(features: np.ndarray, rows: np.ndarray) -> tuple[list[float], list[float]]:
-    """Return a centre and a scale for each feature. One that is 0 or 1 is only centred."""
-    sample = features[rows[:_ROWS]].astype(np.float64)
-    low, lower, middle, upper, high = np.quantile(sample, [0.01, 0.25, 0.5, 0.75, 0.99], axis=0)
-    spread = np.maximum((upper - lower) / 1.35, np.clip(sample, low, high).std(0) / 2)
-    spread = np.where(spread > 1e-20, spread, sample.std(0))
-    flag = np.isin(sample, (0, 1)).all(0)
-    centre, scale = np.where(flag, sample.mean(0), middle), np.where(spread > 1e-20, spread, 1)
-    return centre.astype("f4").tolist(), np.where(flag, 1, scale).astype("f4").tolist()
-
-
-def quantile_edges(
-    features: np.ndarray, rows: np.ndarray, mean: list[float], std: list[float]
-) -> list[list[float]]:
-    """Return where to cut each standardised feature into pieces; nowhere if it has two values."""
-    sample = (features[rows[:_ROWS]] - np.array(mean, "f4")) / np.array(std, "f4")
-    varied = (np.diff(np.sort(sample, axis=0), axis=0) > 0).sum(0) > 1
-    pieces = min(_MOST_PIECES, _ALL_PIECES // max(1, varied.sum()))
-    edges = np.quantile(sample, np.linspace(0, 1, pieces + 1), axis=0, method="nearest").T
-    distinct = (np.unique(each.round(4)).tolist() for each in edges.astype(np.float64))
-    return [
-        each if many and pieces > 1 else [] for each, many in zip(distinct, varied, strict=True)
-    ]

@@ -1,5 +1,7 @@
 """Rows that belong together: copies of one record, and groups that share their label."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pandas as pd
 
@@ -8,11 +10,13 @@ from abstain.data.checksums import is_repeat
 _FEWEST_DISTINCT = 20
 
 
-def find_copies(rows: pd.DataFrame, labels: np.ndarray) -> np.ndarray | None:
+def find_copies(
+    rows: pd.DataFrame, labels: np.ndarray, texts: Collection[str] = ()
+) -> np.ndarray | None:
     """Return a number for each row that its copies share, or None if chance explains equal rows.
 
     Equal rows are copies where there are ten times as many pairs of them as independent columns
-    would give, and they nearly always agree in their label.
+    would give, and they nearly always agree in their label. Free `texts` are never equal by chance.
     """
     if not rows.size:
         return None
@@ -25,6 +29,10 @@ def find_copies(rows: pd.DataFrame, labels: np.ndarray) -> np.ndarray | None:
         return None
     distinct = rows[counted & ~is_repeat(groups)]
     shares = (values.value_counts(normalize=True, dropna=False) for _, values in distinct.items())
+    shares = (
+        each[each.index == ""] if name in texts else each
+        for name, each in zip(rows, shares, strict=True)
+    )
     expected = _pairs(sizes.sum()) * np.prod([(each**2).sum() for each in shares])
     if _pairs(sizes) < 10 * expected or disagreement(groups[counted], labels[counted]) > 0.25:
         return None

@@ -9,22 +9,24 @@ from abstain.data import REVISION
 from abstain.data.names import as_text, is_gap
 from abstain.data.tabular import dates, numbers, units
 from abstain.data.tabular.columns import MOST_CATEGORIES
-from abstain.data.tabular.parser import holds_numbers
+from abstain.data.tabular.parser import AS_WRITTEN, holds_numbers
+from abstain.data.tabular.text import is_free_text
 
-KINDS = ("number", "category", "date")
+KINDS = ("number", "category", "date", "text")
 _ID = re.compile(
     r"(?i:(^|[\W_])(id|uuid|key|index|no|nr|number)\W*$|^unnamed|^column 1$)|[a-z]I[dD]$"
 )
+_SHAPES = {"e-mail addresses": r"[^@\s]+@[^@\s]+", "hashes": "[0-9a-fA-F]{16,}"}
 _SAMPLE, _STRAY_SHARE, _FEW_AMOUNTS = 20_000, 0.005, 20
 
 
 def kind_of(values: pd.Series, revision: int = REVISION) -> str:
-    """Return number, date or category. A few odd cells change nothing, and are refused later."""
+    """Return one of `KINDS`. A few odd cells change nothing, and are refused later."""
     if holds_numbers(values):
         return "number"
     if is_datetime64_any_dtype(values):
         return "date"
-    counts = as_text(values).value_counts(sort=False)
+    counts = (cells := as_text(values)).value_counts(sort=False)
     counts = counts[~is_gap(counts.index.to_series())]
     rows, distinct, counts = counts.sum(), len(counts), counts.head(_SAMPLE)
     text = pd.Series(counts.index, dtype="string")
@@ -48,12 +50,12 @@ def kind_of(values: pd.Series, revision: int = REVISION) -> str:
         varied = distinct > min(_FEW_AMOUNTS, rows / 2)
         timed = unit == units.SECONDS and (varied or text.str.contains(":").any())
         return "number" if varied or timed else "category"
-    return "category"
+    return "text" if revision > 3 and is_free_text(cells) else "category"
 
 
 def reason_to_drop(name: str, values: pd.Series, kind: str) -> str | None:
     """Return why a typed column is left out, if it is."""
-    seen = values[values != ""] if kind == "category" else values.dropna()
+    seen = values[values != ""] if kind in AS_WRITTEN else values.dropna()
     distinct = seen.nunique()
     if not distinct:
         return "empty"
@@ -62,7 +64,8 @@ def reason_to_drop(name: str, values: pd.Series, kind: str) -> str | None:
     if len(seen) < 10 or distinct < 0.9 * len(seen):
         return None
     if kind == "category":
-        return "an id or free text: nearly every value differs"
+        shapes = (what for what, shape in _SHAPES.items() if seen.str.fullmatch(shape).mean() > 0.8)
+        return f"{next(shapes, 'an id or a name')}: nearly every value differs"
     counting = kind == "number" and distinct == len(values) and (seen % 1 == 0).all()
     # A measurement in whole numbers would repeat itself in so narrow a range.
     if counting and (_ID.search(name) or seen.max() - seen.min() < len(seen) ** 2 / 20):

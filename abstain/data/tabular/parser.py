@@ -22,6 +22,7 @@ from abstain.data.tabular.delimited import Hints
 from abstain.runtime.errors import InputError, warn
 
 LARGEST = 1e30
+AS_WRITTEN = ("category", "text")  # the kinds whose cells stay strings, with "" for a gap
 
 
 def holds_numbers(values: pd.Series) -> bool:
@@ -105,7 +106,7 @@ class ColumnParser:
                 ready[name] = values.astype("float64")
             elif kind == "date" and is_datetime64_any_dtype(values):
                 ready[name] = dates.in_utc(values)
-            elif kind == "category":
+            elif kind in AS_WRITTEN:
                 ready[name] = as_text(values).str.normalize("NFC")
             else:
                 written[name] = as_text(values)

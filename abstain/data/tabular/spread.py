@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from abstain.data.tabular.columns import Column, gaps_in, spans
+from abstain.data.tabular.rates import levels
 
 MOST_ROWS, _QUANTILES = 200_000, 20
 
@@ -16,14 +17,14 @@ def describe_columns(
     """Return the number of `rows`, and by name each column's `counts`, the last of them its gaps.
 
     A category has a count for each value. A number has one below, at and between its `edges`, which
-    are its quantiles or those of `like`, and a `median` and a `mean`. A date has only one, as time
-    moves on.
+    are its quantiles or those of `like`, and a `median` and a `mean`. So has text, for the share of
+    its n-grams that are unknown. A date has only one count, as time moves on.
     """
     described, gaps = {}, gaps_in(features, columns)
     for number, (column, place) in enumerate(spans(columns)):
         own, found = features[~gaps[:, number], place], dict[str, Any]()
         if column["kind"] == "category":
-            counts = own.sum(0, dtype=np.int64).tolist()
+            counts = own[:, : len(levels(column))].sum(0, dtype=np.int64).tolist()
         elif column["kind"] == "date":
             counts = [len(own)]
         else:

@@ -15,11 +15,18 @@ from abstain.data.names import (
     normalize_name,
     positions,
 )
-from abstain.data.tabular.columns import Column, fit_column, width, with_marked_gaps
+from abstain.data.tabular.columns import (
+    MOST_CATEGORIES,
+    Column,
+    fit_column,
+    width,
+    with_marked_gaps,
+)
 from abstain.data.tabular.copies import find_copies
 from abstain.data.tabular.kinds import kind_of, reason_to_drop
-from abstain.data.tabular.parser import ColumnParser
+from abstain.data.tabular.parser import AS_WRITTEN, ColumnParser
 from abstain.data.tabular.records import LabelledTable
+from abstain.data.tabular.text import numbering
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import pluralize, printable
 
@@ -61,7 +68,7 @@ class ColumnSurvey:
         self.copies: np.ndarray | None = None
         self.groups = pd.factorize(self._whole(self.group))[0] if self.group else None
         self.times = self._whole(self.time).to_numpy() if self.time else None
-        if self.time and self.kinds[self.time] == "category":
+        if self.time and self.kinds[self.time] in AS_WRITTEN:
             raise InputError(
                 f"{self.time!r} holds neither dates nor numbers, so it gives no order of time. "
                 "Write its dates as 2024-01-31, or choose another --data.time_column."
@@ -71,14 +78,15 @@ class ColumnSurvey:
         """Set `copies`, if the columns that are learnt from show that rows were copied."""
         usable = (name for name in self.kinds if name not in self.left_out)
         kept = [name for name in usable if not self._reason(name, self.kinds[name])]
-        self.copies = find_copies(self.typed[kept], targets)
+        texts = [name for name in kept if self.kinds[name] == "text"]
+        self.copies = find_copies(self.typed[kept], targets, texts)
 
-    def fit_columns(self, rows: np.ndarray) -> list[Column]:
-        """Learn the columns' encodings from these positions among the labelled rows."""
+    def fit_columns(self, rows: np.ndarray, most: int) -> list[Column]:
+        """Learn encodings from these positions among the labelled rows, of up to `most` values."""
         columns = []
         for name, kind in self.kinds.items():
             values = self.typed[name].iloc[rows]
-            column = fit_column(name, kind, values, trend=name != self.time)
+            column = fit_column(name, kind, values, name != self.time, most)
             if reason := self._reason(name, kind) or ("constant" if not width(column) else None):
                 self.left_out.setdefault(name, reason)
             if name not in self.left_out:
@@ -97,6 +105,8 @@ class ColumnSurvey:
         """Return what a column's description says of how to read it in new data."""
         if self.revision < 2 or self.kinds[name] == "category":
             return {}
+        if self.kinds[name] == "text":  # which revision 1 left out too
+            return {"optional": True}
         cells = self.records.cells[name]
         # Revision 1 left such a column out, so a program written for that need not supply it.
         optional = (
@@ -108,7 +118,7 @@ class ColumnSurvey:
 
     def _warn(self, columns: Sequence[Column]) -> None:
         for column in columns:
-            if alike := near_duplicates(column.get("categories", [])):
+            if alike := near_duplicates(column.get("categories", [])[:MOST_CATEGORIES]):
                 warn(f"in {column['name']!r}, {format_names(alike)} count as different values.")
         dated = [name for name, kind in self.kinds.items() if kind == "date"]
         if dated and not self.time:
@@ -139,8 +149,13 @@ class ColumnSurvey:
         if column["kind"] == "category":
             gaps, distinct = (values == "").sum(), values[values != ""].nunique()
             details.append(pluralize(distinct, "value"))
+            if "rates" in column:
+                details.append("by their class rates")
             if others := (~values.isin(column["categories"])).sum():
                 details.append(f"{pluralize(others, 'row')} with values too rare to learn")
+        elif column["kind"] == "text":
+            gaps = (values == "").sum()
+            details.append(pluralize(len(numbering(column["vocabulary"])), "n-gram"))
         else:
             gaps, form = values.isna().sum(), "%Y-%m-%d" if column["kind"] == "date" else ".6g"
             unit = self.parser.spellings[column["name"]].unit
@@ -167,7 +182,7 @@ class ColumnSurvey:
     def _whole(self, name: str) -> pd.Series:
         values = self.typed[name]
         if len(
-            gaps := values.index[values == "" if self.kinds[name] == "category" else values.isna()]
+            gaps := values.index[values == "" if self.kinds[name] in AS_WRITTEN else values.isna()]
         ):
             raise InputError(
                 f"{name!r} decides the split, but row {gaps[0]} of {self.records.source} has none. "

@@ -1,5 +1,6 @@
 """A user's own table."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,33 +10,36 @@ import torch
 from torch import Tensor
 
 from abstain.data import folds as splitting
-from abstain.data.checksums import file_checksum, fingerprints, is_repeat
+from abstain.data.checksums import file_checksum, is_repeat
 from abstain.data.module import Corpus
 from abstain.data.names import format_names, respelt, select
 from abstain.data.own import OwnData
 from abstain.data.schema import Schema
 from abstain.data.tabular.amounts import AmountReader
 from abstain.data.tabular.answers import answers_in
-from abstain.data.tabular.columns import (
-    encode,
-    quantile_edges,
-    robust_scales,
-    width,
-)
+from abstain.data.tabular.columns import MOST_CATEGORIES
 from abstain.data.tabular.copies import find_copies, joined
 from abstain.data.tabular.delimited import Hints
+from abstain.data.tabular.features import TableFeatures
 from abstain.data.tabular.kinds import KINDS
 from abstain.data.tabular.leaks import warn_of_groups, warn_of_leaks
+from abstain.data.tabular.rates import MOST_VALUES
 from abstain.data.tabular.records import LabelledTable, class_names
 from abstain.data.tabular.survey import ColumnSurvey
+from abstain.models.text import TextEncoder
 from abstain.runtime.errors import InputError, require, warn
 from abstain.runtime.messages import pluralize
 
-MOST_FEATURES = 2 * 10**9
+_SHOWN_CHARACTERS = 300
 
 
 class Table(OwnData):
-    """A DataModule over a table file. Rows are numbered as in it, and then `test_path`'s."""
+    """A DataModule over a table file. Rows are numbered as in it, and then `test_path`'s.
+
+    `class_rates` says whether the labels may be used to encode a category.
+    """
+
+    class_rates = True
 
     def __init__(
         self,
@@ -57,6 +61,7 @@ class Table(OwnData):
         date_order: str | None = None,
         positive: list[str] | None = None,
         group_copies: bool = True,
+        encoder: str | None = None,
     ) -> None:
         super().__init__(seed, batch_size, folds, val_size, 0 if test_path else test_size)
         for name, kind in (types or {}).items():
@@ -70,7 +75,7 @@ class Table(OwnData):
         self.target, self.drop, self.types = target, drop or [], types or {}
         self.group_column, self.time_column, self.positive = group_column, time_column, positive
         self.hints = Hints(encoding, sheet, decimal, date_order, prefix="--data.")
-        self.group_copies = group_copies
+        self.group_copies, self.encoder = group_copies, encoder
 
     def load(self) -> Corpus:
         files = [LabelledTable(path, self.target, self.hints, self.positive) for path in self.paths]
@@ -82,39 +87,65 @@ class Table(OwnData):
         folded, how = self._split(own, survey, targets)
         classes, test_classes = self.settle(folded, targets, classes)
 
-        columns = survey.fit_columns(np.searchsorted(own.rows, folded.known))
-        shape = [sum(map(width, columns))]
-        schema = Schema(classes, shape, "float32", columns=columns, target=own.target)
+        most = MOST_VALUES if self.class_rates and self.revision > 3 else MOST_CATEGORIES
+        columns = survey.fit_columns(np.searchsorted(own.rows, folded.known), most)
+        schema = Schema(classes, [], "float32", columns=columns, target=own.target)
         schema = replace(schema, date_order=survey.parser.date_order, expert=survey.expert)
-        features, repeat = self._encode(files, survey, schema, targets)
-        train = folded.splits.train.numpy()
-        self.features = torch.from_numpy(features)
-        mean, std = robust_scales(features, train)
-        edges = quantile_edges(features, train, mean, std)
+        typed = survey.typed[[each["name"] for each in columns]].set_axis(own.rows)
+        later = [x.typed(schema).set_axis(len(own.labels) + x.rows) for x in files[1:]]
+        typed = pd.concat([typed, *later])
+        self.encoded = encoded = TableFeatures(typed, columns, targets, folded, self.encoder)
+        encoded.encode_all(" and ".join(each.source for each in files), self.accelerator)
+        self.features, train = torch.from_numpy(encoded.dense), folded.splits.train.numpy()
+        repeat = self._repeats(files, survey, typed, targets, schema.text_columns)
 
         first = ~repeat[own.rows]
-        cells = own.cells[first].drop(columns=survey.expert or [])
+        cells = own.cells[first].drop(
+            columns=[*filter(None, [survey.expert]), *schema.text_columns]
+        )
         grouping = [] if self.group_column else warn_of_groups(cells, targets[own.rows][first])
+        features = encoded.dense[:, : encoded.width]
         warn_of_leaks(features, targets, train[~repeat[train]], columns, skip=grouping)
 
         heading = (
             f"{self.paths[0].name}: {pluralize(len(own.rows), 'row')}, "
             f"{len(classes)} classes in {schema.target!r} ({format_names(classes)})."
         )
+        pretrained = [f"Pretrained: {self.encoder}, frozen."] * bool(self.encoder)
         return Corpus(
             self.paths[0].stem,
             torch.from_numpy(targets),
             folded.splits,
-            replace(schema, mean=mean, std=std, edges=edges),
+            encoded.described(schema),
             file_checksum(self.paths),
             folds=folded.folds,
-            notes=(heading, *survey.lines(columns), *_of_copies(repeat[own.rows]), how),
-            seen=fingerprints(features[folded.known[~repeat[folded.known]]]),
+            notes=(
+                heading,
+                *survey.lines(columns),
+                *pretrained,
+                *_of_copies(repeat[own.rows]),
+                how,
+            ),
+            seen=encoded.prints[folded.known[~repeat[folded.known]]],
             repeat=torch.from_numpy(repeat) if repeat.any() else None,
             test_classes=test_classes,
             amounts=self._amounts(files, survey, schema) if self.amount_columns else None,
             expert=_answers(files, survey.expert, [*classes, *test_classes]),
+            ngrams=encoded.ngrams,
         )
+
+    def raw_inputs(self, batches: list[Tensor]) -> Iterator[Tensor]:
+        return (torch.from_numpy(self.encoded.raw(rows.numpy())) for rows in batches)
+
+    def frozen_encoder(self) -> TextEncoder | None:
+        return self.encoded.encoder
+
+    def thumbnails(self, rows: Sequence[int]) -> dict[int, dict[str, str]]:
+        shown = {row: "\n".join(self.encoded.texts(row)) for row in rows if self.encoded.encoder}
+        return {
+            row: {"text": text[:_SHOWN_CHARACTERS] + "…" * (len(text) > _SHOWN_CHARACTERS)}
+            for row, text in shown.items()
+        }
 
     def _amounts(self, files: list[LabelledTable], survey: ColumnSurvey, schema: Schema) -> Tensor:
         parts = [np.zeros((len(each.labels), len(self.amount_columns))) for each in files]
@@ -154,32 +185,27 @@ class Table(OwnData):
         folded = splitting.numbered(scheme, rows, masks, units, later if len(later) else None)
         return folded, self.describe(folded, how)
 
-    def _encode(
-        self, files: list[LabelledTable], survey: ColumnSurvey, schema: Schema, targets: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return all rows' features, and which rows are copies of earlier ones."""
-        columns = schema.columns or []
-        shape = sum(len(each.labels) for each in files), schema.input_shape[0]
-        if shape[0] * shape[1] > MOST_FEATURES:
-            raise InputError(
-                f"{shape[0]:,} rows of {shape[1]:,} features are over the limit of "
-                f"{MOST_FEATURES:,} numbers. Use fewer rows, or --data.drop some columns."
-            )
-        features, repeat, own = np.zeros(shape, np.float32), np.zeros(shape[0], bool), files[0].rows
-        features[own] = encode(survey.typed, columns)
+    def _repeats(
+        self,
+        files: list[LabelledTable],
+        survey: ColumnSurvey,
+        typed: pd.DataFrame,
+        targets: np.ndarray,
+        texts: list[str],
+    ) -> np.ndarray:
+        """Return which rows are copies of earlier ones."""
+        repeat, own, prints = np.zeros(len(targets), bool), files[0].rows, self.encoded.prints
         if survey.copies is not None:
             repeat[own] = is_repeat(survey.copies)
         for other in files[1:]:
-            typed, rows = other.typed(schema), len(files[0].labels) + other.rows
-            features[rows] = encode(typed, columns)
-            both = pd.concat([survey.typed[typed.columns], typed])
-            if (copies := find_copies(both, targets[np.concatenate([own, rows])])) is not None:
+            rows = len(files[0].labels) + other.rows
+            if (copies := find_copies(typed, targets[typed.index], texts)) is not None:
                 repeat[rows] = is_repeat(copies)[len(own) :]
             if copied := int(repeat[rows].sum()):
                 warn(f"copies of other rows in {other.source} flatter its figures: {copied:,}.")
-            elif np.isin(fingerprints(features[rows]), fingerprints(features[own])).mean() > 0.5:
+            elif np.isin(prints[rows], prints[own]).mean() > 0.5:
                 warn(f"most rows of {other.source} are training rows, which flatters its figures.")
-        return features, repeat
+        return repeat
 
 
 def _answers(files: list[LabelledTable], expert: str | None, classes: list[str]) -> Tensor | None:

@@ -1,4 +1,4 @@
-"""Scoring an ensemble, each of whose folds is the only one to judge its own validation rows."""
+"""Finishing and scoring an ensemble, each of whose folds alone judges its own validation rows."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,51 +7,114 @@ import torch
 from torch import Tensor
 
 from abstain.data.module import DataModule
+from abstain.decisions.confidence import top_gap
+from abstain.decisions.rule import best_guess
+from abstain.losses.baselines import Chow
 from abstain.losses.deferral import tuning
 from abstain.losses.risks import Risk
 from abstain.metrics.summary import Outputs
 from abstain.models.ensemble import Ensemble
+from abstain.models.members import FoldRows
 from abstain.runs.model import Model
 from abstain.runtime.numerics import minimise
 
-_AT_ONCE, _MOST_SCORES, _FOREST_ROWS = 1024, 2**21, 30_000
+_AT_ONCE, _MOST_SCORES = 1024, 2**22
+_LEAST_SHARE = 0.04  # of the blend's spread, for a member to be worth its time in serving
+_PULL = 5.0  # towards equal weights, in rows
 
 
 @torch.no_grad()
 def evaluate_ensemble(model: Model, data: DataModule, risk: Risk | None) -> dict[str, Outputs]:
-    """Return test and out-of-fold outputs. With a `risk`, first fit forests, blend and rule."""
+    """Return any test outputs. With a `risk`, first finish the model, and add out-of-fold ones."""
     ensemble, surrogate, corpus = model.float().cpu().eval().network, model.surrogate, data.corpus
     assert isinstance(ensemble, Ensemble)
-
-    def over(rows: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
-        batches = (next(data.read([batch], False)) for batch in rows.split(_AT_ONCE))
-        return torch.cat([function(inputs.cpu()) for inputs in batches])
 
     def outputs(rows: Tensor, scores: Tensor, rejector: Tensor) -> Outputs:
         return Outputs(rows, corpus.targets[rows], scores, surrogate.acceptance(scores, rejector))
 
-    for forests in ensemble.kinds_of_forest if risk else ():
-        chosen = (fold.train[:_FOREST_ROWS] for fold in corpus.folds)
-        samples = ((over(rows, torch.detach), data.training_targets[rows]) for rows in chosen)
-        forests.fit(samples, len(corpus.folds), data.batch_seed)
-
-    rows, order = torch.cat([fold.val for fold in corpus.folds]).sort()
-    members = torch.cat(
-        [over(f.val, partial(ensemble.member_outputs, fold=n)) for n, f in enumerate(corpus.folds)]
-    )
-    members = members[order]
+    found = {}
     if risk:
+        rows, members = _fit_members(ensemble, data)
         step = -(-members.numel() // _MOST_SCORES)
         some, target = members[::step], corpus.targets[rows][::step]
-
-        def loss(log_weights: Tensor) -> Tensor:
-            return risk(partial(surrogate, *ensemble.blend(some, log_weights.exp())[:2]), target)
-
-        ensemble.weights.copy_(minimise(loss, ensemble.weights.log()).clamp(max=1).exp())
-        tuning(surrogate, corpus.expert_on(rows[::step]))(*ensemble.blend(some)[:2], target, risk)
-
-    found = {"val": outputs(rows, *ensemble.blend(members)[:2])}
+        _blend(model, ensemble, some, partial(_risk_of, model, risk, target))
+        scores, rejector, _ = ensemble.blend(some)
+        if isinstance(surrogate, Chow) and not corpus.estimated:
+            target = _with_a_mistake(scores, target)
+        tuning(surrogate, corpus.expert_on(rows[::step]))(scores, rejector, target, risk)
+        found["val"] = outputs(rows, *ensemble.blend(members)[:2])
     if len(tested := corpus.splits.test):
-        both = over(tested, lambda inputs: torch.column_stack(ensemble(inputs)[:2]))
-        found["test"] = outputs(tested, both[:, :-1], both[:, -1])
+        parts = (ensemble(_with_ngrams(data, rows))[:2] for rows in tested.split(_AT_ONCE))
+        found["test"] = outputs(tested, *map(torch.cat, zip(*parts, strict=True)))
     return found
+
+
+def _fit_members(ensemble: Ensemble, data: DataModule) -> tuple[Tensor, Tensor]:
+    """Fit all but the networks. Return the validation rows, and each member's outputs for them."""
+    corpus = data.corpus
+    folds = [(fold.train, fold.val) for fold in corpus.folds]
+    networks = torch.cat(
+        [
+            ensemble.network_outputs(data.inputs_of(rows), number)
+            for number, (_, val) in enumerate(folds)
+            for rows in val.split(_AT_ONCE)
+        ]
+    )
+    labels = data.training_targets, corpus.targets
+    known = FoldRows(data.inputs_of, *labels, folds, corpus.ngrams, data.batch_seed)
+    others = [torch.cat(each.fit(known) or [networks[:, :-1, 0] * 0]) for each in ensemble.others]
+    rows, order = torch.cat([val for _, val in folds]).sort()
+    return rows, ensemble.joined(networks, others)[order]
+
+
+def _risk_of(model: Model, risk: Risk, target: Tensor, scores: Tensor, rejector: Tensor) -> Tensor:
+    return risk(partial(model.surrogate, scores, rejector), target)
+
+
+def _blend(
+    model: Model, ensemble: Ensemble, outputs: Tensor, risk: Callable[[Tensor, Tensor], Tensor]
+) -> None:
+    """Find the weights of least risk, drop the members that hardly count, and find them again.
+
+    The few members of networks and forests alone need neither that nor a pull.
+    """
+    described = model.description
+    many = bool(described.boosting or described.linear or described.kernel)
+
+    def best(kept: Tensor) -> Tensor:
+        def loss(logs: Tensor) -> Tensor:
+            weights = logs.exp() * kept
+            pull = many * _PULL * weights[kept].var(correction=0) * kept.sum() / len(outputs)
+            return risk(*ensemble.blend(outputs, weights)[:2]) + pull
+
+        return minimise(loss, (1 / kept.sum()).log().repeat(len(kept))).clamp(max=1).exp() * kept
+
+    usable = torch.tensor([True] * ensemble.variants + [each.fitted for each in ensemble.others])
+    scores = outputs[:, :-1] - outputs[:, :-1].mean(0)
+    spread = (weights := best(usable)) * scores.std(1).mean(0)
+    kept = usable & (spread >= many * _LEAST_SHARE * spread.sum())
+    kept[: ensemble.variants] |= described.rejector is not None  # no other has a rejector
+    ensemble.weights.copy_(weights if kept.equal(usable) else best(kept))
+    for member, counts in zip(ensemble.others, kept[ensemble.variants :], strict=True):
+        if not counts:
+            member.drop()
+
+
+def _with_a_mistake(scores: Tensor, target: Tensor) -> Tensor:
+    """If all answers are right, call a middling one wrong, or no row would ever seem doubtful."""
+    if not best_guess(scores).equal(target):
+        return target
+    row = top_gap(scores).median(0).indices
+    return target.index_put((row,), scores[row].argsort(descending=True)[1])
+
+
+def _with_ngrams(data: DataModule, rows: Tensor) -> Tensor:
+    """Return the inputs, followed by any n-grams as a `TextEncoder` gives them."""
+    if data.corpus.ngrams is None:
+        return data.inputs_of(rows)
+    own = data.corpus.ngrams[rows.numpy()]
+    lengths = torch.from_numpy(own.indptr).diff()
+    filled = torch.arange(max(1, int(lengths.max()))) < lengths[:, None]
+    halves = (torch.from_numpy(each).float() for each in (own.indices, own.data))
+    padded = (torch.zeros(filled.shape).masked_scatter(filled, each) for each in halves)
+    return torch.cat([data.inputs_of(rows), *padded], 1)

@@ -1,4 +1,4 @@
-# In this release, the recipe had no guard.
+# In this release, the recipe had no guard, and only forests beside its networks.
 base: base/mend.yaml  # for --method mcs or acs
 when: {pu: base/pu.yaml}
 method: auto

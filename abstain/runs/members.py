@@ -1,0 +1,32 @@
+"""The members that an ensemble has beside its networks."""
+
+from abstain.data.schema import Schema
+from abstain.models import boosting
+from abstain.models.forests import Forests
+from abstain.models.kernel import KernelRidge
+from abstain.models.linear import Linear
+from abstain.models.members import Member
+from abstain.models.network import Standardise
+
+_COLUMN_GAIN = 0.1  # at which one penalty suits both standardised columns and unit vectors
+
+
+def other_members(
+    data: Schema, trees: int, random_forest: bool, rounds: int, linear: bool, kernel: bool
+) -> list[Member]:
+    """Trees see the columns alone, and not what a text says, so mere text gets none."""
+    classes, size, members = len(data.classes), data.input_shape[0], list[Member]()
+    columns = data.text["features"] if data.text else size
+    mean, std = data.mean or [0.0] * size, data.std or [1.0] * size
+    if not data.only_text:
+        kinds = (False, True)[: 1 + random_forest] if trees else ()
+        members += [Forests(trees, classes, columns, exact) for exact in kinds]
+        if rounds and classes <= boosting.MOST_CLASSES:
+            members.append(boosting.BoostedTrees(rounds, classes, columns))
+    if linear:  # which has the n-grams themselves in the place of their topics
+        topics = data.text["topics"] if data.text else 0
+        gain = [_COLUMN_GAIN] * columns + [0.0] * topics + std[columns + topics :]
+        members.append(Linear(classes, Standardise(mean, std), gain))
+    if kernel:
+        members.append(KernelRidge(classes, Standardise(mean, std)))
+    return members
