@@ -20,7 +20,7 @@ from reproduce.recipes import fit_step
 from reproduce.steps import Journal
 from reproduce.training import finish_sweep
 
-_SHIFTS = ["noise-3", "blur-3", "contrast-5"]
+_SHIFTS = ["blur-3", "noise-1", "noise-3"]
 _FIGURES = {"aurc": "AURC", "augrc": "AUGRC", "abstention_loss": "L0-1-c"}
 _RULES = {"never_abstain": "model alone", "always_abstain": "expert alone"}
 _DEFERRAL = "deferral_simulated", "deferral_cifar10n"
