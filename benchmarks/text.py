@@ -97,7 +97,8 @@ def enlarged(table: pd.DataFrame) -> pd.DataFrame:
 def line(data: str, model: str, figures: dict[str, float]) -> list[str]:
     shares = (f"{100 * figures[key]:.2f}" if key in figures else "-" for key in ("loss", "error"))
     memory = f"{figures['memory'] / 1e9:.1f}" if "memory" in figures else "-"
-    return [data, model, *shares, f"{figures['seconds']:.0f}", memory]
+    seconds = f"{figures['seconds']:.0f}" if "seconds" in figures else "-"
+    return [data, model, *shares, seconds, memory]
 
 
 def main(folder: Path) -> None:
@@ -121,9 +122,7 @@ def main(folder: Path) -> None:
     enlarged(read(source, "banking77", "train")).to_csv(many := folder / "many.csv", index=False)
     measure = partial(of_ours, "table", many, folder / "banking77-test.csv", folder / "many")
     figures = saved(folder / "many.json", measure)
-    lines.append(
-        line(f"{_MANY:,} made up", "`table`", {k: figures[k] for k in ("seconds", "memory")})
-    )
+    lines.append(line(f"{_MANY:,} made up", "`table`", {"memory": figures["memory"]}))
 
     scope, held = [], [read(source, "clinc150", split) for split in ("val", "test")]
     for config in _RECIPES:

@@ -17,6 +17,7 @@ class AmountReader:
 
     def __init__(self, names: Sequence[str], source: str, hints: Hints) -> None:
         self.names, self.source, self.parser = names, source, ColumnParser(source, hints)
+        self.parser.may_retype = False
 
     def read(self, cells: pd.DataFrame, typed: pd.DataFrame | None, semicolons: bool) -> np.ndarray:
         """Return [N, A]. `typed` holds any columns that are parsed already."""

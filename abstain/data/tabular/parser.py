@@ -73,6 +73,7 @@ class ColumnParser:
         }
         self._written_kinds: set[str] = set()
         self.absent: list[str] = []
+        self.may_retype = not trained  # whether another kind would do for a column
 
     @property
     def date_order(self) -> str | None:
@@ -120,7 +121,7 @@ class ColumnParser:
 
         for name, text in written.items():
             unit, mend = self.spellings[name].unit, "Mend or empty that cell"
-            if not self.trained:
+            if self.may_retype:
                 mend += f", or give --data.types '{{{name}: category}}'"
             what = "time" if unit == units.SECONDS else kinds[name] + f" of {unit}" * bool(unit)
             wrong = text[ready[name].isna() & ~is_gap(text)]
