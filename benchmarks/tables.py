@@ -105,7 +105,8 @@ def measure(folder: Path, name: str, seed: int) -> dict[str, object]:
 def summary(figures: pd.DataFrame, tasks: dict[str, Task]) -> str:
     columns, ratios = {}, []
     for name, task in tasks.items():
-        rows = figures[figures["data"] == name]
+        if (rows := figures[figures["data"] == name]).empty:
+            continue
         losses = 100 * rows.drop(columns=["data", "seed", "seconds"]).dropna(axis=1)
         best = str(losses.drop(columns=OURS).mean().idxmin())
         gap = losses[OURS] - losses[best]
