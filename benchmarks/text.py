@@ -73,7 +73,7 @@ def out_of_scope(run: Path, val: pd.DataFrame, test: pd.DataFrame) -> dict[str, 
     best = max(
         np.quantile(held["score"], np.linspace(0, 0.2, 201)), key=lambda x: right(held, x).sum()
     )
-    inside, figures = found["truth"] != _OUT_OF_SCOPE, {}
+    inside, figures = found["truth"] != _OUT_OF_SCOPE, dict[str, float]()
     for name, threshold in (("own", 0.0), ("tuned", best)):
         marks = right(found, threshold)
         figures |= {
