@@ -65,6 +65,12 @@ def device(request):
     assert mode is None or mode.operations > 100
 
 
+@pytest.fixture
+def real_cifar(real_data):
+    """As a fixture, it skips before `device` expects to have been used."""
+    real_data(cifar_files.BINARY, cifar_files.PYTHON)
+
+
 def trained_on(folder="run"):
     return result_of(folder)["hardware"]["accelerator"]
 
@@ -158,8 +164,7 @@ def test_two_stages_resume(cli, device):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("config", ["cifar_fast", "cifar_quick"])
-def test_cifar(cli, real_data, device, config):
-    real_data(cifar_files.BINARY, cifar_files.PYTHON)
+def test_cifar(cli, real_cifar, device, config):
     small = "--model.backbone.width 2 --data.val_size 0.01 --trainer.limit_train_batches 2"
     cli(f"fit --config {config} {small} --trainer.max_epochs 1 --run_dir run").ok()
     assert trained_on() == device

@@ -42,7 +42,8 @@ class Averaging(Callback):
         if batch_idx + 1 < trainer.num_training_batches:
             return
         self.count += 1
-        self._own = {name: each.clone() for name, each in module.network.state_dict().items()}
+        own = {name: x.to("cpu", copy=True) for name, x in module.network.state_dict().items()}
+        self._own = trainer.strategy.broadcast(own)  # rank 0's batch norm counts, as under DDP
         for name, weight in module.network.named_parameters():
             if self.count > 1:
                 weight.copy_(self.mean[name].to(weight).lerp(weight, 1 / self.count))
