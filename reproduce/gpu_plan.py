@@ -102,7 +102,7 @@ def _compiling_pays(journal: Journal) -> bool:
 
 
 def _report(journal: Journal, out: Path, small: bool) -> Counter[str]:
-    """At most seven small files. The first two need nothing that could fail."""
+    """At most ten small files. The first two need nothing that could fail."""
     journal.save()
     write_atomically(out / SUMMARY, json.dumps(journal.content, indent=1) + "\n")
     write_atomically(out / "log.txt", "".join(_tails(journal)))

@@ -59,6 +59,11 @@ def wandb_on(isolated):
     wandb.teardown()
 
 
+def pytest_collection_modifyitems(items):
+    """Start with the slow tests on real data. At the end, their minutes would leave a core idle."""
+    items.sort(key=lambda x: not (x.get_closest_marker("slow") and "real_data" in x.fixturenames))
+
+
 def pytest_runtest_setup(item):
     if (mark := item.get_closest_marker("gpu")) and torch.cuda.device_count() < mark.args[0]:
         pytest.skip(f"needs CUDA GPUs: {mark.args[0]}")

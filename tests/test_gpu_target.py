@@ -101,7 +101,7 @@ def test_a_rehearsal_goes_on_where_it_stopped_and_gives_the_docs_tables(real_dat
     assert done.returncode == 0, done.stderr + (out / "log.txt").read_text()
     assert "Steps: 10 done." in done.stderr
     assert journal().items() >= earlier.items()
-    assert len(list(out.iterdir())) == 7
+    assert len(list(out.iterdir())) == 10
 
     tables = gpu_docs.tables(out)
     assert tables["gpu"].count("| **") == 5
