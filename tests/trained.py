@@ -12,14 +12,18 @@ from abstain.cli.main import main
 from tests.tables import ALL_MEMBERS, customers, fit_command
 
 
-@pytest.fixture(scope="session")
-def trained_once(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("trained")
+def fit_in(folder, past, new):
+    """Save the tables as past.csv and new.csv, and fit run/ with all members on the first."""
     with chdir(folder), patch.dict(os.environ, WANDB_MODE="disabled"), catch_warnings():
-        customers(1500).to_csv("past.csv", index=False)
-        customers(600, seed=1).to_csv("new.csv", index=False)
+        past.to_csv("past.csv", index=False)
+        new.to_csv("new.csv", index=False)
         assert main(fit_command(more=ALL_MEMBERS).split()) == 0
     return folder
+
+
+@pytest.fixture(scope="session")
+def trained_once(tmp_path_factory):
+    return fit_in(tmp_path_factory.mktemp("trained"), customers(1500), customers(600, seed=1))
 
 
 @pytest.fixture

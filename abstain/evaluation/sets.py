@@ -117,7 +117,7 @@ def _corrupted(subject: Subject, kind: str, strength: int) -> Outputs:
         return data.raw_inputs(list(saved.index.split(_BATCH)))
 
     black, white = torch.tensor(0.0), torch.tensor(255.0)
-    if subject.trained.schema.raw_example().dtype != torch.uint8:  # and so may be scaled anyhow
+    if subject.trained.schema.raw_dtype != "uint8":  # and so may be scaled anyhow
         ranges = [each.transpose(0, 1).flatten(1).aminmax(dim=1) for each in clean()]
         lows, highs = (torch.stack(each)[..., None, None] for each in zip(*ranges, strict=True))
         black, white = lows.amin(0), highs.amax(0)
@@ -196,10 +196,7 @@ def _of_dataset(name: str, dataset: Any, subject: Subject) -> Outputs:
         raise InputError(f"in the test set {name}, {read}")
     inputs, labels = read
     require(not isinstance(labels[0], str), f"the labels of {name}", "class numbers", labels[0])
-    if (
-        subject.trained.schema.raw_example().dtype == torch.uint8
-        and 0 <= inputs.min() <= inputs.max() <= 1
-    ):
+    if subject.trained.schema.raw_dtype == "uint8" and 0 <= inputs.min() <= inputs.max() <= 1:
         inputs = (255 * inputs).round().byte()
     return _of_tensors(subject, name, inputs, torch.tensor(labels).long())
 

@@ -3,10 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import chdir
 from pathlib import Path
-from unittest.mock import patch
-from warnings import catch_warnings
 
 import numpy as np
 import pandas as pd
@@ -15,27 +12,22 @@ import torch
 from sklearn.feature_extraction.text import CountVectorizer
 
 import abstain
-from abstain.cli.main import main
 from abstain.data.tabular.kinds import kind_of
 from abstain.data.tabular.table import Table
 from abstain.data.tabular.text import WORD_MARK, ngrams
 from abstain.models.sentences import SentenceEncoder
 from abstain.runs.reader import Run
 from tests.conftest import in_process_of_its_own, result_of
-from tests.tables import ALL_MEMBERS, fit_command
+from tests.tables import fit_command
 from tests.texts import messages, save_encoder
+from tests.trained import fit_in
 
 MARKUP = "<script>alert(1)</script> my card"
 
 
 @pytest.fixture(scope="module")
 def fitted_once(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("text")
-    with chdir(folder), patch.dict(os.environ, WANDB_MODE="disabled"), catch_warnings():
-        messages().to_csv("past.csv", index=False)
-        messages(400, seed=1).to_csv("new.csv", index=False)
-        assert main(fit_command(more=ALL_MEMBERS).split()) == 0
-    return folder
+    return fit_in(tmp_path_factory.mktemp("text"), messages(), messages(400, seed=1))
 
 
 @pytest.fixture

@@ -148,12 +148,10 @@ def category_codes(values: pd.Series, column: Column) -> np.ndarray:
     return found
 
 
-def encode(
-    table: pd.DataFrame, columns: Sequence[Column], cuts: Counter[str] | None = None
-) -> np.ndarray:
+def encode(table: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
     """Return the features [N, F] in float32. Those of an unseen category are all 0."""
     values = [values_of(table[str(column["name"])], column) for column in columns]
-    return encode_values(values, columns, cuts)
+    return encode_values(values, columns)
 
 
 def values_of(typed: pd.Series, column: Column) -> np.ndarray:

@@ -55,7 +55,7 @@ class TableFeatures:
         encoder: str | None,
     ) -> None:
         self.columns, self.folded, self.name = columns, folded, encoder
-        self.rows, self.size = typed.index.to_numpy(), len(targets)
+        rows, self.size = typed.index.to_numpy(), len(targets)
         texts = [column for column in columns if column["kind"] == "text"]
         if encoder and not texts:
             raise InputError(
@@ -70,7 +70,7 @@ class TableFeatures:
             cells = typed[name := str(column["name"])]
             own = values_of(cells, column)
             self.values.append(np.full(self.size, "" if own.dtype == object else 0, own.dtype))
-            self.values[-1][self.rows] = own
+            self.values[-1][rows] = own
             if column["kind"] == "text":
                 description, self._unknown[name] = fit_vocabulary(cells.loc[folded.known], most)
                 column.update(description)
