@@ -7,13 +7,15 @@ import joblib
 import torch
 
 from abstain.runtime.messages import info, pluralize
-from benchmarks.cases import Case, on_cpu, own_code, table, tenfold
+from benchmarks.cases import Case, fast_epoch, own_code, single_runs, sweeps, table, tenfold
 from benchmarks.measuring import Command, Cost
 from reproduce.pages import ROOT, with_tables
 
 # Each table's cases, and what it calls their two sides.
 _TABLES = {
-    "cpu": (on_cpu(), ("abstain", "Baseline")),
+    "sweeps": (sweeps(), ("abstain", "Baseline")),
+    "cpu": (single_runs(), ("abstain", "Baseline")),
+    "fast_epoch": (fast_epoch(), ("abstain", "Bare steps")),
     "own_code": (own_code(), ("abstain", "Baseline")),
     "tenfold": (tenfold(), ("Small", "Large")),
 }
@@ -21,12 +23,10 @@ _TABLES = {
 
 def main(rounds: int, names: Sequence[str]) -> None:
     every = [case for name in names for case in _TABLES[name][0]]
-    costs: dict[Command, list[Cost]] = {
-        each: [] for case in every for each in (case.first, case.second)
-    }
+    costs: dict[Command, list[Cost]] = {each: [] for case in every for each in case.commands}
 
     def measured(cases: Sequence[Case], sides: Sequence[str]) -> str:
-        return table([(case, costs[case.first], costs[case.second]) for case in cases], sides)
+        return table([(case, *(costs[x] for x in case.commands)) for case in cases], sides)
 
     name = torch.cpu.get_capabilities().get("cpu_name")
     hardware = f"{name}, {pluralize(joblib.cpu_count(), 'core')}, torch {torch.__version__}"

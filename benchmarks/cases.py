@@ -9,48 +9,69 @@ from benchmarks.measuring import Command, Cost
 
 COMPILING = "compiling"
 _COSTS = [f"{0.04 * number:.2f}" for number in range(1, 11)]
+_RATES, _DECAYS = ["0.001", "0.002", "0.005", "0.01", "0.02"], ["0", "0.00001", "0.0001", "0.001"]
 
 
 @dataclass(frozen=True)
 class Case:
-    """The ratio is the time of `second` over that of `first`."""
+    """The ratio is the time of `second` over that of `first`. No `first` can beat its `limit`."""
 
     work: str
     first: Command
     second: Command
+    limit: Command | None = None
+
+    @property
+    def commands(self) -> list[Command]:
+        return [each for each in (self.first, self.second, self.limit) if each]
 
 
-def table(measured: Sequence[tuple[Case, list[Cost], list[Cost]]], sides: Sequence[str]) -> str:
-    """From each case with its two sides' costs, a round each."""
+def table(measured: Sequence[tuple[Case, *tuple[list[Cost], ...]]], sides: Sequence[str]) -> str:
+    """From each case with the costs of its two sides and of any limit, a round each."""
     rows = []
-    for case, *both in measured:
-        ratios = [second.seconds / first.seconds for first, second in zip(*both, strict=True)]
+    for case, first, second, *limit in measured:
+        ratios = [two.seconds / one.seconds for one, two in zip(first, second, strict=True)]
         rows.append(
             [
                 case.work,
-                *(f"{median(each.seconds for each in side):.1f}" for side in both),
+                *(f"{median(each.seconds for each in side):.1f}" for side in (first, second)),
                 f"**{median(ratios):.2f}** ({min(ratios):.2f}–{max(ratios):.2f})",
-                ", ".join(f"{max(each.memory for each in side) / 1e9:.2f}" for side in both),
+                ", ".join(f"{max(each.memory for each in x) / 1e9:.2f}" for x in (first, second)),
+                *(f"{median(each.seconds for each in side):.1f}" for side in limit),
             ]
         )
-    header = ["Work", *(f"{side}, s" for side in sides), "Ratio (range)", "Peak GB"]
-    return markdown_rows(header, rows)
+    header = ["Work", *(f"{side}, s" for side in sides), "Ratio (range)", "Peak GB", "Limit, s"]
+    return markdown_rows(header[: len(rows[0])], rows)
 
 
-def on_cpu() -> list[Case]:
-    """Cases that share a command follow each other, and share its measurement in a round."""
-    vehicle = _sweeps("vehicle", 200, 10, _COSTS)
+def sweeps() -> list[Case]:
+    vehicle = _sweeps("vehicle", 200, 10, _COSTS, each_core=5)
+    logging = replace(vehicle.second, words=f"{vehicle.second.words} --wandb", wandb="offline")
     return [
         vehicle,
+        _sweeps("vehicle", 200, 100, _COSTS, each_core=5),
         Case(
-            "The same, with W&B on, offline",
+            "100 trials on vehicle, with W&B on, offline",
             replace(vehicle.first, wandb="offline"),
-            vehicle.second,
+            logging,
+            vehicle.limit,
         ),
-        _sweeps("satimage", 200, 10, _COSTS[::4]),
-        _one_table(200),
-        *_cifar(share=0.2, epochs=1),
+        replace(
+            _sweeps("vehicle", 200, 5, ["0.2"], each_core=5, searching=True),
+            work="5 rates × 4 decays × 5 seeds on vehicle",
+        ),
+        _sweeps("satimage", 200, 10, _COSTS[::4], each_core=2),
     ]
+
+
+def single_runs() -> list[Case]:
+    """Cases that share a command follow each other, and share its measurement in a round."""
+    return [_one_table(200), *_cifar(share=0.2, epochs=1)]
+
+
+def fast_epoch() -> list[Case]:
+    ours = _fit("cifar_fast --trainer.limit_val_batches 1", 1)
+    return [Case("A `cifar_fast` epoch", ours, Command("benchmarks.bare_recipe cifar_fast"))]
 
 
 def own_code() -> list[Case]:
@@ -99,12 +120,27 @@ def _one_table(epochs: int) -> Case:
     return Case("One `fit` on satimage", _fit("satimage", epochs), plain)
 
 
-def _sweeps(name: str, epochs: int, seeds: int, costs: list[str]) -> Case:
-    grid = f"seed=0..{seeds - 1} cost={','.join(costs)}"
+def _sweeps(
+    name: str,
+    epochs: int,
+    seeds: int,
+    costs: list[str],
+    each_core: int = 0,
+    searching: bool = False,
+) -> Case:
+    """The baseline trains `each_core` of the trials on each core, or with 0, all of them."""
+    grid, plain = (
+        f"seed=0..{seeds - 1} cost={','.join(costs)}",
+        f"{name} {epochs} {seeds} {' '.join(costs)}",
+    )
+    if searching:
+        grid += f" optimizer.lr={','.join(_RATES)} optimizer.weight_decay={','.join(_DECAYS)}"
+        plain += f" --rates {' '.join(_RATES)} --decays {' '.join(_DECAYS)}"
     return Case(
-        f"Sweep of {seeds * len(costs)} trials on {name}",
+        f"{seeds * len(costs):,} trials on {name}",
         Command(f"abstain sweep --config {name} {grid} --trainer.max_epochs {epochs}", True),
-        Command(f"benchmarks.plain_tables {name} {epochs} {seeds} {' '.join(costs)}", True),
+        Command(f"benchmarks.plain_tables {plain} --each_core {each_core}", True, sampled=True),
+        Command(f"benchmarks.bare_stack {plain}", True),
     )
 
 

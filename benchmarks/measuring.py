@@ -25,11 +25,15 @@ class Cost:
 
 @dataclass(frozen=True)
 class Command:
-    """What follows `python -m`. Unless it is timed `whole`, it reports its seconds of training."""
+    """What follows `python -m`. Unless it is timed `whole`, it reports its seconds of training.
+
+    One that is `sampled` does a part of its work, and reports the seconds that it has skipped.
+    """
 
     words: str
     whole: bool = False
     wandb: str = "disabled"
+    sampled: bool = False
 
     def measure(self, gpu: bool) -> Cost:
         environment = os.environ | {"PYTHONPATH": python_path(), "WANDB_MODE": self.wandb}
@@ -49,7 +53,8 @@ class Command:
             if process.returncode:
                 sys.exit(f"`{self.words}` failed:\n{err.read_text()}")
             if self.whole:
-                return Cost(time.monotonic() - started, memory)
+                skipped = json.loads(out.read_text())["skipped"] if self.sampled else 0
+                return Cost(time.monotonic() - started + skipped, memory)
             report = next(Path(name).glob("runs/*/result.json"), out)
             return Cost(json.loads(report.read_text())["seconds"], memory)
 

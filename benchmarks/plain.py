@@ -15,9 +15,18 @@ from torch import Tensor, nn
 class PlainMCS(LightningModule):
     """Keeps its best weights in memory, and the `seconds` from its first step to its last."""
 
-    def __init__(self, backbone: nn.Module, features: int, classes: int, cost: float) -> None:
+    def __init__(
+        self,
+        backbone: nn.Module,
+        features: int,
+        classes: int,
+        cost: float,
+        rate: float = 0.01,
+        decay: float = 1e-4,
+    ) -> None:
         super().__init__()
         self.network, self.cost = nn.Sequential(backbone, nn.Linear(features, classes + 1)), cost
+        self.rate, self.decay = rate, decay
         self.lowest, self.best = float("inf"), deepcopy(self.state_dict())
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -44,15 +53,15 @@ class PlainMCS(LightningModule):
         self.seconds = time.monotonic() - self.started
 
     def configure_optimizers(self) -> Any:
-        optimizer = torch.optim.Adam(self.parameters(), lr=0.01, weight_decay=1e-4)
+        optimizer = torch.optim.Adam(self.parameters(), lr=self.rate, weight_decay=self.decay)
         return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 10, 0.9)]
 
 
-def quiet_trainer(epochs: int) -> Trainer:
+def quiet_trainer(epochs: int, logger: Any = False) -> Trainer:
     return Trainer(
         max_epochs=epochs,
         devices=1,
-        logger=False,
+        logger=logger,
         enable_checkpointing=False,
         enable_progress_bar=False,
         enable_model_summary=False,

@@ -1,51 +1,57 @@
-"""The baseline on a table: TABLE EPOCHS SEEDS COST...
-
-Several trials run one after another in each of as many processes as there are cores.
-"""
+"""The baseline on a table. Several trials run in turn in each of one process a core."""
 
 import json
 import multiprocessing
-import sys
-from itertools import product
-from pathlib import Path
+import time
+from functools import partial
 
 import joblib
-import pandas as pd
 import torch
 from lightning import seed_everything
+from lightning.pytorch.loggers import WandbLogger
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks.plain import PlainMCS, quiet_trainer
+from benchmarks.trials import Trial, grid_parser, read_splits, trials_of
 
-_TABLES = Path(__file__).parents[1] / "abstain" / "data" / "tables"
 
-
-def trial(name: str, epochs: int, seed: int, cost: float) -> dict[str, float]:
-    seed_everything(seed, verbose=False)
-    table = pd.read_csv(_TABLES / f"{name}.csv")
-    target = torch.tensor(pd.factorize(table.pop("class"))[0])
-    inputs, rows = torch.tensor(table.to_numpy("float32")), len(table)
-    test, val, train = torch.randperm(rows).tensor_split([round(0.2 * rows), round(0.36 * rows)])
-    inputs = (inputs - inputs[train].mean(0)) / inputs[train].std(0)
-
-    def loader(chosen: torch.Tensor, training: bool = False) -> DataLoader:
-        dataset = TensorDataset(inputs[chosen], target[chosen])
-        return DataLoader(dataset, 128 if training else 1024, shuffle=training)
-
+def train(trial: Trial, tracked: bool = False) -> dict[str, float]:
+    seed_everything(trial.seed, verbose=False)
+    (inputs, target), *held_out = read_splits(trial.table, trial.seed)
+    val, test = (DataLoader(TensorDataset(*each), 1024) for each in held_out)
     backbone = nn.Sequential(nn.Linear(inputs.shape[1], 100), nn.ReLU())
-    model, trainer = PlainMCS(backbone, 100, int(target.max()) + 1, cost), quiet_trainer(epochs)
-    trainer.fit(model, loader(train, training=True), loader(val))
+    model = PlainMCS(backbone, 100, int(target.max()) + 1, trial.cost, trial.rate, trial.decay)
+    trainer = quiet_trainer(trial.epochs, logger := tracked and WandbLogger())
+    trainer.fit(model, DataLoader(TensorDataset(inputs, target), 128, shuffle=True), val)
     model.load_state_dict(model.best)
-    (tested,) = trainer.validate(model, loader(test), verbose=False)
+    (tested,) = trainer.validate(model, test, verbose=False)
+    if logger:
+        logger.experiment.finish()
     return {"seconds": model.seconds, "loss": tested["loss"]}
 
 
+def timed(trial: Trial, tracked: bool) -> float:
+    started = time.monotonic()
+    train(trial, tracked)
+    return time.monotonic() - started
+
+
+def sweep(trials: list[Trial], each_core: int, tracked: bool) -> dict[str, float]:
+    """Train an evenly spread sample, and estimate how many seconds the other trials would add."""
+    cores = joblib.cpu_count()
+    size = min(len(trials), each_core * cores or len(trials))
+    sample = [trials[len(trials) * number // size] for number in range(size)]
+    with multiprocessing.Pool(cores, torch.set_num_threads, [1]) as pool:
+        seconds = pool.map(partial(timed, tracked=tracked), sample, chunksize=1)
+    warm = seconds[cores:] or seconds  # each process's first trial also starts it up
+    return {"skipped": sum(warm) / len(warm) * (len(trials) - size) / cores}
+
+
 if __name__ == "__main__":
-    name, epochs, seeds, *costs = sys.argv[1:]
-    trials = list(product([name], [int(epochs)], range(int(seeds)), map(float, costs)))
-    if len(trials) == 1:
-        print(json.dumps(trial(*trials[0])))
-    else:
-        with multiprocessing.Pool(joblib.cpu_count(), torch.set_num_threads, [1]) as pool:
-            pool.starmap(trial, trials, chunksize=1)
+    parser = grid_parser(__doc__)
+    parser.add_argument("--each_core", type=int, default=0, help="train only so many trials a core")
+    parser.add_argument("--wandb", action="store_true")
+    given = parser.parse_args()
+    first, *more = trials = trials_of(given)
+    print(json.dumps(sweep(trials, given.each_core, given.wandb) if more else train(first)))

@@ -6,13 +6,14 @@ from torch import nn
 
 from abstain import MultiplicativeCS
 from abstain.models.backbones import ResNet
-from benchmarks import costs
+from benchmarks import bare_stack, costs
 from benchmarks.cases import Case, table
 from benchmarks.measuring import Command, Cost
 from benchmarks.plain import PlainMCS
 from benchmarks.plain_cifar import PlainResNet
-from benchmarks.plain_tables import trial
+from benchmarks.plain_tables import train
 from benchmarks.tables import DEVELOPED_ON, FIGURES, HELD_BACK, summary
+from benchmarks.trials import Trial
 from reproduce.pages import RESULTS
 
 
@@ -27,8 +28,10 @@ def test_the_baselines_have_our_loss_and_network():
     torch.testing.assert_close(same(images), network(images), atol=1e-3, rtol=1e-3)
 
 
-def test_the_baseline_learns():
-    assert trial("satimage", epochs=8, seed=0, cost=0.1)["loss"] < 0.08
+def test_the_baseline_and_the_bare_stack_learn():
+    trial = Trial("satimage", epochs=8, seed=0, cost=0.1, rate=0.01, decay=1e-4)
+    assert train(trial)["loss"] < 0.08
+    assert bare_stack.train([trial, trial._replace(seed=1)]).max() < 0.08
 
 
 def test_a_ratio_is_the_median_over_pairs():

@@ -4,7 +4,8 @@ While layers merge, a class's arguments stand beside its `class_path`, not under
 """
 
 from collections.abc import Mapping
-from functools import reduce
+from copy import deepcopy
+from functools import lru_cache, reduce
 from pathlib import Path
 from typing import Any
 
@@ -67,10 +68,13 @@ def _as_released(path: Path, release: str | None) -> Path:
     return former if former.is_file() else path
 
 
+_parse_once = lru_cache(64)(parse_yaml)  # a sweep reads its config for each point
+
+
 def read_yaml(path: Path) -> Config:
     try:
         require_within(str(path), letters=path.stat().st_size)
-        content = parse_yaml(path.read_bytes(), str(path)) or {}
+        content = deepcopy(_parse_once(path.read_bytes(), str(path))) or {}
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
     if not isinstance(content, dict):

@@ -12,7 +12,8 @@ from abstain.decisions.rule import decide
 
 def cheapest(thresholds: Tensor, errors: Tensor, abstentions: Tensor, costs: Costs) -> Tensor:
     """Return the threshold whose outcome costs least, the first in a tie."""
-    return thresholds[costs.price(errors, abstentions).argmin()]
+    place = costs.price(errors, abstentions).argmin(keepdim=True, dim=0)
+    return thresholds[place][0]
 
 
 def best_threshold(curve: Curve, costs: Costs) -> float:

@@ -169,7 +169,7 @@ class MaoSingle(Surrogate):
         return missing * exponential(-r) + self.cost * exponential(r)
 
 
-class Chow(Surrogate):
+class Chow(CrossEntropy):
     """Cross-entropy with Chow's rule: answer where max p > 1 − c, after `tune` fits a temperature.
 
     Args:
@@ -187,9 +187,6 @@ class Chow(Surrogate):
         super().__init__(cost)
         self.register_buffer("temperature", torch.tensor(1.0))
 
-    def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
-        return cross_entropy(scores, target)
-
     def acceptance(self, scores: Tensor, rejector: Tensor) -> Tensor:
         return log_odds(widen(scores) / self.temperature) + torch.logit(widen(self.cost))
 
@@ -202,15 +199,16 @@ class Chow(Surrogate):
     ) -> None:
         """Find the temperature between 0.01 and 100 with the least cross-entropy."""
 
-        def loss(log_temperature: float) -> Tensor:
-            return risk(partial(cross_entropy, widen(scores) / math.exp(log_temperature)), target)
+        def loss(log_temperature: Tensor) -> Tensor:
+            temperature = log_temperature.exp().to(scores.dtype)
+            return risk(partial(cross_entropy, scores / temperature), target)
 
-        best, step = 0.0, math.log(100) / 2  # the loss has one minimum, within 2·step of `best`
-        least = loss(best)
+        scores = widen(scores)
+        best = scores.new_zeros((), dtype=scores.dtype if scores.is_mps else torch.float64)
+        least, step = loss(best), math.log(100) / 2  # the one minimum is within 2·step of `best`
         for _ in range(12):
             for candidate in (best - step, best + step):
-                if (value := loss(candidate)) < least:
-                    best, least = candidate, value
-                    break
+                lower = (value := loss(candidate)) < least
+                best, least = torch.where(lower, candidate, best), torch.where(lower, value, least)
             step /= 2
-        self.temperature.fill_(math.exp(best))
+        self.temperature.copy_(best.exp())

@@ -86,10 +86,12 @@ class Gamblers(Thresholded):
 
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
         classes = scores.shape[-1]
-        payoff = self.payoff or min(2.2, (1 + classes) / 2)
-        require(payoff < classes, "payoff", f"below the number of classes, {classes}", payoff)
+        payoff = min(2.2, (1 + classes) / 2) if self.payoff is None else self.payoff
+        if not isinstance(payoff, Tensor):  # as in a stack, whose members have been checked
+            require(payoff < classes, "payoff", f"below the number of classes, {classes}", payoff)
         true, abstaining = log_q_of(scores, rejector, target)
-        return -torch.logaddexp(true, abstaining - math.log(payoff))
+        log_payoff = payoff.log() if isinstance(payoff, Tensor) else math.log(payoff)
+        return -torch.logaddexp(true, abstaining - log_payoff)
 
     def confidence(self, scores: Tensor, rejector: Tensor) -> Tensor:
         return odds_of_answering(scores, rejector)

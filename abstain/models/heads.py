@@ -60,8 +60,11 @@ class ScoreRejector(nn.Module):
         self.head = nn.Sequential(LinearHead(self.gaps, 32), nn.ReLU(), LinearHead(32, 1))
 
     def forward(self, inputs: Tensor, features: Tensor, scores: Tensor) -> Tensor:
+        return self.head(self.top_gaps(scores)).squeeze(-1)
+
+    def top_gaps(self, scores: Tensor) -> Tensor:
         top = scores.detach().topk(self.gaps + 1).values
-        return self.head(top[:, :1] - top[:, 1:]).squeeze(-1)
+        return top[..., :1] - top[..., 1:]
 
 
 class SeparateRejector(nn.Module):

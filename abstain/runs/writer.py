@@ -99,7 +99,7 @@ class RunWriter:
 
     def add_reference(self, reference: dict[str, Any] | None) -> None:
         if reference:
-            self._json(layout.REFERENCE, reference)
+            self._json(layout.REFERENCE, reference, indent=None)
 
     def finish(self, model: Model, outputs: dict[str, Outputs], result: dict[str, Any]) -> None:
         self._tensors(layout.WEIGHTS, model.state_dict())
@@ -117,8 +117,8 @@ class RunWriter:
         plain = {key: value.cpu().clone(memory_format=dense) for key, value in tensors.items()}
         write_atomically(self.folder / name, save(plain))
 
-    def _json(self, name: str, content: dict[str, Any]) -> None:
-        text = json.dumps({"format": layout.FORMAT, **content}, indent=2)
+    def _json(self, name: str, content: dict[str, Any], indent: int | None = 2) -> None:
+        text = json.dumps({"format": layout.FORMAT, **content}, indent=indent)
         write_atomically(self.folder / name, text + "\n")
 
 

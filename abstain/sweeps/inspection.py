@@ -12,6 +12,7 @@ from abstain.sweeps.folder import SweepFolder, Trial
 from abstain.training.origin import revision_of
 from abstain.training.parts import make_data
 from abstain.training.setup import Setup, set_up
+from abstain.training.stack.eligibility import stack_key
 from abstain.training.unused import warn_of_unused
 
 
@@ -23,6 +24,7 @@ class Inspector:
         self._data: dict[tuple[str, int | None], DataModule] = {}
         self._checksums: dict[tuple[str, int], str] = {}
         self._epochs: dict[str, int | None] = {}
+        self._stack_keys: dict[str, str | None] = {}
 
     def check(self, trial: Trial) -> bool:
         """Count a trial's epochs. Return False if the user's code raises, as the trial will."""
@@ -37,6 +39,16 @@ class Inspector:
                 self._epochs[key] = None
         trial.epochs = self._epochs[key] or 1
         return self._epochs[key] is not None
+
+    def stack_key(self, trial: Trial) -> str | None:
+        """Return the trial's `stack_key`, which its seed affects only by the data's shapes."""
+        if not (data := self.data(trial)).small:
+            return None
+        schema, sizes = data.corpus.schema, list(map(len, data.corpus.splits))
+        shapes = schema.input_shape, schema.classes, list(map(len, schema.edges or ())), sizes
+        if (key := json.dumps([trial.config | {"seed": None}, shapes])) not in self._stack_keys:
+            self._stack_keys[key] = stack_key(trial.config, self.set_up(trial))
+        return self._stack_keys[key]
 
     def set_up(self, trial: Trial) -> Setup:
         return set_up(trial.config, self.data(trial))

@@ -1,20 +1,22 @@
 """Which trials train together. The choice is recorded, so that a killed stack resumes as it was."""
 
 import hashlib
+import json
 import math
 import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from abstain.config.identity import grouped
 from abstain.runs import layout
 from abstain.runtime.process import open_file_limit
 from abstain.sweeps.folder import SweepFolder, Trial
 from abstain.sweeps.inspection import Inspector
-from abstain.training.stack.eligibility import can_stack, member_bytes, stack_key
+from abstain.training.stack.eligibility import can_stack, member_bytes
 
 MEMORY = 2**30
 # Past this size, a stack is no quicker for each member, and its first results only come later.
-_MOST = 64
+_MOST = 128
 
 
 def stacks_of(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
@@ -44,25 +46,19 @@ def form_stacks(
     folder: SweepFolder, trials: Sequence[Trial], inspector: Inspector, workers: int
 ) -> None:
     """Stack those of the pending `trials` that can be, in enough stacks to keep `workers` busy."""
-    alike, weights = defaultdict(list), {}
-    for trial in sorted(trials, key=_position):
-        free = not trial.stack and not _began_alone(folder, trial)
-        if free and inspector.data(trial).small:
-            setup = inspector.set_up(trial)
-            if key := stack_key(trial.config, setup):
-                alike[key].append(trial)
-                if key not in weights:
-                    weights[key] = member_bytes(setup)
-
-    stacks, lockable = [], open_file_limit() // 4  # each member holds locks
-    for key, group in alike.items():
-        most = max(1, min(_MOST, MEMORY // weights[key], lockable))
-        # Seeds change only values. A cost may change what a user's loss does.
-        sample = [*{each.config["cost"]: each for each in group}.values(), group[0]]
-        if min(most, len(group)) > 1 and can_stack([inspector.set_up(each) for each in sample]):
-            stacks += _split(group, math.ceil(len(group) / most))
+    free = [each for each in trials if not each.stack and not _began_alone(folder, each)]
+    stacks = []
+    for group in grouped(
+        sorted(filter(inspector.stack_key, free), key=_position), inspector.stack_key
+    ):
+        stacks += _stacks_within(group, inspector)
     others = len(trials) - sum(map(len, stacks))
-    while stacks and len(stacks) + others < workers and len(largest := max(stacks, key=len)) >= 4:
+
+    def leaves_idle(largest: int) -> bool:
+        jobs = len(stacks) + others
+        return largest >= 4 if jobs < workers else jobs % workers > 0 and 2 * largest > _MOST
+
+    while stacks and leaves_idle(len(largest := max(stacks, key=len))):
         stacks.remove(largest)
         stacks += _split(largest, 2)
 
@@ -74,8 +70,25 @@ def form_stacks(
                 member.stack = name
 
 
-def _position(trial: Trial) -> tuple[int, float, str]:
-    return trial.config["seed"], trial.config["cost"] or 0, trial.name
+def _stacks_within(group: list[Trial], inspector: Inspector) -> list[list[Trial]]:
+    """Stack trials of one key; where a probe fails, only those whose methods are alike."""
+    lockable = open_file_limit() // 4  # each member holds locks
+    most = min(_MOST, MEMORY // member_bytes(inspector.set_up(group[0])), lockable)
+    if min(most, len(group)) < 2:
+        return []
+    # Seeds change only values. A cost or an argument may change what a user's loss does.
+    sample = {repr([each.config["cost"], each.config["method"]]): each for each in group}
+    if can_stack([inspector.set_up(each) for each in (*sample.values(), group[0])]):
+        return _split(group, math.ceil(len(group) / most))
+    parts = grouped(group, lambda trial: repr(trial.config["method"]))
+    return [x for part in parts for x in _stacks_within(part, inspector)] if parts[1:] else []
+
+
+def _position(trial: Trial) -> tuple[str, int, float, str]:
+    """Neighbours share a parameter group, their data, and a network where they can."""
+    config = trial.config
+    optimizer = json.dumps(config.get("optimizer"), sort_keys=True)
+    return optimizer, config["seed"], config["cost"] or 0, trial.name
 
 
 def _began_alone(folder: SweepFolder, trial: Trial) -> bool:

@@ -28,7 +28,8 @@ class WandbRun:
         self._shared = False
 
     @contextmanager
-    def opened(self, config: Config, run: Run) -> Iterator[None]:
+    def opened(self, config: Config, run: Run, list_packages: bool = True) -> Iterator[None]:
+        """Open the run. Listing the installed packages takes most of the time that this needs."""
         # A user's WandbLogger logs into this run too, and W&B drops all that has an earlier step.
         method, self._shared = config["method"], has_part(config["trainer"], "logger")
         plain = {"method": shown_name(method["class_path"]), "method_args": method["init_args"]}
@@ -38,6 +39,7 @@ class WandbRun:
             id=run.record()["id"],
             name=run.folder.resolve().name,
             job_type="train",
+            list_packages=list_packages,
             config={**config, **plain, "dataset": data_name(config)},
         ):
             with self._session.ignoring_failure():

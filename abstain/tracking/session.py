@@ -83,6 +83,8 @@ def _start(settings: Mapping[str, Any], folder: Path, init: dict[str, Any]) -> A
     """Start a run in a mode chosen here, or wandb would prompt for a key and wait for a network."""
     import wandb
 
+    packages = init.pop("list_packages", True)
+
     def start(mode: Any) -> Any:
         limits = {"init_timeout": settings["timeout"], "finish_timeout": settings["timeout"]}
         limits["finish_timeout_raises"] = mode == "online"
@@ -94,7 +96,7 @@ def _start(settings: Mapping[str, Any], folder: Path, init: dict[str, Any]) -> A
             project=project_of(settings),
             entity=settings["entity"],
             group=settings["group"],
-            settings={"console": "off", "silent": True, **limits},
+            settings={"console": "off", "silent": True, "x_save_requirements": packages, **limits},
             **init,
         )
         atexit.unregister(_tear_down)

@@ -120,7 +120,9 @@ def _evaluate_members(
         if models[1:]
         else RunModule(models[0], losses[0], recipe)
     )
-    batches = make_evaluator(settings).predict(module, datamodule=gather_data(data))
+    batches = make_evaluator(settings).predict(
+        module, datamodule=gather_data(data, bool(module.shape))
+    )
     both = len(data[0].corpus.splits.test) > 0
     splits = [
         concatenate(each) for each in cast(list[list[Predictions]], batches if both else [batches])

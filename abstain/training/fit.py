@@ -94,7 +94,7 @@ def fit(
             (outputs,) = evaluate([setup.model], [data], setup.trainer, setup.risk, tune=True)
             result = trained_result(config, setup, outputs, state, selected, hardware)
             tracker.log_result(result, outputs)
-            _finish(writer, setup, outputs, result)
+            _finish(writer, setup, outputs, result, _reference(setup))
     return run.result()
 
 
@@ -125,6 +125,7 @@ def fit_stack(
         outputs = evaluate(
             models, modules, settings, setups[0].risk, tune=True, skip=state.diverged
         )
+        references = {k: _reference(x) for k, x in dict(zip(modules, setups, strict=True)).items()}
         for number, writer in writers.items():
             if number in state.diverged:
                 yield number, DivergedError(state.diverged[number])
@@ -133,23 +134,33 @@ def fit_stack(
             result = trained_result(
                 configs[number], setup, outputs[number], state, selected[number], hardware
             )
-            with tracker.opened(configs[number], run):
+            with tracker.opened(configs[number], run, list_packages=number == min(writers)):
                 tracker.log_history(run)
                 tracker.log_result(result, outputs[number])
-            _finish(writer, setup, outputs[number], result)
+            _finish(writer, setup, outputs[number], result, references[setup.data])
 
 
 def _finish(
-    writer: RunWriter, setup: Setup, outputs: dict[str, Outputs], result: dict[str, Any]
+    writer: RunWriter,
+    setup: Setup,
+    outputs: dict[str, Outputs],
+    result: dict[str, Any],
+    reference: dict[str, Any] | None,
 ) -> None:
     setup.model.encoder = setup.data.frozen_encoder()
     shown = outputs[reported_split(result)]
     notable = [int(shown.index[n]) for chosen in notable_samples(shown) for n in chosen]
     writer.add_samples(setup.data.corpus.seen, setup.data.thumbnails(notable))
-    if columns := setup.model.description.data.columns:
-        rows = setup.data.corpus.splits.train[:MOST_ROWS]
-        writer.add_reference(describe_columns(setup.data.inputs_of(rows).numpy(), columns))
+    writer.add_reference(reference)
     writer.finish(setup.model, outputs, result)
+
+
+def _reference(setup: Setup) -> dict[str, Any] | None:
+    """Return the spread of a table's columns, for `monitor`."""
+    if not (columns := setup.model.description.data.columns):
+        return None
+    rows = setup.data.corpus.splits.train[:MOST_ROWS]
+    return describe_columns(setup.data.inputs_of(rows).numpy(), columns)
 
 
 @contextmanager

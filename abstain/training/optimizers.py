@@ -20,10 +20,11 @@ class Optimizers:
     lr_scheduler: Spec | None
     clipped: bool
 
-    def __call__(self, weights: list[nn.Parameter], steps: int) -> dict[str, Any]:
+    def __call__(self, groups: list[Any], steps: int) -> dict[str, Any]:
         """Build both. A schedule with `total_steps` moves each batch, any other each epoch."""
+        weights = groups[0]["params"] if isinstance(groups[0], dict) else groups
         fused = {"fused": True} if self._can_fuse(weights) else {}
-        optimizer = build(OPTIMIZER, self.optimizer, params=weights, **fused)
+        optimizer = build(OPTIMIZER, self.optimizer, params=groups, **fused)
         if not self.lr_scheduler:
             return {"optimizer": optimizer}
         scheduler = build(LR_SCHEDULER, self.lr_scheduler, optimizer=optimizer, total_steps=steps)

@@ -28,6 +28,7 @@ from abstain.training.module import AbstentionModule
 _PENDING_SCORES = 2**22  # scoring many batches at once is quicker, and so many may wait for it
 _CHECKPOINT_PREFIX = "members.member."  # of the state dict's keys, in format 1
 SCHEDULE_AT = "abstain_schedule_at"  # in a checkpoint whose schedule is to be laid out anew
+LEADERS = "abstain_leaders"  # in a stack's checkpoint: whose network each member uses
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,12 @@ class Recipe:
     """
 
     risk: Risk
-    optimizers: Callable[[list[nn.Parameter], int], dict[str, Any]] | None = None
+    optimizers: Callable[[list[Any], int], dict[str, Any]] | None = None
     mend: Mend | None = None
     compiled: bool = False
     per_sample: bool = True
     by_row: RowPrices | None = None
+    dtype: torch.dtype = torch.float32
 
 
 class RunModule(AbstentionModule):
@@ -69,9 +71,7 @@ class RunModule(AbstentionModule):
         self.model, self.loss, self.recipe = model, loss, recipe
         self.costs = model.prices.costs
         # Only training is compiled: scoring has other shapes, and would not repay compiling again.
-        self._train_forward = (
-            compiled_forward(self.network) if recipe.compiled else self.network.__call__
-        )
+        self._compiled = compiled_forward(self.network) if recipe.compiled else None
         self.samples: dict[str, SampleStats] = {}
         self.metrics: list[Metrics] = []
         self.diverged: list[int] = []
@@ -94,11 +94,24 @@ class RunModule(AbstentionModule):
         return int(self.trainer.num_training_batches)
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Return `function(*arguments)`, which a stack evaluates for each of its members."""
+        """Call a function of `loss`, which a stack does for each of its members."""
         return function(*arguments)
 
+    def run_network(self, inputs: Tensor) -> Output:
+        return cast(Output, self.network(inputs))
+
+    def parameter_groups(self, weights: list[nn.Parameter]) -> list[Any]:
+        return weights
+
+    def rates(self) -> list[float]:
+        """Return each run's present learning rate."""
+        return [float(group["lr"]) for group in self.trainer.optimizers[0].param_groups]
+
+    def weights(self) -> dict[str, Tensor]:
+        return self.model.state_dict()
+
     def restore(self, weights: dict[str, Tensor]) -> None:
-        """Leave these weights, a former state of `model`, in the models that it was given."""
+        """Leave these, a former result of `weights`, in the models that it was given."""
         self.model.load_state_dict(weights)
 
     def prepare_batch(self, batch: Batch, batch_idx: int | None = None) -> Batch:
@@ -117,7 +130,8 @@ class RunModule(AbstentionModule):
         return batch._replace(target=target, index=index, extras=extras)
 
     def forward(self, inputs: Tensor) -> Output:
-        output: Output = (self._train_forward if self.trainer.training else self.network)(inputs)
+        compiled = self._compiled if self.trainer.training else None
+        output: Output = (compiled or self.run_network)(inputs)
         if self.trainer.world_size == 1:
             return output
         classes, joined = output.scores.shape[1], self._gather(torch.column_stack(output))
@@ -140,7 +154,7 @@ class RunModule(AbstentionModule):
     def score(self, batch: Batch, with_loss: bool) -> tuple[Predictions, Tensor | None]:
         batch = self.prepare_batch(batch)
         with full_precision(self.device):  # the epoch is chosen on the metrics that get reported
-            output = self.map(self, batch.inputs)
+            output = self(batch.inputs)
             loss = self.loss.objective(output, batch) if with_loss else None
         return Predictions(output.scores, output.rejector, *batch[1:3]), loss
 
@@ -157,13 +171,15 @@ class RunModule(AbstentionModule):
     def on_validation_epoch_end(self) -> None:
         self._score_pending()
         trained, predictions = concatenate(self._trained), concatenate(self._validated)
-        if overrides(self.loss, "tune"):
-            self.tune(predictions, skip=trained.diverged())
+        diverged = trained.diverged()
+        self.tune(predictions, skip=diverged)
         if self.recipe.per_sample:
             loss = self.map(self.risk_of, predictions).unsqueeze(-1).expand_as(predictions.target)
         else:
             loss = torch.cat(self._val_losses)
         self.samples = {"train": trained, "val": self._stats(predictions, loss)}
+        diverged = diverged | self.samples["val"].diverged()
+        self.diverged = diverged.reshape(-1).nonzero()[:, 0].tolist()
         self.summarise(predictions)
         for split, values in self._values.items():
             self.metrics[0] |= values.term_means(split)
@@ -176,19 +192,20 @@ class RunModule(AbstentionModule):
         """Do nothing, since the training metrics are logged with the validation's."""
 
     def tune(self, predictions: Predictions, skip: Tensor) -> None:
-        if not skip:
+        if overrides(self.loss, "tune") and not skip:
             by_row = self.recipe.by_row
             expert = by_row.answers(predictions.index) if by_row else None
             tuning(self.loss, expert)(*predictions[:3], self.recipe.risk)
+
+    def training_stats(self, predictions: Predictions, loss: Tensor) -> SampleStats:
+        return self._stats(predictions, loss)
 
     def risk_of(self, predictions: Predictions) -> Tensor:
         scores, rejector, target, _ = predictions
         return self.recipe.risk(partial(self.loss, scores, rejector), target)
 
     def summarise(self, validated: Predictions) -> None:
-        """Set `metrics`, `diverged` and `criterion` from the epoch's `samples`."""
-        train, val = self.samples.values()
-        self.diverged = (train.diverged() | val.diverged()).reshape(-1).nonzero()[:, 0].tolist()
+        """Set `metrics` and `criterion` from the epoch's `samples`."""
         how = self.costs, self.recipe.risk, self.recipe.by_row
         parts = (stats.metrics(split, *how) for split, stats in self.samples.items())
         self.metrics = [first | second for first, second in zip(*parts, strict=True)]
@@ -207,7 +224,8 @@ class RunModule(AbstentionModule):
         assert self.recipe.optimizers, "this module was made only to predict"
         self._steps = self.total_steps()
         weights = [each for each in self._stored().parameters() if each.requires_grad]
-        return self.recipe.optimizers(weights if self._idle is None else [self._idle], self._steps)
+        groups = self.parameter_groups(weights) if self._idle is None else [self._idle]
+        return self.recipe.optimizers(groups, self._steps)
 
     def total_steps(self) -> int:
         return int(self.trainer.estimated_stepping_batches)
@@ -264,5 +282,5 @@ class RunModule(AbstentionModule):
         if self._pending:
             losses = [loss.unsqueeze(-1).expand_as(batch.target) for batch, loss in self._pending]
             predictions = concatenate([batch for batch, _ in self._pending])
-            self._trained.append(self._stats(predictions, torch.cat(losses, -1)))
+            self._trained.append(self.training_stats(predictions, torch.cat(losses, -1)))
             self._pending = []

@@ -37,6 +37,7 @@ from abstain.training.run_module import Recipe, RunModule
 from abstain.training.setup import Setup
 from abstain.training.stack.data import gather_data
 from abstain.training.stack.module import StackModule
+from abstain.training.stack.sharing import find_leaders
 from abstain.training.trainer import make_trainer, misconfigured
 
 
@@ -75,8 +76,7 @@ class _Training:
         self.first, self.folder, self.writers = setups[0], folder, writers
         self.tracker, self.progress, self.state = tracker, progress, TrainingState()
         self.members = [member for setup in setups for member in setup.members()]
-        self.data = gather_data([each.data for each in self.members])
-        self.names = [f"cost {each.model.description.cost}, seed {each.seed}" for each in setups]
+        self.names = [writers[n].folder.name if n in writers else "" for n in range(len(setups))]
 
     def stage(self, number: int, stages: Sequence[Stage]) -> Tensor:
         """Train or resume a stage, unless it has ended, and return each member's kept epoch."""
@@ -90,7 +90,7 @@ class _Training:
             selection.load_state_dict(saved.callbacks[selection.state_key])
 
         trainer = self._trainer(number, selection, path)
-        long_steps = self.data.small and allows_long_steps(settings, trainer)
+        long_steps = self.first.data.small and allows_long_steps(settings, trainer)
         with ExitStack() as frozen:
             for member, stage in zip(self.members, stages, strict=True):
                 network, method = cast(Network, member.model.network), member.model.surrogate
@@ -98,13 +98,16 @@ class _Training:
                 # DDP fails on a weight that gets no gradient, as the method's do in a warm-up.
                 unused = set(method.parameters()) - set(stage.loss.parameters())
                 frozen.enter_context(frozen_weights(unused))
-            module = self._module(number, [each.loss for each in stages], long_steps)
+            losses = [each.loss for each in stages]
+            leaders = saved.leaders if saved else self._leaders(losses)
+            module = self._module(number, losses, leaders, long_steps)
             if not (saved and saved.stage_ended):
                 if saved and self.writers:
                     info(f"Resuming after epoch {self.state.epochs}.")
-                self.data.train_on(number, stages[0].rows)
-                data = GroupedData(self.data) if long_steps else self.data
-                _fit(trainer, module, data, path if saved else None)
+                trained = [self.members[n] for n in sorted(set(leaders))] or self.members
+                data = gather_data([each.data for each in trained], stacked=bool(module.shape))
+                data.train_on(number, stages[0].rows)
+                _fit(trainer, module, GroupedData(data) if long_steps else data, saved and path)
                 self._after_fit(trainer, module, selection, path)
 
         module.restore(selection.best["weights"])
@@ -134,20 +137,29 @@ class _Training:
         fixed = {"max_epochs": self.first.lengths()[number - 1], "default_root_dir": self.folder}
         return make_trainer(settings, callbacks, [AtomicCheckpointIO()], **fixed)
 
-    def _module(self, number: int, losses: list[Surrogate], long_steps: bool) -> RunModule:
+    def _leaders(self, losses: list[Surrogate]) -> list[int]:
+        return find_leaders(self.members, losses) if len(self.names) > 1 else []
+
+    def _module(
+        self, number: int, losses: list[Surrogate], leaders: list[int], long_steps: bool
+    ) -> RunModule:
         first, models = self.first, [each.model for each in self.members]
         mend = first.plan.mend if first.plan.may_collapse[number - 1] else None
         compiled = "compile" in first.trainer
         corpus = first.data.corpus
         by_row = RowPrices(first.prices, corpus.amounts, corpus.expert)
         priced = by_row if first.prices.costs.decides or corpus.expert is not None else None
-        recipe = Recipe(first.risk, first.optimizers, mend, compiled, first.plan.per_sample, priced)
+        dtype = torch.float64 if first.trainer["precision"] == "64-true" else torch.float32
+        recipe = Recipe(
+            first.risk, first.optimizers, mend, compiled, first.plan.per_sample, priced, dtype
+        )
         kind: type[RunModule] = RunModule
         arguments: tuple[Any, ...] = models[0], losses[0], recipe
         if first.variants:
             kind, arguments = EnsembleModule, (models, losses, recipe, first.variants)
         elif len(models) > 1:
-            kind, arguments = StackModule, (models, losses, recipe)
+            optimizers = [each.optimizers.optimizer for each in self.members]
+            kind, arguments = StackModule, (models, losses, recipe, leaders, optimizers)
         return (with_long_steps(kind) if long_steps else kind)(*arguments)
 
 

@@ -6,8 +6,14 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from abstain.config.resolve import resolve
 from abstain.runs.reader import Run
+from abstain.runs.writer import dump_config
 from abstain.sweeps import stacks
+from abstain.sweeps.folder import SweepFolder
+from abstain.training import stages
+from abstain.training.fit import fit_stack
+from abstain.training.run_module import LEADERS
 from tests.conftest import ABSTAINING, result_of
 from tests.sweeps.helpers import finished, results
 
@@ -16,7 +22,7 @@ OWN = """
 import torch
 from torch import nn
 
-from abstain import MultiplicativeCS, Surrogate, margin
+from abstain import Chow, MultiplicativeCS, Surrogate, margin
 
 
 class Explodes(MultiplicativeCS):
@@ -28,10 +34,35 @@ class Explodes(MultiplicativeCS):
 class KeepsANumber(Surrogate):
     def __init__(self, cost: float):
         super().__init__(cost)
-        self.price = cost
+        self.prices = [cost]
 
     def forward(self, scores, rejector, target):
-        return (1 - margin(scores, target) + rejector).relu() + self.price * (1 - rejector).relu()
+        refusing = self.prices[0] * (1 - rejector).relu()
+        return (1 - margin(scores, target) + rejector).relu() + refusing
+
+
+class Focal(Chow):
+    def __init__(self, cost: float, gamma: float = 1.0):
+        super().__init__(cost)
+        self.gamma = gamma
+
+    def forward(self, scores, rejector, target):
+        log_p = scores.log_softmax(-1).gather(-1, target[:, None])[:, 0]
+        return -log_p * (1.1 - log_p.exp()) ** self.gamma
+
+
+class Branches(Focal):
+    def forward(self, scores, rejector, target):
+        return super().forward(scores, rejector, target) * (2 if self.gamma > 1 else 1)
+
+
+class TunesByAList(Chow):
+    def __init__(self, cost: float, warmth: float = 1.0):
+        super().__init__(cost)
+        self.warmths = [warmth]
+
+    def tune(self, scores, rejector, target, risk):
+        self.temperature = self.warmths[0] * scores.std()
 
 
 class Normed(nn.Sequential):
@@ -51,7 +82,7 @@ def assert_equal_but_for_rounding(name):
         assert ours == pytest.approx(theirs, abs=1e-9)
     for file in ("model/weights.safetensors", "outputs/test.safetensors"):
         ours, theirs = load_file(one.folder / file), load_file(other.folder / file)
-        torch.testing.assert_close(ours, theirs)  # these are stored in float32
+        torch.testing.assert_close(ours, theirs, rtol=1e-5, atol=1e-5)  # scored in float32
 
 
 @pytest.mark.slow
@@ -61,7 +92,8 @@ def assert_equal_but_for_rounding(name):
         f"method={','.join(sorted(set(ABSTAINING) - {'selectivenet', 'sat'}))}",
         "method=chow,gamblers --trainer.weight_averaging 0.7 --model.confidence sirc",
         "method=mcs,acs --method.phi logistic --method.psi exponential --mend.enabled true",
-        "--model.backbone own.Normed --optimizer SGD --optimizer.momentum 0.9",
+        "--model.backbone own.Normed --optimizer SGD --optimizer.momentum 0.9 "
+        "optimizer.lr=0.01,0.1 --trainer.accumulate_grad_batches 2",
     ],
 )
 def test_a_member_equals_the_same_trial_alone(cli, grid):
@@ -72,6 +104,56 @@ def test_a_member_equals_the_same_trial_alone(cli, grid):
     assert set(sizes("alone")) == {1}
     for name in finished("stacked"):
         assert_equal_but_for_rounding(name)
+
+
+@pytest.mark.parametrize(
+    ("grid", "stacked", "networks"),
+    [
+        ("method=ce,chow,auto cost=0.2,0.4 optimizer.lr=0.01,0.05", [12], 2),
+        ("optimizer.weight_decay=0,0.1 method.alpha=1,3 --model.backbone.hidden [8,8]", [4], 4),
+        ("method=gamblers method.payoff=1.5,3", [2], 2),
+        ("method=own.Focal method.gamma=0.5,2 cost=0.2,0.4", [4], 2),
+        ("method=own.Branches method.gamma=0.5,2 seed=0,1", [2, 2], 2),
+        ("method=own.TunesByAList method.warmth=0.5,2 cost=0.2,0.4", [2, 2], 1),
+    ],
+)
+def test_trials_of_other_rates_arguments_or_rules_stack(cli, grid, stacked, networks):
+    Path("own.py").write_text(OWN)
+    cli(f"{SWEEP} {grid} --workers 1 --sweep_dir stacked").ok()
+    assert sizes() == [size for size in stacked for _ in range(size)]
+    state = torch.load(max(Path("stacked").rglob("last.ckpt")))["state_dict"]
+    assert len(state["members.member.model.network.predictor.head.bias"]) == networks
+    for trial in SweepFolder(Path("stacked")).read().trials.values():
+        Path("trial.yaml").write_text(dump_config(trial.config))
+        cli(f"fit --config trial.yaml --run_dir alone/{trial.name}").ok()
+        assert_equal_but_for_rounding(trial.name)
+
+
+def test_a_stack_of_shared_networks_and_several_rates_goes_on_as_if_unbroken(cli):
+    command = f"{SWEEP} method=ce,chow optimizer.lr=0.01,0.05 --workers 1"
+    cli(f"{command} --sweep_dir whole").ok()
+    cli(f"{command} --trainer.max_epochs 2 --sweep_dir half").ok()
+    cli("sweep --extend half --trainer.max_epochs 4 --sweep_dir rest").ok()
+    assert sizes("rest") == [4] * 4
+    for whole, rest in zip(results("whole"), results("rest"), strict=True):
+        ours, theirs = Run(Path("whole", whole["trial"])), Run(Path("rest", rest["trial"]))
+        assert ours.metrics() == theirs.metrics()
+        assert ours.result()["test"] == theirs.result()["test"]
+
+
+def test_a_checkpoint_with_a_network_for_each_member_keeps_them(monkeypatch):
+    """As those of earlier releases have."""
+    flags = {"method": "chow", "trainer.max_epochs": 2}
+    configs = [resolve("vehicle", flags | {"cost": cost}) for cost in (0.2, 0.4)]
+    with monkeypatch.context() as patch:
+        patch.setattr(stages, "find_leaders", lambda *_: [])
+        assert not list(fit_stack(configs, [Path("a"), Path("b")], Path("stack")))
+    (path,) = Path("stack").rglob("last.ckpt")
+    torch.save({k: v for k, v in torch.load(path).items() if k != LEADERS}, path)
+    expected = result_of("b")["test"]
+    Path("b/result.json").unlink()
+    assert not list(fit_stack(configs, [Path("a"), Path("b")], Path("stack")))
+    assert result_of("b")["test"] == expected
 
 
 def test_a_member_that_diverges_harms_no_other(cli):

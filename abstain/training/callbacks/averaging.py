@@ -69,7 +69,7 @@ class Averaging(Callback):
         for number, inputs in enumerate(self._inputs if norms else (), start=1):
             for norm in norms:
                 norm.momentum = 1 / number  # which gives the plain mean over the batches
-            module.map(module.network, inputs)
+            module.run_network(inputs)
         for norm, momentum in zip(norms, momenta, strict=True):
             norm.momentum = momentum
             for moment in (x for x in (norm.running_mean, norm.running_var) if x is not None):

@@ -14,7 +14,7 @@ from abstain.metrics.samples import Metrics
 from abstain.runs.writer import RunWriter
 from abstain.runtime.errors import InputError
 from abstain.tracking.run import WandbRun
-from abstain.training.run_module import RunModule
+from abstain.training.run_module import LEADERS, RunModule
 
 _KEY = "abstain"
 
@@ -36,13 +36,15 @@ class StageCheckpoint:
     state: TrainingState
     stage_ended: bool
     callbacks: dict[str, Any]
+    leaders: list[int]
 
     @classmethod
     def read(cls, path: Path) -> "StageCheckpoint":
         try:
             checkpoint = torch.load(path, map_location="cpu", weights_only=True)
             ours = checkpoint[_KEY]
-            return cls(TrainingState(**ours["tally"]), ours["stage_ended"], checkpoint["callbacks"])
+            state, leaders = TrainingState(**ours["tally"]), checkpoint.get(LEADERS, [])
+            return cls(state, ours["stage_ended"], checkpoint["callbacks"], leaders)
         except Exception:  # a damaged archive can raise nearly anything
             raise InputError(
                 f"{path} is corrupt. To repeat that stage, delete it and any later checkpoints."
@@ -94,7 +96,8 @@ class Checkpointing(Checkpoint):
         self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
         if batch_idx == 0:
-            self._rate = float(trainer.optimizers[0].param_groups[0]["lr"])
+            assert isinstance(module, RunModule)
+            self._rates = module.rates()
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         assert isinstance(module, RunModule)
@@ -102,10 +105,10 @@ class Checkpointing(Checkpoint):
         self.state.epochs += 1
         self.state.seconds += now - self._since
         self._since = now
-        position: Metrics = {"epoch": self.state.epochs, "stage": self.stage, "lr": self._rate}
+        position: Metrics = {"epoch": self.state.epochs, "stage": self.stage, "lr": self._rates[0]}
         for member, rows in self._rows.items():
             if member not in self.state.diverged:
-                rows.append(position | module.metrics[member])
+                rows.append(position | {"lr": self._rates[member]} | module.metrics[member])
         first = max(self.state.steps, self.state.epochs - 1)  # release 0.1.0 counted epochs
         self.state.steps = first + len(module.steps)
         self.tracker.add_steps(first, module.steps)

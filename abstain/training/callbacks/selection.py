@@ -41,7 +41,7 @@ class Selection(Callback):
 
     def keep_current(self, module: RunModule, epoch: int) -> None:
         """Take the present weights for the best, whatever validation has shown."""
-        self.best["weights"] = _copied(module.model.state_dict())
+        self.best["weights"] = _copied(module.weights())
         self.best["epoch"] = torch.full_like(self.best["epoch"], epoch)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
@@ -52,7 +52,7 @@ class Selection(Callback):
         better |= trainer.current_epoch >= self.latest_from
         if not better.any():
             return
-        weights = _copied(module.model.state_dict()) | self._validated
+        weights = _copied(module.weights()) | self._validated
         epoch = torch.full_like(loss, trainer.current_epoch + 1, dtype=torch.int64)
         if not better.all():
             loss[~better], epoch[~better] = self.best["loss"][~better], self.best["epoch"][~better]

@@ -1,6 +1,6 @@
 """The batches of several DataModules side by side, for a stack of models."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from lightning import LightningDataModule
@@ -14,7 +14,7 @@ class StackedLoader:
     """Gives member m the batches of `loaders[owners[m]]`, along a leading axis."""
 
     def __init__(self, loaders: Sequence[Loader], owners: Sequence[int]) -> None:
-        self.loaders, self.owners = loaders, torch.tensor(owners)
+        self.loaders, self.owners = loaders, owners
 
     def __len__(self) -> int:
         return len(self.loaders[0])
@@ -22,8 +22,23 @@ class StackedLoader:
     def __iter__(self) -> Iterator[Batch]:
         for batches in zip(*self.loaders, strict=True):
             columns = zip(*(batch[:3] for batch in batches), strict=True)
-            inputs, target, index = (torch.stack(each)[self.owners] for each in columns)
+            inputs, target, index = (
+                torch.stack([each[n] for n in self.owners]) for each in columns
+            )
             yield Batch(inputs, target, index, batches[0].size)
+
+
+class _Kept:
+    """A loader's batches, read once. Lightning would take a list for one of loaders."""
+
+    def __init__(self, loader: Iterable[Batch]) -> None:
+        self.batches = list(loader)
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return iter(self.batches)
 
 
 class StackedData(LightningDataModule):
@@ -47,13 +62,13 @@ class StackedData(LightningDataModule):
     def train_dataloader(self) -> StackedLoader:
         return StackedLoader([each.train_dataloader() for each in self.distinct], self.owners)
 
-    def val_dataloader(self) -> StackedLoader:
-        return StackedLoader([each.val_dataloader() for each in self.distinct], self.owners)
+    def val_dataloader(self) -> Iterable[Batch]:
+        return _Kept(StackedLoader([each.val_dataloader() for each in self.distinct], self.owners))
 
     def predict_dataloader(self) -> list[StackedLoader]:
         splits = zip(*(each.predict_dataloader() for each in self.distinct), strict=True)
         return [StackedLoader(loaders, self.owners) for loaders in splits]
 
 
-def gather_data(modules: Sequence[DataModule]) -> DataModule | StackedData:
-    return StackedData(modules) if len(modules) > 1 else modules[0]
+def gather_data(modules: Sequence[DataModule], stacked: bool) -> DataModule | StackedData:
+    return StackedData(modules) if stacked else modules[0]

@@ -1,18 +1,23 @@
 """Whether runs can train as one stack, with no change but rounding, and what a member weighs."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from abstain.config import Config
+from abstain.config import Config, Spec
 from abstain.losses.surrogate import Surrogate
+from abstain.metrics.samples import Predictions
 from abstain.runs.model import Model
 from abstain.training.setup import Setup
-from abstain.training.stack.module import Stack
+from abstain.training.stack.rates import OWN_SETTINGS
+from abstain.training.stack.sharing import formula_of
+from abstain.training.stack.stack import Stack
 
+_PROBED_ROWS = 32
 # These treat each weight by itself. Adafactor, Muon and LBFGS would mix the members.
 _OPTIMIZERS = {"Adadelta", "Adagrad", "Adam", "Adamax", "AdamW", "NAdam", "RAdam", "RMSprop", "SGD"}
 # Clipping by norm, callbacks and loggers would see all members as one model.
@@ -48,35 +53,54 @@ def stack_key(config: Config, setup: Setup) -> str | None:
         and config["trainer"]["precision"] != "16-mixed"  # one overflow would skip the step of all
     ):
         return None
+    method, optimizer = setup.model.surrogate, config["optimizer"]
     shared: Config = {key: value for key, value in config.items() if key not in ("cost", "seed")}
-    shapes = [list(each.shape) for each in setup.model.state_dict().values()]
+    shared["optimizer"] = _without(optimizer, lambda key, _: key in OWN_SETTINGS)
+    shared["method"] = _without(config["method"], lambda _, value: isinstance(value, float))
+    shaped: nn.Module = setup.model
+    if [each.loss for each in setup.stages()] == [method] and formula_of(method):
+        shared["method"]["class_path"], shaped = repr(type(method).forward), setup.model.network
+    shapes = [list(each.shape) for each in shaped.state_dict().values()]
     stages = [(each.trains, each.rows, each.epochs) for each in setup.stages()]
-    return json.dumps([shared, shapes, stages, list(map(len, corpus.splits))], sort_keys=True)
+    plan = setup.plan.rejector, setup.plan.may_collapse
+    return json.dumps([shared, shapes, stages, plan, list(map(len, corpus.splits))], sort_keys=True)
+
+
+def _without(spec: Spec, may_differ: Callable[[str, Any], bool]) -> Spec:
+    arguments = spec["init_args"].items()
+    return spec | {"init_args": {k: "any" if may_differ(k, v) else v for k, v in arguments}}
 
 
 def can_stack(setups: Sequence[Setup]) -> bool:
     """Try these runs of one `stack_key` on a batch, stacked and alone. It spoils their models.
 
-    That finds dropout, a branch on a tensor, and a cost which a loss keeps as a Python number.
+    That finds dropout, a branch on a tensor, and a number that a loss needs as a Python number.
     """
-    inputs, target = _batch(setups[0], rows=16)
-    scores = torch.randn(len(target), len(setups[0].data.corpus.schema.classes))
-    rejector = torch.randn(len(target))
+    first, models = setups[0], [each.model for each in setups]
+    inputs, target = _batch(first, rows=_PROBED_ROWS)
+    scores = torch.randn(len(target), len(first.data.corpus.schema.classes))
+    made_up = Predictions(scores, torch.randn(len(target)), target, torch.arange(len(target)))
 
-    def probe(model: Model, loss: Surrogate) -> tuple[Tensor, ...]:
-        own = model.network(inputs)[:2]
-        losses = loss(scores, rejector, target), loss(*own, target)
-        return *own, *losses, loss.acceptance(scores, rejector)
+    def probe(loss: Surrogate, scores: Tensor, rejector: Tensor) -> tuple[Tensor, ...]:
+        losses = loss(*made_up[:3]), loss(scores, rejector, target)
+        return scores, rejector, *losses, loss.acceptance(*made_up[:2])
 
-    models = [each.model for each in setups]
+    def alone(model: Model, loss: Surrogate) -> tuple[Tensor, ...]:
+        loss.tune(*made_up[:3], first.risk)
+        return probe(loss, *model.network(inputs)[:2])
+
+    def for_all(values: Tensor) -> Tensor:
+        return values.expand(len(models), *values.shape)
+
     for stages in zip(*map(Setup.stages, setups), strict=True):
         losses = [stage.loss for stage in stages]
         try:
             stack = Stack(models, losses)
-            stacked = stack.map(partial(probe, stack.model, stack.loss))
-            torch.stack([each.sum() for each in stacked[2:4]]).sum().backward()
-            alone = tuple(map(torch.stack, zip(*map(probe, models, losses), strict=True)))
-            torch.testing.assert_close(stacked, alone, rtol=1e-4, atol=1e-5)
+            stack.tune(Predictions(*map(for_all, made_up)), first.risk)
+            stacked = stack.losses.map(partial(probe, stack.loss), *stack(for_all(inputs))[:2])
+            stacked[3].sum().backward()
+            expected = tuple(map(torch.stack, zip(*map(alone, models, losses), strict=True)))
+            torch.testing.assert_close(stacked, expected, rtol=1e-4, atol=1e-5)
         except Exception:  # if it is the user's mistake, the lone run will report it
             return False
     return True

@@ -1,105 +1,95 @@
-"""The LightningModule of a stack: one objective, mapped over stacked weights by `vmap`."""
+"""The LightningModule of a stack: one objective, mapped over its members by `vmap`."""
 
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call, vmap
 
+from abstain.config import Spec
 from abstain.decisions.costs import Costs
 from abstain.losses.batch import Batch, Output
 from abstain.losses.surrogate import Surrogate
-from abstain.metrics.samples import Predictions
+from abstain.metrics.samples import Predictions, SampleStats
 from abstain.runs.model import Model
 from abstain.runtime.numerics import full_precision
-from abstain.training.run_module import Recipe, RunModule
-
-
-class Stack(nn.Module):
-    """A copy of the first model and its loss, in which each tensor holds those of all, stacked."""
-
-    def __init__(self, models: Sequence[Model], losses: Sequence[Surrogate]) -> None:
-        super().__init__()
-        pairs = [{"model": model, "loss": loss} for model, loss in zip(models, losses, strict=True)]
-        self.model, self.loss = deepcopy((models[0], losses[0]))
-        states = [_tensors(nn.ModuleDict(pair)) for pair in pairs]
-        for name, tensor in _tensors(self).items():
-            tensor.data = torch.stack([state[name].detach() for state in states])
-
-    def forward(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return function(*arguments)
-
-    def map(self, function: Callable[..., Any], *arguments: Any, randomness: str = "error") -> Any:
-        """Call the function for all members at once. To it, `model` and `loss` are one member's."""
-
-        def member(state: dict[str, Tensor], *own: Any) -> Any:
-            return functional_call(self, state, (function, *own), tie_weights=False)
-
-        return vmap(member, randomness=randomness)(_tensors(self), *arguments)
-
-    @torch.no_grad()
-    def call(self, number: int, function: Callable[..., None], *arguments: Any) -> None:
-        """Call the function for one member. It may branch on values, and set buffers."""
-        views = {name: tensor[number] for name, tensor in _tensors(self).items()}
-        state = dict(views)
-        functional_call(self, state, (function, *arguments), tie_weights=False)
-        for name, view in views.items():
-            if state[name] is not view:  # the buffer was assigned, not changed in place
-                view.copy_(state[name])
+from abstain.training.run_module import LEADERS, Recipe, RunModule
+from abstain.training.stack.rates import ParameterGroups
+from abstain.training.stack.stack import Stack
 
 
 class StackModule(RunModule):
-    """Trains several models of one architecture at once, each as it would train alone."""
+    """Trains several models of one architecture at once, each as it would train alone.
+
+    Args:
+        leaders: as for `Stack`. The batches are those of the members that lead.
+        optimizers: each member's, where they may differ.
+    """
 
     randomness = "error"  # a member that drew random numbers would not equal its lone run
 
     def __init__(
-        self, models: Sequence[Model], losses: Sequence[Surrogate], recipe: Recipe
+        self,
+        models: Sequence[Model],
+        losses: Sequence[Surrogate],
+        recipe: Recipe,
+        leaders: Sequence[int] = (),
+        optimizers: Sequence[Spec] = (),
     ) -> None:
-        stack = Stack(models, losses)
+        stack = Stack(models, losses, leaders, recipe.dtype, self.randomness)
         super().__init__(stack.model, stack.loss, recipe)
-        self.stack, self.shape, self._models = stack, (len(models),), list(models)
+        self.stack, self.shape = stack, (len(models),)
+        self.groups = ParameterGroups([optimizers[n] for n in stack.trained] if optimizers else [])
         if not self.model.description.costs:  # only a plain cost may differ among the members
             costs = [model.description.cost for model in models]
             self.costs = Costs(torch.tensor(costs, dtype=torch.float64))
 
+    def run_network(self, inputs: Tensor) -> Output:
+        return cast(Output, self.stack(inputs))
+
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         batch = self.prepare_batch(batch, batch_idx)
+        output = self.run_network(batch.inputs)
 
-        def member(inputs: Tensor, target: Tensor, index: Tensor) -> tuple[Output, Tensor]:
-            output = self(inputs)
-            with full_precision(self.device):
-                return output, self.method.objective(
-                    output, Batch(inputs, target, index, *batch[3:])
-                )
+        def objective(scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
+            own = Output(scores, rejector, output.features)  # a per-sample loss reads no features
+            return self.method.objective(own, batch._replace(target=target))
 
-        output, losses = self.map(member, *batch[:3])
+        members = self.stack.trained if self.stack.shares else None
+        with full_precision(self.device):
+            losses = self.map(objective, *output[:2], batch.target, members=members)
         self.update_metrics("train", output, batch, losses)
         return cast(Tensor, losses.sum())
 
-    def map(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return self.stack.map(function, *arguments, randomness=self.randomness)
+    def score(self, batch: Batch, with_loss: bool) -> tuple[Predictions, Tensor | None]:
+        predictions, _ = super().score(batch, with_loss=False)
+        return Predictions(*map(self.stack.for_members, predictions)), None
+
+    def training_stats(self, predictions: Predictions, loss: Tensor) -> SampleStats:
+        predictions = Predictions(*map(self.stack.for_members, predictions))
+        return super().training_stats(predictions, self.stack.for_members(loss))
+
+    def map(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        return self.stack.losses.map(function, *arguments, randomness=self.randomness, **options)
 
     def tune(self, predictions: Predictions, skip: Tensor) -> None:
-        for number in (~skip).nonzero()[:, 0].tolist():
-            own = (each[number] for each in predictions[:3])
-            self.stack.call(number, self.loss.tune, *own, self.recipe.risk)
+        self.stack.tune(predictions, self.recipe.risk, skip.nonzero()[:, 0].tolist())
+
+    def parameter_groups(self, weights: list[nn.Parameter]) -> list[Any]:
+        return self.groups.of(weights)
+
+    def rates(self) -> list[float]:
+        rates = super().rates()
+        if len(rates) == 1:
+            return rates * len(self.stack.places)
+        return [rates[self.groups.numbers[place]] for place in self.stack.places]
+
+    def weights(self) -> dict[str, Tensor]:
+        return self.stack.weights()
 
     def restore(self, weights: dict[str, Tensor]) -> None:
-        precision = weights["surrogate.cost"].dtype
-        for number, model in enumerate(self._models):
-            model.to(precision).load_state_dict({k: each[number] for k, each in weights.items()})
+        self.stack.restore(weights)
 
-
-def _tensors(module: nn.Module) -> dict[str, Tensor]:
-    """Name each tensor once for each place that holds it, as `functional_call` needs."""
-    return {
-        name: tensor
-        for prefix, part in module.named_modules()
-        for name, tensor in (
-            *part.named_parameters(prefix, False),
-            *part.named_buffers(prefix, False),
-        )
-    }
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint[LEADERS] = self.stack.leaders

@@ -1,0 +1,113 @@
+"""Several models as one, whose tensors have a first axis for the members."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from copy import deepcopy
+from functools import partial
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from abstain.losses.batch import Output
+from abstain.losses.risks import Risk
+from abstain.losses.surrogate import Surrogate, overrides
+from abstain.metrics.samples import Predictions
+from abstain.models.network import Network
+from abstain.runs.model import Model
+from abstain.training.stack.batched import batched_forward, is_plain_mlp
+from abstain.training.stack.sharing import OneOf, of_one_class
+from abstain.training.stack.stacked import Stacked, stack_numbers, stack_tensors
+
+
+class Stack(nn.Module):
+    """A copy of the first model and its loss, in which each tensor holds those of all.
+
+    Args:
+        leaders: for each member, the one whose network it uses; by default its own. Only those
+            networks are stacked, and `places` gives each member's among them.
+        dtype: that of training.
+        randomness: as for `vmap`.
+    """
+
+    def __init__(
+        self,
+        models: Sequence[Model],
+        losses: Sequence[Surrogate],
+        leaders: Sequence[int] = (),
+        dtype: torch.dtype = torch.float32,
+        randomness: str = "error",
+    ) -> None:
+        super().__init__()
+        self.leaders, self.randomness = list(leaders or range(len(models))), randomness
+        self.trained = sorted(set(self.leaders))
+        self.places = [self.trained.index(each) for each in self.leaders]
+        methods: Sequence[Surrogate] = [each.surrogate for each in models]
+        if len(set(map(type, methods))) > 1:  # these have one stage, whose loss is the method
+            methods = losses = of_one_class(methods)
+        self._members = [
+            nn.ModuleDict(dict(model.named_children()) | {"surrogate": method})
+            for model, method in zip(models, methods, strict=True)
+        ]
+
+        self.model, method, self.loss = deepcopy((models[0], methods[0], losses[0]))
+        self.model.surrogate = method
+        stack_tensors(self.model.network, [models[number].network for number in self.trained])
+        rules = [_rule(*each) for each in zip(self._members, losses, strict=True)]
+        stack_tensors(_rule(self.model, self.loss), rules)
+        stack_numbers(self.loss, losses, dtype)
+        self.networks, self.losses = Stacked(self.model.network), Stacked(self.loss)
+        self._batched = is_plain_mlp(self.model.network)
+        self._tuned_singly = set[Surrogate]()
+
+    def forward(self, inputs: Tensor) -> Output:
+        """Return the output of each trained network, on its own inputs."""
+        network = self.model.network
+        if self._batched and not torch.is_autocast_enabled(inputs.device.type):
+            return batched_forward(cast(Network, network), inputs)
+        return cast(Output, self.networks.map(network, inputs, randomness=self.randomness))
+
+    @property
+    def shares(self) -> bool:
+        return len(self.trained) < len(self.leaders)
+
+    def for_members(self, values: Tensor) -> Tensor:
+        """Turn a value for each trained network into one for each member."""
+        return values[self.places] if self.shares else values
+
+    def tune(self, predictions: Predictions, risk: Risk, skip: Collection[int] = ()) -> None:
+        """Tune all members' methods at once, or one by one where `vmap` cannot."""
+        kinds = self.loss.options if isinstance(self.loss, OneOf) else [self.loss]
+        for kind, method in enumerate(cast(Sequence[Surrogate], kinds)):
+            if not overrides(method, "tune"):
+                continue
+            tune = partial(_tune, method, risk)
+            if method not in self._tuned_singly:
+                with suppress(Exception):  # as for a branch on a value; any true fault recurs below
+                    self.losses.update_all(tune, *predictions[:3])
+                    continue
+                self._tuned_singly.add(method)
+            for number in range(len(self.leaders)):
+                if number not in skip and (len(kinds) == 1 or self.loss.chosen[number] == kind):
+                    self.losses.update_one(number, tune, *(x[number] for x in predictions[:3]))
+
+    def weights(self) -> dict[str, Tensor]:
+        """Return the state of `model`, with a network for each member."""
+        state = self.model.state_dict().items()
+        return {k: self.for_members(x) if k.startswith("network.") else x for k, x in state}
+
+    def restore(self, weights: dict[str, Tensor]) -> None:
+        """Leave these, a former result of `weights`, in the models that it was made of."""
+        precision = weights["surrogate.cost"].dtype
+        for number, model in enumerate(self._members):
+            model.to(precision).load_state_dict({k: each[number] for k, each in weights.items()})
+
+
+def _rule(model: nn.Module, loss: Surrogate) -> nn.Module:
+    """Return all that a member has besides its network."""
+    others = {name: part for name, part in model.named_children() if name != "network"}
+    return nn.ModuleDict(others | {"loss": loss})
+
+
+def _tune(method: Surrogate, risk: Risk, *outputs: Tensor) -> None:
+    method.tune(*outputs, risk)  # type: ignore[call-arg, arg-type]
