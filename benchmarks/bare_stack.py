@@ -16,7 +16,7 @@ from abstain.runtime.process import prepare_process
 from abstain.training.stack.batched import perceptron
 from benchmarks.trials import Trial, grid_parser, read_splits, trials_of
 
-_MOST = 128
+_MOST = 64
 
 
 def train(trials: list[Trial]) -> Tensor:

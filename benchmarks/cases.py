@@ -29,7 +29,8 @@ class Case:
 def table(measured: Sequence[tuple[Case, *tuple[list[Cost], ...]]], sides: Sequence[str]) -> str:
     """From each case with the costs of its two sides and of any limit, a round each."""
     rows = []
-    for case, first, second, *limit in measured:
+    for case, *costs in measured:
+        first, second, *limit = costs
         ratios = [two.seconds / one.seconds for one, two in zip(first, second, strict=True)]
         rows.append(
             [

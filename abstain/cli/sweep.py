@@ -49,7 +49,7 @@ def describe(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--workers", type=int, metavar="N", help="trials at once; by default one a GPU, or a core"
     )
-    add_switch(parser, "--stack", "train small trials that differ only in seed or cost together")
+    add_switch(parser, "--stack", "train small trials of one architecture together")
 
 
 def run(arguments: Namespace, rest: list[str]) -> None:

@@ -16,7 +16,7 @@ from abstain.training.stack.eligibility import can_stack, member_bytes
 
 MEMORY = 2**30
 # Past this size, a stack is no quicker for each member, and its first results only come later.
-_MOST = 128
+_MOST = 64
 
 
 def stacks_of(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
@@ -53,12 +53,7 @@ def form_stacks(
     ):
         stacks += _stacks_within(group, inspector)
     others = len(trials) - sum(map(len, stacks))
-
-    def leaves_idle(largest: int) -> bool:
-        jobs = len(stacks) + others
-        return largest >= 4 if jobs < workers else jobs % workers > 0 and 2 * largest > _MOST
-
-    while stacks and leaves_idle(len(largest := max(stacks, key=len))):
+    while stacks and len(stacks) + others < workers and len(largest := max(stacks, key=len)) >= 4:
         stacks.remove(largest)
         stacks += _split(largest, 2)
 

@@ -36,6 +36,9 @@ def work_locally(job: Job, environment: dict[str, str]) -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
     os.environ.clear()
     os.environ.update(environment)
+    # Lightning sets this, and without a driver torch would then look for one at every step.
+    if job.trials[0].stack:
+        os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
     torch.set_num_threads(int(environment["OMP_NUM_THREADS"]))
     with job.folder.log(job.trials[0]).open("ab") as log:
         for stream in (1, 2):

@@ -98,13 +98,14 @@ class _LongSteps(RunModule):
     def training_step(self, batch: Any, batch_idx: int) -> Any:
         optimizer = cast(Optimizer, self.optimizers(use_pl_optimizer=False))
         scheduler, device, dtype = self.lr_schedulers(), self.device, self.dtype
-        first = self.current_epoch * self.batches_per_epoch + batch_idx * _BATCHES
+        epoch, batches = self.current_epoch, self.batches_per_epoch
+        first = epoch * batches + batch_idx * _BATCHES
         for step, (inputs, target, index, size, *_, extras) in enumerate(batch, first):
             inputs = inputs.to(device, dtype if inputs.is_floating_point() else None)
-            when = step / self._steps, self.current_epoch
+            when = step / self._steps, epoch
             ready = Batch(inputs, target, index, size, self.recipe.risk, *when, extras)
             optimizer.step(partial(self._backward, optimizer, ready, step))  # type: ignore[arg-type]
-            if scheduler and (self._each_batch or (step + 1) % self.batches_per_epoch == 0):
+            if scheduler and (self._each_batch or (step + 1) % batches == 0):
                 self.lr_scheduler_step(scheduler, None)
 
     def _backward(self, optimizer: Optimizer, batch: Batch, step: int) -> Tensor:

@@ -107,7 +107,8 @@ class _Training:
                 trained = [self.members[n] for n in sorted(set(leaders))] or self.members
                 data = gather_data([each.data for each in trained], stacked=bool(module.shape))
                 data.train_on(number, stages[0].rows)
-                _fit(trainer, module, GroupedData(data) if long_steps else data, saved and path)
+                loaded = GroupedData(data) if long_steps else data
+                _fit(trainer, module, loaded, path if saved else None)
                 self._after_fit(trainer, module, selection, path)
 
         module.restore(selection.best["weights"])

@@ -69,10 +69,10 @@ class Checkpointing(Checkpoint):
     """Saves the epochs. As a `Checkpoint`, it runs after all other callbacks.
 
     Epochs that are quick beside a save are saved several at a time, so that saving takes at most
-    a twentieth of the time. A kill then loses a moment's work, which resuming repeats exactly.
+    a fiftieth of the time. A kill then loses a moment's work, which resuming repeats exactly.
     """
 
-    TRAINING_PER_SAVING = 20.0
+    TRAINING_PER_SAVING = 50.0
 
     def __init__(
         self,

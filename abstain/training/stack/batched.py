@@ -57,7 +57,7 @@ def _prepared(preprocess: nn.Module, inputs: Tensor) -> Tensor:
 
 def perceptron(inputs: Tensor, weights: Iterable[Tensor]) -> Tensor:
     """Map [members, inputs, rows] to [members, rows, outputs]."""
-    return cast(Tensor, _Perceptron.apply(inputs, *weights))  # type: ignore[no-untyped-call]
+    return cast(Tensor, _Perceptron.apply(inputs, *weights))
 
 
 class _Perceptron(torch.autograd.Function):

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from copy import deepcopy
-from types import FunctionType, NoneType, SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any, cast
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from abstain.losses.surrogate import Surrogate
 from abstain.training.setup import Setup
 
-_PLAIN = bool | int | float | str | NoneType | FunctionType
+_PLAIN = bool | int | float | str | FunctionType | None
 
 
 def formula_of(loss: Surrogate) -> Hashable | None:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -45,6 +45,7 @@ class Stack(nn.Module):
         methods: Sequence[Surrogate] = [each.surrogate for each in models]
         if len(set(map(type, methods))) > 1:  # these have one stage, whose loss is the method
             methods = losses = of_one_class(methods)
+        self._kinds = [int(each.chosen) if isinstance(each, OneOf) else 0 for each in losses]
         self._members = [
             nn.ModuleDict(dict(model.named_children()) | {"surrogate": method})
             for model, method in zip(models, methods, strict=True)
@@ -77,8 +78,8 @@ class Stack(nn.Module):
 
     def tune(self, predictions: Predictions, risk: Risk, skip: Collection[int] = ()) -> None:
         """Tune all members' methods at once, or one by one where `vmap` cannot."""
-        kinds = self.loss.options if isinstance(self.loss, OneOf) else [self.loss]
-        for kind, method in enumerate(cast(Sequence[Surrogate], kinds)):
+        mixed = isinstance(self.loss, OneOf)
+        for kind, method in enumerate(cast(Any, self.loss).options if mixed else [self.loss]):
             if not overrides(method, "tune"):
                 continue
             tune = partial(_tune, method, risk)
@@ -87,8 +88,8 @@ class Stack(nn.Module):
                     self.losses.update_all(tune, *predictions[:3])
                     continue
                 self._tuned_singly.add(method)
-            for number in range(len(self.leaders)):
-                if number not in skip and (len(kinds) == 1 or self.loss.chosen[number] == kind):
+            for number, own in enumerate(self._kinds):
+                if own == kind and number not in skip:
                     self.losses.update_one(number, tune, *(x[number] for x in predictions[:3]))
 
     def weights(self) -> dict[str, Tensor]:
@@ -109,5 +110,5 @@ def _rule(model: nn.Module, loss: Surrogate) -> nn.Module:
     return nn.ModuleDict(others | {"loss": loss})
 
 
-def _tune(method: Surrogate, risk: Risk, *outputs: Tensor) -> None:
-    method.tune(*outputs, risk)  # type: ignore[call-arg, arg-type]
+def _tune(method: Surrogate, risk: Risk, scores: Tensor, rejector: Tensor, target: Tensor) -> None:
+    method.tune(scores, rejector, target, risk)
