@@ -38,12 +38,20 @@ DEVELOPED_ON = {
     "credit_data": Task(0.2, "modeldata", "Status"),
     "mlc_churn": Task(0.1, "modeldata", "churn"),
     "attrition": Task(0.2, "modeldata", "Attrition"),
-}
-HELD_BACK = {
     "fgl": Task(0.3, "MASS", "type"),
     "biopsy": Task(0.1, "MASS", drop=("ID",)),
     "OJ": Task(0.2, "ISLR", "Purchase"),
     "email": Task(0.1, "openintro", "spam", ("time",)),
+}
+HELD_BACK = {
+    "steroidogenic_toxicity": Task(0.3, "modeldata"),
+    "Pima.te": Task(0.2, "MASS", "type"),
+    "Auto": Task(0.2, "ISLR", "origin", ("name",)),
+    "College": Task(0.1, "ISLR", "Private"),
+    "SwissLabor": Task(0.3, "AER", "participation"),
+    "cells": Task(0.2, "modeldata", drop=("case",)),
+    "HMDA": Task(0.2, "AER", "deny"),
+    "spam7": Task(0.1, "DAAG", "yesno"),
     "hpc_data": Task(0.2, "modeldata"),
     "nassCDS": Task(0.1, "DAAG", "dead", ("caseid", "injSeverity", "weight")),
 }

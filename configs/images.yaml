@@ -11,6 +11,7 @@ model:
   boosting: 0
   linear: false
   kernel: false
+  discriminant: false
 lr_scheduler:
   init_args: {max_lr: 0.002}
 for_method:  # again, since naming other data has dropped its arguments

@@ -8,6 +8,7 @@ model:
   boosting: 300
   linear: true
   kernel: true
+  discriminant: true
   guard: true
 data: table
 optimizer:
@@ -22,7 +23,7 @@ trainer:
 for_method:  # these need more than a member's scores, and so train one network
   selectivenet: &alone
     data: {folds: 1}
-    model: {trees: 0, boosting: 0, linear: false, kernel: false}
+    model: {trees: 0, boosting: 0, linear: false, kernel: false, discriminant: false}
   sat: *alone
   confidnet: *alone
   defer_softmax: *alone

@@ -8,10 +8,12 @@ import pandas as pd
 CASES = Path(__file__).with_name("cases")  # made-up files of which each was once misread
 QUICK = (
     "--trainer.max_epochs 3 --data.folds 2 --model.trees 5 "
-    "--model.boosting 0 --model.linear false --model.kernel false "
+    "--model.boosting 0 --model.linear false --model.kernel false --model.discriminant false "
     "--model.backbone.hidden [16] --lr_scheduler.max_lr 0.03"
 )
-ALL_MEMBERS = "--model.boosting 30 --model.linear true --model.kernel true"
+ALL_MEMBERS = (
+    "--model.boosting 30 --model.linear true --model.kernel true --model.discriminant true"
+)
 
 
 def customers(rows=400, seed=0):

@@ -30,6 +30,7 @@ ADDED: Config = {
     "model.boosting": 0,
     "model.linear": False,
     "model.kernel": False,
+    "model.discriminant": False,
     "model.whitening": False,
     "model.identity_init": False,
     "model.mirror": False,

@@ -72,6 +72,7 @@ class ModelParts:
     boosting: int = 0  # the most rounds of boosted trees
     linear: bool = False
     kernel: bool = False
+    discriminant: bool = False
     whitening: bool = False
     identity_init: bool = False
     mirror: bool = False

@@ -50,7 +50,7 @@ def rejector_decides(method: Surrogate, classes: int) -> bool:
 
 
 def is_per_sample(method: Surrogate, classes: int) -> bool:
-    """Return whether `forward` is all there is to the loss, as stacks and ensembles need."""
+    """Return whether `forward` is all there is to the loss, as ensembles need."""
     for loss in (stage.loss for stage in method.stages()):
         has_heads = overrides(loss, "build_state") and any(True for _ in loss.parameters())
         if overrides(loss, "objective") or has_heads:

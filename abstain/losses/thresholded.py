@@ -10,7 +10,10 @@ from abstain.losses.surrogate import Surrogate
 
 
 class Thresholded(Surrogate):
-    """Answers where `confidence` is above the threshold that is cheapest on validation data."""
+    """Answers where `confidence` is above the threshold that is cheapest on validation data.
+
+    Its loss must read neither the cost nor the threshold, as a sweep trains it once for all costs.
+    """
 
     threshold: Tensor
 

@@ -5,7 +5,7 @@ import re
 import torch
 from torch import Tensor
 
-from abstain.metrics.samples import COLUMNS, Metrics
+from abstain.metrics.samples import COLUMNS
 from abstain.runtime.errors import require
 
 LOSS = "surrogate_loss"
@@ -32,17 +32,17 @@ class StepValues:
         """Return each step's values. Those of a stack are means over its members."""
         steps: list[dict[str, float]] = [{} for _ in self._sizes]
         for name, values in self._values.items():
-            for step, value in zip(values, _read(values).tolist(), strict=True):
+            for step, value in zip(values, _read(values).mean(1).tolist(), strict=True):
                 steps[step][name] = value
         return steps
 
-    def term_means(self, split: str) -> Metrics:
-        """Return each term's mean over the samples, under its name in metrics.csv."""
-        means: Metrics = {}
+    def term_means(self, split: str) -> dict[str, list[float]]:
+        """Return each term's mean over the samples for each member, by its name in metrics.csv."""
+        means = {}
         for name, values in self._values.items():
             if name != LOSS:
                 sizes = torch.tensor([self._sizes[step] for step in values], dtype=torch.float64)
-                means[f"{split}_{name}"] = float(_read(values) @ sizes / sizes.sum())
+                means[f"{split}_{name}"] = (sizes @ _read(values) / sizes.sum()).tolist()
         return means
 
 
@@ -55,4 +55,4 @@ def check_names(terms: dict[str, Tensor]) -> dict[str, Tensor]:
 
 def _read(values: dict[int, Tensor]) -> Tensor:
     stacked = torch.stack(list(values.values())).cpu().double()
-    return stacked.view(len(values), -1).mean(1)
+    return stacked.view(len(values), -1)

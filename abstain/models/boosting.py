@@ -15,6 +15,7 @@ from abstain.models.members import FoldRows, Member
 MOST_CLASSES = 32
 _DEPTH, _RATE, _PATIENCE, _BORDERS = 6, 0.12, 20, 64
 _MOST_ROWS, _MOST_CUTS, _AT_ONCE = 50_000, 60, 1024
+_FEW_ROWS, _SHALLOW = 1000, 4
 _NEVER, _ABSENT = 3e38, -10.0  # a threshold that nothing passes, and a class that a fold lacks
 
 
@@ -84,7 +85,7 @@ class BoostedTrees(Member):
         booster = CatBoostClassifier(
             self.rounds,
             learning_rate=_RATE,
-            depth=_DEPTH,
+            depth=_DEPTH if len(train) > _FEW_ROWS else _SHALLOW,
             border_count=_BORDERS,
             rsm=min(1, max(0.05, _MOST_CUTS / (self.width * (len(known) - 1)))),
             early_stopping_rounds=_PATIENCE,

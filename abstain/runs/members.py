@@ -2,6 +2,7 @@
 
 from abstain.data.schema import Schema
 from abstain.models import boosting
+from abstain.models.discriminant import MOST_WEIGHTS, Discriminant
 from abstain.models.forests import Forests
 from abstain.models.kernel import KernelRidge
 from abstain.models.linear import Linear
@@ -12,11 +13,17 @@ _COLUMN_GAIN = 0.1  # at which one penalty suits both standardised columns and u
 
 
 def other_members(
-    data: Schema, trees: int, random_forest: bool, rounds: int, linear: bool, kernel: bool
+    data: Schema,
+    trees: int,
+    random_forest: bool,
+    rounds: int,
+    linear: bool,
+    kernel: bool,
+    discriminant: bool,
 ) -> list[Member]:
     """Trees see the columns alone, and not what a text says, so mere text gets none."""
     classes, size, members = len(data.classes), data.input_shape[0], list[Member]()
-    columns = data.text["features"] if data.text else size
+    columns = _columns(data)
     mean, std = data.mean or [0.0] * size, data.std or [1.0] * size
     if not data.only_text:
         kinds = (False, True)[: 1 + random_forest] if trees else ()
@@ -29,4 +36,15 @@ def other_members(
         members.append(Linear(classes, Standardise(mean, std), gain))
     if kernel:
         members.append(KernelRidge(classes, Standardise(mean, std)))
+    if discriminant and suits_discriminant(data):
+        members.append(Discriminant(classes, Standardise(mean[:columns], std[:columns]), columns))
     return members
+
+
+def suits_discriminant(data: Schema) -> bool:
+    return not data.only_text and len(data.classes) * _columns(data) ** 2 <= MOST_WEIGHTS
+
+
+def _columns(data: Schema) -> int:
+    """Return how many of the inputs come from columns, and not from what a text says."""
+    return int(data.text["features"]) if data.text else data.input_shape[0]

@@ -51,6 +51,7 @@ class Description:
     boosting: int = 0  # the most rounds in each fold
     linear: bool = False
     kernel: bool = False
+    discriminant: bool = False
     whitening: bool = False
     mirror: bool = False
     headless: bool = False  # whether a library's network loses its own classifier
@@ -288,6 +289,11 @@ def _make_network(description: Description, example: Any) -> AnyNetwork:
     members = [member(variant=n) for _ in range(description.folds) for n in range(variants)]
     forests = description.trees, description.random_forest
     others = other_members(
-        data, *forests, description.boosting, description.linear, description.kernel
+        data,
+        *forests,
+        description.boosting,
+        description.linear,
+        description.kernel,
+        description.discriminant,
     )
     return Ensemble(members, variants, data.input_shape[0], others)

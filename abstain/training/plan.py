@@ -19,7 +19,7 @@ class Plan:
         may_collapse: for each stage, whether the predictor learns beside a rejector that decides
             by itself. The mend is for those alone: a rejector that is weighed against the scores
             has to see more than their gaps.
-        per_sample: whether the loss is `forward` alone, which a stack or an ensemble needs.
+        per_sample: whether the loss is `forward` alone, which an ensemble needs.
     """
 
     trains: list[tuple[str, ...]]

@@ -100,6 +100,12 @@ class RunModule(AbstentionModule):
     def run_network(self, inputs: Tensor) -> Output:
         return cast(Output, self.network(inputs))
 
+    def objective(self, method: Surrogate, output: Output, batch: Batch) -> Tensor:
+        return method.objective(output, batch)
+
+    def take_terms(self) -> dict[str, Tensor]:
+        return check_names(take_terms(self.loss))
+
     def parameter_groups(self, weights: list[nn.Parameter]) -> list[Any]:
         return weights
 
@@ -145,8 +151,8 @@ class RunModule(AbstentionModule):
         predictions, loss = self.score(batch, with_loss=not self.recipe.per_sample)
         self._validated.append(predictions)
         if loss is not None:
-            self._val_losses.append(loss.expand(batch.size))
-            self._values["val"].add(check_names(take_terms(self.loss)), batch.size)
+            self._val_losses.append(loss.unsqueeze(-1).expand_as(predictions.target))
+            self._values["val"].add(self.take_terms(), batch.size)
 
     def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Predictions:
         return self.score(batch, with_loss=False)[0]
@@ -155,13 +161,13 @@ class RunModule(AbstentionModule):
         batch = self.prepare_batch(batch)
         with full_precision(self.device):  # the epoch is chosen on the metrics that get reported
             output = self(batch.inputs)
-            loss = self.loss.objective(output, batch) if with_loss else None
+            loss = self.objective(self.loss, output, batch) if with_loss else None
         return Predictions(output.scores, output.rejector, *batch[1:3]), loss
 
     def update_metrics(self, split: str, output: Output, batch: Batch, loss: Tensor) -> None:
         scores, rejector, loss = output.scores.detach(), output.rejector.detach(), loss.detach()
         self._pending.append((Predictions(scores, rejector, *batch[1:3]), loss))
-        terms = {} if self.recipe.per_sample else check_names(take_terms(self.loss))
+        terms = {} if self.recipe.per_sample else self.take_terms()
         self._values["train"].add(values := {LOSS: loss, **terms}, batch.size)
         if self.automatic_optimization and self.loggers:
             self.log_dict({f"step_{name}": value for name, value in values.items()})
@@ -176,13 +182,15 @@ class RunModule(AbstentionModule):
         if self.recipe.per_sample:
             loss = self.map(self.risk_of, predictions).unsqueeze(-1).expand_as(predictions.target)
         else:
-            loss = torch.cat(self._val_losses)
+            loss = torch.cat(self._val_losses, -1)
         self.samples = {"train": trained, "val": self._stats(predictions, loss)}
         diverged = diverged | self.samples["val"].diverged()
         self.diverged = diverged.reshape(-1).nonzero()[:, 0].tolist()
         self.summarise(predictions)
         for split, values in self._values.items():
-            self.metrics[0] |= values.term_means(split)
+            for name, means in values.term_means(split).items():
+                for metrics, mean in zip(self.metrics, means, strict=True):
+                    metrics[name] = mean
         self.steps = self._values["train"]
         self._values = {split: StepValues() for split in self._values}
         self._trained, self._validated, self._val_losses = [], [], []

@@ -103,6 +103,7 @@ def set_up(config: Config, data: DataModule) -> Setup:
         boosting=parts.boosting if folds else 0,
         linear=parts.linear and bool(folds),
         kernel=parts.kernel and bool(folds),
+        discriminant=parts.discriminant and bool(folds),
         whitening=parts.whitening,
         mirror=parts.mirror,
         headless=data.revision > 1,

@@ -15,6 +15,7 @@ from abstain.config.slots import LR_SCHEDULER
 from abstain.data.custom.module import CustomData
 from abstain.losses.surrogate import overrides
 from abstain.models import boosting, kernel
+from abstain.runs.members import suits_discriminant
 from abstain.runtime.errors import warn
 from abstain.runtime.text import format_value
 from abstain.training.setup import Setup
@@ -38,6 +39,7 @@ _OFFERED = (
     "model.boosting",
     "model.linear",
     "model.kernel",
+    "model.discriminant",
     "model.identity_init",
     "augment.",
     "wandb.",
@@ -109,11 +111,16 @@ def _of_run(setup: Setup) -> Reasons:
     method = shown_name(setup.model.description.method["class_path"])
     if not setup.data.corpus.folds:
         yield (
-            "model.trees model.boosting model.linear model.kernel",
+            "model.trees model.boosting model.linear model.kernel model.discriminant",
             "without the folds of an ensemble",
         )
     if (schema := setup.model.description.data).only_text:
-        yield "model.trees model.random_forest model.boosting", "where all columns are text"
+        yield (
+            "model.trees model.random_forest model.boosting model.discriminant",
+            "where all columns are text",
+        )
+    elif setup.data.corpus.folds and not suits_discriminant(schema):
+        yield "model.discriminant", "with so many classes and features"
     if len(schema.classes) > boosting.MOST_CLASSES:
         yield "model.boosting", f"with over {boosting.MOST_CLASSES} classes"
     if len(torch.cat(setup.data.corpus.splits[:2]).unique()) > kernel.MOST_ROWS:

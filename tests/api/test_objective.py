@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 
 import abstain
 from tests.api.conftest import OWN, epochs
-from tests.conftest import assert_same_numbers
+from tests.sweeps.test_stacks import assert_equal_but_for_rounding
 from tests.tables import customers, fit_command
 from tests.tracking.recordings import recorded
 
@@ -84,12 +84,14 @@ def test_what_an_objective_cannot_have_gets_a_message(cli):
     cli(fit_command(more="--method own.Remembering --data.folds 2")).refused("--data.folds 1")
 
 
-def test_a_sweep_does_not_stack_what_it_cannot_map(cli):
+def test_a_stack_keeps_each_members_state_and_terms(cli):
     Path("own.py").write_text(OWN)
     common = "--config vehicle --method own.Remembering --trainer.max_epochs 3"
-    assert "stack" not in cli(f"sweep {common} seed=0,1 --sweep_dir sweep").ok().err
-    cli(f"fit {common} --seed 1 --run_dir alone").ok()
-    assert_same_numbers(next(Path("sweep").glob("*seed1*")), "alone")
+    common += " --trainer.precision 64"
+    assert "in 1 stack" in cli(f"sweep {common} seed=0,1 --sweep_dir stacked").ok().err
+    name = next(Path("stacked").glob("*seed1*")).name
+    cli(f"fit {common} --seed 1 --run_dir alone/{name}").ok()
+    assert_equal_but_for_rounding(name)
 
 
 def test_the_plain_module_takes_such_a_method_and_dicts(own):

@@ -3,12 +3,13 @@ import pytest
 import torch
 from catboost import CatBoostClassifier
 from scipy.sparse import random_array
+from scipy.stats import multivariate_t
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.kernel_ridge import KernelRidge as TheirKernelRidge
 from sklearn.linear_model import LogisticRegression
 from torch import nn
 
-from abstain.models import linear
+from abstain.models import discriminant, linear
 from abstain.models.boosting import BoostedTrees
 from abstain.models.forests import Forests
 from abstain.models.kernel import KernelRidge
@@ -106,3 +107,22 @@ def test_the_kernel_member_is_kernel_ridge_regression(monkeypatch):
         expected.append(theirs.fit(points[rows], wanted[rows] - mean).predict(points) + mean)
     assert held.numpy() == pytest.approx(expected[0][SECOND], abs=0.01)
     assert member(inputs).numpy() == pytest.approx(np.mean(expected, 0), abs=0.01)
+
+
+def test_the_discriminant_member_is_bayes_rule_for_scipys_densities(monkeypatch):
+    monkeypatch.setattr(discriminant, "_POOLED_ROWS", (0.001,))
+    monkeypatch.setattr(discriminant, "_RIDGES", (0.1,))
+    (inputs, target), member = lacking_a_class(), discriminant.Discriminant(3, nn.Identity(), 4)
+    held, lacking = member.fit(rows_of(inputs, target))
+    points = soft_clip(inputs[:, :4]).numpy()
+
+    def expected(rows):
+        joint = []
+        for own in (points[rows[target[rows] == number]] for number in range(3)):
+            shape = np.cov(own.T, bias=True) + 0.1 * np.eye(4)
+            joint.append(len(own) * multivariate_t(own.mean(0), shape, df=10).pdf(points))
+        return (joint / np.sum(joint, 0)).T
+
+    assert held.exp().numpy() == pytest.approx(expected(FIRST)[SECOND], abs=0.01)
+    assert member(inputs).exp().numpy() == pytest.approx(expected(torch.arange(600)), abs=0.01)
+    assert lacking.isfinite().all()

@@ -58,6 +58,7 @@ def test_a_new_run_has_the_golden_figures_and_the_same_keys(cli, folders, name):
     # cifar_best has changed since, and its recipe of then has another name.
     command = RUNS[name].replace("cifar_best", "cifar_convnet")
     command += " --model.boosting 0 --model.linear false --model.kernel false"  # which came later
+    command += " --model.discriminant false"
     cli(f"fit {command} {SHORT} --run_dir new").ok()
     assert_golden("new", name)
     assert checkpoint_keys("new") == checkpoint_keys(f"unfinished/{name}")

@@ -65,6 +65,23 @@ class TunesByAList(Chow):
         self.temperature = self.warmths[0] * scores.std()
 
 
+class Drifts(Surrogate):
+    def __init__(self, cost: float):
+        super().__init__(cost)
+        self.register_buffer("usual", torch.tensor(1.0))
+
+    def build_state(self, sizes):
+        self.head = nn.Linear(sizes.features, 1)
+
+    def objective(self, output, batch):
+        missed = (1 - margin(output.scores, batch.target) + output.rejector).relu()
+        loss = (missed + self.cost * (1 - output.rejector).relu()).mean() / self.usual
+        if self.training:
+            self.usual = 0.9 * self.usual + 0.1 * missed.mean().detach()
+        self.log("usual", self.usual)
+        return loss + batch.progress * (self.head(output.features)[:, 0] - missed).square().mean()
+
+
 class Normed(nn.Sequential):
     def __init__(self, input_shape):
         super().__init__(nn.Linear(input_shape[0], 8, bias=False), nn.BatchNorm1d(8), nn.Tanh())
@@ -89,7 +106,7 @@ def assert_equal_but_for_rounding(name):
 @pytest.mark.parametrize(
     "grid",
     [
-        f"method={','.join(sorted(set(ABSTAINING) - {'selectivenet', 'sat'}))}",
+        f"method={','.join(sorted(ABSTAINING))}",
         "method=chow,gamblers --trainer.weight_averaging 0.7 --model.confidence sirc",
         "method=mcs,acs --method.phi logistic --method.psi exponential --mend.enabled true",
         "--model.backbone own.Normed --optimizer SGD --optimizer.momentum 0.9 "
@@ -112,6 +129,8 @@ def test_a_member_equals_the_same_trial_alone(cli, grid):
         ("method=ce,chow,auto cost=0.2,0.4 optimizer.lr=0.01,0.05", [12], 2),
         ("optimizer.weight_decay=0,0.1 method.alpha=1,3 --model.backbone.hidden [8,8]", [4], 4),
         ("method=gamblers method.payoff=1.5,3", [2], 2),
+        ("method=selectivenet cost=0.2,0.4 optimizer.lr=0.01,0.02", [4], 2),
+        ("method=own.Drifts cost=0.2,0.4", [2], 2),
         ("method=own.Focal method.gamma=0.5,2 cost=0.2,0.4", [4], 2),
         ("method=own.Branches method.gamma=0.5,2 seed=0,1", [2, 2], 2),
         ("method=own.TunesByAList method.warmth=0.5,2 cost=0.2,0.4", [2, 2], 1),

@@ -40,7 +40,7 @@ FOLDER = (
 CHANGES = {
     VEHICLE: "cost=0.3 seed=1 method=acs method.phi=logistic method.psi=logistic method.alpha=3 "
     "model.backbone=tablenet model.backbone.hidden=[3] model.backbone.dropout=0.5 model.trees=3 "
-    "model.boosting=3 model.linear=true model.kernel=true "
+    "model.boosting=3 model.linear=true model.kernel=true model.discriminant=true "
     "model.rejector=scores mend.enabled=true mend.cross_entropy=2 mend.fade=true data=synthetic "
     "data.seed=1 data.label_noise=0.2 data.held_out=van expert.classes=van "
     "model.confidence=energy trainer.weight_averaging=1 "
@@ -69,7 +69,7 @@ CHANGES = {
     "data.group_column=joined data.time_column=joined data.test_path=other.csv data.folds=3 "
     "data.val_size=0.3 data.sheet=one data.encoding=cp1252 model.trees=2 "
     "model.random_forest=true model.guard=false model.boosting=9 model.linear=true "
-    "model.kernel=true",
+    "model.kernel=true model.discriminant=true",
     f"{TABLE} --data.test_path other.csv": "data.test_size=0.3",
     f"{TABLE} --data.path past.parquet": "data.decimal=, data.date_order=dmy data.encoding=utf-8",
     f"{TABLE} --data.path {CASES}/repeated.csv": "data.group_copies=false",

@@ -20,7 +20,8 @@ from abstain.runtime.numerics import minimise
 
 _AT_ONCE, _MOST_SCORES = 1024, 2**22
 _LEAST_SHARE = 0.04  # of the blend's spread, for a member to be worth its time in serving
-_PULL = 5.0  # towards equal weights, in rows
+_PULL = 20.0  # in rows: towards equal shares of the members, each at its own best scale
+_SCALES = [2 ** (step / 3) for step in range(-6, 5)]
 
 
 @torch.no_grad()
@@ -79,12 +80,18 @@ def _blend(
     The few members of networks and forests alone need neither that nor a pull.
     """
     described = model.description
-    many = bool(described.boosting or described.linear or described.kernel)
+    many = any((described.boosting, described.linear, described.kernel, described.discriminant))
+
+    def own_scale(member: Tensor) -> float:
+        return min(_SCALES, key=lambda x: float(risk(x * member[:, :-1], x * member[:, -1])))
+
+    scales = torch.tensor([own_scale(each) if many else 1.0 for each in outputs.unbind(2)])
 
     def best(kept: Tensor) -> Tensor:
         def loss(logs: Tensor) -> Tensor:
             weights = logs.exp() * kept
-            pull = many * _PULL * weights[kept].var(correction=0) * kept.sum() / len(outputs)
+            unequal = (weights / scales)[kept].var(correction=0) * kept.sum()
+            pull = many * _PULL * unequal / len(outputs)
             return risk(*ensemble.blend(outputs, weights)[:2]) + pull
 
         return minimise(loss, (1 / kept.sum()).log().repeat(len(kept))).clamp(max=1).exp() * kept

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from abstain.config import Config, Spec
+from abstain.losses.batch import Batch
 from abstain.losses.surrogate import Surrogate
 from abstain.metrics.samples import Predictions
 from abstain.runs.model import Model
@@ -41,7 +42,6 @@ def stack_key(config: Config, setup: Setup) -> str | None:
     schedule = (config["lr_scheduler"] or {}).get("class_path", "")
     if not (
         setup.data.small
-        and setup.plan.per_sample
         and any(setup.plan.trains)
         and not {"extend", "expert"} & set(config)
         and not corpus.folds
@@ -77,28 +77,35 @@ def can_stack(setups: Sequence[Setup]) -> bool:
     That finds dropout, a branch on a tensor, and a number that a loss needs as a Python number.
     """
     first, models = setups[0], [each.model for each in setups]
-    inputs, target = _batch(first, rows=_PROBED_ROWS)
-    scores = torch.randn(len(target), len(first.data.corpus.schema.classes))
-    made_up = Predictions(scores, torch.randn(len(target)), target, torch.arange(len(target)))
-
-    def probe(loss: Surrogate, scores: Tensor, rejector: Tensor) -> tuple[Tensor, ...]:
-        losses = loss(*made_up[:3]), loss(scores, rejector, target)
-        return scores, rejector, *losses, loss.acceptance(*made_up[:2])
-
-    def alone(model: Model, loss: Surrogate) -> tuple[Tensor, ...]:
-        loss.tune(*made_up[:3], first.risk)
-        return probe(loss, *model.network(inputs)[:2])
+    batch = next(first.data.sample_batches(_PROBED_ROWS))._replace(risk=first.risk)
+    scores = torch.randn(batch.size, len(first.data.corpus.schema.classes))
+    made_up = Predictions(scores, torch.randn(batch.size), *batch[1:3])
 
     def for_all(values: Tensor) -> Tensor:
         return values.expand(len(models), *values.shape)
 
+    def rule(loss: Surrogate, scores: Tensor, rejector: Tensor) -> tuple[Tensor, ...]:
+        losses = [loss(scores, rejector, batch.target)] if first.plan.per_sample else []
+        return loss.acceptance(scores, rejector), *losses
+
+    def alone(model: Model, loss: Surrogate) -> tuple[Tensor, ...]:
+        loss.tune(*made_up[:3], first.risk)
+        output = model.network(batch.inputs)
+        steps = [loss.objective(output, batch) for _ in range(2)]  # a loss may keep state
+        return *output[:2], *steps, *rule(loss, *made_up[:2])
+
+    def together(stack: Stack) -> tuple[Tensor, ...]:
+        stack.tune(predictions := Predictions(*map(for_all, made_up)), first.risk)
+        batches = Batch(for_all(batch.inputs), *predictions[2:], *batch[3:])
+        output = stack(batches.inputs)
+        steps = [stack.objectives(stack.loss, output, batches)[0] for _ in range(2)]
+        steps[1].sum().backward()
+        return *output[:2], *steps, *stack.losses.map(partial(rule, stack.loss), *predictions[:2])
+
     for stages in zip(*map(Setup.stages, setups), strict=True):
         losses = [stage.loss for stage in stages]
         try:
-            stack = Stack(models, losses)
-            stack.tune(Predictions(*map(for_all, made_up)), first.risk)
-            stacked = stack.losses.map(partial(probe, stack.loss), *stack(for_all(inputs))[:2])
-            stacked[3].sum().backward()
+            stacked = together(Stack(models, losses))
             expected = tuple(map(torch.stack, zip(*map(alone, models, losses), strict=True)))
             torch.testing.assert_close(stacked, expected, rtol=1e-4, atol=1e-5)
         except Exception:  # if it is the user's mistake, the lone run will report it
@@ -109,7 +116,7 @@ def can_stack(setups: Sequence[Setup]) -> bool:
 def member_bytes(setup: Setup) -> int:
     """Estimate, from above, the memory that each further member of a stack needs."""
     rows = max(setup.data.batch_size, setup.data.val_dataloader().batch_size)
-    inputs, _ = _batch(setup, rows)
+    inputs = setup.data.inputs_of(setup.data.corpus.splits.train[:rows])
     kept: list[int] = []
 
     def keep(tensor: Tensor) -> Tensor:
@@ -122,9 +129,3 @@ def member_bytes(setup: Setup) -> int:
     weights = 12 * sum(each.nbytes for each in setup.model.state_dict().values())
     sample = inputs[0].nbytes + 2 * scores[0].nbytes + 64
     return weights + 2 * sum(kept) + sample * len(setup.data.corpus.targets)
-
-
-def _batch(setup: Setup, rows: int) -> tuple[Tensor, Tensor]:
-    corpus = setup.data.corpus
-    chosen = corpus.splits.train[:rows]
-    return next(setup.data.read([chosen], False)), corpus.targets[chosen]

@@ -11,6 +11,7 @@ from abstain.decisions.costs import Costs
 from abstain.losses.batch import Batch, Output
 from abstain.losses.surrogate import Surrogate
 from abstain.metrics.samples import Predictions, SampleStats
+from abstain.metrics.terms import check_names
 from abstain.runs.model import Model
 from abstain.runtime.numerics import full_precision
 from abstain.training.run_module import LEADERS, Recipe, RunModule
@@ -47,30 +48,32 @@ class StackModule(RunModule):
     def run_network(self, inputs: Tensor) -> Output:
         return cast(Output, self.stack(inputs))
 
+    def objective(self, method: Surrogate, output: Output, batch: Batch) -> Tensor:
+        losses, terms = self.stack.objectives(method, output, batch)
+        self._terms = {name: self.stack.for_members(each) for name, each in terms.items()}
+        return losses
+
+    def take_terms(self) -> dict[str, Tensor]:
+        return check_names(self._terms)
+
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         batch = self.prepare_batch(batch, batch_idx)
         output = self.run_network(batch.inputs)
-
-        def objective(scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
-            own = Output(scores, rejector, output.features)  # a per-sample loss reads no features
-            return self.method.objective(own, batch._replace(target=target))
-
-        members = self.stack.trained if self.stack.shares else None
         with full_precision(self.device):
-            losses = self.map(objective, *output[:2], batch.target, members=members)
+            losses = self.objective(self.method, output, batch)
         self.update_metrics("train", output, batch, losses)
-        return cast(Tensor, losses.sum())
+        return losses.sum()
 
     def score(self, batch: Batch, with_loss: bool) -> tuple[Predictions, Tensor | None]:
-        predictions, _ = super().score(batch, with_loss=False)
-        return Predictions(*map(self.stack.for_members, predictions)), None
+        (predictions, loss), spread = super().score(batch, with_loss), self.stack.for_members
+        return Predictions(*map(spread, predictions)), None if loss is None else spread(loss)
 
     def training_stats(self, predictions: Predictions, loss: Tensor) -> SampleStats:
         predictions = Predictions(*map(self.stack.for_members, predictions))
         return super().training_stats(predictions, self.stack.for_members(loss))
 
-    def map(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        return self.stack.losses.map(function, *arguments, randomness=self.randomness, **options)
+    def map(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self.stack.losses.map(function, *arguments, randomness=self.randomness)
 
     def tune(self, predictions: Predictions, skip: Tensor) -> None:
         self.stack.tune(predictions, self.recipe.risk, skip.nonzero()[:, 0].tolist())

@@ -8,7 +8,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from abstain.losses.surrogate import Surrogate
+from abstain.losses.surrogate import Surrogate, overrides
+from abstain.losses.thresholded import Thresholded
 from abstain.training.setup import Setup
 
 _PLAIN = bool | int | float | str | FunctionType | None
@@ -19,9 +20,9 @@ def formula_of(loss: Surrogate) -> Hashable | None:
 
     It has one if it works on its plain attributes alone: without the cost, or any other tensor.
     """
-    if list(loss.parameters()):
+    if list(loss.parameters()) or overrides(loss, "objective"):
         return None
-    plain = {k: v for k, v in vars(loss).items() if k != "training" and isinstance(v, _PLAIN)}
+    plain = _plain_attributes(loss)
     made_up = torch.zeros(2, 2), torch.zeros(2), torch.arange(2)
     try:
         type(loss).forward(cast(Any, SimpleNamespace(**plain)), *made_up)
@@ -30,12 +31,22 @@ def formula_of(loss: Surrogate) -> Hashable | None:
     return type(loss).forward, tuple(plain.items())
 
 
+def _plain_attributes(loss: Surrogate) -> dict[str, Any]:
+    return {k: v for k, v in vars(loss).items() if k != "training" and isinstance(v, _PLAIN)}
+
+
+def _training_key(loss: Surrogate) -> Hashable | None:
+    if isinstance(loss, Thresholded):  # whose cost and threshold only decide
+        return type(loss), tuple(_plain_attributes(loss).items())
+    return formula_of(loss)
+
+
 def find_leaders(members: Sequence[Setup], losses: Sequence[Surrogate]) -> list[int]:
     """Return, for each member, the first one whose network goes through this stage as its own."""
     alike: dict[Hashable, list[int]] = {}
     leaders = []
     for number, (member, loss) in enumerate(zip(members, losses, strict=True)):
-        key = formula_of(loss) or number, id(member.data), repr(member.optimizers)
+        key = _training_key(loss) or number, id(member.data), repr(member.optimizers)
         earlier = alike.setdefault(key, [])
         same = (n for n in earlier if _equal(members[n].model.network, member.model.network))
         leaders.append(leader := next(same, number))

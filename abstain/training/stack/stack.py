@@ -9,9 +9,10 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from abstain.losses.batch import Output
+from abstain.losses.batch import Batch, Output
 from abstain.losses.risks import Risk
-from abstain.losses.surrogate import Surrogate, overrides
+from abstain.losses.surrogate import Surrogate, overrides, take_terms
+from abstain.losses.thresholded import Thresholded
 from abstain.metrics.samples import Predictions
 from abstain.models.network import Network
 from abstain.runs.model import Model
@@ -55,10 +56,14 @@ class Stack(nn.Module):
         self.model.surrogate = method
         stack_tensors(self.model.network, [models[number].network for number in self.trained])
         rules = [_rule(*each) for each in zip(self._members, losses, strict=True)]
-        stack_tensors(_rule(self.model, self.loss), rules)
+        owners = self.trained if isinstance(method, Thresholded) else ()
+        stack_tensors(_rule(self.model, self.loss), rules, owners)
         stack_numbers(self.loss, losses, dtype)
-        self.networks, self.losses = Stacked(self.model.network), Stacked(self.loss)
-        self._batched = is_plain_mlp(self.model.network)
+        self.networks, self.losses = (
+            Stacked(each, self.trained, self.places) for each in (self.model.network, self.loss)
+        )
+        reads_features = overrides(self.loss, "objective")
+        self._batched = is_plain_mlp(self.model.network) and not reads_features
         self._tuned_singly = set[Surrogate]()
 
     def forward(self, inputs: Tensor) -> Output:
@@ -66,15 +71,25 @@ class Stack(nn.Module):
         network = self.model.network
         if self._batched and not torch.is_autocast_enabled(inputs.device.type):
             return batched_forward(cast(Network, network), inputs)
-        return cast(Output, self.networks.map(network, inputs, randomness=self.randomness))
+        how: dict[str, Any] = {"by_network": True, "randomness": self.randomness}
+        return cast(Output, self.networks.map(network, inputs, **how))
 
-    @property
-    def shares(self) -> bool:
-        return len(self.trained) < len(self.leaders)
+    def objectives(
+        self, method: Surrogate, output: Output, batch: Batch
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return each network's objective and logged terms. `method` is `loss`, or wraps it."""
+
+        def member(*own: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+            ours = batch._replace(inputs=own[3], target=own[4], index=own[5])
+            return method.objective(Output(*own[:3]), ours), take_terms(self.loss)
+
+        how: dict[str, Any] = {"by_network": True, "randomness": self.randomness}
+        losses, terms = self.losses.map(member, *output, *batch[:3], **how)
+        return losses, terms
 
     def for_members(self, values: Tensor) -> Tensor:
         """Turn a value for each trained network into one for each member."""
-        return values[self.places] if self.shares else values
+        return values if len(values) == len(self.places) else values[self.places]
 
     def tune(self, predictions: Predictions, risk: Risk, skip: Collection[int] = ()) -> None:
         """Tune all members' methods at once, or one by one where `vmap` cannot."""
@@ -94,8 +109,7 @@ class Stack(nn.Module):
 
     def weights(self) -> dict[str, Tensor]:
         """Return the state of `model`, with a network for each member."""
-        state = self.model.state_dict().items()
-        return {k: self.for_members(x) if k.startswith("network.") else x for k, x in state}
+        return {name: self.for_members(each) for name, each in self.model.state_dict().items()}
 
     def restore(self, weights: dict[str, Tensor]) -> None:
         """Leave these, a former result of `weights`, in the models that it was made of."""

@@ -8,11 +8,17 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
 
-def stack_tensors(target: nn.Module, members: Sequence[nn.Module]) -> None:
-    """Let each tensor of `target`, a copy of one member, hold those of all."""
+def stack_tensors(
+    target: nn.Module, members: Sequence[nn.Module], owners: Sequence[int] = ()
+) -> None:
+    """Let each tensor of `target`, a copy of one member, hold those of all.
+
+    With `owners`, only theirs are kept of any tensor that is more than one number.
+    """
     states = [_tensors(each) for each in members]
     for name, tensor in _tensors(target).items():
-        tensor.data = torch.stack([state[name].detach() for state in states])
+        kept = [states[number] for number in owners] if owners and tensor.ndim else states
+        tensor.data = torch.stack([state[name].detach() for state in kept])
 
 
 def stack_numbers(target: nn.Module, members: Sequence[nn.Module], dtype: torch.dtype) -> None:
@@ -26,11 +32,15 @@ def stack_numbers(target: nn.Module, members: Sequence[nn.Module], dtype: torch.
 
 
 class Stacked(nn.Module):
-    """Calls functions to which the stacked `module` looks like one member."""
+    """Calls functions to which the stacked `module` looks like one member.
 
-    def __init__(self, module: nn.Module) -> None:
+    Where members share networks, a tensor has a row for each member or for each network.
+    `trained` are the members that lead, and `places` gives each member's among those.
+    """
+
+    def __init__(self, module: nn.Module, trained: list[int], places: list[int]) -> None:
         super().__init__()
-        self.module = module
+        self.module, self.trained, self.places = module, trained, places
 
     def forward(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return function(*arguments)
@@ -39,19 +49,23 @@ class Stacked(nn.Module):
         self,
         function: Callable[..., Any],
         *arguments: Any,
-        members: list[int] | None = None,
+        by_network: bool = False,
         randomness: str = "error",
     ) -> Any:
-        """Call the function for these members at once, or for all."""
-        state = {name: x[members] if members else x for name, x in _tensors(self).items()}
+        """Call the function for all members at once, or once for each network."""
+        state = self._state(self.trained if by_network else self.places)
 
         def member(*own: Any) -> Any:
-            own_state = dict(zip(state, own, strict=False))
-            return functional_call(
-                self, own_state, (function, *own[len(state) :]), tie_weights=False
-            )
+            given = dict(zip(state, own, strict=False))
+            now = dict(given)
+            result = functional_call(self, now, (function, *own[len(state) :]), tie_weights=False)
+            return result, {name: x.detach() for name, x in now.items() if x is not given[name]}
 
-        return vmap(member, randomness=randomness)(*state.values(), *arguments)
+        result, assigned = vmap(member, randomness=randomness)(*state.values(), *arguments)
+        for name, value in assigned.items():
+            prefix, _, attribute = name.rpartition(".")
+            setattr(self.get_submodule(prefix), attribute, value.clone())
+        return result
 
     @torch.no_grad()
     def update_all(self, function: Callable[..., None], *arguments: Any) -> None:
@@ -61,20 +75,23 @@ class Stacked(nn.Module):
             functional_call(self, state, (function, *own), tie_weights=False)
             return state
 
-        tensors = _tensors(self)
-        updated = vmap(member)({name: each.clone() for name, each in tensors.items()}, *arguments)
-        for name, each in tensors.items():
+        state = self._state(self.places)
+        updated = vmap(member)({name: each.clone() for name, each in state.items()}, *arguments)
+        for name, each in state.items():
             each.copy_(updated[name])
 
     @torch.no_grad()
     def update_one(self, number: int, function: Callable[..., None], *arguments: Any) -> None:
         """Do the same for one member, so that the function may branch on values."""
-        views = {name: tensor[number] for name, tensor in _tensors(self).items()}
+        views = {name: tensor[number] for name, tensor in self._state(self.places).items()}
         state = dict(views)
         functional_call(self, state, (function, *arguments), tie_weights=False)
         for name, view in views.items():
             if state[name] is not view:  # the buffer was assigned, not changed in place
                 view.copy_(state[name])
+
+    def _state(self, rows: list[int]) -> dict[str, Tensor]:
+        return {name: x if len(x) == len(rows) else x[rows] for name, x in _tensors(self).items()}
 
 
 def _tensors(module: nn.Module) -> dict[str, Tensor]:
