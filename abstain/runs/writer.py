@@ -99,7 +99,7 @@ class RunWriter:
 
     def add_reference(self, reference: dict[str, Any] | None) -> None:
         if reference:
-            self._json(layout.REFERENCE, reference, indent=None)
+            self._json(layout.REFERENCE, reference, None)  # indenting its many numbers is slow
 
     def finish(self, model: Model, outputs: dict[str, Outputs], result: dict[str, Any]) -> None:
         self._tensors(layout.WEIGHTS, model.state_dict())

@@ -12,7 +12,8 @@ SWEEP = "sweep --sweep_dir sweep --config vehicle --trainer.max_epochs 3"
 
 
 def test_a_trial_is_the_run_that_fit_makes_and_results_csv_holds_its_figures(cli):
-    assert cli(f"{SWEEP} method=mcs,chow optimizer.lr=0.1,0.003").ok().out == "sweep/results.csv\n"
+    outcome = cli(f"{SWEEP} method=mcs,chow optimizer.lr=0.1,0.003 --stack false").ok()
+    assert outcome.out == "sweep/results.csv\n"
     rows = results()
     assert [(row["method"], row["optimizer.lr"], row["status"]) for row in rows] == [
         (method, rate, "finished") for method in ("mcs", "chow") for rate in ("0.1", "0.003")
