@@ -1,4 +1,4 @@
-# A plain convnet on CIFAR-10 under AdamW. The leaderboard runs it at a quarter of this width.
+# A plain convnet on CIFAR-10 under AdamW.
 base: base/mend.yaml  # for --method mcs or acs
 cost: 0.1
 method: chow
