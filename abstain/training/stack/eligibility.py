@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from abstain.config import Config, Spec
-from abstain.losses.batch import Batch
 from abstain.losses.surrogate import Surrogate
 from abstain.metrics.samples import Predictions
 from abstain.runs.model import Model
@@ -96,7 +95,9 @@ def can_stack(setups: Sequence[Setup]) -> bool:
 
     def together(stack: Stack) -> tuple[Tensor, ...]:
         stack.tune(predictions := Predictions(*map(for_all, made_up)), first.risk)
-        batches = Batch(for_all(batch.inputs), *predictions[2:], *batch[3:])
+        batches = batch._replace(
+            inputs=for_all(batch.inputs), target=predictions.target, index=predictions.index
+        )
         output = stack(batches.inputs)
         steps = [stack.objectives(stack.loss, output, batches)[0] for _ in range(2)]
         steps[1].sum().backward()

@@ -35,7 +35,7 @@ def _plain_attributes(loss: Surrogate) -> dict[str, Any]:
     return {k: v for k, v in vars(loss).items() if k != "training" and isinstance(v, _PLAIN)}
 
 
-def _training_key(loss: Surrogate) -> Hashable | None:
+def _training_key(loss: Surrogate) -> object:
     if isinstance(loss, Thresholded):  # whose cost and threshold only decide
         return type(loss), tuple(_plain_attributes(loss).items())
     return formula_of(loss)
