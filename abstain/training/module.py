@@ -124,6 +124,8 @@ class AbstentionModule(LightningModule):
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         batch = self.prepare_batch(batch, batch_idx)
         output = self(batch.inputs)
+        if torch.is_autocast_enabled(self.device.type):  # a method's own layers are not cast below
+            output = output._replace(features=output.features.to(output.scores.dtype))
         with full_precision(self.device):
             loss = self.method.objective(output, batch)
         self.update_metrics("train", output, batch, loss)

@@ -45,6 +45,16 @@ def test_parameters_learn_rows_keep_state_and_terms_are_logged(own, data):
     assert history["train_second"].is_monotonic_decreasing
 
 
+def test_a_methods_own_layer_reads_the_features_under_mixed_precision(own):
+    losses = [
+        abstain.fit(
+            "vehicle", method=own.Remembering(0.2), overrides=epochs(2, trainer__precision=each)
+        ).history["train_second"][2]
+        for each in ("32-true", "bf16-mixed")
+    ]
+    assert losses[1] == pytest.approx(losses[0], rel=0.05)
+
+
 def test_a_method_may_build_its_rejector_and_be_checked_for_nothing_more(own):
     class Deep(abstain.AdditiveCS):
         def build_rejector(self, sizes):
