@@ -87,8 +87,11 @@ class Network(nn.Module):
         inputs = self.preprocess(inputs)
         features, scores = self.predictor(inputs)
         if self.rejector is None:
-            return Output(scores, scores.new_zeros(len(scores)), features)
-        return Output(scores, self.rejector(inputs, features, scores), features)
+            rejector = scores.new_zeros(len(scores))
+        else:
+            rejector = self.rejector(inputs, features, scores)
+        # In the heads' precision, since a method's own layers read the features without autocast.
+        return Output(scores, rejector, features.to(scores.dtype))
 
     @contextmanager
     def training_only(self, parts: Collection[str]) -> Iterator[None]:

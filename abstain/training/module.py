@@ -123,17 +123,11 @@ class AbstentionModule(LightningModule):
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         batch = self.prepare_batch(batch, batch_idx)
-        output = self._with_full_features(self(batch.inputs))
+        output = self(batch.inputs)
         with full_precision(self.device):
             loss = self.method.objective(output, batch)
         self.update_metrics("train", output, batch, loss)
         return loss
-
-    def _with_full_features(self, output: Output) -> Output:
-        """Undo autocast on the features, since a method's own layers read them without it."""
-        if not torch.is_autocast_enabled(self.device.type):
-            return output
-        return output._replace(features=output.features.to(output.scores.dtype))
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         batch = self.prepare_batch(batch)

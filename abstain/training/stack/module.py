@@ -58,7 +58,7 @@ class StackModule(RunModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         batch = self.prepare_batch(batch, batch_idx)
-        output = self._with_full_features(self.run_network(batch.inputs))
+        output = self.run_network(batch.inputs)
         with full_precision(self.device):
             losses = self.objective(self.method, output, batch)
         self.update_metrics("train", output, batch, losses)
