@@ -55,8 +55,8 @@ class SampleStats(NamedTuple):
 
     def diverged(self) -> Tensor:
         """Return whether any number is not finite. An acceptance may well be infinite."""
-        finite = self.loss.isfinite() & self.margin.isfinite() & self.rejector.isfinite()
-        return (~finite | self.acceptance.isnan()).any(-1)
+        largest = [each.abs().amax(-1) for each in (self.loss, self.margin, self.rejector)]
+        return ~torch.stack(largest).isfinite().all(0) | self.acceptance.amax(-1).isnan()
 
     def metrics(
         self, split: str, costs: Costs, risk: Risk, by_row: RowPrices | None = None

@@ -15,6 +15,7 @@ import abstain
 from abstain.decisions.costs import Costs, Prices
 from abstain.decisions.outcomes import Labels
 from abstain.decisions.thresholds import best_threshold
+from abstain.metrics.samples import SampleStats
 from abstain.metrics.summary import Outputs, summarise
 
 COST = 0.3
@@ -184,3 +185,12 @@ def test_the_threshold_is_chosen_on_validation_data_alone():
 
 if __name__ == "__main__":
     rank_main(int(sys.argv[1]), sys.argv[2])
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf, 3e38])
+@pytest.mark.parametrize("field", ["loss", "margin", "rejector", "acceptance"])
+def test_one_number_that_is_not_finite_marks_its_member_as_diverged(field, value):
+    stats = SampleStats(*torch.ones(7, 3, 50))
+    getattr(stats, field)[1, 20] = value
+    expected = math.isnan(value) or (math.isinf(value) and field != "acceptance")
+    assert stats.diverged().tolist() == [False, expected, False]

@@ -52,13 +52,15 @@ class Selection(Callback):
         better |= trainer.current_epoch >= self.latest_from
         if not better.any():
             return
-        weights = _copied(module.weights()) | self._validated
-        epoch = torch.full_like(loss, trainer.current_epoch + 1, dtype=torch.int64)
-        if not better.all():
-            loss[~better], epoch[~better] = self.best["loss"][~better], self.best["epoch"][~better]
-            for name, each in weights.items():
-                each[~better] = self.best["weights"][name][~better]
-        self.best = {"loss": loss, "epoch": epoch, "weights": weights}
+        weights, epoch = module.weights() | self._validated, trainer.current_epoch + 1
+        if better.all():
+            epochs = torch.full_like(loss, epoch, dtype=torch.int64)
+            self.best = {"loss": loss, "epoch": epochs, "weights": _copied(weights)}
+            return
+        members = better.nonzero()[:, 0]
+        self.best["loss"][members], self.best["epoch"][members] = loss[members], epoch
+        for name, each in weights.items():
+            self.best["weights"][name][members] = each[members].to(self.best["weights"][name])
 
     def state_dict(self) -> dict[str, Any]:
         return self.best

@@ -46,13 +46,10 @@ def batched_forward(network: Network, inputs: Tensor) -> Output:
 
 
 def _prepared(preprocess: nn.Module, inputs: Tensor) -> Tensor:
-    columns = inputs.flatten(2).mT
-    if not isinstance(preprocess, Standardise):
-        return columns
-    mean, std = preprocess.mean[..., None], preprocess.std[..., None]
-    columns = columns.to(mean.dtype, memory_format=torch.contiguous_format, copy=True)
-    columns.view(*mean.shape[:2], -1).sub_(mean).div_(std)  # a pair for each feature or channel
-    return columns
+    if isinstance(preprocess, Standardise):  # which has a pair for each feature or channel
+        mean, std = preprocess.mean[:, None, :, None], preprocess.std[:, None, :, None]
+        inputs = (inputs.reshape(*inputs.shape[:2], mean.shape[2], -1).to(mean.dtype) - mean) / std
+    return inputs.flatten(2).mT
 
 
 def perceptron(inputs: Tensor, weights: Iterable[Tensor]) -> Tensor:

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from abstain.losses.batch import Batch, Output
-from abstain.losses.risks import Risk
+from abstain.losses.crammer_singer import AdditiveCS, MultiplicativeCS
+from abstain.losses.risks import Risk, mean_risk
 from abstain.losses.surrogate import Surrogate, overrides, take_terms
 from abstain.losses.thresholded import Thresholded
 from abstain.metrics.samples import Predictions
@@ -19,6 +20,9 @@ from abstain.runs.model import Model
 from abstain.training.stack.batched import batched_forward, is_plain_mlp
 from abstain.training.stack.sharing import OneOf, of_one_class
 from abstain.training.stack.stacked import Stacked, stack_numbers, stack_tensors
+
+# Their `forward` takes any leading axes, which spares a step `vmap`. A subclass's need not.
+_BROADCASTING = (MultiplicativeCS, AdditiveCS)
 
 
 class Stack(nn.Module):
@@ -78,6 +82,8 @@ class Stack(nn.Module):
         self, method: Surrogate, output: Output, batch: Batch
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """Return each network's objective and logged terms. `method` is `loss`, or wraps it."""
+        if type(method) in _BROADCASTING and batch.risk is mean_risk:
+            return self.losses.broadcast(*output[:2], batch.target).mean(-1), {}
 
         def member(*own: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
             ours = batch._replace(inputs=own[3], target=own[4], index=own[5])

@@ -67,6 +67,14 @@ class Stacked(nn.Module):
             setattr(self.get_submodule(prefix), attribute, value.clone())
         return result
 
+    def broadcast(self, *arguments: Tensor) -> Tensor:
+        """Call a module of single numbers on [networks, rows, …], with each number as a column."""
+        columns = {name: x[:, None] for name, x in self._state(self.trained).items()}
+        result: Tensor = functional_call(
+            self, columns, (self.module, *arguments), tie_weights=False
+        )
+        return result
+
     @torch.no_grad()
     def update_all(self, function: Callable[..., None], *arguments: Any) -> None:
         """Call a function that sets buffers, for all members at once. If it raises, none is set."""
