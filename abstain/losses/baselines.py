@@ -1,7 +1,6 @@
 """The methods that MCS and ACS are compared with."""
 
 import math
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -200,10 +199,11 @@ class Chow(CrossEntropy):
         """Find the temperature between 0.01 and 100 with the least cross-entropy."""
 
         def loss(log_temperature: Tensor) -> Tensor:
-            temperature = log_temperature.exp().to(scores.dtype)
-            return risk(partial(cross_entropy, scores / temperature), target)
+            scaled = scores / log_temperature.exp().to(scores.dtype)
+            return risk(lambda labels: cross_entropy(scaled, labels[None])[0], target)
 
-        scores = widen(scores)
+        # As [1, K, B], since a softmax along a short innermost axis is several times slower.
+        scores = widen(scores).T.contiguous()[None]
         best = scores.new_zeros((), dtype=scores.dtype if scores.is_mps else torch.float64)
         least, step = loss(best), math.log(100) / 2  # the one minimum is within 2·step of `best`
         for _ in range(12):
