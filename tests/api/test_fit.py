@@ -258,7 +258,7 @@ settings = {"trainer.max_epochs": 5, "trainer.devices": devices, "trainer.accele
 settings |= {"trainer.precision": 64, "optimizer.lr": 0.02}
 run = abstain.fit(method=Remembering(0.2), backbone=net(dropout=DROPOUT), data=Blobs(),
                   callbacks=[Kill(kill)], run_dir=folder, overrides=settings)
-print(run.result["epochs"])
+os.write(1, b"%d\\n" % run.result["epochs"])  # in one piece, as two ranks share the pipe
 """
 
 
