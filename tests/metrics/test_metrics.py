@@ -183,10 +183,6 @@ def test_the_threshold_is_chosen_on_validation_data_alone():
     assert summary["test"]["best_threshold"]["abstention_loss"] == pytest.approx(0.6)
 
 
-if __name__ == "__main__":
-    rank_main(int(sys.argv[1]), sys.argv[2])
-
-
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf, 3e38])
 @pytest.mark.parametrize("field", ["loss", "margin", "rejector", "acceptance"])
 def test_one_number_that_is_not_finite_marks_its_member_as_diverged(field, value):
@@ -194,3 +190,7 @@ def test_one_number_that_is_not_finite_marks_its_member_as_diverged(field, value
     getattr(stats, field)[1, 20] = value
     expected = math.isnan(value) or (math.isinf(value) and field != "acceptance")
     assert stats.diverged().tolist() == [False, expected, False]
+
+
+if __name__ == "__main__":
+    rank_main(int(sys.argv[1]), sys.argv[2])
