@@ -41,6 +41,7 @@ class Corpus:
         amounts: the columns that the costs go by, [N, A], if there are any.
         expert: the class that an expert answers for each row, [N], if there is one.
         held_out: the test rows of classes that were kept from training. They are in no split.
+        source_row: the row of the data set that each one is, [N], where some are there twice.
         ngrams: the weight of each n-gram in each row, as a sparse matrix, if a table has text.
     """
 
@@ -61,6 +62,7 @@ class Corpus:
     expert: Tensor | None = None
     held_out: Tensor | None = None
     ngrams: Any = None
+    source_row: Tensor | None = None
 
     def expert_on(self, rows: Tensor) -> Tensor | None:
         return None if self.expert is None else self.expert[rows]

@@ -66,6 +66,7 @@ class PUData(DataView):
             posterior=None,
             repeat=None if corpus.repeat is None else corpus.repeat.repeat(2),
             test_classes=(),
+            source_row=torch.arange(self._rows).repeat(2),
         )
 
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:

@@ -8,7 +8,7 @@ from abstain.decisions.costs import Costs
 from abstain.decisions.rule import abstains, best_guess
 from abstain.losses.baselines import Chow
 from abstain.losses.margins import logistic
-from abstain.losses.risks import Risk, mean_risk
+from abstain.losses.risks import Risk, mean_risk, with_true_gradient
 from abstain.runtime.numerics import minimise, widen
 
 _CHOW = (1.0, 0.0, 0.0, 0.0, 0.0)  # the weights at which the rejector is Chow's rule
@@ -95,6 +95,7 @@ class Auto(Chow):
 def _regress(measures: Tensor, guess: Tensor, target: Tensor, risk: Risk) -> Tensor:
     measures = measures.clone()  # what Lightning's validation has made cannot be differentiated
     chow = measures.new_tensor(_CHOW)
+    risk = with_true_gradient(risk)
 
     def loss(weights: Tensor) -> Tensor:
         odds = measures @ weights

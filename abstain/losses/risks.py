@@ -84,6 +84,11 @@ class NonNegativePU(UnbiasedPU):
         step = torch.where(negatives >= -self.beta, positives + negatives, -self.gamma * negatives)
         return (positives + negatives.relu()).detach() + (step - step.detach())
 
+    def value(self, loss_at: LossAt, target: Tensor) -> Tensor:
+        """Return A + max(0, B) with its own gradient, and not that of a training step."""
+        positives, negatives = self._parts(loss_at, target)
+        return positives + negatives.relu()
+
 
 class PN(UnbiasedPU):
     """The baseline, where a target of 0 marks a true negative: B = (1 − π)·mean_N ℓ(−)."""
@@ -91,6 +96,15 @@ class PN(UnbiasedPU):
     def weights(self, target: Tensor) -> Tensor:
         classes = (1 - self.prior) * _spread(target == 0), self.prior * _spread(target == 1)
         return torch.stack(classes, -1)
+
+
+def with_true_gradient(risk: Risk) -> Risk:
+    """Return the risk in a form that a line search can minimise.
+
+    A line search needs the gradient of the value that it sees. Given nnPU's training step, it
+    stops at an arbitrary point, which changes with the processor's rounding.
+    """
+    return risk.value if isinstance(risk, NonNegativePU) else risk
 
 
 def labels_under(risk: Risk, target: Tensor) -> Labels:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -37,7 +38,8 @@ class Outputs:
     With a `posterior`, the true chance of each class, the Bayes risk is known. `repeat` marks the
     samples that are copies of others. Where mistakes differ in price, `answer` is the cheapest
     class, and `amounts` [N, A] holds the columns that the prices go by. `expert` holds the
-    answers that deferred samples get, where those may be wrong.
+    answers that deferred samples get, where those may be wrong. `source_row` is each sample's row
+    in the data set, where PU data holds a row twice: unlabelled, and as a labelled positive.
     """
 
     index: Tensor
@@ -50,6 +52,7 @@ class Outputs:
     answer: Tensor | None = None
     amounts: Tensor | None = None
     expert: Tensor | None = None
+    source_row: Tensor | None = None
 
     @property
     def labels(self) -> Labels:
@@ -72,7 +75,16 @@ class Outputs:
         return self.labels.count(self.decision(threshold))
 
     def curve(self) -> Curve:
-        return self.labels.curve(self.guess, self.acceptance)
+        """Return the risk–coverage curve. Samples of one source row count as an exact tie.
+
+        Rounding may give them different scores. A threshold between the two would keep the
+        labelled one's negative weight without the unlabelled one's error, and seem too cheap.
+        """
+        if self.source_row is None:
+            return self.labels.curve(self.guess, self.acceptance)
+        _, first, inverse = np.unique(self.source_row, return_index=True, return_inverse=True)
+        representative = torch.from_numpy(first[inverse])
+        return self.labels.curve(self.guess[representative], self.acceptance[representative])
 
     def without_copies(self) -> "Outputs":
         return self if self.repeat is None else self.rows(~self.repeat)

@@ -103,6 +103,7 @@ def _with_truth(outputs: Outputs, corpus: Corpus, split: str, risk: Risk) -> Out
         repeat=None if corpus.repeat is None else corpus.repeat[outputs.index],
         amounts=None if corpus.amounts is None else corpus.amounts[outputs.index],
         expert=corpus.expert_on(outputs.index),
+        source_row=None if corpus.source_row is None else corpus.source_row[outputs.index],
     )
 
 

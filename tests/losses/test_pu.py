@@ -8,7 +8,7 @@ from scipy.stats import norm
 from abstain import NonNegativePU, UnbiasedPU
 from abstain.decisions.rule import Decision
 from abstain.losses.baselines import MarginThreshold
-from abstain.losses.risks import PN, labels_under
+from abstain.losses.risks import PN, labels_under, with_true_gradient
 
 PRIOR, DRAWS = 0.4, 20_000
 X = np.linspace(-10, 10, 4001)
@@ -69,6 +69,15 @@ def test_nnpu_reports_the_risk_and_descends_what_the_paper_does(unlabelled, beta
     risk.backward()
     assert risk.item() == pytest.approx(value)
     torch.testing.assert_close(losses.grad, torch.tensor(gradient))
+
+
+@pytest.mark.parametrize("unlabelled", [0.5, 0.3])  # B above and below 0
+def test_a_line_search_gets_the_gradient_of_the_value(unlabelled):
+    losses = torch.tensor([[0.8, 0.2], [unlabelled, 9.0]], dtype=torch.float64, requires_grad=True)
+    risk = with_true_gradient(NonNegativePU(PRIOR))
+    assert torch.autograd.gradcheck(
+        lambda table: risk(lambda y: table[range(2), y], torch.tensor([1, 0])), losses
+    )
 
 
 def test_the_estimate_of_l01c_and_its_threshold_match_the_truth():

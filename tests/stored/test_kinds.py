@@ -1,6 +1,8 @@
 """Each kind of run, as release 0.1.0 stored it: it opens, and today's code gives its figures.
 
-kinds.py made the archive and golden.json. Change neither: a run that differs is a fault.
+kinds.py made the archive and golden.json. Change neither: a run that differs is a fault. The final
+figures of the two PU runs are the corrected ones (see CHANGELOG.md), since that release's depended
+on the processor.
 """
 
 import io
@@ -40,9 +42,8 @@ def assert_golden(folder, name):
         both = (np.array(each, dtype=float) for each in (found["curves"][key], curve))
         np.testing.assert_allclose(*both, rtol=1e-6, atol=1e-9, err_msg=key)
     for key, value in golden["final"].items():
-        # Scoring is in float32, and another processor's rounding may part two equal rows. That
-        # moves an area, and any PU estimate, where each labelled row has an unlabelled twin.
-        slack = 0.007 if name.startswith("pu") else 1e-3 if " au" in key else 1e-9
+        # Scoring is in float32, whose rounding may part two equal rows. That moves an area.
+        slack = 1e-3 if " au" in key else 1e-9
         assert found["final"][key] == pytest.approx(value, abs=slack), key
     assert found["kept"] == golden["kept"]
 

@@ -1,5 +1,6 @@
 import gzip
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 
 from abstain.config.resolve import resolve
 from abstain.data.public import mnist
+from abstain.metrics.summary import summarise
 from abstain.runs.reader import Run
 from abstain.runtime.errors import InputError
 from abstain.training.parts import make_data
@@ -46,6 +48,23 @@ def test_a_table_of_positives_and_unknowns(cli):
     cli("test run cases.csv").refused("'unknown'", "'not yes'")
     table.assign(a=table["a"] + 1e-3, fraud=truth).to_csv("audit.csv", index=False)
     assert "Certificate 1" in cli("certify run audit.csv --max_error 0.1").ok().out
+
+
+def test_rounding_between_a_labelled_row_and_its_twin_changes_no_figure(cli):
+    cases(300)
+    cli(f"{OWN} {QUICK} --pu.positive yes --pu.prior 0.4").ok()
+    run = Run(Path("run"))
+
+    def figures(rounding):
+        splits = {}
+        for name in ("val", "test"):
+            saved = run.outputs(name)
+            error = rounding * saved.target  # only the labelled copy has it
+            scores = saved.scores * (1 + error[:, None])
+            splits[name] = replace(saved, scores=scores, acceptance=saved.acceptance + error)
+        return summarise(splits, run.prices())
+
+    assert figures(-1e-6) == figures(0) == figures(1e-6)
 
 
 def test_every_batch_has_both_and_no_copy_crosses_a_split():

@@ -11,7 +11,7 @@ from abstain.decisions.confidence import top_gap
 from abstain.decisions.rule import best_guess
 from abstain.losses.baselines import Chow
 from abstain.losses.deferral import tuning
-from abstain.losses.risks import Risk
+from abstain.losses.risks import Risk, with_true_gradient
 from abstain.metrics.summary import Outputs
 from abstain.models.ensemble import Ensemble
 from abstain.models.members import FoldRows
@@ -38,7 +38,7 @@ def evaluate_ensemble(model: Model, data: DataModule, risk: Risk | None) -> dict
         rows, members = _fit_members(ensemble, data)
         step = -(-members.numel() // _MOST_SCORES)
         some, target = members[::step], corpus.targets[rows][::step]
-        _blend(model, ensemble, some, partial(_risk_of, model, risk, target))
+        _blend(model, ensemble, some, partial(_risk_of, model, with_true_gradient(risk), target))
         scores, rejector, _ = ensemble.blend(some)
         if isinstance(surrogate, Chow) and not corpus.estimated:
             target = _with_a_mistake(scores, target)
