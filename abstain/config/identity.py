@@ -25,6 +25,8 @@ _INCIDENTAL = (
 # A key that is added after a release goes here with its default, at which it is no part of a run's
 # identity. So stored runs and trials keep their names, and their commands still find them.
 ADDED: Config = {
+    "method.floor": 0.0,
+    "method.soft_margin": 0.0,
     "model.trees": 0,
     "model.random_forest": None,
     "model.boosting": 0,

@@ -11,6 +11,7 @@ from abstain.decisions.rule import best_guess
 from abstain.decisions.thresholds import percentile_threshold
 from abstain.losses.margins import cross_entropy, exponential, hinge, margin, shape_named
 from abstain.losses.risks import Risk, labels_under, mean_risk
+from abstain.losses.soft_margin import MarginLoss
 from abstain.losses.surrogate import Stage, Surrogate
 from abstain.runtime.errors import InputError, require
 from abstain.runtime.numerics import widen
@@ -38,12 +39,13 @@ class CrossEntropy(Surrogate):
         return widen(scores).log_softmax(-1)
 
 
-class CrammerSinger(Surrogate):
+class CrammerSinger(MarginLoss):
     """The Crammer–Singer loss φ(m) of the margin, as a baseline that always answers.
 
     Args:
         cost: the price of an abstention, above 0 and below 1. It only enters the metrics.
         phi: "hinge", "exponential", "logistic" or "sigmoid".
+        soft_margin: the share of the training steps over which the margin goes from soft to exact.
 
     Example:
         >>> scores, rejector = torch.tensor([[0.5, 0.0]]), torch.zeros(1)
@@ -51,8 +53,8 @@ class CrammerSinger(Surrogate):
         tensor([0.5000])
     """
 
-    def __init__(self, cost: float, phi: str = "hinge") -> None:
-        super().__init__(cost)
+    def __init__(self, cost: float, phi: str = "hinge", soft_margin: float = 0.0) -> None:
+        super().__init__(cost, soft_margin)
         self.phi = shape_named(phi)
 
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
@@ -68,6 +70,7 @@ class MarginThreshold(CrammerSinger):
     Args:
         cost: the price of an abstention, above 0 and below 1.
         phi: "hinge", "exponential", "logistic" or "sigmoid".
+        soft_margin: the share of the training steps over which the margin goes from soft to exact.
 
     Example:
         >>> method, scores = MarginThreshold(cost=0.2), torch.tensor([[2.0, 0.0], [0.1, 0.0]])
@@ -78,8 +81,8 @@ class MarginThreshold(CrammerSinger):
 
     threshold: Tensor
 
-    def __init__(self, cost: float, phi: str = "hinge") -> None:
-        super().__init__(cost, phi)
+    def __init__(self, cost: float, phi: str = "hinge", soft_margin: float = 0.0) -> None:
+        super().__init__(cost, phi, soft_margin)
         self.register_buffer("threshold", torch.tensor(0.0))
 
     def acceptance(self, scores: Tensor, rejector: Tensor) -> Tensor:

@@ -14,13 +14,15 @@ import torch
 from torch import Tensor
 
 from abstain.losses.margins import SHAPES, margin
-from abstain.losses.surrogate import Surrogate, require_low_cost
+from abstain.losses.soft_margin import MarginLoss
+from abstain.losses.surrogate import require_low_cost
 from abstain.runtime.errors import InputError, require, unknown_name, warn
 from abstain.runtime.numerics import widen
 
 # Maps e to the α·c that puts the decision's threshold at e. Each increases on (0, ½).
 Balance = Callable[[float], float]
 
+_HIGHEST_FLOOR = 1000  # far above it, the rejector's term is lost in float32 rounding
 _PSI_SLOPE = {"hinge": 1.0, "exponential": 1.0, "logistic": 0.5}
 _MCS: dict[str, Balance] = {
     "hinge": lambda e: 2 * e,
@@ -44,7 +46,7 @@ def implied_cost(balance: Balance, alpha: float, cost: float) -> float:
     return bisect_left(range(grid // 2), alpha * cost, lo=1, key=lambda i: balance(i / grid)) / grid
 
 
-class _CalibratedCS(Surrogate):
+class _CalibratedCS(MarginLoss):
     """Chooses φ and ψ by name, and derives α from the cost unless it is given."""
 
     alpha: Tensor
@@ -52,10 +54,15 @@ class _CalibratedCS(Surrogate):
     _balance: ClassVar[Callable[[str, str], Balance]]
 
     def __init__(
-        self, cost: float, phi: str = "hinge", psi: str = "hinge", alpha: float | None = None
+        self,
+        cost: float,
+        phi: str = "hinge",
+        psi: str = "hinge",
+        alpha: float | None = None,
+        soft_margin: float = 0.0,
     ) -> None:
         require_low_cost(cost, self._name)
-        super().__init__(cost)
+        super().__init__(cost, soft_margin)
         self._check_shapes(phi, psi)
         self.phi, self.psi = SHAPES[phi], SHAPES[psi]
 
@@ -84,17 +91,20 @@ class _CalibratedCS(Surrogate):
                 raise unknown_name(kind, name, SHAPES)
 
     def departures(self) -> list[str]:
-        return list(self._departures)
+        return [*self._departures, *super().departures()]
 
 
 class MultiplicativeCS(_CalibratedCS):
-    """MCS, φ(m)·ψ(−r) + c·ψ(αr): calibrated for every φ and ψ, but not always jointly convex.
+    """MCS, φ(m)·(ψ(−r) + floor) + c·ψ(αr): calibrated for every φ and ψ, but not always convex.
 
     Args:
         cost: the price of an abstention, above 0 and below 0.5.
         phi: the function of the margin: "hinge", "exponential" or "logistic".
         psi: that of the rejector, from the same three.
         alpha: the slope. By default it is the calibrated one; any other gives a warning.
+        soft_margin: the share of the training steps over which the margin goes from soft to exact.
+        floor: a constant that is added to ψ(−r), so that the predictor keeps a gradient where the
+            rejector refuses. The loss stays calibrated, with the same α.
 
     Example:
         >>> scores, rejector = torch.tensor([[0.5, 0.0]]), torch.zeros(1)
@@ -104,9 +114,27 @@ class MultiplicativeCS(_CalibratedCS):
 
     _name, _balance = "MCS", mcs_balance
 
+    def __init__(
+        self,
+        cost: float,
+        phi: str = "hinge",
+        psi: str = "hinge",
+        alpha: float | None = None,
+        soft_margin: float = 0.0,
+        floor: float = 0.0,
+    ) -> None:
+        super().__init__(cost, phi, psi, alpha, soft_margin)
+        require(0 <= floor <= _HIGHEST_FLOOR, "floor", f"from 0 to {_HIGHEST_FLOOR:,}", floor)
+        self.floor = float(floor)
+        if floor:
+            self._departures.append(
+                f"MCS has a floor of {floor:g} added to psi(-r), which the paper's experiments "
+                "lack. Its calibration theorem covers that."
+            )
+
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
         rejector = widen(rejector)
-        predicting = self.phi(margin(scores, target)) * self.psi(-rejector)
+        predicting = self.phi(margin(scores, target)) * (self.psi(-rejector) + self.floor)
         abstaining = self.cost * self.psi(self.alpha * rejector)
         return predicting + abstaining
 
@@ -119,6 +147,7 @@ class AdditiveCS(_CalibratedCS):
         phi: the function of the margin: "hinge", "exponential" or "logistic".
         psi: that of the rejector, from the same three. A logistic φ needs a smooth one.
         alpha: the slope. By default it is the calibrated one; any other gives a warning.
+        soft_margin: the share of the training steps over which the margin goes from soft to exact.
 
     Example:
         >>> AdditiveCS(cost=0.1, phi="logistic", psi="logistic").alpha

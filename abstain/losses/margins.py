@@ -35,6 +35,19 @@ def margin(scores: Tensor, target: Tensor) -> Tensor:
     return scores.gather(-1, column).squeeze(-1) - rival
 
 
+def soften_margin(scores: Tensor, target: Tensor, temperature: float) -> Tensor:
+    """Return scores whose `margin` has τ·logsumexp(g/τ) over the rivals in place of their maximum.
+
+    The true class's score is lowered by the difference between the two.
+    """
+    scores = widen(scores)
+    column = target.unsqueeze(-1)
+    rivals = scores.scatter(-1, column, -torch.inf)
+    below_best = rivals - rivals.amax(-1, keepdim=True)
+    difference = temperature * (below_best / temperature).logsumexp(-1, keepdim=True)
+    return scores.scatter_add(-1, column, -difference)
+
+
 def cross_entropy(scores: Tensor, target: Tensor) -> Tensor:
     return F.cross_entropy(widen(scores), target, reduction="none").clamp(max=CEILING)
 

@@ -1,8 +1,7 @@
 """What every method is: a loss, a decision rule, and the stages that train it."""
 
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -65,7 +64,21 @@ class Surrogate(nn.Module):
 
     def objective(self, output: Output, batch: Batch) -> Tensor:
         """Return the one number that a training step minimises: by default, the mean loss."""
-        return batch.risk(partial(self, output.scores, output.rejector), batch.target)
+
+        def losses(labels: Tensor) -> Tensor:
+            scores = output.scores
+            if self.training:
+                scores = self.training_scores(scores, labels, batch.progress)
+            return cast(Tensor, self(scores, output.rejector, labels))
+
+        return batch.risk(losses, batch.target)
+
+    def training_scores(self, scores: Tensor, target: Tensor, progress: float) -> Tensor:
+        """Return the scores that a training step passes to `forward`. Validation skips this hook.
+
+        `progress` is the share of the training steps that is done.
+        """
+        return scores
 
     def build_state(self, sizes: Sizes) -> None:
         """Add the parameters, heads and buffers whose shapes depend on the data or the backbone."""

@@ -179,10 +179,20 @@ class AbstentionModule(LightningModule):
 
     def prepare_batch(self, batch: Any, batch_idx: int | None = None) -> Batch:
         """Turn what the loader yields into the batch that a method's objective takes."""
-        trainer, epoch = self.trainer, self.current_epoch
-        done = 1 if batch_idx is None else batch_idx / trainer.num_training_batches
-        progress = min(1, (epoch + done) / max(1, trainer.max_epochs or 0))
-        return as_batch(batch)._replace(epoch=epoch, progress=progress)
+        return as_batch(batch)._replace(
+            epoch=self.current_epoch, progress=self._progress(batch_idx)
+        )
+
+    def _progress(self, batch_idx: int | None) -> float:
+        """Return the share of training that is done, by the Trainer's epochs or by its steps."""
+        trainer = self.trainer
+        of_epoch = 1 if batch_idx is None else batch_idx / trainer.num_training_batches
+        by_epochs = (self.current_epoch + of_epoch) / max(1, trainer.max_epochs or 0)
+        if trainer.max_steps <= 0:
+            return min(1, by_epochs)
+        by_steps = trainer.global_step / trainer.max_steps
+        limits_epochs = (trainer.max_epochs or 0) > 0
+        return min(1, max(by_steps, by_epochs) if limits_epochs else by_steps)
 
     def configure_optimizers(self) -> Any:
         optimizer = self.make_optimizer([each for each in self.parameters() if each.requires_grad])

@@ -72,13 +72,16 @@ class OneOf(Surrogate):
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
         return self._pick("forward", scores, rejector, target)
 
+    def training_scores(self, scores: Tensor, target: Tensor, progress: float) -> Tensor:
+        return self._pick("training_scores", scores, target, progress)
+
     def acceptance(self, scores: Tensor, rejector: Tensor) -> Tensor:
         return self._pick("acceptance", scores, rejector)
 
     def log_probabilities(self, scores: Tensor) -> Tensor:
         return self._pick("log_probabilities", scores)
 
-    def _pick(self, hook: str, *arguments: Tensor) -> Tensor:
+    def _pick(self, hook: str, *arguments: Tensor | float) -> Tensor:
         picked, *others = (getattr(each, hook)(*arguments) for each in self.options)
         for number, other in enumerate(others, start=1):
             picked = torch.where(self.chosen == number, other, picked)

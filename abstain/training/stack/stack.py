@@ -21,9 +21,6 @@ from abstain.training.stack.batched import batched_forward, is_plain_mlp
 from abstain.training.stack.sharing import OneOf, of_one_class
 from abstain.training.stack.stacked import Stacked, stack_numbers, stack_tensors
 
-# Their `forward` takes any leading axes, which spares a step `vmap`. A subclass's need not.
-_BROADCASTING = (MultiplicativeCS, AdditiveCS)
-
 
 class Stack(nn.Module):
     """A copy of the first model and its loss, in which each tensor holds those of all.
@@ -82,7 +79,7 @@ class Stack(nn.Module):
         self, method: Surrogate, output: Output, batch: Batch
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """Return each network's objective and logged terms. `method` is `loss`, or wraps it."""
-        if type(method) in _BROADCASTING and batch.risk is mean_risk:
+        if _broadcasts(method) and batch.risk is mean_risk:
             return self.losses.broadcast(*output[:2], batch.target).mean(-1), {}
 
         def member(*own: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
@@ -122,6 +119,14 @@ class Stack(nn.Module):
         precision = weights["surrogate.cost"].dtype
         for number, model in enumerate(self._members):
             model.to(precision).load_state_dict({k: each[number] for k, each in weights.items()})
+
+
+def _broadcasts(method: Surrogate) -> bool:
+    """Return whether the objective is the mean of a `forward` that takes any leading axes.
+
+    Such a method needs no `vmap`, which is slower. A subclass may have any `forward`.
+    """
+    return type(method) in (MultiplicativeCS, AdditiveCS) and not method.soft_margin
 
 
 def _rule(model: nn.Module, loss: Surrogate) -> nn.Module:
