@@ -1,0 +1,61 @@
+"""What release 0.2.0 stored for deployment: each command prints for it what that release printed.
+
+deployed.py made the archive. Never change it: a command whose output differs is a fault.
+"""
+
+import io
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from tests.conftest import contents, result_of
+from tests.stored.deployed import COMMANDS, RUNS, expected_path
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="its data's path is Linux's")
+
+NUMBER = r"-?\d+\.?\d*(?:e-?\d+)?"
+
+
+@pytest.fixture(autouse=True)
+def stored(isolated):
+    shutil.unpack_archive(Path(__file__).with_name("format-1-deployed.zip"), ".")
+
+
+def numbers_in(text):
+    return [float(number) for number in re.findall(NUMBER, text)]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_command_prints_what_the_release_printed(cli, command):
+    name, run = command.split()[:2]
+    before = contents(run)
+    outcome = cli(command)
+    expected = expected_path(command).read_text()
+    assert outcome.status == (name == "monitor" and "ALARM" in expected), outcome.err
+    if name == "predict":
+        decisions, released = (pd.read_csv(io.StringIO(text)) for text in (outcome.out, expected))
+        pd.testing.assert_frame_equal(decisions, released, rtol=1e-4, atol=1e-3)
+    else:
+        assert numbers_in(outcome.out) == pytest.approx(numbers_in(expected), rel=1e-4)
+    kept = {path: content for path, content in before.items() if "monitor" not in path.parts}
+    assert kept.items() <= contents(run).items()
+
+
+@pytest.mark.parametrize("name", ["scores", "answers", "priced_scores", "updated_scores"])
+def test_a_new_run_from_scores_has_the_figures_of_the_stored_one(cli, name):
+    cli(f"{RUNS[name]} --run_dir again").ok()
+    for split in ("val", "test"):
+        new, released = (pd.json_normalize(result_of(run)[split]) for run in ("again", name))
+        pd.testing.assert_frame_equal(new, released, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", [name for name in RUNS if name != "retrained"])
+def test_the_command_that_made_a_run_finds_it_and_changes_nothing(cli, name):
+    before = contents(name)
+    cli(f"{RUNS[name]} --run_dir {name}").ok()
+    after = contents(name)
+    assert {path: after[path] for path in before} == before
