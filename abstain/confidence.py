@@ -1,6 +1,6 @@
 """Post-hoc confidence scores on plain tensors. Each returns [N], and higher is surer."""
 
-from abstain.decisions.confidence import (
+from abstain.losses.confidence import (
     doctor,
     energy,
     entropy,
@@ -11,7 +11,7 @@ from abstain.decisions.confidence import (
     sirc,
     softmax,
 )
-from abstain.decisions.confidence import top_gap as margin
+from abstain.losses.confidence import top_gap as margin
 
 __all__ = [
     "doctor",

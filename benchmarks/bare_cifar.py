@@ -10,7 +10,7 @@ from argparse import ArgumentParser
 import torch
 
 from abstain.config.trainer import TRAINER_DEFAULTS
-from abstain.models.backbones import ResNet
+from abstain.networks.backbones import ResNet
 from abstain.runtime.process import prepare_process
 from abstain.training.trainer import make_trainer
 from benchmarks.plain import PlainMCS

@@ -18,9 +18,9 @@ import abstain
 from abstain import Costs
 from abstain.data.cache import data_folder
 from abstain.decisions.costs import Prices
-from abstain.decisions.rule import Decision
+from abstain.losses.rule import Decision
 from abstain.reports.tables.plain import markdown_rows
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
 from abstain.runtime.messages import info, silence
 from abstain.runtime.process import exit_status

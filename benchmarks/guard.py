@@ -11,12 +11,12 @@ import pandas as pd
 
 import abstain
 from abstain.data.public.uci_files import locate
-from abstain.data.tabular.delimited import Hints
 from abstain.feedback.monitor import Monitor
 from abstain.reports.tables.plain import markdown_rows
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runtime.messages import info, silence
 from abstain.runtime.process import exit_status
+from abstain.tables.delimited import Hints
 from benchmarks.costs import read_table
 from reproduce.pages import RESULTS, with_tables
 

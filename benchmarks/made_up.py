@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from abstain.data.module import Corpus, DataModule
-from abstain.data.schema import Schema
 from abstain.data.splits import split_rows
+from abstain.tables.schema import Schema
 
 
 class Table(DataModule):

@@ -20,8 +20,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
 from abstain.decisions.costs import Costs
-from abstain.decisions.outcomes import Labels
 from abstain.decisions.thresholds import best_threshold
+from abstain.losses.outcomes import Labels
 
 _MOST_SVM_ROWS = 10_000
 

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from abstain.data.public.cifar_files import read_records
-from abstain.models.backbones import ResNet
+from abstain.networks.backbones import ResNet
 from benchmarks.plain import PlainMCS, quiet_trainer
 
 

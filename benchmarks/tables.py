@@ -13,7 +13,7 @@ import pandas as pd
 
 from abstain.config import Config
 from abstain.reports.tables.plain import markdown_rows
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runtime.messages import info
 from abstain.runtime.process import isolated
 from abstain.training.fit import find_run, fit

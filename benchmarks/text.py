@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline, make_union
 import abstain
 from abstain.data.cache import data_folder
 from abstain.reports.tables.plain import markdown_rows
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
 from abstain.runtime.process import exit_status
 from benchmarks.measuring import Command

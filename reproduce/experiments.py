@@ -11,13 +11,13 @@ import torch
 from abstain.config import Config
 from abstain.config.identity import data_name
 from abstain.data.public.cifar import CLASSES
-from abstain.data.schema import Schema
 from abstain.reports.entries import Entry, read_entries
 from abstain.runs.model import Description, Model
+from abstain.runs.sweep_folder import SweepFolder, Trial
 from abstain.sweeps.executors.slots import Slots
-from abstain.sweeps.folder import SweepFolder, Trial
 from abstain.sweeps.grid import Axes, read_grid
 from abstain.sweeps.trials import make_trials
+from abstain.tables.schema import Schema
 from abstain.training.parts import make_data
 from abstain.training.trainer import make_trainer
 

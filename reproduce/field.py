@@ -12,7 +12,7 @@ from abstain.reports.entries import read_entries
 from abstain.reports.rows import Row, make_rows
 from abstain.reports.statistics import estimate
 from abstain.reports.tables.plain import markdown_rows
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runtime.errors import RunError
 from abstain.runtime.process import exit_status, prepare_process
 from reproduce.pages import deliver

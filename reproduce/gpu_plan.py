@@ -13,10 +13,10 @@ import torch
 
 from abstain.data.public.cifar_files import read_records
 from abstain.reports.entries import read_entries
+from abstain.runs.sweep_folder import SweepFolder
 from abstain.runtime.errors import InputError, RunError
 from abstain.runtime.files import write_atomically
 from abstain.runtime.messages import info
-from abstain.sweeps.folder import SweepFolder
 from benchmarks.cases import COMPILING, on_gpu
 from reproduce.images import image_rows
 from reproduce.recipes import fit_step

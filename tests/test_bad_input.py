@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from matplotlib import font_manager
 
-from abstain.data.tabular import delimited
 from abstain.reports.figures import layout
 from abstain.runtime import files
+from abstain.tables import delimited
 from tests.conftest import contents
 from tests.tables import CASES, customers, fit_command
 

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from abstain import MultiplicativeCS
-from abstain.models.backbones import ResNet
+from abstain.networks.backbones import ResNet
 from benchmarks import bare_stack, costs
 from benchmarks.cases import Case, table
 from benchmarks.measuring import Command, Cost

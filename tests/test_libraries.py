@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from abstain.data.tabular import delimited
-from abstain.data.tabular.delimited import Delimited, Hints
+from abstain.tables import delimited
+from abstain.tables.delimited import Delimited, Hints
 
 WORDS = {
     "western": [

@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 
 from abstain.api.run import Folder, as_run
-from abstain.data.tabular.delimited import ALL_HINTS, Hints
 from abstain.deploy import certify as certifying
 from abstain.deploy.export import export_run
 from abstain.deploy.guarantee import Guarantee, Limits
@@ -17,6 +16,7 @@ from abstain.deploy.rules import latest_certificate
 from abstain.reports.options import ReportOptions
 from abstain.reports.report import write_report
 from abstain.runtime.errors import for_python, reworded, warn
+from abstain.tables.delimited import ALL_HINTS, Hints
 
 
 def report(

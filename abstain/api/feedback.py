@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from abstain.api.run import Folder, as_run
-from abstain.data.tabular.delimited import Hints
 from abstain.decisions.budget import parse_share
 from abstain.feedback.monitor import Monitor, monitor_run
 from abstain.feedback.update import update_run
 from abstain.runtime.process import isolated
+from abstain.tables.delimited import Hints
 
 
 def monitor(

@@ -14,11 +14,11 @@ from abstain.config.imports import named_modules
 from abstain.config.live import is_live, shown_name
 from abstain.config.slots import BACKBONE, METHOD
 from abstain.decisions.costs import Costs
-from abstain.decisions.rule import best_guess
 from abstain.deploy.output import OUTPUT_COLUMNS, decision_columns, typed_classes
 from abstain.deploy.trained import TrainedModel, open_model
+from abstain.losses.rule import best_guess
 from abstain.metrics.summary import reported_split
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runtime.errors import InputError, for_python, reworded, warn
 
 Folder = str | os.PathLike[str]

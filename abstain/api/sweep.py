@@ -13,12 +13,12 @@ from torch.utils.data import Dataset
 from abstain.api.fit import config_name, settings_of_call
 from abstain.api.objects import Objects
 from abstain.api.run import Folder
-from abstain.reports.overview import log_overview
+from abstain.runs.sweep_folder import SweepFolder
 from abstain.runtime.errors import InputError, for_python, require, reworded, warn
 from abstain.runtime.process import isolated
 from abstain.runtime.text import format_value
-from abstain.sweeps.folder import SweepFolder
 from abstain.sweeps.grid import Axes, default_folder, parse_values, read_grid
+from abstain.sweeps.overview import log_overview
 from abstain.sweeps.results import result_rows
 from abstain.sweeps.sweep import Sweep
 

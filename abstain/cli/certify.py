@@ -37,7 +37,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     from abstain.deploy.certify import certify
     from abstain.deploy.guarantee import Guarantee
     from abstain.deploy.labelled import labelled_outputs
-    from abstain.runs.reader import Run
+    from abstain.runs.run import Run
 
     prepare_process()
     guarantee = Guarantee.of(error, missed, arguments.max_rejection, arguments.confidence)

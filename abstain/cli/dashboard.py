@@ -15,7 +15,7 @@ def describe(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, rest: list[str]) -> None:
     refuse_others("dashboard", rest)
 
-    from abstain.sweeps.folder import SweepFolder
+    from abstain.runs.sweep_folder import SweepFolder
     from abstain.tracking.dashboard import make_workspaces, save_workspaces
 
     configs = [trial.config for trial in SweepFolder(arguments.sweep).read().trials.values()]

@@ -24,7 +24,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
 
     from abstain.evaluation.ensembles import make_ensembles
     from abstain.reports.run import closing_table
-    from abstain.runs.reader import Run
+    from abstain.runs.run import Run
 
     prepare_process()
     for folder in make_ensembles(arguments.folders, arguments.run_dir, arguments.trust):

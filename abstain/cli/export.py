@@ -19,7 +19,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     refuse_others("export", rest)
 
     from abstain.deploy.export import export_run
-    from abstain.runs.reader import Run
+    from abstain.runs.run import Run
 
     prepare_process()
     print(export_run(Run(arguments.run), arguments.output, arguments.certified, arguments.trust))

@@ -79,7 +79,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
 
     from abstain.config.identity import data_path, default_folder
     from abstain.reports.run import closing_table, review_of
-    from abstain.runs.reader import Run
+    from abstain.runs.run import Run
     from abstain.runs.writer import dump_config
     from abstain.scores.config import resolve_scores
     from abstain.scores.fit import fit_scores

@@ -53,7 +53,7 @@ def refuse_others(command: str, words: list[str]) -> None:
 
 
 if TYPE_CHECKING:
-    from abstain.data.tabular.delimited import Hints
+    from abstain.tables.delimited import Hints
 
 _HINTS = {
     "encoding": "such as cp1250, where it is neither Unicode nor Windows-1252",
@@ -95,7 +95,7 @@ def add_hints(parser: ArgumentParser) -> None:
 
 
 def hints_of(arguments: Namespace) -> "Hints":
-    from abstain.data.tabular.delimited import ALL_HINTS, Hints
+    from abstain.tables.delimited import ALL_HINTS, Hints
 
     hints = Hints(**{name: getattr(arguments, name) for name in _HINTS})
     if arguments.input is None and not getattr(arguments, "shift", None):

@@ -32,7 +32,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     refuse_others("monitor", rest)
 
     from abstain.feedback.monitor import Monitor, monitor_run
-    from abstain.runs.reader import Run
+    from abstain.runs.run import Run
 
     prepare_process()
     monitor = Monitor(Run(arguments.run), arguments.certified, arguments.trust)

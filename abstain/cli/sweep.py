@@ -74,9 +74,9 @@ def run(arguments: Namespace, rest: list[str]) -> None:
         from abstain.sweeps.executors.forkserver import process_class
 
         process_class()
-    from abstain.reports.overview import log_overview
+    from abstain.runs.sweep_folder import RESULTS
     from abstain.runtime.process import prepare_process
-    from abstain.sweeps.folder import RESULTS
+    from abstain.sweeps.overview import log_overview
     from abstain.sweeps.sweep import Sweep
 
     prepare_process()

@@ -12,7 +12,7 @@ from abstain.runtime.messages import info
 from abstain.runtime.process import is_main_rank, prepare_process
 
 if TYPE_CHECKING:
-    from abstain.runs.reader import Run
+    from abstain.runs.run import Run
 
 
 def describe(parser: ArgumentParser) -> None:
@@ -54,7 +54,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     if arguments.scores or arguments.shift or arguments.run_dir:
         return _further(arguments)
 
-    from abstain.runs.reader import Run
+    from abstain.runs.run import Run
 
     (stored := Run(arguments.run)).require_finished()
     changed = (

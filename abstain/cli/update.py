@@ -29,7 +29,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
 
     from abstain.decisions.budget import parse_share
     from abstain.feedback.update import update_run
-    from abstain.runs.reader import Run
+    from abstain.runs.run import Run
 
     if arguments.retrain:
         import lightning  # noqa: F401  for `prepare_process` to quieten

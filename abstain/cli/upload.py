@@ -16,9 +16,9 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     refuse_others("upload", rest)
 
     from abstain.reports.entries import read_entries
-    from abstain.reports.overview import log_overview
+    from abstain.runs.sweep_folder import SweepFolder
     from abstain.runtime.process import prepare_process
-    from abstain.sweeps.folder import SweepFolder
+    from abstain.sweeps.overview import log_overview
     from abstain.tracking.session import require_login, upload
 
     prepare_process()

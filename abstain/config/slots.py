@@ -77,12 +77,12 @@ BACKBONE = Slot(
         "variant": "An ensemble trains each of them.",
     },
     builtin={
-        "mlp": "abstain.models.backbones.MLP",
-        "tablenet": "abstain.models.tables.TableNet",
-        "pretrained": "abstain.models.pretrained.Pretrained",
-        "resnet": "abstain.models.backbones.ResNet",
-        "convnet": "abstain.models.backbones.ConvNet",
-        "airbench": "abstain.models.backbones.AirbenchNet",
+        "mlp": "abstain.networks.backbones.MLP",
+        "tablenet": "abstain.networks.tables.TableNet",
+        "pretrained": "abstain.networks.pretrained.Pretrained",
+        "resnet": "abstain.networks.backbones.ResNet",
+        "convnet": "abstain.networks.backbones.ConvNet",
+        "airbench": "abstain.networks.backbones.AirbenchNet",
     },
 )
 DATA = Slot(
@@ -117,7 +117,7 @@ LR_SCHEDULER = Slot(
 )
 
 
-# Where the classes were that a config may name by their path in release 0.1.0, and where they are.
+# A stored config may name a built-in class by the path that it had in an earlier release.
 MOVED = {
     "abstain.data.cifar.CIFAR10": DATA.builtin["cifar10"],
     "abstain.data.images.Images": DATA.builtin["images"],
@@ -130,6 +130,12 @@ MOVED = {
     "abstain.losses.pu.NonNegativePU": RISK.builtin["nnpu"],
     "abstain.losses.pu.PN": RISK.builtin["pn"],
     "abstain.losses.pu.UnbiasedPU": RISK.builtin["upu"],
+    "abstain.models.backbones.AirbenchNet": BACKBONE.builtin["airbench"],
+    "abstain.models.backbones.ConvNet": BACKBONE.builtin["convnet"],
+    "abstain.models.backbones.MLP": BACKBONE.builtin["mlp"],
+    "abstain.models.backbones.ResNet": BACKBONE.builtin["resnet"],
+    "abstain.models.pretrained.Pretrained": BACKBONE.builtin["pretrained"],
+    "abstain.models.tables.TableNet": BACKBONE.builtin["tablenet"],
 }
 
 

@@ -11,15 +11,15 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from abstain.data.checksums import fingerprints
 from abstain.data.module import Corpus, DataModule
-from abstain.data.names import positions
 from abstain.data.samples import MixedModesError, Samples, bands_of, collate, uneven
 from abstain.data.scaling import moments
-from abstain.data.schema import Schema
 from abstain.data.splits import Splits, split_rows
 from abstain.runtime.errors import InputError, require, warn
 from abstain.runtime.text import format_value
+from abstain.tables.checksums import fingerprints
+from abstain.tables.names import positions
+from abstain.tables.schema import Schema
 
 _SAME_SAMPLES = {"transform", "target_transform", "download"}  # arguments that choose no rows
 

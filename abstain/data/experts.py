@@ -11,9 +11,9 @@ from abstain.config.sections import Expert
 from abstain.data.cache import data_folder
 from abstain.data.loader import derived_seed
 from abstain.data.module import Corpus, DataModule, DataView
-from abstain.data.names import format_names, listed_classes
 from abstain.data.splits import Splits, split_rows
 from abstain.runtime.errors import InputError, first_sentence
+from abstain.tables.names import format_names, listed_classes
 
 # Each set's file in the data folder, the images that it labels, and the shares that we hold out.
 _PEOPLE = {

@@ -5,9 +5,9 @@ from dataclasses import replace
 import torch
 
 from abstain.data.module import Corpus, DataModule, DataView
-from abstain.data.names import format_names, listed_classes
 from abstain.data.splits import Splits
 from abstain.runtime.errors import InputError
+from abstain.tables.names import format_names, listed_classes
 
 
 class HeldOutData(DataView):

@@ -13,14 +13,14 @@ from torch import Tensor
 
 from abstain.data import REVISION
 from abstain.data.loader import Loader, derived_seed
-from abstain.data.names import format_names, near_duplicates
 from abstain.data.noise import LabelNoise
-from abstain.data.schema import Schema
 from abstain.data.splits import Splits
 from abstain.losses.batch import Batch, Extras
 from abstain.losses.deferral import EXPERT
-from abstain.models.encoders import Encoder
+from abstain.networks.encoders import Encoder
 from abstain.runtime.errors import InputError, require, warn
+from abstain.tables.names import format_names, near_duplicates
+from abstain.tables.schema import Schema
 
 _SCORED_AT_ONCE = 1024
 

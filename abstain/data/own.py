@@ -11,9 +11,9 @@ from torch import Tensor
 from abstain.data.folds import FoldSplits, SplitScheme
 from abstain.data.loader import take
 from abstain.data.module import Corpus, DataModule, DataView
-from abstain.data.names import format_names
 from abstain.runtime.errors import InputError, require, warn
 from abstain.runtime.messages import pluralize
+from abstain.tables.names import format_names
 
 _EPOCH_BATCHES, _EPOCH_SHARE, _MOST_WATCHED = 32, 0.1, 4096
 

@@ -9,10 +9,10 @@ from torch import Tensor
 from abstain.config.sections import PURule
 from abstain.data.loader import derived_seed
 from abstain.data.module import Corpus, DataModule, DataView
-from abstain.data.names import find_classes
 from abstain.data.splits import Splits
 from abstain.runtime.errors import InputError, require, warn
 from abstain.runtime.messages import pluralize
+from abstain.tables.names import find_classes
 
 _FEW_TO_VALIDATE = 20
 

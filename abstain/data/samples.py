@@ -10,8 +10,8 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from abstain.data.images.files import brightness, is_deep, to_rgb
 from abstain.runtime.errors import InputError
+from abstain.tables.image_files import brightness, is_deep, to_rgb
 
 
 class MixedModesError(InputError):

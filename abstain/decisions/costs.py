@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from abstain.config.costs import checked_costs, read_costs
-from abstain.decisions.rule import Decision
+from abstain.losses.rule import Decision
 from abstain.runtime.errors import InputError
 
 LOSS = "L0-1-c"

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from abstain.decisions.costs import Costs
-from abstain.decisions.outcomes import Curve, Labels
-from abstain.decisions.rule import decide
+from abstain.losses.outcomes import Curve, Labels
+from abstain.losses.rule import decide
 
 
 def cheapest(thresholds: Tensor, errors: Tensor, abstentions: Tensor, costs: Costs) -> Tensor:

@@ -11,14 +11,14 @@ import numpy as np
 from abstain.decisions import guarantees
 from abstain.decisions.costs import LOSS
 from abstain.decisions.promises import ClassSamples, Promise, find_thresholds
-from abstain.decisions.rule import is_guarded
 from abstain.deploy.certificates import promises_of
 from abstain.deploy.guarantee import Guarantee, limited, numbered
 from abstain.deploy.labelled import LabelledOutputs
 from abstain.deploy.rules import rule_of, spelt_thresholds
+from abstain.losses.rule import is_guarded
 from abstain.metrics.summary import Outputs, rule_metrics
 from abstain.reports.review import class_table, share
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runs.writer import add_certificate
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import pluralize

@@ -14,17 +14,18 @@ import torch
 from torch import Tensor, nn
 
 from abstain import __version__
-from abstain.data.tabular.columns import Column, token_spans, width
-from abstain.data.tabular.text import numbering
+from abstain.data.schema import raw_example_inputs
 from abstain.deploy.output import OUTPUT_COLUMNS
 from abstain.deploy.served import FORMAT
 from abstain.deploy.trained import TrainedModel, open_model
-from abstain.models.tree_operator import CompiledForests
+from abstain.ensemble.tree_operator import CompiledForests
 from abstain.runs import layout
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runtime.errors import InputError, RunError, first_sentence, requires_extra
 from abstain.runtime.files import write_atomically
 from abstain.runtime.messages import info
+from abstain.tables.columns import Column, token_spans, width
+from abstain.tables.text import numbering
 
 MOST_BYTES = 2**31 - 2**24  # of the weights, as one protobuf message ends at 2 GB
 
@@ -73,7 +74,7 @@ def to_onnx(trained: TrainedModel) -> bytes:
             f"this model's weights take {size / 2**30:.1f} GB, and an ONNX file ends at 2 GB. "
             "Serve it through abstain.load, or train a smaller one."
         )
-    deciding, example = _DecisionGraph(trained).eval(), trained.schema.raw_example()
+    deciding, example = _DecisionGraph(trained).eval(), raw_example_inputs(trained.schema)
     for name in ("torch.onnx", "torch.export", "onnx_ir", "onnxscript"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     inputs = {"inputs": _made_up(trained, example)}

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from abstain.data.costs import find_class
 from abstain.decisions.promises import Promise
 from abstain.runtime.errors import InputError, require
+from abstain.tables.prices import find_class
 
 Limits = float | Mapping[Any, float] | None  # one for all classes, or by class, where None is all
 Stored = dict[str, Any]  # a promise as a certificate holds it: `kind`, `limit` and `class`

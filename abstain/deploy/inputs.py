@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from abstain.data.checksums import fingerprints
-from abstain.data.images.files import class_of, file_fingerprints, find_images, name_in, read_images
-from abstain.data.names import as_text, format_names, positions, select
-from abstain.data.schema import Schema
-from abstain.data.tabular.amounts import AmountReader, check_scores
-from abstain.data.tabular.clean import CleanColumns
-from abstain.data.tabular.columns import (
+from abstain.runtime.errors import InputError, warn
+from abstain.runtime.messages import pluralize
+from abstain.tables.amounts import AmountReader, check_scores
+from abstain.tables.checksums import fingerprints
+from abstain.tables.clean import CleanColumns
+from abstain.tables.columns import (
     MOST_CATEGORIES,
     Column,
     encode_values,
@@ -23,14 +22,21 @@ from abstain.data.tabular.columns import (
     kinds_of,
     values_of,
 )
-from abstain.data.tabular.delimited import ALL_HINTS, Hints
-from abstain.data.tabular.files import TableFile, column_names
-from abstain.data.tabular.frames import as_frame, is_frame
-from abstain.data.tabular.parser import ColumnParser
-from abstain.data.tabular.rates import MOST_VALUES
-from abstain.data.tabular.text import token_width, warn_of_cuts
-from abstain.runtime.errors import InputError, warn
-from abstain.runtime.messages import pluralize
+from abstain.tables.delimited import ALL_HINTS, Hints
+from abstain.tables.files import TableFile, column_names
+from abstain.tables.frames import as_frame, is_frame
+from abstain.tables.image_files import (
+    class_of,
+    file_fingerprints,
+    find_images,
+    name_in,
+    read_images,
+)
+from abstain.tables.names import as_text, format_names, positions, select
+from abstain.tables.parser import ColumnParser
+from abstain.tables.rates import MOST_VALUES
+from abstain.tables.schema import Schema
+from abstain.tables.text import token_width, warn_of_cuts
 
 _ROWS, _IMAGES, _NGRAMS = 4096, 32, 2**16  # ONNX gathers a vector for each n-gram of a part
 

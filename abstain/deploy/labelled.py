@@ -9,16 +9,16 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from abstain.data.checksums import file_checksum, is_repeat
-from abstain.data.names import codes, format_names, respelt
-from abstain.data.tabular.answers import answers_in
-from abstain.data.tabular.copies import find_copies
-from abstain.data.tabular.delimited import Hints
 from abstain.decisions.costs import Costs, Prices
 from abstain.deploy.trained import TrainedModel, open_model
 from abstain.metrics.summary import Outputs
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runtime.errors import InputError, warn
+from abstain.tables.answers import answers_in
+from abstain.tables.checksums import file_checksum, is_repeat
+from abstain.tables.copies import find_copies
+from abstain.tables.delimited import Hints
+from abstain.tables.names import codes, format_names, respelt
 
 
 @dataclass(frozen=True)

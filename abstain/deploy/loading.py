@@ -42,6 +42,6 @@ def open_predictor(path: Path, certified: bool, trust: Collection[str]) -> Predi
         )
 
     from abstain.deploy.trained import open_model
-    from abstain.runs.reader import Run
+    from abstain.runs.run import Run
 
     return open_model(Run(path), certified, trust)

@@ -6,10 +6,10 @@ from typing import Any, BinaryIO
 import numpy as np
 import pandas as pd
 
-from abstain.data.names import as_text
 from abstain.runtime.errors import warn
 from abstain.runtime.messages import pluralize
 from abstain.runtime.text import escaped
+from abstain.tables.names import as_text
 
 OUTPUT_COLUMNS = ("prediction", "abstain", "score", "best_guess")
 AUDIT = "audit"

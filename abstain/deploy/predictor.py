@@ -9,8 +9,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from abstain.data.schema import Schema
-from abstain.data.tabular.delimited import Hints
 from abstain.decisions import GUARDED
 from abstain.decisions.budget import Budget, least_sure, parse_share
 from abstain.deploy.certificates import promises_of
@@ -18,6 +16,8 @@ from abstain.deploy.inputs import InputBatch, InputReader
 from abstain.deploy.output import AUDIT, Decided, decision_columns, detail_columns, typed_classes
 from abstain.deploy.reasons import FAR, reasons_for
 from abstain.runtime.errors import InputError, for_python, reworded, warn
+from abstain.tables.delimited import Hints
+from abstain.tables.schema import Schema
 
 
 @dataclass(frozen=True)

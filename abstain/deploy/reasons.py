@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from abstain.data.tabular.columns import Column, gaps_in, spans
+from abstain.tables.columns import Column, gaps_in, spans
 
 FAR = "it is far from all that the model has trained on"
 _TIMES = 3  # from which a multiple says more than the value

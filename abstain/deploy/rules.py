@@ -10,7 +10,7 @@ from torch import Tensor
 
 from abstain.decisions import GUARDED
 from abstain.decisions.costs import Costs
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
 
 VOIDED = (

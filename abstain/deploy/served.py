@@ -10,11 +10,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from abstain.data.schema import Schema
 from abstain.deploy.inputs import InputBatch
 from abstain.deploy.output import Decided
 from abstain.deploy.predictor import Predictor
 from abstain.runtime.errors import InputError, first_sentence, requires_extra
+from abstain.tables.schema import Schema
 
 FORMAT = 1
 _DTYPES = {"float": "float32", "double": "float64"}

@@ -10,22 +10,23 @@ import torch
 from torch import Tensor, nn
 
 from abstain.config.live import shown_name
-from abstain.data.costs import prices_for
+from abstain.data.schema import raw_example_inputs
 from abstain.decisions.costs import Costs, Prices, costs_from
-from abstain.decisions.rule import Decision, abstains, best_guess, still_guarded
 from abstain.deploy.inputs import InputBatch
 from abstain.deploy.output import OUTPUT_COLUMNS, Decided
 from abstain.deploy.predictor import Predictor
 from abstain.deploy.rules import VOIDED, latest_certificate, rule_of
+from abstain.ensemble.blend import Ensemble
+from abstain.ensemble.fused import FusedEnsemble
 from abstain.losses.deferral import Deferring
+from abstain.losses.rule import Decision, abstains, best_guess, still_guarded
 from abstain.losses.surrogate import Surrogate
 from abstain.metrics.summary import Outputs
-from abstain.models.calibration import Calibration
-from abstain.models.ensemble import Ensemble
-from abstain.models.fused import FusedEnsemble
+from abstain.networks.calibration import Calibration
 from abstain.runs.model import Model
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
+from abstain.tables.prices import prices_for
 
 
 class Scored(NamedTuple):
@@ -126,7 +127,7 @@ class TrainedModel(Predictor):
     @torch.no_grad()
     def outputs(self, part: InputBatch) -> Scored:
         rows = len(part.index)
-        inputs = _as_tensor(part.inputs) if rows else self.schema.raw_example()
+        inputs = _as_tensor(part.inputs) if rows else raw_example_inputs(self.schema)
         scores, acceptance = self.model(inputs, self.fused)
         return self.scored(scores[:rows], acceptance[:rows], _as_tensor(part.amounts))
 

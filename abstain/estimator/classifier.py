@@ -15,23 +15,23 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from abstain.config.imports import named_modules
-from abstain.data.names import find_column
-from abstain.data.tabular.delimited import Hints
-from abstain.data.tabular.files import column_names
-from abstain.data.tabular.frames import as_frame, is_frame
 from abstain.decisions.costs import Costs, costs_from
-from abstain.decisions.rule import Decision
 from abstain.deploy.loading import load
 from abstain.deploy.trained import Scored
 from abstain.estimator import tables, wrapped
 from abstain.estimator.scoring import abstention_scorer, plain_loss
-from abstain.runs.reader import Run
+from abstain.losses.rule import Decision
+from abstain.runs.run import Run
 from abstain.runs.writer import finished_files, restore_run
 from abstain.runtime.errors import replace_flags, reworded
 from abstain.runtime.messages import silence
 from abstain.runtime.process import isolated
 from abstain.scores.config import resolve_scores
 from abstain.scores.fit import fit_scores
+from abstain.tables.delimited import Hints
+from abstain.tables.files import column_names
+from abstain.tables.frames import as_frame, is_frame
+from abstain.tables.names import find_column
 
 _QUIET: dict[str, Any] = {"wandb.enabled": False, "trainer.enable_progress_bar": False}
 _COST, _PREFIX = 0.1, "p_"

@@ -9,14 +9,14 @@ import torch
 from sklearn.metrics import make_scorer
 from sklearn.utils import column_or_1d
 
-from abstain.data.costs import prices_for
-from abstain.data.names import as_text
-from abstain.data.tabular.amounts import AmountReader
-from abstain.data.tabular.delimited import Hints
-from abstain.data.tabular.frames import as_frame, is_frame
 from abstain.decisions.costs import Costs
-from abstain.decisions.rule import Decision
+from abstain.losses.rule import Decision
 from abstain.metrics.functional import check_cost
+from abstain.tables.amounts import AmountReader
+from abstain.tables.delimited import Hints
+from abstain.tables.frames import as_frame, is_frame
+from abstain.tables.names import as_text
+from abstain.tables.prices import prices_for
 
 
 def abstention_scorer(cost: float | Costs, abstain_label: Any = None) -> Any:

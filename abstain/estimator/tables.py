@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_datetime64_any_dtype, is_object_dtype
 
-from abstain.data.names import as_text, normalize_name
-from abstain.data.tabular.kinds import kind_of
-from abstain.data.tabular.parser import holds_numbers
+from abstain.tables.kinds import kind_of
+from abstain.tables.names import as_text, normalize_name
+from abstain.tables.parser import holds_numbers
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 _MOST_COPIES = 10

@@ -9,19 +9,19 @@ import torch
 from torch import Tensor
 
 from abstain.config.identity import grouped, trial_name
+from abstain.ensemble.blend import DeepEnsemble
 from abstain.losses.baselines import Chow
 from abstain.losses.risks import mean_risk
 from abstain.metrics.summary import Outputs
-from abstain.models.ensemble import DeepEnsemble
 from abstain.reports.entries import Entry, read_entries
 from abstain.runs import layout
 from abstain.runs.model import Model
-from abstain.runs.reader import Run
 from abstain.runs.result import make_result
+from abstain.runs.run import Run
+from abstain.runs.sweep_folder import SweepFolder
 from abstain.runs.writer import started
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import pluralize
-from abstain.sweeps.folder import SweepFolder
 
 
 def make_ensembles(

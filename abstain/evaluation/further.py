@@ -15,10 +15,10 @@ from abstain.reports.options import ReportOptions
 from abstain.reports.rows import make_blocks, make_rows
 from abstain.reports.tables.plain import for_terminal
 from abstain.reports.tables.table import make_table
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
+from abstain.runs.sweep_folder import SweepFolder
 from abstain.runtime.errors import InputError
 from abstain.runtime.messages import info, printable
-from abstain.sweeps.folder import SweepFolder
 
 _ON_SCORES = (
     "Shares are in %, and lower is better. Each score's threshold is the cheapest on validation "

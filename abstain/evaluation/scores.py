@@ -16,10 +16,10 @@ from abstain.evaluation.sets import ShiftedSet
 from abstain.evaluation.shift import store
 from abstain.evaluation.subject import Subject
 from abstain.metrics.summary import Outputs, reported_split, rule_metrics, summarise
-from abstain.models.confidence import ConfidenceRule
+from abstain.networks.confidence import ConfidenceRule
 from abstain.reports.review import TextTable
 from abstain.runs.model import check_confidence, confidence_rule, why_not
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runs.writer import started
 from abstain.runtime.errors import InputError
 from abstain.training.features import Features, compute_features

@@ -19,6 +19,7 @@ from abstain.data.custom.module import CustomData
 from abstain.data.images.corruptions import CORRUPTIONS, STRENGTHS, corrupt
 from abstain.data.public.cifar import CLASSES
 from abstain.data.samples import Samples, bands_of, collate
+from abstain.data.schema import raw_example_inputs
 from abstain.deploy.labelled import scored_anew
 from abstain.evaluation.subject import Subject
 from abstain.metrics.summary import Outputs
@@ -204,7 +205,7 @@ def _of_dataset(name: str, dataset: Any, subject: Subject) -> Outputs:
 def _of_tensors(subject: Subject, name: str, inputs: Tensor, target: Tensor) -> Outputs:
     """Decide on the network's own inputs. A class number that the model lacks is a new class."""
     schema, classes = subject.trained.schema, len(subject.trained.classes)
-    example = schema.raw_example()
+    example = raw_example_inputs(schema)
     if schema.columns or subject.trained.costs.columns:
         raise InputError(f"the test set {name} must be a table file, as the model takes a table.")
     alike = inputs.is_floating_point() == example.is_floating_point()

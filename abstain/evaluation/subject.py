@@ -12,12 +12,12 @@ from torch import Tensor
 
 from abstain.config.slots import SCORES
 from abstain.data.module import DataModule
-from abstain.data.tabular.delimited import Hints
 from abstain.decisions.costs import Prices
 from abstain.deploy.trained import TrainedModel, open_model
 from abstain.metrics.summary import Outputs
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
+from abstain.tables.delimited import Hints
 from abstain.training.evaluate import reopen_data
 from abstain.training.trainer import make_evaluator
 

@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 import torch
 
-from abstain.data.checksums import file_checksum, fingerprints
-from abstain.data.images.files import class_of
-from abstain.data.names import as_text, codes, format_names, loose_name, respelt
-from abstain.data.tabular.delimited import Hints
 from abstain.decisions.costs import Prices
 from abstain.deploy.labelled import count_familiar
 from abstain.deploy.output import AUDIT
 from abstain.deploy.trained import TrainedModel
 from abstain.metrics.summary import Outputs
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runtime.errors import InputError, warn
+from abstain.tables.checksums import file_checksum, fingerprints
+from abstain.tables.delimited import Hints
+from abstain.tables.image_files import class_of
+from abstain.tables.names import as_text, codes, format_names, loose_name, respelt
 
 _FLAGS = {"1": True, "yes": True, "0": False, "no": False, "": False}  # as `loose_name` has them
 

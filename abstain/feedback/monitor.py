@@ -7,13 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.special import betaincinv
 
-from abstain.data.tabular.columns import Column
-from abstain.data.tabular.delimited import Hints
-from abstain.data.tabular.rates import levels
-from abstain.data.tabular.spread import describe_columns
 from abstain.decisions import drift
 from abstain.decisions.promises import Promise
-from abstain.decisions.rule import is_guarded
 from abstain.deploy.certificates import promises_of
 from abstain.deploy.certify import count_events
 from abstain.deploy.guarantee import numbered
@@ -22,11 +17,16 @@ from abstain.deploy.trained import TrainedModel, open_model
 from abstain.feedback.batch import NewBatch, read_batch
 from abstain.feedback.findings import Check, Findings, require_free
 from abstain.feedback.state import editing_state, read_state
+from abstain.losses.rule import is_guarded
 from abstain.metrics.summary import Outputs, reported_split
 from abstain.runs import layout
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import pluralize
+from abstain.tables.columns import Column
+from abstain.tables.delimited import Hints
+from abstain.tables.rates import levels
+from abstain.tables.spread import describe_columns
 
 FEWEST_ROWS = 50
 _LEVEL = 0.01  # the chance of any false alarm in a batch, without labels

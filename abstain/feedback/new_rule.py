@@ -6,17 +6,17 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from abstain.data.tabular.spread import describe_columns
 from abstain.decisions.thresholds import best_threshold_by_row, finite_threshold
 from abstain.deploy.trained import TrainedModel
 from abstain.feedback.batch import NewBatch
 from abstain.feedback.sampling import FEWEST_LABELS, Sample
 from abstain.metrics.summary import Outputs, summarise
-from abstain.models.calibration import Calibration
+from abstain.networks.calibration import Calibration
 from abstain.runs.guarding import fit_guard
 from abstain.runs.model import Model
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runs.writer import started
+from abstain.tables.spread import describe_columns
 
 
 @torch.no_grad()

@@ -9,20 +9,20 @@ import numpy as np
 import pandas as pd
 
 from abstain.config import Config
-from abstain.data.checksums import file_checksum
-from abstain.data.names import as_text, codes, positions, select
-from abstain.data.schema import Schema
-from abstain.data.tabular.delimited import Hints
-from abstain.data.tabular.kinds import kind_of
-from abstain.data.tabular.parser import ColumnParser
-from abstain.data.tabular.records import LabelledTable
 from abstain.feedback.batch import NewBatch
 from abstain.feedback.sampling import Sample
 from abstain.runs import layout
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runs.writer import lock_run
 from abstain.runtime.errors import AbstainWarning, InputError
 from abstain.runtime.files import write_atomically
+from abstain.tables.checksums import file_checksum
+from abstain.tables.delimited import Hints
+from abstain.tables.kinds import kind_of
+from abstain.tables.names import as_text, codes, positions, select
+from abstain.tables.parser import ColumnParser
+from abstain.tables.records import LabelledTable
+from abstain.tables.schema import Schema
 
 _HINTS = ("encoding", "sheet", "decimal", "date_order")
 

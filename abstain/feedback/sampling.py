@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from abstain.data import folds
-from abstain.data.names import as_text
 from abstain.deploy.output import AUDIT
 from abstain.feedback.batch import NewBatch
 from abstain.runtime.errors import InputError
 from abstain.runtime.messages import pluralize
+from abstain.tables.names import as_text
 
 FEWEST_LABELS, _HELD_OUT = 30, 0.3
 

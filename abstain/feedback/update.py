@@ -10,10 +10,6 @@ from pathlib import Path
 import numpy as np
 
 from abstain.config.imports import require_trust, search_for_trusted
-from abstain.data.names import select
-from abstain.data.tabular.delimited import Hints
-from abstain.data.tabular.kinds import kind_of
-from abstain.data.tabular.parser import ColumnParser
 from abstain.decisions.costs import Costs
 from abstain.deploy.trained import open_model
 from abstain.feedback.batch import NewBatch, read_batch
@@ -21,9 +17,13 @@ from abstain.feedback.new_rule import write_new_rule
 from abstain.feedback.retraining import write_tables
 from abstain.feedback.sampling import Sample, draw_sample
 from abstain.metrics.summary import METRICS
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runtime.errors import AbstainWarning, InputError, warn
 from abstain.runtime.text import text_table
+from abstain.tables.delimited import Hints
+from abstain.tables.kinds import kind_of
+from abstain.tables.names import select
+from abstain.tables.parser import ColumnParser
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from abstain.decisions.confidence import log_odds, top_gap
 from abstain.decisions.costs import Costs
-from abstain.decisions.rule import abstains, best_guess
 from abstain.losses.baselines import Chow
+from abstain.losses.confidence import log_odds, top_gap
 from abstain.losses.margins import logistic
+from abstain.losses.numerics import minimise, widen
 from abstain.losses.risks import Risk, mean_risk, with_true_gradient
-from abstain.runtime.numerics import minimise, widen
+from abstain.losses.rule import abstains, best_guess
 
 _CHOW = (1.0, 0.0, 0.0, 0.0, 0.0)  # the weights at which the rejector is Chow's rule
 _PARTS, _PULL, _FEWEST = 5, 5.0, 100

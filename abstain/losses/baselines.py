@@ -5,16 +5,16 @@ import math
 import torch
 from torch import Tensor
 
-from abstain.decisions.confidence import log_odds, top_gap
 from abstain.decisions.costs import Costs
-from abstain.decisions.rule import best_guess
 from abstain.decisions.thresholds import percentile_threshold
+from abstain.losses.confidence import log_odds, top_gap
 from abstain.losses.margins import cross_entropy, exponential, hinge, margin, shape_named
+from abstain.losses.numerics import widen
 from abstain.losses.risks import Risk, labels_under, mean_risk
+from abstain.losses.rule import best_guess
 from abstain.losses.soft_margin import MarginLoss
 from abstain.losses.surrogate import Stage, Surrogate
 from abstain.runtime.errors import InputError, require
-from abstain.runtime.numerics import widen
 
 
 class CrossEntropy(Surrogate):

@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 
 from abstain.losses.margins import SHAPES, margin
+from abstain.losses.numerics import widen
 from abstain.losses.soft_margin import MarginLoss
 from abstain.losses.surrogate import require_low_cost
 from abstain.runtime.errors import InputError, require, unknown_name, warn
-from abstain.runtime.numerics import widen
 
 # Maps e to the α·c that puts the decision's threshold at e. Each increases on (0, ½).
 Balance = Callable[[float], float]

@@ -12,16 +12,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from abstain.decisions.confidence import softmax
 from abstain.losses.baselines import Chow
 from abstain.losses.batch import Batch, Output
+from abstain.losses.confidence import softmax
 from abstain.losses.extra_class import log_q_of, odds_of_answering
 from abstain.losses.margins import logistic
+from abstain.losses.numerics import minimise, widen, with_gradients
 from abstain.losses.one_vs_all import own_and_others
 from abstain.losses.risks import Risk, mean_risk
 from abstain.losses.surrogate import Sizes, Surrogate
 from abstain.runtime.errors import require
-from abstain.runtime.numerics import minimise, widen, with_gradients
 
 EXPERT = "expert"  # the key of the expert's answers in a batch's extras
 _FLAWLESS = 30.0  # as log-odds

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from abstain.losses.baselines import CrossEntropy
 from abstain.losses.margins import CEILING
+from abstain.losses.numerics import widen
 from abstain.losses.surrogate import Stage, Surrogate
 from abstain.losses.thresholded import Thresholded
 from abstain.runtime.errors import require
-from abstain.runtime.numerics import widen
 
 
 def log_q_of(scores: Tensor, rejector: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:

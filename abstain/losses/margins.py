@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from abstain.losses.numerics import widen
 from abstain.runtime.errors import unknown_name
-from abstain.runtime.numerics import widen
 
 Shape = Callable[[Tensor], Tensor]
 

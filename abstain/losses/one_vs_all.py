@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from abstain.losses.margins import Shape, logistic, shape_named
+from abstain.losses.numerics import widen
 from abstain.losses.surrogate import Surrogate, require_low_cost
-from abstain.runtime.numerics import widen
 
 
 def own_and_others(phi: Shape, scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:

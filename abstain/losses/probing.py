@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from abstain.losses.batch import Batch, Output, describe
+from abstain.losses.numerics import with_gradients
 from abstain.losses.risks import LossAt, mean_risk
 from abstain.losses.surrogate import Stage, Surrogate, overrides, take_terms
 from abstain.runtime.errors import InputError
-from abstain.runtime.numerics import with_gradients
 
 _PARTS = ("predictor", "rejector", "predictor")  # that each field of an `Output` comes from
 

@@ -13,7 +13,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from abstain.decisions.outcomes import EstimatedLabels, Labels
+from abstain.losses.outcomes import EstimatedLabels, Labels
 from abstain.runtime.errors import require
 
 # `loss_at` maps labels to per-sample losses, so a risk may ask about labels other than `target`.

@@ -7,15 +7,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from abstain.decisions.confidence import entropy, log_odds
 from abstain.losses.baselines import CrossEntropy
 from abstain.losses.batch import Batch, Output
+from abstain.losses.confidence import entropy, log_odds
 from abstain.losses.extra_class import log_q_of, odds_of_answering
 from abstain.losses.margins import cross_entropy
+from abstain.losses.numerics import widen
 from abstain.losses.surrogate import PARTS, Sizes, Stage, Surrogate
 from abstain.losses.thresholded import Thresholded
 from abstain.runtime.errors import require
-from abstain.runtime.numerics import widen
 
 _SELECTION_WIDTH = 512
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from abstain.losses.batch import Batch, Output, describe
+from abstain.losses.numerics import widen
 from abstain.losses.risks import Risk
 from abstain.runtime.errors import InputError, require
-from abstain.runtime.numerics import widen
 
 PARTS = ("predictor", "rejector")
 _TERMS = "_logged_terms"

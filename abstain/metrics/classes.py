@@ -8,7 +8,7 @@ from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
 from abstain.decisions.costs import Costs
-from abstain.decisions.outcomes import Counts, Curve, Labels
+from abstain.losses.outcomes import Counts, Curve, Labels
 from abstain.metrics.functional import check_cost, checked_guess, count, count_with_expert
 
 

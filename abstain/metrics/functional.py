@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from abstain.decisions.costs import Costs
-from abstain.decisions.outcomes import Counts, Curve, Labels
-from abstain.decisions.rule import Decision, abstains, best_guess
+from abstain.losses.outcomes import Counts, Curve, Labels
+from abstain.losses.rule import Decision, abstains, best_guess
 from abstain.runtime.errors import require
 
 

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from abstain.decisions.costs import Costs, RowPrices
-from abstain.decisions.rule import Decision, abstains, best_guess
 from abstain.losses.margins import margin
 from abstain.losses.risks import Risk, labels_under
+from abstain.losses.rule import Decision, abstains, best_guess
 from abstain.losses.surrogate import Surrogate
 
 Metrics = dict[str, float | None]

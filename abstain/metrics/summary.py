@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from abstain.decisions import GUARDED
-from abstain.decisions.confidence import log_odds
 from abstain.decisions.costs import LOSS, Prices
-from abstain.decisions.outcomes import Counts, Curve, EstimatedLabels, Labels
-from abstain.decisions.rule import Decision, abstains, best_guess, is_guarded, still_guarded
 from abstain.decisions.thresholds import best_threshold, best_threshold_by_row
+from abstain.losses.confidence import log_odds
+from abstain.losses.outcomes import Counts, Curve, EstimatedLabels, Labels
+from abstain.losses.rule import Decision, abstains, best_guess, is_guarded, still_guarded
 
 # The three metrics of a decision rule, and what a table calls each.
 METRICS = {

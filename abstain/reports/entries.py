@@ -10,16 +10,16 @@ from abstain.config import Config
 from abstain.config.identity import Settings, data_name, grouped, settings_of
 from abstain.config.live import with_shown_names
 from abstain.decisions.costs import Costs
-from abstain.decisions.outcomes import Curve
+from abstain.losses.outcomes import Curve
 from abstain.metrics.summary import reported_split
 from abstain.reports.options import ReportOptions, coverage_of, split_metric
 from abstain.reports.review import ESTIMATES
 from abstain.reports.run import describe_samples
 from abstain.runs import layout
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
+from abstain.runs.sweep_folder import Status, SweepFolder, Trial
 from abstain.runtime.errors import InputError, unknown_name
 from abstain.runtime.text import format_value
-from abstain.sweeps.folder import Status, SweepFolder, Trial
 
 _ALTERNATIVES = {  # each as a metric of another rule
     "error_without_abstention": ("misclassification_error", "never_abstain"),

@@ -15,7 +15,7 @@ from abstain.metrics.summary import (
 )
 from abstain.reports.review import ESTIMATES, Review, TextTable, class_table
 from abstain.reports.signoff import SignOff
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
 from abstain.runtime.messages import printable
 from abstain.runtime.text import text_table

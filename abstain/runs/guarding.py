@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from abstain.data.schema import Schema
-from abstain.data.tabular.columns import Roles, roles_of
 from abstain.decisions.costs import Prices
 from abstain.metrics.summary import Outputs, rule_metrics
-from abstain.models.guard import Guard, nearest
+from abstain.networks.guard import Guard, nearest
+from abstain.tables.columns import Roles, roles_of
+from abstain.tables.schema import Schema
 
 # The most that it may add on validation rows: to the reviews, and to the cost as a share of itself.
 _MOST_REVIEWS, _MOST_COST = 0.01, 0.015

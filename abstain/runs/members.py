@@ -1,13 +1,13 @@
 """The members that an ensemble has beside its networks."""
 
-from abstain.data.schema import Schema
-from abstain.models import boosting
-from abstain.models.discriminant import MOST_WEIGHTS, Discriminant
-from abstain.models.forests import Forests
-from abstain.models.kernel import KernelRidge
-from abstain.models.linear import Linear
-from abstain.models.members import Member
-from abstain.models.network import Standardise
+from abstain.ensemble import boosting
+from abstain.ensemble.discriminant import MOST_WEIGHTS, Discriminant
+from abstain.ensemble.forests import Forests
+from abstain.ensemble.kernel import KernelRidge
+from abstain.ensemble.linear import Linear
+from abstain.ensemble.members import Member
+from abstain.networks.network import Standardise
+from abstain.tables.schema import Schema
 
 _COLUMN_GAIN = 0.1  # at which one penalty suits both standardised columns and unit vectors
 

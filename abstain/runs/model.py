@@ -12,25 +12,26 @@ from abstain.config.arguments import build, takes
 from abstain.config.imports import find_class
 from abstain.config.live import shown_name
 from abstain.config.slots import BACKBONE, CONFIDENCE, METHOD
-from abstain.data.schema import Schema
+from abstain.data.schema import example_inputs
 from abstain.decisions import GUARDED
-from abstain.decisions.confidence import log_odds
 from abstain.decisions.costs import Costs, Prices
+from abstain.ensemble.blend import DeepEnsemble, Ensemble
 from abstain.losses.batch import Output
+from abstain.losses.confidence import log_odds
 from abstain.losses.surrogate import Sizes, Surrogate
 from abstain.metrics.summary import Outputs
-from abstain.models.calibration import Calibration
-from abstain.models.confidence import ConfidenceRule
-from abstain.models.convolutions import Whitening
-from abstain.models.encoders import Encoder
-from abstain.models.ensemble import DeepEnsemble, Ensemble
-from abstain.models.guard import Guard
-from abstain.models.libraries import naming_input_size, remove_classifier
-from abstain.models.network import Network, RejectorKind, Standardise, count_features
-from abstain.models.pretrained import Pretrained
-from abstain.models.scores import GivenScores
+from abstain.networks.calibration import Calibration
+from abstain.networks.confidence import ConfidenceRule
+from abstain.networks.convolutions import Whitening
+from abstain.networks.encoders import Encoder
+from abstain.networks.guard import Guard
+from abstain.networks.libraries import naming_input_size, remove_classifier
+from abstain.networks.network import Network, RejectorKind, Standardise, count_features
+from abstain.networks.pretrained import Pretrained
+from abstain.networks.scores import GivenScores
 from abstain.runs.members import other_members
 from abstain.runtime.errors import InputError
+from abstain.tables.schema import Schema
 
 DECISION_RULE = "predict the class with the top score; abstain where the method's acceptance <= 0"
 _OF_RAW_LOGITS = ("max_logit", "energy")
@@ -278,7 +279,9 @@ def _make_network(description: Description, example: Any) -> AnyNetwork:
             with naming_input_size(made, shape):
                 if not shape and example is None:
                     return made, description.features
-                return made, count_features(made, preprocess(data.example()) if shape else example)
+                return made, count_features(
+                    made, preprocess(example_inputs(data)) if shape else example
+                )
 
         classes = len(data.classes)
         return Network(make_backbone, preprocess, classes, description.rejector, description.mirror)

@@ -22,7 +22,7 @@ from abstain.config.identity import differences
 from abstain.metrics.summary import Outputs
 from abstain.runs import layout
 from abstain.runs.model import Model
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.files import PARTIAL, write_atomically
 from abstain.runtime.text import to_csv

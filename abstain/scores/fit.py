@@ -9,19 +9,19 @@ import torch
 from abstain.config import Config
 from abstain.config.slots import SCORES
 from abstain.data import REVISION
-from abstain.data.checksums import file_checksum, fingerprints
-from abstain.data.costs import prices_for
-from abstain.data.tabular.spread import describe_columns
 from abstain.decisions.costs import Costs
 from abstain.metrics.summary import Outputs
-from abstain.models.scores import GivenScores
+from abstain.networks.scores import GivenScores
 from abstain.runs.model import Description, Model, method_cost
-from abstain.runs.reader import Run
 from abstain.runs.result import make_result
+from abstain.runs.run import Run
 from abstain.runs.writer import refuse_if_stale, started
 from abstain.runtime.messages import info
 from abstain.scores.config import ScoresData
 from abstain.scores.table import read_scores
+from abstain.tables.checksums import file_checksum, fingerprints
+from abstain.tables.prices import prices_for
+from abstain.tables.spread import describe_columns
 
 
 def fit_scores(config: Config, folder: Path) -> dict[str, Any]:

@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 
 from abstain.data import folds
-from abstain.data.costs import find_class
-from abstain.data.names import as_text, codes, find_column, format_names, loose_name
-from abstain.data.schema import Schema
-from abstain.data.tabular.amounts import AmountReader, check_scores
-from abstain.data.tabular.columns import Column, encode
-from abstain.data.tabular.delimited import Hints
-from abstain.data.tabular.kinds import kind_of
-from abstain.data.tabular.parser import ColumnParser
-from abstain.data.tabular.records import LabelledTable, class_names
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import pluralize
 from abstain.scores.config import ScoresData
+from abstain.tables.amounts import AmountReader, check_scores
+from abstain.tables.columns import Column, encode
+from abstain.tables.delimited import Hints
+from abstain.tables.kinds import kind_of
+from abstain.tables.names import as_text, codes, find_column, format_names, loose_name
+from abstain.tables.parser import ColumnParser
+from abstain.tables.prices import find_class
+from abstain.tables.records import LabelledTable, class_names
+from abstain.tables.schema import Schema
 
 _POSITIVE = ("1", "yes")  # as `loose_name` spells them, so True too
 

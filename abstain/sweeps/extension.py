@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from abstain.config.identity import trial_name
 from abstain.config.imports import search_in
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
+from abstain.runs.sweep_folder import SweepFolder, Trial
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import info, pluralize
-from abstain.sweeps.folder import SweepFolder, Trial
 from abstain.sweeps.stacks import stacks_of
 from abstain.training.extension import checkpoints_in, describe_extension
 from abstain.training.origin import extension_of

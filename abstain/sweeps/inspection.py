@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from abstain.config.imports import search_in
 from abstain.data.module import DataModule
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
+from abstain.runs.sweep_folder import SweepFolder, Trial
 from abstain.runtime.errors import InputError
-from abstain.sweeps.folder import SweepFolder, Trial
 from abstain.training.origin import revision_of
 from abstain.training.parts import make_data
 from abstain.training.setup import Setup, set_up

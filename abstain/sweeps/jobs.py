@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from abstain.runs import layout
+from abstain.runs.sweep_folder import SweepFolder, Trial
 from abstain.runtime.messages import ERROR, WARNING
-from abstain.sweeps.folder import SweepFolder, Trial
 
 
 @dataclass

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from filelock import Timeout
 
+from abstain.runs.sweep_folder import Manifest, SweepFolder, Trial
 from abstain.runtime.errors import InputError
-from abstain.sweeps.folder import Manifest, SweepFolder, Trial
 from abstain.sweeps.inspection import Inspector
 from abstain.sweeps.jobs import Job
 from abstain.sweeps.stacks import dissolve_stacks, form_stacks, stacks_of

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from tqdm import tqdm
 
+from abstain.runs.sweep_folder import SweepFolder, Trial
 from abstain.runtime.messages import WARNING, info, shows_bars
-from abstain.sweeps.folder import SweepFolder, Trial
 from abstain.sweeps.jobs import Job
 from abstain.sweeps.results import write_results
 

@@ -5,11 +5,11 @@ from typing import Any
 from abstain.config.identity import plain_key, settings_of, varying
 from abstain.config.live import with_shown_names
 from abstain.metrics.summary import METRICS
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
+from abstain.runs.sweep_folder import RESULTS, Manifest, SweepFolder, Trial
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.files import write_atomically
 from abstain.runtime.text import to_csv
-from abstain.sweeps.folder import RESULTS, Manifest, SweepFolder, Trial
 
 
 def write_results(folder: SweepFolder) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from abstain.sweeps.folder import SweepFolder
+from abstain.runs.sweep_folder import SweepFolder
 from abstain.sweeps.jobs import Job
 
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 
 from abstain.config.identity import grouped
 from abstain.runs import layout
+from abstain.runs.sweep_folder import SweepFolder, Trial
 from abstain.runtime.process import open_file_limit
-from abstain.sweeps.folder import SweepFolder, Trial
 from abstain.sweeps.inspection import Inspector
 from abstain.training.stack.eligibility import can_stack, member_bytes
 

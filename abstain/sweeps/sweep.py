@@ -11,6 +11,7 @@ from abstain.config.identity import plain_key, settings_of
 from abstain.config.imports import import_named, search_in
 from abstain.config.live import has_live
 from abstain.config.releases import current_or_former
+from abstain.runs.sweep_folder import RESULTS, SweepFolder, Trial
 from abstain.runtime.errors import InputError, RunError
 from abstain.runtime.messages import info, pluralize
 from abstain.runtime.text import format_value
@@ -20,7 +21,6 @@ from abstain.sweeps.executors.slots import Slots
 from abstain.sweeps.executors.slurm import Cluster
 from abstain.sweeps.executors.supervisor import run_by_supervisor
 from abstain.sweeps.extension import extended_trials
-from abstain.sweeps.folder import RESULTS, SweepFolder, Trial
 from abstain.sweeps.grid import Axes, Point
 from abstain.sweeps.jobs import Job
 from abstain.sweeps.planning import plan

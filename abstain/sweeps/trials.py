@@ -10,9 +10,9 @@ from abstain.config.live import has_live, with_shown_names
 from abstain.config.resolve import check_seed, users_keys
 from abstain.config.slots import short_name
 from abstain.config.yaml_text import parse_yaml
+from abstain.runs.sweep_folder import Trial
 from abstain.runtime.errors import InputError, unknown_name
 from abstain.runtime.text import format_value
-from abstain.sweeps.folder import Trial
 from abstain.sweeps.grid import Point
 from abstain.training.origin import checksums_of
 from abstain.training.parts import load_config

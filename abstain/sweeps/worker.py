@@ -17,12 +17,12 @@ from shutil import rmtree
 import torch
 
 from abstain.config.imports import import_named, search_in
+from abstain.runs.sweep_folder import SweepFolder, Trial
 from abstain.runs.writer import dump_config
 from abstain.runtime.errors import DivergedError, InputError, RunError, StoppedError
 from abstain.runtime.files import write_atomically
 from abstain.runtime.messages import info
 from abstain.runtime.process import exit_status, prepare_process
-from abstain.sweeps.folder import SweepFolder, Trial
 from abstain.sweeps.jobs import Job
 from abstain.training.fit import fit, fit_stack
 from abstain.training.origin import checksums_of

@@ -10,7 +10,7 @@ from abstain.config.live import has_part, shown_name
 from abstain.metrics.samples import Metrics, SampleStats
 from abstain.metrics.summary import METRICS, Outputs, compared_rules, reported_split
 from abstain.metrics.terms import StepValues
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.tracking.session import Session
 
 _POSITION = ("epoch", "stage", "lr")

@@ -13,17 +13,17 @@ from abstain.config import Config
 from abstain.config.imports import import_named, require_trust, search_for_trusted
 from abstain.config.sources import source_checksums
 from abstain.data.module import Corpus, DataModule
-from abstain.decisions.outcomes import EstimatedLabels
-from abstain.decisions.rule import is_guarded
 from abstain.losses.deferral import tuning
+from abstain.losses.outcomes import EstimatedLabels
 from abstain.losses.risks import Risk, labels_under, mean_risk
+from abstain.losses.rule import is_guarded
 from abstain.metrics.samples import Predictions, concatenate
 from abstain.metrics.summary import Outputs, summarise
-from abstain.models.confidence import ConfidenceRule
+from abstain.networks.confidence import ConfidenceRule
 from abstain.runs.guarding import fit_guard
 from abstain.runs.model import Model, confidence_rule
-from abstain.runs.reader import Run
 from abstain.runs.result import make_result
+from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
 from abstain.training.callbacks.checkpoints import TrainingState
 from abstain.training.ensemble.evaluate import evaluate_ensemble

@@ -9,7 +9,7 @@ from abstain.config.arguments import takes
 from abstain.config.imports import find_class
 from abstain.config.slots import LR_SCHEDULER
 from abstain.runs import layout
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runs.writer import RunWriter
 from abstain.runtime.errors import InputError
 from abstain.runtime.files import write_atomically

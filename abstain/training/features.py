@@ -11,7 +11,7 @@ from abstain.data.module import DataModule
 from abstain.decisions.costs import Prices
 from abstain.losses.batch import Batch
 from abstain.metrics.summary import Outputs
-from abstain.models.confidence import ConfidenceRule
+from abstain.networks.confidence import ConfidenceRule
 from abstain.runs.model import Model
 
 

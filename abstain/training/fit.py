@@ -14,14 +14,14 @@ from abstain.config.identity import data_name, default_folder, differences
 from abstain.config.layers import find_config
 from abstain.config.releases import current_or_former
 from abstain.data.module import DataModule
-from abstain.data.tabular.spread import MOST_ROWS, describe_columns
+from abstain.losses.numerics import with_gradients
 from abstain.metrics.summary import Outputs, notable_samples, reported_split
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runs.writer import RunWriter, refuse_if_stale, started
 from abstain.runtime.errors import DivergedError, InputError
 from abstain.runtime.messages import info
-from abstain.runtime.numerics import with_gradients
 from abstain.runtime.process import is_main_rank
+from abstain.tables.spread import MOST_ROWS, describe_columns
 from abstain.tracking.run import WandbRun
 from abstain.training.evaluate import evaluate, trained_result
 from abstain.training.extension import checkpoints_in, copy_checkpoints, require_checkpoints

@@ -12,11 +12,12 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torchmetrics import Metric, MetricCollection
 from torchmetrics.utilities import dim_zero_cat
 
-from abstain.decisions.rule import decide
 from abstain.losses.batch import Batch, Output, as_batch, inputs_of
 from abstain.losses.deferral import EXPERT, Deferring, tuning
+from abstain.losses.numerics import full_precision
 from abstain.losses.probing import learning_parts
 from abstain.losses.risks import mean_risk
+from abstain.losses.rule import decide
 from abstain.losses.surrogate import Surrogate, cost_of, take_terms
 from abstain.metrics.classes import (
     AUGRC,
@@ -26,9 +27,8 @@ from abstain.metrics.classes import (
     MisclassificationError,
     RejectionRatio,
 )
-from abstain.models.network import Network, RejectorKind
+from abstain.networks.network import Network, RejectorKind
 from abstain.runtime.errors import InputError, require
-from abstain.runtime.numerics import full_precision
 
 
 class AbstentionModule(LightningModule):

@@ -8,14 +8,14 @@ import torch
 from abstain.config import Config
 from abstain.config.identity import differences
 from abstain.config.sources import source_checksums
-from abstain.data.checksums import file_checksum
 from abstain.data.experts import labels_file
 from abstain.data.module import Corpus
-from abstain.data.schema import Schema
 from abstain.runs import layout
 from abstain.runs.model import Model
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
+from abstain.tables.checksums import file_checksum
+from abstain.tables.schema import Schema
 
 _PREDICTOR = ("network.preprocess.", "network.predictor.")
 _HEAD = "network.predictor.head."

@@ -20,7 +20,6 @@ from abstain.data.datasets import DatasetModule
 from abstain.data.experts import ExpertData
 from abstain.data.held_out import HeldOutData
 from abstain.data.images.augment import AugmentedData
-from abstain.data.images.files import load_image
 from abstain.data.module import DataModule
 from abstain.data.noise import LabelNoise
 from abstain.data.pu import PUData
@@ -31,6 +30,7 @@ from abstain.losses.risks import Risk, mean_risk
 from abstain.losses.surrogate import Surrogate, cost_of, overrides
 from abstain.runs.model import method_cost
 from abstain.runtime.errors import InputError
+from abstain.tables.image_files import load_image
 from abstain.training.optimizers import Optimizers
 from abstain.training.origin import with_origin
 

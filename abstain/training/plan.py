@@ -6,7 +6,7 @@ from typing import Any
 from abstain.config.sections import Mend
 from abstain.losses.probing import Sample, is_per_sample, learning_parts, rejector_decides
 from abstain.losses.surrogate import PARTS, Stage, Surrogate, overrides
-from abstain.models.network import RejectorKind
+from abstain.networks.network import RejectorKind
 
 
 @dataclass(frozen=True)

@@ -15,13 +15,13 @@ from abstain.decisions.costs import RowPrices
 from abstain.losses.batch import Batch, Extras, Output
 from abstain.losses.deferral import tuning
 from abstain.losses.mend import Mended
+from abstain.losses.numerics import full_precision
 from abstain.losses.risks import Risk
 from abstain.losses.surrogate import Surrogate, overrides, take_terms
 from abstain.metrics.samples import Metrics, Predictions, SampleStats, concatenate
 from abstain.metrics.terms import LOSS, StepValues, check_names
-from abstain.models.network import Network
+from abstain.networks.network import Network
 from abstain.runs.model import Model
-from abstain.runtime.numerics import full_precision
 from abstain.training.compiled import compiled_forward
 from abstain.training.module import AbstentionModule
 

@@ -9,21 +9,21 @@ from abstain.config import Config
 from abstain.config.arguments import build
 from abstain.config.sections import Mend, ModelParts
 from abstain.config.slots import METHOD
-from abstain.data.costs import prices_for
 from abstain.data.loader import derived_seed
 from abstain.data.module import Corpus, DataModule
 from abstain.data.own import Fold
 from abstain.decisions.costs import Costs, Prices
+from abstain.ensemble.blend import Ensemble
 from abstain.losses.deferral import Deferring
 from abstain.losses.probing import Sample
 from abstain.losses.risks import Risk
 from abstain.losses.surrogate import Stage, overrides
-from abstain.models.convolutions import identity_init
-from abstain.models.ensemble import Ensemble
-from abstain.models.network import Network
-from abstain.models.pretrained import Pretrained
+from abstain.networks.convolutions import identity_init
+from abstain.networks.network import Network
+from abstain.networks.pretrained import Pretrained
 from abstain.runs.model import Description, Model, check_confidence, method_cost
 from abstain.runtime.errors import InputError, warn
+from abstain.tables.prices import prices_for
 from abstain.training.extension import describe_extension
 from abstain.training.optimizers import Optimizers
 from abstain.training.origin import inherited_schema, load_initial_weights

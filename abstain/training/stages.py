@@ -15,7 +15,7 @@ from abstain.config.live import has_part
 from abstain.config.trainer import AVERAGING
 from abstain.decisions.costs import RowPrices
 from abstain.losses.surrogate import Stage, Surrogate
-from abstain.models.network import Network, frozen_weights
+from abstain.networks.network import Network, frozen_weights
 from abstain.runs import layout
 from abstain.runs.writer import RunWriter
 from abstain.runtime.errors import RunError

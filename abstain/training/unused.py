@@ -13,8 +13,8 @@ from abstain.config.live import shown_name
 from abstain.config.sections import Augment, Mend, ModelParts, Wandb
 from abstain.config.slots import LR_SCHEDULER
 from abstain.data.custom.module import CustomData
+from abstain.ensemble import boosting, kernel
 from abstain.losses.surrogate import overrides
-from abstain.models import boosting, kernel
 from abstain.runs.members import suits_discriminant
 from abstain.runtime.errors import warn
 from abstain.runtime.text import format_value

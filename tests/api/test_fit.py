@@ -19,7 +19,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import abstain
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from tests.api.conftest import OWN, as_notebook, epochs
 from tests.conftest import assert_same_numbers, contents
 

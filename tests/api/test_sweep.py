@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import abstain
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from tests.api.conftest import OWN, as_notebook, epochs
 from tests.conftest import assert_same_numbers
 

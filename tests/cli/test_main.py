@@ -23,7 +23,7 @@ def test_help_imports_nothing_slow(words):
 
 
 def test_a_loss_and_a_saved_model_need_torch_alone():
-    code = "from abstain import AdditiveCS, aurc; import abstain.runs.reader"
+    code = "from abstain import AdditiveCS, aurc; import abstain.runs.run"
     assert imported("-c", code) & SLOW == {"torch"}
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from abstain.config.imports import search_for_trusted
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from tests.conftest import result_of
 
 LOSS = """

@@ -22,7 +22,7 @@ from torch.utils.data import (
 
 import abstain
 from abstain.config.resolve import resolve
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.training.parts import make_data
 from tests.api.conftest import OWN, as_notebook, epochs
 from tests.conftest import assert_same_numbers

@@ -10,10 +10,10 @@ import pytest
 from PIL import Image
 
 from abstain.data.images import embeddings
-from abstain.data.images.files import read_images
 from abstain.data.images.folder import Images
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
+from abstain.tables.image_files import read_images
 from tests.conftest import result_of
 from tests.pictures import save_folder
 

@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 import torch
 
-from abstain.data.tabular.copies import find_copies
 from abstain.data.tabular.table import Table
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runtime.errors import AbstainWarning
+from abstain.tables.copies import find_copies
 from tests.conftest import result_of
 from tests.tables import CASES, customers, fit_command
 

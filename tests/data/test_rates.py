@@ -6,7 +6,7 @@ import pytest
 
 import abstain
 from abstain.data.tabular.table import Table
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.training.parts import load_config, make_data
 from tests.conftest import result_of
 from tests.tables import ALL_MEMBERS, fit_command

@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 import torch
 
-from abstain.data.tabular import files, records
-from abstain.data.tabular.delimited import Hints
-from abstain.data.tabular.kinds import kind_of, reason_to_drop
-from abstain.data.tabular.parser import ColumnParser
 from abstain.data.tabular.table import Table
 from abstain.runtime.errors import AbstainWarning, InputError
+from abstain.tables import files, records
+from abstain.tables.delimited import Hints
+from abstain.tables.kinds import kind_of, reason_to_drop
+from abstain.tables.parser import ColumnParser
 from tests.tables import customers
 
 pytestmark = pytest.mark.filterwarnings("ignore::abstain.runtime.errors.AbstainWarning")

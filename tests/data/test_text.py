@@ -12,11 +12,11 @@ import torch
 from sklearn.feature_extraction.text import CountVectorizer
 
 import abstain
-from abstain.data.tabular.kinds import kind_of
 from abstain.data.tabular.table import Table
-from abstain.data.tabular.text import WORD_MARK, ngrams
-from abstain.models.sentences import SentenceEncoder
-from abstain.runs.reader import Run
+from abstain.networks.sentences import SentenceEncoder
+from abstain.runs.run import Run
+from abstain.tables.kinds import kind_of
+from abstain.tables.text import WORD_MARK, ngrams
 from tests.conftest import in_process_of_its_own, result_of
 from tests.tables import fit_command
 from tests.texts import messages, save_encoder

@@ -16,10 +16,10 @@ import pytest
 import torch
 
 import abstain
-from abstain.data.tabular.delimited import Hints
 from abstain.data.tabular.table import Table
 from abstain.deploy.inputs import InputReader
 from abstain.runtime.errors import InputError
+from abstain.tables.delimited import Hints
 from tests.tables import CASES, fit_command
 
 pytestmark = pytest.mark.filterwarnings("ignore::abstain.runtime.errors.AbstainWarning")

@@ -9,7 +9,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
 from abstain import confidence
-from abstain.decisions import confidence as implementation
+from abstain.losses import confidence as implementation
 
 RANDOM = np.random.default_rng(0)
 G, Z, TRAIN = 3 * RANDOM.normal(size=(40, 5)), RANDOM.random((40, 6)), RANDOM.random((300, 6))

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from abstain import Auto, Costs
-from abstain.data.costs import prices_for
 from abstain.decisions.budget import Budget, least_sure
-from abstain.decisions.rule import Decision
 from abstain.decisions.thresholds import best_threshold_by_row
-from abstain.models.calibration import Calibration
+from abstain.losses.rule import Decision
+from abstain.networks.calibration import Calibration
+from abstain.tables.prices import prices_for
 
 
 def random_costs(random, classes):

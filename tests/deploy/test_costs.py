@@ -11,8 +11,8 @@ import pytest
 import torch
 
 import abstain
-from abstain.data.tabular.columns import encode
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
+from abstain.tables.columns import encode
 from tests import loans
 from tests.conftest import assert_same_numbers, result_of
 from tests.loans import LOANS, by_hand, frame_of

@@ -9,11 +9,11 @@ import torch
 
 import abstain
 from abstain.config.slots import METHOD
-from abstain.data.schema import Schema
 from abstain.deploy.export import to_onnx
 from abstain.deploy.trained import TrainedModel
 from abstain.runs.model import Description, Model
 from abstain.runtime.errors import RunError
+from abstain.tables.schema import Schema
 from tests.tables import customers, fit_command
 
 ROOT = Path(__file__).parents[2]

@@ -9,12 +9,12 @@ import pytest
 import torch
 
 import abstain
-from abstain.data.schema import Schema
 from abstain.decisions import GUARDED
 from abstain.decisions.costs import Costs, Prices
 from abstain.metrics.summary import Outputs, rule_metrics
 from abstain.runs.guarding import fit_guard
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
+from abstain.tables.schema import Schema
 from tests.conftest import result_of
 from tests.deploy.test_export import documented_caller
 from tests.tables import ALL_MEMBERS, customers, fit_command

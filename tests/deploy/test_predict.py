@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import abstain
-from abstain.data.tabular import files
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
+from abstain.tables import files
 from tests.conftest import contents
 from tests.tables import customers
 

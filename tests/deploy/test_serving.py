@@ -12,10 +12,10 @@ import pytest
 import torch
 
 import abstain
-from abstain.data.tabular.columns import encode, fit_column
-from abstain.models.forests import Forests
-from abstain.models.members import FoldRows
-from abstain.models.tree_operator import CompiledForests
+from abstain.ensemble.forests import Forests
+from abstain.ensemble.members import FoldRows
+from abstain.ensemble.tree_operator import CompiledForests
+from abstain.tables.columns import encode, fit_column
 from tests.tables import customers
 
 pytestmark = pytest.mark.filterwarnings("ignore::abstain.runtime.errors.AbstainWarning")

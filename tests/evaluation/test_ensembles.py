@@ -8,7 +8,7 @@ import torch
 
 import abstain
 from abstain.data.public.uci import UCI
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from tests import pictures
 from tests.conftest import contents, result_of
 

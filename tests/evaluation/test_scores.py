@@ -10,7 +10,7 @@ import torch
 import abstain
 from abstain.config.slots import CONFIDENCE
 from abstain.data.public.uci import UCI
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from tests.conftest import contents, result_of
 from tests.tables import customers, fit_command
 

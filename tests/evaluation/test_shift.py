@@ -15,7 +15,7 @@ import abstain
 from abstain.data.images.corruptions import CORRUPTIONS, STRENGTHS, corrupt
 from abstain.data.public.cifar import CIFAR10
 from abstain.data.public.uci import UCI
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from tests import pictures
 from tests.conftest import contents, result_of
 from tests.tables import customers, fit_command

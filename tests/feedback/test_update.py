@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import abstain
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from tests.conftest import contents, result_of
 from tests.tables import customers, fit_command
 

@@ -25,7 +25,7 @@ from abstain import (
     Stage,
     TwoStage,
 )
-from abstain.decisions.confidence import log_odds
+from abstain.losses.confidence import log_odds
 from tests.losses.theory import ACS_SHAPES, MCS_SHAPES
 
 EVERY_LOSS = [

@@ -6,9 +6,9 @@ import torch
 from scipy.stats import norm
 
 from abstain import NonNegativePU, UnbiasedPU
-from abstain.decisions.rule import Decision
 from abstain.losses.baselines import MarginThreshold
 from abstain.losses.risks import PN, labels_under, with_true_gradient
+from abstain.losses.rule import Decision
 
 PRIOR, DRAWS = 0.4, 20_000
 X = np.linspace(-10, 10, 4001)

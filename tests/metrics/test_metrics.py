@@ -13,8 +13,8 @@ from torchmetrics import MetricCollection
 
 import abstain
 from abstain.decisions.costs import Costs, Prices
-from abstain.decisions.outcomes import Labels
 from abstain.decisions.thresholds import best_threshold
+from abstain.losses.outcomes import Labels
 from abstain.metrics.samples import SampleStats
 from abstain.metrics.summary import Outputs, summarise
 

@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch import nn
 
-from abstain.models.backbones import MLP, ResNet
-from abstain.models.network import Network, Standardise, count_features
+from abstain.networks.backbones import MLP, ResNet
+from abstain.networks.network import Network, Standardise, count_features
 from abstain.runtime.errors import InputError
 
 IMAGES = (3, 8, 8)

@@ -18,7 +18,7 @@ from abstain.cli.flags import parse_flags
 from abstain.config.identity import default_folder
 from abstain.config.resolve import resolve
 from abstain.runs import layout
-from abstain.sweeps import folder
+from abstain.runs import sweep_folder as folder
 from tests.conftest import result_of
 from tests.sweeps.helpers import finished, results, table
 

@@ -7,10 +7,10 @@ import torch
 from safetensors.torch import load_file
 
 from abstain.config.resolve import resolve
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
+from abstain.runs.sweep_folder import SweepFolder
 from abstain.runs.writer import dump_config
 from abstain.sweeps import stacks
-from abstain.sweeps.folder import SweepFolder
 from abstain.training import stages
 from abstain.training.fit import fit_stack
 from abstain.training.run_module import LEADERS

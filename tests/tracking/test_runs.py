@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import wandb
 
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.tracking.run import WandbRun
 from abstain.tracking.session import unsent
 from tests.conftest import in_process_of_its_own, result_of

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 import wandb
 
-from abstain.sweeps.folder import SweepFolder
+from abstain.runs.sweep_folder import SweepFolder
 from abstain.tracking.dashboard import make_workspaces
 from tests.conftest import result_of
 from tests.sweeps.helpers import results

@@ -10,7 +10,7 @@ import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from abstain.config.trainer import TRAINER_DEFAULTS
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.training.trainer import make_trainer
 from tests.conftest import assert_same_numbers, in_process_of_its_own, result_of, start_and_await
 

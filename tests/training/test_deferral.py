@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 
 import abstain
 from abstain.config.resolve import resolve
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.training.parts import make_data
 from tests.conftest import DEFERRING, result_of
 from tests.tables import customers, fit_command

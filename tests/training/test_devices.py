@@ -12,7 +12,7 @@ import torch
 import abstain
 from abstain.config.resolve import resolve
 from abstain.data.public import cifar_files
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.training import trainer
 from abstain.training.fit import fit_stack
 from tests import loans, pictures

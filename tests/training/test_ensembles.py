@@ -11,7 +11,7 @@ import abstain
 from abstain.losses.auto import Auto
 from abstain.losses.baselines import Chow
 from abstain.metrics.functional import abstention_loss
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runtime.errors import StoppedError
 from abstain.training.callbacks.checkpoints import Checkpointing
 from abstain.training.parts import make_data

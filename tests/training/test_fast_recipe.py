@@ -14,8 +14,8 @@ from torch.nn import functional as F
 import abstain
 from abstain.config.resolve import resolve
 from abstain.data.images.augment import alternating_flip, cutout, translate
-from abstain.models.convolutions import Whitening, identity_init
-from abstain.runs.reader import Run
+from abstain.networks.convolutions import Whitening, identity_init
+from abstain.runs.run import Run
 from abstain.training.muon import LinearDecay, MuonAdamW, orthogonalise
 from abstain.training.parts import make_data
 from tests.conftest import (

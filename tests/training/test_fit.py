@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 
 from abstain.config.trainer import TRAINER_DEFAULTS
 from abstain.data.public.uci import UCI
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.training.trainer import make_trainer
 from tests.conftest import ABSTAINING, assert_same_numbers, result_of
 from tests.tables import customers, fit_command

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from tests import pictures
 from tests.conftest import assert_same_numbers, contents, result_of
 from tests.sweeps.helpers import results

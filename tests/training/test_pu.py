@@ -11,7 +11,7 @@ import torch
 from abstain.config.resolve import resolve
 from abstain.data.public import mnist
 from abstain.metrics.summary import summarise
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
 from abstain.training.parts import make_data
 from tests.conftest import in_process_of_its_own, result_of

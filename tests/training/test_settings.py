@@ -17,7 +17,7 @@ from abstain.config.resolve import resolve
 from abstain.config.slots import BACKBONE, DATA, METHOD, RISK
 from abstain.config.trainer import trainer_signature
 from abstain.data.images.embeddings import Embedder
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
 from abstain.training.parts import make_data
 from abstain.training.setup import set_up

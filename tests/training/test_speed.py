@@ -9,7 +9,7 @@ import torch
 
 from abstain.data.public import cifar_files
 from abstain.data.public.cifar import CIFAR10
-from abstain.runs.reader import Run
+from abstain.runs.run import Run
 from tests.conftest import in_process_of_its_own, result_of
 from tests.sweeps.helpers import results
 

@@ -15,11 +15,11 @@ from lightning.pytorch.plugins.environments import SLURMEnvironment
 import abstain
 from abstain.config.trainer import TRAINER_DEFAULTS
 from abstain.deploy import export
-from abstain.models.pretrained import Pretrained
+from abstain.networks.pretrained import Pretrained
+from abstain.runs.sweep_folder import SweepFolder
 from abstain.runtime.errors import InputError
 from abstain.sweeps import worker
 from abstain.sweeps.executors import forkserver
-from abstain.sweeps.folder import SweepFolder
 from abstain.sweeps.jobs import Job
 from abstain.training import trainer as trainers
 from tests.conftest import assert_same_numbers, command_line, result_of

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from abstain.data.schema import Schema
 from abstain.losses.batch import Batch
 from abstain.runtime.errors import InputError
+from abstain.tables.schema import Schema
 
 _MOST_CLASSES = 1_000_000
 

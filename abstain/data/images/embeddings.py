@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from abstain.data.embeddings import Embedder
-from abstain.data.images.files import read_images
-from abstain.models.pretrained import Pretrained
+from abstain.networks.pretrained import Pretrained
 from abstain.runtime.errors import InputError, first_sentence
 from abstain.runtime.messages import info
+from abstain.tables.image_files import read_images
 
 _AT_ONCE = 32
 

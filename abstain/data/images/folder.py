@@ -13,18 +13,24 @@ from PIL import Image
 from torch import Tensor
 
 from abstain.data import folds as splitting
-from abstain.data.checksums import is_repeat
 from abstain.data.images.augment import random_flip
 from abstain.data.images.embeddings import ImageEmbedder
-from abstain.data.images.files import class_of, file_fingerprints, find_images, name_in, read_images
 from abstain.data.module import Corpus
-from abstain.data.names import format_names, respelt
 from abstain.data.own import OwnData
 from abstain.data.scaling import moments
-from abstain.data.schema import MOST_CLASSES, Schema
-from abstain.models.pretrained import Pretrained
+from abstain.networks.pretrained import Pretrained
 from abstain.runtime.errors import InputError, require, warn
 from abstain.runtime.messages import pluralize
+from abstain.tables.checksums import is_repeat
+from abstain.tables.image_files import (
+    class_of,
+    file_fingerprints,
+    find_images,
+    name_in,
+    read_images,
+)
+from abstain.tables.names import format_names, respelt
+from abstain.tables.schema import MOST_CLASSES, Schema
 
 _THUMBNAIL = 96
 

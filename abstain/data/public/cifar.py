@@ -10,9 +10,9 @@ from abstain.data.loader import on_device
 from abstain.data.module import Corpus, DataModule
 from abstain.data.public import cifar_files
 from abstain.data.scaling import moments
-from abstain.data.schema import Schema
 from abstain.data.splits import split_rows
 from abstain.runtime.errors import require
+from abstain.tables.schema import Schema
 
 CLASSES = "airplane automobile bird cat deer dog frog horse ship truck"
 

@@ -12,10 +12,10 @@ from torch import Tensor
 from abstain.data.cache import data_folder, download, download_lock
 from abstain.data.loader import take
 from abstain.data.module import Corpus, DataModule
-from abstain.data.schema import Schema
 from abstain.data.splits import split_rows
 from abstain.runtime.errors import InputError, require
 from abstain.runtime.files import write_atomically
+from abstain.tables.schema import Schema
 
 URL = "https://ossci-datasets.s3.amazonaws.com/mnist"
 MD5 = {

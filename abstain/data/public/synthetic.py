@@ -9,9 +9,9 @@ from torch import Tensor
 from abstain.data.loader import derived_seed, take
 from abstain.data.module import Corpus, DataModule
 from abstain.data.scaling import moments
-from abstain.data.schema import Schema
 from abstain.data.splits import Splits
 from abstain.runtime.errors import require
+from abstain.tables.schema import Schema
 
 _TESTED, _MOST_NUMBERS = 20_000, 10**8
 

@@ -7,18 +7,18 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from abstain.data.checksums import fingerprints
 from abstain.data.loader import take
 from abstain.data.module import Corpus, DataModule
 from abstain.data.public.uci_files import Source, canonical, locate
 from abstain.data.scaling import moments
-from abstain.data.schema import Schema
 from abstain.data.splits import split_rows
-from abstain.data.tabular.columns import Column, encode, fit_column
-from abstain.data.tabular.delimited import Hints
-from abstain.data.tabular.parser import ColumnParser, holds_numbers
 from abstain.runtime.errors import InputError, require, unknown_name, warn
 from abstain.runtime.messages import pluralize
+from abstain.tables.checksums import fingerprints
+from abstain.tables.columns import Column, encode, fit_column
+from abstain.tables.delimited import Hints
+from abstain.tables.parser import ColumnParser, holds_numbers
+from abstain.tables.schema import Schema
 
 
 class UCI(DataModule):

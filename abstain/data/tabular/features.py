@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from abstain.data.checksums import fingerprints
 from abstain.data.folds import FoldSplits
-from abstain.data.schema import Schema
-from abstain.data.tabular.columns import (
+from abstain.data.tabular.ngrams import TrainingText
+from abstain.networks.sentences import SentenceEncoder, fetch
+from abstain.networks.text import TextEncoder
+from abstain.runtime.errors import InputError
+from abstain.tables.checksums import fingerprints
+from abstain.tables.columns import (
     MOST_CATEGORIES,
     Column,
     encode_values,
@@ -19,13 +22,10 @@ from abstain.data.tabular.columns import (
     values_of,
     width,
 )
-from abstain.data.tabular.ngrams import TrainingText
-from abstain.data.tabular.rates import ClassRates
-from abstain.data.tabular.scales import quantile_edges, robust_scales
-from abstain.data.tabular.text import MOST_TOKENS, fit_vocabulary, token_width, warn_of_cuts
-from abstain.models.sentences import SentenceEncoder, fetch
-from abstain.models.text import TextEncoder
-from abstain.runtime.errors import InputError
+from abstain.tables.rates import ClassRates
+from abstain.tables.scales import quantile_edges, robust_scales
+from abstain.tables.schema import Schema
+from abstain.tables.text import MOST_TOKENS, fit_vocabulary, token_width, warn_of_cuts
 
 MOST_FEATURES = 2 * 10**9
 _MOST_NGRAMS, _MOST_WEIGHTS = 2**16, 2**24  # the latter in the linear member

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from abstain.data.checksums import fingerprints
 from abstain.data.embeddings import Embedder
-from abstain.data.schema import Schema
-from abstain.data.tabular.columns import Column, token_spans
-from abstain.data.tabular.text import WORD_MARK, numbering
-from abstain.models.sentences import SentenceEncoder
-from abstain.models.text import TextEncoder, TextPlace
+from abstain.networks.sentences import SentenceEncoder
+from abstain.networks.text import TextEncoder, TextPlace
+from abstain.tables.checksums import fingerprints
+from abstain.tables.columns import Column, token_spans
+from abstain.tables.schema import Schema
+from abstain.tables.text import WORD_MARK, numbering
 
 _WORD_GAIN = 2.3  # at which a text's words weigh about as much as its many runs of characters
 _TOPICS, _ROWS_A_TOPIC, _MOST_ROWS = 256, 8, 20_000

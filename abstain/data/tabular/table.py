@@ -10,25 +10,25 @@ import torch
 from torch import Tensor
 
 from abstain.data import folds as splitting
-from abstain.data.checksums import file_checksum, is_repeat
 from abstain.data.module import Corpus
-from abstain.data.names import format_names, respelt, select
 from abstain.data.own import OwnData
-from abstain.data.schema import Schema
-from abstain.data.tabular.amounts import AmountReader
-from abstain.data.tabular.answers import answers_in
-from abstain.data.tabular.columns import MOST_CATEGORIES
-from abstain.data.tabular.copies import find_copies, joined
-from abstain.data.tabular.delimited import Hints
 from abstain.data.tabular.features import TableFeatures
-from abstain.data.tabular.kinds import KINDS
-from abstain.data.tabular.leaks import warn_of_groups, warn_of_leaks
-from abstain.data.tabular.rates import MOST_VALUES
-from abstain.data.tabular.records import LabelledTable, class_names
-from abstain.data.tabular.survey import ColumnSurvey
-from abstain.models.text import TextEncoder
+from abstain.networks.text import TextEncoder
 from abstain.runtime.errors import InputError, require, warn
 from abstain.runtime.messages import pluralize
+from abstain.tables.amounts import AmountReader
+from abstain.tables.answers import answers_in
+from abstain.tables.checksums import file_checksum, is_repeat
+from abstain.tables.columns import MOST_CATEGORIES
+from abstain.tables.copies import find_copies, joined
+from abstain.tables.delimited import Hints
+from abstain.tables.kinds import KINDS
+from abstain.tables.leaks import warn_of_groups, warn_of_leaks
+from abstain.tables.names import format_names, respelt, select
+from abstain.tables.rates import MOST_VALUES
+from abstain.tables.records import LabelledTable, class_names
+from abstain.tables.schema import Schema
+from abstain.tables.survey import ColumnSurvey
 
 _SHOWN_CHARACTERS = 300
 

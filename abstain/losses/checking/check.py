@@ -7,15 +7,15 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from abstain.decisions.rule import best_guess
 from abstain.losses.checking.decisions import ABSTAIN, OTHER, Decisions, posteriors, search
 from abstain.losses.checking.growth import NEAR, Growth, steps
 from abstain.losses.checking.verdict import CounterExample, Verdict
 from abstain.losses.deferral import Deferral
+from abstain.losses.numerics import with_gradients
 from abstain.losses.probing import learning_parts
+from abstain.losses.rule import best_guess
 from abstain.losses.surrogate import Surrogate, cost_of, overrides
 from abstain.runtime.errors import InputError, require
-from abstain.runtime.numerics import with_gradients
 
 CLASSES, MOST_CLASSES = (2, 3, 10), 100
 _EXPERT_ERRORS = (0.35, 0.1)

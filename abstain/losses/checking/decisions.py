@@ -11,9 +11,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from abstain.decisions.rule import best_guess, decide
 from abstain.losses.checking.evolution import evolve
 from abstain.losses.probing import learning_parts
+from abstain.losses.rule import best_guess, decide
 from abstain.losses.surrogate import Surrogate
 
 ABSTAIN, LIKELIEST, OTHER = DECISIONS = range(3)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import joblib
 import torch
 
+from abstain.runs.sweep_folder import Trial
 from abstain.runtime.errors import InputError
-from abstain.sweeps.folder import Trial
 
 
 @dataclass

@@ -15,10 +15,10 @@ from typing import Any
 
 from abstain.config.arguments import Signature
 from abstain.config.layers import flag_layer
+from abstain.runs.sweep_folder import SweepFolder, Trial
 from abstain.runtime.errors import InputError, RunError, require
 from abstain.runtime.files import write_atomically
 from abstain.runtime.messages import info, pluralize
-from abstain.sweeps.folder import SweepFolder, Trial
 from abstain.sweeps.jobs import Job
 from abstain.sweeps.progress import SweepProgress
 from abstain.sweeps.slurm_task import Task

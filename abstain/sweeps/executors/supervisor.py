@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from abstain.runs.sweep_folder import SweepFolder, Trial
 from abstain.runtime.errors import RunError, StoppedError
 from abstain.runtime.process import exit_status
 from abstain.sweeps.executors.forkserver import process_class
-from abstain.sweeps.folder import SweepFolder, Trial
 from abstain.sweeps.jobs import Job
 
 

@@ -7,8 +7,8 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 
 from abstain.data.module import DataModule
-from abstain.decisions.outcomes import Labels
-from abstain.decisions.rule import best_guess
+from abstain.losses.outcomes import Labels
+from abstain.losses.rule import best_guess
 from abstain.losses.surrogate import take_terms
 from abstain.metrics.samples import concatenate
 from abstain.training.run_module import RunModule

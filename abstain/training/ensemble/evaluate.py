@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 from abstain.data.module import DataModule
-from abstain.decisions.confidence import top_gap
-from abstain.decisions.rule import best_guess
+from abstain.ensemble.blend import Ensemble
+from abstain.ensemble.members import FoldRows
 from abstain.losses.baselines import Chow
+from abstain.losses.confidence import top_gap
 from abstain.losses.deferral import tuning
+from abstain.losses.numerics import minimise
 from abstain.losses.risks import Risk, with_true_gradient
+from abstain.losses.rule import best_guess
 from abstain.metrics.summary import Outputs
-from abstain.models.ensemble import Ensemble
-from abstain.models.members import FoldRows
 from abstain.runs.model import Model
-from abstain.runtime.numerics import minimise
 
 _AT_ONCE, _MOST_SCORES = 1024, 2**22
 _LEAST_SHARE = 0.04  # of the blend's spread, for a member to be worth its time in serving

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from abstain.losses.batch import Output
-from abstain.models.backbones import MLP
-from abstain.models.heads import FeatureRejector, ScoreRejector, SeparateRejector
-from abstain.models.network import Network, Standardise
+from abstain.networks.backbones import MLP
+from abstain.networks.heads import FeatureRejector, ScoreRejector, SeparateRejector
+from abstain.networks.network import Network, Standardise
 
 _LAYERS = (nn.Flatten, nn.Linear, nn.ReLU)
 

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from abstain.config import Spec
 from abstain.decisions.costs import Costs
 from abstain.losses.batch import Batch, Output
+from abstain.losses.numerics import full_precision
 from abstain.losses.surrogate import Surrogate
 from abstain.metrics.samples import Predictions, SampleStats
 from abstain.metrics.terms import check_names
 from abstain.runs.model import Model
-from abstain.runtime.numerics import full_precision
 from abstain.training.run_module import LEADERS, Recipe, RunModule
 from abstain.training.stack.rates import ParameterGroups
 from abstain.training.stack.stack import Stack

@@ -15,7 +15,7 @@ from abstain.losses.risks import Risk, mean_risk
 from abstain.losses.surrogate import Surrogate, overrides, take_terms
 from abstain.losses.thresholded import Thresholded
 from abstain.metrics.samples import Predictions
-from abstain.models.network import Network
+from abstain.networks.network import Network
 from abstain.runs.model import Model
 from abstain.training.stack.batched import batched_forward, is_plain_mlp
 from abstain.training.stack.sharing import OneOf, of_one_class

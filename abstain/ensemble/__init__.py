@@ -1,0 +1,1 @@
+"""The ensemble of the table recipe: its members, and their blend."""

@@ -1,1 +1,0 @@
-"""Backbones, and the predictor and rejector heads. Pure torch."""

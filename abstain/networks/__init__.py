@@ -1,0 +1,1 @@
+"""Backbones, heads and frozen encoders."""

@@ -1,0 +1,60 @@
+"""The backbone of the `table` recipe."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from abstain.losses.numerics import soft_clip
+from abstain.networks.backbones import dense_layers
+from abstain.runtime.errors import InputError
+
+# For each variant: the gain of the pieces, and that of the features themselves.
+_GAINS = ((0.0, 1.0), (1.0, 0.5))
+
+
+class TableNet(nn.Module):
+    """An MLP on softly clipped features, and on their pieces between quantiles.
+
+    A piece rises from −½ to ½ across its bin, so that the network can form steps as a tree does:
+    the piecewise linear encoding of Gorishniy et al. (2022). Smooth tables do better without, so an
+    ensemble trains each of the `variants`, and weighs them on out-of-fold rows.
+    """
+
+    variants = len(_GAINS)
+    source: Tensor
+    left: Tensor
+    width: Tensor
+    gain: Tensor
+
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        edges: Sequence[Sequence[float]] | None = None,
+        variant: int = -1,
+        hidden: Sequence[int] = (128, 128),
+        dropout: float = 0.1,
+    ) -> None:
+        super().__init__()
+        if len(input_shape) != 1:
+            raise InputError(
+                f"tablenet needs rows of features, got inputs of shape {list(input_shape)}. "
+                "For images, use --model.backbone resnet."
+            )
+        bins = [(n, a, b - a) for n, own in enumerate(edges or []) for a, b in pairwise(own)]
+        source, left, width = torch.tensor(bins).reshape(-1, 3).unbind(1)
+        for name, buffer in (("source", source.long()), ("left", left), ("width", width)):
+            self.register_buffer(name, buffer.contiguous(), persistent=False)
+        pieces, plain = _GAINS[variant]
+        self.register_buffer("gain", torch.tensor([plain] * input_shape[0] + [pieces] * len(bins)))
+        self.scale = nn.Parameter(torch.ones(len(self.gain)))
+        self.layers = nn.Sequential(*dense_layers(len(self.gain), hidden, dropout, nn.SiLU))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.layers(self.encode(inputs) * (self.gain * self.scale))
+
+    def encode(self, inputs: Tensor) -> Tensor:
+        """Return the clipped features and then their pieces, which are the same in all variants."""
+        pieces = ((inputs.index_select(1, self.source) - self.left) / self.width).clamp(0, 1) - 0.5
+        return torch.cat([soft_clip(inputs), pieces], 1)

@@ -1,0 +1,1 @@
+"""Reading a user's files: parsing cells, describing columns, encoding them, and splitting rows."""

@@ -1,0 +1,80 @@
+"""A whole table file in memory, with its labels and their classes."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from abstain.runtime.errors import InputError, warn
+from abstain.runtime.messages import pluralize
+from abstain.tables.delimited import Hints
+from abstain.tables.files import TableFile
+from abstain.tables.names import as_text, find_classes, find_column, sort_classes
+from abstain.tables.parser import ColumnParser
+from abstain.tables.schema import MOST_CLASSES, Schema
+
+MOST_BYTES, MOST_CELLS = 4 * 10**9, 5 * 10**8
+UNKNOWN = "(unlabelled)"
+
+
+class LabelledTable:
+    """A table file: `labels` has one for every row, or "", and `cells` the labelled `rows`.
+
+    Where only the `positive` labels are known, any other, even an empty one, becomes `UNKNOWN`.
+    """
+
+    def __init__(
+        self, path: Path, target: str, hints: Hints, positive: list[str] | None = None
+    ) -> None:
+        self.file, self.source = TableFile(path, [target], hints), str(path)
+        chunks, cells = [], 0
+        self._limit(path.stat().st_size, MOST_BYTES, "bytes")
+        for chunk in self.file.chunks():
+            self.target = find_column(target, chunk.columns, self.source)
+            self._limit(cells := cells + chunk.size, MOST_CELLS, "cells")
+            chunks.append(chunk)
+        table = pd.concat([each for each in chunks if len(each)] or chunks)
+        self.labels = as_text(table.pop(self.target))
+        if positive:
+            values = list(self.labels.unique())
+            known = [values[number] for number in find_classes(positive, values)]
+            self.labels = self.labels.where(self.labels.isin(known), UNKNOWN)
+        self.rows = np.flatnonzero(self.labels != "")
+        if not len(self.rows):
+            raise InputError(f"{path} has no row with a {self.target!r}. Bring labelled rows.")
+        if len(lines := self.labels.index[self.labels == ""]):
+            warn(
+                f"left out of {path} for want of a {self.target!r}: "
+                f"{pluralize(len(lines), 'row')}, the first of them row {lines[0]}."
+            )
+        self.cells = table.iloc[self.rows]
+
+    def typed(self, trained: Schema) -> pd.DataFrame:
+        """Parse the labelled rows as those of the training data were."""
+        parser = ColumnParser(self.source, self.file.hints, trained)
+        return parser.as_trained(self.cells, self.file.semicolons)
+
+    def _limit(self, size: int, most: int, unit: str) -> None:
+        if size > most:
+            raise InputError(
+                f"{self.source} is over the limit of {most:,} {unit} for training. "
+                "Train on a sample of it; `abstain predict` has no such limit."
+            )
+
+
+def class_names(labels: pd.Series) -> list[str]:
+    """Return the classes as they are written."""
+    names, target = sorted(labels.unique()), labels.name
+    if len(names) > MOST_CLASSES or len(names) > max(20, len(labels) / 2):
+        raise InputError(
+            f"{target!r} has {len(names):,} different values in {len(labels):,} rows, so it does "
+            f"not name classes; the limit is {MOST_CLASSES:,}, and half the rows. Choose another "
+            "--data.target, or put its values into bands."
+        )
+    values = pd.to_numeric(pd.Series(names, dtype=object), errors="coerce")
+    if len(names) > 20 and values.notna().all() and (values % 1 != 0).any():
+        raise InputError(
+            f"{target!r} holds measurements such as {names[(values % 1 != 0).argmax()]}, not "
+            "classes. Choose another --data.target, or put its values into bands."
+        )
+    return sort_classes(names)
