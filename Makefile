@@ -13,7 +13,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist wo
 # A node may have no network, so `make gpu` installs nothing. It takes PYTHON if given, else .venv's.
 ANY_PYTHON := $(if $(and $(filter file,$(origin PYTHON)),$(wildcard $(INSTALLED))),$(BIN)/python,$(PYTHON))
 
-.PHONY: help install demo reproduce reproduce-small results recipes field leaderboard benchmark benchmark-tables benchmark-text benchmark-costs benchmark-serving benchmark-guard benchmark-rows benchmark-certificates gpu gpu-small test test-slow lint format check-wheel slurm slurm-stop
+.PHONY: help install demo reproduce reproduce-small results recipes field leaderboard benchmark benchmark-tables benchmark-text benchmark-costs benchmark-serving benchmark-commands benchmark-guard benchmark-rows benchmark-certificates gpu gpu-small test test-slow lint format check-wheel check-light slurm slurm-stop
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-23s %s\n", $$1, $$2}' Makefile
@@ -74,6 +74,9 @@ benchmark-costs: $(INSTALLED) ## the same under real costs, beside calibrated pe
 benchmark-serving: $(INSTALLED) ## time predict beside a forest, and write docs/performance.md's table
 	$(BIN)/python -m benchmarks.serving runs/benchmark-serving
 
+benchmark-commands: $(INSTALLED) ## time whole commands on a run from scores, and write docs/performance.md's table
+	$(BIN)/python -m benchmarks.commands
+
 benchmark-guard: $(INSTALLED) ## try the guard, monitor and update on real tables, and write docs/results.md's tables
 	$(BIN)/python -m benchmarks.guard runs/benchmark-guard
 
@@ -108,6 +111,9 @@ format: $(INSTALLED) ## format the code, and mend what ruff can
 
 check-wheel: $(INSTALLED) ## build the wheel, install it elsewhere, and train with it
 	bash .ci/check-wheel
+
+check-light: $(INSTALLED) ## install only requirements-serve.txt, and run the commands that need no torch
+	bash .ci/check-light
 
 slurm: ## start a Slurm of one node on loopback, to try --executor slurm; needs slurm-wlm
 	@bash tests/slurm-cluster start .slurm

@@ -3,14 +3,12 @@
 import json
 import warnings
 from argparse import ArgumentParser
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import joblib
 import numpy as np
 import pandas as pd
-import torch
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.model_selection import StratifiedKFold
 
@@ -18,7 +16,7 @@ import abstain
 from abstain import Costs
 from abstain.data.cache import data_folder
 from abstain.decisions.costs import Prices
-from abstain.losses.rule import Decision
+from abstain.decisions.outcomes import Outcomes
 from abstain.reports.tables.plain import markdown_rows
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
@@ -95,7 +93,7 @@ def peer_costs(table: pd.DataFrame, test: np.ndarray, costs: Costs, seed: int) -
         np.setdiff1d(np.arange(len(table)), test),
         Prices(costs, list(classes), len(classes)),
     )
-    amounts, found = torch.tensor(table[costs.columns].to_numpy(float)[test]), {}
+    amounts, found = table[costs.columns].to_numpy(float)[test], {}
     for name in PEERS:
         for method in ("sigmoid", "isotonic"):
             folds = StratifiedKFold(5, shuffle=True, random_state=seed)
@@ -106,10 +104,9 @@ def peer_costs(table: pd.DataFrame, test: np.ndarray, costs: Costs, seed: int) -
                 chances = peer.fit(inputs.iloc[train], target[train]).predict_proba(
                     inputs.iloc[test]
                 )
-            answer, acceptance = prices.choose(torch.tensor(chances).log(), amounts)
-            paid = prices.paid(
-                torch.tensor(target[test]), Decision(answer, acceptance <= 0), amounts
-            )
+            with np.errstate(divide="ignore"):
+                answer, acceptance = prices.choose(np.log(chances), amounts)
+            paid = prices.paid(target[test], np.where(acceptance > 0, answer, -1), amounts)
             found[f"{name}, {method}"] = float(paid.mean())
     return found
 
@@ -132,11 +129,10 @@ def measure(folder: Path, case: str, seed: int) -> dict[str, Any]:
         for key in ("never_abstain", "always_abstain", "best_threshold")
     }
     saved_test, prices = Run(run.folder).outputs("test"), Run(run.folder).prices()
-    unguarded = replace(
-        saved_test, acceptance=prices.choose(saved_test.scores, saved_test.amounts)[1]
-    )
+    _, confidence = prices.choose(saved_test.predictions.logits, saved_test.predictions.amounts)
+    unguarded = Outcomes.of(saved_test, prices).reviewing(confidence <= 0)
     ours = {"data": case, "seed": seed, OURS: test["abstention_loss"]}
-    rules["no_guard"] = float(unguarded.paid(prices).mean())
+    rules["no_guard"] = unguarded.mean_cost()
     return ours | json.loads(saved.read_text()) | rules
 
 

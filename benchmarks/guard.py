@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 
 import abstain
+from abstain.api.monitor import open_monitor
 from abstain.data.public.uci_files import locate
-from abstain.feedback.monitor import Monitor
 from abstain.reports.tables.plain import markdown_rows
-from abstain.runs.run import Run
 from abstain.runtime.messages import info, silence
 from abstain.runtime.process import exit_status
 from abstain.tables.delimited import Hints
@@ -87,7 +86,7 @@ def drift_tables(folder: Path) -> dict[str, str]:
     first = table[: _YEARS[0]].sample(frac=1, random_state=0)
     half, other = first[: len(first) // 2], first[len(first) // 2 :].drop(columns="class")
     run = trained(folder / "bank", half, 0.1)
-    monitor, random = Monitor(Run(run.folder), certified=False, trust=()), np.random.default_rng(0)
+    monitor, random = open_monitor(run.folder, certified=False, trust=()), np.random.default_rng(0)
 
     def alarms(rows: pd.DataFrame) -> list[str]:
         return monitor.judge(rows.drop(columns="class", errors="ignore"), Hints()).alarms

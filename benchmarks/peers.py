@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from catboost import CatBoostClassifier
 from lightgbm import LGBMClassifier
 from sklearn.calibration import CalibratedClassifierCV
@@ -20,8 +19,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
 from abstain.decisions.costs import Costs
-from abstain.decisions.thresholds import best_threshold
-from abstain.losses.outcomes import Labels
+from abstain.decisions.outcomes import RiskCoverage
 
 _MOST_SVM_ROWS = 10_000
 
@@ -78,10 +76,9 @@ def losses_of(
     held: np.ndarray, known: np.ndarray, chances: np.ndarray, target: np.ndarray, cost: float
 ) -> dict[str, float]:
     """The L0-1-c of `chances` under Chow's threshold, and one tuned on the `held`-out chances."""
-    missed = torch.from_numpy(held.argmax(1) != known)
-    curve = Labels(torch.zeros_like(missed)).curve(missed, torch.from_numpy(held.max(1)))
+    curve = RiskCoverage.of_rows(held.max(1), held.argmax(1) != known)
     wrong, rules = chances.argmax(1) != target, {"Chow": 1 - cost}
-    rules["tuned"] = best_threshold(curve, Costs(cost))
+    rules["tuned"] = curve.best_threshold(Costs(cost))
     return {k: float(np.where(chances.max(1) > x, wrong, cost).mean()) for k, x in rules.items()}
 
 

@@ -41,7 +41,7 @@ def draw(random: np.random.Generator) -> ClassSamples:
 
 def true_shares(found: Thresholds) -> np.ndarray:
     """Return the share of all rows for each true class and each answer."""
-    low, high = (max(0, found.own.get(label, found.shared)) / GAP for label in (0, 1))
+    low, high = (max(0, found.by_class.get(label, found.shared)) / GAP for label in (0, 1))
     means, priors = np.array([0, GAP]), np.array([[1 - RARE], [RARE]])
     return priors * np.column_stack([ndtr(_MIDDLE - low - means), ndtr(means - _MIDDLE - high)])
 

@@ -16,7 +16,8 @@ from abstain.reports.tables.plain import markdown_rows
 from abstain.runs.run import Run
 from abstain.runtime.messages import info
 from abstain.runtime.process import isolated
-from abstain.training.fit import find_run, fit
+from abstain.training.commands import find_run
+from abstain.training.fit import fit
 from abstain.training.parts import make_data
 from benchmarks.peers import peer_losses, peer_names
 from reproduce.pages import KEPT, RESULTS, ROOT, with_tables

@@ -8,7 +8,7 @@ import pandas as pd
 
 from abstain.config.identity import grouped
 from abstain.decisions.costs import LOSS
-from abstain.metrics.summary import METRICS
+from abstain.decisions.summary import METRICS
 from abstain.reports.tables.plain import markdown_rows
 from reproduce import leaderboard
 from reproduce.claims import claims_table

@@ -12,8 +12,9 @@ from abstain.config import Config
 from abstain.config.identity import data_name
 from abstain.data.public.cifar import CLASSES
 from abstain.reports.entries import Entry, read_entries
-from abstain.runs.model import Description, Model
+from abstain.runs.records import ModelRecord, NetworkRecord
 from abstain.runs.sweep_folder import SweepFolder, Trial
+from abstain.scoring.module import ScoringModule
 from abstain.sweeps.executors.slots import Slots
 from abstain.sweeps.grid import Axes, read_grid
 from abstain.sweeps.trials import make_trials
@@ -89,8 +90,13 @@ def _cifar_epoch_seconds(config: Config, workers: int) -> float:
     """From a few timed steps on made-up images, with one worker's share of the machine."""
     trainer, data = make_trainer(config["trainer"]), config["data"]["init_args"]
     schema = Schema(CLASSES.split(), [3, 32, 32], "uint8", [128.0] * 3, [64.0] * 3)
-    parts = config["method"], config["cost"], config["model"]["backbone"], None, schema
-    model = Model(Description(*parts, whitening=config["model"]["whitening"]))
+    record = NetworkRecord(
+        method=config["method"],
+        cost=config["cost"],
+        backbone=config["model"]["backbone"],
+        whitening=config["model"]["whitening"],
+    )
+    model = ScoringModule(ModelRecord(data=schema, scorer=record))
     device, threads = trainer.strategy.root_device, torch.get_num_threads()
     images = torch.randint(256, (data["batch_size"], 3, 32, 32), dtype=torch.uint8, device=device)
     network, ends = model.network.to(device), []

@@ -7,7 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 import abstain
-from abstain.metrics.summary import DEFERRAL_METRICS, alternatives, compared_rules
+from abstain.decisions.outcomes import Outcomes
+from abstain.decisions.summary import DEFERRAL_METRICS, alternatives, compared_rules
 from abstain.reports.entries import read_entries
 from abstain.reports.rows import Row, make_rows
 from abstain.reports.statistics import estimate
@@ -74,9 +75,9 @@ def gain(row: Row) -> str:
     gaps = [own["system_error"] - plain["system_error"] for own, *_, plain in results]
     if len(gaps) == 1:
         run = row.finished[0].run
-        test, prices = run.outputs("test"), run.prices()
-        plain = alternatives(test, run.outputs("val"), prices)["best_threshold"]
-        gaps = (test.paid(prices) - plain.paid(prices)).tolist()
+        outcomes = Outcomes.of(run.outputs("test"), run.prices())
+        plain = alternatives(outcomes, run.outputs("val"))["best_threshold"]
+        gaps = (outcomes.paid() - plain.paid()).tolist()
     found = estimate(gaps, row.overlap)
     assert found
     return f"{percent(found.mean)} ± {percent(found.half)}"

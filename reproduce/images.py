@@ -65,8 +65,8 @@ class ImageRow(Row):
         """For each metric, a number an image: their mean is the metric, pooled over the seeds."""
         if not (outputs := [entry.run.outputs("test") for entry in self.finished]):
             return {}
-        answered = np.stack([~each.decision().abstain.numpy() for each in outputs])
-        errors = (answered & np.stack([each.wrong.numpy() for each in outputs])).mean(0)
+        answered = np.stack([each.predictions.score > 0 for each in outputs])
+        errors = (answered & np.stack([each.wrong for each in outputs])).mean(0)
         answers = answered.mean(0)
         values = {
             "abstention_loss": Costs(self.cost).price(errors, 1 - answers),

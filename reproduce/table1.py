@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from abstain.decisions.costs import LOSS
-from abstain.metrics.summary import METRICS
+from abstain.decisions.summary import METRICS
 from abstain.reports import notes
 from abstain.reports.figures.dynamics import dynamics
 from abstain.reports.figures.effects import cost_effect

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from abstain import AdditiveCS, MultiplicativeCS, check_calibration
+from abstain.evaluation.growth_figure import growth
 from abstain.reports.entries import read_entries
 from abstain.reports.figures.effects import sample_effect
-from abstain.reports.figures.growth import growth
 from abstain.reports.figures.layout import RenderedFigure
 from abstain.reports.rows import SIZE, Row, make_rows, size_series
 from abstain.reports.tables.plain import markdown_rows

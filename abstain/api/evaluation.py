@@ -2,20 +2,19 @@
 
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from abstain.api.digest import digest_of
-from abstain.api.objects import Objects
-from abstain.api.run import FinishedRun, Folder
+from abstain.api.handed import HandedObjects
+from abstain.api.run import FinishedRun, Folder, opened, optional_path
 from abstain.config.live import live_name
-from abstain.evaluation.ensembles import make_ensembles
-from abstain.evaluation.further import evaluate_further
-from abstain.evaluation.sets import named_sets
-from abstain.evaluation.subject import Subject
-from abstain.runtime.errors import InputError, for_python, reworded
+from abstain.reports.further import FurtherTests
+from abstain.runtime.errors import InputError
+from abstain.runtime.process import importing_torch
+from abstain.tables.delimited import ALL_HINTS, Hints
 
 Score = str | Callable[..., Any]
 
@@ -41,19 +40,39 @@ def evaluate(
     Example:
         >>> evaluate("runs/cifar", scores="all", shift=["noise-3"])  # doctest: +SKIP
     """
-    objects, trusted = _context(run, trust)
-    with reworded(for_python):
+    return pd.DataFrame(evaluate_run(run, scores, shift, run_dir, trust).records)
+
+
+def evaluate_run(
+    run: Folder,
+    scores: Score | Sequence[Score],
+    shift: str | Sequence[str] | Mapping[str, Any],
+    run_dir: Folder | None,
+    trust: Collection[str],
+    accelerator: str = "auto",
+    hints: Mapping[str, str] | None = None,
+) -> FurtherTests:
+    """Do the work of `evaluate`, and return the records with their notes."""
+    with opened(run, trust) as (stored, trusted):
+        with importing_torch():
+            from abstain.evaluation.further import evaluate_further
+            from abstain.evaluation.sets import named_sets
+            from abstain.evaluation.subject import Subject
+
+        objects = _objects_of(run)
         listed = [scores] if isinstance(scores, str) or callable(scores) else scores
-        names = [each if isinstance(each, str) else _named(each, objects) for each in listed]
-        if not (names or shift):
+        names = [score if isinstance(score, str) else _named(score, objects) for score in listed]
+        if not (names or shift or run_dir):
             raise InputError("give scores, shift or both.")
         if run_dir and any(map(callable, listed)):
             raise InputError("a run's rule needs a name. Put it in a file: 'my_file.my_score'.")
+        reading = Hints(**hints or {})
+        if not shift:
+            reading.warn_if_given(ALL_HINTS, "without an INPUT")
         sets = named_sets([shift] if isinstance(shift, str) else shift)
+        subject_of = partial(Subject, trust=trusted, accelerator=accelerator, hints=reading)
         with objects.handed_in():
-            new = Path(run_dir) if run_dir else None
-            found = evaluate_further(Path(run), lambda x: Subject(x, trusted), names, sets, new)
-    return pd.DataFrame(found.records)
+            return evaluate_further(stored.folder, subject_of, names, sets, optional_path(run_dir))
 
 
 def ensemble(
@@ -73,19 +92,20 @@ def ensemble(
         >>> (mean,) = ensemble("runs/sweep-vehicle")  # doctest: +SKIP
     """
     given = [folders] if isinstance(folders, str | os.PathLike) else list(folders)
-    objects, trusted = _context(given[0] if given else "", trust)
-    with reworded(for_python), objects.handed_in():
-        made = make_ensembles(list(map(Path, given)), Path(run_dir) if run_dir else None, trusted)
-    return [FinishedRun(folder, objects, trusted) for folder in made]
+    first = given[0] if given else ""
+    with opened(first, trust) as (_, trusted):
+        with importing_torch():
+            from abstain.evaluation.ensembles import make_ensembles
+        made = make_ensembles(list(map(Path, given)), optional_path(run_dir), trusted)
+    return [FinishedRun(folder, _objects_of(first), trusted) for folder in made]
 
 
-def _context(run: Folder, trust: Collection[str]) -> tuple[Objects, list[str]]:
-    trusted = [trust] if isinstance(trust, str) else list(trust)
-    if isinstance(run, FinishedRun):
-        return run.objects, [*trusted, *run.trust]
-    return Objects(), trusted
+def _objects_of(run: Folder) -> HandedObjects:
+    return run.objects if isinstance(run, FinishedRun) else HandedObjects()
 
 
-def _named(function: Callable[..., Any], objects: Objects) -> str:
+def _named(function: Callable[..., Any], objects: HandedObjects) -> str:
+    from abstain.api.digest import digest_of
+
     name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
     return objects.add(live_name(name, digest_of(function)), function)

@@ -2,26 +2,34 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from abstain.api.objects import Objects
-from abstain.api.run import FinishedRun, Folder
+from abstain.api.handed import HandedObjects
+from abstain.api.run import FinishedRun, Folder, optional_path
+from abstain.config import Config
 from abstain.config.identity import default_folder
 from abstain.config.imports import named_modules
-from abstain.config.resolve import users_keys
-from abstain.runtime.errors import InputError, for_python, require, reworded
-from abstain.runtime.process import isolated
-from abstain.scores.config import resolve_scores
-from abstain.scores.fit import fit_scores
-from abstain.training import fit as training
-from abstain.training.origin import config_of
-from abstain.training.trainer import make_trainer
+from abstain.config.scores import is_scores_config, resolve_scores
+from abstain.deploy.fit_scores import fit_scores
+from abstain.runs.records import Command
+from abstain.runtime.errors import InputError, caller_wording, is_command, require
+from abstain.runtime.process import importing_torch, training_context
 
 DEFAULT_CONFIG = "plain"
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    """A call to `fit`, resolved. `command` is None for a run from scores, which trains nothing."""
+
+    config: Config
+    folder: Path
+    objects: HandedObjects
+    command: Command | None = None
 
 
 def fit(
@@ -71,29 +79,76 @@ def fit(
         "costs": costs,
     }
     origin = {"init_from": init_from, "freeze": freeze, "extend": extend}
-    objects = Objects()
-    with reworded(for_python), isolated(), objects.handed_in():
-        flags = objects.flags(settings_of_call(parts | origin, overrides))
-        trainer = objects.trainer_flags(callbacks, logger)
-        asked = flags | trainer if callbacks or logger else flags
-        if config and (scores := resolve_scores(config_name(config), asked)):
-            folder = Path(run_dir or default_folder(config_name(config), scores))
-            fit_scores(scores, folder)
-            return FinishedRun(folder, objects, [])
-        flags |= trainer
-        stored = config is None and flags.get("extend")
-        name = config_of(flags["extend"]) if stored else config_name(config)
-        resolved, folder = training.find_run(name, flags, Path(run_dir) if run_dir else None)
-        several = make_trainer(resolved["trainer"]).world_size > 1
-        if several and not hasattr(sys.modules["__main__"], "__file__"):
-            raise InputError(
-                "several devices need a script, which Lightning starts once for each. Move this "
-                "call into one, or leave out trainer.devices."
-            )
-        training.fit(resolved, folder, list(flags) if stored else users_keys(name, flags))
-        if several and torch.distributed.is_initialized():
-            torch.distributed.barrier()  # until rank 0 has written the result
-    return FinishedRun(folder, objects, list(named_modules(resolved)))
+    settings = settings_of_call(parts | origin, overrides)
+    with plan_run(config, settings, run_dir, callbacks, logger) as planned:
+        carry_out(planned)
+    return finished_run(planned)
+
+
+@contextmanager
+def plan_run(
+    config: Folder | None,
+    settings: Mapping[str, Any],
+    run_dir: Folder | None,
+    callbacks: Any = None,
+    logger: Any = None,
+) -> Iterator[PlannedRun]:
+    """Resolve a call to its config and its folder. Within the context, it can be carried out."""
+    with caller_wording():
+        name = config_name(config)
+        if config and is_scores_config(name, settings):
+            objects = HandedObjects()
+            unusable = {"trainer": "given"} if callbacks or logger else {}
+            flags = {key: objects.plain(key, value) for key, value in settings.items()}
+            resolved = resolve_scores(name, flags | unusable)
+            yield PlannedRun(resolved, Path(run_dir or default_folder(name, resolved)), objects)
+            return
+
+        with importing_torch():
+            from abstain.api.objects import Objects
+            from abstain.training import commands, origin, unused
+            from abstain.training import fit as _  # noqa: F401  so that all is imported here
+        live = Objects()
+        with training_context(), live.handed_in():
+            flags = live.flags(settings)
+            if not is_command():
+                flags |= live.trainer_flags(callbacks, logger)
+            if config is None and flags.get("extend"):
+                name = origin.config_of(flags["extend"])
+                command = Command(recipes=[], keys=list(flags))
+            else:
+                command = commands.command_of(name, flags)
+            resolved, folder = commands.find_run(name, flags, optional_path(run_dir))
+            if is_command():  # which may stop at printing the config
+                unused.warn_of_unused(resolved, command.keys)
+            yield PlannedRun(resolved, folder, live, command)
+
+
+def carry_out(planned: PlannedRun) -> None:
+    """Train or calibrate the run, or resume it."""
+    if planned.command is None:
+        fit_scores(planned.config, planned.folder)
+        return
+
+    import torch
+
+    from abstain.training.fit import fit as train
+    from abstain.training.trainer import make_trainer
+
+    # A command's other ranks just end. In a script, each of them goes on with the run.
+    shares_script = not is_command() and make_trainer(planned.config["trainer"]).world_size > 1
+    if shares_script and not hasattr(sys.modules["__main__"], "__file__"):
+        raise InputError(
+            "several devices need a script, which Lightning starts once for each. Move this "
+            "call into one, or leave out trainer.devices."
+        )
+    train(planned.config, planned.folder, planned.command)
+    if shares_script and torch.distributed.is_initialized():
+        torch.distributed.barrier()  # until rank 0 has written the result
+
+
+def finished_run(planned: PlannedRun) -> FinishedRun:
+    return FinishedRun(planned.folder, planned.objects, list(named_modules(planned.config)))
 
 
 def config_name(config: Any) -> str:

@@ -5,7 +5,6 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
 from copy import copy, deepcopy
 from functools import partial
 from importlib import import_module
@@ -17,9 +16,9 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from abstain.api.digest import digest_of
-from abstain.config.live import TRAINER_KEY, find_live, handed_in, live_name
+from abstain.api.handed import HandedObjects, is_plain, kind_in_words
+from abstain.config.live import TRAINER_KEY, find_live, live_name
 from abstain.config.slots import BACKBONE, DATA, LR_SCHEDULER, METHOD, OPTIMIZER, Slot
-from abstain.decisions.costs import Costs
 from abstain.losses.surrogate import Surrogate, cost_of
 from abstain.runtime.errors import InputError
 
@@ -33,19 +32,12 @@ _EXPECTED = {
 }
 
 
-class Objects:
-    """Collects the live objects of one call. With `many`, each must serve several runs."""
+class Objects(HandedObjects):
+    """Gives names to the live objects of one call. With `many`, each must serve several runs."""
 
     def __init__(self, many: bool = False) -> None:
-        self.many, self._handed = many, dict[str, Any]()
-
-    def handed_in(self) -> AbstractContextManager[None]:
-        return handed_in(self._handed)
-
-    def add(self, name: str, value: Any) -> str:
-        """Let the name stand for the value, and return it."""
-        self._handed[name] = value
-        return name
+        super().__init__()
+        self.many = many
 
     def flags(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Return the settings as plain values. A method that is an object brings its cost."""
@@ -63,25 +55,11 @@ class Objects:
         return flags
 
     def plain(self, key: str, value: Any) -> Any:
-        if isinstance(value, os.PathLike):
-            return os.fspath(value)
-        if isinstance(value, Costs):
-            return value.to_dict()
-        if isinstance(value, np.generic):
-            return value.item()
-        if key in _SLOTS and not isinstance(value, str | dict | None):
+        """Return a setting as a plain value, with a name in the place of any object."""
+        if key in _SLOTS and not isinstance(value, str | dict | os.PathLike | None):
             spec = self._spec(_SLOTS[key], value)
             return spec if len(spec) > 1 else spec["class_path"]
-        if isinstance(value, tuple | list | range):
-            return [self.plain(f"{key}[]", each) for each in value]
-        if isinstance(value, Mapping):
-            return {name: self.plain(f"{key}.{name}", each) for name, each in value.items()}
-        if not _is_plain(value):
-            raise InputError(
-                f"{key} must be a plain value, such as a number or a class path, got "
-                f"{_kind(value)}. Objects go in the arguments method, backbone, data and callbacks."
-            )
-        return value
+        return super().plain(key, value)
 
     def trainer_flags(self, callbacks: Any, logger: Any) -> dict[str, Any]:
         """Return the flags for callbacks and loggers, each a class path, a spec or an object."""
@@ -96,7 +74,9 @@ class Objects:
                 elif isinstance(part, resolve_name(base)):
                     live.setdefault(key, []).append(part)
                 else:
-                    raise InputError(f"{key} must be of the kind {base}, got {_kind(part)}.")
+                    raise InputError(
+                        f"{key} must be of the kind {base}, got {kind_in_words(part)}."
+                    )
         self._handed[TRAINER_KEY] = _TrainerParts(live)
         names = {key: [type(each).__name__ for each in parts] for key, parts in live.items()}
         return flags | {f"trainer.{TRAINER_KEY}": names or None}
@@ -122,8 +102,10 @@ class Objects:
         wrong_class = inspect.isclass(value) and not issubclass(value, kinds)
         if wrong_class or not callable(value) or isinstance(value, nn.Module):
             argument = slot.key.removeprefix("model.")
-            raise InputError(f"{argument} must be {_EXPECTED[slot.key]}, got {_kind(value)}.")
-        if isinstance(value, partial) and not value.args and _is_plain(value.keywords):
+            raise InputError(
+                f"{argument} must be {_EXPECTED[slot.key]}, got {kind_in_words(value)}."
+            )
+        if isinstance(value, partial) and not value.args and is_plain(value.keywords):
             value, arguments = value.func, self.plain(f"{slot.key} arguments", value.keywords)
         if inspect.isclass(value) or (inspect.isfunction(value) and slot is not DATA):
             if not (name := _import_path(slot, value)):
@@ -237,13 +219,3 @@ def _refuse_shared_weights(method: Surrogate, backbone: Any) -> None:
             f"{type(method).__name__} holds weights of the backbone, and a run trains a copy of "
             "each. Let its objective read output.features instead."
         )
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, Mapping | tuple | list):
-        return all(map(_is_plain, value.values() if isinstance(value, Mapping) else value))
-    return isinstance(value, str | int | float | None)
-
-
-def _kind(value: Any) -> str:
-    return f"the class {value.__name__}" if inspect.isclass(value) else f"a {type(value).__name__}"

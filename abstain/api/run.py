@@ -9,17 +9,19 @@ from typing import Any
 
 import pandas as pd
 
-from abstain.api.objects import Objects
+from abstain.api.handed import HandedObjects
 from abstain.config.imports import named_modules
 from abstain.config.live import is_live, shown_name
 from abstain.config.slots import BACKBONE, METHOD
 from abstain.decisions.costs import Costs
-from abstain.deploy.output import OUTPUT_COLUMNS, decision_columns, typed_classes
-from abstain.deploy.trained import TrainedModel, open_model
-from abstain.losses.rule import best_guess
-from abstain.metrics.summary import reported_split
+from abstain.decisions.summary import reported_split
+from abstain.decisions.thresholds import Thresholds
+from abstain.deploy.output import decision_columns, typed_classes
+from abstain.deploy.run_model import RunModel
 from abstain.runs.run import Run
-from abstain.runtime.errors import InputError, for_python, reworded, warn
+from abstain.runtime.errors import InputError, caller_wording, warn
+from abstain.runtime.process import importing_torch
+from abstain.scoring.loading import open_model
 
 Folder = str | os.PathLike[str]
 
@@ -27,11 +29,15 @@ Folder = str | os.PathLike[str]
 class FinishedRun:
     """A run folder, read as it is asked for. It can stand wherever a path can."""
 
-    def __init__(self, folder: Folder, objects: Objects, trust: Collection[str]) -> None:
-        self.folder, self.objects, self.trust = Path(folder).absolute(), objects, trust
-        with self.opened() as (run, _):
+    def __init__(self, folder: Folder, objects: HandedObjects, trust: Collection[str]) -> None:
+        self.given_folder = Path(folder)
+        self.folder = Path(folder).absolute()
+        self.objects = objects
+        self.trust = trust
+        with opened(self, ()) as (run, _):
             run.require_finished()
-            self.result, self.config = run.result(), run.config()
+            self.result = run.result()
+            self.config = run.config()
 
     @cached_property
     def history(self) -> pd.DataFrame:
@@ -45,21 +51,15 @@ class FinishedRun:
         return {split: self._frame(split) for split in ("val", "test") if self.result[split]}
 
     @cached_property
-    def model(self) -> TrainedModel:
-        with self.opened() as (run, trust):
+    def model(self) -> RunModel:
+        with opened(self, ()) as (run, trust):
             return open_model(run, False, trust)
 
     @property
-    def certified_model(self) -> TrainedModel:
+    def certified_model(self) -> RunModel:
         """The model, deciding by the latest certificate."""
-        with self.opened() as (run, trust):
+        with opened(self, ()) as (run, trust):
             return open_model(run, True, trust)
-
-    @contextmanager
-    def opened(self) -> Iterator[tuple[Run, Collection[str]]]:
-        """Yield the folder's reader and the trusted modules, with the live objects handed in."""
-        with reworded(for_python), self.objects.handed_in():
-            yield Run(self.folder), self.trust
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -71,18 +71,16 @@ class FinishedRun:
         return f"<run of {result['method']} on {result['data']}, {loss}, in {self.folder}>"
 
     def _frame(self, split: str) -> pd.DataFrame:
-        outputs, classes = Run(self.folder).outputs(split), self.result["classes"]
+        sample = Run(self.folder).outputs(split)
+        classes = self.result["classes"]
         names = typed_classes(classes)
-        decision, guess = outputs.decision(), best_guess(outputs.scores)
-        values = decision.prediction, decision.abstain, outputs.acceptance.double(), guess
-        decided = {key: each.numpy() for key, each in zip(OUTPUT_COLUMNS, values, strict=True)}
-        columns = {
-            "target": names.array[outputs.target.numpy()],
-            **decision_columns(decided, names),
-            **({} if outputs.expert is None else {"expert": names.array[outputs.expert.numpy()]}),
-            **{f"logit_{c}": x for c, x in zip(classes, outputs.scores.numpy().T, strict=False)},
-        }
-        return pd.DataFrame(columns, index=pd.Index(outputs.index.numpy(), name="index"))
+        columns = {"target": names.array[sample.target]}
+        columns |= decision_columns(Thresholds().decide(sample.predictions), names)
+        if sample.expert is not None:
+            columns["expert"] = names.array[sample.expert]
+        for name, logits in zip(classes, sample.predictions.logits.T, strict=False):
+            columns[f"logit_{name}"] = logits
+        return pd.DataFrame(columns, index=pd.Index(sample.index, name="index"))
 
 
 def open_run(
@@ -100,11 +98,19 @@ def open_run(
         >>> run = open_run("runs/mine", method=Mine(0.2))  # doctest: +SKIP
         >>> run.history["val_abstention_loss"].plot()  # doctest: +SKIP
     """
-    objects, trusted = Objects(), [trust] if isinstance(trust, str) else list(trust)
+    trusted = as_list(trust)
+    if method is None and backbone is None:
+        return FinishedRun(folder, HandedObjects(), trusted)
+    with caller_wording(), importing_torch():
+        from abstain.api.objects import Objects
+
+    objects = Objects()
     run = FinishedRun(folder, objects, trusted)
-    stored = run.config["method"], run.config.get("model", {}).get("backbone", run.config["method"])
-    with reworded(for_python):
-        for slot, spec, given in zip((METHOD, BACKBONE), stored, (method, backbone), strict=True):
+    stored_method = run.config["method"]
+    stored_backbone = run.config.get("model", {}).get("backbone", stored_method)
+    parts = (METHOD, stored_method, method), (BACKBONE, stored_backbone, backbone)
+    with caller_wording():
+        for slot, spec, given in parts:
             name = spec["class_path"]
             if given is None:
                 continue
@@ -119,5 +125,19 @@ def open_run(
     return run
 
 
-def as_run(run: Folder, trust: Collection[str]) -> FinishedRun:
-    return run if isinstance(run, FinishedRun) and not trust else open_run(run, trust=trust)
+@contextmanager
+def opened(run: Folder, trust: Collection[str]) -> Iterator[tuple[Run, list[str]]]:
+    """Yield a run and the modules that it may import, with any of its live objects handed in."""
+    objects = run.objects if isinstance(run, FinishedRun) else HandedObjects()
+    trusted = as_list(trust) + (list(run.trust) if isinstance(run, FinishedRun) else [])
+    with caller_wording(), objects.handed_in():
+        yield Run(Path(run)), trusted
+
+
+def as_list(given: Collection[str]) -> list[str]:
+    """Return names as a list, also if the caller has given a single one."""
+    return [given] if isinstance(given, str) else list(given)
+
+
+def optional_path(given: Folder | None) -> Path | None:
+    return Path(given) if given else None

@@ -4,23 +4,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-from torch import nn
-from torch.utils.data import Dataset
 
 from abstain.api.fit import config_name, settings_of_call
-from abstain.api.objects import Objects
-from abstain.api.run import Folder
+from abstain.api.run import Folder, optional_path
 from abstain.runs.sweep_folder import SweepFolder
-from abstain.runtime.errors import InputError, for_python, require, reworded, warn
-from abstain.runtime.process import isolated
+from abstain.runtime.errors import InputError, caller_wording, is_command, require, warn
+from abstain.runtime.process import importing_torch, training_context
 from abstain.runtime.text import format_value
-from abstain.sweeps.grid import Axes, default_folder, parse_values, read_grid
-from abstain.sweeps.overview import log_overview
+from abstain.sweeps.grid import Axes, Point, default_folder, parse_values, read_grid
 from abstain.sweeps.results import result_rows
-from abstain.sweeps.sweep import Sweep
+
+if TYPE_CHECKING:
+    from abstain.sweeps.sweep import Sweep
 
 
 @dataclass(frozen=True)
@@ -83,10 +81,11 @@ def sweep(
         >>> done = sweep("vehicle", {"seed": range(5)}, method=[Mine, "chow"])  # doctest: +SKIP
         >>> done.results.groupby("method")["test_abstention_loss"].mean()  # doctest: +SKIP
     """
+    with caller_wording(), importing_torch():
+        from abstain.api.objects import Objects
+
     objects = Objects(many=True)
-    with reworded(for_python), isolated(), objects.handed_in():
-        require(executor in ("local", "slurm"), "executor", "local or slurm", executor)
-        require(workers is None or workers > 0, "workers", "at least 1", workers)
+    with caller_wording(), training_context(), objects.handed_in():
         parts = {
             "method": method,
             "model.backbone": backbone,
@@ -97,39 +96,84 @@ def sweep(
         listed = {key: value for key, value in parts.items() if isinstance(value, list | tuple)}
         axes = _axes(settings_of_call(listed, grid), "grid")
         flags = settings_of_call({k: v for k, v in parts.items() if k not in listed}, overrides)
-        slurm = {k.removeprefix("slurm."): flags.pop(k) for k in list(flags) if k[:6] == "slurm."}
-        if slurm and executor != "slurm":
-            raise InputError(f'slurm.{next(iter(slurm))} needs executor="slurm".')
+        slurm = take_slurm_settings(flags, executor, workers)
+        if extend and (axes.keys() - parts.keys() or cost or costs):
+            raise InputError("extend goes on with a sweep's own trials. Leave out grid and cost.")
 
-        name, trainer = config_name(config), objects.trainer_flags(callbacks, None)
-        points, from_files = read_grid([name], axes, flags)
-        points = [replace(each, flags=objects.flags(each.flags) | trainer) for each in points]
-        folder = Path(sweep_dir) if sweep_dir else None
-        if extend:
-            if axes.keys() - parts.keys() or cost or costs:
-                raise InputError(
-                    "extend goes on with a sweep's own trials. Leave out grid and cost."
-                )
-            made = Sweep.extending(
-                Path(extend), {k: flags[k] for k in flags.keys() - parts}, folder
-            )
-        else:
-            made = Sweep.of_points(folder or default_folder(name), points)
-        repeated = _axes(rerun or {}, "rerun")
-        made.choose({key: list(map(format_value, repeated[key])) for key in repeated}, stack)
+        name = config_name(config)
+        trainer = objects.trainer_flags(callbacks, None)
+        points, slurm_from_files = read_grid([name], axes, flags)
+        points = [replace(point, flags=objects.flags(point.flags) | trainer) for point in points]
+        repeated = {
+            key: list(map(format_value, values))
+            for key, values in _axes(rerun or {}, "rerun").items()
+        }
+        shared = {key: value for key, value in flags.items() if key not in parts}
+        planned = plan_sweep(name, points, shared, extend, sweep_dir, repeated, stack)
+        run_sweep(planned, executor, workers, slurm_from_files | slurm)
+        planned.require_success()
+    return FinishedSweep(planned.folder.path.absolute())
 
-        if executor == "slurm":
-            if workers:
-                warn(f"workers {workers} has no effect on Slurm. Set slurm.parallel.")
-            made.run_on_slurm(from_files | slurm)
-        else:
-            made.run_for_caller(workers)
-        log_overview(made.folder)
-        made.require_success()
-    return FinishedSweep(made.folder.path.absolute())
+
+def take_slurm_settings(
+    flags: dict[str, Any], executor: str, workers: int | None
+) -> dict[str, Any]:
+    """Check how a sweep is to run, and move its "slurm." settings out of the flags."""
+    require(executor in ("local", "slurm"), "--executor", "local or slurm", executor)
+    require(workers is None or workers > 0, "--workers", "at least 1", workers)
+    keys = [key for key in flags if key.startswith("slurm.")]
+    if keys and executor != "slurm":
+        raise InputError(f"--{keys[0]} needs --executor slurm.")
+    return {key.removeprefix("slurm."): flags.pop(key) for key in keys}
+
+
+def plan_sweep(
+    name: str,
+    points: Sequence[Point],
+    flags: Mapping[str, Any],
+    extend: Folder | None,
+    sweep_dir: Folder | None,
+    rerun: Axes,
+    stack: bool,
+) -> "Sweep":
+    """Resolve a sweep's trials. Nothing is written yet.
+
+    Args:
+        name: the config, after which the default folder is named.
+        flags: the settings that all trials share. Only an extension needs them.
+    """
+    with importing_torch():
+        from abstain.sweeps.sweep import Sweep
+
+    if extend:
+        planned = Sweep.extending(Path(extend), flags, optional_path(sweep_dir))
+    else:
+        planned = Sweep.of_points(Path(sweep_dir or default_folder(name)), points)
+    planned.choose(rerun, stack)
+    return planned
+
+
+def run_sweep(
+    planned: "Sweep", executor: str, workers: int | None, slurm: Mapping[str, Any]
+) -> None:
+    """Train all trials that have not finished, and send the overview to W&B."""
+    from abstain.sweeps.overview import log_overview
+
+    if executor == "slurm":
+        if workers:
+            warn(f"workers {workers} has no effect on Slurm. Set --slurm.parallel.")
+        planned.run_on_slurm(slurm)
+    elif is_command():
+        planned.run_locally(workers)
+    else:
+        planned.run_for_caller(workers)
+    log_overview(planned.folder)
 
 
 def _axes(given: Mapping[str, Any], argument: str) -> Axes:
+    from torch import nn
+    from torch.utils.data import Dataset
+
     def values(key: str, value: Any) -> list[Any]:
         if isinstance(value, str):
             return list(parse_values(key, value))

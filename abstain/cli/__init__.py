@@ -1,1 +1,1 @@
-"""The command line: one thin file a command, each with its slow imports inside `run`."""
+"""The command line. Each command parses its flags, calls its function in `api`, and prints."""

@@ -32,17 +32,24 @@ def describe(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, rest: list[str]) -> None:
     late_input(arguments, rest)
     refuse_others("certify", rest)
-    error, missed = (_limits(key, getattr(arguments, key)) for key in ("max_error", "max_missed"))
+    max_error = _limits("max_error", arguments.max_error)
+    max_missed = _limits("max_missed", arguments.max_missed)
 
-    from abstain.deploy.certify import certify
-    from abstain.deploy.guarantee import Guarantee
-    from abstain.deploy.labelled import labelled_outputs
-    from abstain.runs.run import Run
+    from abstain.api.certify import certify_run
+    from abstain.reports.deployment import certification_text
 
     prepare_process()
-    guarantee = Guarantee.of(error, missed, arguments.max_rejection, arguments.confidence)
-    run, hints = Run(arguments.run), hints_of(arguments)
-    print(certify(run, labelled_outputs(run, arguments.input, hints, arguments.trust), guarantee))
+    outcome = certify_run(
+        arguments.run,
+        arguments.input,
+        max_error,
+        max_missed,
+        arguments.max_rejection,
+        arguments.confidence,
+        arguments.trust,
+        hints_of(arguments),
+    )
+    print(certification_text(outcome))
 
 
 def _limits(key: str, given: list[str]) -> dict[str | None, float]:

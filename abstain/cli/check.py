@@ -8,7 +8,7 @@ from abstain.cli.flags import parse_flags, refuse_others
 from abstain.config.slots import METHOD
 from abstain.runtime.errors import InputError, RunError
 from abstain.runtime.messages import info
-from abstain.runtime.process import prepare_process
+from abstain.runtime.process import importing_torch
 from abstain.sweeps.grid import parse_values
 
 _MORE = """\
@@ -42,27 +42,16 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     if not all(map(str.isdecimal, counts)):
         raise InputError(f"--classes takes whole numbers, such as 2,5, got {arguments.classes!r}.")
 
-    import torch
+    with importing_torch():
+        from abstain.api.check import check_method, plot_growth
 
-    from abstain.config.arguments import build, spec_of
-    from abstain.config.imports import search_in
-    from abstain.config.layers import flag_layer
-    from abstain.losses.checking.check import CLASSES, check_calibration
-    from abstain.reports.figures.growth import growth
-    from abstain.reports.folder import figure_files, replace_made
-
-    prepare_process()
-    torch.set_num_threads(1)  # on a busy machine, threads with so little to do wait for each other
-    search_in([Path.cwd()])
-    spec = spec_of(METHOD, flag_layer({"method": arguments.method, **flags})["method"])
-    method = build(METHOD, spec, cost=arguments.cost)
-    verdict = check_calibration(method, [*map(int, counts)] or CLASSES)
+    verdict = check_method(arguments.method, flags, arguments.cost, list(map(int, counts)))
     print(verdict, flush=True)
-
-    label = " ".join([arguments.method, *(f"{key[7:]}={value}" for key, value in flags.items())])
+    settings = [f"{key.removeprefix('method.')}={value}" for key, value in flags.items()]
+    label = " ".join([arguments.method, *settings])
     name = re.sub(r"[^\w.-]", "-", f"check-{label[:100]}-c{arguments.cost}")
     output = arguments.output or Path("runs") / name
-    replace_made(output, figure_files({"growth": growth(verdict.headline(), {label: verdict})}))
+    plot_growth(verdict, label, output)
     info(f"The plot of its excess risks is {output / 'growth.png'}")
     if not verdict:
         raise RunError(f"{arguments.method} is not calibrated: see the counter-example.")

@@ -15,15 +15,13 @@ def describe(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, rest: list[str]) -> None:
     refuse_others("dashboard", rest)
 
-    from abstain.runs.sweep_folder import SweepFolder
-    from abstain.tracking.dashboard import make_workspaces, save_workspaces
+    from abstain.api.tracking import dashboard_workspaces, save_dashboard
 
-    configs = [trial.config for trial in SweepFolder(arguments.sweep).read().trials.values()]
     if not arguments.dry_run:
-        for address in save_workspaces(configs):
+        for address in save_dashboard(arguments.sweep):
             print(address)
         return
-    for workspace in make_workspaces(configs):
+    for workspace in dashboard_workspaces(arguments.sweep):
         print(f"{workspace.name}, in the project {workspace.project}")
         for section in workspace.sections:
             titles = (f"    {getattr(panel, 'title', '')}" for panel in section.panels)

@@ -22,11 +22,10 @@ def describe(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, rest: list[str]) -> None:
     refuse_others("ensemble", rest)
 
-    from abstain.evaluation.ensembles import make_ensembles
+    from abstain.api.evaluation import ensemble
     from abstain.reports.run import closing_table
-    from abstain.runs.run import Run
 
     prepare_process()
-    for folder in make_ensembles(arguments.folders, arguments.run_dir, arguments.trust):
-        print(closing_table(Run(folder).result()), end="\n\n", flush=True)
-        info(f"Run folder: {folder}")
+    for made in ensemble(arguments.folders, arguments.run_dir, trust=arguments.trust):
+        print(closing_table(made.result), end="\n\n", flush=True)
+        info(f"Run folder: {made.given_folder}")

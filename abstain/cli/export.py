@@ -18,8 +18,11 @@ def describe(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, rest: list[str]) -> None:
     refuse_others("export", rest)
 
-    from abstain.deploy.export import export_run
-    from abstain.runs.run import Run
+    from abstain.api.load import export
 
     prepare_process()
-    print(export_run(Run(arguments.run), arguments.output, arguments.certified, arguments.trust))
+    print(
+        export(
+            arguments.run, arguments.output, certified=arguments.certified, trust=arguments.trust
+        )
+    )

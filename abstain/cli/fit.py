@@ -4,18 +4,14 @@ import shlex
 import sys
 import textwrap
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from abstain.cli.flags import parse_flags
-from abstain.config import Config
 from abstain.config.layers import shipped_names
 from abstain.config.slots import METHOD
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import info
-from abstain.runtime.process import prepare_process
+from abstain.runtime.process import is_main_rank, prepare_process
 
 _METHODS = textwrap.fill(", ".join([*METHOD.builtin, "or my_file.MyLoss"]), 70).replace(
     "\n", "\n" + 29 * " "
@@ -77,47 +73,27 @@ def run(arguments: Namespace, rest: list[str]) -> None:
             "the following arguments are required: --config. See `abstain fit --help`."
         )
 
-    from abstain.config.identity import data_path, default_folder
+    from abstain.api.fit import carry_out, plan_run
+    from abstain.config.identity import data_path
     from abstain.reports.run import closing_table, review_of
     from abstain.runs.run import Run
     from abstain.runs.writer import dump_config
-    from abstain.scores.config import resolve_scores
-    from abstain.scores.fit import fit_scores
 
-    work: Callable[[], dict[str, Any] | None]
-    if arguments.config and (config := resolve_scores(arguments.config, flags)):
-        prepare_process()
-        folder = arguments.run_dir or default_folder(arguments.config, config)
-        work = partial(fit_scores, config, folder)
-    else:
-        config, folder, work = _training(arguments, flags)
-    if arguments.print_config:
-        sys.stdout.buffer.write(dump_config(config).encode())  # a config is UTF-8 on any system
+    prepare_process()
+    with plan_run(arguments.config, flags, arguments.run_dir) as planned:
+        if arguments.print_config:  # as bytes, since a config is UTF-8 on any system
+            sys.stdout.buffer.write(dump_config(planned.config).encode())
+            return
+        carry_out(planned)
+    if not is_main_rank():
         return
-    if not (result := work()):
-        return
-    print(closing_table(result))
-    if data_path(config):
-        review, quoted = review_of(Run(folder)), shlex.quote(str(folder))
+    finished = Run(planned.folder)
+    print(closing_table(finished.result()))
+    if data_path(planned.config):
+        review = review_of(finished)
         print(f"\n{review.summary().text()}", flush=True)
         for warning in review.warnings():
             warn(warning)
-        info(f"For each class and other costs: abstain report {quoted}")
-        info(f"To use the model: abstain predict {quoted} INPUT")
-
-
-def _training(
-    arguments: Namespace, flags: dict[str, str]
-) -> tuple[Config, Path, Callable[[], dict[str, Any] | None]]:
-    """Return the config, the folder and the work of a run that trains, which needs Lightning."""
-    from abstain.config.resolve import users_keys
-    from abstain.training.fit import find_run, fit
-    from abstain.training.origin import config_of
-    from abstain.training.unused import warn_of_unused
-
-    prepare_process()
-    name = arguments.config or config_of(flags["extend"])
-    config, folder = find_run(name, flags, arguments.run_dir)
-    asked = users_keys(name, flags) if arguments.config else list(flags)
-    warn_of_unused(config, asked)
-    return config, folder, partial(fit, config, folder, asked)
+        folder = shlex.quote(str(planned.folder))
+        info(f"For each class and other costs: abstain report {folder}")
+        info(f"To use the model: abstain predict {folder} INPUT")

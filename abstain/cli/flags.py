@@ -2,7 +2,6 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from abstain.runtime.errors import InputError
 from abstain.sweeps.grid import Axes, parse_values
@@ -52,9 +51,6 @@ def refuse_others(command: str, words: list[str]) -> None:
         raise InputError(f"unexpected {' '.join(words)!r}. See `abstain {command} --help`.")
 
 
-if TYPE_CHECKING:
-    from abstain.tables.delimited import Hints
-
 _HINTS = {
     "encoding": "such as cp1250, where it is neither Unicode nor Windows-1252",
     "sheet": "of an xlsx file; by default the first that fits",
@@ -94,13 +90,11 @@ def add_hints(parser: ArgumentParser) -> None:
         group.add_argument(f"--{name}", help=meaning)
 
 
-def hints_of(arguments: Namespace) -> "Hints":
-    from abstain.tables.delimited import ALL_HINTS, Hints
-
-    hints = Hints(**{name: getattr(arguments, name) for name in _HINTS})
-    if arguments.input is None and not getattr(arguments, "shift", None):
-        hints.warn_if_given(ALL_HINTS, "without an INPUT")
-    return hints
+def hints_of(arguments: Namespace) -> dict[str, str]:
+    """Return the hints that the user has given."""
+    return {
+        name: getattr(arguments, name) for name in _HINTS if getattr(arguments, name) is not None
+    }
 
 
 def late_input(arguments: Namespace, rest: list[str]) -> None:

@@ -21,7 +21,7 @@ from abstain.cli import (
     update,
     upload,
 )
-from abstain.runtime.errors import InputError, unknown_name
+from abstain.runtime.errors import InputError, as_command, unknown_name
 from abstain.runtime.process import exit_status, expect_imports
 
 COMMANDS = {
@@ -60,4 +60,5 @@ def _dispatch(argv: list[str]) -> None:
         raise unknown_name("command", argv[0], COMMANDS)
     arguments, rest = parser.parse_known_args(argv)
     expect_imports()
-    COMMANDS[arguments.command].run(arguments, rest)
+    with as_command():
+        COMMANDS[arguments.command].run(arguments, rest)

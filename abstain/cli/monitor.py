@@ -31,14 +31,23 @@ def describe(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, rest: list[str]) -> None:
     refuse_others("monitor", rest)
 
-    from abstain.feedback.monitor import Monitor, monitor_run
-    from abstain.runs.run import Run
+    from abstain.api.monitor import monitor_batch
 
     prepare_process()
-    monitor = Monitor(Run(arguments.run), arguments.certified, arguments.trust)
-    files = arguments.state, arguments.output
-    found, page = monitor_run(monitor, arguments.input, hints_of(arguments), *files)
-    print(json.dumps(found.to_dict(), indent=2) if arguments.json else found.text(), flush=True)
-    info(f"Rule: {found.rule}" + f"\nThe page is {page}" * bool(page))
-    if found.alarms:
-        raise RunError(printable(f"alarm on {'; '.join(found.alarms)}")[:500] + ".")
+    findings = monitor_batch(
+        arguments.run,
+        arguments.input,
+        arguments.certified,
+        arguments.state,
+        arguments.output,
+        arguments.trust,
+        hints_of(arguments),
+    )
+    print(
+        json.dumps(findings.to_dict(), indent=2) if arguments.json else findings.text(), flush=True
+    )
+    info(f"Rule: {findings.rule}")
+    if findings.page:
+        info(f"The page is {findings.page}")
+    if findings.alarms:
+        raise RunError(printable(f"alarm on {'; '.join(findings.alarms)}")[:500] + ".")

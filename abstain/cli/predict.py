@@ -38,21 +38,24 @@ def describe(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, rest: list[str]) -> None:
     refuse_others("predict", rest)
 
-    import pandas as pd
+    from abstain.api.predict import write_predictions
 
-    from abstain.deploy.loading import open_predictor
-    from abstain.deploy.output import write_decisions
-    from abstain.deploy.predictor import Request
-
-    request = Request.of(arguments.budget, arguments.details, arguments.audit, arguments.seed)
     prepare_process()
-    model = open_predictor(arguments.run, arguments.certified, arguments.trust)
-    model = model.repriced(arguments.cost, arguments.costs)
-    reader = model.reader(hints_of(arguments), list(dict.fromkeys(arguments.id)))
-    names = pd.Series(model.classes, dtype="string")
-    decisions = model.decisions(reader.parts(arguments.input), names, request)
-    write_decisions(decisions, sys.stdout.buffer, escape=arguments.escape == "true")
-    info(
-        f"Rule: {model.rule}"
-        + f" Of those, at most {arguments.budget} go to review." * bool(request.budget)
+    model = write_predictions(
+        sys.stdout.buffer,
+        arguments.run,
+        arguments.input,
+        certified=arguments.certified,
+        cost=arguments.cost,
+        costs=arguments.costs,
+        budget=arguments.budget,
+        details=arguments.details,
+        audit=arguments.audit,
+        seed=arguments.seed,
+        ids=arguments.id,
+        escape=arguments.escape == "true",
+        trust=arguments.trust,
+        hints=hints_of(arguments),
     )
+    budget = f" Of those, at most {arguments.budget} go to review." if arguments.budget else ""
+    info(f"Rule: {model.rule}{budget}")

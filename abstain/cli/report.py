@@ -33,19 +33,26 @@ def describe(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace, rest: list[str]) -> None:
     refuse_others("report", rest)
-    if bare := [each for each in arguments.names if "=" not in each]:
-        raise InputError(f"--names takes METHOD=NAME, such as chow=Softmax, got {bare[0]!r}.")
+    for pair in arguments.names:
+        if "=" not in pair:
+            raise InputError(f"--names takes METHOD=NAME, such as chow=Softmax, got {pair!r}.")
 
-    from abstain.reports.options import ReportOptions
-    from abstain.reports.report import PAGE, write_report
+    from abstain.api.report import make_report
+    from abstain.reports.report import PAGE
 
     prepare_process()
-    names = dict(map(_method_and_name, arguments.names))
-    columns, order = (_items(each) for each in (arguments.columns, arguments.order))
-    options = ReportOptions(arguments.select, columns, names, order, arguments.spread)
-    text, _, output = write_report(arguments.folders, arguments.output, options)
-    print(text)
-    info(f"The tables and figures are in {output}, and all on one page in {output / PAGE}")
+    report = make_report(
+        arguments.folders,
+        columns=_items(arguments.columns),
+        names=dict(map(_method_and_name, arguments.names)),
+        order=_items(arguments.order),
+        spread=arguments.spread,
+        select=arguments.select,
+        output=arguments.output,
+    )
+    print(report.text)
+    page = report.folder / PAGE
+    info(f"The tables and figures are in {report.folder}, and all on one page in {page}")
 
 
 def _items(lists: list[str]) -> list[str]:

@@ -5,9 +5,11 @@ from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from pathlib import Path
 
 from abstain.cli.flags import add_switch, parse_axes, parse_flags
-from abstain.runtime.errors import InputError, require, warn
+from abstain.runtime.errors import InputError
 from abstain.runtime.messages import info
-from abstain.sweeps.grid import default_folder, parse_values, read_grid, shipped_sweeps
+from abstain.runtime.process import prepare_process
+from abstain.sweeps.executors.forkserver import process_class
+from abstain.sweeps.grid import parse_values, read_grid, shipped_sweeps
 
 _GRID = """\
 After these come the grid and the settings that all trials share:
@@ -55,46 +57,31 @@ def describe(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, rest: list[str]) -> None:
     words: list[str] = []
     flags = parse_flags(rest, words)
-    axes, rerun = parse_axes(words), parse_axes(arguments.rerun)
+    axes = parse_axes(words)
+    rerun = parse_axes(arguments.rerun)
     names = [name for given in arguments.config for name in _listed(given)] + axes.pop("config", [])
-    slurm = {key: flags.pop(key) for key in list(flags) if key.startswith("slurm.")}
+
+    if arguments.executor == "local" and not arguments.dry_run:
+        process_class()  # starts the process that trials fork from, to import alongside this one
+    from abstain.api.sweep import plan_sweep, run_sweep, take_slurm_settings
+    from abstain.runs.sweep_folder import RESULTS
+
+    prepare_process()
+    slurm = take_slurm_settings(flags, arguments.executor, arguments.workers)
     if arguments.extend and (names or axes):
         raise InputError(
             "--extend goes on with a sweep's own trials. Leave out --config and KEY=…."
         )
     if not (names or arguments.extend) and (axes or flags or not arguments.sweep_dir):
         raise InputError("name a --config, or give --sweep_dir alone to go on with all its trials.")
-    if slurm and arguments.executor != "slurm":
-        raise InputError(f"--{next(iter(slurm))} needs --executor slurm.")
-    if arguments.workers is not None:
-        require(arguments.workers > 0, "--workers", "at least 1", arguments.workers)
-    points, from_files = read_grid(names, axes, flags)
-
-    if arguments.executor == "local" and not arguments.dry_run:
-        from abstain.sweeps.executors.forkserver import process_class
-
-        process_class()
-    from abstain.runs.sweep_folder import RESULTS
-    from abstain.runtime.process import prepare_process
-    from abstain.sweeps.overview import log_overview
-    from abstain.sweeps.sweep import Sweep
-
-    prepare_process()
-    if arguments.extend:
-        sweep = Sweep.extending(arguments.extend, flags, arguments.sweep_dir)
-    else:
-        sweep = Sweep.of_points(arguments.sweep_dir or default_folder(names[0]), points)
-    sweep.choose(rerun, stack=arguments.stack == "true")
+    points, slurm_from_files = read_grid(names, axes, flags)
+    name = names[0] if names else ""
+    stack = arguments.stack == "true"
+    sweep = plan_sweep(name, points, flags, arguments.extend, arguments.sweep_dir, rerun, stack)
     if arguments.dry_run:
         print(sweep.listing())
         return
-    if arguments.executor == "slurm":
-        if arguments.workers:
-            warn(f"workers {arguments.workers} has no effect on Slurm. Set --slurm.parallel.")
-        sweep.run_on_slurm(from_files | {k.removeprefix("slurm."): v for k, v in slurm.items()})
-    else:
-        sweep.run_locally(arguments.workers)
-    log_overview(sweep.folder)
+    run_sweep(sweep, arguments.executor, arguments.workers, slurm_from_files | slurm)
     info(f"For tables and figures: abstain report {shlex.quote(str(sweep.folder.path))}")
     print(sweep.folder.path / RESULTS)
     sweep.require_success()

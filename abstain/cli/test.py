@@ -1,18 +1,13 @@
 """score a finished run's model on new labelled data, its test split or shifted sets"""
 
 from argparse import ArgumentParser, Namespace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from abstain.cli.flags import add_costs, add_hints, add_run, hints_of, late_input, refuse_others
-from abstain.config.slots import CONFIDENCE, SCORES
+from abstain.config.slots import CONFIDENCE
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import info
 from abstain.runtime.process import is_main_rank, prepare_process
-
-if TYPE_CHECKING:
-    from abstain.runs.run import Run
 
 
 def describe(parser: ArgumentParser) -> None:
@@ -52,95 +47,61 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     late_input(arguments, rest)
     refuse_others("test", rest)
     if arguments.scores or arguments.shift or arguments.run_dir:
-        return _further(arguments)
+        _compare(arguments)
+        return
 
-    from abstain.runs.run import Run
+    from abstain.api.certify import test
+    from abstain.reports.deployment import assessment_text, review_of_assessment
 
-    (stored := Run(arguments.run)).require_finished()
-    changed = (
-        arguments.input or arguments.certified or arguments.costs or arguments.cost is not None
+    prepare_process()
+    assessment = test(
+        arguments.run,
+        arguments.input,
+        certified=arguments.certified,
+        cost=arguments.cost,
+        costs=arguments.costs,
+        accelerator=arguments.accelerator,
+        devices=arguments.devices,
+        trust=arguments.trust,
+        **hints_of(arguments),
     )
-    config = stored.config()
-    untrained = config["data"]["class_path"] == SCORES or {"ensemble", "updated"} & set(config)
-    return (_apply if changed or untrained else _repeat)(stored, arguments)
+    if not is_main_rank():
+        return
+    print(assessment_text(assessment), flush=True)
+    review = review_of_assessment(assessment)
+    for warning in review.warnings() if review else ():
+        warn(warning)
+    info(f"Rule: {assessment.rule}")
 
 
-def _further(arguments: Namespace) -> None:
+def _compare(arguments: Namespace) -> None:
+    """Run --scores and --shift."""
     if arguments.input:
         raise InputError("beside --scores or --shift, give other data as --shift NAME=INPUT.")
-    for key, usual in (("certified", False), ("cost", None), ("costs", None), ("devices", "1")):
-        if getattr(arguments, key) != usual:
-            flag = "--trainer.devices" if key == "devices" else f"--{key}"
-            raise InputError(f"--scores and --shift do not go with {flag}. Leave it out.")
+    is_given = {
+        "--certified": arguments.certified,
+        "--cost": arguments.cost is not None,
+        "--costs": arguments.costs is not None,
+        "--trainer.devices": arguments.devices != "1",
+    }
+    for flag in filter(is_given.get, is_given):
+        raise InputError(f"--scores and --shift do not go with {flag}. Leave it out.")
 
-    from abstain.evaluation.further import evaluate_further
-    from abstain.evaluation.sets import named_sets
-    from abstain.evaluation.subject import Subject
+    from abstain.api.evaluation import evaluate_run
+    from abstain.reports.further import further_tests_text
 
     prepare_process()
     scores = [name.strip() for given in arguments.scores for name in given.split(",")]
-    names = (
-        x for given in arguments.shift for x in ([given] if "=" in given else given.split(","))
-    )
-    how = {"trust": arguments.trust, "accelerator": arguments.accelerator}
-    subject_of = partial(Subject, **how, hints=hints_of(arguments))
-    found = evaluate_further(
-        arguments.run, subject_of, scores, named_sets(names), arguments.run_dir
-    )
-    print(found.text, flush=True)
-    if arguments.run_dir:
-        info(f"Run folder: {arguments.run_dir}")
-
-
-def _repeat(run: "Run", arguments: Namespace) -> None:
-    from abstain.deploy.rules import rule_of
-    from abstain.reports.run import closing_table
-    from abstain.training.evaluate import retest
-
-    prepare_process()
-    hints_of(arguments)
-    hardware = {"accelerator": arguments.accelerator, "devices": arguments.devices}
-    result = retest(run.folder, arguments.trust, hardware)
-    if is_main_rank():
-        print(closing_table(result))
-        info(f"Rule: {rule_of(run.prices().costs, None, ()).text}")
-
-
-def _apply(run: "Run", arguments: Namespace) -> None:
-    from abstain.decisions.costs import costs_from
-    from abstain.deploy.certify import check_promise
-    from abstain.deploy.labelled import labelled_outputs
-    from abstain.deploy.rules import VOIDED, latest_certificate, rule_of
-    from abstain.metrics.summary import summarise
-    from abstain.reports.review import Review, class_table
-    from abstain.reports.run import closing_table
-
-    prepare_process()
-    costs, path, hints = (
-        costs_from(arguments.cost, arguments.costs),
-        arguments.input,
+    sets = [x for given in arguments.shift for x in ([given] if "=" in given else given.split(","))]
+    tests = evaluate_run(
+        arguments.run,
+        scores,
+        sets,
+        arguments.run_dir,
+        arguments.trust,
+        arguments.accelerator,
         hints_of(arguments),
     )
-    certificate = latest_certificate(run) if arguments.certified else None
-    if certificate and costs:
-        raise InputError(VOIDED)
-    for key, usual in (("accelerator", ("auto", "cpu")), ("devices", ("1",))):
-        if (value := getattr(arguments, key)) not in usual:
-            warn(f"trainer.{key} {value} has no effect here: INPUT and saved outputs use the CPU.")
-    data = labelled_outputs(run, path, hints, arguments.trust, costs)
-    if data.familiar:
-        warn(f"the model has seen {data.familiar:,} of these samples, which flatters its figures.")
-    if data.val.expert is not None and data.outputs.expert is None:
-        warn(f"{path} has no expert's answers, so the expert counts as flawless.")
-    rule = rule_of(data.prices.costs, certificate, data.classes, run.description().guard)
-    decided = data.outputs.shifted(rule.by_class)
-    review = Review(decided, data.val, data.prices, "samples")
-    result = run.result() | summarise({"val": data.val, "test": decided}, data.prices)
-    result |= {"costs": data.prices.costs.to_dict(), "choices": []} if costs else {}
-    table = closing_table(result | ({"data": path.name} if path else {}))
-    print(table, review.summary().text(), class_table(decided, data.classes).text(), sep="\n\n")
-    if certificate and decided.labels.exact:
-        print(f"\n{check_promise(certificate, decided, data.classes)}")
-    for warning in review.warnings():
-        warn(warning)
-    info(f"Rule: {rule.text}")
+    print(further_tests_text(tests), flush=True)
+    if arguments.run_dir:
+        info(f"Run folder: {arguments.run_dir}")

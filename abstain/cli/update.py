@@ -27,16 +27,18 @@ def describe(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, rest: list[str]) -> None:
     refuse_others("update", rest)
 
-    from abstain.decisions.budget import parse_share
-    from abstain.feedback.update import update_run
-    from abstain.runs.run import Run
-
-    if arguments.retrain:
-        import lightning  # noqa: F401  for `prepare_process` to quieten
+    from abstain.api.update import update_run
+    from abstain.reports.deployment import update_text
 
     prepare_process()
-    audit, old = arguments.audit and parse_share(arguments.audit, "--audit"), Run(arguments.run)
-    how = arguments.run_dir, arguments.retrain, audit, hints_of(arguments), arguments.trust
-    made = update_run(old, arguments.input, *how)
-    print(made.text(old.prices().costs), flush=True)
-    info(f"Run folder: {made.folder}")
+    comparison = update_run(
+        arguments.run,
+        arguments.input,
+        arguments.run_dir,
+        arguments.retrain,
+        arguments.audit,
+        arguments.trust,
+        hints_of(arguments),
+    )
+    print(update_text(comparison), flush=True)
+    info(f"Run folder: {comparison.folder}")

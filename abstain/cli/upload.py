@@ -5,6 +5,7 @@ from pathlib import Path
 
 from abstain.cli.flags import refuse_others
 from abstain.runtime.messages import pluralize
+from abstain.runtime.process import prepare_process
 
 
 def describe(parser: ArgumentParser) -> None:
@@ -15,17 +16,7 @@ def describe(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, rest: list[str]) -> None:
     refuse_others("upload", rest)
 
-    from abstain.reports.entries import read_entries
-    from abstain.runs.sweep_folder import SweepFolder
-    from abstain.runtime.process import prepare_process
-    from abstain.sweeps.overview import log_overview
-    from abstain.tracking.session import require_login, upload
+    from abstain.api.tracking import upload_folder
 
     prepare_process()
-    entries = read_entries(arguments.folder)
-    folders = [entry.run.folder for entry in entries if entry.status != "pending"]
-    require_login()
-    if (sweep := SweepFolder(arguments.folder)).started:
-        log_overview(sweep)
-        folders.append(sweep.path)
-    print(f"Sent {pluralize(upload(folders), 'recording')} to W&B.")
+    print(f"Sent {pluralize(upload_folder(arguments.folder), 'recording')} to W&B.")

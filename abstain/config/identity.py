@@ -53,6 +53,11 @@ def settings_of(config: Config) -> Settings:
     return {key: value for key, value in found if key not in ADDED or value != ADDED[key]}
 
 
+def deciding_keys(keys: Iterable[str]) -> set[str]:
+    """Return those of these keys that can change a run's numbers."""
+    return {key for key in keys if not f"{key}.".startswith(_INCIDENTAL)}
+
+
 def plain_key(key: str) -> str:
     return ".".join(part for part in key.split(".") if part not in _WRAPPERS)
 
@@ -96,6 +101,12 @@ def default_folder(name: str, config: Config) -> Path:
     return Path("runs") / _label(Path(name).stem, config)
 
 
+def default_folders(name: str) -> list[Path]:
+    """Return the existing folders that `default_folder` has given to configs of this name."""
+    start = _safe_name(f"{Path(name).stem[:60]}-")
+    return sorted(Path("runs").glob(f"{start}*-seed*-{'[0-9a-f]' * 8}"))
+
+
 def trial_name(config: Config) -> str:
     """Return a trial's folder name, whichever file and flags led to its config."""
     return _label(data_name(config), config)
@@ -122,7 +133,11 @@ def _label(start: str, config: Config) -> str:
     method = config["method"]["class_path"].rpartition(".")[2]
     cost = "costs" if "costs" in config else f"c{config['cost']}"
     label = f"{start[:60]}-{method[:60]}-{cost}-seed{config['seed']}-{digest[:8]}"
-    return re.sub(r"^\W|[^\w.-]", "_", label)
+    return _safe_name(label)
+
+
+def _safe_name(name: str) -> str:
+    return re.sub(r"^\W|[^\w.-]", "_", name)
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:

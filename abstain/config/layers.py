@@ -17,7 +17,6 @@ from abstain.runtime.errors import InputError, unknown_name
 _PACKAGE = Path(__file__).parents[1]
 # Inside the package in a wheel, beside it in a checkout.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-FORMER = SHIPPED / "former"
 
 
 def shipped_names() -> list[str]:
@@ -36,8 +35,8 @@ def find_config(name: str, folder: Path = Path()) -> Path:
     raise unknown_name("config", name, shipped_names(), ", or give the path of a YAML file")
 
 
-def read_layers(path: Path, release: str | None = None) -> dict[Path, Config]:
-    """Read a file and its bases, the most basic first. Shipped ones are as `release` had them."""
+def read_layers(path: Path) -> dict[Path, Config]:
+    """Read a file and its bases, the most basic first."""
     layers: dict[Path, Config] = {}
 
     def read(path: Path, chain: tuple[Path, ...]) -> None:
@@ -46,7 +45,7 @@ def read_layers(path: Path, release: str | None = None) -> dict[Path, Config]:
         if path in layers:
             return
         require_within(f"the chain of bases of {(*chain, path)[0]}", depth=len(chain))
-        layer = read_yaml(_as_released(path, release))
+        layer = read_yaml(path)
         if "grid" in layer:
             raise InputError(f"{path} is a sweep file. Give it to `abstain sweep --config`.")
         bases = layer.pop("base", None) or []
@@ -55,17 +54,14 @@ def read_layers(path: Path, release: str | None = None) -> dict[Path, Config]:
             moved = not (path.parent / str(base)).is_file() and (SHIPPED / str(base)).is_file()
             found = find_config(str(base), SHIPPED if moved else path.parent)
             read(found.resolve(), (*chain, path))
-        layers[path] = _flatten(layer)
+        layers[path] = flatten(layer)
 
     read(path.resolve(), ())
     return layers
 
 
-def _as_released(path: Path, release: str | None) -> Path:
-    if not (release and path.is_relative_to(SHIPPED.resolve())):
-        return path
-    former = FORMER / release / path.relative_to(SHIPPED.resolve())
-    return former if former.is_file() else path
+def is_shipped(path: Path) -> bool:
+    return path.is_relative_to(SHIPPED.resolve())
 
 
 _parse_once = lru_cache(64)(parse_yaml)  # a sweep reads its config for each point
@@ -92,7 +88,7 @@ def flag_layer(flags: Mapping[str, Any]) -> Config:
             value = parse_yaml(value, f"--{key}")
         for part in reversed(key.split(".")):
             value = {part: value}
-        layers.append(_flatten(value))
+        layers.append(flatten(value))
     return reduce(merge, layers, {})
 
 
@@ -122,12 +118,13 @@ def nest(value: Any) -> Any:
     return {**outer, "init_args": items}
 
 
-def _flatten(value: Any) -> Any:
+def flatten(value: Any) -> Any:
+    """Put each class's arguments beside its `class_path`."""
     if isinstance(value, list):
-        return [_flatten(item) for item in value]
+        return [flatten(item) for item in value]
     if not isinstance(value, dict):
         return value
-    items = {str(key): _flatten(item) for key, item in value.items()}
+    items = {str(key): flatten(item) for key, item in value.items()}
     if isinstance(items.get("init_args", ""), dict | None):
         items |= items.pop("init_args") or {}
     if "class_path" in items:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from abstain.config import Config
 from abstain.config.arguments import named_class
-from abstain.config.layers import SHIPPED, merge, read_layers
+from abstain.config.layers import SHIPPED, is_shipped, merge, read_layers
 from abstain.config.slots import METHOD, short_name
 from abstain.runtime.errors import InputError, parse_switch, require, unknown_name
 
@@ -20,7 +20,7 @@ def with_overlays(layers: dict[Path, Config], flags: Config) -> list[Config]:
     """
     flags, when = dict(flags), dict[str, str]()
     finetune = parse_switch("finetune", flags.pop("finetune", False))
-    recipe = {p: v for p, v in layers.items() if "when" in v or p.is_relative_to(SHIPPED.resolve())}
+    recipe = {p: v for p, v in layers.items() if "when" in v or is_shipped(p)}
     for layer in recipe.values():
         own = layer.pop("when", {})
         require(isinstance(own, dict), "when", "keys, each with a shipped file", own)

@@ -12,7 +12,15 @@ from abstain.config.arguments import named_class, signature_of, spec_of, takes
 from abstain.config.costs import cost_keys
 from abstain.config.identity import leaves
 from abstain.config.imports import find_class, search_in
-from abstain.config.layers import SHIPPED, find_config, flag_layer, merge, nest, read_layers
+from abstain.config.layers import (
+    find_config,
+    flag_layer,
+    flatten,
+    is_shipped,
+    merge,
+    nest,
+    read_layers,
+)
 from abstain.config.overlays import merge_for_method, with_overlays
 from abstain.config.sections import (
     Augment,
@@ -58,10 +66,20 @@ _DEFAULTS: Config = {
 }
 
 
-def resolve(name: str, flags: Mapping[str, Any], release: str | None = None) -> Config:
-    """Merge a config with its flags, and check every key. It imports classes, but builds none."""
-    layers = read_layers(find_config(name), release)
-    ordered = with_overlays(layers, flag_layer(flags))
+def resolve(name: str, flags: Mapping[str, Any], stored: Config | None = None) -> Config:
+    """Merge a config with its flags, and check every key. It imports classes, but builds none.
+
+    Args:
+        stored: a run's config, to take the place of the built-in recipe under the user's settings.
+    """
+    layers = read_layers(find_config(name))
+    if stored is None:
+        ordered = with_overlays(layers, flag_layer(flags))
+    else:
+        ordered = [flatten(stored), *_users_layers(name, flags)]
+        for layer in ordered:  # the stored config holds what these have chosen
+            layer.pop("finetune", None)
+            layer.pop("when", None)
     merged = merge_for_method([_DEFAULTS, *ordered])
     prices = cost_keys(ordered, merged)
     given = {key: merged.pop(key) for key in _DEFAULTS}
@@ -109,10 +127,30 @@ def resolve(name: str, flags: Mapping[str, Any], release: str | None = None) -> 
 
 
 def users_keys(name: str, flags: Mapping[str, Any]) -> list[str]:
-    """Return the keys that the flags and the user's own files set, as opposed to our recipes."""
-    layers = read_layers(find_config(name)).items()
-    own = [layer for path, layer in layers if not path.is_relative_to(SHIPPED.resolve())]
-    return sorted({key for layer in (*own, flag_layer(flags)) for key, _ in leaves(layer, ())})
+    """Return the keys that the flags and the user's own files set, as opposed to our recipes.
+
+    Keys that change no number, such as those for W&B, are among them.
+    """
+    settings = dict(pair for layer in _users_layers(name, flags) for pair in leaves(layer, ()))
+    if str(settings.get("finetune")).lower() == "false":  # which is the same as leaving it out
+        del settings["finetune"]
+    return sorted(settings)
+
+
+def recipes_of(name: str) -> list[str]:
+    """Return the built-in configs that a config is or builds on, without their own bases."""
+    recipes: list[str] = []
+    covered: set[Path] = set()
+    for path in reversed(read_layers(find_config(name))):
+        if is_shipped(path) and path not in covered:
+            recipes.append(path.stem)
+            covered.update(read_layers(path))
+    return recipes
+
+
+def _users_layers(name: str, flags: Mapping[str, Any]) -> list[Config]:
+    layers = read_layers(find_config(name))
+    return [*(layer for path, layer in layers.items() if not is_shipped(path)), flag_layer(flags)]
 
 
 def check_seed(seed: Any) -> int:

@@ -1,4 +1,1 @@
-"""Readers, preprocessing and splits, and the DataModules over them."""
-
-# How data is read and split. A run keeps the revision that it began with; release 0.1.0 had 1.
-REVISION = 4
+"""The DataModules: public data sets, a user's tables and images, and a user's own code."""

@@ -90,6 +90,7 @@ class DatasetModule(DataModule):
         """Read all rows once, for the labels, the checksum and the training rows' moments."""
         rows, separate = len(self.parts[0]), sum(map(len, self.parts[1:]))
         splits = split_rows(rows, self.seed, self.val_size, self.test_size, separate)
+        splits = self.keep_split(splits).splits
         digest, prints = hashlib.sha256(), np.zeros(rows + separate, np.int64)
         labels: dict[int, Any] = {}
         example = collate([Samples(self.parts, None, self.bands)[0]])
@@ -133,7 +134,7 @@ class DatasetModule(DataModule):
         A test set that lists other `classes` than the training set is matched to it by name.
         """
         rows = len(self.parts[0])
-        known = range(len(labels)) if self.revision < 2 else torch.cat(splits[:2]).tolist()
+        known = range(len(labels)) if self.legacy_reading else torch.cat(splits[:2]).tolist()
         learnt = sorted({labels[row] for row in known})
         names = _class_names(self.parts[0], labels[:rows])
         theirs = _class_names(self.parts[-1], labels[rows:])

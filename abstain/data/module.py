@@ -11,10 +11,9 @@ import torch
 from lightning import LightningDataModule
 from torch import Tensor
 
-from abstain.data import REVISION
 from abstain.data.loader import Loader, derived_seed
 from abstain.data.noise import LabelNoise
-from abstain.data.splits import Splits
+from abstain.data.splits import FoldSplits, Splits
 from abstain.losses.batch import Batch, Extras
 from abstain.losses.deferral import EXPERT
 from abstain.networks.encoders import Encoder
@@ -75,12 +74,15 @@ class DataModule(LightningDataModule, ABC):
     are then scored in large batches, and several models can train on them as a stack.
     `augment` says whether it may crop and flip training images by itself, and `accelerator` where
     it may compute while it loads. `seed` decides the split, and `batch_seed` the batches.
+    `legacy_reading` is set for a run that release 0.1.0 began, and `stored_split` for any run that
+    has stored its split.
     """
 
     small = False
     augment = True
     accelerator = "auto"
-    revision = REVISION
+    legacy_reading = False
+    stored_split: dict[str, np.ndarray] | None = None
     noise: LabelNoise | None = None
     amount_columns: Sequence[str] = ()
     expert_column: str | None = None
@@ -91,6 +93,7 @@ class DataModule(LightningDataModule, ABC):
         for name, share in shares.items():
             require(0 < share < 1, f"data.{name}", "above 0 and below 1", share)
         self.seed, self.batch_seed, self.batch_size = seed, seed, batch_size
+        self._kept_split: dict[str, np.ndarray] | None = None
         self.train_on(stage=1, interval=(0.0, 1.0))
 
     @abstractmethod
@@ -112,6 +115,22 @@ class DataModule(LightningDataModule, ABC):
                 "counts as wrong."
             )
         return corpus
+
+    def keep_split(self, splits: Splits, folds: tuple[Splits, ...] = ()) -> FoldSplits:
+        """Return the run's stored split, or this new one if it has none. `load` calls this.
+
+        So a later release may split rows in another way, and a run still goes on with its own.
+        """
+        chosen = FoldSplits(splits, folds)
+        stored = FoldSplits.from_arrays(self.stored_split) if self.stored_split else chosen
+        if stored.has_same_rows(chosen):  # if not, the data has changed, which is reported later
+            chosen = stored
+        self._kept_split = chosen.to_arrays()
+        return chosen
+
+    def split_arrays(self) -> dict[str, np.ndarray] | None:
+        """Return the split for a run to store, once `corpus` has been read."""
+        return self._kept_split
 
     @cached_property
     def training_targets(self) -> Tensor:
@@ -204,7 +223,9 @@ class DataView(DataModule):
 
     def __init__(self, source: DataModule, seed: int | None = None) -> None:
         super().__init__(source.seed if seed is None else seed, source.batch_size)
-        self.source, self.small, self.revision = source, source.small, source.revision
+        self.source = source
+        self.small = source.small
+        self.legacy_reading = source.legacy_reading
         self.batch_seed = source.batch_seed if seed is None else seed
         self.noise = source.noise
 
@@ -224,6 +245,9 @@ class DataView(DataModule):
     def raw_inputs(self, batches: list[Tensor]) -> Iterator[Tensor]:
         self.source.trainer = self.trainer
         return self.source.raw_inputs(batches)
+
+    def split_arrays(self) -> dict[str, np.ndarray] | None:
+        return self.source.split_arrays()
 
     def frozen_encoder(self) -> Encoder | None:
         return self.source.frozen_encoder()

@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from abstain.data.folds import FoldSplits, SplitScheme
 from abstain.data.loader import take
 from abstain.data.module import Corpus, DataModule, DataView
+from abstain.data.splits import FoldSplits
 from abstain.runtime.errors import InputError, require, warn
 from abstain.runtime.messages import pluralize
 from abstain.tables.names import format_names
+from abstain.tables.splits import SplitScheme
 
 _EPOCH_BATCHES, _EPOCH_SHARE, _MOST_WATCHED = 32, 0.1, 4096
 
@@ -50,7 +51,7 @@ class OwnData(DataModule):
 
         It returns the classes to learn and those of test rows alone, and renumbers `targets` so.
         """
-        learnt = np.isin(np.arange(len(classes)), targets[folded.known]) | (self.revision < 2)
+        learnt = np.isin(np.arange(len(classes)), targets[folded.known]) | self.legacy_reading
         order = np.argsort(~learnt, kind="stable")
         targets[targets >= 0] = order.argsort()[targets[targets >= 0]]
         names = [classes[number] for number in order]

@@ -1,4 +1,1 @@
-"""From scores to a class or an abstention, and what that costs."""
-
-# The score of a row that the guard sends to review, whatever the threshold. It is exact in float32.
-GUARDED = -(2.0**100)
+"""From a model's scores to an answer or a review, and what that costs. It needs no torch."""

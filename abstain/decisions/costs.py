@@ -1,4 +1,4 @@
-"""What each outcome costs, and the answer of least expected cost. All that prices calls these."""
+"""What each action costs, and which answer has the least expected cost."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -7,14 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from abstain.config.costs import checked_costs, read_costs
-from abstain.losses.rule import Decision
+from abstain.decisions.predictions import softmax
 from abstain.runtime.errors import InputError
 
 LOSS = "L0-1-c"
+TIE_BREAK = 1e-12  # of two answers that cost the same, the likelier one is given
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class Costs:
 
     Args:
         review: the price of sending a case to a person.
-        mistake: that of any mistake that is not listed. Where none is, it is 1 by default.
-        mistakes: dicts of `truth`, `answer` and `cost`. A cost is a number, or goes by a column
+        mistake: the price of any mistake that is not listed. If none is listed, the default is 1.
+        mistakes: dicts of `truth`, `answer` and `cost`. A cost is a number, or depends on a column
             of amounts: `{"column": "amount", "times": 0.1, "plus": 5}`.
         unit: what to print beside a cost, such as "EUR".
         reviewer_error: the chance that a reviewer names a wrong class, which is then paid for too.
@@ -35,7 +35,7 @@ class Costs:
         35.0
     """
 
-    review: float | Tensor
+    review: float
     mistake: float | None = None
     mistakes: Sequence[Mapping[str, Any]] = ()
     unit: str | None = None
@@ -43,7 +43,7 @@ class Costs:
     file: str | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        if not self.is_plain:  # as are those of a stack, whose `review` has a number a member
+        if not self.is_plain:
             vars(self).update({"mistakes": (), "unit": None} | checked_costs(vars(self)))
 
     @classmethod
@@ -63,52 +63,72 @@ class Costs:
         """Whether this is the 0-1-c loss itself, which is shown in %."""
         if self.mistake not in (None, 1) or self.mistakes or self.unit or self.reviewer_error:
             return False
-        review = self.review
-        return isinstance(review, Tensor) or (isinstance(review, int | float) and 0 <= review <= 1)
+        return isinstance(self.review, int | float) and 0 <= self.review <= 1
 
     @property
     def ratio(self) -> float | None:
-        """The c of the 0-1-c loss that this is a multiple of, if there is one."""
+        """The price of a review over that of a mistake, if all mistakes have one higher price.
+
+        Such costs are a multiple of the 0-1-c loss, and this is its c.
+        """
         if self.mistakes or self.mistake == 0:
             return None
         ratio = float(self.review) / (self.mistake or 1) + self.reviewer_error
         return ratio if 0 < ratio < 1 else None
 
     @property
-    def decides(self) -> bool:
-        """Whether decisions go by expected cost, as no method's own rule suits these prices."""
+    def needs_probabilities(self) -> bool:
+        """Whether decisions must follow the expected cost, as no 0-1-c rule suits the prices."""
         return self.ratio is None and not (self.is_plain and self.review == 0)
 
     @property
     def columns(self) -> list[str]:
-        """The columns of amounts."""
-        by_row = (each["cost"] for each in self.mistakes if isinstance(each["cost"], Mapping))
-        return list(dict.fromkeys(cost["column"] for cost in by_row))
+        """The names of the columns of amounts on which prices depend."""
+        prices = (mistake["cost"] for mistake in self.mistakes)
+        return list(dict.fromkeys(x["column"] for x in prices if isinstance(x, Mapping)))
+
+    @property
+    def per_mistake(self) -> float:
+        """The price of a mistake that is not listed."""
+        return 1 if self.mistake is None else self.mistake
+
+    @property
+    def per_review(self) -> float:
+        """The price of a review with the reviewer's mistakes, if no mistake is listed."""
+        return self.review + self.reviewer_error * self.per_mistake
 
     def price(self, errors: Any, abstentions: Any) -> Any:
-        """Return the cost of counts, shares or flags of each, where no mistake is listed."""
-        mistake = 1 if self.mistake is None else self.mistake
-        return mistake * errors + (self.review + self.reviewer_error * mistake) * abstentions
+        """Return the cost of these counts, shares or masks, if no mistake is listed."""
+        return self.per_mistake * errors + self.per_review * abstentions
 
     @property
     def heading(self) -> str:
         """What a table calls the mean cost."""
-        return LOSS if self.is_plain else ", ".join(filter(None, ["cost", self.unit]))
+        if self.is_plain:
+            return LOSS
+        return f"cost, {self.unit}" if self.unit else "cost"
+
+    @property
+    def unit_suffix(self) -> str:
+        """The unit with a space before it, or nothing."""
+        return f" {self.unit}" if self.unit else ""
 
     def number(self, cost: float) -> str:
-        """Format a mean cost for a table's cell; that of the 0-1-c loss is in %."""
+        """Format a mean cost for a table's cell. The 0-1-c loss is given in %."""
         if self.is_plain:
             return f"{100 * cost:.2f}"
-        return f"{cost:.3g}" if 0 < abs(cost) < 0.1 else f"{cost:,.{3 if abs(cost) < 10 else 2}f}"
+        if 0 < abs(cost) < 0.1:
+            return f"{cost:.3g}"
+        return f"{cost:,.3f}" if abs(cost) < 10 else f"{cost:,.2f}"
 
     def with_unit(self, cost: float) -> str:
-        return self.number(cost) + ("%" if self.is_plain else f" {self.unit}" * bool(self.unit))
+        return self.number(cost) + ("%" if self.is_plain else self.unit_suffix)
 
     def __str__(self) -> str:
         if self.is_plain:
             return f"c = {self.review}"
         name = f"{Path(self.file).name}, " if self.file else ""
-        return f"{name}a review at {self.review:g}" + f" {self.unit}" * bool(self.unit)
+        return f"{name}a review at {self.review:g}{self.unit_suffix}"
 
 
 def costs_from(cost: float | None, costs: Any) -> Costs | None:
@@ -119,18 +139,24 @@ def costs_from(cost: float | None, costs: Any) -> Costs | None:
         if not 0 <= cost < 1:
             raise InputError(f"cost must be at least 0 and below 1, got {cost}. Or use --costs.")
         return Costs(cost)
+    if isinstance(costs, Costs | None):
+        return costs
     if isinstance(costs, Mapping):
         return Costs(**checked_costs(costs))
-    if not isinstance(costs, Costs | str | os.PathLike | None):
-        raise InputError(f"costs must be a Costs, a dict or a path, got {costs!r}.")
-    return costs if isinstance(costs, Costs | None) else Costs.read(costs)
+    if isinstance(costs, str | os.PathLike):
+        return Costs.read(costs)
+    raise InputError(f"costs must be a Costs, a dict or a path, got {costs!r}.")
 
 
 @dataclass(frozen=True)
 class Prices:
-    """Costs for certain classes, spelt as there. A model can name the first `answers` of them.
+    """`Costs` laid out as a table for certain classes.
 
-    `amounts` below are [..., A], in the order of `costs.columns`. All is in float64 on the CPU.
+    The methods take `amounts` of shape [..., A], in the order of `costs.columns`.
+
+    Args:
+        classes: the true classes, spelt as in `costs`.
+        answers: the model knows only this many of the classes, which come first.
     """
 
     costs: Costs
@@ -138,89 +164,77 @@ class Prices:
     answers: int
 
     @cached_property
-    def table(self) -> Tensor:
-        """[1 + A, truth, answer]: the fixed price, and that of each amount. Last comes a review."""
-        costs, columns = self.costs, self.costs.columns
-        usual = torch.nan if costs.mistake is None and costs.mistakes else costs.price(1, 0)
-        table = torch.zeros(1 + len(columns), len(self.classes), self.answers, dtype=torch.float64)
-        table[0].fill_(usual).diagonal().zero_()
-        places = {name: number for number, name in enumerate(self.classes)}
-        for each in costs.mistakes:
-            truth, answer, cost = (
-                places.get(each["truth"]),
-                places.get(each["answer"]),
-                each["cost"],
-            )
-            if truth is None or answer is None or answer >= self.answers:
-                continue
-            table[0, truth, answer] = cost["plus"] if isinstance(cost, Mapping) else cost
-            if isinstance(cost, Mapping):
-                table[1 + columns.index(cost["column"]), truth, answer] = cost["times"]
-        for truth, answer in table[0].isnan().nonzero()[:1].tolist():
-            raise InputError(
-                f"in {costs.file or 'the costs'}, answering {self.classes[answer]!r} where the "
-                f"truth is {self.classes[truth]!r} has no price. List it, or add `mistake` for all "
-                "others."
-            )
-        others = self.answers - (torch.arange(len(self.classes)) < self.answers).double()
-        review = costs.reviewer_error * table.sum(2) / others
-        review[0] += costs.review
-        return torch.cat([table, review[..., None]], 2)
+    def table(self) -> np.ndarray:
+        """The prices, [1 + A, true class, action]. The last action is a review.
 
-    def expected(self, probabilities: Tensor, amounts: Tensor | None) -> Tensor:
-        """Return [..., K + 1]: the expected cost of each answer, and then of a review."""
-        fixed, *by_amount = (probabilities @ each[: self.answers] for each in self.table)
-        return _with_amounts(fixed, by_amount, None if amounts is None else amounts.unsqueeze(-2))
+        The first layer holds the fixed prices. Each further layer is multiplied by one amount.
+        """
+        mistakes = self._mistake_prices()
+        wrong_answers = self.answers - (np.arange(len(self.classes)) < self.answers)
+        review = self.costs.reviewer_error * mistakes.sum(2) / wrong_answers
+        review[0] += self.costs.review
+        return np.concatenate([mistakes, review[..., None]], 2)
 
-    def choose(self, log_probabilities: Tensor, amounts: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Return the cheapest answer, and as its acceptance, how much more a review would cost."""
-        probabilities = log_probabilities.double().softmax(-1)
+    def expected(self, probabilities: np.ndarray, amounts: np.ndarray | None) -> np.ndarray:
+        """Return [..., K + 1]: the expected cost of each answer, and then that of a review."""
+        layers = [probabilities @ layer[: self.answers] for layer in self.table]
+        return _total(layers, None if amounts is None else amounts[..., None, :])
+
+    def choose(
+        self, log_probabilities: np.ndarray, amounts: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the cheapest answer, and how much more than that answer a review would cost."""
+        probabilities = softmax(log_probabilities)
         expected = self.expected(probabilities, amounts)
-        answering = expected[..., :-1]
-        answer = (answering - 1e-12 * probabilities).argmin(-1)  # in a tie, the likelier
-        return answer, expected[..., -1] - answering.amin(-1)
+        answer_costs = expected[..., :-1]
+        answer = (answer_costs - TIE_BREAK * probabilities).argmin(-1)
+        return answer, expected[..., -1] - answer_costs.min(-1)
 
     def paid(
         self,
-        target: Tensor,
-        decision: Decision,
-        amounts: Tensor | None,
-        expert: Tensor | None = None,
-    ) -> Tensor:
-        """Return what each decision costs, given the true class and any `expert`'s answer."""
-        action = torch.where(decision.abstain, self.answers, decision.guess)
-        fixed, *by_amount = self.table[:, target, action]
+        target: np.ndarray,
+        prediction: np.ndarray,
+        amounts: np.ndarray | None,
+        expert: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Return what each row costs. A `prediction` of −1 is a review, by any `expert`."""
+        paid = _total(list(self.table[:, target, prediction]), amounts)
         if expert is not None:
-            fixed = fixed + self.costs.price((decision.abstain & (expert != target)).double(), 0)
-        return _with_amounts(fixed, by_amount, amounts)
+            paid = paid + self.costs.per_mistake * ((prediction < 0) & (expert != target))
+        return paid
+
+    def _mistake_prices(self) -> np.ndarray:
+        costs = self.costs
+        table = np.zeros((1 + len(costs.columns), len(self.classes), self.answers))
+        table[0] = np.nan if costs.mistake is None and costs.mistakes else costs.per_mistake
+        np.fill_diagonal(table[0], 0)
+        numbers = {name: number for number, name in enumerate(self.classes)}
+        for mistake in costs.mistakes:
+            truth = numbers.get(mistake["truth"])
+            answer = numbers.get(mistake["answer"])
+            if truth is None or answer is None or answer >= self.answers:
+                continue
+            price = mistake["cost"]
+            if isinstance(price, Mapping):
+                table[0, truth, answer] = price["plus"]
+                table[1 + costs.columns.index(price["column"]), truth, answer] = price["times"]
+            else:
+                table[0, truth, answer] = price
+
+        unpriced = np.argwhere(np.isnan(table[0]))
+        if len(unpriced):
+            truth_name, answer_name = (self.classes[number] for number in unpriced[0])
+            raise InputError(
+                f"in {costs.file or 'the costs'}, answering {answer_name!r} where the truth is "
+                f"{truth_name!r} has no price. List it, or add `mistake` for all others."
+            )
+        return table
 
 
-@dataclass(frozen=True)
-class RowPrices:
-    """Prices with a whole data set's amounts and expert, for samples by row, on any device."""
-
-    prices: Prices
-    amounts: Tensor | None
-    expert: Tensor | None = None
-
-    def choose(self, log_probabilities: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        answer, acceptance = self.prices.choose(log_probabilities.cpu(), self._amounts(rows))
-        return answer.to(rows.device), acceptance.float().to(rows.device)
-
-    def paid(self, target: Tensor, decision: Decision, rows: Tensor) -> Tensor:
-        on_cpu = Decision(*(each.cpu() for each in decision))
-        return self.prices.paid(target.cpu(), on_cpu, self._amounts(rows), self.answers(rows.cpu()))
-
-    def answers(self, rows: Tensor) -> Tensor | None:
-        """Return the expert's answers to these rows, if there is an expert."""
-        return None if self.expert is None else self.expert[rows.cpu()].to(rows.device)
-
-    def _amounts(self, rows: Tensor) -> Tensor | None:
-        return None if self.amounts is None else self.amounts[rows.cpu()]
-
-
-def _with_amounts(fixed: Tensor, by_amount: list[Tensor], amounts: Tensor | None) -> Tensor:
-    for number, each in enumerate(by_amount):
+def _total(layers: list[np.ndarray], amounts: np.ndarray | None) -> np.ndarray:
+    """Add to the fixed prices in the first layer each further layer times its amount."""
+    total, *per_amount = layers
+    for number, layer in enumerate(per_amount):
         assert amounts is not None
-        fixed = fixed + amounts[..., number] * each
-    return fixed
+        total = total + amounts[..., number] * layer
+    return total

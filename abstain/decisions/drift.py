@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 from scipy.special import logsumexp
 from scipy.stats import fisher_exact
 
@@ -52,13 +51,19 @@ def rate_change(before: tuple[int, int], after: tuple[int, int], level: float) -
     return Change(new - old, bool(chance < level), size >= (0.03 if steep else LEAST_SHIFT))
 
 
-def estimated_error(score: np.ndarray, wrong: np.ndarray, new: np.ndarray) -> float:
-    """Estimate the error at `new` scores, if it goes with the score as on these held-out rows."""
+def error_by_score(score: np.ndarray, wrong: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Fit the chance of a wrong answer as a falling function of the score, by isotonic regression.
+
+    Returns:
+        The scores at which the function bends, and its value at each. It is linear between them.
+    """
+    from scipy.optimize import isotonic_regression  # which is slow to import
+
     levels, places, counts = np.unique(score, return_inverse=True, return_counts=True)
-    errors = isotonic_regression(
-        np.bincount(places, wrong) / counts, weights=counts, increasing=False
-    )
-    return float(np.interp(new, levels, errors.x).mean())
+    errors = np.bincount(places, wrong) / counts
+    fitted = isotonic_regression(errors, weights=counts, increasing=False)
+    corners = np.union1d(fitted.blocks[:-1], fitted.blocks[1:] - 1)
+    return levels[corners], fitted.x[corners]
 
 
 @dataclass

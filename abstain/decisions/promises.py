@@ -5,13 +5,17 @@ The samples must be as guarantees.py says.
 """
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import ndtri
 
 from abstain.decisions import guarantees
+from abstain.decisions.certificate import Limit
 from abstain.decisions.guarantees import ScoredSamples, binomial_cdf
+from abstain.decisions.outcomes import Outcomes
+from abstain.decisions.sample import LabelledSample
+from abstain.decisions.thresholds import Thresholds
 
 
 class ClassSamples(NamedTuple):
@@ -20,6 +24,10 @@ class ClassSamples(NamedTuple):
     score: np.ndarray
     answer: np.ndarray
     target: np.ndarray
+
+    @classmethod
+    def of(cls, sample: LabelledSample) -> Self:
+        return cls(sample.predictions.ranking, sample.predictions.answer, sample.target)
 
     def scored(self, chosen: np.ndarray | slice = slice(None)) -> ScoredSamples:
         return ScoredSamples(self.score[chosen], (self.answer != self.target)[chosen])
@@ -30,11 +38,26 @@ class Promise(NamedTuple):
 
     `max_error` is the share of the answers that is wrong: of all, or of those that name `label`.
     `max_missed` is the share of that class's samples that gets a wrong answer.
+    `max_rejection` is the share of all samples that goes to review.
     """
 
-    kind: Literal["max_error", "max_missed", "max_rejection"]
+    kind: str
     limit: float
     label: int | None = None
+
+    @classmethod
+    def of(cls, limit: Limit, classes: Sequence[str]) -> Self:
+        label = classes.index(limit.class_name) if limit.class_name else None
+        return cls(limit.kind, limit.limit, label)
+
+    def count_in(self, outcomes: Outcomes, rows: np.ndarray | bool = True) -> tuple[int, int]:
+        """Count how often these rows get the decision that is limited, and how often they could."""
+        answered = ~outcomes.decisions.abstain
+        score = np.where(answered, 1.0, -1.0)
+        chosen = np.broadcast_to(rows, score.shape)
+        samples = ClassSamples(score, outcomes.decisions.answer, outcomes.sample.target)
+        events, trials = self.counts(ClassSamples(*(x[chosen] for x in samples)), np.zeros(1))
+        return int(events[0]), int(trials[0])
 
     def counts(self, samples: ClassSamples, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the events and the trials at each threshold."""
@@ -51,13 +74,6 @@ class Promise(NamedTuple):
         # A standard error is added, or a lucky stretch of the guide would always look best.
         rates = np.minimum(1, (events + np.sqrt(events)) / np.maximum(trials, 1))
         return np.sqrt(growth * trials / (self.limit * (1 - self.limit))) * (self.limit - rates)
-
-
-class Thresholds(NamedTuple):
-    """One for all answers, but for the classes that have their own."""
-
-    shared: float
-    own: dict[int, float]
 
 
 def find_thresholds(

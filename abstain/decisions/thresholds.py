@@ -1,58 +1,72 @@
-"""Choosing the cheapest threshold on validation outputs, from either of two sets of candidates."""
+"""Thresholds on the confidence: applying them, and finding the cheapest one."""
 
-import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from abstain.decisions.costs import Costs
-from abstain.losses.outcomes import Curve, Labels
-from abstain.losses.rule import decide
+from abstain.decisions.predictions import Decisions, Predictions
 
 
-def cheapest(thresholds: Tensor, errors: Tensor, abstentions: Tensor, costs: Costs) -> Tensor:
-    """Return the threshold whose outcome costs least, the first in a tie."""
-    place = costs.price(errors, abstentions).argmin(keepdim=True, dim=0)
-    return thresholds[place][0]
+@dataclass(frozen=True)
+class Thresholds:
+    """A row is answered if its confidence is above the threshold for its answer.
 
-
-def best_threshold(curve: Curve, costs: Costs) -> float:
-    """Search every gap between two points of the curve, and ±∞."""
-    coverage, risk, levels = curve
-    nothing, thresholds = risk.new_zeros(1), _between(levels)
-    errors, coverage = torch.cat([nothing, risk * coverage]), torch.cat([nothing, coverage])
-    return float(cheapest(thresholds, errors, 1 - coverage, costs))
-
-
-def best_threshold_by_row(confidence: Tensor, answering: Tensor, reviewing: Tensor) -> float:
-    """Do the same where each sample has its own price for an answer and for a review."""
-    ranked, order = confidence.double().sort(descending=True)
-    levels, ties = ranked.unique_consecutive(return_counts=True)
-    extra = (answering - reviewing)[order].cumsum(0)[ties.cumsum(0) - 1]
-    return float(_between(levels)[torch.cat([extra.new_zeros(1), extra]).argmin()])
-
-
-def finite_threshold(threshold: float, confidence: Tensor) -> float:
-    """Return the threshold, or for ±∞, a finite value well beyond all of `confidence`."""
-    least, most = float(confidence.min()), float(confidence.max())
-    return min(max(threshold, 2 * least - most - 1), 2 * most - least + 1)
-
-
-def _between(levels: Tensor) -> Tensor:
-    infinity = levels.new_tensor([math.inf])
-    return torch.cat([infinity, (levels[:-1] + levels[1:]) / 2, -infinity])
-
-
-def percentile_threshold(
-    scores: Tensor, confidence: Tensor, labels: Labels, costs: Costs
-) -> Tensor:
-    """Search every second percentile, and a finite value well beyond each end.
-
-    This is for a threshold that becomes part of a model, whose acceptance must stay finite.
+    Args:
+        shared: the threshold for every answer that is not in `by_class`.
+        by_class: the classes that have a threshold of their own, by number.
     """
-    ranked = confidence.sort().values
-    inner = ranked[torch.arange(1, 50) * len(ranked) // 50] + 1e-4  # so that none is a tie
-    below, above = 2 * ranked[:1].clamp(max=0) - 1, 2 * ranked[-1:].clamp(min=0) + 1
-    thresholds = torch.cat([below, inner, above])
-    errors, abstentions, _ = labels.count(decide(scores, confidence, thresholds[:, None]))
-    return cheapest(thresholds, errors, abstentions, costs)
+
+    shared: float = 0.0
+    by_class: Mapping[int, float] = field(default_factory=dict)
+
+    def for_answers(self, answers: np.ndarray) -> np.ndarray:
+        """Return the threshold that applies to each of these answers."""
+        thresholds = np.full(answers.shape, self.shared)
+        for label, threshold in self.by_class.items():
+            thresholds[answers == label] = threshold
+        return thresholds
+
+    def decide(self, predictions: Predictions) -> Decisions:
+        """Review the unfamiliar rows, and those whose confidence is too low or is NaN."""
+        confident = predictions.confidence > self.for_answers(predictions.answer)
+        return Decisions(
+            answer=predictions.answer,
+            abstain=predictions.unfamiliar | ~confident,
+            score=predictions.score.astype(np.float64),
+            best_guess=predictions.best_guess,
+            unfamiliar=predictions.unfamiliar,
+        )
+
+
+def descending_levels(confidence: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sort rows from the surest to the least sure.
+
+    Returns:
+        The rows' order, the distinct confidences from high to low, and the number of rows at or
+        above each of them.
+    """
+    order = np.argsort(-confidence, kind="stable")
+    negated_levels, ties = np.unique(-confidence.astype(np.float64), return_counts=True)
+    return order, -negated_levels, ties.cumsum()
+
+
+def candidate_thresholds(levels: np.ndarray) -> np.ndarray:
+    """Return +∞, the midpoint between each two falling levels, and −∞."""
+    return np.concatenate([[np.inf], (levels[:-1] + levels[1:]) / 2, [-np.inf]])
+
+
+def best_threshold_by_row(
+    confidence: np.ndarray, answer_costs: np.ndarray, review_costs: np.ndarray
+) -> float:
+    """Return the cheapest threshold, given what each row costs if answered and if reviewed."""
+    order, levels, answered = descending_levels(confidence)
+    extra_cost = (answer_costs - review_costs)[order].cumsum()[answered - 1]
+    return float(candidate_thresholds(levels)[np.append(0, extra_cost).argmin()])
+
+
+def finite_threshold(threshold: float, confidence: np.ndarray) -> float:
+    """Replace an infinite threshold with a finite one that lies well beyond all of `confidence`."""
+    lowest = float(confidence.min())
+    highest = float(confidence.max())
+    return min(max(threshold, 2 * lowest - highest - 1), 2 * highest - lowest + 1)

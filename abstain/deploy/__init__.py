@@ -1,1 +1,1 @@
-"""A finished run at work: load, predict, certify and export. It needs no Lightning."""
+"""A finished model at work: predicting, testing, certifying, monitoring and updating."""

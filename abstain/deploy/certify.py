@@ -1,258 +1,265 @@
-"""Making a certificate, and saying what it promises."""
+"""Certifying a run on held-out rows, and checking a certificate on later ones."""
 
 import math
-import textwrap
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from abstain.decisions import guarantees
+from abstain.decisions.certificate import Certificate, Limit
 from abstain.decisions.costs import LOSS
+from abstain.decisions.outcomes import Outcomes
 from abstain.decisions.promises import ClassSamples, Promise, find_thresholds
-from abstain.deploy.certificates import promises_of
-from abstain.deploy.guarantee import Guarantee, limited, numbered
-from abstain.deploy.labelled import LabelledOutputs
-from abstain.deploy.rules import rule_of, spelt_thresholds
-from abstain.losses.rule import is_guarded
-from abstain.metrics.summary import Outputs, rule_metrics
-from abstain.reports.review import class_table, share
+from abstain.decisions.thresholds import Thresholds
+from abstain.deploy.held_out import HeldOutData
 from abstain.runs.run import Run
-from abstain.runs.writer import add_certificate
-from abstain.runtime.errors import InputError, warn
-from abstain.runtime.messages import pluralize
+from abstain.runtime.errors import InputError, require, warn
+from abstain.tables.prices import find_class
 
-ASSUMPTION = (
-    "It assumes no drift: later data must come from the same distribution as these samples, and "
-    "the samples must be independent."
-)
-_OVERALL = " It holds over all classes together, not for each."
+Limits = float | Mapping[Any, float] | None  # one for all classes, or by class, where None is all
+_BROKEN_LEVEL = 0.05
 
 
-def certify(run: Run, data: LabelledOutputs, guarantee: Guarantee) -> str:
-    """Store a certificate if the data supports one, and return the text for the user."""
-    guarantee, data = guarantee.spelt_as(data.classes[: data.prices.answers]), _usable(data)
-    run.weights_checksum()  # to name damaged weights, whether or not anything is stored
-    promises = [numbered(each, data.classes) for each in guarantee.promises]
-    overall = {str(each.kind): each.limit for each in promises if each.label is None}
-    if "max_error" in overall:
-        _warn_if_trivial(data, overall["max_error"])
-    fresh, delta = _samples(data.outputs), 1 - guarantee.confidence
-    if (found := find_thresholds(promises, fresh, _samples(data.val), delta)) is None:
-        return _wrapped(_describe_failure(run, data, guarantee))
+@dataclass(frozen=True)
+class Certified:
+    """A certificate that has been stored, with the outcomes of its rule and of the run's own."""
+
+    certificate: Certificate
+    outcomes: Outcomes
+    uncertified: Outcomes
+
+
+@dataclass(frozen=True)
+class NotCertified:
+    """Why the samples have not shown the promises.
+
+    Args:
+        data: what the samples are called.
+        unfamiliar: the share of them that the guard sends to review.
+        labels_needed: an estimate of how many would do in all, or None if no number would.
+        earlier: the number of the certificate that still applies, if there is one.
+    """
+
+    limits: Sequence[Limit]
+    confidence: float
+    data: str
+    samples: int
+    unfamiliar: float
+    labels_needed: int | None
+    earlier: int | None
+
+
+@dataclass(frozen=True)
+class PromiseCheck:
+    """How one promise fares on a sample. "over" means beyond its limit, but perhaps by chance."""
+
+    limit: Limit
+    events: int
+    trials: int
+    verdict: Literal["kept", "over", "broken"]
+
+
+def parse_limits(max_error: Limits, max_missed: Limits, max_rejection: float | None) -> list[Limit]:
+    """Return the promises that a caller asks for."""
+    asked = {"max_error": max_error, "max_missed": max_missed, "max_rejection": max_rejection}
+    limits = []
+    for kind, given in asked.items():
+        by_class = given if isinstance(given, Mapping) else {None: given}
+        for name, limit in by_class.items():
+            if limit is None:
+                continue
+            require(0 < limit < 1, f"--{kind}", "above 0 and below 1, as 0.02 is", limit)
+            if kind == "max_missed" and name is None:
+                raise InputError("--max_missed needs a class, as in fraud=0.25.")
+            limits.append(Limit(kind, limit, None if name is None else str(name)))
+    if not limits:
+        raise InputError("give at least one of --max_error, --max_missed and --max_rejection.")
+    return limits
+
+
+def certify(
+    run: Run, data: HeldOutData, limits: Sequence[Limit], confidence: float
+) -> Certified | NotCertified:
+    """Look for thresholds that are shown to keep all limits, and store them as a certificate."""
+    limits = _with_class_spelling(limits, data.classes[: data.prices.answers])
+    data = _as_evidence(data)
+    run.checksum()  # to report damaged weights, whether or not anything is stored
+    promises = [Promise.of(limit, data.classes) for limit in limits]
+    _warn_if_trivial(data, promises)
+    test = ClassSamples.of(data.sample)
+    thresholds = find_thresholds(promises, test, ClassSamples.of(data.val), 1 - confidence)
+    if thresholds is None:
+        needs = [_labels_needed(promise, data, 1 - confidence) for promise in promises]
+        return NotCertified(
+            limits,
+            confidence,
+            data.name,
+            samples=len(data.sample),
+            unfamiliar=float(data.sample.predictions.unfamiliar.mean()),
+            labels_needed=None if None in needs else max(filter(None, needs)),
+            earlier=max(run.certificate_numbers(), default=None),
+        )
 
     if run.config()["data"]["init_args"].get("group_column"):
         warn("rows of one group are seldom independent, so the confidence is overstated.")
-    certificate: dict[str, Any] = {
-        **overall,
-        "promises": guarantee.promises,
-        "confidence": guarantee.confidence,
-        "promise": str(guarantee),
-        "assumption": ASSUMPTION + _OVERALL * (len(overall) == len(promises)),
-        "threshold": found.shared if math.isfinite(found.shared) else None,
-        "thresholds": {data.classes[label]: each for label, each in found.own.items()},
-        "data": data.name,
-        "samples": len(fresh.score),
-        "made_at": datetime.now(UTC).isoformat(timespec="seconds"),
-    }
-    rule = rule_of(data.prices.costs, {"number": 0, **certificate}, data.classes)
-    decided = data.outputs.shifted(rule.by_class)
-    certificate |= rule_metrics(decided, data.prices)
-    if data.prices.costs.is_plain and not found.own and data.val.expert is None:
-        certificate["implied_cost"] = guarantees.implied_cost(fresh.scored(), found.shared)
-    certificate["classes"] = class_table(decided, data.classes).as_records()
-    number = add_certificate(run, certificate)
-    _warn_if_laxer(data, decided)
-    _warn_of_hidden(promises, _samples(decided), data.classes)
-    return _describe(number, certificate, decided, data)
+    outcomes = Outcomes.of(data.sample, data.prices, thresholds)
+    by_class = {data.classes[label]: value for label, value in thresholds.by_class.items()}
+    evidence = _evidence(data, outcomes, thresholds)
+    unnumbered = Certificate(0, limits, confidence, thresholds.shared, by_class, evidence)
+    uncertified = Outcomes.of(data.sample, data.prices)
+    certified = Certified(run.add_certificate(unnumbered), outcomes, uncertified)
+    _warn_if_looser(certified)
+    _warn_of_rare_classes(promises, outcomes)
+    return certified
 
 
-def check_promise(certificate: dict[str, Any], decided: Outputs, classes: list[str]) -> str:
-    """Say whether these decisions keep each of a certificate's promises, and warn if not."""
-    samples, name = (
-        _samples(decided.without_copies()),
-        f"the promise of certificate {certificate['number']}",
-    )
-
-    def verdict(promise: dict[str, Any]) -> str:
-        (events, trials), limit = _counts(numbered(promise, classes), samples), promise["limit"]
-        found = (
-            f"{share(events, trials)} of {limited(promise)}, against a limit of {100 * limit:g}%"
+def check_promises(certificate: Certificate, outcomes: Outcomes) -> list[PromiseCheck]:
+    """Check each of a certificate's promises on these outcomes, and warn if one is broken."""
+    repeat = outcomes.sample.repeat
+    originals = True if repeat is None else ~repeat
+    checks = []
+    for limit in certificate.limits:
+        events, trials = Promise.of(limit, outcomes.prices.classes).count_in(outcomes, originals)
+        chance_of_fewer = guarantees.binomial_cdf(
+            np.array(events - 1), np.array(trials), limit.limit
         )
-        if events <= limit * trials:
-            return f"These samples keep {name}" + (f": {found}." if trials else ".")
-        if guarantees.binomial_cdf(np.array(events - 1), np.array(trials), limit) < 0.95:
-            return f"These samples are over {name}, though chance may explain that: {found}."
-        warn(
-            f"{name} is broken. The data has probably drifted: certify on new labels, or "
-            "train again."
-        )
-        return f"These samples have broken {name}: {found}."
+        if events <= limit.limit * trials:
+            checks.append(PromiseCheck(limit, events, trials, "kept"))
+        elif chance_of_fewer < 1 - _BROKEN_LEVEL:
+            checks.append(PromiseCheck(limit, events, trials, "over"))
+        else:
+            checks.append(PromiseCheck(limit, events, trials, "broken"))
+            warn(
+                f"the promise of certificate {certificate.number} is broken. The data has probably "
+                "drifted: certify on new labels, or train again."
+            )
+    return checks
 
-    return "\n".join(map(verdict, promises_of(certificate)))
+
+def _with_class_spelling(limits: Sequence[Limit], classes: Sequence[str]) -> list[Limit]:
+    """Spell each limit's class as the model does."""
+    spelt = [
+        replace(limit, class_name=find_class(limit.class_name, classes, f"--{limit.kind}"))
+        if limit.class_name
+        else limit
+        for limit in limits
+    ]
+    if len({(limit.kind, limit.class_name) for limit in spelt}) < len(spelt):
+        raise InputError("a class has two limits of one kind. Leave one out.")
+    return spelt
 
 
-def _usable(data: LabelledOutputs) -> LabelledOutputs:
+def _as_evidence(data: HeldOutData) -> HeldOutData:
     """Return the data without copies, or say why it can prove nothing."""
-    if not data.outputs.labels.exact:
+    if not data.sample.has_true_labels:
         raise InputError(
             "a certificate counts errors, and this run's test split has no negative labels to "
             f"count them by. Have a random sample labelled {data.classes[1]!r} or "
             f"{data.classes[0]!r}, and give it as INPUT."
         )
-    if data.familiar:
+    if data.trained_on:
         raise InputError(
-            f"the model has seen {data.familiar:,} of the samples of {data.name} in training, so "
+            f"the model has seen {data.trained_on:,} of the samples of {data.name} in training, so "
             "they prove nothing. Give new labelled data, or no INPUT for the test split."
         )
-    if data.outputs.repeat is not None and (copies := int(data.outputs.repeat.sum())):
-        if copies == len(data.outputs.repeat):
-            raise InputError(
-                f"all samples of {data.name} are copies of training rows, so they prove nothing. "
-                "Give new labelled data as INPUT."
-            )
+    originals = data.sample.without_copies()
+    if not len(originals):
+        raise InputError(
+            f"all samples of {data.name} are copies of training rows, so they prove nothing. "
+            "Give new labelled data as INPUT."
+        )
+    copies = len(data.sample) - len(originals)
+    if copies:
         warn(f"copies of other samples prove nothing more, and are left out: {copies:,}.")
-    return replace(data, outputs=data.outputs.without_copies())
+    return replace(data, sample=originals)
 
 
-def _describe(
-    number: int, certificate: dict[str, Any], decided: Outputs, data: LabelledOutputs
-) -> str:
-    (errors, abstentions, samples), shared = map(int, decided.counts()), certificate["threshold"]
-    above = spelt_thresholds(-math.inf if shared is None else shared, certificate["thresholds"])
-    always = shared is None and not certificate["thresholds"]
-    unless = ", unless the row is unfamiliar" * bool(always and abstentions)
-    lines = [
-        f"Certificate {number}: {certificate['promise']}.",
-        "",
-        f"Answer {'always' if always else f'where the score is above {above}'}{unless}. "
-        f"On the {samples:,} samples of {certificate['data']}, with 95% intervals:",
-        f"  sent to review            {share(abstentions, samples)}",
-        f"  error among the answers   {share(errors, samples - abstentions)}",
-    ]
-    if not (costs := data.prices.costs).is_plain:
-        own, certified = (
-            rule_metrics(x, data.prices)["abstention_loss"] for x in (data.outputs, decided)
-        )
-        lines.append(
-            f"A case costs {costs.with_unit(certified)}; uncertified, {costs.number(own)}."
-        )
-    elif "implied_cost" in certificate and not always:
-        cost = certificate["implied_cost"]
-        lines.append(f"This threshold is the cheapest if a review costs about c = {cost:.2f}.")
-    closing = [
-        certificate["assumption"],
-        "To apply it, add --certified to predict, test or export.",
-    ]
-    return "\n\n".join(
-        [_wrapped(lines), class_table(decided, data.classes).text(), _wrapped(closing)]
-    )
+def _evidence(data: HeldOutData, outcomes: Outcomes, thresholds: Thresholds) -> dict[str, Any]:
+    """Return what a certificate records of the samples that have shown it."""
+    evidence = {
+        "data": data.name,
+        "samples": len(data.sample),
+        "made_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        **outcomes.metrics(),
+        "class_counts": outcomes.class_counts(),
+    }
+    if data.prices.costs.is_plain and not thresholds.by_class and data.val.expert is None:
+        scored = ClassSamples.of(data.sample).scored()
+        evidence["implied_cost"] = guarantees.implied_cost(scored, thresholds.shared)
+    return evidence
 
 
-def _describe_failure(run: Run, data: LabelledOutputs, guarantee: Guarantee) -> list[str]:
-    have, delta = len(data.outputs.target), 1 - guarantee.confidence
-    lines = [
-        f"Certificate: none. The {have:,} samples of {data.name} do not show that {guarantee}."
-    ]
-    needs = [
-        _labels_needed(numbered(each, data.classes), data, delta) for each in guarantee.promises
-    ]
-    limits = [each["limit"] for each in guarantee.promises if each["kind"] == "max_rejection"]
-    if (guarded := float(is_guarded(data.outputs.acceptance).double().mean())) > min([1, *limits]):
-        lines.append(f"The guard alone sends {guarded:.1%} of them to review, as unfamiliar.")
-    elif None in needs:
-        lines.append(
-            "More labels are unlikely to help, as nothing shows that even the model's surest "
-            "answers are right often enough. Allow more error, or train a better model."
-        )
-    elif (more := max(filter(None, needs)) - have) > 0:
-        more = round(float(f"{more:.2g}"))
-        lines.append(f"It would take about {pluralize(more, 'more label')}, given as INPUT.")
-    else:
-        lines.append(
-            "No threshold was shown to keep all its limits. Loosen one, or bring more labels."
-        )
-    if earlier := run.certificate_numbers():
-        lines.append(f"Nothing is stored, so --certified still applies certificate {earlier[-1]}.")
-    return lines
-
-
-def _labels_needed(promise: Promise, data: LabelledOutputs, delta: float) -> int | None:
+def _labels_needed(promise: Promise, data: HeldOutData, delta: float) -> int | None:
     """Estimate how many labels in all would show this promise by itself."""
-    fresh, fewest = _samples(data.outputs), guarantees.labels_for_rejection(promise.limit, delta)
+    test = ClassSamples.of(data.sample)
+    fewest = guarantees.labels_for_rejection(promise.limit, delta)
     if promise.kind == "max_rejection":
         return fewest
     if promise.kind == "max_missed":
-        return math.ceil(
-            1.5 * fewest * len(fresh.score) / max(1, (fresh.target == promise.label).sum())
+        rows_of_class = max(1, (test.target == promise.label).sum())
+        return math.ceil(1.5 * fewest * len(test.score) / rows_of_class)
+
+    def answers_concerned(samples: ClassSamples) -> guarantees.ScoredSamples:
+        return samples.scored(
+            slice(None) if promise.label is None else samples.answer == promise.label
         )
-    guide = _samples(data.val.without_copies()) if data.val.labels.exact else None
-    ours, theirs = (
-        each and each.scored(slice(None) if promise.label is None else each.answer == promise.label)
-        for each in (fresh, guide)
-    )
-    if not (ours and len(ours.score)):
+
+    concerned = answers_concerned(test)
+    if not len(concerned.score):
         return None
-    needed = guarantees.labels_for_error(ours, promise.limit, delta, theirs)
-    return needed and math.ceil(needed * len(fresh.score) / len(ours.score))
+    validation = None
+    if data.val.has_true_labels:
+        validation = answers_concerned(ClassSamples.of(data.val.without_copies()))
+    needed = guarantees.labels_for_error(concerned, promise.limit, delta, validation)
+    return needed and math.ceil(needed * len(test.score) / len(concerned.score))
 
 
-def _warn_if_laxer(data: LabelledOutputs, certified: Outputs) -> None:
-    before, after, costs = data.outputs.counts(), certified.counts(), data.prices.costs
-    if more := int((before.abstentions - after.abstentions).clamp(min=0)):
-        losses = (
-            rule_metrics(each, data.prices)["abstention_loss"] for each in (data.outputs, certified)
-        )
-        own, laxer = map(costs.with_unit, losses)
-        what = LOSS if costs.is_plain else "the cost of a case"
-        warn(
-            f"this certificate is looser than the run's own rule: it answers {more:,} more of "
-            f"these samples, which takes {what} from {own} to {laxer}. "
-            "A lower limit on the error, or a higher one on reviews, makes it stricter."
-        )
+def _overall_error_limit(promises: Sequence[Promise]) -> float | None:
+    overall = (x.limit for x in promises if x.kind == "max_error" and x.label is None)
+    return next(overall, None)
 
 
-def _warn_of_hidden(promises: list[Promise], decided: ClassSamples, classes: list[str]) -> None:
-    """Warn of each rare class that has no promise, and fares far worse than the whole does."""
-    sizes, protected = (
-        np.bincount(decided.target),
-        {p.label for p in promises if p.kind == "max_missed"},
-    )
-    limit = next((p.limit for p in promises if p.kind == "max_error" and p.label is None), 0.1)
-    for label in [k for k in np.flatnonzero(sizes < sizes.max() / 2) if k not in protected]:
-        missed, rows = _counts(Promise("max_missed", limit, int(label)), decided)
-        if missed >= 3 and missed > min(0.5, 3 * limit) * rows:
-            warn(
-                f"this promise hides the rare class {classes[label]!r}: {missed:,} of its {rows:,} "
-                f"samples get a wrong answer. To bound that, add --max_missed for it."
-            )
-
-
-def _warn_if_trivial(data: LabelledOutputs, limit: float) -> None:
-    counts = np.bincount(data.outputs.target.numpy())
-    if (error := 1 - counts.max() / counts.sum()) <= limit:
+def _warn_if_trivial(data: HeldOutData, promises: Sequence[Promise]) -> None:
+    """Warn if always naming the commonest class would keep the limit on the error."""
+    limit = _overall_error_limit(promises)
+    counts = np.bincount(data.sample.target)
+    error = 1 - counts.max() / counts.sum()
+    if limit is not None and error <= limit:
         warn(
             f"always naming {data.classes[counts.argmax()]!r} errs on only {error:.2%}, which "
             "would pass already. So this limit says nothing about the rarer classes."
         )
 
 
-def count_events(promise: Promise, decided: Outputs) -> tuple[int, int]:
-    """Return how often these decisions do what the promise limits, and how often they could."""
-    return _counts(promise, _samples(decided))
+def _warn_if_looser(certified: Certified) -> None:
+    before = certified.uncertified
+    after = certified.outcomes
+    more_answers = int(before.tally.abstentions - after.tally.abstentions)
+    if more_answers <= 0:
+        return
+    costs = after.prices.costs
+    measure = LOSS if costs.is_plain else "the cost of a case"
+    warn(
+        f"this certificate is looser than the run's own rule: it answers {more_answers:,} more of "
+        f"these samples, which takes {measure} from {costs.with_unit(before.mean_cost())} to "
+        f"{costs.with_unit(after.mean_cost())}. "
+        "A lower limit on the error, or a higher one on reviews, makes it stricter."
+    )
 
 
-def _counts(promise: Promise, decided: ClassSamples) -> tuple[int, int]:
-    (events,), (trials,) = promise.counts(decided, np.zeros(1))
-    return int(events), int(trials)
-
-
-def _samples(outputs: Outputs) -> ClassSamples:
-    score = outputs.acceptance.double().clamp(-1e300, 1e300)
-    score = score.masked_fill(is_guarded(score), -math.inf)
-    return ClassSamples(score.numpy(), outputs.guess.numpy(), outputs.target.numpy())
-
-
-def _wrapped(lines: list[str]) -> str:
-    return "\n".join(textwrap.fill(line, 100, break_long_words=False) for line in lines)
+def _warn_of_rare_classes(promises: Sequence[Promise], outcomes: Outcomes) -> None:
+    """Warn of each rare class that has no promise, and fares far worse than the whole does."""
+    protected = {promise.label for promise in promises if promise.kind == "max_missed"}
+    limit = _overall_error_limit(promises) or 0.1
+    missed, _, rows = outcomes.by_class()
+    for label in np.flatnonzero(rows < rows.max() / 2).tolist():
+        often_missed = missed[label] >= 3 and missed[label] > min(0.5, 3 * limit) * rows[label]
+        if often_missed and label not in protected:
+            warn(
+                f"this promise hides the rare class {outcomes.prices.classes[label]!r}: "
+                f"{missed[label]:,} of its {rows[label]:,} samples get a wrong answer. To bound "
+                "that, add --max_missed for it."
+            )

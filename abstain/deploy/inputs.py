@@ -1,14 +1,15 @@
-"""New data as a model takes it, a part at a time, in NumPy."""
+"""Reading new data and encoding it for a model, a batch at a time."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from abstain.runtime.batches import count_rows
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import pluralize
 from abstain.tables.amounts import AmountReader, check_scores
@@ -23,10 +24,9 @@ from abstain.tables.columns import (
     values_of,
 )
 from abstain.tables.delimited import ALL_HINTS, Hints
-from abstain.tables.files import TableFile, column_names
+from abstain.tables.files import FrameTable, TableFile
 from abstain.tables.frames import as_frame, is_frame
 from abstain.tables.image_files import (
-    class_of,
     file_fingerprints,
     find_images,
     name_in,
@@ -38,145 +38,169 @@ from abstain.tables.rates import MOST_VALUES
 from abstain.tables.schema import Schema
 from abstain.tables.text import token_width, warn_of_cuts
 
-_ROWS, _IMAGES, _NGRAMS = 4096, 32, 2**16  # ONNX gathers a vector for each n-gram of a part
+_ROWS_AT_ONCE = 4096
+_IMAGES_AT_ONCE = 32
+_NGRAMS_AT_ONCE = 2**16  # an ONNX graph gathers a vector for each n-gram of a batch
 
 
 @dataclass(frozen=True)
 class InputBatch:
-    """Some inputs for the network. `index` has their rows' labels, and `ids` columns to pass on."""
+    """Some rows, encoded for a scorer.
+
+    Args:
+        index: the rows' line numbers, or their labels in the caller's frame.
+        ids: columns to copy to the output. For images it has their `file`.
+        amounts: the columns on which the prices depend.
+        hashes: one for each row, if they were asked for.
+        typed: the parsed cells, if only labelled rows were asked for.
+        extras: the cells of those optional columns that the table has.
+    """
 
     inputs: Any
     index: pd.Index
     ids: pd.DataFrame | None = None
-    amounts: np.ndarray | None = None  # the columns that the costs go by
-    labels: pd.Series | None = None
-    seen: np.ndarray | None = None  # fingerprints, of labelled data
-    typed: pd.DataFrame | None = None  # the parsed cells of a labelled table
-    extras: pd.DataFrame | None = None  # the cells of those optional columns that are there
+    amounts: np.ndarray | None = None
+    hashes: np.ndarray | None = None
+    typed: pd.DataFrame | None = None
+    extras: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True)
 class InputReader:
+    """Reads and encodes new data as a model's schema says.
+
+    Args:
+        ids, amounts: columns that the table must have, for the `InputBatch` fields of those names.
+        optional: columns to keep if the table has them.
+        labelled_only: whether to leave out the rows that have no label.
+        hashed: whether to hash each row.
+    """
+
     schema: Schema
     hints: Hints
     ids: Sequence[str] = ()
-    labelled: bool = False
     amounts: Sequence[str] = ()
     optional: Sequence[str] = ()
+    labelled_only: bool = False
+    hashed: bool = False
 
-    def parts(self, data: Any) -> Iterator[InputBatch]:
+    def batches(self, data: Any) -> Iterator[InputBatch]:
         """Yield batches from a path, a DataFrame, or an array of the network's own inputs."""
-        columns, shape = self.schema.columns, self.schema.raw_shape
-        if self.amounts and not columns:
+        if self.schema.columns:
+            return self._table_batches(data, self.schema.columns)
+        if self.amounts:
             raise InputError(
                 f"the costs go by the column {self.amounts[0]!r}, which needs a table."
             )
-        if is_frame(data) and columns:
-            self.hints.warn_if_given("encoding sheet", "on a frame")
-            frame = as_frame(data)
-            if (names := column_names(given := frame.columns.tolist(), "the frame")) != given:
-                frame = frame.set_axis(names, axis=1)
-            return self._table(iter([frame]), "the frame", columns)
-        if not columns:
-            self.hints.warn_if_given(ALL_HINTS, "where the model takes no table")
+        self.hints.warn_if_given(ALL_HINTS, "where the model takes no table")
+        shape = self.schema.raw_shape
         if not shape:
-            from abstain.losses.batch import count_rows  # such a model has no ONNX file
-
-            if rows := count_rows(data):
-                return iter([InputBatch(data, pd.RangeIndex(rows))])
-        if shape and hasattr(data, "__dlpack__") and not columns:
+            rows = count_rows(data)
+            if not rows:
+                raise _wrong_input("a batch of inputs as its loader gave them, in Python", data)
+            return iter([InputBatch(data, pd.RangeIndex(rows))])
+        if hasattr(data, "__dlpack__"):
             return self._array(data if isinstance(data, np.ndarray) else data.numpy(force=True))
-        if isinstance(data, str | Path) and columns:
-            expected = [*kinds_of(columns), *self.ids, *self.amounts, self.schema.target or ""]
-            file = TableFile(Path(data), expected, self.hints, keep_empty=not self.labelled)
-            return self._table(file.chunks(), str(data), columns, file)
         if isinstance(data, str | Path) and self.schema.takes_images:
             return self._images(Path(data))
-        takes = f"arrays of shape {['N', *shape]}, through abstain.load(RUN).predict in Python"
-        takes = takes if shape else "a batch of inputs as its loader gave them, in Python"
-        takes = "a table file or a DataFrame" if columns else takes
-        raise InputError(f"this model takes {takes}, and not a {type(data).__name__}.")
+        arrays = f"arrays of shape {['N', *shape]}, through abstain.load(RUN).predict in Python"
+        raise _wrong_input(arrays, data)
 
-    def _table(
-        self,
-        chunks: Iterator[pd.DataFrame],
-        source: str,
-        columns: list[Column],
-        file: TableFile | None = None,
-    ) -> Iterator[InputBatch]:
-        parser, unseen = ColumnParser(source, self.hints, self.schema), _UnseenValues(columns)
-        reader = AmountReader(self.amounts, source, self.hints)
-        clean = CleanColumns([] if self.labelled or self.schema.scores else columns)
-        slots, cuts = sum(map(token_width, columns)), Counter[str]()
-        size = max(1, _NGRAMS // slots) if slots else _ROWS
-        for chunk in chunks:
-            labels, semicolons = None, bool(file and file.semicolons)
-            if self.labelled:
+    def _table_batches(self, data: Any, columns: list[Column]) -> Iterator[InputBatch]:
+        if is_frame(data):
+            return self._table(FrameTable(as_frame(data), "the frame", self.hints), columns)
+        if not isinstance(data, str | Path):
+            raise _wrong_input("a table file or a DataFrame", data)
+        expected = [*kinds_of(columns), *self.ids, *self.amounts, self.schema.target or ""]
+        file = TableFile(Path(data), expected, self.hints, keep_empty=not self.labelled_only)
+        return self._table(file, columns)
+
+    def _table(self, table: TableFile | FrameTable, columns: list[Column]) -> Iterator[InputBatch]:
+        source = table.name
+        parser = ColumnParser(source, self.hints, self.schema)
+        amount_reader = AmountReader(self.amounts, source, self.hints)
+        # Columns that are clean already need no parsing, unless their parsed cells are wanted.
+        clean = CleanColumns([] if self.labelled_only or self.schema.scores else columns)
+        unseen = _UnseenValues(columns)
+        cut_texts = Counter[str]()
+        ngrams = sum(map(token_width, columns))
+        batch_size = max(1, _NGRAMS_AT_ONCE // ngrams) if ngrams else _ROWS_AT_ONCE
+
+        for chunk in table.chunks():
+            if self.labelled_only:
                 labels = as_text(select(chunk, [self.schema.target or ""], source).iloc[:, 0])
                 unseen.unlabelled += int((labels == "").sum())
-                chunk, labels = chunk[labels != ""], labels[labels != ""]
-            values, typed = clean.read(chunk), None
-            if left := [each for each in columns if each["name"] not in values]:
-                typed = parser.as_trained(chunk, semicolons, skip=values)
-                values |= {each["name"]: values_of(typed[str(each["name"])], each) for each in left}
+                chunk = chunk[labels != ""]
+            values = clean.read(chunk)
+            unparsed = [column for column in columns if column["name"] not in values]
+            typed = None
+            if unparsed:
+                typed = parser.as_trained(chunk, table.semicolons, skip=values)
+                values |= {x["name"]: values_of(typed[str(x["name"])], x) for x in unparsed}
                 if self.schema.scores:
                     check_scores(typed, self.schema.scores, source)
-            unseen.note(values, typed, parser.absent)
-            by_row = {
-                "ids": select(chunk, self.ids, source) if self.ids else None,
-                "labels": labels,
-                "typed": typed if self.labelled else None,
-                "extras": self._extras(chunk) if self.optional else None,
-            }
-            amounts = reader.read(chunk, typed, semicolons) if self.amounts else None
-            for start in range(0, max(1, len(chunk)), size):
-                rows = slice(start, start + size)
-                arrays = [values[each["name"]][rows] for each in columns]
-                features = encode_values(arrays, columns, cuts)
-                known: Any = {k: x.iloc[rows] for k, x in by_row.items() if x is not None}
-                known |= {} if amounts is None else {"amounts": amounts[rows]}
-                known |= {"seen": fingerprints(features)} if self.labelled else {}
-                yield InputBatch(features, chunk.index[rows], **known)
+            unseen.note(values, typed)
+            ids = select(chunk, self.ids, source) if self.ids else None
+            extras = self._extras(chunk) if self.optional else None
+            amounts = amount_reader.read(chunk, typed, table.semicolons) if self.amounts else None
+
+            for start in range(0, max(1, len(chunk)), batch_size):
+                rows = slice(start, start + batch_size)
+                arrays = [values[column["name"]][rows] for column in columns]
+                features = encode_values(arrays, columns, cut_texts)
+                yield InputBatch(
+                    features,
+                    chunk.index[rows],
+                    ids=None if ids is None else ids.iloc[rows],
+                    amounts=None if amounts is None else amounts[rows],
+                    hashes=fingerprints(features) if self.hashed else None,
+                    typed=typed.iloc[rows] if typed is not None and self.labelled_only else None,
+                    extras=None if extras is None else extras.iloc[rows],
+                )
         unseen.report(source)
-        warn_of_cuts(cuts, columns, source)
+        warn_of_cuts(cut_texts, columns, source)
         parser.warn_of_unused_hints()
 
     def _extras(self, chunk: pd.DataFrame) -> pd.DataFrame:
         places = zip(self.optional, positions(self.optional, list(chunk.columns)), strict=True)
-        found = {name: place for name, place in places if place >= 0}
-        return chunk.iloc[:, list(found.values())].set_axis(list(found), axis=1)
+        present = {name: place for name, place in places if place >= 0}
+        return chunk.iloc[:, list(present.values())].set_axis(list(present), axis=1)
 
     def _images(self, folder: Path) -> Iterator[InputBatch]:
         if self.ids:
             raise InputError("--id is for tables. Images are named in the column `file`.")
-        one = folder.is_file() and not self.labelled
-        paths, folder = (
-            ([folder], folder.parent) if one else (find_images(folder, self.labelled), folder)
-        )
-        for start in range(0, len(paths), _IMAGES):
-            some = paths[start : start + _IMAGES]
-            names, index = (
-                [name_in(folder, x) for x in some],
-                pd.RangeIndex(start, start + len(some)),
+        if folder.is_file() and not self.labelled_only:
+            paths = [folder]
+            folder = folder.parent
+        else:
+            paths = find_images(folder, self.labelled_only)
+        for start in range(0, len(paths), _IMAGES_AT_ONCE):
+            batch = paths[start : start + _IMAGES_AT_ONCE]
+            index = pd.RangeIndex(start, start + len(batch))
+            yield InputBatch(
+                read_images(batch, self.schema.raw_shape[-1]),
+                index,
+                ids=pd.DataFrame({"file": [name_in(folder, path) for path in batch]}, index),
+                hashes=file_fingerprints(batch) if self.hashed else None,
             )
-            pixels = read_images(some, self.schema.raw_shape[-1])
-            batch = InputBatch(pixels, index, pd.DataFrame({"file": names}, index))
-            if self.labelled:
-                labels = pd.Series(list(map(class_of, names)))
-                batch = replace(batch, labels=labels, seen=file_fingerprints(some))
-            yield batch
 
     def _array(self, inputs: np.ndarray) -> Iterator[InputBatch]:
-        shape, dtype = self.schema.raw_shape, np.dtype(self.schema.raw_dtype)
-        alike = inputs.dtype.kind in ("f" if dtype.kind == "f" else "biu")
-        if list(inputs.shape[1:]) != shape or not alike or not np.isfinite(inputs).all():
+        shape = self.schema.raw_shape
+        dtype = np.dtype(self.schema.raw_dtype)
+        same_kind = inputs.dtype.kind in ("f" if dtype.kind == "f" else "biu")
+        if list(inputs.shape[1:]) != shape or not same_kind or not np.isfinite(inputs).all():
             raise InputError(
                 f"this model takes finite {dtype} of shape {['N', *shape]}, "
                 f"got {inputs.dtype} of shape {list(inputs.shape)}."
             )
-        for start in range(0, max(1, len(inputs)), _IMAGES):
-            some = inputs[start : start + _IMAGES].astype(dtype, order="C")
-            yield InputBatch(some, pd.RangeIndex(start, start + len(some)))
+        for start in range(0, max(1, len(inputs)), _IMAGES_AT_ONCE):
+            batch = inputs[start : start + _IMAGES_AT_ONCE].astype(dtype, order="C")
+            index = pd.RangeIndex(start, start + len(batch))
+            yield InputBatch(batch, index, hashes=fingerprints(batch) if self.hashed else None)
+
+
+def _wrong_input(expected: str, data: Any) -> InputError:
+    return InputError(f"this model takes {expected}, and not a {type(data).__name__}.")
 
 
 class _UnseenValues:
@@ -187,9 +211,7 @@ class _UnseenValues:
         self.rows = Counter[str]()
         self.values: dict[str, list[str]] = defaultdict(list)
 
-    def note(
-        self, arrays: Mapping[str, np.ndarray], typed: pd.DataFrame | None, absent: Sequence[str]
-    ) -> None:
+    def note(self, arrays: Mapping[str, np.ndarray], typed: pd.DataFrame | None) -> None:
         """Take each column's `values_of`, and the `typed` cells of those that needed parsing."""
         empty = np.ones(len(next(iter(arrays.values()))), bool)
         parsed = {} if typed is None else dict(typed.items())
@@ -197,7 +219,7 @@ class _UnseenValues:
             if empty.any():
                 empty &= _is_empty(arrays[column["name"]], parsed.get(column["name"]), column)
         self.empty += int(empty.sum())
-        for column in (x for x in self.columns if x["name"] in parsed and x["name"] not in absent):
+        for column in (x for x in self.columns if x["name"] in parsed):
             values = arrays[name := column["name"]]
             if column["kind"] == "category":
                 new = parsed[name][(values < 0) & ~empty]

@@ -1,146 +1,224 @@
-"""What a model makes of labelled data that it has not seen."""
+"""Reading new rows with whatever labels they have, and scoring them.
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+`test`, `certify`, `monitor` and `update` all read their input here.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
-from abstain.decisions.costs import Costs, Prices
-from abstain.deploy.trained import TrainedModel, open_model
-from abstain.metrics.summary import Outputs
+from abstain.decisions.costs import Prices
+from abstain.decisions.outcomes import Outcomes
+from abstain.decisions.predictions import Predictions
+from abstain.decisions.sample import UNLABELLED, LabelledSample
+from abstain.decisions.thresholds import Thresholds
+from abstain.deploy.inputs import InputBatch
+from abstain.deploy.model import Model
+from abstain.deploy.output import AUDIT
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError, warn
 from abstain.tables.answers import answers_in
 from abstain.tables.checksums import file_checksum, is_repeat
 from abstain.tables.copies import find_copies
 from abstain.tables.delimited import Hints
-from abstain.tables.names import codes, format_names, respelt
+from abstain.tables.image_files import class_of
+from abstain.tables.names import as_text, codes, format_names, loose_name, respelt
+
+_FLAGS = {"1": True, "yes": True, "0": False, "no": False, "": False}  # as `loose_name` spells them
 
 
 @dataclass(frozen=True)
-class LabelledOutputs:
-    """A model's outputs on labelled data. `classes` are its own, then any others of the data.
+class TrainingRows:
+    """What a run remembers of the data that it has learnt from.
 
-    `val` holds its validation outputs under the same prices. `familiar` counts the rows that it has
-    seen, if there are more than chance explains.
+    Args:
+        hashes: one for each training and validation row.
+        checksum: that of the data's file.
+        has_true_labels: false for positive and unlabelled data.
+    """
+
+    hashes: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    checksum: str | None = None
+    has_true_labels: bool = True
+
+    @classmethod
+    def of(cls, run: Run) -> "TrainingRows":
+        return cls(run.seen(), run.record().data, run.outputs("val").has_true_labels)
+
+    def among(self, hashes: np.ndarray, data: Any, has_copies: bool) -> np.ndarray:
+        """Mark the training rows among new ones. Mark none if chance explains the equal rows."""
+        equal = np.isin(hashes, self.hashes)
+        if not equal.any():
+            return equal
+        is_file = isinstance(data, str | Path) and Path(data).is_file()
+        if is_file and file_checksum([Path(data)]) == self.checksum:
+            return equal
+        # Copies in the training data would pass for rows that are equal by chance.
+        known = np.unique(self.hashes) if has_copies else self.hashes
+        by_chance = 1 - (np.unique(known, return_counts=True)[1] == 1).sum() / len(known)
+        spread = np.sqrt(by_chance * (1 - by_chance) * (1 / len(hashes) + 2 / len(known)))
+        return equal & (equal.sum() > len(hashes) * (by_chance + 4 * spread + 0.005) + 1)
+
+
+@dataclass(frozen=True)
+class ScoredRows:
+    """New rows, scored by a model.
+
+    Args:
+        name: what messages call them.
+        sample: the model's final predictions, with the labels.
+        raw: the scorer's predictions, before the policy adjusted them.
+        prices: the model's costs, for its classes and then any others among the labels.
+        hashes: one for each row's inputs.
+        trained_on: a mask of the rows that the model has learnt from.
+        cells: those of the columns that were asked for which the table has.
     """
 
     name: str
-    outputs: Outputs
-    val: Outputs
+    sample: LabelledSample
+    raw: Predictions
     prices: Prices
-    familiar: int = 0
+    hashes: np.ndarray
+    trained_on: np.ndarray
+    cells: pd.DataFrame
 
-    @property
-    def classes(self) -> list[str]:
-        return list(self.prices.classes)
+    def outcomes(self, thresholds: Thresholds | None = None) -> Outcomes:
+        return Outcomes.of(self.sample, self.prices, thresholds)
+
+    def flags(self, column: str) -> np.ndarray | None:
+        """Return a column of true and false, such as `predict` writes, if the table has it."""
+        if column not in self.cells:
+            return None
+        text = as_text(self.cells[column])
+        flags = text.map({cell: _FLAGS.get(loose_name(cell)) for cell in text.unique()})
+        unreadable = text[flags.isna()]
+        if len(unreadable):
+            raise InputError(
+                f"in row {unreadable.index[0]} of {self.name}, {column!r} is "
+                f"{unreadable.iloc[0][:60]!r}. It must be true or false, as `abstain predict` "
+                "writes it."
+            )
+        return flags.to_numpy(bool)
 
 
-def labelled_outputs(
-    run: Run, path: Path | None, hints: Hints, trust: Collection[str], costs: Costs | None = None
-) -> LabelledOutputs:
-    """Score the data at `path`, or else take the saved test split, under the run's or other costs.
+def read_rows(
+    model: Model,
+    training: TrainingRows,
+    data: Any,
+    hints: Hints,
+    labelled_only: bool,
+    columns: Sequence[str] = (),
+) -> ScoredRows:
+    """Read and score a table or a folder of images.
 
-    Only a path or other costs need the model.
+    Args:
+        labelled_only: leave out the rows that have no label, and look for copies among the others.
+        columns: further columns to keep, if the table has them.
     """
-    run.require_finished()
-    if path is None and costs is None:
-        return _held_out(run)
-    model = open_model(run, False, trust).with_costs(costs)
-    if path:
-        return scored_anew(run, model, path, hints)
-    saved = _held_out(run)
-    if lacking := set(model.costs.columns) - set(saved.prices.costs.columns):
-        raise InputError(
-            f"the run has not saved the column {min(lacking)!r}, which these costs go by. Give "
-            "labelled data as INPUT."
-        )
-    outputs, val = (_decided_again(run, model, each) for each in (saved.outputs, saved.val))
-    return LabelledOutputs(saved.name, outputs, val, replace(saved.prices, costs=model.costs))
+    name = str(data) if isinstance(data, str | Path) else "the frame"
+    schema = model.schema
+    target = schema.target or "label"
+    features = [column["name"] for column in schema.columns or []]
+    own_columns = [column for column in (AUDIT, "abstain") if column not in features]
+    wanted = [target, *own_columns, *filter(None, [schema.expert]), *columns]
+    reader = model.reader(hints, labelled_only=labelled_only, optional=wanted, hashed=True)
 
+    batches: list[InputBatch] = []
+    predictions: list[Predictions] = []
+    for batch in reader.batches(data):
+        if len(batch.index):
+            predictions.append(model.score(batch))
+            batches.append(replace(batch, inputs=None))  # images would fill the memory
+    if not batches:
+        if labelled_only:
+            raise InputError(f"{name} has no labelled row. Fill in its {schema.target!r}.")
+        raise InputError(f"{name} has no rows. Give a batch that has.")
 
-def _held_out(run: Run) -> LabelledOutputs:
-    if not run.result()["test"]:
-        raise InputError(
-            f"{run.folder} trained on all its rows, so it has no test split. Give new labelled "
-            "data as INPUT, or train again without --data.test_size 0."
-        )
-    return LabelledOutputs("the test split", run.outputs("test"), run.outputs("val"), run.prices())
+    cells = pd.concat([_cells(batch) for batch in batches])
+    labels = _labels(batches, cells, target, model.classes, labelled_only)
+    allows_new_classes = training.has_true_labels or not labelled_only
+    classes, numbers = _number_labels(labels, model.classes, name, allows_new_classes)
+    hashes = np.concatenate([batch.hashes for batch in batches if batch.hashes is not None])
+    copies = _copies(model, batches, hashes, numbers) if labelled_only else None
+    expert = None
+    if labelled_only and schema.expert in cells:
+        expert = answers_in(cells[schema.expert], classes, name)
 
-
-@torch.no_grad()
-def _decided_again(
-    run: Run, model: TrainedModel, saved: Outputs, usual: Tensor | None = None
-) -> Outputs:
-    """Apply the model's prices to saved outputs. `usual` amounts stand in for missing ones."""
-    had, columns = run.prices().costs.columns, []
-    for number, name in enumerate(model.costs.columns):
-        if name in had and saved.amounts is not None:
-            columns.append(saved.amounts[:, had.index(name)])
-        elif usual is not None:
-            columns.append(usual[number].expand(len(saved.target)))
-    amounts = torch.stack(columns, 1) if columns else None
-    scores, acceptance, answer = model.scored(saved.scores, saved.acceptance, amounts)
-    return replace(saved, scores=scores, acceptance=acceptance, answer=answer, amounts=amounts)
-
-
-def scored_anew(run: Run, model: TrainedModel, path: Path, hints: Hints) -> LabelledOutputs:
-    parts = model.reader(hints, labelled=True, optional=[model.schema.expert or ""]).parts(path)
-    batches = [(*model.outputs(x), x.amounts, x.labels, x.seen, x.typed, x.extras) for x in parts]
-    *scored, by_part, named, prints, typed, cells = zip(*batches, strict=True)
-    amounts = torch.from_numpy(np.concatenate(by_part)) if model.costs.columns else None
-    labels: pd.Series = pd.concat(named, ignore_index=True)
-    if not len(labels):
-        raise InputError(f"{path} has no labelled row. Fill in its {model.schema.target!r}.")
-    target = codes(respelt(labels, model.classes, str(path)), model.classes)
-    others, new = pd.factorize(labels[target < 0])
-    if len(new) and not run.outputs("val").labels.exact:
-        raise InputError(
-            f"{path} has the label {new[0]!r}. This model learnt from positives and unlabelled "
-            f"rows, so each row of INPUT must be known to be one of {format_names(model.classes)}."
-        )
-    if (target < 0).all():
-        raise InputError(
-            f"no label of {path}, such as {format_names(list(new), 3)}, is among the model's "
-            f"classes, {format_names(model.classes)}. Spell them as in training."
-        )
-    if len(new):
-        warn(
-            f"the model does not know {format_names(list(new))}, so any answer there counts as "
-            "wrong."
-        )
-    target[target < 0] = len(model.classes) + others
-    index, (scores, acceptance, answer) = torch.arange(len(target)), map(torch.cat, scored)
-    seen, new_prints = run.seen(), np.concatenate(prints)
-    texts = model.schema.text_columns
-    copies = new_prints if typed[0] is None else find_copies(pd.concat(typed), target, texts)
-    copies = None if model.schema.scores else copies  # equal scores are no sign of equal rows
-    # Copies would pass for the repeats that chance explains.
-    familiar = count_familiar(seen if copies is None else np.unique(seen), new_prints)
-    if path.is_file() and file_checksum([path]) == run.record()["data"]:
-        familiar = int(np.isin(new_prints, seen).sum())
-    repeat = None if copies is None else torch.from_numpy(is_repeat(copies))
-    outputs = Outputs(index, torch.from_numpy(target), scores, acceptance, repeat=repeat)
-    outputs, classes = replace(outputs, answer=answer, amounts=amounts), [*model.classes, *new]
-    if cells[0] is not None and cells[0].shape[1]:
-        expert = answers_in(pd.concat(cells).iloc[:, 0], classes, str(path))
-        outputs = replace(outputs, expert=torch.from_numpy(expert))
-    val = run.outputs("val")
-    if model.prices is not model.model.prices:
-        val = _decided_again(run, model, val, None if amounts is None else amounts.mean(0))
+    raw = Predictions.concatenate(predictions)
+    sample = LabelledSample(
+        model.policy.adjust(raw),
+        numbers,
+        index=np.arange(len(numbers)),
+        expert=expert,
+        repeat=None if copies is None else is_repeat(copies),
+    )
     prices = Prices(model.costs, classes, len(model.classes))
-    return LabelledOutputs(str(path), outputs, val, prices, familiar)
+    trained_on = training.among(hashes, data, has_copies=copies is not None)
+    return ScoredRows(name, sample, raw, prices, hashes, trained_on, cells)
 
 
-def count_familiar(seen: np.ndarray, new: np.ndarray) -> int:
-    """Count the rows seen in training, or return 0 if chance repeats explain them."""
-    found = int(np.isin(new, seen).sum())
-    if not found:
-        return 0
-    twins = 1 - (np.unique(seen, return_counts=True)[1] == 1).sum() / len(seen)
-    spread = np.sqrt(twins * (1 - twins) * (1 / len(new) + 2 / len(seen)))
-    return found if found > len(new) * (twins + 4 * spread + 0.005) + 1 else 0
+def _cells(batch: InputBatch) -> pd.DataFrame:
+    return pd.DataFrame(index=batch.index) if batch.extras is None else batch.extras
+
+
+def _labels(
+    batches: list[InputBatch],
+    cells: pd.DataFrame,
+    target: str,
+    classes: list[str],
+    labelled_only: bool,
+) -> pd.Series:
+    """Return each row's label as text, which is empty if it has none."""
+    if target in cells:
+        return as_text(cells[target])
+    if batches[0].ids is None:
+        return pd.Series("", cells.index, "string")
+    # An image's label is its folder. In a batch to monitor, only one that names a class counts.
+    folders = pd.concat([batch.ids for batch in batches])["file"].map(class_of)
+    return as_text(folders if labelled_only else folders.where(codes(folders, classes) >= 0, ""))
+
+
+def _number_labels(
+    labels: pd.Series, classes: list[str], name: str, allows_new_classes: bool
+) -> tuple[list[str], np.ndarray]:
+    """Return the model's classes followed by any others, and each row's number among them."""
+    labelled = (labels != "").to_numpy(bool)
+    numbers = np.where(labelled, codes(respelt(labels, classes, name), classes), UNLABELLED)
+    unknown = labelled & (numbers < 0)
+    if not unknown.any():
+        return classes, numbers
+
+    new_numbers, distinct = pd.factorize(labels[unknown])
+    new_classes = list(distinct)
+    if not allows_new_classes:
+        raise InputError(
+            f"{name} has the label {new_classes[0]!r}. This model learnt from positives and "
+            "unlabelled rows, so each row of INPUT must be known to be one of "
+            f"{format_names(classes)}."
+        )
+    if (numbers < 0).all():
+        raise InputError(
+            f"no label of {name}, such as {format_names(new_classes, 3)}, is among the model's "
+            f"classes, {format_names(classes)}. Spell them as in training."
+        )
+    warn(
+        f"the model does not know {format_names(new_classes)}, so any answer there counts as wrong."
+    )
+    numbers[unknown] = len(classes) + new_numbers
+    return [*classes, *new_classes], numbers
+
+
+def _copies(
+    model: Model, batches: list[InputBatch], hashes: np.ndarray, target: np.ndarray
+) -> np.ndarray | None:
+    """Return a number for each row that its copies share, or None if the rows have no copies."""
+    if model.schema.scores:  # equal scores are no sign of equal rows
+        return None
+    if batches[0].typed is None:
+        return hashes
+    typed = pd.concat([batch.typed for batch in batches])
+    return find_copies(typed, target, model.schema.text_columns)

@@ -6,6 +6,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import pandas as pd
 
+from abstain.decisions.predictions import Decisions
 from abstain.runtime.errors import warn
 from abstain.runtime.messages import pluralize
 from abstain.runtime.text import escaped
@@ -13,32 +14,33 @@ from abstain.tables.names import as_text
 
 OUTPUT_COLUMNS = ("prediction", "abstain", "score", "best_guess")
 AUDIT = "audit"
-# A model's outputs by name, with classes as numbers: `OUTPUT_COLUMNS`, and on request `answer`,
-# `runner_up` and, where it has them, `probabilities`, `expected_cost` and `review_gain`.
-Decided = dict[str, np.ndarray]
 
 
-def decision_columns(decided: Decided, names: pd.Series) -> dict[str, Any]:
-    prediction, guess = (
-        names.array.take(decided[key], allow_fill=True) for key in ("prediction", "best_guess")
-    )
-    columns = prediction, decided["abstain"], decided["score"], guess
-    return dict(zip(OUTPUT_COLUMNS, columns, strict=True))
-
-
-def detail_columns(decided: Decided, names: pd.Series, classes: list[str]) -> dict[str, Any]:
-    """Return what helps a reviewer. Without probabilities, that is only the runner-up."""
-    chances = (
-        zip(classes, decided["probabilities"].T, strict=True) if "probabilities" in decided else ()
-    )
+def decision_columns(decisions: Decisions, names: pd.Series) -> dict[str, Any]:
+    """Return `OUTPUT_COLUMNS`, with the classes' `names` in the place of their numbers."""
     return {
-        "runner_up": names.array.take(decided["runner_up"]),
-        **{key: decided[key] for key in ("expected_cost", "review_gain") if key in decided},
-        **{f"p_{name}": p for name, p in chances},
+        "prediction": names.array.take(decisions.prediction, allow_fill=True),
+        "abstain": np.array(decisions.abstain),
+        "score": decisions.score,
+        "best_guess": names.array.take(decisions.best_guess),
     }
 
 
+def detail_columns(decisions: Decisions, names: pd.Series, classes: list[str]) -> dict[str, Any]:
+    """Return the columns that help a reviewer. Without probabilities, there are only a few."""
+    details = decisions.details
+    columns: dict[str, Any] = {"runner_up": names.array.take(details["runner_up"])}
+    columns |= {key: details[key] for key in ("expected_cost", "review_gain") if key in details}
+    if "probabilities" in details:
+        by_class = zip(classes, details["probabilities"].T, strict=True)
+        columns |= {f"p_{name}": probabilities for name, probabilities in by_class}
+    if "reason" in details:
+        columns["reason"] = pd.array(details["reason"], "string")
+    return columns
+
+
 def typed_classes(classes: list[str]) -> pd.Series:
+    """Return class names as booleans or whole numbers if they all are such, and else as text."""
     if set(classes) == {"False", "True"}:
         return pd.Series([name == "True" for name in classes], dtype="boolean")
     whole = (n.removeprefix("-").isdecimal() and len(n) < 19 and str(int(n)) == n for n in classes)
@@ -49,21 +51,20 @@ def typed_classes(classes: list[str]) -> pd.Series:
 
 def write_decisions(frames: Iterable[pd.DataFrame], file: BinaryIO, escape: bool) -> None:
     """Write decisions as UTF-8 CSV, each frame as soon as it comes. Ids precede `prediction`."""
-    guard, changed = escaped if escape else str, 0
+    write_cell = escaped if escape else str
+    changed = 0
     for number, frame in enumerate(frames):
-        flags = {
-            key: frame[key] for key in ("abstain", AUDIT) if key in frame.loc[:, "prediction":]
-        }
-        cells = frame.assign(**{k: np.where(x, "true", "false") for k, x in flags.items()})
-        ours = frame.loc[:, "prediction":].select_dtypes(["bool", "float"])
-        for name in frame.columns.drop(ours.columns):
+        decisions = frame.loc[:, "prediction":]
+        flags = [name for name in ("abstain", AUDIT) if name in decisions]
+        cells = frame.assign(**{name: np.where(frame[name], "true", "false") for name in flags})
+        numbers = decisions.select_dtypes("float").columns
+        for name in frame.columns.drop([*flags, *numbers]):
             # The writer would not quote a lone carriage return, which ends a row.
             text = as_text(frame[name]).str.replace("\r\n?", "\n", regex=True)
-            cells[name] = text.map({value: guard(value) for value in text.unique()})
+            cells[name] = text.map({value: write_cell(value) for value in text.unique()})
             changed += int((cells[name] != text).sum())
-        header = [guard(name) for name in cells.columns] if number == 0 else False
-        lines = cells.to_csv(index=False, header=header, lineterminator="\n")
-        file.write(lines.encode())
+        header = [write_cell(name) for name in cells.columns] if number == 0 else False
+        file.write(cells.to_csv(index=False, header=header, lineterminator="\n").encode())
         file.flush()
     if changed:
         warn(

@@ -1,40 +1,31 @@
 """The `table` recipe, or a rule on any classifier's scores, as a scikit-learn estimator."""
 
 import os
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
-from abstain.config.imports import named_modules
 from abstain.decisions.costs import Costs, costs_from
-from abstain.deploy.loading import load
-from abstain.deploy.trained import Scored
+from abstain.decisions.predictions import Predictions, softmax
 from abstain.estimator import tables, wrapped
+from abstain.estimator.fitting import fit_recipe, fit_rule
 from abstain.estimator.scoring import abstention_scorer, plain_loss
-from abstain.losses.rule import Decision
-from abstain.runs.run import Run
-from abstain.runs.writer import finished_files, restore_run
 from abstain.runtime.errors import replace_flags, reworded
 from abstain.runtime.messages import silence
-from abstain.runtime.process import isolated
-from abstain.scores.config import resolve_scores
-from abstain.scores.fit import fit_scores
 from abstain.tables.delimited import Hints
 from abstain.tables.files import column_names
 from abstain.tables.frames import as_frame, is_frame
 from abstain.tables.names import find_column
 
-_QUIET: dict[str, Any] = {"wandb.enabled": False, "trainer.enable_progress_bar": False}
-_COST, _PREFIX = 0.1, "p_"
+_COST = 0.1
+_PREFIX = "p_"
 
 
 class AbstainingClassifier(ClassifierMixin, BaseEstimator):
@@ -111,7 +102,7 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         if self.estimator is None:
             table, settings = self._for_recipe(frame, rows, settings)
         else:
-            table = tables.storable(frame).assign(**self._score_columns(scores))
+            table = tables.with_plain_types(frame).assign(**self._score_columns(scores))
             logits = wrapped.scoring_method(self.estimator_) != "predict_proba"
             settings = {"data.scores": _PREFIX, "data.logits": logits, **settings}
         settings = {"data.target": target, "data.test_size": 0, **settings, "seed": seed}
@@ -121,21 +112,22 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        scored, label = self._outputs(X), np.array([self.abstain_label])
-        alike = label.dtype.kind == self.classes_.dtype.kind
-        known = self.classes_[[self._names.index(name) for name in self._run_classes()]]
-        choices = np.concatenate([known, label], dtype=None if alike else object)
-        return choices[Decision(scored.answer, self.model_.abstains(scored)).prediction.numpy()]
+        final = self._predictions(X)
+        prediction = self.model_.policy.thresholds.decide(final).prediction
+        label = np.array([self.abstain_label])
+        same_kind = label.dtype.kind == self.classes_.dtype.kind
+        classes = self.classes_[[self._names.index(name) for name in self._run_classes()]]
+        choices = np.concatenate([classes, label], dtype=None if same_kind else object)
+        return choices[prediction]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        scores = self._outputs(X).scores
-        found = self.model_.log_probabilities(scores)
-        order = [self._run_classes().index(name) for name in self._names]
-        return (scores if found is None else found).double().softmax(1).numpy()[:, order]
+        final = self._predictions(X)
+        logits = final.logits if final.log_probabilities is None else final.log_probabilities
+        return softmax(logits)[:, [self._run_classes().index(name) for name in self._names]]
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """Return each row's acceptance: positive where it answers, and the higher the surer."""
-        return self._outputs(X).acceptance.numpy()
+        """Return each row's score: positive where it answers, and the higher the surer."""
+        return self._predictions(X).score.astype(np.float64)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return 1 − L0-1-c, which is the accuracy where it never abstains; with `costs`, −cost."""
@@ -150,7 +142,7 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         """Write a run folder. For a wrapped estimator, it takes that one's scores as `p_CLASS`."""
         check_is_fitted(self, "model_")
         with reworded(lambda message: message.replace("--run_dir", "save")):
-            restore_run(Path(folder), self._files)
+            self._files.save(Path(folder))
         return Path(folder)
 
     def __sklearn_tags__(self) -> Any:
@@ -163,7 +155,7 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         self, frame: pd.DataFrame, rows: np.ndarray, settings: dict[str, Any]
     ) -> tuple[pd.DataFrame, dict[str, Any]]:
         table, copies = (
-            tables.storable(frame).iloc[rows],
+            tables.with_plain_types(frame).iloc[rows],
             "y" + "_" * max(map(len, frame.columns)) + "row",
         )
         grouped = "data.group_column" in settings or "data.time_column" in settings
@@ -177,17 +169,9 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         return table, settings
 
     def _train(self, table: pd.DataFrame, flags: dict[str, Any]) -> None:
-        with tempfile.TemporaryDirectory() as name, silence():
-            path, folder = Path(name, "X"), Path(name, "run")
-            table.to_parquet(path, index=False)
-            flags = {"data.path": str(path), **flags}
-            with reworded(lambda message: _for_python(message.replace(str(path), "X"))):
-                if self.estimator is None:
-                    _fit_recipe(flags, folder)
-                else:
-                    fit_scores(resolve_scores("scores", flags) or {}, folder)
-            self.out_of_fold_, self._files = Run(folder).result()["val"], finished_files(folder)
-            self.model_ = load(folder, trust=list(named_modules(flags)))  # as the caller named them
+        fit = fit_recipe if self.estimator is None else fit_rule
+        with silence(), reworded(_for_python):
+            self.model_, self.out_of_fold_, self._files = fit(table, flags)
 
     def _score_columns(self, scores: np.ndarray) -> dict[str, np.ndarray]:
         return {_PREFIX + name: each for name, each in zip(self._names, scores.T, strict=True)}
@@ -197,13 +181,15 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         classes = self.model_.classes
         return classes if set(classes) == set(self._names) else self._names
 
-    def _outputs(self, X: Any) -> Scored:
+    def _predictions(self, X: Any) -> Predictions:
+        """Return the model's final predictions."""
         check_is_fitted(self, "model_")
-        frame = self._frame(X, reset=False, amounts=self.model_.costs.columns)
+        model = self.model_
+        frame = self._frame(X, reset=False, amounts=model.costs.columns)
         if self.estimator is not None:
             frame = frame.assign(**self._score_columns(wrapped.scores_of(self.estimator_, X)))
-        parts = self.model_.reader(Hints(prefix="")).parts(frame)
-        return Scored(*map(torch.cat, zip(*map(self.model_.outputs, parts), strict=True)))
+        batches = model.reader(Hints(prefix="")).batches(frame)
+        return Predictions.concatenate([model.policy.adjust(model.score(x)) for x in batches])
 
     def _frame(self, X: Any, reset: bool, amounts: list[str]) -> pd.DataFrame:
         """Return X as a frame. A wrapped estimator may take anything, so then only the amounts."""
@@ -226,14 +212,6 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         if isinstance(self.random_state, int | np.integer):
             return int(self.random_state)
         return int((self.random_state or np.random).randint(2**31))
-
-
-def _fit_recipe(flags: dict[str, Any], folder: Path) -> None:
-    from abstain.config.resolve import users_keys
-    from abstain.training.fit import find_run, fit
-
-    with isolated():
-        fit(*find_run("table", _QUIET | flags, folder), asked=users_keys("table", flags))
 
 
 def _for_python(message: str) -> str:

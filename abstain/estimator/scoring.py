@@ -5,13 +5,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from sklearn.metrics import make_scorer
 from sklearn.utils import column_or_1d
 
 from abstain.decisions.costs import Costs
-from abstain.losses.rule import Decision
-from abstain.metrics.functional import check_cost
+from abstain.runtime.errors import require
 from abstain.tables.amounts import AmountReader
 from abstain.tables.delimited import Hints
 from abstain.tables.frames import as_frame, is_frame
@@ -34,7 +32,7 @@ def abstention_scorer(cost: float | Costs, abstain_label: Any = None) -> Any:
     """
     if isinstance(cost, Costs):
         return _CostScorer(cost, abstain_label)
-    check_cost(cost)
+    require(0 <= cost <= 1, "cost", "between 0 and 1", cost)
     return make_scorer(plain_loss, greater_is_better=False, cost=cost, abstain_label=abstain_label)
 
 
@@ -56,19 +54,17 @@ class _CostScorer:
         known = list(estimator.classes_)
         classes = pd.Index(list(dict.fromkeys([*known, *y])))
         prices = prices_for(self.costs, list(as_text(classes.to_series())), len(known))
-        guess = classes.get_indexer(pd.Index(np.where(refused, known[0], predictions)))
-        decision = Decision(torch.tensor(guess), torch.tensor(refused))
-        paid = prices.paid(
-            torch.tensor(classes.get_indexer(pd.Index(y))), decision, self._amounts(X)
-        )
-        return -float(np.average(paid.numpy(), weights=sample_weight))
+        answers = classes.get_indexer(pd.Index(np.where(refused, known[0], predictions)))
+        target = classes.get_indexer(pd.Index(y))
+        paid = prices.paid(target, np.where(refused, -1, answers), self._amounts(X))
+        return -float(np.average(paid, weights=sample_weight))
 
-    def _amounts(self, X: Any) -> torch.Tensor | None:
+    def _amounts(self, X: Any) -> np.ndarray | None:
         if not self.costs.columns:
             return None
         frame = as_frame(X) if is_frame(X) else pd.DataFrame(X).add_prefix("x")
         reader = AmountReader(self.costs.columns, "X", Hints(prefix=""))
-        return torch.from_numpy(reader.read(frame, frame.iloc[:, :0], semicolons=False))
+        return reader.read(frame, frame.iloc[:, :0], semicolons=False)
 
 
 def _outcomes(y: Any, predictions: Any, abstain_label: Any) -> tuple[np.ndarray, ...]:

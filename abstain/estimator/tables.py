@@ -14,8 +14,8 @@ _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 _MOST_COPIES = 10
 
 
-def storable(frame: pd.DataFrame) -> pd.DataFrame:
-    """Return the frame with the types that Parquet gives back unchanged; others become text."""
+def with_plain_types(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return the frame with columns of floats, dates or text, as a table file would have them."""
 
     def stored(values: pd.Series) -> pd.Series:
         if is_object_dtype(values) and infer_dtype(values) in _NUMBERS:

@@ -3,25 +3,29 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from abstain.config.identity import grouped, trial_name
-from abstain.ensemble.blend import DeepEnsemble
+from abstain.decisions.policy import Policy
+from abstain.decisions.sample import LabelledSample
 from abstain.losses.baselines import Chow
 from abstain.losses.risks import mean_risk
-from abstain.metrics.summary import Outputs
+from abstain.networks.calibration import CalibrationLayer
 from abstain.reports.entries import Entry, read_entries
 from abstain.runs import layout
-from abstain.runs.model import Model
-from abstain.runs.result import make_result
+from abstain.runs.records import MeanMemberRecord, MeanRecord, ModelRecord
+from abstain.runs.result import describe_choices, make_result
 from abstain.runs.run import Run
 from abstain.runs.sweep_folder import SweepFolder
-from abstain.runs.writer import started
+from abstain.runs.writer import RunContents
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import pluralize
+from abstain.scoring.mean import MeanMember, MeanOfRuns
+from abstain.scoring.module import ScoringModule
+from abstain.scoring.scorer import TorchScorer, dump_weights, load_module
 
 
 def make_ensembles(
@@ -49,19 +53,23 @@ def make_ensembles(
 
 def _check(group: Sequence[Entry]) -> None:
     first, *others = group
-    description = first.run.description()
-    if description.data.scores or description.expert or not first.run.outputs("val").labels.exact:
+    ours = first.run.model_record()
+    val = first.run.outputs("val")
+    if ours.scorer.kind == "columns" or val.expert is not None or not val.has_true_labels:
         raise InputError(
             f"{first.run.folder} is a run from scores, with an expert or on PU data, and those "
             "make no ensemble."
         )
+    tested = first.run.outputs(first.split)
     for other in others:
-        ours, theirs = description.data, other.run.description().data
-        one, two = (each.run.outputs(each.split) for each in (first, other))
+        theirs = other.run.model_record()
+        also_tested = other.run.outputs(other.split)
         same_rows = first.split == "val" or (
-            one.index.equal(two.index) and one.target.equal(two.target)
+            np.array_equal(tested.index, also_tested.index)
+            and np.array_equal(tested.target, also_tested.target)
         )
-        if not same_rows or (ours.classes, ours.columns) != (theirs.classes, theirs.columns):
+        same_classes = ours.data.classes == theirs.data.classes
+        if not (same_rows and same_classes and ours.data.columns == theirs.data.columns):
             raise InputError(
                 f"{first.run.folder} and {other.run.folder} split the data differently, so one has "
                 "trained on the other's test rows, or encodes them in another way. Sweep the seeds "
@@ -69,82 +77,108 @@ def _check(group: Sequence[Entry]) -> None:
             )
 
 
+@torch.no_grad()
 def _write(runs: Sequence[Run], folder: Path | None, sweep: Path, trust: Collection[str]) -> Path:
-    config = (first := runs[0]).config()
-    config["ensemble"], config["model"]["confidence"] = len(runs), None
-    run = Run(folder or sweep / layout.ENSEMBLES / trial_name(config))
-    model, result = _model(runs, trust), first.result()
-    network = cast(DeepEnsemble, model.network)
-    for number, each in enumerate(runs):
-        calibrated, val = Chow(0.5), each.outputs("val")
-        calibrated.tune(val.scores, val.acceptance, val.target)
-        network.temperatures[number] = calibrated.temperature
-    outputs = {
-        split: _blended(network, [each.outputs(split) for each in runs])
-        for split in ("val", "test")
-        if result[split]
-    }
-    val = outputs["val"]
-    model.surrogate.tune(val.scores, val.acceptance, val.target, mean_risk)
-    decided = (
-        x.ranked_by(model.surrogate.acceptance(x.scores, x.acceptance)) for x in outputs.values()
-    )
-    outputs = model.settled(dict(zip(outputs, decided, strict=True)), fit=True)
+    first = runs[0]
+    config = first.config()
+    config["ensemble"] = len(runs)
+    config["model"]["confidence"] = None
+    module = _mean_module(runs, trust)
+    policy, outputs = _fit(module, runs)
 
-    seeds = ", ".join(str(each.result()["seed"]) for each in runs)
+    seeds = ", ".join(str(run.result()["seed"]) for run in runs)
     choices = [f"The mean probability of the seeds {seeds} decides, not their own rules."]
-    if len(val.index) > len(first.outputs("val").index):
-        choices += ["A validation row is scored only by the members that have not trained on it."]
-    kept = {key: result[key] for key in ("notes", "departures", "train", "hardware")}
-    made = make_result(config, result["data"], first.prices(), outputs) | kept
-    made |= {"method": f"{result['method']} × {len(runs)}", "choices": choices + model.choices()}
-    members = {f"the member {n + 1}": each.weights_checksum() for n, each in enumerate(runs)}
-    record, seen = first.record(), first.seen()
-    with started(
-        run, config, record["data"], record["sources"] | members, first.revision()
-    ) as writer:
-        if not run.finished:
-            writer.add_samples(seen if len(seen) else None, {})
-            writer.add_reference(first.reference())
-            writer.finish(model, outputs, made)
-    return run.folder
+    if len(outputs["val"]) > len(first.outputs("val")):
+        choices.append(
+            "A validation row is scored only by the members that have not trained on it."
+        )
+    inherited = first.result()
+    result = make_result(config, inherited["data"], first.prices(), outputs)
+    result |= {key: inherited[key] for key in ("notes", "departures", "train", "hardware")}
+    result["method"] = f"{inherited['method']} × {len(runs)}"
+    result["choices"] = choices + describe_choices(policy, module.surrogate.choices())
+
+    contents = RunContents(
+        module.record,
+        dump_weights(module),
+        policy,
+        outputs,
+        result,
+        first.seen(),
+        first.reference(),
+    )
+    members = {f"the member {number}": run.checksum() for number, run in enumerate(runs, start=1)}
+    folder = folder or sweep / layout.ENSEMBLES / trial_name(config)
+    return first.derive(folder, "ensemble", config, contents, members, runs[1:]).folder
 
 
-def _model(runs: Sequence[Run], trust: Collection[str]) -> Model:
-    """Return the ensemble, under Chow's rule. It has the first member's encoder and guard."""
-    members = [run.model(trust) for run in runs]
-    described = tuple(replace(each.description, confidence=None, guard=False) for each in members)
-    chow = {"class_path": "chow", "init_args": {}}
-    with torch.random.fork_rng([]):
-        model = Model(replace(described[0], method=chow, rejector=None, members=described))
-    model.encoder, model.guard = members[0].encoder, members[0].guard
-    model.description = replace(model.description, guard=bool(model.guard))
-    for member in members:
-        member.encoder = member.confidence = member.guard = None
-    model.network = DeepEnsemble(members)
-    return model.eval()
+def _mean_module(runs: Sequence[Run], trust: Collection[str]) -> ScoringModule:
+    """Return the runs' networks as one module, with the first run's frozen encoder."""
+    modules = [load_module(run, trust) for run in runs]
+    members = []
+    records = []
+    for run, module in zip(runs, modules, strict=True):
+        calibration = run.policy().calibration
+        layer = CalibrationLayer(calibration) if calibration else None
+        members.append(MeanMember(module.network, module.surrogate, layer))
+        scorer = cast(Any, module.record.scorer)
+        records.append(MeanMemberRecord(data=module.schema, scorer=scorer, calibrated=bool(layer)))
+    record = ModelRecord(data=modules[0].schema, scorer=MeanRecord(members=records))
+    mean = ScoringModule(record, MeanOfRuns(members))
+    mean.encoder = modules[0].encoder
+    return mean.eval()
 
 
-def _blended(network: DeepEnsemble, parts: Sequence[Outputs]) -> Outputs:
-    """Blend, for each row that any member has held out, the members that have."""
-    rows, places = torch.cat([each.index for each in parts]).unique(return_inverse=True)
-    if all(each.index.equal(parts[0].index) for each in parts):
-        scores = network.blend(torch.stack([each.scores.float() for each in parts]))
-        return replace(parts[0], scores=scores, answer=None)
+def _fit(module: ScoringModule, runs: Sequence[Run]) -> tuple[Policy, dict[str, LabelledSample]]:
+    """Fit the temperatures and the policy to the runs' saved outputs, and return the new outputs.
 
-    def by_row(name: str) -> Tensor | None:
-        if getattr(parts[0], name) is None:
-            return None
-        values = torch.cat([getattr(each, name) for each in parts])
-        return values.new_zeros(len(rows), *values.shape[1:]).index_copy_(0, places, values)
+    The policy keeps the first run's guard, and the outputs keep that guard's flags.
+    """
+    mean = cast(MeanOfRuns, module.network)
+    for number, run in enumerate(runs):
+        chow = Chow(0.5)
+        chow.tune(*_for_tuning(run.outputs("val")))
+        mean.temperatures[number] = chow.temperature
+    names = [name for name in ("val", "test") if runs[0].result()[name]]
+    splits = {name: _averaged(mean, [run.outputs(name) for run in runs]) for name in names}
+    module.surrogate.tune(*_for_tuning(splits["val"]), mean_risk)
 
-    scores = torch.zeros(len(parts), len(rows), parts[0].scores.shape[1])
-    present = torch.zeros(scores.shape[:2], dtype=torch.bool)
-    for number, (each, own) in enumerate(
-        zip(parts, places.split([len(each.index) for each in parts]), strict=True)
-    ):
-        scores[number, own], present[number, own] = each.scores.float(), True
-    known = {
-        name: by_row(name) for name in ("target", "acceptance", "posterior", "repeat", "amounts")
-    }
-    return Outputs(**known, index=rows, scores=network.blend(scores, present))  # type: ignore[arg-type]
+    scorer = TorchScorer(module)
+    for name, sample in splits.items():
+        logits, rejector, _ = _for_tuning(sample)
+        predictions = scorer.predictions(
+            logits, module.surrogate.acceptance(logits, rejector), None
+        )
+        kept = {key: getattr(sample.predictions, key) for key in ("unfamiliar", "amounts")}
+        splits[name] = sample.with_predictions(predictions, **kept)
+    inherited = runs[0].policy()
+    policy = Policy(inherited.prices)
+    if inherited.calibration is not None:
+        policy = replace(policy, rule=inherited.rule).fit(splits["val"])
+    outputs = {name: policy.adjust_sample(sample) for name, sample in splits.items()}
+    return replace(policy, guard=inherited.guard), outputs
+
+
+def _for_tuning(sample: LabelledSample) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Return the logits, a rejector of zeros, and the targets."""
+    logits = torch.tensor(sample.predictions.logits)
+    return logits, logits.new_zeros(len(logits)), torch.tensor(sample.target)
+
+
+def _averaged(mean: MeanOfRuns, samples: Sequence[LabelledSample]) -> LabelledSample:
+    """Average, for each row that any member has held out, the members that have held it out."""
+    logits = [torch.tensor(sample.predictions.logits).float() for sample in samples]
+    if all(np.array_equal(sample.index, samples[0].index) for sample in samples):
+        return samples[0].with_predictions(logits=mean.average(torch.stack(logits)).numpy())
+
+    arrays = [sample.to_arrays() for sample in samples]
+    joined = {key: np.concatenate([x[key] for x in arrays]) for key in arrays[0]}
+    rows, first_places = np.unique(joined["index"], return_index=True)
+    by_member = torch.zeros(len(samples), len(rows), logits[0].shape[1])
+    present = torch.zeros(by_member.shape[:2], dtype=torch.bool)
+    for number, sample in enumerate(samples):
+        places = torch.tensor(np.searchsorted(rows, sample.index))
+        by_member[number, places] = logits[number]
+        present[number, places] = True
+    union = LabelledSample.from_arrays(joined).select(first_places)
+    return union.with_predictions(logits=mean.average(by_member, present).numpy())

@@ -1,146 +1,152 @@
-"""Ranking post-hoc confidence scores beside a run's own rule, and making one its rule."""
+"""Ranking post-hoc confidence scores beside a run's own rule, and making one of them its rule."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from abstain.config.imports import search_in
 from abstain.config.live import is_live
 from abstain.config.slots import CONFIDENCE
 from abstain.config.sources import source_checksums
-from abstain.decisions.costs import Costs
+from abstain.decisions.outcomes import Outcomes, risk_coverage
+from abstain.decisions.policy import Policy
+from abstain.decisions.sample import LabelledSample
+from abstain.decisions.summary import reported_split, summarise
 from abstain.evaluation.sets import ShiftedSet
 from abstain.evaluation.shift import store
 from abstain.evaluation.subject import Subject
-from abstain.metrics.summary import Outputs, reported_split, rule_metrics, summarise
-from abstain.networks.confidence import ConfidenceRule
-from abstain.reports.review import TextTable
-from abstain.runs.model import check_confidence, confidence_rule, why_not
-from abstain.runs.run import Run
-from abstain.runs.writer import started
+from abstain.runs.result import describe_choices
+from abstain.runs.writer import RunContents
 from abstain.runtime.errors import InputError
+from abstain.scoring.post_hoc import PostHocScore, require_usable_as_rule
+from abstain.scoring.scorer import dump_weights, load_module
 from abstain.training.features import Features, compute_features
 
-ALL, OWN = "all", "own rule"
-
-
-@dataclass
-class Comparison:
-    """`records` has one for each score on each set, and `notes` says which scores are left out."""
-
-    records: list[dict[str, Any]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-    def tables(self, costs: Costs) -> list[TextTable]:
-        """Return a table for each test set, with the lowest AURC first."""
-        tables, val = [], {x["score"]: x["aurc"] for x in self.records if x["test_set"] == "val"}
-        names = list(dict.fromkeys(each["test_set"] for each in self.records))
-        for name in names[1:] or names:
-            own = sorted(
-                (x for x in self.records if x["test_set"] == name), key=lambda x: x["aurc"]
-            )
-            rows = [
-                [
-                    each["score"],
-                    *(f"{100 * each[key]:.2f}" for key in ("aurc", "augrc")),
-                    costs.number(each["abstention_loss"]),
-                    f"{100 * each['rejection_ratio']:.2f}",
-                    f"{100 * val[each['score']]:.2f}",
-                ]
-                for each in own
-            ]
-            header = ["", "AURC", "AUGRC", costs.heading, "rejection", "val AURC"]
-            tables.append(TextTable(f"{name}, {own[0]['samples']:,} samples:", header, rows))
-        return tables
+ALL = "all"
+OWN = "own rule"
+Splits = Mapping[str, LabelledSample]
 
 
 def compare_scores(
     subject: Subject, names: Sequence[str], sets: Sequence[ShiftedSet], run_dir: Path | None = None
-) -> Comparison:
-    """Judge each score on the validation split, the test split and these sets.
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """Judge each score on the validation split, the test split and these further sets.
 
     With a `run_dir`, the one score that is named becomes the rule of a new run there.
+
+    Returns:
+        A record for each score on each set, and notes on the scores that were left out.
     """
-    run, comparison = subject.run, Comparison()
+    run = subject.run
     if run_dir and (len(names) != 1 or ALL in names):
         raise InputError("--run_dir makes one score the rule. Name just that one in --scores.")
     search_in([Path.cwd()])
-    outputs = {split: run.outputs(split) for split in ("val", reported_split(run.result()))}
+    splits = {name: run.outputs(name) for name in ("val", reported_split(run.result()))}
+    calibrated = run.policy().calibration is not None
     if run_dir:
-        check_confidence(
-            replace(run.description(), confidence=names[0]), outputs["val"].labels.exact
-        )
-    rules, features = _available(subject, names, outputs["val"], comparison.notes)
-    for each in sets:
-        with subject.recording() as seen:
-            outputs[each.name] = each.outputs(subject)
-        if seen:  # an ensemble has no features
-            features.of[each.name] = torch.cat(seen)[-len(outputs[each.name].target) :]
-        store(subject, each, outputs[each.name])
-    decided = {OWN: outputs}
-    for rule in rules.values():
-        features.fit(rule, outputs["val"], run.prices())
-        decided[rule.name] = features.decided(rule, outputs)
-        if any(each.acceptance.isnan().any() for each in decided[rule.name].values()):
-            raise InputError(f"the score {rule.name} is NaN on some test rows.")
-    comparison.records = [
-        {"test_set": name, "score": score, "samples": len(own[name].target)}
-        | {"aurc": float((curve := own[name].curve()).aurc()), "augrc": float(curve.augrc())}
-        | rule_metrics(own[name], subject.prices(own[name]))
-        for name in outputs
-        for score, own in decided.items()
+        record = run.model_record().replace(post_hoc=names[0])
+        require_usable_as_rule(record, calibrated, splits["val"].has_true_labels)
+    scores, features, notes = _available(subject, names, calibrated, splits["val"].has_true_labels)
+
+    for shifted in sets:
+        with subject.recording() as recorded:
+            sample = splits[shifted.name] = shifted.outputs(subject)
+        if recorded:
+            features.by_split[shifted.name] = torch.cat(recorded)[-len(sample) :]
+        store(subject, shifted, sample)
+
+    by_rule: dict[str, Splits] = {OWN: splits}
+    for name, score in scores.items():
+        policy, by_rule[score.name] = _fit_rule(subject, score, features, splits)
+        if run_dir:
+            _write_run(subject, name, score, policy, by_rule[score.name], run_dir)
+    records = [
+        {"test_set": split, "score": rule} | _figures(subject, decided[split])
+        for split in splits
+        for rule, decided in by_rule.items()
     ]
-    if run_dir:
-        rule = rules[names[0]]
-        splits = {k: x for k, x in decided[rule.name].items() if k in ("val", "test")}
-        _write_run(subject, names[0], rule, splits, Run(run_dir))
-    return comparison
+    return records, notes
 
 
 def _available(
-    subject: Subject, names: Sequence[str], val: Outputs, notes: list[str]
-) -> tuple[dict[str, ConfidenceRule], Features]:
-    """Return the rules that can be had, and their features. One that was named must be."""
-    listed = (each for name in names for each in (CONFIDENCE.builtin if name == ALL else [name]))
-    rules, description = {name: confidence_rule(name) for name in listed}, subject.run.description()
-    reasons = {name: why_not(rule, description, val.labels.exact) for name, rule in rules.items()}
+    subject: Subject, names: Sequence[str], calibrated: bool, true_labels: bool
+) -> tuple[dict[str, PostHocScore], Features, list[str]]:
+    """Return the scores that can be computed, their features, and notes on the others.
+
+    A score that was asked for by name is an error if it cannot be computed.
+    """
+    listed = [x for name in names for x in (CONFIDENCE.builtin if name == ALL else [name])]
+    scores = {name: PostHocScore.named(name) for name in listed}
+    record = subject.run.model_record()
+    obstacles = {
+        name: score.why_unavailable(record, calibrated, true_labels)
+        for name, score in scores.items()
+    }
     features = Features()
-    if needy := [name for name, rule in rules.items() if rule.needs_network and not reasons[name]]:
+    need_network = [name for name in scores if scores[name].needs_network and not obstacles[name]]
+    if need_network:
         try:
-            model, data = subject.trained.model, subject.data
+            module = subject.scorer.module
+            data = subject.data
         except InputError as error:
-            reasons |= dict.fromkeys(needy, str(error).rstrip("."))
+            obstacles |= dict.fromkeys(need_network, str(error).rstrip("."))
         else:
-            train = any(rules[name].needs_training_rows for name in needy)
-            features = compute_features(model, data, subject.device, train)
-    for reason in filter(None, dict.fromkeys(reasons.values())):
-        lacking = [name for name in rules if reasons[name] == reason]
-        if asked := [name for name in lacking if name in names]:
-            raise InputError(f"the score {rules[asked[0]].name} cannot be had: {reason}.")
-        notes.append(f"Left out: {', '.join(lacking)}, as {reason}.")
-    return {name: rule for name, rule in rules.items() if not reasons[name]}, features
+            train = any(scores[name].needs_training_rows for name in need_network)
+            features = compute_features(module, data, subject.device, train)
+
+    notes = []
+    for reason in filter(None, dict.fromkeys(obstacles.values())):
+        left_out = [name for name in scores if obstacles[name] == reason]
+        for name in left_out:
+            if name in names:
+                raise InputError(f"the score {scores[name].name} cannot be had: {reason}.")
+        notes.append(f"Left out: {', '.join(left_out)}, as {reason}.")
+    return {name: scores[name] for name in scores if not obstacles[name]}, features, notes
+
+
+def _fit_rule(
+    subject: Subject, score: PostHocScore, features: Features, splits: Splits
+) -> tuple[Policy, Splits]:
+    """Fit a score and its threshold on the validation rows, and apply both to all splits."""
+    # As in training, both are chosen before the guard has any say.
+    val = splits["val"].with_predictions(unfamiliar=np.zeros(len(splits["val"]), bool))
+    val_features = features.by_split.get("val")
+    score.fit(features.train, val, val_features)
+    policy = Policy(subject.run.prices()).fit(score.rescore(val, val_features))
+    rescored = features.rescore(score, splits)
+    if any(np.isnan(sample.predictions.confidence).any() for sample in rescored.values()):
+        raise InputError(f"the score {score.name} is NaN on some test rows.")
+    return policy, {name: policy.adjust_sample(sample) for name, sample in rescored.items()}
+
+
+def _figures(subject: Subject, sample: LabelledSample) -> dict[str, Any]:
+    curve = risk_coverage(sample)
+    areas = {"samples": len(sample), "aurc": curve.aurc(), "augrc": curve.augrc()}
+    return areas | Outcomes.of(sample, subject.prices(sample)).metrics()
 
 
 def _write_run(
-    subject: Subject, name: str, rule: ConfidenceRule, splits: Mapping[str, Outputs], new: Run
+    subject: Subject, name: str, score: PostHocScore, fitted: Policy, splits: Splits, folder: Path
 ) -> None:
     """Write the run that training with `model.confidence` would have left."""
-    run, model = subject.run, subject.run.model(subject.trust)
-    model.description, model.confidence = replace(model.description, confidence=name), rule
-    config, record = run.config(), run.record()
+    run = subject.run
+    module = load_module(run, subject.trust)
+    module.confidence = score
+    policy = replace(run.policy(), offset=fitted.offset)
+    config = run.config()
     config["model"]["confidence"] = name
     if "." in name and not is_live(name):
         config["import_path"] = list(dict.fromkeys([*config["import_path"], str(Path.cwd())]))
-    sources = record["sources"] | source_checksums({"class_path": name})
-    result = run.result() | summarise(splits, run.prices()) | {"choices": model.choices()}
-    with started(new, config, record["data"], sources, run.revision()) as writer:
-        if new.finished:
-            return
-        if result["epochs"]:
-            writer.inherit_epochs(run)
-        writer.add_samples(seen if len(seen := run.seen()) else None, {})
-        writer.add_reference(run.reference())
-        writer.finish(model, dict(splits), result)
+
+    outputs = {split: splits[split] for split in ("val", "test") if split in splits}
+    blend_choices, rule_choices = module.choices()
+    result = run.result() | summarise(outputs, run.prices())
+    result["choices"] = [*blend_choices, *describe_choices(policy, rule_choices)]
+    record = module.record.replace(post_hoc=name)
+    weights = dump_weights(module)
+    contents = RunContents(record, weights, policy, outputs, result, run.seen(), run.reference())
+    run.derive(folder, run.record().kind, config, contents, source_checksums({"class_path": name}))

@@ -3,7 +3,7 @@
 import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,9 +20,9 @@ from abstain.data.images.corruptions import CORRUPTIONS, STRENGTHS, corrupt
 from abstain.data.public.cifar import CLASSES
 from abstain.data.samples import Samples, bands_of, collate
 from abstain.data.schema import raw_example_inputs
-from abstain.deploy.labelled import scored_anew
+from abstain.decisions.sample import LabelledSample
+from abstain.deploy.held_out import new_test_data
 from abstain.evaluation.subject import Subject
-from abstain.metrics.summary import Outputs
 from abstain.runtime.errors import InputError, first_sentence, require, unknown_name, warn
 
 HELD_OUT, _PUBLISHED = "held_out", "cifar10c"
@@ -35,7 +35,7 @@ class ShiftedSet:
 
     name: str
     about: str
-    outputs: Callable[[Subject], Outputs]
+    outputs: Callable[[Subject], LabelledSample]
 
 
 def named_sets(given: Iterable[str] | Mapping[str, Any]) -> list[ShiftedSet]:
@@ -100,8 +100,8 @@ def _own(name: str, source: Any) -> ShiftedSet:
     )
 
 
-def _corrupted(subject: Subject, kind: str, strength: int) -> Outputs:
-    if len(shape := subject.trained.schema.raw_shape) != 3:
+def _corrupted(subject: Subject, kind: str, strength: int) -> LabelledSample:
+    if len(shape := subject.model.schema.raw_shape) != 3:
         raise InputError(
             f"the test set {kind}-{strength} is for images [channels, height, width], and the "
             f"inputs of {subject.run.folder} have the shape {shape}."
@@ -115,10 +115,10 @@ def _corrupted(subject: Subject, kind: str, strength: int) -> Outputs:
     def clean() -> Iterator[Tensor]:
         if isinstance(data, CustomData):
             return (batch.inputs for batch in data.test_dataloader())
-        return data.raw_inputs(list(saved.index.split(_BATCH)))
+        return data.raw_inputs(list(torch.tensor(saved.index).split(_BATCH)))
 
     black, white = torch.tensor(0.0), torch.tensor(255.0)
-    if subject.trained.schema.raw_dtype != "uint8":  # and so may be scaled anyhow
+    if subject.model.schema.raw_dtype != "uint8":  # and so may be scaled anyhow
         ranges = [each.transpose(0, 1).flatten(1).aminmax(dim=1) for each in clean()]
         lows, highs = (torch.stack(each)[..., None, None] for each in zip(*ranges, strict=True))
         black, white = lows.amin(0), highs.amax(0)
@@ -130,10 +130,11 @@ def _corrupted(subject: Subject, kind: str, strength: int) -> Outputs:
             made = black + span * corrupt((images - black) / span, kind, strength, rows)
             yield made if images.is_floating_point() else made.round().to(images.dtype)
 
-    return subject.outputs(batches(), saved)
+    predictions = subject.predictions(batches(), saved.predictions.amounts)
+    return replace(saved, predictions=predictions, posterior=None)
 
 
-def _published(subject: Subject, kind: str, strength: int) -> Outputs:
+def _published(subject: Subject, kind: str, strength: int) -> LabelledSample:
     if subject.run.config()["data"]["class_path"] != "cifar10":
         raise InputError(f"CIFAR-10-C is for runs on cifar10, and {subject.run.folder} is not one.")
     folder, arrays = data_folder() / "CIFAR-10-C", []
@@ -151,12 +152,12 @@ def _published(subject: Subject, kind: str, strength: int) -> Outputs:
         )
     chosen = slice((strength - 1) * _CIFAR_TESTS, strength * _CIFAR_TESTS)
     images, labels = (torch.from_numpy(np.array(each[chosen])) for each in arrays)
-    known, classes = subject.trained.classes, CLASSES.split()
+    known, classes = subject.model.classes, CLASSES.split()
     target = torch.tensor([known.index(x) if x in known else len(known) for x in classes])
     return _of_tensors(subject, f"{_PUBLISHED}-{kind}", images.movedim(3, 1), target[labels.long()])
 
 
-def _held_out(subject: Subject) -> Outputs:
+def _held_out(subject: Subject) -> LabelledSample:
     asked = "held_out" in subject.run.config()["data"]
     rows = subject.data.corpus.held_out if asked else None
     if rows is None or not len(rows):
@@ -165,19 +166,19 @@ def _held_out(subject: Subject) -> Outputs:
             "and --data.held_out CLASS."
         )
     corpus = subject.data.corpus
-    amounts = None if corpus.amounts is None else corpus.amounts[rows]
-    like = Outputs(rows, corpus.targets[rows], rows, rows, amounts=amounts)
-    return subject.outputs(subject.data.raw_inputs(list(rows.split(_BATCH))), like)
+    amounts = None if corpus.amounts is None else corpus.amounts[rows].numpy()
+    predictions = subject.predictions(subject.data.raw_inputs(list(rows.split(_BATCH))), amounts)
+    return LabelledSample(predictions, corpus.targets[rows].numpy(), rows.numpy())
 
 
-def _of_files(path: Path, subject: Subject) -> Outputs:
-    found = scored_anew(subject.run, subject.trained, path, subject.hints)
-    if found.familiar:
-        warn(f"{subject.run.folder} has seen {found.familiar:,} of the samples of {path}.")
-    return found.outputs
+def _of_files(path: Path, subject: Subject) -> LabelledSample:
+    data = new_test_data(subject.run, subject.model, path, subject.hints)
+    if data.trained_on:
+        warn(f"{subject.run.folder} has seen {data.trained_on:,} of the samples of {path}.")
+    return data.sample
 
 
-def _of_arrays(path: Path, subject: Subject) -> Outputs:
+def _of_arrays(path: Path, subject: Subject) -> LabelledSample:
     try:
         with np.load(path) as arrays:
             inputs, target = torch.from_numpy(arrays["inputs"]), torch.from_numpy(arrays["target"])
@@ -188,7 +189,7 @@ def _of_arrays(path: Path, subject: Subject) -> Outputs:
     return _of_tensors(subject, str(path), inputs, target)
 
 
-def _of_dataset(name: str, dataset: Any, subject: Subject) -> Outputs:
+def _of_dataset(name: str, dataset: Any, subject: Subject) -> LabelledSample:
     if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__") and len(dataset)):
         raise InputError(f"the test set {name} must be a map-style Dataset with a sample or more.")
     first = dataset[0]
@@ -197,16 +198,16 @@ def _of_dataset(name: str, dataset: Any, subject: Subject) -> Outputs:
         raise InputError(f"in the test set {name}, {read}")
     inputs, labels = read
     require(not isinstance(labels[0], str), f"the labels of {name}", "class numbers", labels[0])
-    if subject.trained.schema.raw_dtype == "uint8" and 0 <= inputs.min() <= inputs.max() <= 1:
+    if subject.model.schema.raw_dtype == "uint8" and 0 <= inputs.min() <= inputs.max() <= 1:
         inputs = (255 * inputs).round().byte()
     return _of_tensors(subject, name, inputs, torch.tensor(labels).long())
 
 
-def _of_tensors(subject: Subject, name: str, inputs: Tensor, target: Tensor) -> Outputs:
+def _of_tensors(subject: Subject, name: str, inputs: Tensor, target: Tensor) -> LabelledSample:
     """Decide on the network's own inputs. A class number that the model lacks is a new class."""
-    schema, classes = subject.trained.schema, len(subject.trained.classes)
+    schema, classes = subject.model.schema, len(subject.model.classes)
     example = raw_example_inputs(schema)
-    if schema.columns or subject.trained.costs.columns:
+    if schema.columns or subject.model.costs.columns:
         raise InputError(f"the test set {name} must be a table file, as the model takes a table.")
     alike = inputs.is_floating_point() == example.is_floating_point()
     shaped = inputs.shape[1:] == example.shape[1:] or not schema.raw_shape
@@ -218,5 +219,5 @@ def _of_tensors(subject: Subject, name: str, inputs: Tensor, target: Tensor) -> 
     if target.shape != inputs.shape[:1] or target.is_floating_point():
         raise InputError(f"the test set {name} must have one whole class number for each input.")
     target = target.long().where((target >= 0) & (target < classes), classes)
-    like = Outputs(torch.arange(len(target)), target, target, target)
-    return subject.outputs(inputs.to(example.dtype).split(_BATCH), like)
+    predictions = subject.predictions(inputs.to(example.dtype).split(_BATCH))
+    return LabelledSample(predictions, target.numpy(), np.arange(len(target)))

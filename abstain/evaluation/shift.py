@@ -3,24 +3,25 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
+import numpy as np
 
-from abstain.decisions.costs import Costs
+from abstain.decisions.outcomes import Outcomes
+from abstain.decisions.sample import LabelledSample
+from abstain.decisions.summary import METRICS, reported_split, split_metrics
 from abstain.evaluation.sets import ShiftedSet
 from abstain.evaluation.subject import Subject
-from abstain.metrics.summary import METRICS, Outputs, reported_split, summarise
-from abstain.reports.review import TextTable
-from abstain.runs.writer import add_shift
 from abstain.runtime.errors import InputError, warn
 
 
-def store(subject: Subject, shifted: ShiftedSet, outputs: Outputs) -> None:
-    """Keep these outputs in the run. A name stands for one test set, and is never reused."""
-    run, name = subject.run, shifted.name
-    if name in (stored := run.shifts()):
+def store(subject: Subject, shifted: ShiftedSet, sample: LabelledSample) -> None:
+    """Keep the outputs on a test set in the run. A name stands for one set, and is never reused."""
+    run = subject.run
+    name = shifted.name
+    stored = run.shifts()
+    if name in stored:
         before = run.shift_outputs(name)
-        same = before.target.equal(outputs.target) and torch.allclose(
-            before.scores, outputs.scores, rtol=0.01, atol=0.01
+        same = np.array_equal(before.target, sample.target) and np.allclose(
+            before.predictions.logits, sample.predictions.logits, rtol=0.01, atol=0.01
         )
         if not same:
             raise InputError(
@@ -28,10 +29,10 @@ def store(subject: Subject, shifted: ShiftedSet, outputs: Outputs) -> None:
                 "this one another name, or delete that one's two files in shifts/."
             )
         return
-    if run.description().expert and outputs.expert is None:
+    if subject.model.policy.has_expert and sample.expert is None:
         warn(f"the test set {name} has no expert's answers, so the expert counts as flawless.")
-    metrics = summarise({"val": run.outputs("val"), "test": outputs}, subject.prices(outputs))
-    add_shift(run, name, outputs, {"about": shifted.about, "metrics": metrics["test"]})
+    metrics = split_metrics(Outcomes.of(sample, subject.prices(sample)), run.outputs("val"))
+    run.add_shift(name, sample, {"about": shifted.about, "metrics": metrics})
 
 
 def shift_records(subject: Subject, sets: Sequence[ShiftedSet]) -> list[dict[str, Any]]:
@@ -45,18 +46,3 @@ def shift_records(subject: Subject, sets: Sequence[ShiftedSet]) -> list[dict[str
         {"test_set": name} | {key: metrics[key] for key in ("samples", *METRICS, "aurc", "augrc")}
         for name, metrics in figures.items()
     ]
-
-
-def shift_table(records: Sequence[dict[str, Any]], costs: Costs) -> TextTable:
-    shares = [*list(METRICS)[1:], "aurc", "augrc"]
-    rows = [
-        [
-            each["test_set"],
-            f"{each['samples']:,}",
-            costs.number(each["abstention_loss"]),
-            *("-" if each[key] is None else f"{100 * each[key]:.2f}" for key in shares),
-        ]
-        for each in records
-    ]
-    header = ["", "samples", costs.heading, "error", "rejection", "AURC", "AUGRC"]
-    return TextTable("The run's own rule on each test set, with shares in %:", header, rows)

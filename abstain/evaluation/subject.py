@@ -6,17 +6,20 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.fabric.utilities import move_data_to_device
 from torch import Tensor
 
-from abstain.config.slots import SCORES
 from abstain.data.module import DataModule
 from abstain.decisions.costs import Prices
-from abstain.deploy.trained import TrainedModel, open_model
-from abstain.metrics.summary import Outputs
+from abstain.decisions.predictions import Predictions
+from abstain.decisions.sample import LabelledSample
+from abstain.deploy.run_model import RunModel
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
+from abstain.scoring.loading import open_model
+from abstain.scoring.scorer import TorchScorer
 from abstain.tables.delimited import Hints
 from abstain.training.evaluate import reopen_data
 from abstain.training.trainer import make_evaluator
@@ -30,14 +33,15 @@ class Subject:
     hints: Hints = field(default_factory=Hints)
 
     @cached_property
-    def trained(self) -> TrainedModel:
+    def model(self) -> RunModel:
         return open_model(self.run, False, self.trust)
 
     @cached_property
     def data(self) -> DataModule:
-        if self.run.config()["data"]["class_path"] == SCORES:
+        kind = self.run.record().kind
+        if kind == "scores":
             raise InputError(f"{self.run.folder} is a run from scores, and has no inputs to read.")
-        if "updated" in self.run.config():
+        if kind == "updated":
             raise InputError(f"the rows that {self.run.folder} was updated on are not kept.")
         return reopen_data(self.run, self.trust, {"accelerator": self.accelerator})
 
@@ -45,29 +49,44 @@ class Subject:
     def device(self) -> torch.device:
         return make_evaluator({"accelerator": self.accelerator}).strategy.root_device
 
-    def prices(self, outputs: Outputs) -> Prices:
-        """Return its prices, for these outputs' classes too, which it may not know."""
+    @property
+    def scorer(self) -> TorchScorer:
+        scorer = self.model.scorer
+        if not isinstance(scorer, TorchScorer):
+            raise InputError(f"{self.run.folder} is a run from scores, and has no network to run.")
+        return scorer
+
+    def prices(self, sample: LabelledSample) -> Prices:
+        """Return the run's prices, extended to any classes of this sample that it does not know."""
         prices = self.run.prices()
-        more = range(len(prices.classes), int(outputs.target.max()) + 1)
-        return replace(prices, classes=[*prices.classes, *(f"unknown class {n}" for n in more)])
+        unknown = range(len(prices.classes), int(sample.target.max()) + 1)
+        return replace(prices, classes=[*prices.classes, *(f"unknown class {n}" for n in unknown)])
 
     @torch.no_grad()
-    def outputs(self, batches: Iterable[Any], like: Outputs) -> Outputs:
-        """Decide on raw inputs. All else that is known of the samples comes from `like`."""
-        model = self.trained.model.to(self.device)
+    def predictions(self, batches: Iterable[Any], amounts: np.ndarray | None = None) -> Predictions:
+        """Return the model's final predictions for raw inputs, computed on its `device`."""
+        scorer = self.scorer
+        modules = [module for module in (scorer.module, scorer.fused) if module]
         try:
-            parts = [model(move_data_to_device(inputs, self.device)) for inputs in batches]
+            for module in modules:
+                module.to(self.device)
+            moved = (move_data_to_device(inputs, self.device) for inputs in batches)
+            parts = [scorer.predictions(*scorer.run(inputs)) for inputs in moved]
         finally:
-            model.cpu()
-        joined = (torch.cat(each).cpu() for each in zip(*parts, strict=True))
-        scores, acceptance, answer = self.trained.scored(next(joined), next(joined), like.amounts)
-        own = answer if self.trained.costs.decides else None
-        return replace(like, scores=scores, acceptance=acceptance, answer=own, posterior=None)
+            for module in modules:
+                module.cpu()
+        return self.model.policy.adjust(replace(Predictions.concatenate(parts), amounts=amounts))
 
     @contextmanager
     def recording(self) -> Iterator[list[Tensor]]:
-        """Collect the features of each batch that the network meets meanwhile."""
-        seen: list[Tensor] = []
-        network = self.trained.network
-        with network.register_forward_hook(lambda *call: seen.append(call[2].features.cpu())):
-            yield seen
+        """Collect the features of each batch that a lone network is given meanwhile."""
+        features: list[Tensor] = []
+        if self.model.record.scorer.kind != "network":
+            yield features
+            return
+
+        def record(network: Any, inputs: Any, output: Any) -> None:
+            features.append(output.features.cpu())
+
+        with self.scorer.module.network.register_forward_hook(record):
+            yield features

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from abstain.decisions.costs import Costs
 from abstain.losses.baselines import Chow
 from abstain.losses.confidence import log_odds, top_gap
 from abstain.losses.margins import logistic
 from abstain.losses.numerics import minimise, widen
+from abstain.losses.outcomes import UnitCosts
 from abstain.losses.risks import Risk, mean_risk, with_true_gradient
 from abstain.losses.rule import abstains, best_guess
 
@@ -70,7 +70,7 @@ class Auto(Chow):
             return _regress(measures[rows], guess[rows], target[rows], risk)
 
         def cost(rows: Tensor, weights: Tensor) -> Tensor:
-            abstain, costs = abstains(self._accept(measures[rows], weights)), Costs(self.cost)
+            abstain, costs = abstains(self._accept(measures[rows], weights)), UnitCosts(self.cost)
             return risk(lambda y: costs.price(~abstain & (guess[rows] != y), abstain), target[rows])
 
         part = torch.arange(len(target), device=target.device) % _PARTS

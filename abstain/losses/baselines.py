@@ -5,11 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from abstain.decisions.costs import Costs
-from abstain.decisions.thresholds import percentile_threshold
 from abstain.losses.confidence import log_odds, top_gap
 from abstain.losses.margins import cross_entropy, exponential, hinge, margin, shape_named
 from abstain.losses.numerics import widen
+from abstain.losses.outcomes import UnitCosts, percentile_threshold
 from abstain.losses.risks import Risk, labels_under, mean_risk
 from abstain.losses.rule import best_guess
 from abstain.losses.soft_margin import MarginLoss
@@ -92,7 +91,7 @@ class MarginThreshold(CrammerSinger):
     def tune(
         self, scores: Tensor, rejector: Tensor, target: Tensor, risk: Risk = mean_risk
     ) -> None:
-        labels, costs = labels_under(risk, target), Costs(self.cost)
+        labels, costs = labels_under(risk, target), UnitCosts(self.cost)
         self.threshold.copy_(percentile_threshold(scores, top_gap(scores), labels, costs))
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from abstain.losses.risks import Risk, mean_risk
+from abstain.runtime.batches import count_rows
 from abstain.runtime.errors import InputError
 
 _INPUTS = ("inputs", "input", "x", "image", "images", "img", "pixel_values", "features")
@@ -133,13 +134,6 @@ def whole_numbers(values: Any, expected: str) -> Tensor:
     if not isinstance(values, Tensor) or values.is_floating_point() or values.squeeze().ndim > 1:
         raise InputError(f"{expected} for each sample, as integers, got {describe(values)}.")
     return values.reshape(-1).long()
-
-
-def count_rows(inputs: Any) -> int | None:
-    """Return the length of a tensor, or of the first in a dict or tuple; None if there is none."""
-    if isinstance(inputs, Mapping | tuple | list) and inputs:
-        return count_rows(next(iter(inputs.values() if isinstance(inputs, Mapping) else inputs)))
-    return len(inputs) if isinstance(inputs, Tensor) and inputs.ndim else None
 
 
 def describe(value: Any) -> str:

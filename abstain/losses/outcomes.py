@@ -1,18 +1,28 @@
-"""How decisions turn out: counted against true labels, or estimated where those are unknown.
+"""How decisions on tensors turn out: counted against true labels, or estimated for PU data.
 
+This serves training and the public metrics, so it also takes the leading axes of a stack.
 Counting is in int64, and dividing in float64 on the CPU.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from abstain.decisions.costs import Costs
-from abstain.losses.rule import Decision
+from abstain.losses.rule import TensorDecision, decide
+
+
+class UnitCosts(NamedTuple):
+    """The price of a review and of a mistake. In a stack, `review` may have one for each member."""
+
+    review: float | Tensor
+    mistake: float = 1
+
+    def price(self, errors: Tensor, abstentions: Tensor) -> Tensor:
+        """Return the cost of these counts, shares or masks."""
+        return self.mistake * errors + self.review * abstentions
 
 
 class Counts(NamedTuple):
@@ -22,7 +32,7 @@ class Counts(NamedTuple):
     abstentions: Tensor
     samples: Tensor
 
-    def abstention_loss(self, costs: Costs) -> Tensor:
+    def abstention_loss(self, costs: UnitCosts) -> Tensor:
         errors, abstentions, samples = self._floats()
         return costs.price(errors, abstentions) / samples
 
@@ -45,11 +55,6 @@ class Curve(NamedTuple):
     risk: Tensor
     threshold: Tensor
 
-    def risk_at(self, coverage: Any) -> Any:
-        """Return the error among the surest `coverage` of the samples, with ties broken by lot."""
-        answered, errors = self.coverage.numpy(), (self.risk * self.coverage).numpy()
-        return np.interp(coverage, np.r_[0, answered], np.r_[0, errors]) / coverage
-
     def aurc(self) -> Tensor:
         return self._area(self.risk, start=self.risk[:1])
 
@@ -68,9 +73,8 @@ class Labels:
     """The true classes of a fair sample, along the last axis of `target`."""
 
     target: Tensor
-    exact: ClassVar[bool] = True
 
-    def count(self, decision: Decision) -> Counts:
+    def count(self, decision: TensorDecision) -> Counts:
         answered = ~decision.abstain
         answers, abstentions = answered.sum(-1), decision.abstain.sum(-1)
         errors = (answered & (decision.guess != self.target)).sum(-1)
@@ -90,12 +94,6 @@ class Labels:
         errors = (guess != self.target).cpu()[order].cumsum(0)[answers - 1]
         return Curve(answers.double() / len(ranked), errors.double() / answers, threshold)
 
-    def by_class(self, decision: Decision, classes: int) -> Counts:
-        """Count within each true class."""
-        missed = ~decision.abstain & (decision.guess != self.target)
-        masks = missed, decision.abstain, torch.ones_like(missed)
-        return Counts(*(self.target[mask].bincount(minlength=classes) for mask in masks))
-
 
 @dataclass(frozen=True)
 class EstimatedLabels(Labels):
@@ -108,9 +106,8 @@ class EstimatedLabels(Labels):
 
     weights: Tensor
     risk: Callable[..., Tensor] | None = None
-    exact: ClassVar[bool] = False
 
-    def count(self, decision: Decision) -> Counts:
+    def count(self, decision: TensorDecision) -> Counts:
         guess, abstain = decision
         negatives = (self.weights[..., 0] * (~abstain & (guess == 1))).sum(-1)
         positives = (self.weights[..., 1] * (~abstain & (guess == 0))).sum(-1)
@@ -124,15 +121,19 @@ class EstimatedLabels(Labels):
         assert self.risk
         return self.risk(lambda labels: (guess != labels).to(self.weights.dtype), self.target)
 
-    def curve(self, guess: Tensor, confidence: Tensor) -> Curve:
-        """Return the risk–coverage curve, with a point for each percentile."""
-        ranked = confidence[self.target == 0].double().sort().values
-        levels = ranked[torch.arange(100) * len(ranked) // 100].unique().flip(0)
-        points = [self.count(Decision(guess, confidence < level)) for level in levels]
-        coverage = torch.stack([1 - each.rejection_ratio() for each in points])
-        return Curve(coverage, torch.stack([p.misclassification_error() for p in points]), levels)
 
-    def by_class(self, decision: Decision, classes: int) -> Counts:
-        stands_for, abstain = self.weights * (self.target == 0).sum(), decision.abstain[:, None]
-        missed = ~abstain & (decision.guess[:, None] != torch.arange(2))
-        return Counts(*((stands_for * mask).sum(0).relu() for mask in (missed, abstain, 1)))
+def percentile_threshold(
+    scores: Tensor, confidence: Tensor, labels: Labels, costs: UnitCosts
+) -> Tensor:
+    """Return the cheapest threshold among every second percentile and a value beyond each end.
+
+    The threshold becomes part of a method, so it is finite, and the search branches on no value.
+    """
+    ranked = confidence.sort().values
+    percentiles = ranked[torch.arange(1, 50) * len(ranked) // 50] + 1e-4  # so that none is a tie
+    below_all = 2 * ranked[:1].clamp(max=0) - 1
+    above_all = 2 * ranked[-1:].clamp(min=0) + 1
+    thresholds = torch.cat([below_all, percentiles, above_all])
+    errors, abstentions, _ = labels.count(decide(scores, confidence, thresholds[:, None]))
+    cheapest = costs.price(errors, abstentions).argmin(keepdim=True, dim=0)
+    return thresholds[cheapest][0]

@@ -1,14 +1,12 @@
-"""The decision rule. All that decides calls these."""
+"""The plain decision rule on tensors, as losses and metrics need it during training."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from abstain.decisions import GUARDED
 
-
-class Decision(NamedTuple):
+class TensorDecision(NamedTuple):
     """For each sample, the class that the model would answer, and whether it abstains."""
 
     guess: Tensor
@@ -26,19 +24,10 @@ def best_guess(scores: Tensor) -> Tensor:
 
 
 def abstains(acceptance: Tensor, threshold: float | Tensor = 0.0) -> Tensor:
-    """Return where the acceptance is not above the threshold. NaN and a guarded row abstain too."""
-    return ~(acceptance > threshold) | is_guarded(acceptance)
+    """Return where the acceptance is not above the threshold. NaN abstains too."""
+    return ~(acceptance > threshold)
 
 
-def is_guarded(acceptance: Tensor) -> Tensor:
-    return acceptance == GUARDED
-
-
-def still_guarded(acceptance: Tensor, before: Tensor) -> Tensor:
-    """Return a new acceptance, but for the rows that were guarded `before`."""
-    return acceptance.masked_fill(is_guarded(before), GUARDED)
-
-
-def decide(scores: Tensor, acceptance: Tensor, threshold: float | Tensor = 0.0) -> Decision:
+def decide(scores: Tensor, acceptance: Tensor, threshold: float | Tensor = 0.0) -> TensorDecision:
     """Answer the top class where the acceptance is above the threshold, and else abstain."""
-    return Decision(best_guess(scores), abstains(acceptance, threshold))
+    return TensorDecision(best_guess(scores), abstains(acceptance, threshold))

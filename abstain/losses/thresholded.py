@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from abstain.decisions.costs import Costs
-from abstain.decisions.thresholds import percentile_threshold
+from abstain.losses.outcomes import UnitCosts, percentile_threshold
 from abstain.losses.risks import Risk, labels_under, mean_risk
 from abstain.losses.surrogate import Surrogate
 
@@ -32,4 +31,4 @@ class Thresholded(Surrogate):
         self, scores: Tensor, rejector: Tensor, target: Tensor, risk: Risk = mean_risk
     ) -> None:
         confidence, labels = self.confidence(scores, rejector), labels_under(risk, target)
-        self.threshold.copy_(percentile_threshold(scores, confidence, labels, Costs(self.cost)))
+        self.threshold.copy_(percentile_threshold(scores, confidence, labels, UnitCosts(self.cost)))

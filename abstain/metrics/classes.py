@@ -7,8 +7,7 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from abstain.decisions.costs import Costs
-from abstain.losses.outcomes import Counts, Curve, Labels
+from abstain.losses.outcomes import Counts, Curve, Labels, UnitCosts
 from abstain.metrics.functional import check_cost, checked_guess, count, count_with_expert
 
 
@@ -52,7 +51,7 @@ class AbstentionLoss(_CountMetric):
         self.cost = cost
 
     def compute(self) -> Tensor:
-        return Counts(*self.counts).abstention_loss(Costs(self.cost))
+        return Counts(*self.counts).abstention_loss(UnitCosts(self.cost))
 
 
 class DeferralLoss(AbstentionLoss):

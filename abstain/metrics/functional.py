@@ -2,9 +2,8 @@
 
 from torch import Tensor
 
-from abstain.decisions.costs import Costs
-from abstain.losses.outcomes import Counts, Curve, Labels
-from abstain.losses.rule import Decision, abstains, best_guess
+from abstain.losses.outcomes import Counts, Curve, Labels, UnitCosts
+from abstain.losses.rule import TensorDecision, abstains, best_guess
 from abstain.runtime.errors import require
 
 
@@ -27,7 +26,7 @@ def checked_guess(preds: Tensor, acceptance: Tensor, target: Tensor) -> Tensor:
 
 def count(preds: Tensor, acceptance: Tensor, target: Tensor) -> Counts:
     guess = checked_guess(preds, acceptance, target)
-    return Labels(target).count(Decision(guess, abstains(acceptance)))
+    return Labels(target).count(TensorDecision(guess, abstains(acceptance)))
 
 
 def abstention_loss(preds: Tensor, acceptance: Tensor, target: Tensor, cost: float) -> Tensor:
@@ -46,7 +45,7 @@ def abstention_loss(preds: Tensor, acceptance: Tensor, target: Tensor, cost: flo
         tensor(0.3000, dtype=torch.float64)
     """
     check_cost(cost)
-    return count(preds, acceptance, target).abstention_loss(Costs(cost))
+    return count(preds, acceptance, target).abstention_loss(UnitCosts(cost))
 
 
 def count_with_expert(preds: Tensor, acceptance: Tensor, target: Tensor, expert: Tensor) -> Counts:
@@ -75,7 +74,7 @@ def deferral_loss(
         tensor(0.2500, dtype=torch.float64)
     """
     check_cost(cost)
-    return count_with_expert(preds, acceptance, target, expert).abstention_loss(Costs(cost))
+    return count_with_expert(preds, acceptance, target, expert).abstention_loss(UnitCosts(cost))
 
 
 def misclassification_error(preds: Tensor, acceptance: Tensor, target: Tensor) -> Tensor:

@@ -10,11 +10,12 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from abstain.decisions.costs import Costs, RowPrices
 from abstain.losses.margins import margin
+from abstain.losses.outcomes import UnitCosts
 from abstain.losses.risks import Risk, labels_under
-from abstain.losses.rule import Decision, abstains, best_guess
+from abstain.losses.rule import TensorDecision, abstains, best_guess
 from abstain.losses.surrogate import Surrogate
+from abstain.metrics.row_prices import RowPrices
 
 Metrics = dict[str, float | None]
 COLUMNS = (
@@ -26,7 +27,7 @@ COLUMNS = (
 )
 
 
-class Predictions(NamedTuple):
+class NetworkOutputs(NamedTuple):
     """A network's scores [N, K] and rejector [N], beside each sample's target and index [N]."""
 
     scores: Tensor
@@ -47,7 +48,7 @@ class SampleStats(NamedTuple):
     row: Tensor
 
     @classmethod
-    def of(cls, method: Surrogate, predictions: Predictions, loss: Tensor) -> "SampleStats":
+    def of(cls, method: Surrogate, predictions: NetworkOutputs, loss: Tensor) -> "SampleStats":
         scores, rejector, target, row = predictions
         acceptance = method.acceptance(scores, rejector)
         guess, margins = best_guess(scores), margin(scores, target)
@@ -59,11 +60,11 @@ class SampleStats(NamedTuple):
         return ~torch.stack(largest).isfinite().all(0) | self.acceptance.amax(-1).isnan()
 
     def metrics(
-        self, split: str, costs: Costs, risk: Risk, by_row: RowPrices | None = None
+        self, split: str, costs: UnitCosts, risk: Risk, by_row: RowPrices | None = None
     ) -> list[Metrics]:
         """Return each member's metrics, under their names in metrics.csv."""
         labels = labels_under(risk, self.target)
-        counts = labels.count(decision := Decision(self.guess, abstains(self.acceptance)))
+        counts = labels.count(decision := TensorDecision(self.guess, abstains(self.acceptance)))
         paid = by_row.paid(self.target, decision, self.row) if by_row else None
         columns = (
             self.loss.mean(-1),
@@ -79,7 +80,7 @@ class SampleStats(NamedTuple):
         ]
 
 
-Samples = TypeVar("Samples", Predictions, SampleStats)
+Samples = TypeVar("Samples", NetworkOutputs, SampleStats)
 
 
 def concatenate(batches: Sequence[Samples]) -> Samples:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from abstain.losses.batch import Output, count_rows, describe
+from abstain.losses.batch import Output, describe
 from abstain.losses.surrogate import Sizes, Surrogate
 from abstain.networks.heads import (
     FeatureRejector,
@@ -16,6 +16,7 @@ from abstain.networks.heads import (
     ScoreRejector,
     SeparateRejector,
 )
+from abstain.runtime.batches import count_rows
 from abstain.runtime.errors import InputError, require
 
 RejectorKind = Literal["features", "scores", "separate"]

@@ -10,8 +10,8 @@ from abstain.config import Config
 from abstain.config.identity import Settings, data_name, grouped, settings_of
 from abstain.config.live import with_shown_names
 from abstain.decisions.costs import Costs
-from abstain.losses.outcomes import Curve
-from abstain.metrics.summary import reported_split
+from abstain.decisions.outcomes import RiskCoverage, risk_coverage
+from abstain.decisions.summary import reported_split
 from abstain.reports.options import ReportOptions, coverage_of, split_metric
 from abstain.reports.review import ESTIMATES
 from abstain.reports.run import describe_samples
@@ -53,7 +53,7 @@ class Entry:
             return None
         if coverage := coverage_of(metric):
             if (key := (metric, shift or split)) not in self._risks:
-                curve = self.run.shift_outputs(shift).curve() if shift else self.curve(split)
+                curve = risk_coverage(self.run.shift_outputs(shift)) if shift else self.curve(split)
                 self._risks[key] = float(curve.risk_at(coverage))
             return self._risks[key]
         if metric in _ALTERNATIVES:
@@ -62,8 +62,8 @@ class Entry:
         value: float | None = (part[rule] if rule else part).get(metric)
         return value
 
-    def curve(self, split: str = "test") -> Curve:
-        return self.run.outputs(self.split if split == "test" else split).curve()
+    def curve(self, split: str = "test") -> RiskCoverage:
+        return risk_coverage(self.run.outputs(self.split if split == "test" else split))
 
 
 def read_entries(*paths: Path) -> list[Entry]:
@@ -101,7 +101,7 @@ def _refuse_mixed_code(entries: list[Entry]) -> None:
         entries, lambda each: sorted((each.settings | {"seed": 0}).items())
     ):
         for other in others:
-            if other.run.record()["sources"] != first.run.record()["sources"]:
+            if other.run.record().sources != first.run.record().sources:
                 raise _mixed(first, other, "source files")
 
 
@@ -158,6 +158,6 @@ def _finish(entry: Entry) -> Entry:
         result["test"] = result["val"]
     if result["test"].get("estimated"):
         entry.remarks += [f"With no negative labels, the test figures are {ESTIMATES}."]
-    rows = entry.run.outputs(entry.split).index.numpy().tobytes()
-    entry.test_set = hashlib.sha256(entry.run.record()["data"].encode() + rows).hexdigest()
+    rows = entry.run.outputs(entry.split).index.tobytes()
+    entry.test_set = hashlib.sha256(entry.run.record().data.encode() + rows).hexdigest()
     return entry

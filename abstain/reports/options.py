@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from abstain.metrics.summary import DEFERRAL_METRICS, METRICS
+from abstain.decisions.summary import DEFERRAL_METRICS, METRICS
 from abstain.runtime.errors import require, unknown_name
 
 HEADINGS = {

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from abstain.config.identity import Settings
-from abstain.metrics.summary import METRICS
+from abstain.decisions.summary import METRICS
 
 _EPOCHS, _CIFAR_DEPTH, _SOURCES = 200, 32, ("uci", "cifar10")
 

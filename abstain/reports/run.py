@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from abstain.decisions.costs import Costs
-from abstain.metrics.summary import (
+from abstain.decisions.outcomes import Outcomes
+from abstain.decisions.summary import (
     DEFERRAL_METRICS,
-    Outputs,
     compared_rules,
     notable_samples,
     reported_split,
@@ -37,7 +37,7 @@ class RunDetails:
         found: dict[str, list[TextTable | None]] = {
             "What it costs": [signoff.comparison()],
             "The workload": [review.summary()],
-            "Each class": [class_table(review.shown, review.classes)],
+            "Each class": [class_table(review.outcomes.class_counts())],
             "The certificate": [signoff.certified_classes()],
             "The review budget": [signoff.budgets(), review.other_costs()],
         }
@@ -54,32 +54,38 @@ def describe_samples(result: dict[str, Any]) -> str:
 
 def review_of(run: Run) -> Review:
     result = run.result()
-    shown = run.outputs(reported_split(result))
-    return Review(shown, run.outputs("val"), run.prices(), describe_samples(result))
+    outcomes = Outcomes.of(run.outputs(reported_split(result)), run.prices())
+    return Review(outcomes, run.outputs("val"), describe_samples(result))
 
 
 def run_details(run: Run) -> RunDetails:
-    review, result, galleries = review_of(run), run.result(), {}
-    if thumbnails := run.thumbnails():
-        kind = "texts" if "text" in next(iter(thumbnails.values())) else "images"
-        titles = f"The most doubtful {kind}", "The most confident mistakes"
-        for title, chosen in zip(titles, notable_samples(review.shown), strict=True):
-            galleries[title] = [
-                thumbnails[int(review.shown.index[n])] | _caption(review.shown, n, review.classes)
-                for n in chosen
-            ]
+    review = review_of(run)
+    result = run.result()
     certificate = None
     with suppress(InputError):  # a report needs no model, without which no certificate is valid
-        certificate = run.certificate(max(run.certificate_numbers(), default=1))
-    return RunDetails(
-        SignOff(review, certificate), [*result["notes"], *result["choices"]], galleries
-    )
+        certificate = run.latest_certificate()
+    notes = [*result["notes"], *result["choices"]]
+    return RunDetails(SignOff(review, certificate), notes, _galleries(run, review.outcomes))
 
 
-def _caption(outputs: Outputs, n: int, classes: list[str]) -> dict[str, str]:
-    guess, abstain = (each[n] for each in outputs.decision())
-    verb = "refused, guessing" if abstain else "answered"
-    return {"caption": f"{classes[int(outputs.target[n])]}: {verb} {classes[int(guess)]}"}
+def _galleries(run: Run, outcomes: Outcomes) -> dict[str, list[dict[str, Any]]]:
+    thumbnails = run.thumbnails()
+    if not thumbnails:
+        return {}
+    sample = outcomes.sample
+    classes = outcomes.prices.classes
+
+    def captioned(row: int) -> dict[str, str]:
+        verb = "refused, guessing" if outcomes.decisions.abstain[row] else "answered"
+        caption = f"{classes[sample.target[row]]}: {verb} {classes[outcomes.decisions.answer[row]]}"
+        return thumbnails[int(sample.index[row])] | {"caption": caption}
+
+    kind = "texts" if "text" in next(iter(thumbnails.values())) else "images"
+    doubtful, mistaken = notable_samples(sample)
+    return {
+        f"The most doubtful {kind}": list(map(captioned, doubtful)),
+        "The most confident mistakes": list(map(captioned, mistaken)),
+    }
 
 
 def closing_table(result: dict[str, Any]) -> str:

@@ -1,15 +1,15 @@
 """A run in plain words and money, for whoever has to approve it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import torch
-
 from abstain.decisions.budget import least_sure
-from abstain.metrics.summary import Outputs, alternatives, rule_metrics
-from abstain.reports.review import ESTIMATES, Review, TextTable
+from abstain.decisions.certificate import Certificate
+from abstain.decisions.outcomes import Outcomes
+from abstain.decisions.summary import alternatives
+from abstain.reports.review import ESTIMATES, Review, TextTable, class_table, cost_half_width
 
 CASES = 1000
 _BUDGETS = (0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 1)
@@ -21,63 +21,70 @@ _RULES = {
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Totals:
     """What a rule comes to for `CASES` cases."""
 
     cost: float
     reviews: float
     mistakes: float
 
+    @classmethod
+    def of(cls, outcomes: Outcomes) -> "Totals":
+        errors, abstentions, samples = outcomes.tally
+        cost = CASES * outcomes.mean_cost()
+        return cls(cost, CASES * abstentions / samples, CASES * errors / samples)
+
 
 @dataclass(frozen=True)
 class SignOff:
-    """`certificate` is the run's latest, if it has one."""
+    """The tables and sentences for an approver. `certificate` is the run's latest, if any."""
 
     review: Review
-    certificate: dict[str, Any] | None
+    certificate: Certificate | None
 
     @cached_property
-    def outcomes(self) -> dict[str, Outcome]:
-        review = self.review
-        others = alternatives(review.shown, review.val, review.prices)
-        rules = {"this model": review.shown, **{_RULES[key]: each for key, each in others.items()}}
-        return {name: self._outcome(outputs) for name, outputs in rules.items()}
+    def totals(self) -> dict[str, Totals]:
+        """The model's totals, and those of each simpler rule."""
+        totals = {"this model": Totals.of(self.review.outcomes)}
+        for key, outcomes in alternatives(self.review.outcomes, self.review.val).items():
+            totals[_RULES[key]] = Totals.of(outcomes)
+        return totals
 
     @property
     def unit(self) -> str:
-        costs = self.review.prices.costs
+        costs = self.review.costs
         return costs.unit or ("mistakes' worth" if costs.is_plain else "units")
 
     def money(self, cost: float) -> str:
-        largest = max(each.cost for each in self.outcomes.values())
+        largest = max(totals.cost for totals in self.totals.values())
         return f"{cost:,.0f}" if largest >= 100 else f"{cost:.3g}"
 
     def in_short(self) -> list[str]:
-        ours, *others = self.outcomes.values()
-        (automating, reviewing, plain), money = (each.cost for each in others), self.money
+        model, automating, reviewing, plain = self.totals.values()
+        money = self.money
         sentences = [
-            f"Of {CASES:,} cases, this model decides {CASES - ours.reviews:,.0f} by itself, "
-            f"{ours.mistakes:,.0f} of them wrongly, and sends {ours.reviews:,.0f} to a person.",
-            f"That costs {money(ours.cost)} {self.unit}, against {money(automating)} for "
-            f"automating all, {money(reviewing)} for reviewing all, and {money(plain)} for the "
-            "best plain threshold.",
+            f"Of {CASES:,} cases, this model decides {CASES - model.reviews:,.0f} by itself, "
+            f"{model.mistakes:,.0f} of them wrongly, and sends {model.reviews:,.0f} to a person.",
+            f"That costs {money(model.cost)} {self.unit}, against {money(automating.cost)} for "
+            f"automating all, {money(reviewing.cost)} for reviewing all, and {money(plain.cost)} "
+            "for the best plain threshold.",
         ]
-        if ours.cost >= min(automating, reviewing):
-            simpler = "automating" if automating <= reviewing else "reviewing"
+        if model.cost >= min(automating.cost, reviewing.cost):
+            simpler = "automating" if automating.cost <= reviewing.cost else "reviewing"
             sentences.append(f"So on these samples it saves nothing over {simpler} all.")
-        review = self.review
-        source = f"The figures come from {float(review.shown.counts().samples):,.0f} {review.kind}"
-        if not review.shown.labels.exact:
+        outcomes = self.review.outcomes
+        source = f"The figures come from {outcomes.tally.samples:,.0f} {self.review.kind}"
+        if not outcomes.sample.has_true_labels:
             return [*sentences, f"{source}, {ESTIMATES}."]
-        margin = money(CASES * review.margin_of(review.shown))
+        margin = money(CASES * cost_half_width(outcomes))
         return [*sentences, f"{source}, so the model's cost may be off by up to {margin}."]
 
     def comparison(self) -> TextTable:
-        ours = self.outcomes["this model"].cost
-        rows = [
-            [name, *self._cells(each), self.money(each.cost - ours) if number else ""]
-            for number, (name, each) in enumerate(self.outcomes.items())
-        ]
+        model_cost = self.totals["this model"].cost
+        rows = []
+        for name, totals in self.totals.items():
+            saving = "" if name == "this model" else self.money(totals.cost - model_cost)
+            rows.append([name, *self._cells(totals), saving])
         title = (
             f"For {CASES:,} cases. Automating gives the cheapest answer every time. The plain "
             "threshold gives the likeliest class where the model is sure enough, whatever is at "
@@ -85,73 +92,76 @@ class SignOff:
         )
         return TextTable(title, ["", *self._header, "this model saves"], rows)
 
-    def at_budget(self, share: float) -> Outcome:
-        shown = self.review.shown
-        chosen = least_sure(shown.acceptance.numpy(), round(share * len(shown.target)))
-        return self._outcome(shown.refusing(torch.from_numpy(chosen)))
+    def at_budget(self, share: float) -> Totals:
+        """Return the totals if exactly this share of the least sure rows were reviewed."""
+        outcomes = self.review.outcomes
+        ranking = outcomes.sample.predictions.ranking
+        return Totals.of(outcomes.reviewing(least_sure(ranking, round(share * len(ranking)))))
 
     def budgets(self) -> TextTable:
-        outcomes = [(f"{share:.0%}", self.at_budget(share)) for share in _BUDGETS]
-        ours = self.outcomes["this model"]
-        outcomes.append((f"{ours.reviews / CASES:.1%} (this model)", ours))
-        rows = [
-            [name, *self._cells(x)]
-            for name, x in sorted(outcomes, key=lambda pair: pair[1].reviews)
-        ]
+        model = self.totals["this model"]
+        by_name = {f"{share:.0%}": self.at_budget(share) for share in _BUDGETS}
+        by_name[f"{model.reviews / CASES:.1%} (this model)"] = model
+        names = sorted(by_name, key=lambda name: by_name[name].reviews)
+        rows = [[name, *self._cells(by_name[name])] for name in names]
         title = f"For {CASES:,} cases, if just this share were reviewed, where a review gains most:"
         return TextTable(title, ["reviewed", *self._header], rows)
 
     def price_list(self) -> list[str]:
-        costs = self.review.prices.costs
-        unit = f" {costs.unit}" * bool(costs.unit)
+        costs = self.review.costs
+        unit = costs.unit_suffix
         lines = [f"A review costs {costs.review:g}{unit}."]
         if costs.reviewer_error:
-            lines += [
-                f"A reviewer errs in {100 * costs.reviewer_error:g}% of cases, at the same prices."
-            ]
-        if self.review.shown.expert is not None:
-            lines += ["The reviewer's own mistakes count in the costs, at the same price."]
-        for each in costs.mistakes:
-            price = _spelt(cost) if isinstance(cost := each["cost"], Mapping) else f"{cost:g}{unit}"
-            lines += [
-                f"Answering {each['answer']!r} where the truth is {each['truth']!r} costs {price}."
-            ]
+            percent = 100 * costs.reviewer_error
+            lines.append(f"A reviewer errs in {percent:g}% of cases, at the same prices.")
+        if self.review.outcomes.sample.expert is not None:
+            lines.append("The reviewer's own mistakes count in the costs, at the same price.")
+        for mistake in costs.mistakes:
+            price = _price_in_words(mistake["cost"], unit)
+            lines.append(
+                f"Answering {mistake['answer']!r} where the truth is {mistake['truth']!r} costs "
+                f"{price}."
+            )
         if costs.mistake is not None or not costs.mistakes:
             which = "Any other" if costs.mistakes else "A"
-            lines += [f"{which} mistake costs {costs.price(1, 0):g}{unit}."]
+            lines.append(f"{which} mistake costs {costs.per_mistake:g}{unit}.")
         return lines
 
     def on_certificate(self) -> list[str]:
-        if not (found := self.certificate):
+        certificate = self.certificate
+        if certificate is None:
             return ["There is none, so the figures here are estimates, not a promise."]
+        evidence = certificate.evidence
+        reviews = CASES * evidence["rejection_ratio"]
+        cost = self.money(CASES * evidence["abstention_loss"])
         return [
-            f"Certificate {found['number']} promises that {found['promise']}.",
-            f"Its rule applies with --certified. On the {found['samples']:,} samples of "
-            f"{found['data']}, it sent {CASES * found['rejection_ratio']:,.0f} of {CASES:,} cases "
-            f"to review, and cost {self.money(CASES * found['abstention_loss'])} {self.unit}.",
-            found["assumption"],
+            f"Certificate {certificate.number} promises that {certificate.promise}.",
+            f"Its rule applies with --certified. On the {evidence['samples']:,} samples of "
+            f"{evidence['data']}, it sent {reviews:,.0f} of {CASES:,} cases to review, and cost "
+            f"{cost} {self.unit}.",
+            certificate.assumption,
         ]
 
     def certified_classes(self) -> TextTable | None:
-        if not (records := (self.certificate or {}).get("classes")):
-            return None
-        rows = [list(each.values()) for each in records]
-        return TextTable("Each class under the certificate's rule:", list(records[0]), rows)
+        title = "Each class under the certificate's rule:"
+        evidence = self.certificate.evidence if self.certificate else {}
+        if "class_counts" in evidence:
+            return replace(class_table(evidence["class_counts"]), title=title)
+        cells = evidence.get("classes")  # release 0.2.0 stored the table's text, and no counts
+        return (
+            TextTable(title, list(cells[0]), [list(x.values()) for x in cells]) if cells else None
+        )
 
     @property
     def _header(self) -> list[str]:
         return [f"cost, {self.unit}", "reviews", "wrong, not reviewed"]
 
-    def _cells(self, outcome: Outcome) -> list[str]:
-        return [self.money(outcome.cost), f"{outcome.reviews:,.0f}", f"{outcome.mistakes:,.1f}"]
-
-    def _outcome(self, outputs: Outputs) -> Outcome:
-        errors, refused, samples = map(float, outputs.counts())
-        cost = rule_metrics(outputs, self.review.prices)["abstention_loss"]
-        return Outcome(CASES * cost, CASES * refused / samples, CASES * errors / samples)
+    def _cells(self, totals: Totals) -> list[str]:
+        return [self.money(totals.cost), f"{totals.reviews:,.0f}", f"{totals.mistakes:,.1f}"]
 
 
-def _spelt(cost: Mapping[str, Any]) -> str:
-    return f"{cost['times']:g} times {cost['column']!r}" + f", plus {cost['plus']:g}" * bool(
-        cost["plus"]
-    )
+def _price_in_words(price: float | Mapping[str, Any], unit: str) -> str:
+    if not isinstance(price, Mapping):
+        return f"{price:g}{unit}"
+    fixed = f", plus {price['plus']:g}" if price["plus"] else ""
+    return f"{price['times']:g} times {price['column']!r}{fixed}"

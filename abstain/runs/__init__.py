@@ -1,1 +1,1 @@
-"""The run folder: its one writer, its one reader, and its format."""
+"""The folders of runs and sweeps: their files, their formats, and reading those of old releases."""

@@ -1,14 +1,17 @@
 """The names in a run folder, and the version of its format."""
 
-FORMAT = 1
+FORMAT = 2
 
 LOCK = ".lock"
 RUN = "run.json"
 CONFIG = "config.yaml"
+SPLIT = "split.safetensors"
 METRICS = "metrics.csv"
 CHECKPOINT = "checkpoints/stage{stage}/last.ckpt"
-DESCRIPTION = "model/model.json"
+MODEL = "model/model.json"
 WEIGHTS = "model/weights.safetensors"
+POLICY = "model/policy.json"
+POLICY_ARRAYS = "model/policy.safetensors"
 OUTPUTS = "outputs/{split}.safetensors"
 SEEN = "outputs/seen.safetensors"
 THUMBNAILS = "outputs/thumbnails.json"

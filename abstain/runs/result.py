@@ -3,21 +3,21 @@
 import platform
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from functools import cache
-from importlib.metadata import version
 from typing import Any
 
 from abstain import __version__
 from abstain.config import Config
 from abstain.config.live import shown_name
 from abstain.decisions.costs import Prices
-from abstain.metrics.summary import Outputs, summarise
+from abstain.decisions.policy import Policy
+from abstain.decisions.sample import LabelledSample
+from abstain.decisions.summary import summarise
 
 
 def make_result(
-    config: Config, data: str, prices: Prices, outputs: Mapping[str, Outputs]
+    config: Config, data: str, prices: Prices, outputs: Mapping[str, LabelledSample]
 ) -> dict[str, Any]:
-    """Return the result of a run that has not trained. One that has fills in the rest."""
+    """Return the result of a run without training. A run that has trained fills in the rest."""
     return {
         "method": shown_name(config["method"]["class_path"]),
         "cost": config["cost"],
@@ -36,11 +36,22 @@ def make_result(
         "seconds": 0.0,
         "finished_at": datetime.now(UTC).isoformat(timespec="seconds"),
         "hardware": {},
-        "versions": _versions(),
+        "versions": {"abstain": __version__, "python": platform.python_version()},
     }
 
 
-@cache
-def _versions() -> dict[str, str]:
-    packages = {name: version(name) for name in ("torch", "lightning")}
-    return {"abstain": __version__, "python": platform.python_version(), **packages}
+def describe_choices(policy: Policy, by_method: list[str]) -> list[str]:
+    """Say how a model decides, a sentence for each thing that was chosen on validation data.
+
+    Args:
+        by_method: what the method has chosen for its own rule. A calibration replaces that rule.
+    """
+    choices = list(by_method)
+    if policy.calibration is not None:
+        choices = [
+            "Each class's probability is calibrated on held-out rows. The model gives the answer "
+            "of least expected cost, unless a review is cheaper."
+        ]
+    if policy.guard is not None:
+        choices.append("A guard sends unfamiliar rows to review. --model.guard false turns it off.")
+    return choices

@@ -33,7 +33,7 @@ class Trial:
         code: the checksums of the user's source files, as they were when it was checked.
         epochs: how many it will train, over all stages.
         stack: the stack in which it trains, if any.
-        asked: the keys that the user has set.
+        asked: the keys that the user has set. Release 0.1.0 did not store them.
     """
 
     name: str
@@ -42,7 +42,7 @@ class Trial:
     code: dict[str, str] = field(default_factory=dict)
     epochs: int = 1
     stack: str | None = None
-    asked: list[str] = field(default_factory=list)
+    asked: list[str] | None = None
 
 
 @dataclass

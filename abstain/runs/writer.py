@@ -1,74 +1,106 @@
-"""The one writer of a run folder."""
+"""Writing a run's files, into its folder or into memory."""
 
 import csv
-import io
 import json
 import os
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 import yaml
 from filelock import FileLock, Timeout
-from safetensors.torch import save
-from torch import Tensor
+from safetensors.numpy import save
 
-from abstain.config.identity import differences
-from abstain.metrics.summary import Outputs
+from abstain.config import Config
+from abstain.decisions.policy import Policy
+from abstain.decisions.sample import LabelledSample
 from abstain.runs import layout
-from abstain.runs.model import Model
-from abstain.runs.run import Run
+from abstain.runs.policies import pack_policy
+from abstain.runs.records import ModelRecord, RunRecord
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.files import PARTIAL, write_atomically
 from abstain.runtime.text import to_csv
 
+Epoch = Mapping[str, float | None]  # a row of metrics.csv
 
-def dump_config(config: dict[str, Any]) -> str:
+
+@dataclass(frozen=True)
+class RunContents:
+    """What a finished run holds besides its config and its epochs.
+
+    Args:
+        weights: the scorer's weights, as a safetensors file.
+        outputs: the final predictions for "val" and any "test".
+        seen: the hashes of the rows that it has learnt from.
+        reference: the distribution of each column, for `monitor`.
+        thumbnails: by row, the images or texts that a report may show.
+    """
+
+    model: ModelRecord
+    weights: bytes
+    policy: Policy
+    outputs: Mapping[str, LabelledSample]
+    result: dict[str, Any]
+    seen: np.ndarray | None = None
+    reference: dict[str, Any] | None = None
+    thumbnails: dict[int, dict[str, str]] = field(default_factory=dict)
+
+
+def dump_config(config: Config) -> str:
     dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
     return yaml.dump(config, Dumper=dumper, sort_keys=False, allow_unicode=True)
 
 
+def dump_arrays(arrays: Mapping[str, np.ndarray]) -> bytes:
+    """Return the arrays as a safetensors file."""
+    return save({name: np.asarray(values, order="C") for name, values in arrays.items()})
+
+
 class RunWriter:
-    """Writes a run folder's files. Get one from `lock_run`."""
+    """Writes a run's files. `Run.create` gives one that holds the folder's lock."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
+    def write(self, name: str, content: bytes) -> None:
+        write_atomically(self.folder / name, content)
+
+    def write_json(self, name: str, content: dict[str, Any], indent: int | None = 2) -> None:
+        stamped = {"format": layout.FORMAT} | {k: content[k] for k in content if k != "format"}
+        text = json.dumps(stamped, indent=indent)
+        self.write(name, f"{text}\n".encode())
+
     def start(
-        self, config: dict[str, Any], data: str, sources: dict[str, str], revision: int
+        self, config: Config, record: RunRecord, split: Mapping[str, np.ndarray] | None
     ) -> None:
-        record = {
-            "id": secrets.token_hex(8),
-            "data": data,
-            "sources": sources,
-            "revision": revision,
-        }
-        write_atomically(self.folder / layout.CONFIG, dump_config(config))
-        self._json(layout.RUN, record)
+        """Write the files by which a run is known. The last of them marks it as started."""
+        self.write(layout.CONFIG, dump_config(config).encode())
+        if split:
+            self.write(layout.SPLIT, dump_arrays(split))
+        self.write_json(layout.RUN, record.replace(id=secrets.token_hex(8)).model_dump())
 
-    def inherit_epochs(self, earlier: Run) -> None:
-        """Begin metrics.csv with the epochs of the run that this one extends."""
-        if not (path := self.folder / layout.METRICS).exists():
-            earlier.metrics()  # which names a damaged file
-            write_atomically(path, (earlier.folder / layout.METRICS).read_bytes())
+    def inherit_epochs(self, metrics: bytes) -> None:
+        """Begin metrics.csv with that of an earlier run, unless it has begun already."""
+        if not (self.folder / layout.METRICS).exists():
+            self.write(layout.METRICS, metrics)
 
-    def keep_epochs(self, epochs: int, whole: bool) -> None:
-        """Cut metrics.csv back to a checkpoint's epochs. If `whole`, it should have them all."""
+    def keep_epochs(self, epochs: int, expect_all: bool) -> None:
+        """Cut metrics.csv back to a checkpoint's epochs. With `expect_all`, warn of lost ones."""
         path = self.folder / layout.METRICS
         lines = path.read_bytes().splitlines(keepends=True) if epochs and path.is_file() else []
         lines = [line for line in lines[: 1 + epochs] if line.endswith(b"\n")]
-        if whole and epochs and len(lines) <= epochs:
+        if expect_all and epochs and len(lines) <= epochs:
             warn(
                 f"{path} is damaged, and the curves will lack some epochs. The model is not harmed."
             )
-        write_atomically(path, b"".join(lines))
+        self.write(layout.METRICS, b"".join(lines))
 
-    def add_epochs(self, rows: Sequence[Mapping[str, float | None]]) -> None:
+    def add_epochs(self, rows: Sequence[Epoch]) -> None:
         if not rows:
             return
         with (self.folder / layout.METRICS).open("a+", newline="", encoding="utf-8") as file:
@@ -76,7 +108,7 @@ class RunWriter:
             saved = csv.DictReader(file)
             header = list(dict.fromkeys(chain(saved.fieldnames or [], *rows)))
             if saved.fieldnames and header != saved.fieldnames:  # a method logs a new term
-                write_atomically(self.folder / layout.METRICS, to_csv([*saved, *rows]))
+                self.write(layout.METRICS, to_csv([*saved, *rows]).encode())
                 return
             writer = csv.DictWriter(file, header, lineterminator="\n")
             if not saved.fieldnames:
@@ -85,54 +117,58 @@ class RunWriter:
             file.flush()
             os.fsync(file.fileno())
 
-    @staticmethod
-    def save_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
-        buffer = io.BytesIO()  # writing to a file, torch would report a full disk as its own bug
-        torch.save(checkpoint, buffer)
-        write_atomically(path, buffer.getvalue())
+    def finish(self, contents: RunContents) -> None:
+        """Write all that is left. The result comes last, since it marks the run as finished."""
+        if contents.seen is not None and len(contents.seen):
+            self.write(layout.SEEN, dump_arrays({"fingerprints": contents.seen}))
+        if contents.thumbnails:
+            self.write_json(layout.THUMBNAILS, {"images": contents.thumbnails})
+        if contents.reference:
+            self.write_json(layout.REFERENCE, contents.reference, indent=None)
+        self.write(layout.WEIGHTS, contents.weights)
+        self.write_json(layout.MODEL, contents.model.model_dump())
+        policy, arrays = pack_policy(contents.policy)
+        self.write_json(layout.POLICY, policy.model_dump())
+        if arrays:
+            self.write(layout.POLICY_ARRAYS, dump_arrays(arrays))
+        for split, sample in contents.outputs.items():
+            self.write(layout.OUTPUTS.format(split=split), dump_arrays(sample.to_arrays()))
+        self.write_json(layout.RESULT, contents.result)
 
-    def add_samples(self, seen: np.ndarray | None, thumbnails: dict[int, dict[str, str]]) -> None:
-        if seen is not None:
-            self._tensors(layout.SEEN, {"fingerprints": torch.from_numpy(seen)})
-        if thumbnails:
-            self._json(layout.THUMBNAILS, {"images": thumbnails})
 
-    def add_reference(self, reference: dict[str, Any] | None) -> None:
-        if reference:
-            self._json(layout.REFERENCE, reference, None)  # indenting its many numbers is slow
+class MemoryWriter(RunWriter):
+    """Keeps a run's files in `files`, in the order in which they are to be written."""
 
-    def finish(self, model: Model, outputs: dict[str, Outputs], result: dict[str, Any]) -> None:
-        self._tensors(layout.WEIGHTS, model.state_dict())
-        self._json(layout.DESCRIPTION, model.description.to_json())
-        for split, columns in outputs.items():
-            self._outputs(layout.OUTPUTS.format(split=split), columns)
-        self._json(layout.RESULT, result)
+    def __init__(self) -> None:
+        super().__init__(Path())
+        self.files: dict[str, bytes] = {}
+        self._epochs: list[Epoch] = []
 
-    def _outputs(self, name: str, outputs: Outputs) -> None:
-        self._tensors(name, {key: x for key, x in vars(outputs).items() if x is not None})
+    def write(self, name: str, content: bytes) -> None:
+        self.files[name] = content
 
-    def _tensors(self, name: str, tensors: Mapping[str, Tensor]) -> None:
-        # Cloned, because safetensors refuses tied weights and strided views.
-        dense = torch.contiguous_format
-        plain = {key: value.cpu().clone(memory_format=dense) for key, value in tensors.items()}
-        write_atomically(self.folder / name, save(plain))
+    def keep_epochs(self, epochs: int, expect_all: bool) -> None:
+        """Do nothing, since a run in memory never resumes."""
 
-    def _json(self, name: str, content: dict[str, Any], indent: int | None = 2) -> None:
-        text = json.dumps({"format": layout.FORMAT, **content}, indent=indent)
-        write_atomically(self.folder / name, text + "\n")
+    def add_epochs(self, rows: Sequence[Epoch]) -> None:
+        self._epochs += rows
+        self.write(layout.METRICS, to_csv(self._epochs).encode())
+
+    def save(self, folder: Path) -> None:
+        """Write the files into a new or empty folder."""
+        with lock_run(folder) as writer:
+            if (folder / layout.RUN).is_file():
+                raise InputError(
+                    f"{folder} holds a run already. Give --run_dir a new or empty folder."
+                )
+            for name, content in self.files.items():
+                writer.write(name, content)
 
 
 @contextmanager
 def lock_run(folder: Path) -> Iterator[RunWriter]:
-    """Lock a folder that is new, empty or a run's. However the process ends, so does the lock."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Give --run_dir a new or empty folder.")
-    if folder.is_dir() and not Run(folder).started:
-        names = {path.name.removesuffix(PARTIAL) for path in folder.iterdir()}
-        # Our lock file shows that a config.yaml is from a start that was cut short.
-        begun = {layout.LOCK, layout.CONFIG, layout.RUN, layout.DATA}
-        if names - (begun if layout.LOCK in names else set()):
-            raise InputError(f"{folder} holds other files. Give --run_dir a new or empty folder.")
+    """Lock a folder that is new, empty or a run's. The lock ends with the process at the latest."""
+    _require_usable(folder)
     lock = FileLock(folder / layout.LOCK)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -151,66 +187,13 @@ def lock_run(folder: Path) -> Iterator[RunWriter]:
         lock.release()
 
 
-@contextmanager
-def started(
-    run: Run, config: dict[str, Any], data: str, sources: dict[str, str], revision: int
-) -> Iterator[RunWriter]:
-    """Lock the folder, and start this run there, unless it has begun already."""
-    with lock_run(run.folder) as writer:
-        if run.started:
-            refuse_if_stale(run, config, data, sources)
-        else:
-            writer.start(config, data, sources, revision)
-        yield writer
-
-
-def refuse_if_stale(run: Run, config: dict[str, Any], data: str, sources: dict[str, str]) -> None:
-    if changed := differences(run.config(), config) or run.changes(data, sources):
-        raise InputError(
-            f"{run.folder} holds another run: {'; '.join(changed)}. "
-            "Undo that to go on with it, or give another --run_dir."
-        )
-
-
-def finished_files(folder: Path) -> dict[str, bytes]:
-    """Return a finished run's files by their paths in it, without checkpoints, the result last."""
-    paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    names = [path.as_posix() for path in paths if path.parts[0] not in ("checkpoints", layout.LOCK)]
-    names.sort(key=lambda name: (name == layout.RESULT, name != layout.CONFIG, name != layout.RUN))
-    return {name: (folder / name).read_bytes() for name in names}
-
-
-def restore_run(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Write what `finished_files` has read into a new or empty folder."""
-    with lock_run(folder):
-        if Run(folder).started:
-            raise InputError(f"{folder} holds a run already. Give --run_dir a new or empty folder.")
-        for name, content in files.items():
-            write_atomically(folder / name, content)
-
-
-def add_certificate(run: Run, certificate: dict[str, Any]) -> int:
-    """Store a certificate, bound to the run's weights, and return its number."""
-    try:
-        with FileLock(run.folder / layout.LOCK):
-            number = max(run.certificate_numbers(), default=0) + 1
-            content = {"number": number, **certificate, "weights": run.weights_checksum()}
-            RunWriter(run.folder)._json(layout.CERTIFICATE.format(number=number), content)
-    except OSError as error:
-        raise InputError(
-            f"cannot write to {run.folder}: {error.strerror}. Certify a copy of the run."
-        ) from None
-    return number
-
-
-def add_shift(run: Run, name: str, outputs: Outputs, record: dict[str, Any]) -> None:
-    """Store a model's outputs on a further test set, and then their record."""
-    try:
-        with FileLock(run.folder / layout.LOCK):
-            writer = RunWriter(run.folder)
-            writer._outputs(layout.SHIFT_OUTPUTS.format(name=name), outputs)
-            writer._json(layout.SHIFT.format(name=name), record)
-    except OSError as error:
-        raise InputError(
-            f"cannot write to {run.folder}: {error.strerror}. Test a copy of the run."
-        ) from None
+def _require_usable(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give --run_dir a new or empty folder.")
+    if not folder.is_dir() or (folder / layout.RUN).is_file():
+        return
+    names = {path.name.removesuffix(PARTIAL) for path in folder.iterdir()}
+    if layout.LOCK in names:  # so these files are from a start that was cut short
+        names -= {layout.LOCK, layout.CONFIG, layout.SPLIT, layout.RUN, layout.DATA}
+    if names:
+        raise InputError(f"{folder} holds other files. Give --run_dir a new or empty folder.")

@@ -3,11 +3,12 @@
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from difflib import get_close_matches
 
 _WORDING = ContextVar[Callable[[str], str]]("wording", default=str)
+_IS_COMMAND = ContextVar("is_command", default=False)
 
 
 class InputError(ValueError):
@@ -56,6 +57,25 @@ def reworded(wording: Callable[[str], str]) -> Iterator[None]:
         raise
     finally:
         _WORDING.reset(before)
+
+
+@contextmanager
+def as_command() -> Iterator[None]:
+    """Mark the calls within as those of a command, which has the process to itself."""
+    before = _IS_COMMAND.set(True)
+    try:
+        yield
+    finally:
+        _IS_COMMAND.reset(before)
+
+
+def is_command() -> bool:
+    return _IS_COMMAND.get()
+
+
+def caller_wording() -> AbstractContextManager[None]:
+    """Word messages for the caller: with flags for a command, and with arguments in Python."""
+    return nullcontext() if is_command() else reworded(for_python)
 
 
 def replace_flags(message: str, name: Callable[[str], str]) -> str:

@@ -11,10 +11,17 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
-from abstain.runtime.errors import AbstainWarning, DivergedError, InputError, RunError, StoppedError
+from abstain.runtime.errors import (
+    AbstainWarning,
+    DivergedError,
+    InputError,
+    RunError,
+    StoppedError,
+    is_command,
+)
 from abstain.runtime.messages import ERROR, WARNING, info
 
 # What Lightning and torch say about choices that are made on purpose here.
@@ -29,12 +36,15 @@ _NOISE = (
     r"torch\.distributed\.nn\.functional\.\w+ is deprecated",
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",
 )
+_FULL_INSTALL = ("torch", "lightning", "torchmetrics", "torchvision", "wandb", "wandb_workspaces")
 _LOGGERS = ("lightning.pytorch", "lightning.fabric")
 _SET_BY_LIGHTNING = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS", "CUBLAS_WORKSPACE_CONFIG")
 _USUAL_THRESHOLD = gc.get_threshold()[0]
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _PR_SET_PDEATHSIG = -1, -3, 1
 _ENOUGH_FILES = 10_000
 _TRAINING = threading.RLock()
+_MANY_MODULES = 300
+_frozen_modules = 0
 _rank: int | None = None
 
 
@@ -85,8 +95,10 @@ def expect_imports() -> None:
 
 def prepare_process() -> None:
     """Quieten Lightning, show warnings plainly and tune memory. Call it after the imports."""
-    if not gc.get_freeze_count():
-        gc.freeze()
+    global _frozen_modules
+    if len(sys.modules) > _frozen_modules + _MANY_MODULES:
+        gc.freeze()  # so that later collections skip all that the imports have made
+        _frozen_modules = len(sys.modules)
     gc.set_threshold(_USUAL_THRESHOLD)
     for name in _LOGGERS:
         logging.getLogger(name).setLevel(logging.WARNING)
@@ -96,13 +108,41 @@ def prepare_process() -> None:
         _tune_libc()
 
 
+@contextmanager
+def importing_torch() -> Iterator[None]:
+    """Wrap the import of code that needs the full install. If that is missing, say what to do."""
+    if is_command():
+        expect_imports()
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        package = (error.name or "").partition(".")[0]
+        if package not in _FULL_INSTALL:
+            raise
+        raise InputError(
+            f"this needs {package}, which is not installed. In abstain's clone, run `pip install .`"
+            ". To use a trained model without that, export it to ONNX where it is installed."
+        ) from None
+    finally:
+        if is_command():
+            prepare_process()
+
+
+def training_context() -> AbstractContextManager[None]:
+    """Return the context to train in: `isolated`, unless a command has the process to itself."""
+    return nullcontext() if is_command() else isolated()
+
+
 def ignore_noise() -> None:
     for pattern in _NOISE:
         warnings.filterwarnings("ignore", pattern)
 
 
 def _show_warnings_plainly() -> None:
-    show_others, shown = warnings.showwarning, set()
+    show_others = warnings.showwarning
+    shown = set()
+    if show_others.__module__ == __name__:
+        return
 
     def show(message: Warning | str, category: type[Warning], *args: Any, **kwargs: Any) -> None:
         if not issubclass(category, AbstainWarning):

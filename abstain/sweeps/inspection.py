@@ -9,7 +9,7 @@ from abstain.data.module import DataModule
 from abstain.runs.run import Run
 from abstain.runs.sweep_folder import SweepFolder, Trial
 from abstain.runtime.errors import InputError
-from abstain.training.origin import revision_of
+from abstain.training.origin import data_origin
 from abstain.training.parts import make_data
 from abstain.training.setup import Setup, set_up
 from abstain.training.stack.eligibility import stack_key
@@ -32,7 +32,7 @@ class Inspector:
         if key not in self._epochs:
             try:
                 self._epochs[key] = sum((setup := self.set_up(trial)).lengths())
-                warn_of_unused(trial.config, trial.asked, setup)
+                warn_of_unused(trial.config, trial.asked or [], setup)
             except InputError as error:
                 raise InputError(f"in the trial {trial.name}: {error}") from None
             except Exception:
@@ -54,12 +54,14 @@ class Inspector:
         return set_up(trial.config, self.data(trial))
 
     def data(self, trial: Trial) -> DataModule:
-        config, revision = trial.config, revision_of(trial.config, Run(self.folder.run(trial)))
+        config = trial.config
+        origin = data_origin(config, Run(self.folder.run(trial)))
+        legacy_reading = bool(origin and origin.record().legacy_reading)
         search_in(config["import_path"])
-        spec = json.dumps([*map(config.get, ("data", "pu", "costs", "expert")), revision])
+        spec = json.dumps([*map(config.get, ("data", "pu", "costs", "expert")), legacy_reading])
         known = self._data.get((spec, config["seed"])) or self._data.get((spec, None))
         if known is None:
-            known = make_data(config, revision)
+            known = make_data(config, like=origin)
             self._data[spec, config["seed"] if known.small else None] = known
         return known
 
@@ -73,8 +75,8 @@ class Inspector:
                 continue
             record = run.record()
             data = self._checksum(trial) if json.dumps(trial.config["data"]) in used else None
-            shared = {name: code[name] for name in record["sources"] if name in code}
-            if changed := run.changes(data or record["data"], shared):
+            shared = {name: code[name] for name in record.sources if name in code}
+            if changed := run.changes(data or record.data, shared):
                 method = f"method={trial.config['method']['class_path']}"
                 raise InputError(
                     f"since {run.folder} was trained, {'; '.join(changed)}. Undo that, give "
@@ -86,6 +88,7 @@ class Inspector:
         config = trial.config
         if (key := (json.dumps(config["data"]), config["seed"])) not in self._checksums:
             data = self.data(trial)
-            data = data if data.batch_seed == config["seed"] else make_data(config, data.revision)
+            if data.batch_seed != config["seed"]:
+                data = make_data(config, like=Run(self.folder.run(trial)))
             self._checksums[key] = data.corpus.checksum
         return self._checksums[key]

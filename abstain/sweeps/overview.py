@@ -1,7 +1,7 @@
 """A sweep's results, handed to W&B for its overview."""
 
 from abstain.config.identity import grouped
-from abstain.metrics.summary import METRICS
+from abstain.decisions.summary import METRICS
 from abstain.reports.entries import read_entries
 from abstain.reports.rows import cost_series, make_blocks, make_rows
 from abstain.reports.tables.records import to_records

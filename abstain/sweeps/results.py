@@ -4,7 +4,7 @@ from typing import Any
 
 from abstain.config.identity import plain_key, settings_of, varying
 from abstain.config.live import with_shown_names
-from abstain.metrics.summary import METRICS
+from abstain.decisions.summary import METRICS
 from abstain.runs.run import Run
 from abstain.runs.sweep_folder import RESULTS, Manifest, SweepFolder, Trial
 from abstain.runtime.errors import InputError, warn

@@ -3,14 +3,12 @@
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from abstain.config.identity import plain_key, settings_of
 from abstain.config.imports import import_named, search_in
 from abstain.config.live import has_live
-from abstain.config.releases import current_or_former
 from abstain.runs.sweep_folder import RESULTS, SweepFolder, Trial
 from abstain.runtime.errors import InputError, RunError
 from abstain.runtime.messages import info, pluralize
@@ -43,15 +41,10 @@ class Sweep:
         folder = SweepFolder(path)
         if not points:
             return cls(path, list(map(_with_current_sources, folder.read().trials.values())))
-
-        def is_stored(trials: list[Trial]) -> bool:
-            held = folder.read().trials if folder.started else {}
-            return {each.source for each in trials} == {t.source for t in trials if t.name in held}
-
-        files = (point.config for point in points)
-        grid = current_or_former(files, partial(make_trials, points), is_stored)
+        held = list(folder.read().trials.values()) if folder.started else []
+        grid = make_trials(points, held)
         for trial in {id(each.asked): each for each in grid}.values():
-            warn_of_unused(trial.config, trial.asked)  # once for all seeds
+            warn_of_unused(trial.config, trial.asked or [])  # once for all seeds
         return cls(path, grid, list(dict.fromkeys(key for each in points for key in each.swept)))
 
     @classmethod

@@ -14,12 +14,17 @@ from abstain.runs.sweep_folder import Trial
 from abstain.runtime.errors import InputError, unknown_name
 from abstain.runtime.text import format_value
 from abstain.sweeps.grid import Point
+from abstain.sweeps.recipe import SweepRecipe
 from abstain.training.origin import checksums_of
-from abstain.training.parts import load_config
 
 
-def make_trials(points: Sequence[Point], release: str | None = None) -> list[Trial]:
-    """Resolve points to trials, fetching no data. Points of the same config are one trial."""
+def make_trials(points: Sequence[Point], held: Sequence[Trial] = ()) -> list[Trial]:
+    """Resolve points to trials, fetching no data. Points with the same config are one trial.
+
+    Args:
+        held: the trials that the sweep's folder has already. The new ones keep their recipe.
+    """
+    recipe = SweepRecipe(held)
     resolved: dict[str, tuple[Config, dict[str, str], list[str]]] = {}
     trials: dict[str, Trial] = {}
     for point in points:
@@ -27,13 +32,10 @@ def make_trials(points: Sequence[Point], release: str | None = None) -> list[Tri
         key = json.dumps([point.config, flags], default=str)
         try:
             if key not in resolved:
-                config = load_config(str(point.config), flags, release)
+                asked = users_keys(str(point.config), flags)
+                config = recipe.config_for(point.config, flags, asked)
                 _check_devices(config)
-                resolved[key] = (
-                    config,
-                    checksums_of(config),
-                    users_keys(str(point.config), flags),
-                )
+                resolved[key] = config, checksums_of(config), asked
             config, code, asked = resolved[key]
             config = config | {"seed": check_seed(point.flags.get("seed", config["seed"]))}
         except InputError as error:

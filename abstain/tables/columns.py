@@ -6,8 +6,8 @@ A column is described in plain JSON, by its `name`, its `kind`, and for
   One with many values has `rates` in the place of most of those features;
 - a number or a date: its `parts`, a feature each, and whether one more marks its `gaps`. A part's
   feature is its value, or `fill` in a gap, less `offset`. In a user's own table it also has the
-  `spelling` of the training data, and says whether it is `optional` in new data. Where training
-  had no gap, `fill` is the next float above `offset`: too near to matter, but the guard can tell.
+  `spelling` of the training data. Where training had no gap, `fill` is the next float above
+  `offset`: too near to matter, but the guard can tell them apart.
 - text: the same, with the share of its n-grams that are unknown and its length for parts. The
   numbers of its n-grams and tokens follow the features of all columns.
 """

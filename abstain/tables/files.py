@@ -1,5 +1,6 @@
 """A table file as chunks of cells under their header, in bounded memory."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import dropwhile, islice, tee
@@ -20,6 +21,28 @@ _CHUNK_CELLS, _HEADER_WITHIN = 500_000, 50
 Rows = Iterator[tuple[int, list[Any]]]
 
 
+class FrameTable:
+    """A DataFrame in the place of a `TableFile`. `name` is what messages call it."""
+
+    semicolons = False
+
+    def __init__(self, frame: pd.DataFrame, name: str, hints: Hints) -> None:
+        hints.warn_if_given("encoding sheet", "on a frame")
+        names = column_names(frame.columns.tolist(), name)
+        self.frame = frame if names == frame.columns.tolist() else frame.set_axis(names, axis=1)
+        self.name = name
+        self.hints = hints
+
+    def chunks(self) -> Iterator[pd.DataFrame]:
+        yield self.frame
+
+    def checksum(self) -> str:
+        rows = pd.util.hash_pandas_object(self.frame, index=False).to_numpy()
+        return hashlib.sha256(
+            repr(self.frame.columns.tolist()).encode() + rows.tobytes()
+        ).hexdigest()
+
+
 class TableFile:
     """A CSV, Parquet or xlsx file. A chunk's index holds each row's line, or its number.
 
@@ -33,6 +56,7 @@ class TableFile:
         self, path: Path, expected: Sequence[str], hints: Hints, keep_empty: bool = False
     ) -> None:
         self.path, self.expected, self.hints, self.keep_empty = path, expected, hints, keep_empty
+        self.name = str(path)
         self.semicolons = False
         if not path.is_file():
             state = "is not a regular file" if path.exists() else "does not exist"

@@ -14,6 +14,7 @@ from abstain.runtime.messages import pluralize
 from abstain.tables.checksums import fingerprints
 from abstain.tables.names import format_names
 
+READER_VERSION = 2  # raise it when a file comes to give other pixels, so that caches are renewed
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _SUFFIXES = ".jpg .jpeg .jfif .png .bmp .gif .tif .tiff .webp .ppm .pgm .avif"
 

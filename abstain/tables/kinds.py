@@ -5,7 +5,6 @@ import re
 import pandas as pd
 from pandas.api.types import is_datetime64_any_dtype
 
-from abstain.data import REVISION
 from abstain.tables import dates, numbers, units
 from abstain.tables.columns import MOST_CATEGORIES
 from abstain.tables.names import as_text, is_gap
@@ -20,7 +19,7 @@ _SHAPES = {"e-mail addresses": r"[^@\s]+@[^@\s]+", "hashes": "[0-9a-fA-F]{16,}"}
 _SAMPLE, _STRAY_SHARE, _FEW_AMOUNTS = 20_000, 0.005, 20
 
 
-def kind_of(values: pd.Series, revision: int = REVISION) -> str:
+def kind_of(values: pd.Series, legacy_reading: bool = False) -> str:
     """Return one of `KINDS`. A few odd cells change nothing, and are refused later."""
     if holds_numbers(values):
         return "number"
@@ -33,24 +32,24 @@ def kind_of(values: pd.Series, revision: int = REVISION) -> str:
 
     def nearly_all(fits: pd.Series) -> bool:
         odd_rows = counts[~fits.to_numpy()].sum()
-        stray = revision > 1 and rows > 10 and odd_rows <= max(1, _STRAY_SHARE * rows)
+        stray = not legacy_reading and rows > 10 and odd_rows <= max(1, _STRAY_SHARE * rows)
         return bool(
             fits.any() and (fits.all() or stray or (fits.mean() >= 0.8 and fits.sum() > 10))
         )
 
     point, comma = numbers.readable(numbers.undecorated(text)).values()
     if nearly_all(point | comma):
-        varied = revision > 1 and distinct > max(10, min(MOST_CATEGORIES, rows / 2))
+        varied = not legacy_reading and distinct > max(10, min(MOST_CATEGORIES, rows / 2))
         is_code = text.str.fullmatch("0[0-9]+").any() and not varied  # such as 007
         return "category" if is_code else "number"
     if nearly_all(dates.look_like_dates(text)):
         return "date"
-    if revision > 1 and (unit := units.unit_of(text)):
+    if not legacy_reading and (unit := units.unit_of(text)):
         # A few amounts, such as 36 and 60 months, are learnt as well as they are.
         varied = distinct > min(_FEW_AMOUNTS, rows / 2)
         timed = unit == units.SECONDS and (varied or text.str.contains(":").any())
         return "number" if varied or timed else "category"
-    return "text" if revision > 3 and is_free_text(cells) else "category"
+    return "text" if not legacy_reading and is_free_text(cells) else "category"
 
 
 def reason_to_drop(name: str, values: pd.Series, kind: str) -> str | None:

@@ -13,12 +13,11 @@ from pandas.api.types import (
     is_object_dtype,
 )
 
-from abstain.data import REVISION
 from abstain.runtime.errors import InputError, warn
 from abstain.tables import dates, numbers, units
 from abstain.tables.columns import kinds_of
 from abstain.tables.delimited import Hints
-from abstain.tables.names import as_text, is_gap, positions, select
+from abstain.tables.names import as_text, is_gap, select
 from abstain.tables.schema import Schema
 
 LARGEST = 1e30
@@ -61,9 +60,14 @@ class ColumnParser:
     """
 
     def __init__(
-        self, source: str, hints: Hints, trained: Schema | None = None, revision: int = REVISION
+        self, source: str, hints: Hints, trained: Schema | None = None, legacy_reading: bool = False
     ) -> None:
-        self.source, self.hints, self.trained, self.revision = source, hints, trained, revision
+        self.source, self.hints, self.trained, self.legacy_reading = (
+            source,
+            hints,
+            trained,
+            legacy_reading,
+        )
         self.spellings = defaultdict[str, Spelling](Spelling)
         self._columns = {each["name"]: each for each in (trained and trained.columns) or []}
         self._usual = {
@@ -72,7 +76,6 @@ class ColumnParser:
             if "spelling" in column
         }
         self._written_kinds: set[str] = set()
-        self.absent: list[str] = []
         self.may_retype = not trained  # whether another kind would do for a column
 
     @property
@@ -85,16 +88,9 @@ class ColumnParser:
     def as_trained(
         self, frame: pd.DataFrame, semicolons: bool, skip: Collection[str] = ()
     ) -> pd.DataFrame:
-        """Find and parse the columns that the model takes. An optional one may be absent."""
-        optional = [name for name, column in self._columns.items() if column.get("optional")]
-        found = positions(optional, list(frame.columns))
-        absent = [name for name, number in zip(optional, found, strict=True) if number < 0]
-        kinds = kinds_of([each for name, each in self._columns.items() if name not in skip])
-        cells = select(frame.assign(**dict.fromkeys(absent, "")), list(kinds), self.source)
-        for name in (name for name in absent if name not in self.absent):
-            warn(f"{self.source} lacks {name!r}, which counts as empty. The model has use for it.")
-        self.absent = absent
-        return self.typed(cells, kinds, semicolons)
+        """Find and parse the columns that the model takes, except those in `skip`."""
+        kinds = kinds_of([column for name, column in self._columns.items() if name not in skip])
+        return self.typed(select(frame, list(kinds), self.source), kinds, semicolons)
 
     def typed(
         self, frame: pd.DataFrame, kinds: Mapping[str, str], semicolons: bool = False
@@ -142,7 +138,7 @@ class ColumnParser:
             own = self.spellings[name]
             if self.trained:
                 own.unit = self._usual.get(name, own).unit
-            elif self.revision > 1:
+            elif not self.legacy_reading:
                 distinct = text.drop_duplicates()
                 own.unit = units.unit_of(distinct[~is_gap(distinct)].head(1000))
             if own.unit == units.SECONDS:
@@ -231,7 +227,7 @@ class ColumnParser:
             return False
         if self.hints.date_order:
             return self.hints.date_order == "ymd"
-        if self.revision < 2 or (self.trained and name not in self._usual):
+        if self.legacy_reading or (self.trained and name not in self._usual):
             return False  # as the model of an earlier release has learnt them
         usual = self._usual[name].order if self.trained else None
         if (answer := dates.starts_with_year(text, usual)) is None:

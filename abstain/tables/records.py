@@ -8,7 +8,7 @@ import pandas as pd
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import pluralize
 from abstain.tables.delimited import Hints
-from abstain.tables.files import TableFile
+from abstain.tables.files import FrameTable, TableFile
 from abstain.tables.names import as_text, find_classes, find_column, sort_classes
 from abstain.tables.parser import ColumnParser
 from abstain.tables.schema import MOST_CLASSES, Schema
@@ -24,14 +24,26 @@ class LabelledTable:
     """
 
     def __init__(
-        self, path: Path, target: str, hints: Hints, positive: list[str] | None = None
+        self,
+        source: Path | FrameTable,
+        target: str,
+        hints: Hints,
+        positive: list[str] | None = None,
     ) -> None:
-        self.file, self.source = TableFile(path, [target], hints), str(path)
-        chunks, cells = [], 0
-        self._limit(path.stat().st_size, MOST_BYTES, "bytes")
+        self.file: TableFile | FrameTable
+        if isinstance(source, FrameTable):
+            self.file = FrameTable(source.frame, source.name, hints)
+        else:
+            self.file = TableFile(source, [target], hints)
+        self.source = self.file.name
+        if isinstance(source, Path):
+            self._limit(source.stat().st_size, MOST_BYTES, "bytes")
+        chunks = []
+        cells = 0
         for chunk in self.file.chunks():
             self.target = find_column(target, chunk.columns, self.source)
-            self._limit(cells := cells + chunk.size, MOST_CELLS, "cells")
+            cells += chunk.size
+            self._limit(cells, MOST_CELLS, "cells")
             chunks.append(chunk)
         table = pd.concat([each for each in chunks if len(each)] or chunks)
         self.labels = as_text(table.pop(self.target))
@@ -41,10 +53,12 @@ class LabelledTable:
             self.labels = self.labels.where(self.labels.isin(known), UNKNOWN)
         self.rows = np.flatnonzero(self.labels != "")
         if not len(self.rows):
-            raise InputError(f"{path} has no row with a {self.target!r}. Bring labelled rows.")
+            raise InputError(
+                f"{self.source} has no row with a {self.target!r}. Bring labelled rows."
+            )
         if len(lines := self.labels.index[self.labels == ""]):
             warn(
-                f"left out of {path} for want of a {self.target!r}: "
+                f"left out of {self.source} for want of a {self.target!r}: "
                 f"{pluralize(len(lines), 'row')}, the first of them row {lines[0]}."
             )
         self.cells = table.iloc[self.rows]

@@ -19,7 +19,6 @@ from abstain.tables.columns import (
 from abstain.tables.copies import find_copies
 from abstain.tables.kinds import kind_of, reason_to_drop
 from abstain.tables.names import (
-    as_text,
     find_column,
     format_names,
     near_duplicates,
@@ -43,10 +42,14 @@ class ColumnSurvey:
         types: Mapping[str, str],
         group_column: str | None,
         time_column: str | None,
-        revision: int,
+        legacy_reading: bool,
         expert_column: str | None = None,
     ) -> None:
-        self.records, self.names, self.revision = records, list(records.cells.columns), revision
+        self.records, self.names, self.legacy_reading = (
+            records,
+            list(records.cells.columns),
+            legacy_reading,
+        )
         if isinstance(drop, str):
             drop = [drop] if positions([drop], self.names)[0] >= 0 else drop.split(",")
         self.left_out = {self._find(name): "as you asked" for name in drop}
@@ -58,11 +61,13 @@ class ColumnSurvey:
 
         self.kinds = {
             name: self.declared.get(name)
-            or ("category" if name == self.group else kind_of(records.cells[name], revision))
+            or ("category" if name == self.group else kind_of(records.cells[name], legacy_reading))
             for name in self.names
             if name not in self.left_out or name in (self.group, self.time)
         }
-        self.parser = ColumnParser(records.source, records.file.hints, revision=revision)
+        self.parser = ColumnParser(
+            records.source, records.file.hints, legacy_reading=legacy_reading
+        )
         self.typed = self.parser.typed(records.cells, self.kinds, records.file.semicolons)
         self.parser.warn_of_unused_hints()
         self.copies: np.ndarray | None = None
@@ -90,7 +95,7 @@ class ColumnSurvey:
             if reason := self._reason(name, kind) or ("constant" if not width(column) else None):
                 self.left_out.setdefault(name, reason)
             if name not in self.left_out:
-                column = with_marked_gaps(column) if self.revision > 2 else column
+                column = with_marked_gaps(column) if not self.legacy_reading else column
                 columns.append(column | self._reading(name))
         if not columns:
             reasons = "; ".join(f"{k!r}: {v}" for k, v in list(self.left_out.items())[:5])
@@ -103,18 +108,9 @@ class ColumnSurvey:
 
     def _reading(self, name: str) -> Column:
         """Return what a column's description says of how to read it in new data."""
-        if self.revision < 2 or self.kinds[name] == "category":
+        if self.legacy_reading or self.kinds[name] in AS_WRITTEN:
             return {}
-        if self.kinds[name] == "text":  # which revision 1 left out too
-            return {"optional": True}
-        cells = self.records.cells[name]
-        # Revision 1 left such a column out, so a program written for that need not supply it.
-        optional = (
-            name not in self.declared
-            and kind_of(cells, revision=1) == "category"
-            and reason_to_drop(name, as_text(cells), "category")
-        )
-        return {"spelling": asdict(self.parser.spellings[name]), "optional": bool(optional)}
+        return {"spelling": asdict(self.parser.spellings[name])}
 
     def _warn(self, columns: Sequence[Column]) -> None:
         for column in columns:

@@ -9,7 +9,7 @@ from wandb_workspaces.expr import And
 
 from abstain.config import Config
 from abstain.config.identity import data_name, grouped, settings_of, varying
-from abstain.metrics.summary import METRICS
+from abstain.decisions.summary import METRICS
 from abstain.runtime.errors import InputError, RunError, first_sentence
 from abstain.tracking.run import COVERAGE, RISK, STEP
 from abstain.tracking.session import project_of, require_login

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from abstain.config import Config
-from abstain.metrics.summary import METRICS
+from abstain.decisions.summary import METRICS
 from abstain.runtime.files import write_atomically
 from abstain.runtime.text import format_value, to_csv
 from abstain.tracking.session import Session

@@ -7,8 +7,10 @@ from typing import Any
 from abstain.config import Config
 from abstain.config.identity import data_name
 from abstain.config.live import has_part, shown_name
+from abstain.decisions.outcomes import risk_coverage
+from abstain.decisions.sample import LabelledSample
+from abstain.decisions.summary import METRICS, compared_rules, reported_split
 from abstain.metrics.samples import Metrics, SampleStats
-from abstain.metrics.summary import METRICS, Outputs, compared_rules, reported_split
 from abstain.metrics.terms import StepValues
 from abstain.runs.run import Run
 from abstain.tracking.session import Session
@@ -36,7 +38,7 @@ class WandbRun:
         with self._session.opened(
             config["wandb"],
             run.folder,
-            id=run.record()["id"],
+            id=run.record().id,
             name=run.folder.resolve().name,
             job_type="train",
             list_packages=list_packages,
@@ -88,7 +90,7 @@ class WandbRun:
                 self.add_epoch(row, {}, int(row["epoch"] or 0))
             self.flush()
 
-    def log_result(self, result: dict[str, Any], outputs: Mapping[str, Outputs]) -> None:
+    def log_result(self, result: dict[str, Any], outputs: Mapping[str, LabelledSample]) -> None:
         if not (run := self._session.run):
             return
         import wandb
@@ -99,7 +101,7 @@ class WandbRun:
                 summary[f"test/{name}"] = (result["test"] or {}).get(name)
                 summary[f"selected/val_{name}"] = result["val"][name]
             run.summary.update(summary)
-            curve = outputs[reported_split(result)].curve()
+            curve = risk_coverage(outputs[reported_split(result)])
             for coverage in _COVERAGES:
                 run.log({COVERAGE: coverage, RISK: curve.risk_at(coverage)})
             table = wandb.Table(columns=["rule", *METRICS])  # last, as it asks more of the service

@@ -1,10 +1,10 @@
-"""Scoring a model on its validation and test splits, and the result of a run."""
+"""Scoring a trained model on its validation and test rows, and fitting its policy."""
 
 from collections.abc import Collection, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from lightning import seed_everything
@@ -12,21 +12,23 @@ from lightning import seed_everything
 from abstain.config import Config
 from abstain.config.imports import import_named, require_trust, search_for_trusted
 from abstain.config.sources import source_checksums
-from abstain.data.module import Corpus, DataModule
+from abstain.data.module import DataModule
+from abstain.decisions.policy import Policy
+from abstain.decisions.predictions import Predictions
+from abstain.decisions.sample import LabelledSample
+from abstain.decisions.summary import summarise
+from abstain.ensembles.blend import Blend
 from abstain.losses.deferral import tuning
 from abstain.losses.outcomes import EstimatedLabels
 from abstain.losses.risks import Risk, labels_under, mean_risk
-from abstain.losses.rule import is_guarded
-from abstain.metrics.samples import Predictions, concatenate
-from abstain.metrics.summary import Outputs, summarise
-from abstain.networks.confidence import ConfidenceRule
-from abstain.runs.guarding import fit_guard
-from abstain.runs.model import Model, confidence_rule
-from abstain.runs.result import make_result
+from abstain.metrics.samples import NetworkOutputs, concatenate
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
-from abstain.training.callbacks.checkpoints import TrainingState
-from abstain.training.ensemble.evaluate import evaluate_ensemble
+from abstain.scoring.guarding import fit_guard
+from abstain.scoring.module import ScoringModule
+from abstain.scoring.post_hoc import PostHocScore
+from abstain.scoring.scorer import load_module, to_numpy
+from abstain.training.blending import blend_test_outputs
 from abstain.training.features import Features, compute_features
 from abstain.training.parts import make_data, make_risk
 from abstain.training.run_module import Recipe, RunModule
@@ -35,156 +37,151 @@ from abstain.training.stack.data import gather_data
 from abstain.training.stack.module import StackModule
 from abstain.training.trainer import make_evaluator
 
+Splits = dict[str, LabelledSample]
+
 
 @torch.no_grad()
-def evaluate(
-    models: Sequence[Model],
-    data: Sequence[DataModule],
-    settings: Config,
-    risk: Risk,
-    tune: bool,
-    skip: Collection[int] = (),
-) -> list[dict[str, Outputs]]:
-    """Return each model's outputs for "val" and any "test". With `tune`, first adapt to "val"."""
-    rules = [deepcopy(each.confidence) or _rule_of(each) for each in models]  # kept in float64
-    features = [
-        compute_features(model, each, _device(settings), tune and rule.needs_training_rows)
-        if rule and rule.needs_network
-        else Features()
-        for model, each, rule in zip(models, data, rules, strict=True)
-    ]
-    if data[0].corpus.folds:
-        found = [evaluate_ensemble(models[0], data[0], risk if tune else None)]
-    else:
-        found = _evaluate_members(models, data, settings, risk if tune else None, skip)
-    known = (
-        {split: _with_truth(outputs, each.corpus, split, risk) for split, outputs in splits.items()}
-        for each, splits in zip(data, found, strict=True)
-    )
-    settled = [model.settled(splits, tune) for model, splits in zip(models, known, strict=True)]
-    for number, (model, rule, own) in enumerate(zip(models, rules, features, strict=True)):
-        if rule and (splits := settled[number]):
-            if tune:
-                own.fit(rule, splits["val"], model.prices)
-            model.confidence, settled[number] = rule, own.decided(rule, splits)
-    return [_guarded(*each, tune) for each in zip(models, data, settled, strict=True)]
-
-
-def _guarded(
-    model: Model, data: DataModule, splits: dict[str, Outputs], tune: bool
-) -> dict[str, Outputs]:
-    """Apply any guard to the test rows. With `tune`, first set it, on the validation rows."""
-    if not (model.description.guard and splits):
-        return splits
-    if tune:
-        rows, val = torch.cat(data.corpus.splits[:2]).unique(), splits["val"]
-        known = data.inputs_of(rows), data.inputs_of(val.index)
-        model.guard, splits["val"] = fit_guard(model.description.data, *known, val, model.prices)
-    if model.guard and (test := splits.get("test")):
-        splits["test"] = test.guarding(model.guard(data.inputs_of(test.index)))
-    return splits
-
-
-def _rule_of(model: Model) -> ConfidenceRule | None:
-    return confidence_rule(name) if (name := model.description.confidence) else None
-
-
-def _device(settings: Config) -> torch.device:
-    return make_evaluator(settings).strategy.root_device
-
-
-def _with_truth(outputs: Outputs, corpus: Corpus, split: str, risk: Risk) -> Outputs:
-    """Add what is known of the true classes, where that is less or more than the targets say."""
-    labels = labels_under(risk, outputs.target) if split in corpus.estimated else None
-    return replace(
-        outputs,
-        weights=labels.weights if isinstance(labels, EstimatedLabels) else None,
-        posterior=None if corpus.posterior is None else corpus.posterior[outputs.index],
-        repeat=None if corpus.repeat is None else corpus.repeat[outputs.index],
-        amounts=None if corpus.amounts is None else corpus.amounts[outputs.index],
-        expert=corpus.expert_on(outputs.index),
-        source_row=None if corpus.source_row is None else corpus.source_row[outputs.index],
-    )
-
-
-def _evaluate_members(
-    models: Sequence[Model],
-    data: Sequence[DataModule],
-    settings: Config,
-    risk: Risk | None,
-    skip: Collection[int],
-) -> list[dict[str, Outputs]]:
+def run_networks(
+    models: Sequence[ScoringModule], data: Sequence[DataModule], trainer_settings: Config
+) -> list[dict[str, NetworkOutputs]]:
+    """Run lone networks, or a stack of them, and return each one's outputs by split."""
     seed_everything(data[0].batch_seed, verbose=False)
-    losses, recipe = [each.float().surrogate for each in models], Recipe(mean_risk)
+    losses = [model.float().surrogate for model in models]
+    stacked = len(models) > 1
+    recipe = Recipe(mean_risk)
     module = (
-        StackModule(models, losses, recipe)
-        if models[1:]
-        else RunModule(models[0], losses[0], recipe)
+        StackModule(models, losses, recipe) if stacked else RunModule(models[0], losses[0], recipe)
     )
-    batches = make_evaluator(settings).predict(
-        module, datamodule=gather_data(data, bool(module.shape))
+    batches: Any = make_evaluator(trainer_settings).predict(
+        module, datamodule=gather_data(data, stacked)
     )
-    both = len(data[0].corpus.splits.test) > 0
-    splits = [
-        concatenate(each) for each in cast(list[list[Predictions]], batches if both else [batches])
+    has_test_split = len(data[0].corpus.splits.test) > 0
+    by_split = (
+        dict(zip(("val", "test"), batches, strict=True)) if has_test_split else {"val": batches}
+    )
+    outputs = {split: concatenate(parts) for split, parts in by_split.items()}
+    for model in models:
+        model.cpu().eval()
+    if not stacked:
+        return [outputs]
+    return [
+        {split: NetworkOutputs(*(x[number] for x in joint)) for split, joint in outputs.items()}
+        for number in range(len(models))
     ]
 
-    def outputs(number: int) -> dict[str, Outputs]:
-        own = [Predictions(*(x[number] for x in each)) if module.shape else each for each in splits]
-        surrogate = models[number].cpu().eval().surrogate
-        if risk:
-            expert = data[number].corpus.expert_on(own[0].index)
-            tuning(surrogate, expert)(*own[0][:3], risk)
-        return {
-            split: Outputs(index, target, scores, surrogate.acceptance(scores, rejector))
-            for split, (scores, rejector, target, index) in zip(("val", "test"), own, strict=False)
-        }
 
-    return [{} if number in skip else outputs(number) for number in range(len(models))]
+@torch.no_grad()
+def tune_method(setup: Setup, val: NetworkOutputs) -> None:
+    """Fit the method's own temperature or threshold to a network's validation outputs."""
+    expert = setup.data.corpus.expert_on(val.index)
+    tuning(setup.model.surrogate, expert)(val.scores, val.rejector, val.target, setup.risk)
 
 
-def reopen_data(run: Run, trust: Collection[str], settings: Config) -> DataModule:
+@torch.no_grad()
+def fit_policy(setup: Setup, outputs: dict[str, NetworkOutputs]) -> tuple[Policy, Splits]:
+    """Fit any post-hoc score, and then the policy. Return it with the final predictions."""
+    model = setup.model
+    data = setup.data
+    policy = setup.policy
+    splits = {name: _sample(model, data, setup.risk, name, x) for name, x in outputs.items()}
+    if model.record.post_hoc:
+        model.confidence = score = PostHocScore.named(model.record.post_hoc)
+        features = _features(model, score, data, setup.trainer, score.needs_training_rows)
+        score.fit(features.train, splits["val"], features.by_split.get("val"))
+        splits = features.rescore(score, splits)
+    if model.record.post_hoc or policy.rule != "confidence":
+        policy = policy.fit(splits["val"])
+    if not setup.guarded:
+        return policy, {name: policy.adjust_sample(sample) for name, sample in splits.items()}
+
+    splits = {name: _with_features(sample, data) for name, sample in splits.items()}
+    val = policy.adjust_sample(splits.pop("val"))
+    known_rows = torch.cat([data.corpus.splits.train, data.corpus.splits.val]).unique()
+    guard, flagged = fit_guard(model.schema, data.inputs_of(known_rows).numpy(), val, policy.prices)
+    policy = replace(policy, guard=guard)
+    tested = {name: policy.adjust_sample(sample) for name, sample in splits.items()}
+    return policy, {"val": val.with_predictions(unfamiliar=flagged), **tested}
+
+
+def reopen_data(run: Run, trust: Collection[str], trainer_settings: Config) -> DataModule:
     """Read a finished run's data again, and refuse it if that or the user's code has changed."""
     config = run.config()
-    needed = [*run.description().specs(), config["data"], config.get("risk", {})]
+    specs = [*run.model_record().specs(), config["data"], config.get("risk", {})]
     search_for_trusted(trust, [*config.get("import_path", []), str(Path.cwd())])
-    require_trust(needed, trust)
-    import_named(needed)  # only what is imported has a checksum
-    data = make_data(config | {"trainer": settings}, run.revision())
-    if changed := run.changes(data.corpus.checksum, source_checksums(needed)):
+    require_trust(specs, trust)
+    import_named(specs)  # only what is imported has a checksum
+    data = make_data(config | {"trainer": trainer_settings}, like=run)
+    changes = run.changes(data.corpus.checksum, source_checksums(specs))
+    if changes:
         raise InputError(
-            f"since {run.folder} was trained, {'; '.join(changed)}. Restore it, or train again."
+            f"since {run.folder} was trained, {'; '.join(changes)}. Restore it, or train again."
         )
     return data
 
 
-def retest(folder: Path, trust: Collection[str], settings: Config) -> dict[str, Any]:
-    """Compute a finished run's result anew, from its saved model and its data."""
-    (run := Run(folder)).require_finished()
-    result, data = run.result(), reopen_data(run, trust, settings)
-    (outputs,) = evaluate([run.model(trust)], [data], settings, make_risk(run.config()), tune=False)
-    saved = run.outputs("val")  # all that an ensemble has, whose folds are merged by now
-    outputs["val"] = outputs.get("val", saved).guarding(is_guarded(saved.acceptance))
-    return result | summarise(outputs, run.prices())
+@torch.no_grad()
+def retest(run: Run, trust: Collection[str], trainer_settings: Config) -> dict[str, Any]:
+    """Compute a trained run's result anew, from its saved model and its data."""
+    data = reopen_data(run, trust, trainer_settings)
+    model = load_module(run, trust)
+    policy = run.policy()
+    risk = make_risk(run.config())
+    score = deepcopy(model.confidence)  # running the network casts the model's own to float32
+    if isinstance(model.network, Blend):  # its folds are merged, so it cannot validate again
+        has_test_split = len(data.corpus.splits.test) > 0
+        outputs = {"test": blend_test_outputs(model.network, data)} if has_test_split else {}
+    else:
+        (outputs,) = run_networks([model], [data], trainer_settings)
+    splits = {name: _sample(model, data, risk, name, x) for name, x in outputs.items()}
+    if score:
+        splits = _features(model, score, data, trainer_settings, False).rescore(score, splits)
+    if policy.guard:
+        splits = {name: _with_features(sample, data) for name, sample in splits.items()}
+    final = {name: policy.adjust_sample(sample) for name, sample in splits.items()}
+
+    # The guard knows the validation rows by now, so they keep the flags from when it was fitted.
+    saved = run.outputs("val")
+    val = final.get("val", saved).with_predictions(unfamiliar=saved.predictions.unfamiliar)
+    return run.result() | summarise(final | {"val": val}, run.prices())
 
 
-def trained_result(
-    config: Config,
-    setup: Setup,
-    outputs: dict[str, Outputs],
-    state: TrainingState,
-    selected: list[int],
-    hardware: Config,
-) -> dict[str, Any]:
-    corpus = setup.data.corpus
-    return make_result(config, corpus.name, setup.prices, outputs) | {
-        "departures": [*setup.plan.departures, *corpus.departures],
-        "notes": list(setup.notes),
-        "choices": setup.model.choices(),
-        "folds": len(corpus.folds),
-        "train": {"samples": len(corpus.splits.train)},
-        "epochs": state.epochs,
-        "selected_epochs": selected,
-        "seconds": round(state.seconds, 2),
-        "hardware": hardware,
-    }
+def _sample(
+    model: ScoringModule, data: DataModule, risk: Risk, split: str, outputs: NetworkOutputs
+) -> LabelledSample:
+    """Join a network's outputs with all that the data knows of their rows."""
+    corpus = data.corpus
+    surrogate = model.surrogate
+
+    def of_rows(values: torch.Tensor | None) -> Any:
+        return None if values is None else values[outputs.index].numpy()
+
+    predictions = Predictions.from_logits(
+        outputs.scores.numpy(),
+        surrogate.acceptance(outputs.scores, outputs.rejector).numpy(),
+        log_probabilities=to_numpy(surrogate.log_probabilities(outputs.scores)),
+        amounts=of_rows(corpus.amounts),
+    )
+    labels = labels_under(risk, outputs.target) if split in corpus.estimated else None
+    return LabelledSample(
+        predictions,
+        outputs.target.numpy(),
+        outputs.index.numpy(),
+        expert=of_rows(corpus.expert),
+        weights=labels.weights.numpy() if isinstance(labels, EstimatedLabels) else None,
+        posterior=of_rows(corpus.posterior),
+        repeat=of_rows(corpus.repeat),
+        source_row=of_rows(corpus.source_row),
+    )
+
+
+def _with_features(sample: LabelledSample, data: DataModule) -> LabelledSample:
+    return sample.with_predictions(features=data.inputs_of(torch.tensor(sample.index)).numpy())
+
+
+def _features(
+    model: ScoringModule, score: PostHocScore, data: DataModule, settings: Config, train: bool
+) -> Features:
+    if not score.needs_network:
+        return Features()
+    device = make_evaluator(settings).strategy.root_device
+    return compute_features(model, data, device, train)

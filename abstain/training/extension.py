@@ -10,10 +10,9 @@ from abstain.config.imports import find_class
 from abstain.config.slots import LR_SCHEDULER
 from abstain.runs import layout
 from abstain.runs.run import Run
-from abstain.runs.writer import RunWriter
 from abstain.runtime.errors import InputError
 from abstain.runtime.files import write_atomically
-from abstain.training.callbacks.checkpoints import StageCheckpoint, reopen
+from abstain.training.callbacks.checkpoints import StageCheckpoint, reopen, save_checkpoint
 from abstain.training.run_module import SCHEDULE_AT
 
 
@@ -47,7 +46,7 @@ def copy_checkpoints(config: Config, source: Path, target: Path) -> None:
     checkpoint = reopen(torch.load(last, map_location="cpu", weights_only=True))
     if _spans_the_run(config):
         checkpoint[SCHEDULE_AT] = checkpoint["lr_schedulers"].pop()["last_epoch"]
-    RunWriter.save_checkpoint(target / last.relative_to(source), checkpoint)
+    save_checkpoint(target / last.relative_to(source), checkpoint)
 
 
 def describe_extension(config: Config) -> str:

@@ -1,4 +1,4 @@
-"""A network's features on its own data, computed again, and the post-hoc rule that reads them."""
+"""A network's features on its own data, computed again for a post-hoc score."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -8,46 +8,52 @@ from lightning.fabric.utilities import move_data_to_device
 from torch import Tensor
 
 from abstain.data.module import DataModule
-from abstain.decisions.costs import Prices
+from abstain.decisions.sample import LabelledSample
 from abstain.losses.batch import Batch
-from abstain.metrics.summary import Outputs
-from abstain.networks.confidence import ConfidenceRule
-from abstain.runs.model import Model
+from abstain.scoring.module import ScoringModule
+from abstain.scoring.post_hoc import PostHocScore
 
 
 @dataclass(frozen=True)
 class Features:
-    """A score's `train_` arguments, and the features of "val", "test" or any other set."""
+    """What a post-hoc score may need besides the logits.
+
+    Args:
+        train: its `train_` arguments, by name.
+        by_split: the features of "val", "test" or any further test set.
+    """
 
     train: dict[str, Tensor] = field(default_factory=dict)
-    of: dict[str, Tensor] = field(default_factory=dict)
+    by_split: dict[str, Tensor] = field(default_factory=dict)
 
-    def fit(self, rule: ConfidenceRule, val: Outputs, prices: Prices) -> None:
-        rule.fit(self.train, val, self.of.get("val"), prices)
-
-    @torch.no_grad()
-    def decided(self, rule: ConfidenceRule, sets: Mapping[str, Outputs]) -> dict[str, Outputs]:
-        """Return the outputs with the rule's acceptance."""
-        return {k: x.ranked_by(rule(x.scores, self.of.get(k))) for k, x in sets.items()}
+    def rescore(
+        self, score: PostHocScore, splits: Mapping[str, LabelledSample]
+    ) -> dict[str, LabelledSample]:
+        """Return each split with the score as its confidence."""
+        return {name: score.rescore(x, self.by_split.get(name)) for name, x in splits.items()}
 
 
 @torch.no_grad()
-def compute_features(model: Model, data: DataModule, device: torch.device, train: bool) -> Features:
-    """Run the network on one device: on the validation and test rows, and if asked, the others."""
-    network, data.trainer = model.network.float().eval().to(device), None
+def compute_features(
+    model: ScoringModule, data: DataModule, device: torch.device, train: bool
+) -> Features:
+    """Run the network on one device, on the validation and test rows, and with `train` on all."""
+    network = model.network.float().eval().to(device)
+    data.trainer = None
 
-    def over(batches: Iterable[Batch]) -> tuple[Tensor, ...]:
-        parts = []
+    def run_on(batches: Iterable[Batch]) -> dict[str, Tensor]:
+        columns: dict[str, list[Tensor]] = {"logits": [], "features": [], "target": []}
         for batch in batches:
-            scores, _, features = network(move_data_to_device(batch.inputs, device))
-            parts.append((scores.cpu(), features.cpu(), batch.target.cpu()))
-        return tuple(map(torch.cat, zip(*parts, strict=True)))
+            output = network(move_data_to_device(batch.inputs, device))
+            columns["logits"].append(output.scores.cpu())
+            columns["features"].append(output.features.cpu())
+            columns["target"].append(batch.target.cpu())
+        return {name: torch.cat(parts) for name, parts in columns.items()}
 
     try:
         loaders = zip(("val", "test"), data.predict_dataloader(), strict=False)
-        held_out = {split: over(loader)[1] for split, loader in loaders}
-        known = over(data.sample_batches(len(data.corpus.splits.train))) if train else ()
+        by_split = {split: run_on(loader)["features"] for split, loader in loaders}
+        trained = run_on(data.sample_batches(len(data.corpus.splits.train))) if train else {}
     finally:
         network.cpu()
-    names = "train_logits", "train_features", "train_target"
-    return Features(dict(zip(names, known, strict=False)), held_out)
+    return Features({f"train_{name}": values for name, values in trained.items()}, by_split)

@@ -1,101 +1,116 @@
-"""Runs from their resolved configs to their results."""
+"""Training a run, from its resolved config to its result."""
 
 import os
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from abstain.config import Config
-from abstain.config.identity import data_name, default_folder, differences
-from abstain.config.layers import find_config
-from abstain.config.releases import current_or_former
 from abstain.data.module import DataModule
+from abstain.decisions.summary import notable_samples, reported_split
+from abstain.ensembles.blend import Blend
 from abstain.losses.numerics import with_gradients
-from abstain.metrics.summary import Outputs, notable_samples, reported_split
+from abstain.metrics.samples import NetworkOutputs
+from abstain.runs.records import Command, RunRecord
+from abstain.runs.result import describe_choices, make_result
 from abstain.runs.run import Run
-from abstain.runs.writer import RunWriter, refuse_if_stale, started
+from abstain.runs.writer import MemoryWriter, RunContents, RunWriter
 from abstain.runtime.errors import DivergedError, InputError
 from abstain.runtime.messages import info
 from abstain.runtime.process import is_main_rank
+from abstain.scoring.module import ScoringModule
+from abstain.scoring.scorer import dump_weights
+from abstain.tables.files import FrameTable
 from abstain.tables.spread import MOST_ROWS, describe_columns
 from abstain.tracking.run import WandbRun
-from abstain.training.evaluate import evaluate, trained_result
+from abstain.training.blending import blend_test_outputs, complete_blend
+from abstain.training.callbacks.checkpoints import TrainingState
+from abstain.training.evaluate import fit_policy, run_networks, tune_method
 from abstain.training.extension import checkpoints_in, copy_checkpoints, require_checkpoints
-from abstain.training.origin import checksums_of, revision_of
-from abstain.training.parts import load_config, make_data
+from abstain.training.origin import checksums_of, data_origin, earlier_runs
+from abstain.training.parts import make_data
 from abstain.training.setup import Setup, set_up
 from abstain.training.stages import train
 from abstain.training.trainer import describe_hardware, make_trainer
 from abstain.training.unused import warn_of_unused
 
+_VERSIONS = {name: version(name) for name in ("torch", "lightning")}
 
-def find_run(name: str, flags: Mapping[str, Any], folder: Path | None) -> tuple[Config, Path]:
-    """Resolve a command to its config and its run folder, which may exist already."""
 
-    def make(release: str | None) -> tuple[Config, Path]:
-        config = load_config(name, flags, release)
-        return config, folder or default_folder(
-            data_name(config) if "extend" in config else name, config
-        )
+@dataclass(frozen=True)
+class _Trained:
+    """A run whose training has ended. `selected` holds the epoch that it kept from each stage."""
 
-    def is_stored(found: tuple[Config, Path]) -> bool:
-        run = Run(found[1])
-        return run.started and not differences(run.config(), found[0])
-
-    return current_or_former([find_config(name)], make, is_stored)
+    config: Config
+    setup: Setup
+    state: TrainingState
+    selected: list[int]
+    hardware: Config
 
 
 @with_gradients()
 def fit(
-    config: Config, folder: Path, asked: Collection[str] | None = None
-) -> dict[str, Any] | None:
-    """Start, resume or just read the run in `folder`. DDP ranks other than 0 return None.
+    config: Config, folder: Path, command: Command | None = None, parent: Run | None = None
+) -> None:
+    """Start or resume the run in `folder`. If it has finished, only check that it is the same run.
 
-    Given the keys that the user has `asked` for, it warns of settings that have no effect.
+    Args:
+        command: what the user has asked for. It is stored, and its keys that have no effect are
+            reported.
+        parent: the run that this one is an update of.
     """
-    run, tracker = Run(folder), WandbRun()
-    data = make_data(config, revision_of(config, run))
+    run = Run(folder)
+    data = make_data(config, like=data_origin(config, run))
     if run.finished:
-        refuse_if_stale(run, config, data.corpus.checksum, checksums_of(config))
+        run.require_same(config, data.corpus.checksum, checksums_of(config))
         info(f"{folder} has finished already. To train again, give another --run_dir.")
-        return run.result()
+        return
 
     # All that can be wrong with the input shows here, before anything is written.
-    trainer, setup = make_trainer(config["trainer"]), set_up(config, data)
-    if asked is not None:
-        warn_of_unused(config, asked, setup)
-    if setup.is_tiny() and "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(1)
-    hardware = describe_hardware(trainer, stack=1)
+    setup, hardware = _prepare(config, data, command)
     earlier = Run(Path(config["extend"])) if "extend" in config else None
     if earlier and not checkpoints_in(folder, earlier):
         require_checkpoints(earlier.folder, earlier)
 
+    tracker = WandbRun()
     if not is_main_rank():
         while earlier and not checkpoints_in(folder, earlier):  # srun starts all ranks at once
             time.sleep(0.1)
         train([setup], folder, {}, tracker)
-        evaluate([setup.model], [data], setup.trainer, setup.risk, tune=True)
-        return None
+        run_networks([setup.model], [data], setup.trainer)  # all ranks take part in that
+        return
 
-    with _started(run, config, data) as writer:
+    with _created(run, config, data, command, parent) as writer:
         if run.finished:  # by another process, while this one was preparing
-            return run.result()
-        departures = [f"Departure from the paper: {each}" for each in setup.plan.departures]
+            return
+        departures = [f"Departure from the paper: {x}" for x in setup.plan.departures]
         info("\n".join([*setup.notes, *departures, f"Run folder: {folder}"]))
         if earlier:
             copy_checkpoints(config, earlier.folder, folder)
         with tracker.opened(config, run):
-            state, (selected,) = train([setup], folder, {0: writer}, tracker, config["quicker"])
-            (outputs,) = evaluate([setup.model], [data], setup.trainer, setup.risk, tune=True)
-            result = trained_result(config, setup, outputs, state, selected, hardware)
-            tracker.log_result(result, outputs)
-            _finish(writer, setup, outputs, result, _reference(setup))
-    return run.result()
+            contents = _train_alone(config, setup, hardware, folder, writer, tracker)
+            tracker.log_result(contents.result, contents.outputs)
+            writer.finish(contents)
+
+
+@with_gradients()
+def fit_in_memory(
+    config: Config, table: FrameTable, command: Command
+) -> tuple[ScoringModule, RunContents, MemoryWriter]:
+    """Train on a table in memory, and write nothing. The writer holds the files of a run folder."""
+    data = make_data(config, table=table)
+    setup, hardware = _prepare(config, data, command)
+    writer = MemoryWriter()
+    writer.start(config, _record(config, data, command), data.split_arrays())
+    contents = _train_alone(config, setup, hardware, None, writer, WandbRun())
+    writer.finish(contents)
+    return setup.model, contents, writer
 
 
 def fit_stack(
@@ -103,17 +118,18 @@ def fit_stack(
 ) -> Iterator[tuple[int, DivergedError]]:
     """Train runs that `can_stack` has passed, and yield the number of each that diverged.
 
-    To resume, give the same runs again, the finished ones too. `checkpoints` stays, to extend.
+    To resume, give the same runs again, including the finished ones. The `checkpoints` are kept, so
+    that the stack can be extended.
     """
-    settings, runs = configs[0]["trainer"], [Run(folder) for folder in folders]
+    settings = configs[0]["trainer"]
+    runs = [Run(folder) for folder in folders]
     hardware = describe_hardware(make_trainer(settings), stack=len(configs))
-    keys = [(c["seed"], revision_of(c, run)) for c, run in zip(configs, runs, strict=True)]
-    data = {key: make_data(c, key[1]) for key, c in dict(zip(keys, configs, strict=True)).items()}
-    setups = [set_up(config, data[key]) for config, key in zip(configs, keys, strict=True)]
+    data = _shared_data(configs, runs)
+    setups = [set_up(config, module) for config, module in zip(configs, data, strict=True)]
 
-    with ExitStack() as claims:
+    with ExitStack() as locks:
         writers = {
-            number: claims.enter_context(_started(run, configs[number], setups[number].data))
+            number: locks.enter_context(_created(run, configs[number], data[number]))
             for number, run in enumerate(runs)
             if not run.finished
         }
@@ -121,55 +137,138 @@ def fit_stack(
             earlier = Path(configs[0]["extend"]).parent / checkpoints.parent.name / checkpoints.name
             copy_checkpoints(configs[0], earlier, checkpoints)
         state, selected = train(setups, checkpoints, writers, WandbRun())
-        models, modules = [each.model for each in setups], [each.data for each in setups]
-        outputs = evaluate(
-            models, modules, settings, setups[0].risk, tune=True, skip=state.diverged
-        )
-        references = {k: _reference(x) for k, x in dict(zip(modules, setups, strict=True)).items()}
+        outputs = run_networks([setup.model for setup in setups], data, settings)
+        references = {module: _reference(module) for module in set(data)}
         for number, writer in writers.items():
             if number in state.diverged:
                 yield number, DivergedError(state.diverged[number])
                 continue
-            setup, run, tracker = setups[number], runs[number], WandbRun()
-            result = trained_result(
-                configs[number], setup, outputs[number], state, selected[number], hardware
-            )
-            with tracker.opened(configs[number], run, list_packages=number == min(writers)):
-                tracker.log_history(run)
-                tracker.log_result(result, outputs[number])
-            _finish(writer, setup, outputs[number], result, references[setup.data])
+            trained = _Trained(configs[number], setups[number], state, selected[number], hardware)
+            tune_method(trained.setup, outputs[number]["val"])
+            contents = _contents(trained, outputs[number], references[data[number]])
+            tracker = WandbRun()
+            with tracker.opened(trained.config, runs[number], list_packages=number == min(writers)):
+                tracker.log_history(runs[number])
+                tracker.log_result(contents.result, contents.outputs)
+            writer.finish(contents)
 
 
-def _finish(
-    writer: RunWriter,
+def _prepare(config: Config, data: DataModule, command: Command | None) -> tuple[Setup, Config]:
+    """Read the data and build the model. Return them with a description of the hardware."""
+    trainer = make_trainer(config["trainer"])
+    setup = set_up(config, data)
+    if command:
+        warn_of_unused(config, command.keys, setup)
+    if setup.is_tiny() and "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(1)
+    return setup, describe_hardware(trainer, stack=1)
+
+
+def _train_alone(
+    config: Config,
     setup: Setup,
-    outputs: dict[str, Outputs],
-    result: dict[str, Any],
-    reference: dict[str, Any] | None,
-) -> None:
-    setup.model.encoder = setup.data.frozen_encoder()
-    shown = outputs[reported_split(result)]
-    notable = [int(shown.index[n]) for chosen in notable_samples(shown) for n in chosen]
-    writer.add_samples(setup.data.corpus.seen, setup.data.thumbnails(notable))
-    writer.add_reference(reference)
-    writer.finish(setup.model, outputs, result)
+    hardware: Config,
+    folder: Path | None,
+    writer: RunWriter,
+    tracker: WandbRun,
+) -> RunContents:
+    """Train one network or one ensemble, and return all that its run holds."""
+    state, (selected,) = train([setup], folder, {0: writer}, tracker, config["quicker"])
+    if isinstance(setup.model.network, Blend):
+        began = time.monotonic()
+        outputs = {"val": complete_blend(setup)}
+        state.seconds += time.monotonic() - began
+        if len(setup.data.corpus.splits.test):
+            outputs["test"] = blend_test_outputs(setup.model.network, setup.data)
+    else:
+        (outputs,) = run_networks([setup.model], [setup.data], setup.trainer)
+        tune_method(setup, outputs["val"])
+    trained = _Trained(config, setup, state, selected, hardware)
+    return _contents(trained, outputs, _reference(setup.data))
 
 
-def _reference(setup: Setup) -> dict[str, Any] | None:
-    """Return the spread of a table's columns, for `monitor`."""
-    if not (columns := setup.model.description.data.columns):
+def _contents(
+    trained: _Trained, outputs: dict[str, NetworkOutputs], reference: dict[str, Any] | None
+) -> RunContents:
+    """Fit the policy, and gather all that the run holds."""
+    setup = trained.setup
+    model = setup.model
+    corpus = setup.data.corpus
+    policy, splits = fit_policy(setup, outputs)
+    blend_choices, rule_choices = model.choices()
+    result = make_result(trained.config, corpus.name, setup.prices, splits)
+    result |= {
+        "departures": [*setup.plan.departures, *corpus.departures],
+        "notes": list(setup.notes),
+        "choices": [*blend_choices, *describe_choices(policy, rule_choices)],
+        "folds": len(corpus.folds),
+        "train": {"samples": len(corpus.splits.train)},
+        "epochs": trained.state.epochs,
+        "selected_epochs": trained.selected,
+        "seconds": round(trained.state.seconds, 2),
+        "hardware": trained.hardware,
+        "versions": result["versions"] | _VERSIONS,
+    }
+    shown = splits[reported_split(result)]
+    doubtful, mistaken = notable_samples(shown)
+    thumbnails = setup.data.thumbnails(shown.index[doubtful + mistaken].tolist())
+    model.encoder = setup.data.frozen_encoder()
+    weights = dump_weights(model)
+    return RunContents(
+        model.record, weights, policy, splits, result, corpus.seen, reference, thumbnails
+    )
+
+
+def _shared_data(configs: Sequence[Config], runs: Sequence[Run]) -> list[DataModule]:
+    """Return each run's data. Runs of one seed that read their data alike share one DataModule."""
+    modules: dict[tuple[int, bool], DataModule] = {}
+    data = []
+    for config, run in zip(configs, runs, strict=True):
+        origin = data_origin(config, run)
+        key = config["seed"], bool(origin and origin.record().legacy_reading)
+        if key not in modules:
+            modules[key] = make_data(config, like=origin)
+        data.append(modules[key])
+    return data
+
+
+def _reference(data: DataModule) -> dict[str, Any] | None:
+    """Return the distribution of a table's columns, for `monitor`."""
+    columns = data.corpus.schema.columns
+    if not columns:
         return None
-    rows = setup.data.corpus.splits.train[:MOST_ROWS]
-    return describe_columns(setup.data.inputs_of(rows).numpy(), columns)
+    rows = data.corpus.splits.train[:MOST_ROWS]
+    return describe_columns(data.inputs_of(rows).numpy(), columns)
+
+
+def _record(
+    config: Config, data: DataModule, command: Command | None, parent: Run | None = None
+) -> RunRecord:
+    parents = [parent] if parent else earlier_runs(config)
+    return RunRecord(
+        kind="trained",
+        data=data.corpus.checksum,
+        sources=checksums_of(config),
+        parents=[run.record().id for run in parents],
+        command=command,
+        legacy_reading=data.legacy_reading,
+    )
 
 
 @contextmanager
-def _started(run: Run, config: Config, data: DataModule) -> Iterator[RunWriter]:
-    checksums = data.corpus.checksum, checksums_of(config)
+def _created(
+    run: Run,
+    config: Config,
+    data: DataModule,
+    command: Command | None = None,
+    parent: Run | None = None,
+) -> Iterator[RunWriter]:
+    record = _record(config, data, command, parent)
     earlier = Run(Path(config["extend"])) if "extend" in config else None
-    if earlier and (changed := earlier.changes(*checksums)):
-        raise InputError(f"since {earlier.folder} was trained, {'; '.join(changed)}. Restore it.")
-    with started(run, config, *checksums, data.revision) as writer:
+    changes = earlier.changes(record.data, record.sources) if earlier else []
+    if earlier and changes:
+        raise InputError(f"since {earlier.folder} was trained, {'; '.join(changes)}. Restore it.")
+    with run.create(config, record, data.split_arrays()) as writer:
         if earlier:
-            writer.inherit_epochs(earlier)
+            writer.inherit_epochs(earlier.metrics_file())
         yield writer

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-import torch
+import numpy as np
 
 from abstain.config import Config
 from abstain.config.identity import differences
@@ -11,9 +11,11 @@ from abstain.config.sources import source_checksums
 from abstain.data.experts import labels_file
 from abstain.data.module import Corpus
 from abstain.runs import layout
-from abstain.runs.model import Model
+from abstain.runs.records import networks_of
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
+from abstain.scoring.module import ScoringModule
+from abstain.scoring.scorer import load_weights
 from abstain.tables.checksums import file_checksum
 from abstain.tables.schema import Schema
 
@@ -56,17 +58,21 @@ def extension_of(earlier: Config, config: Config, folder: Path) -> Config:
     return config
 
 
-def revision_of(config: Config, run: Run) -> int:
-    """Return the revision by which a run reads its data. One that goes on from another has its."""
-    earlier = config.get("extend") or config.get("init_from")
-    return (Run(Path(earlier)) if earlier and not run.started else run).revision()
+def earlier_runs(config: Config) -> list[Run]:
+    """Return the run that this one extends, and the one whose weights it starts from."""
+    return [Run(Path(config[key])) for key in ("extend", "init_from") if key in config]
+
+
+def data_origin(config: Config, run: Run) -> Run | None:
+    """Return the run whose way of reading the data this one keeps, or None for a new start."""
+    return run if run.started else next(iter(earlier_runs(config)), None)
 
 
 def checksums_of(config: Config) -> dict[str, str]:
     """Return the checksums of the user's source files, any weights to start from and labels."""
     checksums = source_checksums(config)
     if "init_from" in config:
-        checksums[config["init_from"]] = Run(Path(config["init_from"])).weights_checksum()
+        checksums[config["init_from"]] = Run(Path(config["init_from"])).checksum()
     if name := config.get("expert", {}).get("labels"):
         checksums[name] = file_checksum([labels_file(name)])
     return checksums
@@ -76,14 +82,15 @@ def inherited_schema(config: Config, corpus: Corpus) -> Schema:
     """Return the schema with the scaling that the weights of `init_from` were trained for."""
     if "init_from" not in config:
         return corpus.schema
-    run, ours = Run(Path(config["init_from"])), corpus.schema
-    described = run.description()
-    if described.data.scores:
+    run = Run(Path(config["init_from"]))
+    record = run.model_record()
+    if record.scorer.kind == "columns":
         raise InputError(f"{run.folder} has no network, as it is a run from scores.")
-    if corpus.folds or described.folds or described.members:
+    if corpus.folds or record.scorer.kind != "network":
         raise InputError("init_from is for one network, not an ensemble. Add --data.folds 1.")
     _refuse_leak(run, corpus)
-    theirs = described.data
+    ours = corpus.schema
+    theirs = record.data
     if theirs.columns != ours.columns or theirs.input_shape[:1] != ours.input_shape[:1]:
         raise InputError(
             f"{run.folder} was trained on other columns or channels, or on another split of them. "
@@ -94,35 +101,36 @@ def inherited_schema(config: Config, corpus: Corpus) -> Schema:
     return replace(ours, mean=theirs.mean, std=theirs.std, edges=theirs.edges)
 
 
-def load_initial_weights(config: Config, model: Model) -> str:
+def load_initial_weights(config: Config, model: ScoringModule) -> str:
     """Load the weights of `init_from`, and return a note on which."""
-    run, ours = Run(Path(config["init_from"])), model.description
-    described, saved, state = run.description(), run.weights(), model.state_dict()
-    same_classes = described.data.classes == ours.data.classes
+    run = Run(Path(config["init_from"]))
+    record = run.model_record()
+    saved = load_weights(run)
+    state = model.state_dict()
+    same_classes = record.data.classes == model.schema.classes
     names = {name for name in (*saved, *state) if name.startswith(_PREDICTOR)}
-    names -= set() if same_classes else {name for name in names if name.startswith(_HEAD)}
+    if not same_classes:
+        names = {name for name in names if not name.startswith(_HEAD)}
     for name in sorted(names):
-        there, here = (
-            list(each[name].shape) if name in each else "absent" for each in (saved, state)
-        )
+        there = list(saved[name].shape) if name in saved else "absent"
+        here = list(state[name].shape) if name in state else "absent"
         if there != here:
             raise InputError(
                 f"{run.folder} has another backbone: {name} is {there} there, and {here} here. "
                 "Give the model settings of its config.yaml."
             )
     parts = "predictor" if same_classes else "backbone"
-    alike = (described.method["class_path"], described.rejector, described.data.classes) == (
-        ours.method["class_path"],
-        ours.rejector,
-        ours.data.classes,
-    )
-    if alike and "freeze" not in config:
-        own = [f"surrogate.{name}" for name, _ in model.surrogate.named_parameters()]
-        own += [name for name in state if name.startswith("network.rejector.")]
-        names |= {name for name in own if name in saved and saved[name].shape == state[name].shape}
+    (theirs,) = networks_of(record.scorer)
+    ours = model.network_record
+    same_method = theirs.method["class_path"] == ours.method["class_path"]
+    if same_classes and same_method and theirs.rejector == ours.rejector and "freeze" not in config:
+        rest = [f"surrogate.{name}" for name, _ in model.surrogate.named_parameters()]
+        rest += [name for name in state if name.startswith("network.rejector.")]
+        names |= {name for name in rest if name in saved and saved[name].shape == state[name].shape}
         parts = "weights"
     model.load_state_dict({name: saved[name] for name in names}, strict=False)
-    return f"It starts from the {parts} of {run.folder}{', frozen' * ('freeze' in config)}."
+    frozen = ", frozen" if "freeze" in config else ""
+    return f"It starts from the {parts} of {run.folder}{frozen}."
 
 
 def _finished(folder: str) -> Run:
@@ -139,10 +147,11 @@ def _with_same_split(config: Config, earlier: Config) -> Config:
 
 
 def _refuse_leak(run: Run, corpus: Corpus) -> None:
-    if run.record()["data"] != corpus.checksum:
+    if run.record().data != corpus.checksum:
         return
-    held_out = run.outputs("test").index if run.result()["test"] else torch.zeros(0)
-    if seen := int((~torch.isin(corpus.splits.test, held_out)).sum()):
+    held_out = run.outputs("test").index if run.result()["test"] else np.empty(0)
+    seen = int((~np.isin(corpus.splits.test.numpy(), held_out)).sum())
+    if seen:
         raise InputError(
             f"{run.folder} has learnt from {seen:,} of this run's test rows. Leave out "
             "--data.seed, and give its --data.test_size."

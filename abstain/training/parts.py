@@ -13,7 +13,6 @@ from abstain.config.live import is_live, shown_name
 from abstain.config.resolve import resolve
 from abstain.config.sections import Augment, Expert, PURule
 from abstain.config.slots import DATA, DATASET, METHOD, RISK, TEST_DATASET, Slot
-from abstain.data import REVISION
 from abstain.data.cache import data_folder, download_lock
 from abstain.data.custom.module import CustomData
 from abstain.data.datasets import DatasetModule
@@ -28,8 +27,10 @@ from abstain.decisions.costs import Costs
 from abstain.losses.deferral import Deferring
 from abstain.losses.risks import Risk, mean_risk
 from abstain.losses.surrogate import Surrogate, cost_of, overrides
-from abstain.runs.model import method_cost
+from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
+from abstain.scoring.module import method_cost
+from abstain.tables.files import FrameTable
 from abstain.tables.image_files import load_image
 from abstain.training.optimizers import Optimizers
 from abstain.training.origin import with_origin
@@ -37,12 +38,16 @@ from abstain.training.origin import with_origin
 _DOWNLOAD_TIMEOUT = 60
 
 
-def load_config(name: str, flags: Mapping[str, Any], release: str | None = None) -> Config:
-    """Resolve a config, and let each of its classes check its arguments. It reads no data."""
-    config = with_origin(resolve(name, flags, release))
+def load_config(name: str, flags: Mapping[str, Any], stored: Config | None = None) -> Config:
+    """Resolve a config, and let each of its classes check its arguments. It reads no data.
+
+    Args:
+        stored: a run's config, to take the place of the built-in recipe.
+    """
+    config = with_origin(resolve(name, flags, stored))
     method = build(METHOD, config["method"], cost=method_cost(config))
     _check_expert(config, method)
-    if "costs" in config and Costs.of(config).decides:
+    if "costs" in config and Costs.of(config).needs_probabilities:
         _require_probabilities(config, method)
     elif is_live(config["method"]["class_path"]):
         config = _with_own_cost(config, cost_of(method), asked="cost" in flags or "costs" in config)
@@ -71,7 +76,7 @@ def _check_expert(config: Config, method: Surrogate) -> None:
             f"{shown_name(config['method']['class_path'])} defers to an expert. Name one with "
             "--expert.column, --expert.labels or --expert.classes."
         )
-    if "expert" in config and (costs.decides or costs.reviewer_error):
+    if "expert" in config and (costs.needs_probabilities or costs.reviewer_error):
         raise InputError(
             "an expert goes with one price for all mistakes, a lower fee, and no reviewer_error. "
             "Give the fee as --cost."
@@ -100,11 +105,20 @@ def make_optimizers(config: Config) -> Optimizers:
     return Optimizers(config["optimizer"], config["lr_scheduler"], clipped)
 
 
-def make_data(config: Config, revision: int = REVISION) -> DataModule:
-    """Build the DataModule, to read its data as runs of this `revision` do."""
+def make_data(
+    config: Config, like: Run | None = None, table: FrameTable | None = None
+) -> DataModule:
+    """Build the DataModule. It reads nothing yet.
+
+    Args:
+        like: a run whose way of reading the data to keep. If that run has the same data settings,
+            its stored split is kept too.
+        table: a table in memory, in the place of the file that the config names.
+    """
+    legacy_reading = bool(like and like.record().legacy_reading)
     spec = config["data"]
     makers = {
-        name: partial(_make_dataset, slot, spec["init_args"][name], revision)
+        name: partial(_make_dataset, slot, spec["init_args"][name], legacy_reading)
         for name, slot in (("dataset", DATASET), ("test_dataset", TEST_DATASET))
         if spec["class_path"] == "dataset" and spec["init_args"].get(name)
     }
@@ -131,7 +145,11 @@ def make_data(config: Config, revision: int = REVISION) -> DataModule:
     data.noise = LabelNoise(spec["label_noise"], seed) if "label_noise" in spec else None
     if isinstance(data, Table):  # whose own labels are not the ones that such a run may learn from
         data.class_rates = not (rule or data.noise or "held_out" in spec)
-    data.revision, data.accelerator = revision, str(config["trainer"]["accelerator"])
+        data.in_memory = table
+    data.legacy_reading = legacy_reading
+    data.accelerator = str(config["trainer"]["accelerator"])
+    if like and _splits_alike(like.config(), config):
+        data.stored_split = like.split()
     if isinstance(data, DatasetModule) and "test_dataset" in makers:
         _compare_datasets(data, spec["init_args"]["dataset"], spec["init_args"]["test_dataset"])
     if "augment" in config and data.augment:
@@ -141,6 +159,12 @@ def make_data(config: Config, revision: int = REVISION) -> DataModule:
     if "held_out" in spec:
         data = HeldOutData(data, spec["held_out"])
     return PUData(data, rule) if rule else data
+
+
+def _splits_alike(one: Config, other: Config) -> bool:
+    """Return whether two configs ask for the same split of the same data."""
+    settings = [{"seed": config["seed"]} | config["data"] for config in (one, other)]
+    return settings[0] == settings[1] and one.get("pu") == other.get("pu")
 
 
 def _check_views(config: Config, data: DataModule, expert: Expert | None) -> None:
@@ -167,11 +191,11 @@ def _compare_datasets(data: DatasetModule, train: Spec, test: Spec) -> None:
         data.shared = {k: v for k, v in theirs.items() if k not in data.differing and v is not None}
 
 
-def _make_dataset(slot: Slot, spec: Spec, revision: int) -> Any:
+def _make_dataset(slot: Slot, spec: Spec, legacy_reading: bool) -> Any:
     """Build a Dataset, with the lock and the timeout that torchvision's downloads lack."""
     name, arguments = spec["class_path"], spec["init_args"]
     root = {} if "root" in arguments else {"root": str(data_folder())}
-    ours = revision > 1 and name.endswith(".ImageFolder") and "loader" not in arguments
+    ours = not legacy_reading and name.endswith(".ImageFolder") and "loader" not in arguments
     loader = {"loader": load_image} if ours else {}
     timeout = socket.getdefaulttimeout()
     socket.setdefaulttimeout(_DOWNLOAD_TIMEOUT)

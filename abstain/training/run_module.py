@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, cast
 
@@ -11,22 +11,25 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from abstain.config.sections import Mend
-from abstain.decisions.costs import RowPrices
+from abstain.decisions.costs import Costs
 from abstain.losses.batch import Batch, Extras, Output
 from abstain.losses.deferral import tuning
 from abstain.losses.mend import Mended
 from abstain.losses.numerics import full_precision
+from abstain.losses.outcomes import UnitCosts
 from abstain.losses.risks import Risk
 from abstain.losses.surrogate import Surrogate, overrides, take_terms
-from abstain.metrics.samples import Metrics, Predictions, SampleStats, concatenate
+from abstain.metrics.row_prices import RowPrices
+from abstain.metrics.samples import Metrics, NetworkOutputs, SampleStats, concatenate
 from abstain.metrics.terms import LOSS, StepValues, check_names
 from abstain.networks.network import Network
-from abstain.runs.model import Model
+from abstain.runs import migrate
+from abstain.scoring.module import ScoringModule
 from abstain.training.compiled import compiled_forward
 from abstain.training.module import AbstentionModule
 
 _PENDING_SCORES = 2**22  # scoring many batches at once is quicker, and so many may wait for it
-_CHECKPOINT_PREFIX = "members.member."  # of the state dict's keys, in format 1
+_CHECKPOINT_PREFIX = "members.member."  # of the keys in a checkpoint's state dict
 SCHEDULE_AT = "abstain_schedule_at"  # in a checkpoint whose schedule is to be laid out anew
 LEADERS = "abstain_leaders"  # in a stack's checkpoint: whose network each member uses
 
@@ -48,6 +51,7 @@ class Recipe:
     per_sample: bool = True
     by_row: RowPrices | None = None
     dtype: torch.dtype = torch.float32
+    costs: Costs = field(default_factory=lambda: Costs(0.0))
 
 
 class RunModule(AbstentionModule):
@@ -64,21 +68,21 @@ class RunModule(AbstentionModule):
 
     shape: tuple[int, ...] = ()  # the leading axes of all tensors: [members] in a stack
 
-    def __init__(self, model: Model, loss: Surrogate, recipe: Recipe) -> None:
+    def __init__(self, model: ScoringModule, loss: Surrogate, recipe: Recipe) -> None:
         mend = recipe.mend
         method = Mended(loss, mend.cross_entropy, mend.fade) if mend else loss
-        super().__init__(model.network, method, len(model.description.data.classes), 0)
+        super().__init__(model.network, method, len(model.schema.classes), 0)
         self.model, self.loss, self.recipe = model, loss, recipe
-        self.costs = model.prices.costs
+        self.costs = UnitCosts(recipe.costs.per_review, recipe.costs.per_mistake)
         # Only training is compiled: scoring has other shapes, and would not repay compiling again.
         self._compiled = compiled_forward(self.network) if recipe.compiled else None
         self.samples: dict[str, SampleStats] = {}
         self.metrics: list[Metrics] = []
         self.diverged: list[int] = []
         self.criterion = torch.empty(0)
-        self._pending: list[tuple[Predictions, Tensor]] = []
+        self._pending: list[tuple[NetworkOutputs, Tensor]] = []
         self._trained: list[SampleStats] = []
-        self._validated: list[Predictions] = []
+        self._validated: list[NetworkOutputs] = []
         self.steps, self._values = StepValues(), {"train": StepValues(), "val": StepValues()}
         self._val_losses: list[Tensor] = []
         self._size, self._steps, self._schedule_at = 0, 1, 0
@@ -154,19 +158,19 @@ class RunModule(AbstentionModule):
             self._val_losses.append(loss.unsqueeze(-1).expand_as(predictions.target))
             self._values["val"].add(self.take_terms(), batch.size)
 
-    def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Predictions:
+    def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> NetworkOutputs:
         return self.score(batch, with_loss=False)[0]
 
-    def score(self, batch: Batch, with_loss: bool) -> tuple[Predictions, Tensor | None]:
+    def score(self, batch: Batch, with_loss: bool) -> tuple[NetworkOutputs, Tensor | None]:
         batch = self.prepare_batch(batch)
         with full_precision(self.device):  # the epoch is chosen on the metrics that get reported
             output = self(batch.inputs)
             loss = self.objective(self.loss, output, batch) if with_loss else None
-        return Predictions(output.scores, output.rejector, *batch[1:3]), loss
+        return NetworkOutputs(output.scores, output.rejector, *batch[1:3]), loss
 
     def update_metrics(self, split: str, output: Output, batch: Batch, loss: Tensor) -> None:
         scores, rejector, loss = output.scores.detach(), output.rejector.detach(), loss.detach()
-        self._pending.append((Predictions(scores, rejector, *batch[1:3]), loss))
+        self._pending.append((NetworkOutputs(scores, rejector, *batch[1:3]), loss))
         terms = {} if self.recipe.per_sample else self.take_terms()
         self._values["train"].add(values := {LOSS: loss, **terms}, batch.size)
         if self.automatic_optimization and self.loggers:
@@ -199,20 +203,20 @@ class RunModule(AbstentionModule):
     def on_train_epoch_end(self) -> None:
         """Do nothing, since the training metrics are logged with the validation's."""
 
-    def tune(self, predictions: Predictions, skip: Tensor) -> None:
+    def tune(self, predictions: NetworkOutputs, skip: Tensor) -> None:
         if overrides(self.loss, "tune") and not skip:
             by_row = self.recipe.by_row
             expert = by_row.answers(predictions.index) if by_row else None
             tuning(self.loss, expert)(*predictions[:3], self.recipe.risk)
 
-    def training_stats(self, predictions: Predictions, loss: Tensor) -> SampleStats:
+    def training_stats(self, predictions: NetworkOutputs, loss: Tensor) -> SampleStats:
         return self._stats(predictions, loss)
 
-    def risk_of(self, predictions: Predictions) -> Tensor:
+    def risk_of(self, predictions: NetworkOutputs) -> Tensor:
         scores, rejector, target, _ = predictions
         return self.recipe.risk(partial(self.loss, scores, rejector), target)
 
-    def summarise(self, validated: Predictions) -> None:
+    def summarise(self, validated: NetworkOutputs) -> None:
         """Set `metrics` and `criterion` from the epoch's `samples`."""
         how = self.costs, self.recipe.risk, self.recipe.by_row
         parts = (stats.metrics(split, *how) for split, stats in self.samples.items())
@@ -250,7 +254,9 @@ class RunModule(AbstentionModule):
         checkpoint["state_dict"] = {_CHECKPOINT_PREFIX + name: state[name] for name in names}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        saved = checkpoint["state_dict"].items()
+        saved = migrate.scorer_weights(
+            checkpoint["state_dict"], f"{_CHECKPOINT_PREFIX}model."
+        ).items()
         self._stored().load_state_dict({k.removeprefix(_CHECKPOINT_PREFIX): v for k, v in saved})
         checkpoint["state_dict"] = self.state_dict()
         self._schedule_at = checkpoint.get(SCHEDULE_AT, 0)
@@ -277,10 +283,10 @@ class RunModule(AbstentionModule):
         shares = cast(Tensor, self.all_gather(share, sync_grads=share.requires_grad))
         return shares.flatten(0, 1)[: self._size]
 
-    def _stats(self, predictions: Predictions, loss: Tensor) -> SampleStats:
+    def _stats(self, predictions: NetworkOutputs, loss: Tensor) -> SampleStats:
         with torch.no_grad(), full_precision(self.device):
             stats: SampleStats = self.map(partial(SampleStats.of, self.loss), predictions, loss)
-            if not (self.recipe.by_row and self.recipe.by_row.prices.costs.decides):
+            if not (self.recipe.by_row and self.recipe.by_row.prices.costs.needs_probabilities):
                 return stats
             log_probabilities = self.map(self.loss.log_probabilities, predictions.scores)
         guess, acceptance = self.recipe.by_row.choose(log_probabilities, stats.row)

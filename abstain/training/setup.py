@@ -13,7 +13,8 @@ from abstain.data.loader import derived_seed
 from abstain.data.module import Corpus, DataModule
 from abstain.data.own import Fold
 from abstain.decisions.costs import Costs, Prices
-from abstain.ensemble.blend import Ensemble
+from abstain.decisions.policy import Policy
+from abstain.ensembles.blend import Blend
 from abstain.losses.deferral import Deferring
 from abstain.losses.probing import Sample
 from abstain.losses.risks import Risk
@@ -21,8 +22,10 @@ from abstain.losses.surrogate import Stage, overrides
 from abstain.networks.convolutions import identity_init
 from abstain.networks.network import Network
 from abstain.networks.pretrained import Pretrained
-from abstain.runs.model import Description, Model, check_confidence, method_cost
+from abstain.runs.records import BlendRecord, ModelRecord, NetworkRecord
 from abstain.runtime.errors import InputError, warn
+from abstain.scoring.module import ScoringModule, method_cost
+from abstain.scoring.post_hoc import require_usable_as_rule
 from abstain.tables.prices import prices_for
 from abstain.training.extension import describe_extension
 from abstain.training.optimizers import Optimizers
@@ -36,18 +39,28 @@ _SAMPLE_ROWS = 32
 
 @dataclass(frozen=True)
 class Setup:
-    """The objects of one run. `trainer` holds the settings of Lightning's Trainer."""
+    """The objects of one run.
+
+    Args:
+        trainer: the settings of Lightning's Trainer.
+        prices: for the model's classes and any that only test rows have.
+        policy: the kind of rule that the run will have. It is not fitted yet.
+        guarded: whether the policy is to get a guard.
+        first_length: the `max_epochs` of the run that this one extends.
+    """
 
     data: DataModule
-    model: Model
+    model: ScoringModule
     plan: Plan
     risk: Risk
     optimizers: Optimizers
     trainer: Config
     seed: int
     prices: Prices
+    policy: Policy
+    guarded: bool
     notes: tuple[str, ...] = ()
-    first_length: int | None = None  # the `max_epochs` of the run that this one extends
+    first_length: int | None = None
 
     def stages(self) -> list[Stage]:
         return self.plan.stages(self.model.surrogate)
@@ -55,17 +68,25 @@ class Setup:
     @property
     def variants(self) -> int:
         """The number of networks for each fold of an ensemble; 0 for any other model."""
-        return self.model.network.variants if isinstance(self.model.network, Ensemble) else 0
+        return self.model.network.variants if isinstance(self.model.network, Blend) else 0
 
     def members(self) -> list["Setup"]:
         """Return what trains: itself, or its ensemble's networks, each with its fold's rows."""
-        if not isinstance(ensemble := self.model.network, Ensemble):
+        blend = self.model.network
+        if not isinstance(blend, Blend):
             return [self]
-        numbers, lone = range(len(self.data.corpus.folds)), replace(self.model.description, folds=0)
-        folds = [Fold(self.data, n, derived_seed(self.seed, "fold", n)) for n in numbers]
+        record = self.model.record.replace(scorer=self.model.network_record)
+        folds = [
+            Fold(self.data, number, derived_seed(self.seed, "fold", number))
+            for number in range(len(self.data.corpus.folds))
+        ]
         return [
-            replace(self, data=folds[n // self.variants], model=Model(lone, cast(Network, network)))
-            for n, network in enumerate(ensemble.members)
+            replace(
+                self,
+                data=folds[number // self.variants],
+                model=ScoringModule(record, cast(Network, network)),
+            )
+            for number, network in enumerate(blend.members)
         ]
 
     def is_tiny(self) -> bool:
@@ -85,44 +106,46 @@ class Setup:
 
 def set_up(config: Config, data: DataModule) -> Setup:
     """Read the data and build the model. Whatever is wrong with either shows here."""
-    corpus, trainer, risk = data.corpus, config["trainer"], make_risk(config)
-    settings = dict(config["model"])
-    backbone, parts = settings.pop("backbone"), ModelParts(**settings)
-    schema, folds = inherited_schema(config, corpus), len(corpus.folds)
-    _check_trainer(trainer, corpus)
+    corpus = data.corpus
+    risk = make_risk(config)
+    parts = ModelParts(**{key: x for key, x in config["model"].items() if key != "backbone"})
+    schema = inherited_schema(config, corpus)
+    _check_trainer(config["trainer"], corpus)
     for key in ("whitening", "identity_init", "mirror"):
         if getattr(parts, key):
             schema.require_pixels(f"model.{key}")
+
     classes = [*schema.classes, *corpus.test_classes]
     prices = prices_for(Costs.of(config), classes, len(schema.classes))
-    description = Description(
-        *(config["method"], method_cost(config), backbone, None, schema),
-        folds=folds,
-        trees=parts.trees if folds else 0,
-        random_forest=prices.costs.decides if parts.random_forest is None else parts.random_forest,
-        boosting=parts.boosting if folds else 0,
-        linear=parts.linear and bool(folds),
-        kernel=parts.kernel and bool(folds),
-        discriminant=parts.discriminant and bool(folds),
+    calibrated = prices.costs.needs_probabilities
+    policy = Policy(
+        replace(prices, classes=schema.classes),
+        rule="expected_cost" if calibrated else "confidence",
+        has_expert=corpus.expert is not None,
+    )
+    network = NetworkRecord(
+        method=config["method"],
+        cost=method_cost(config),
+        backbone=config["model"]["backbone"],
         whitening=parts.whitening,
         mirror=parts.mirror,
-        headless=data.revision > 1,
+        headless=not data.legacy_reading,
         rows=len(corpus.targets),
-        costs=prices.costs.to_dict() if "costs" in config else None,
-        calibrated=prices.costs.decides,
-        expert=corpus.expert is not None,
-        confidence=parts.confidence,
-        guard=parts.guard and data.small and len(schema.input_shape) == 1,
     )
-    check_confidence(description, exact=not corpus.estimated)
-    plan = _plan(config, description, data, risk)
-    example = None if schema.input_shape else next(data.sample_batches(_SAMPLE_ROWS)).inputs
 
+    def record_of(network: NetworkRecord) -> ModelRecord:
+        scorer = _blend_record(network, parts, corpus, calibrated) if corpus.folds else network
+        return ModelRecord(data=schema, scorer=scorer, post_hoc=parts.confidence)
+
+    require_usable_as_rule(record_of(network), calibrated, true_labels=not corpus.estimated)
+    plan = _plan(config, ModelRecord(data=schema, scorer=network), data, risk)
+    network = network.replace(rejector=plan.rejector)
+    example = None if schema.input_shape else next(data.sample_batches(_SAMPLE_ROWS)).inputs
     seed_everything(config["seed"], verbose=False)
-    model = Model(replace(description, rejector=plan.rejector), example=example)
+    model = ScoringModule(record_of(network), example=example)
     if example is not None:
-        features = cast(Network, model.network).features
-        model.description = replace(model.description, features=features)
+        model.record = record_of(network.replace(features=cast(Network, model.network).features))
+
     notes = [*corpus.notes, *([str(data.noise)] if data.noise else [])]
     if corpus.expert is not None and not isinstance(model.surrogate, Deferring):
         notes.append("This method takes the expert for flawless. Its cost counts their mistakes.")
@@ -132,26 +155,52 @@ def set_up(config: Config, data: DataModule) -> Setup:
         _initialise(model, parts, data)
     if "extend" in config:
         notes.append(describe_extension(config))
-    optimizers, first = make_optimizers(config), config.get("extended_after", [None])[0]
-    seed = config["seed"]
-    return Setup(data, model, plan, risk, optimizers, trainer, seed, prices, tuple(notes), first)
+    return Setup(
+        data,
+        model,
+        plan,
+        risk,
+        make_optimizers(config),
+        config["trainer"],
+        config["seed"],
+        prices,
+        policy,
+        guarded=parts.guard and data.small and len(schema.input_shape) == 1,
+        notes=tuple(notes),
+        first_length=config.get("extended_after", [None])[0],
+    )
 
 
-def _plan(config: Config, description: Description, data: DataModule, risk: Risk) -> Plan:
-    """Probe the method. One that needs more than scores is tried with a throwaway model."""
-    method, sample = build(METHOD, description.method, cost=description.cost), None
+def _blend_record(
+    network: NetworkRecord, parts: ModelParts, corpus: Corpus, calibrated: bool
+) -> BlendRecord:
+    return BlendRecord(
+        network=network,
+        folds=len(corpus.folds),
+        trees=parts.trees,
+        random_forest=calibrated if parts.random_forest is None else parts.random_forest,
+        boosting=parts.boosting,
+        linear=parts.linear,
+        kernel=parts.kernel,
+        discriminant=parts.discriminant,
+    )
+
+
+def _plan(config: Config, lone: ModelRecord, data: DataModule, risk: Risk) -> Plan:
+    """Probe the method. One that needs more than scores is tried on a throwaway `lone` network."""
+    method = build(METHOD, config["method"], cost=method_cost(config))
+    sample = None
     losses = [method, *(stage.loss for stage in method.stages())]
     if any(overrides(loss, hook) for loss in losses for hook in ("objective", "build_state")):
         batch = next(data.sample_batches(_SAMPLE_ROWS))._replace(risk=risk)
-        model = Model(replace(description, folds=0), example=batch.inputs)
-        features = cast(Network, model.network).features
-        method, sample = (
-            model.surrogate,
-            Sample(batch, features, config["trainer"]["max_epochs"] - 1),
-        )
-    classes, mend = len(description.data.classes), Mend(**config["mend"])
+        model = ScoringModule(lone, example=batch.inputs)
+        method = model.surrogate
+        last_epoch = config["trainer"]["max_epochs"] - 1
+        sample = Sample(batch, cast(Network, model.network).features, last_epoch)
+    classes = len(lone.data.classes)
+    mend = Mend(**config["mend"])
     plan = make_plan(method, classes, mend, config["model"]["rejector"], "freeze" in config, sample)
-    if description.folds and (not plan.per_sample or overrides(method, "build_rejector")):
+    if data.corpus.folds and (not plan.per_sample or overrides(method, "build_rejector")):
         raise InputError(
             f"an ensemble blends its members by their scores, and {type(method).__name__} needs "
             "more than those. Train one network with --data.folds 1."
@@ -159,14 +208,14 @@ def _plan(config: Config, description: Description, data: DataModule, risk: Risk
     return plan
 
 
-def _initialise(model: Model, parts: ModelParts, data: DataModule) -> None:
+def _initialise(model: ScoringModule, parts: ModelParts, data: DataModule) -> None:
     if parts.whitening:
         standardise, whitening = cast(Any, model.network).preprocess
         _, height, width = data.corpus.schema.input_shape
         batches = data.sample_batches(max(1, _WHITENING_PIXELS // (height * width)))
         whitening.fit(standardise(batch.inputs) for batch in batches)
     if parts.identity_init and not identity_init(model):
-        name = model.description.backbone["class_path"]
+        name = model.network_record.backbone["class_path"]
         warn(f"model.identity_init true has no effect on {name}, which has no convolution.")
     for part in model.modules():
         if isinstance(part, Pretrained):

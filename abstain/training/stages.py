@@ -13,8 +13,8 @@ from torch import Tensor
 
 from abstain.config.live import has_part
 from abstain.config.trainer import AVERAGING
-from abstain.decisions.costs import RowPrices
 from abstain.losses.surrogate import Stage, Surrogate
+from abstain.metrics.row_prices import RowPrices
 from abstain.networks.network import Network, frozen_weights
 from abstain.runs import layout
 from abstain.runs.writer import RunWriter
@@ -31,7 +31,7 @@ from abstain.training.callbacks.checkpoints import (
 from abstain.training.callbacks.guards import Collapse, Divergence, warn_if_refusing
 from abstain.training.callbacks.progress import Progress
 from abstain.training.callbacks.selection import Selection, TestCurves
-from abstain.training.ensemble.module import EnsembleModule
+from abstain.training.ensemble_module import EnsembleModule
 from abstain.training.long_steps import GroupedData, allows_long_steps, with_long_steps
 from abstain.training.run_module import Recipe, RunModule
 from abstain.training.setup import Setup
@@ -43,15 +43,15 @@ from abstain.training.trainer import make_trainer, misconfigured
 
 def train(
     setups: Sequence[Setup],
-    folder: Path,
+    folder: Path | None,
     writers: dict[int, RunWriter],
     tracker: WandbRun,
     quicker: str | None = None,
 ) -> tuple[TrainingState, list[list[int]]]:
     """Leave the selected weights in the models, and return the epochs that each run kept.
 
-    Several setups train as a stack, and so does one ensemble. The checkpoints go to `folder`, and
-    the epochs of a run to its writer, if it has one. DDP ranks other than 0 have none.
+    Several setups train as a stack, and so does one ensemble. The checkpoints go to `folder`;
+    without one, none are kept. Each run's epochs go to its writer. DDP ranks but 0 have none.
     """
     first = setups[0]
     progress = Progress(sum(first.lengths()), first.trainer["enable_progress_bar"], quicker)
@@ -68,7 +68,7 @@ class _Training:
     def __init__(
         self,
         setups: Sequence[Setup],
-        folder: Path,
+        folder: Path | None,
         writers: dict[int, RunWriter],
         tracker: WandbRun,
         progress: Progress,
@@ -80,12 +80,13 @@ class _Training:
 
     def stage(self, number: int, stages: Sequence[Stage]) -> Tensor:
         """Train or resume a stage, unless it has ended, and return each member's kept epoch."""
-        path = self.folder / layout.CHECKPOINT.format(stage=number)
+        path = self.folder / layout.CHECKPOINT.format(stage=number) if self.folder else None
         settings, earlier = self.first.trainer, self.state.epochs
         selection = Selection(has_part(settings, "callbacks"))
         if share := settings.get(AVERAGING):
             selection.latest_from = first_averaged(share, self.first.lengths()[number - 1])
-        if saved := StageCheckpoint.read(path) if path.is_file() else None:
+        saved = StageCheckpoint.read(path) if path and path.is_file() else None
+        if saved:
             self.state = saved.state
             selection.load_state_dict(saved.callbacks[selection.state_key])
 
@@ -116,7 +117,7 @@ class _Training:
         return cast(Tensor, earlier + selection.best["epoch"].reshape(-1))
 
     def _after_fit(
-        self, trainer: Trainer, module: RunModule, selection: Selection, path: Path
+        self, trainer: Trainer, module: RunModule, selection: Selection, path: Path | None
     ) -> None:
         """Deal with what the user's callbacks may have done."""
         if trainer.should_stop:
@@ -125,9 +126,10 @@ class _Training:
             isinstance(each, StochasticWeightAveraging) for each in cast(Any, trainer).callbacks
         ):
             selection.keep_current(module, trainer.current_epoch)  # it averages only at the end
-            trainer.save_checkpoint(path, weights_only=False)
+            if path:
+                trainer.save_checkpoint(path, weights_only=False)
 
-    def _trainer(self, number: int, selection: Selection, checkpoint: Path) -> Trainer:
+    def _trainer(self, number: int, selection: Selection, checkpoint: Path | None) -> Trainer:
         settings = self.first.trainer
         callbacks: list[Callback] = [Divergence(self.state), selection]
         callbacks += [Averaging(int(selection.latest_from))] if AVERAGING in settings else []
@@ -149,10 +151,19 @@ class _Training:
         compiled = "compile" in first.trainer
         corpus = first.data.corpus
         by_row = RowPrices(first.prices, corpus.amounts, corpus.expert)
-        priced = by_row if first.prices.costs.decides or corpus.expert is not None else None
+        priced = (
+            by_row if first.prices.costs.needs_probabilities or corpus.expert is not None else None
+        )
         dtype = torch.float64 if first.trainer["precision"] == "64-true" else torch.float32
         recipe = Recipe(
-            first.risk, first.optimizers, mend, compiled, first.plan.per_sample, priced, dtype
+            first.risk,
+            first.optimizers,
+            mend=mend,
+            compiled=compiled,
+            per_sample=first.plan.per_sample,
+            by_row=priced,
+            dtype=dtype,
+            costs=first.prices.costs,
         )
         kind: type[RunModule] = RunModule
         arguments: tuple[Any, ...] = models[0], losses[0], recipe

@@ -13,9 +13,9 @@ from abstain.config.live import shown_name
 from abstain.config.sections import Augment, Mend, ModelParts, Wandb
 from abstain.config.slots import LR_SCHEDULER
 from abstain.data.custom.module import CustomData
-from abstain.ensemble import boosting, kernel
+from abstain.ensembles import boosting, kernel
+from abstain.ensembles.catalogue import suits_discriminant
 from abstain.losses.surrogate import overrides
-from abstain.runs.members import suits_discriminant
 from abstain.runtime.errors import warn
 from abstain.runtime.text import format_value
 from abstain.training.setup import Setup
@@ -108,13 +108,15 @@ def _of_config(settings: Settings) -> Reasons:
 
 
 def _of_run(setup: Setup) -> Reasons:
-    method = shown_name(setup.model.description.method["class_path"])
+    method = shown_name(setup.model.network_record.method["class_path"])
+    schema = setup.model.schema
+    scorer = setup.model.record.scorer
     if not setup.data.corpus.folds:
         yield (
             "model.trees model.boosting model.linear model.kernel model.discriminant",
             "without the folds of an ensemble",
         )
-    if (schema := setup.model.description.data).only_text:
+    if schema.only_text:
         yield (
             "model.trees model.random_forest model.boosting model.discriminant",
             "where all columns are text",
@@ -125,9 +127,9 @@ def _of_run(setup: Setup) -> Reasons:
         yield "model.boosting", f"with over {boosting.MOST_CLASSES} classes"
     if len(torch.cat(setup.data.corpus.splits[:2]).unique()) > kernel.MOST_ROWS:
         yield "model.kernel", f"with over {kernel.MOST_ROWS:,} rows to learn from"
-    if not setup.model.description.guard:
+    if not setup.guarded:
         yield "model.guard", "where the inputs are neither a table nor frozen embeddings"
-    if not setup.model.description.trees:
+    if not (scorer.kind == "blend" and scorer.trees):
         yield "model.random_forest", "without the model.trees of an ensemble"
     if setup.plan.rejector is None:
         yield "model.rejector", f"for {method}, which has no rejector"

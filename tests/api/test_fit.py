@@ -20,6 +20,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import abstain
 from abstain.runs.run import Run
+from abstain.scoring.scorer import load_weights
 from tests.api.conftest import OWN, as_notebook, epochs
 from tests.conftest import assert_same_numbers, contents
 
@@ -101,7 +102,7 @@ def test_certify_returns_what_the_command_stores(cli):
         made["summary"].replace("Certificate 1", "Certificate 2")
         in cli("certify run --max_error 0.1").out
     )
-    assert made["threshold"] == Run(Path("run")).certificate(2)["threshold"]
+    assert made["threshold"] == Run(Path("run")).latest_certificate().threshold
     with pytest.warns(UserWarning, match="Certificate: none"):
         assert abstain.certify("run", max_error=0.0001) is None
     with pytest.raises(ValueError, match="at least one of max_error"):
@@ -284,7 +285,9 @@ def test_state_for_each_row_survives_a_kill_and_two_processes():
     assert done.stdout.split() == ["5", "5"], done.stderr
     script("one", 1, -1)
     one, two = Run(Path("one")), Run(Path("two"))
-    torch.testing.assert_close(one.weights(), two.weights())
+    torch.testing.assert_close(load_weights(one), load_weights(two))
     assert one.metrics() == [pytest.approx(row) for row in two.metrics()]
     kept = two.result()["selected_epochs"][0]
-    assert two.weights()["surrogate.visits"].tolist() == [kept * (kept + 1) / 2] * 237 + [0] * 163
+    assert (
+        load_weights(two)["surrogate.visits"].tolist() == [kept * (kept + 1) / 2] * 237 + [0] * 163
+    )

@@ -1,9 +1,11 @@
 import os
+import pkgutil
 import subprocess
 import sys
 
 import pytest
 
+import abstain
 from tests.conftest import command_line
 
 SLOW = {"torch", "lightning", "torchmetrics", "torchvision", "wandb", "pandas"}
@@ -59,3 +61,9 @@ def test_a_terminal_gets_a_bar_with_time_left_and_stdout_only_the_table():
     assert process.communicate()[0].startswith("satimage, cost 0.1, seed 0")
     assert all(part in shown.decode() for part in ("/20", "%|", " left", "val L0-1-c"))
     assert b"Warning" not in shown
+
+
+def test_no_subpackage_hides_a_public_name():
+    """Importing abstain.X would replace the function `abstain.X` with the module."""
+    modules = {module.name for module in pkgutil.iter_modules(abstain.__path__)}
+    assert modules & set(abstain.__all__) == {"confidence"}

@@ -62,7 +62,7 @@ def project():
 def test_files_beside_the_config_work_in_every_command(cli, project):
     table = cli(FIT, "--method.power", 3).ok().out
     assert "my_loss.Mine" in table
-    assert Run(Path("run")).description().method["init_args"] == {"power": 3}
+    assert Run(Path("run")).model_record().scorer.method["init_args"] == {"power": 3}
     assert cli(f"test run {TRUST}").ok().out == table
     assert cli("fit --config run/config.yaml").ok().out == table
 

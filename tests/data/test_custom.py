@@ -26,6 +26,7 @@ from abstain.runs.run import Run
 from abstain.training.parts import make_data
 from tests.api.conftest import OWN, as_notebook, epochs
 from tests.conftest import assert_same_numbers
+from tests.saved import saved_outputs
 from tests.training.test_resume import Crash, crash_at
 
 INPUTS, TARGET = as_notebook().blobs(150)
@@ -275,7 +276,7 @@ def test_data_seed_keeps_the_split_while_the_weights_vary(cli, data):
     for name, flags in seeds.items():
         cli(f"fit {data} {flags} --trainer.max_epochs 1 --run_dir {name}").ok()
     assert_same_numbers("a", "b")
-    a, c, d = (Run(Path(name)).outputs("test") for name in "acd")
+    a, c, d = (saved_outputs(Run(Path(name)), "test") for name in "acd")
     assert torch.equal(a.target, c.target)
     assert not torch.equal(a.scores, c.scores)
     assert not torch.equal(a.target, d.target)

@@ -10,6 +10,7 @@ from abstain.data.datasets import DatasetModule
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
 from tests.conftest import result_of
+from tests.saved import saved_outputs
 
 
 @pytest.mark.slow
@@ -20,7 +21,7 @@ def test_mnist_by_class_path_with_its_official_test_set(real_data, cli):
     test = result_of("run")["test"]
     assert test["samples"] == 10_000
     assert test["abstention_loss"] < 0.04
-    assert Run(Path("run")).description().data.mean == pytest.approx([0.1307], abs=1e-3)
+    assert Run(Path("run")).model_record().data.mean == pytest.approx([0.1307], abs=1e-3)
 
 
 def test_an_image_folder_with_transforms_trains_and_is_tested_on_trust(cli):
@@ -41,7 +42,7 @@ def test_an_image_folder_with_transforms_trains_and_is_tested_on_trust(cli):
     """)
     table = cli("fit --config images.yaml --method ce --run_dir run").ok().out
     assert result_of("run")["test"]["errors"] == 0
-    assert Run(Path("run")).description().data.classes == ["dark", "light"]
+    assert Run(Path("run")).model_record().data.classes == ["dark", "light"]
     cli("test run").refused("--trust torchvision")
     assert cli("test run --trust torchvision").ok().out == table
     assert cli("fit --config run/config.yaml --run_dir again").ok().out == table
@@ -117,8 +118,8 @@ def test_test_classes_are_matched_by_name_and_add_nothing_to_the_model(cli):
     assert "only the test rows have 'a'" in said
     assert "flatters" not in said
     run = Run(Path("run"))
-    assert run.description().data.classes == ["b", "c", "d"]
-    assert run.outputs("test").wrong.tolist() == [True] * 20 + [False] * 20
+    assert run.model_record().data.classes == ["b", "c", "d"]
+    assert saved_outputs(run, "test").wrong.tolist() == [True] * 20 + [False] * 20
     assert run.result()["val"]["errors"] == 0
 
 

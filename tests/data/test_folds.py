@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-
 from abstain.data.folds import SplitScheme, in_time, stratified
 
 RANDOM = np.random.default_rng(0)

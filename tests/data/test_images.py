@@ -16,6 +16,7 @@ from abstain.runtime.errors import InputError
 from abstain.tables.image_files import read_images
 from tests.conftest import result_of
 from tests.pictures import save_folder
+from tests.saved import saved_outputs
 
 FIT = "fit --config images --data.path pics --cost 0.2 --run_dir run"
 SMALL = "--data.encoder resnet18.a1_in1k --data.size 32 --trainer.max_epochs 2"
@@ -57,7 +58,7 @@ def _pictures():
 )
 def test_from_a_folder_to_decisions(cli, flags, monkeypatch):
     assert "skipped 3 files" in cli(f"{FIT} {SMALL} {flags}").ok().err
-    saved = Run(Path("run")).outputs("test")
+    saved = saved_outputs(Run(Path("run")), "test")
     assert result_of("run")["test"]["never_abstain"]["abstention_loss"] < 0.3
     said = pd.read_csv(io.StringIO(cli("predict run pics").ok().out))
     assert said["file"][0] == "<b>level/1.JPG"

@@ -14,6 +14,7 @@ from abstain.runs.run import Run
 from abstain.runtime.errors import AbstainWarning
 from abstain.tables.copies import find_copies
 from tests.conftest import result_of
+from tests.saved import saved_outputs
 from tests.tables import CASES, customers, fit_command
 
 REPEATED = pd.read_csv(CASES / "repeated.csv")
@@ -32,7 +33,7 @@ def test_noise_in_repeated_rows_gets_honest_figures_and_no_certificate(cli):
     refusal = cli("certify run --max_error 0.1").ok()
     assert "none" in refusal.out
     assert "unlikely to help" in refusal.out
-    distinct = len(REPEATED.iloc[Run(Path("run")).outputs("test").index].drop_duplicates())
+    distinct = len(REPEATED.iloc[saved_outputs(Run(Path("run")), "test").index].drop_duplicates())
     assert f"The {distinct} samples" in refusal.out
 
     REPEATED[::-1].to_csv("again.csv", index=False)
@@ -53,8 +54,9 @@ def test_a_stored_run_keeps_its_split_and_still_knows_its_rows(cli):
     command = fit_command("repeated.csv", "--data.group_copies false")
     table = cli(command).ok().out
     record = json.loads(Path("run/run.json").read_text())
-    del record["revision"]
-    Path("run/run.json").write_text(json.dumps(record))
+    as_in_0_1_0 = {"format": 1} | {key: record[key] for key in ("id", "data", "sources")}
+    Path("run/run.json").write_text(json.dumps(as_in_0_1_0))
+    Path("run/split.safetensors").unlink()
     config = Path("run/config.yaml")
     config.write_text(config.read_text().replace("    group_copies: false\n", ""))
     assert table.startswith(cli("test run").ok().out)
@@ -101,8 +103,8 @@ def test_a_test_file_neither_adds_classes_nor_loses_them_to_a_stop(cli):
     assert "'NA.'" in outcome.err
     assert "only the test rows have 'Aardvark'" in outcome.err
     run = Run(Path("run"))
-    assert run.description().data.classes == ["007", "=risky", "NA"]
-    outputs, classes = run.outputs("test"), run.result()["classes"]
+    assert run.model_record().data.classes == ["007", "=risky", "NA"]
+    outputs, classes = saved_outputs(run, "test"), run.result()["classes"]
     assert [classes[n] for n in outputs.target] == ["Aardvark"] * 10 + list(new["label"][10:])
     assert torch.all(outputs.wrong[:10])
     assert "Aardvark" in cli("report run").ok().out

@@ -9,6 +9,7 @@ from abstain.data.tabular.table import Table
 from abstain.runs.run import Run
 from abstain.training.parts import load_config, make_data
 from tests.conftest import result_of
+from tests.saved import saved_outputs
 from tests.tables import ALL_MEMBERS, fit_command
 
 
@@ -26,7 +27,7 @@ def test_a_thousand_values_are_learnt(cli):
     shops().to_csv("past.csv", index=False)
     assert "by their class rates" in cli(fit_command(more=ALL_MEMBERS)).ok().err
     assert result_of("run")["test"]["abstention_loss"] < 0.02  # 0.1 with the commonest 200 alone
-    saved = Run(Path("run")).outputs("test")
+    saved = saved_outputs(Run(Path("run")), "test")
     with pytest.warns(UserWarning, match="unseen"):
         found = abstain.load("run").predict(shops().iloc[saved.index])
     assert found["score"].to_numpy() == pytest.approx(saved.acceptance.numpy(), abs=0.01)

@@ -18,6 +18,7 @@ from abstain.runs.run import Run
 from abstain.tables.kinds import kind_of
 from abstain.tables.text import WORD_MARK, ngrams
 from tests.conftest import in_process_of_its_own, result_of
+from tests.saved import saved_outputs
 from tests.tables import fit_command
 from tests.texts import messages, save_encoder
 from tests.trained import fit_in
@@ -36,7 +37,7 @@ def fitted(fitted_once, tmp_path):
 
 
 def assert_predicts_its_saved_outputs(model, run="run"):
-    saved = Run(Path(run)).outputs("test")
+    saved = saved_outputs(Run(Path(run)), "test")
     found = model.predict(pd.read_csv("past.csv").iloc[saved.index])
     assert found["score"].to_numpy() == pytest.approx(saved.acceptance.numpy(), abs=0.01)
 
@@ -62,7 +63,9 @@ def test_the_ngrams_are_scikit_learns():
 def test_sentences_in_any_script_are_text(kind, cell):
     values = pd.Series([cell.format(a + b) for a in "abcde" for b in "fghij"])
     assert kind_of(values) == kind
-    assert kind_of(values, revision=1) == kind_of(pd.concat([values[:5]] * 9)) == "category"
+    assert (
+        kind_of(values, legacy_reading=True) == kind_of(pd.concat([values[:5]] * 9)) == "category"
+    )
 
 
 def test_it_learns_from_text_and_columns_together_and_says_which_is_which(fitted):
@@ -82,7 +85,7 @@ def test_the_other_commands_take_it(fitted, cli):
     cli("monitor run new.csv").ok()
     cli("update run new.csv --run_dir rule").ok()
     cli("update run new.csv --retrain --run_dir again").ok()
-    assert Run(Path("again")).description().data.text_columns == ["message"]
+    assert Run(Path("again")).model_record().data.text_columns == ["message"]
     Path("costs.yaml").write_text(
         "{review: 1, mistakes: [{truth: stolen, answer: card, cost: 50}], mistake: 9}"
     )

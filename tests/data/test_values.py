@@ -36,7 +36,7 @@ def trained_on(cells, **options):
 def read(schema, data, **hints):
     """The values of the first column, which is a number."""
     inputs = np.concatenate(
-        [part.inputs for part in InputReader(schema, Hints(**hints)).parts(data)]
+        [part.inputs for part in InputReader(schema, Hints(**hints)).batches(data)]
     )
     return (inputs[:, 0].astype(float) + schema.columns[0]["parts"][0]["offset"]).tolist()
 
@@ -138,7 +138,7 @@ def test_a_stray_word_is_named_and_a_common_one_is_a_category():
 )
 def test_a_category_is_found_after_pandas_has_retyped_it(trained, new):
     reader = InputReader(trained_on(trained * 30), Hints())
-    spelt, retyped = (next(reader.parts(frame(*cells))).inputs for cells in (trained, new))
+    spelt, retyped = (next(reader.batches(frame(*cells))).inputs for cells in (trained, new))
     assert np.array_equal(spelt, retyped)
     assert spelt[:, :2].sum() == 2
 

@@ -9,9 +9,8 @@ import torch
 
 from abstain import Auto, Costs
 from abstain.decisions.budget import Budget, least_sure
+from abstain.decisions.calibration import Calibration
 from abstain.decisions.thresholds import best_threshold_by_row
-from abstain.losses.rule import Decision
-from abstain.networks.calibration import Calibration
 from abstain.tables.prices import prices_for
 
 
@@ -54,7 +53,7 @@ def test_the_rule_and_the_budget_equal_brute_force(seed):
     costs = random_costs(random, classes)
     chances = random.dirichlet([0.3] * len(classes), rows)
     cells = [{"a": 20 * random.random(), "b": 0} for _ in range(rows)]
-    amounts = torch.tensor([[row[name] for name in costs.columns] for row in cells]).double()
+    amounts = np.array([[row[name] for name in costs.columns] for row in cells], float)
     expected = np.array(
         [
             [
@@ -69,10 +68,10 @@ def test_the_rule_and_the_budget_equal_brute_force(seed):
     )
 
     prices = prices_for(costs, classes)
-    answer, acceptance = prices.choose(torch.tensor(chances).log(), amounts)
+    answer, acceptance = prices.choose(np.log(chances), amounts)
     answering = expected[range(rows), answer]
     assert answering == pytest.approx(expected[:, :-1].min(1), abs=1e-5)
-    assert acceptance.numpy() == pytest.approx(expected[:, -1] - answering, abs=1e-5)
+    assert acceptance == pytest.approx(expected[:, -1] - answering, abs=1e-5)
 
     for budget in range(rows + 1):
         choices = (each for size in range(budget + 1) for each in combinations(range(rows), size))
@@ -80,18 +79,18 @@ def test_the_rule_and_the_budget_equal_brute_force(seed):
             np.where(np.isin(range(rows), each), expected[:, -1], answering).sum()
             for each in choices
         )
-        reviewed = (acceptance <= 0) & torch.from_numpy(least_sure(acceptance.numpy(), budget))
+        reviewed = (acceptance <= 0) & least_sure(acceptance, budget)
         assert np.where(reviewed, expected[:, -1], answering).sum() == pytest.approx(
             least, abs=1e-4
         )
 
-    target, abstain = torch.tensor(random.integers(len(classes), size=rows)), acceptance <= 0
+    target, abstain = random.integers(len(classes), size=rows), acceptance <= 0
     actions = [None if no else classes[n] for n, no in zip(answer, abstain, strict=True)]
     paid = [
         price_of(costs, classes, classes[y], *pair)
         for y, *pair in zip(target, actions, cells, strict=True)
     ]
-    assert prices.paid(target, Decision(answer, abstain), amounts).tolist() == pytest.approx(
+    assert prices.paid(target, np.where(abstain, -1, answer), amounts).tolist() == pytest.approx(
         paid, abs=1e-5
     )
 
@@ -104,9 +103,9 @@ def test_the_plain_threshold_is_the_cheapest(seed):
         3 * torch.rand(30) ** 3,
         torch.rand(30),
     )
+    best = best_threshold_by_row(confidence.numpy(), answering.numpy(), reviewing.numpy())
     totals = [
-        torch.where(confidence > t, answering, reviewing).sum()
-        for t in (*range(-1, 6), best_threshold_by_row(confidence, answering, reviewing))
+        torch.where(confidence > t, answering, reviewing).sum() for t in (*range(-1, 6), best)
     ]
     assert totals[-1] == min(totals)
 
@@ -165,9 +164,9 @@ def test_calibration_recovers_a_rare_class_near_zero():
     """The model is right above 5%, and too sure below, which no temperature mends."""
     truth = torch.sigmoid(2 * torch.randn(200_000) - 5)
     said = torch.where(truth < 0.05, 0.05 * (truth / 0.05) ** 2, truth)
-    scores, calibration = torch.stack([1 - said, said], 1).log(), Calibration(2)
-    calibration.fit(scores, torch.bernoulli(truth).long())
-    ratio = calibration(scores).exp()[:, 1] / truth
+    scores = torch.stack([1 - said, said], 1).log().numpy()
+    calibration = Calibration.fit(scores, torch.bernoulli(truth).long().numpy())
+    ratio = torch.tensor(calibration.apply(scores)).exp()[:, 1] / truth
     for low, high in ((0.001, 0.003), (0.003, 0.01), (0.01, 0.05), (0.05, 1)):
         assert ratio[(truth > low) & (truth <= high)].mean() == pytest.approx(1, abs=0.15)
 

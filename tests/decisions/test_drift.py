@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 from sklearn.isotonic import IsotonicRegression
 
-from abstain.decisions.drift import Evidence, estimated_error, rate_change, shift_between
+from abstain.decisions.drift import Evidence, error_by_score, rate_change, shift_between
 
 
 def alarms(random, limit, chances, rows):
@@ -72,4 +72,6 @@ def test_the_estimate_is_isotonic_regressions():
     score, new = random.normal(size=500).round(1), random.normal(-0.5, size=200)
     wrong = (random.logistic(size=500) > 2 * score + 1).astype(float)
     peer = IsotonicRegression(increasing=False, out_of_bounds="clip").fit(score, wrong)
-    assert estimated_error(score, wrong, new) == pytest.approx(peer.predict(new).mean())
+    assert np.interp(new, *error_by_score(score, wrong)).mean() == pytest.approx(
+        peer.predict(new).mean()
+    )

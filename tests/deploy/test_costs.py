@@ -16,6 +16,7 @@ from abstain.tables.columns import encode
 from tests import loans
 from tests.conftest import assert_same_numbers, result_of
 from tests.loans import LOANS, by_hand, frame_of
+from tests.saved import saved_outputs
 
 TABLE = (
     "--config table --data.path loans.csv --data.target class --trainer.max_epochs 3 "
@@ -120,7 +121,8 @@ def test_one_price_for_all_mistakes_gives_the_numbers_of_a_plain_cost(cli, metho
     assert_same_numbers("plain", "one")
     Path("eight.yaml").write_text("review: 1\nmistake: 8\nreviewer_error: 12.5%\nunit: EUR")
     assert "cost, EUR" in cli(f"{command} --costs eight.yaml --run_dir eight").ok().out
-    assert Run(Path("eight")).weights_checksum() == Run(Path("plain")).weights_checksum()
+    weights = [Path(run, "model/weights.safetensors").read_bytes() for run in ("eight", "plain")]
+    assert weights[0] == weights[1]
     assert result_of("eight")["test"]["abstention_loss"] == pytest.approx(
         8 * result_of("plain")["test"]["abstention_loss"]
     )
@@ -219,6 +221,6 @@ def test_the_page_opens_with_money(cli, run):
         (1000 * test["never_abstain"]["abstention_loss"], 100_000)
     )
     assert torch.equal(
-        Run(run.folder).outputs("test").amounts[:, 0],
+        saved_outputs(Run(run.folder), "test").amounts[:, 0],
         torch.tensor(LOANS["amount"][run.outputs["test"].index].to_numpy(float)),
     )

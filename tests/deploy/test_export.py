@@ -9,10 +9,14 @@ import torch
 
 import abstain
 from abstain.config.slots import METHOD
-from abstain.deploy.export import to_onnx
-from abstain.deploy.trained import TrainedModel
-from abstain.runs.model import Description, Model
+from abstain.decisions.costs import Costs, Prices
+from abstain.decisions.policy import Policy
+from abstain.deploy.run_model import RunModel
+from abstain.exporting.onnx import to_onnx
+from abstain.runs.records import ModelRecord, NetworkRecord
 from abstain.runtime.errors import RunError
+from abstain.scoring.module import ScoringModule
+from abstain.scoring.scorer import TorchScorer
 from abstain.tables.schema import Schema
 from tests.tables import customers, fit_command
 
@@ -57,7 +61,10 @@ def test_the_documented_caller_agrees_on_a_category_of_many_values(cli):
 def untrained(method, rejector=None):
     schema = Schema(list("abc"), [4], "float32", [0.0] * 4, [0.05] * 4)
     specs = [{"class_path": name, "init_args": {}} for name in (method, "mlp")]
-    return TrainedModel(Model(Description(specs[0], 0.3, specs[1], rejector, schema, rows=9)))
+    network = NetworkRecord(method=specs[0], cost=0.3, backbone=specs[1], rejector=rejector, rows=9)
+    record = ModelRecord(data=schema, scorer=network)
+    policy = Policy(Prices(Costs(0.3), schema.classes, 3))
+    return RunModel(record, TorchScorer(ScoringModule(record)), policy, None, None)
 
 
 @pytest.mark.slow
@@ -75,6 +82,6 @@ def test_every_method_decides_alike_in_onnxruntime(method):
 
 def test_a_rule_that_cannot_be_exported_gets_one_message():
     trained = untrained("ce")
-    trained.model.surrogate.acceptance = lambda scores, _: scores[:, int(scores.sum().tolist() > 0)]
+    trained.method.acceptance = lambda scores, _: scores[:, int(scores.sum().tolist() > 0)]
     with pytest.raises(RunError, match="cannot be written as ONNX"):
         to_onnx(trained)

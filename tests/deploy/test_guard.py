@@ -9,14 +9,15 @@ import pytest
 import torch
 
 import abstain
-from abstain.decisions import GUARDED
 from abstain.decisions.costs import Costs, Prices
-from abstain.metrics.summary import Outputs, rule_metrics
-from abstain.runs.guarding import fit_guard
+from abstain.decisions.outcomes import Outcomes
 from abstain.runs.run import Run
+from abstain.scoring.guarding import fit_guard
 from abstain.tables.schema import Schema
 from tests.conftest import result_of
 from tests.deploy.test_export import documented_caller
+from tests.samples import sample_of
+from tests.saved import saved_outputs
 from tests.tables import ALL_MEMBERS, customers, fit_command
 
 pytestmark = pytest.mark.filterwarnings("ignore::abstain.runtime.errors.AbstainWarning")
@@ -71,7 +72,7 @@ def test_guarded_rows_count_in_test_figures_and_against_a_limit_on_reviews(cli):
 def test_without_the_guard_the_same_network_answers_them(cli):
     shutil.copytree("run", "guarded")
     cli(fit_command(more=f"{ALL_MEMBERS} --model.guard false", run="plain")).ok()
-    ours, plain = (Run(Path(name)).outputs("test") for name in ("guarded", "plain"))
+    ours, plain = (saved_outputs(Run(Path(name)), "test") for name in ("guarded", "plain"))
     assert ours.scores.equal(plain.scores)
     assert result_of("guarded")["choices"][:-1] == result_of("plain")["choices"]
     decided = abstain.load("plain").predict(broken(), details=True)
@@ -85,26 +86,25 @@ def test_on_long_tails_it_keeps_its_budget_on_validation_rows_and_nearly_on_new_
     torch.manual_seed(seed)
     known, new = torch.distributions.StudentT(2.0).sample((2, 1500, 30))
     target = (torch.rand(1500) < error).long()
-    val = Outputs(torch.arange(1500), target, torch.eye(2)[0 * target], torch.ones(1500))
+    known, new = known.numpy(), new.numpy()
+    val = sample_of(target, answers=0 * target, confidence=np.ones(1500), features=known)
     prices = Prices(Costs(0.1), ["a", "b"], 2)
-    guard, guarded = fit_guard(Schema(["a", "b"], [30], "float32"), known, known, val, prices)
-    before, after = (rule_metrics(each, prices) for each in (val, guarded))
-    assert after["rejection_ratio"] == (guarded.acceptance == GUARDED).double().mean() <= 0.01
-    assert after["abstention_loss"] <= 1.02 * before["abstention_loss"]
-    assert guard(new).float().mean() < after["rejection_ratio"] + 0.01
+    guard, flagged = fit_guard(Schema(["a", "b"], [30], "float32"), known, val, prices)
+    before, after = (
+        Outcomes.of(x, prices) for x in (val, val.with_predictions(unfamiliar=flagged))
+    )
+    assert after.tally.rejection_ratio == flagged.mean() <= 0.01
+    assert after.mean_cost() <= 1.02 * before.mean_cost()
+    assert guard.flags(new).mean() < flagged.mean() + 0.01
 
 
 @pytest.mark.parametrize("embedded", [None, [3, 32, 32]])
 def test_a_row_within_all_ranges_is_unfamiliar_where_it_is_far_from_all_rows(embedded):
     signs = torch.randint(2, (2, 1000, 1)) * 2.0 - 1
-    known, new = signs + 0.1 * torch.randn(2, 1000, 8)
-    val = Outputs(
-        torch.arange(1000),
-        (torch.rand(1000) < 0.1).long(),
-        signs[0] * 0 + torch.eye(2)[0],
-        torch.ones(1000),
-    )
+    known, new = (signs + 0.1 * torch.randn(2, 1000, 8)).numpy()
+    target = (torch.rand(1000) < 0.1).long()
+    val = sample_of(target, answers=0 * target, confidence=np.ones(1000), features=known)
     schema = Schema(["a", "b"], [8], "float32", embedded_from=embedded)
-    guard, _ = fit_guard(schema, known, known, val, Prices(Costs(0.1), ["a", "b"], 2))
-    assert guard(new).float().mean() < 0.015
-    assert guard(new * torch.from_numpy(np.resize([1, -1], 8))).all()
+    guard, _ = fit_guard(schema, known, val, Prices(Costs(0.1), ["a", "b"], 2))
+    assert guard.flags(new).mean() < 0.015
+    assert guard.flags(new * np.resize([1, -1], 8)).all()

@@ -12,6 +12,7 @@ import abstain
 from abstain.runs.run import Run
 from abstain.tables import files
 from tests.conftest import contents
+from tests.saved import saved_outputs
 from tests.tables import customers
 
 pytestmark = pytest.mark.usefixtures("trained")
@@ -29,7 +30,7 @@ def test_it_repeats_the_decisions_that_the_run_saved(cli, monkeypatch):
     assert list(said["prediction"]) == list(said["best_guess"].mask(said["abstain"], ""))
 
     run = Run(Path("run"))
-    saved, classes = run.outputs("test"), run.description().data.classes
+    saved, classes = saved_outputs(run, "test"), run.model_record().data.classes
     tested = said.iloc[saved.index.numpy()]
     assert 0 < tested["abstain"].sum() < len(tested)
     assert list(tested["abstain"]) == (saved.acceptance <= 0).tolist()

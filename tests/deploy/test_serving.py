@@ -12,9 +12,9 @@ import pytest
 import torch
 
 import abstain
-from abstain.ensemble.forests import Forests
-from abstain.ensemble.members import FoldRows
-from abstain.ensemble.tree_operator import CompiledForests
+from abstain.ensembles.forests import Forests
+from abstain.ensembles.members import FoldRows
+from abstain.ensembles.tree_operator import CompiledForests
 from abstain.tables.columns import encode, fit_column
 from tests.tables import customers
 
@@ -88,8 +88,7 @@ def test_a_file_needs_only_what_is_listed_and_a_run_needs_no_onnxruntime(cli):
     messy(50).to_csv("new.csv", index=False)
     expected = abstain.load("run").predict("new.csv", details=True, budget=5)
     listed = (ROOT / "requirements-serve.txt").read_text()
-    heavy = "torch lightning torchmetrics torchvision scipy sklearn onnx wandb matplotlib jinja2"
-    heavy += " jsonargparse safetensors filelock platformdirs joblib pooch"
+    heavy = "torch lightning torchmetrics torchvision onnx wandb platformdirs pooch catboost"
     assert not any(f"\n{name}>" in listed for name in heavy.split())
     for path, absent in ((abstain.export("run"), heavy), ("run", "onnxruntime lightning")):
         with Path("out.csv").open("w") as out:

@@ -11,6 +11,7 @@ from abstain.data.public.uci import UCI
 from abstain.runs.run import Run
 from tests import pictures
 from tests.conftest import contents, result_of
+from tests.saved import saved_outputs
 
 SWEEP = "sweep --config vehicle --trainer.max_epochs 8 --workers 1 --sweep_dir s"
 
@@ -29,12 +30,14 @@ def test_each_config_gets_a_run_that_averages_its_seeds(cli):
     assert contents("s") == before
 
     (folder,), members = Path("s/ensembles").glob("*-mcs-*"), sorted(Path("s").glob("*-mcs-*"))
-    model, saved = abstain.load(folder), Run(folder).outputs("test")
+    model, saved = abstain.load(folder), saved_outputs(Run(folder), "test")
     (data := UCI(5, "vehicle")).load()
     inputs = data.features[saved.index]
     expected = mean_probability(members, model.network.temperatures, inputs)
     torch.testing.assert_close(saved.scores.exp(), expected, atol=1e-4, rtol=1e-3)
-    assert model.model(inputs)[1].tolist() == pytest.approx(saved.acceptance, abs=1e-3)
+    assert model.scorer.score(inputs).confidence.tolist() == pytest.approx(
+        saved.acceptance, abs=1e-3
+    )
     session = onnxruntime.InferenceSession(cli("export", folder).ok().out.strip())
     assert session.run(["score"], {"inputs": inputs.numpy()})[0] == pytest.approx(
         saved.acceptance, abs=1e-3
@@ -64,7 +67,7 @@ def test_with_one_test_set_no_member_scores_a_validation_row_that_it_trained_on(
     for seed in (0, 1):
         cli(f"{flags} --seed {seed} --run_dir {seed}").ok()
     (made,) = abstain.ensemble(["0", "1"], "both", trust="pictures")
-    first, second, both = (Run(Path(name)).outputs("val") for name in ("0", "1", "both"))
+    first, second, both = (saved_outputs(Run(Path(name)), "val") for name in ("0", "1", "both"))
     assert both.index.equal(torch.cat([first.index, second.index]).unique())
     alone = ~torch.isin(first.index, second.index)
     expected = (first.scores[alone] / made.model.network.temperatures[0]).log_softmax(1)

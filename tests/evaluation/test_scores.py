@@ -10,8 +10,10 @@ import torch
 import abstain
 from abstain.config.slots import CONFIDENCE
 from abstain.data.public.uci import UCI
+from abstain.deploy.inputs import InputBatch
 from abstain.runs.run import Run
 from tests.conftest import contents, result_of
+from tests.saved import saved_outputs
 from tests.tables import customers, fit_command
 
 VEHICLE = "fit --config vehicle --method mcs --trainer.max_epochs 15"
@@ -63,10 +65,10 @@ def test_a_score_becomes_the_rule_as_if_the_run_had_trained_with_it(cli, score):
     assert cli("test new").ok().out == cli("test trained").ok().out == table
     assert result_of("new")["test"]["aurc"] != result_of("run")["test"]["aurc"]
 
-    saved = Run(Path("new")).outputs("test")
+    saved = saved_outputs(Run(Path("new")), "test")
     (data := UCI(0, "vehicle")).load()
     inputs = data.features[saved.index]
-    assert abstain.load("new").model(inputs)[1].tolist() == pytest.approx(
+    assert abstain.load("new").decide(InputBatch(inputs, None)).score.tolist() == pytest.approx(
         saved.acceptance, abs=1e-3
     )
     session = onnxruntime.InferenceSession(cli("export new").ok().out.strip())

@@ -18,6 +18,7 @@ from abstain.data.public.uci import UCI
 from abstain.runs.run import Run
 from tests import pictures
 from tests.conftest import contents, result_of
+from tests.saved import saved_outputs
 from tests.tables import customers, fit_command
 
 RUN = Run(Path("run"))
@@ -47,7 +48,7 @@ def test_blur_and_jpeg_are_those_of_other_libraries():
 def test_a_run_on_images_is_tested_on_corruptions_arrays_and_a_dataset(cli):
     pictures.save_dataset()
     cli(f"{pictures.FAST} --cost 0.3 --trainer.max_epochs 6 --run_dir run").ok()
-    inputs, target = runpy.run_path("pictures.py")["stripes"]()[RUN.outputs("test").index]
+    inputs, target = runpy.run_path("pictures.py")["stripes"]()[saved_outputs(RUN, "test").index]
     np.savez("same.npz", inputs=inputs, target=target)
     np.savez("novel.npz", inputs=inputs, target=target + 7)
     np.savez("small.npz", inputs=inputs[:, :, :9], target=target)
@@ -65,7 +66,7 @@ def test_a_run_on_images_is_tested_on_corruptions_arrays_and_a_dataset(cli):
     low, high = (x.view(3, 1, 1) for x in inputs.transpose(0, 1).flatten(1).aminmax(dim=1))
     blurred = low + (high - low) * corrupt((inputs - low) / (high - low), "blur", 5, target)
     score = abstain.load("run").predict(blurred)["score"]
-    assert RUN.shift_outputs("blur-5").acceptance == pytest.approx(score, abs=1e-3)
+    assert saved_outputs(RUN, "blur-5").acceptance == pytest.approx(score, abs=1e-3)
 
     scores = abstain.evaluate("run", scores="knn", shift={"same": "same.npz"}, trust="pictures")
     aurc = scores.set_index(["test_set", "score"])["aurc"]
@@ -95,8 +96,8 @@ def test_held_out_classes_reach_no_split_and_have_a_column_in_a_sweeps_report(cl
         novel = corpus.targets >= 2
         assert run.result()["classes"] == ["bus", "opel"]
         assert run.result()["train"]["samples"] == (~novel[corpus.splits.train]).sum()
-        assert not novel[torch.cat([run.outputs(x).index for x in ("val", "test")])].any()
-        shifted = run.shift_outputs("held_out")
+        assert not novel[torch.cat([saved_outputs(run, x).index for x in ("val", "test")])].any()
+        shifted = saved_outputs(run, "held_out")
         assert shifted.index.equal(corpus.splits.test[novel[corpus.splits.test]])
         losses.append(np.where(shifted.acceptance > 0, 1, 0.2).mean())
     table = abstain.report("s").set_index("method")["test_held_out/abstention_loss"]

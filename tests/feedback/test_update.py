@@ -8,6 +8,7 @@ import pytest
 import abstain
 from abstain.runs.run import Run
 from tests.conftest import contents, result_of
+from tests.saved import saved_outputs
 from tests.tables import customers, fit_command
 
 pytestmark = [
@@ -65,7 +66,7 @@ def test_reviewed_and_audited_rows_are_weighted_to_stand_for_the_whole_batch():
         made = abstain.update("run", path, audit=audit)
         assert made["old"]["abstention_loss"] == pytest.approx(truth, abs=0.015)
         assert made["old"]["rejection_ratio"] == pytest.approx(marks["abstain"].mean(), abs=0.03)
-        tested = Run(made["folder"]).outputs("test").index.numpy()
+        tested = saved_outputs(Run(made["folder"]), "test").index.numpy()
         share = (
             (marks if path == "whole.csv" else marks[known])["abstain"].to_numpy()[tested].mean()
         )

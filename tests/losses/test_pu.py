@@ -8,7 +8,7 @@ from scipy.stats import norm
 from abstain import NonNegativePU, UnbiasedPU
 from abstain.losses.baselines import MarginThreshold
 from abstain.losses.risks import PN, labels_under, with_true_gradient
-from abstain.losses.rule import Decision
+from abstain.losses.rule import TensorDecision
 
 PRIOR, DRAWS = 0.4, 20_000
 X = np.linspace(-10, 10, 4001)
@@ -82,7 +82,9 @@ def test_a_line_search_gets_the_gradient_of_the_value(unlabelled):
 
 def test_the_estimate_of_l01c_and_its_threshold_match_the_truth():
     x, target = sample(100_000, 200_000)
-    counts = labels_under(UnbiasedPU(PRIOR), target).count(Decision((x > 0).long(), x.abs() <= 0.5))
+    counts = labels_under(UnbiasedPU(PRIOR), target).count(
+        TensorDecision((x > 0).long(), x.abs() <= 0.5)
+    )
     errors, refused = counts.errors / counts.samples, counts.rejection_ratio()
     assert errors == pytest.approx(norm.cdf(-1.5), abs=0.003)
     assert refused == pytest.approx(norm.cdf(-0.5) - norm.cdf(-1.5), abs=0.003)

@@ -13,10 +13,10 @@ from torchmetrics import MetricCollection
 
 import abstain
 from abstain.decisions.costs import Costs, Prices
-from abstain.decisions.thresholds import best_threshold
-from abstain.losses.outcomes import Labels
+from abstain.decisions.outcomes import RiskCoverage
+from abstain.decisions.summary import summarise
 from abstain.metrics.samples import SampleStats
-from abstain.metrics.summary import Outputs, summarise
+from tests.samples import sample_of
 
 COST = 0.3
 
@@ -169,15 +169,22 @@ def test_the_best_threshold_matches_brute_force(cost):
         return np.where(confidence > threshold, wrong, cost).mean()
 
     least = min(map(loss, [-math.inf, *confidence.tolist()]))
-    assert loss(
-        best_threshold(Labels(wrong & False).curve(wrong, confidence), Costs(cost))
-    ) == pytest.approx(least)
+    curve = RiskCoverage.of_rows(confidence.numpy(), wrong.numpy())
+    assert loss(curve.best_threshold(Costs(cost))) == pytest.approx(least)
+
+
+def test_a_runs_areas_are_those_of_the_public_metrics():
+    scores, confidence, target = samples()
+    curve = RiskCoverage.of_rows(confidence.numpy(), (scores.argmax(1) != target).numpy())
+    assert curve.aurc() == pytest.approx(float(abstain.aurc(scores, confidence, target)))
+    assert curve.augrc() == pytest.approx(float(abstain.augrc(scores, confidence, target)))
 
 
 def test_the_threshold_is_chosen_on_validation_data_alone():
-    scores, rows = torch.tensor([[1.0, 0], [3.0, 0]]), torch.arange(2)
-    val = Outputs(rows, torch.tensor([1, 0]), scores, torch.ones(2))
-    test = Outputs(rows, torch.tensor([0, 1]), scores, torch.ones(2))
+    val, test = (
+        sample_of(target, [0, 0], [1, 1]).with_predictions(logits=np.array([[1.0, 0], [3.0, 0]]))
+        for target in ([1, 0], [0, 1])
+    )
     summary = summarise({"val": val, "test": test}, Prices(Costs(0.2), "ab", 2))
     assert summary["val"]["best_threshold"]["abstention_loss"] == pytest.approx(0.1)
     assert summary["test"]["best_threshold"]["abstention_loss"] == pytest.approx(0.6)

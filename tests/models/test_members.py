@@ -9,11 +9,11 @@ from sklearn.kernel_ridge import KernelRidge as TheirKernelRidge
 from sklearn.linear_model import LogisticRegression
 from torch import nn
 
-from abstain.ensemble import discriminant, linear
-from abstain.ensemble.boosting import BoostedTrees
-from abstain.ensemble.forests import Forests
-from abstain.ensemble.kernel import KernelRidge
-from abstain.ensemble.members import FoldRows
+from abstain.ensembles import discriminant, linear
+from abstain.ensembles.boosting import BoostedTrees
+from abstain.ensembles.forests import Forests
+from abstain.ensembles.kernel import KernelRidge
+from abstain.ensembles.members import FoldRows
 from abstain.losses.numerics import soft_clip
 
 FIRST, SECOND = torch.arange(600).split(300)
@@ -96,7 +96,7 @@ def test_the_linear_member_is_logistic_regression(monkeypatch):
 
 
 def test_the_kernel_member_is_kernel_ridge_regression(monkeypatch):
-    monkeypatch.setattr("abstain.ensemble.kernel._RIDGES", (0.1,))
+    monkeypatch.setattr("abstain.ensembles.kernel._RIDGES", (0.1,))
     (inputs, target), member = lacking_a_class(), KernelRidge(3, nn.Identity())
     held, _ = member.fit(rows_of(inputs, target))
 

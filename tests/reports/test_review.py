@@ -1,20 +1,22 @@
+import numpy as np
 import pytest
-import torch
 from scipy.stats import binomtest
 
 from abstain.decisions.costs import Costs, Prices
-from abstain.metrics.summary import Outputs, notable_samples
+from abstain.decisions.outcomes import Outcomes
+from abstain.decisions.summary import notable_samples
 from abstain.reports.review import Review, class_table, share
+from tests.samples import sample_of
 
 
 def outputs(*groups):
     """From (number, target, guess, acceptance)."""
-    target, guess, acceptance = torch.tensor([each for n, *each in groups for _ in range(n)]).T
-    return Outputs(torch.arange(len(target)), target, torch.eye(2)[guess], acceptance.double())
+    return sample_of(*np.array([each for n, *each in groups for _ in range(n)]).T)
 
 
 SOME = outputs((80, 0, 0, 3), (10, 0, 0, -1), (6, 1, 0, 2), (3, 1, 0, -2), (1, 1, 1, 1))
-REVIEW = Review(SOME, SOME, Prices(Costs(0.1), ["fine", "<fraud>"], 2), "samples")
+PRICES = Prices(Costs(0.1), ["fine", "<fraud>"], 2)
+REVIEW = Review(Outcomes.of(SOME, PRICES), SOME, "samples")
 
 
 def figures(row):
@@ -35,7 +37,7 @@ def test_the_figures_are_those_counted_by_hand():
     ours, commonest = REVIEW.summary().rows
     assert figures(ours) == ["13.0%", "6.0%", "7.3%"]
     assert (commonest[0], figures(commonest)) == ("always name 'fine'", ["0%", "10.0%", "10.0%"])
-    assert figures(class_table(SOME, REVIEW.classes).rows[1]) == [
+    assert figures(class_table(REVIEW.outcomes.class_counts()).rows[1]) == [
         "10",
         "30.0%",
         "60.0%",
@@ -47,11 +49,11 @@ def test_the_figures_are_those_counted_by_hand():
 
 def test_another_cost_moves_the_threshold_that_validation_data_chooses():
     test = outputs((50, 0, 0, 3), (25, 1, 0, 3), (25, 0, 0, 2))
-    rows = Review(test, SOME, REVIEW.prices, "samples").other_costs().rows
+    rows = Review(Outcomes.of(test, PRICES), SOME, "samples").other_costs().rows
     assert rows[0] == ["0.01", "2.5", "25.00%", "25.00%", "25.25%"]
 
 
 def test_the_telling_samples():
-    doubtful, mistakes = notable_samples(SOME, most=4)
-    assert SOME.acceptance[doubtful].tolist() == [-2, -2, -2, -1]
-    assert SOME.acceptance[mistakes].tolist() == [2, 2, 2, 2]
+    doubtful, mistakes = notable_samples(SOME, count=4)
+    assert SOME.predictions.confidence[doubtful].tolist() == [-2, -2, -2, -1]
+    assert SOME.predictions.confidence[mistakes].tolist() == [2, 2, 2, 2]

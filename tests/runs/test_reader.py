@@ -26,8 +26,8 @@ def test_a_damaged_or_missing_file_is_named(cli, run):
 
 
 def test_a_later_format_asks_for_an_upgrade(cli, run):
-    (run / "result.json").write_text(json.dumps({"format": 2}))
-    cli("test run").refused("has format 2", "Upgrade abstain")
+    (run / "result.json").write_text(json.dumps({"format": 3}))
+    cli("test run").refused("has format 3", "Upgrade abstain")
 
 
 def test_a_folder_that_is_no_run(cli):

@@ -25,8 +25,19 @@ def stored(isolated):
     shutil.unpack_archive(Path(__file__).with_name("format-1-deployed.zip"), ".")
 
 
-def numbers_in(text):
-    return [float(number) for number in re.findall(NUMBER, text)]
+def assert_same_numbers(text, expected):
+    """A figure that ends in exactly 5 may round either way, so the last decimal may be off by 1."""
+    numbers, released = (re.findall(NUMBER, each) for each in (text, expected))
+    assert len(numbers) == len(released), text
+    for number, other in zip(numbers, released, strict=True):
+        decimals = len(other.partition(".")[2])
+        last_digit = 1.01 * 10**-decimals if decimals else 0
+        assert float(number) == pytest.approx(float(other), rel=1e-4, abs=last_digit), text
+
+
+def comparable(command, text):
+    """Under a certificate that always answers, that release's estimate ignored the batch."""
+    return re.sub("error, estimated.*", "", text) if command.startswith("monitor scores") else text
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -40,7 +51,7 @@ def test_a_command_prints_what_the_release_printed(cli, command):
         decisions, released = (pd.read_csv(io.StringIO(text)) for text in (outcome.out, expected))
         pd.testing.assert_frame_equal(decisions, released, rtol=1e-4, atol=1e-3)
     else:
-        assert numbers_in(outcome.out) == pytest.approx(numbers_in(expected), rel=1e-4)
+        assert_same_numbers(*(comparable(command, text) for text in (outcome.out, expected)))
     kept = {path: content for path, content in before.items() if "monitor" not in path.parts}
     assert kept.items() <= contents(run).items()
 

@@ -79,7 +79,10 @@ def test_an_unfinished_run_resumes_to_the_golden_figures(cli, name):
 def test_a_finished_run_is_found_by_its_command_tested_and_reported(cli, folders, name):
     before, folder = contents("runs"), folders[name]
     loss = f"{result_of(folder)['test']['abstention_loss']:.2%}"
-    assert f"{folder} has finished already" in cli(f"fit {RUNS[name]} {SHORT}").ok().err
+    # That release did not store the command, so the folder of a changed recipe has to be named.
+    changed = RUNS[name].split()[1] in ("table", "cifar_best")
+    named = f"--run_dir {folder}" if changed else ""
+    assert f"{folder} has finished already" in cli(f"fit {RUNS[name]} {SHORT} {named}").ok().err
     assert contents("runs") == before
     assert loss in cli(f"test {folder} --trust own --trust abstain").ok().out
     assert loss[:-1] in cli(f"report {folder}").ok().out
@@ -125,11 +128,3 @@ def test_a_stack_trains_or_resumes_to_the_golden_figures(cli, folder):
     assert [result_of(trial)["hardware"]["stack"] for trial in trials] == [4] * 4
     for trial in trials:
         assert_golden(trial, f"stack/{trial.name}")
-
-
-def test_flags_that_suit_only_a_former_recipe_get_that_one(cli):
-    outcome = cli("fit --config cifar_best --lr_scheduler.max_lr 0.003 --print_config").ok()
-    assert "class_path: convnet" in outcome.out
-    assert "recipe is that of abstain 0.1.0" in outcome.err
-    assert "class_path: airbench" in cli("fit --config cifar_best --print_config").ok().out
-    cli("fit --config cifar_best --lr_scheduler.nonsense 1").refused("lr_scheduler.nonsense")

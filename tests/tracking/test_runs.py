@@ -117,7 +117,7 @@ def test_with_a_login_it_goes_online_and_a_stalled_upload_cannot_hold_the_run(se
     log_in(server)
     server.pages["/graphql"] = graphql
     outcome = in_process_of_its_own(f"{SHORT} --wandb.timeout 8 --run_dir run").ok()
-    assert f"/team/abstain/runs/{Run(Path('run')).record()['id']}" in outcome.err
+    assert f"/team/abstain/runs/{Run(Path('run')).record().id}" in outcome.err
     assert streamed
     assert "To send it: abstain upload run" in outcome.err
     assert "Traceback" not in outcome.err

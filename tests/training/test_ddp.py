@@ -11,8 +11,10 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from abstain.config.trainer import TRAINER_DEFAULTS
 from abstain.runs.run import Run
+from abstain.scoring.scorer import load_module
 from abstain.training.trainer import make_trainer
 from tests.conftest import assert_same_numbers, in_process_of_its_own, result_of, start_and_await
+from tests.saved import saved_outputs
 
 pytestmark = pytest.mark.slow
 OWN_CODE = """
@@ -50,7 +52,7 @@ def test_ranks_end_alike_and_count_as_one_process_does(cli, method):
     result = result_of(folder)
     assert result["hardware"]["devices"] == 2
     assert (result["val"]["samples"], result["test"]["samples"]) == (135, 169)
-    assert len(Run(folder).outputs("test").index.unique()) == 169
+    assert len(saved_outputs(Run(folder), "test").index.unique()) == 169
     assert 0 < result["test"]["abstentions"] < 169
     assert cli("test --trust own --trainer.accelerator cpu", folder).ok().out == table
     torch.testing.assert_close(torch.load("rank0.pt"), torch.load("rank1.pt"), rtol=0, atol=0)
@@ -65,7 +67,7 @@ def test_the_batch_size_is_the_global_one(cli):
     cli(f"{command} --trainer.accelerator cpu --run_dir one").ok()
     in_process_of_its_own(f"{command} {TWO} --run_dir two").ok()
     one, two = Run(Path("one")), Run(Path("two"))
-    torch.testing.assert_close(one.model().state_dict(), two.model().state_dict())
+    torch.testing.assert_close(load_module(one).state_dict(), load_module(two).state_dict())
     assert one.metrics() == [pytest.approx(row) for row in two.metrics()]
 
 

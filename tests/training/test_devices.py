@@ -18,6 +18,7 @@ from abstain.training.fit import fit_stack
 from tests import loans, pictures
 from tests.api.conftest import OWN
 from tests.conftest import ABSTAINING, DEFERRING, result_of
+from tests.saved import saved_outputs
 from tests.tables import customers, fit_command
 from tests.training.pretend_device import MisplacedError, PretendDevice, on_the_device
 
@@ -111,7 +112,7 @@ def test_the_table_ensemble_and_its_predictions(cli, device, more):
     customers().to_csv("past.csv", index=False)
     cli(fit_command(more=more)).ok()
     assert trained_on() == device
-    saved = Run(Path("run")).outputs("test")
+    saved = saved_outputs(Run(Path("run")), "test")
     scores = pd.read_csv(io.StringIO(cli("predict run past.csv").ok().out))["score"]
     assert list(scores[saved.index.numpy() % 400]) == pytest.approx(saved.acceptance, abs=1e-3)
 

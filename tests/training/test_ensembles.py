@@ -16,6 +16,7 @@ from abstain.runtime.errors import StoppedError
 from abstain.training.callbacks.checkpoints import Checkpointing
 from abstain.training.parts import make_data
 from tests.conftest import assert_same_numbers, result_of
+from tests.saved import saved_outputs
 from tests.sweeps.helpers import table
 from tests.tables import ALL_MEMBERS, QUICK, customers, fit_command
 
@@ -48,8 +49,8 @@ def test_out_of_fold_rows_were_never_learnt(cli):
     assert "120 out-of-fold samples" in cli(fit_command("noise.csv", flags)).ok().out
     run = Run(Path("run"))
     assert run.metrics()[-1]["train_error_without_abstention"] < 0.1
-    assert run.outputs("val").index.tolist() == list(range(120))
-    assert run.outputs("val").wrong.double().mean() > 0.35
+    assert saved_outputs(run, "val").index.tolist() == list(range(120))
+    assert saved_outputs(run, "val").wrong.double().mean() > 0.35
     assert run.result()["test"] is None
     assert "out-of-fold" in cli("report run").ok().out
     cli("certify run --max_error 0.1").refused("no test split")
@@ -142,7 +143,7 @@ def test_a_member_without_weight_is_dropped_and_the_rest_decide_as_they_did(cli)
     rows = pd.DataFrame(np.random.default_rng(0).normal(size=(1000, 2)), columns=["a", "b"])
     rows.assign(label=rows["a"] * rows["b"] > 0).to_csv("past.csv", index=False)
     cli(fit_command(more=ALL_MEMBERS)).ok()
-    model, saved = abstain.load("run"), Run(Path("run")).outputs("test")
+    model, saved = abstain.load("run"), saved_outputs(Run(Path("run")), "test")
     assert "boosting" in result_of("run")["choices"][0]
     assert "linear" not in result_of("run")["choices"][0]  # no line parts these classes
     assert not model.network.linear.fitted

@@ -26,6 +26,7 @@ from tests.conftest import (
     start_and_await,
 )
 from tests.pictures import FAST, save_dataset
+from tests.saved import saved_outputs
 
 
 @pytest.fixture(autouse=True)
@@ -149,7 +150,7 @@ def test_every_method_trains_and_predicts_alike_for_a_mirror_image(cli, method):
     assert ("logistic for psi" in outcome.err) == (method in ("mcs", "acs"))
     assert "cross-entropy" not in outcome.err
     assert result_of("run")["test"]["never_abstain"]["abstention_loss"] < 0.4  # chance is 0.67
-    saved, model = Run(Path("run")).outputs("test"), abstain.load("run")
+    saved, model = saved_outputs(Run(Path("run")), "test"), abstain.load("run")
     images = runpy.run_path("pictures.py")["stripes"]()[saved.index][0]
     for each in (images, images.flip(3)):
         assert list(model.predict(each)["score"]) == pytest.approx(saved.acceptance, abs=1e-3)

@@ -8,8 +8,10 @@ from safetensors.torch import load_file
 from abstain.config.trainer import TRAINER_DEFAULTS
 from abstain.data.public.uci import UCI
 from abstain.runs.run import Run
+from abstain.scoring.scorer import load_module
 from abstain.training.trainer import make_trainer
 from tests.conftest import ABSTAINING, assert_same_numbers, result_of
+from tests.saved import saved_outputs
 from tests.tables import customers, fit_command
 
 RUN = Run(Path("run"))
@@ -19,7 +21,7 @@ RUN = Run(Path("run"))
 def test_every_method_learns_and_its_folder_bears_out_its_result(cli, method):
     flags = f"--method {method} --trainer.max_epochs 6 --data.batch_size 256"
     table = cli(f"fit --config satimage {flags} --run_dir run").ok().out
-    result, outputs = result_of("run"), RUN.outputs("test")
+    result, outputs = result_of("run"), saved_outputs(RUN, "test")
     test = result["test"]
     assert test["never_abstain"]["abstention_loss"] < 0.25
     if method in ("ce", "cs"):
@@ -33,7 +35,7 @@ def test_every_method_learns_and_its_folder_bears_out_its_result(cli, method):
     assert test["abstention_loss"] == pytest.approx(loss)
     assert f"{loss:.2%}" in table
 
-    data, model = UCI(0, "satimage"), RUN.model()
+    data, model = UCI(0, "satimage"), load_module(RUN)
     assert outputs.index.equal(data.corpus.splits.test)
     acceptance = model.surrogate.acceptance(*model.network(data.features[outputs.index])[:2])
     torch.testing.assert_close(acceptance, outputs.acceptance, atol=1e-3, rtol=1e-3)
@@ -55,19 +57,21 @@ def test_the_saved_config_repeats_the_run_and_another_seed_does_not(cli):
     cli("fit --config run/config.yaml --run_dir again").ok()
     cli("fit --config run/config.yaml --seed 1 --run_dir other").ok()
     assert_same_numbers("run", "again")
-    assert not RUN.outputs("test").index.equal(Run(Path("other")).outputs("test").index)
+    assert not saved_outputs(RUN, "test").index.equal(
+        saved_outputs(Run(Path("other")), "test").index
+    )
 
 
 def test_two_stage_trains_its_rejector_beside_the_first_stages_predictor(cli):
     cli("fit --config vehicle --method two_stage --trainer.max_epochs 3 --run_dir run").ok()
     assert [row["stage"] for row in RUN.metrics()] == [1, 1, 1, 2, 2, 2]
     checkpoint = torch.load("run/checkpoints/stage1/last.ckpt")
-    first, final = checkpoint["callbacks"]["Selection"]["weights"], RUN.model().state_dict()
+    first, final = checkpoint["callbacks"]["Selection"]["weights"], load_module(RUN).state_dict()
     for key in final.keys() - {"surrogate.cost"}:
         assert final[key].equal(first[key]) == key.startswith("network.predictor"), key
 
     data, halves = UCI(0, "vehicle"), []
-    for stage in RUN.model().surrogate.stages():
+    for stage in load_module(RUN).surrogate.stages():
         data.train_on(1, stage.rows)
         halves += torch.cat([batch.index for batch in data.train_dataloader()]).tolist()
     assert sorted(halves) == sorted(data.corpus.splits.train.tolist())
@@ -83,7 +87,7 @@ def test_the_mend_changes_only_losses_whose_rejector_decides_and_says_so(cli, me
     if method in ("mcs", "acs", "mao_single"):
         assert "cross-entropy term" in mended
         assert len(result_of("run")["departures"]) == 2
-        assert RUN.description().rejector == "scores"
+        assert RUN.model_record().scorer.rejector == "scores"
     elif method == "selectivenet":  # which keeps its own head
         assert len(result_of("run")["departures"]) == 1
     else:

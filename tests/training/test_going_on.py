@@ -7,8 +7,10 @@ import pytest
 import torch
 
 from abstain.runs.run import Run
+from abstain.scoring.scorer import load_weights
 from tests import pictures
 from tests.conftest import assert_same_numbers, contents, result_of
+from tests.saved import saved_outputs
 from tests.sweeps.helpers import results
 from tests.tables import customers, fit_command
 
@@ -16,7 +18,7 @@ VEHICLE = "fit --config vehicle"
 
 
 def weights(folder, part="network."):
-    return {k: v for k, v in Run(Path(folder)).weights().items() if k.startswith(part)}
+    return {k: v for k, v in load_weights(Run(Path(folder))).items() if k.startswith(part)}
 
 
 def assert_same_predictor(one, other):
@@ -31,10 +33,10 @@ def test_ten_rejectors_leave_the_frozen_backbone_bit_for_bit(cli):
     cli(f"{common} --method ce --seed 7 --run_dir base").ok()
     frozen = "--init_from base --freeze predictor --sweep_dir sweep"
     cli(f"{common.replace('fit', 'sweep', 1)} method=mcs,two_stage seed=0..4 {frozen}").ok()
-    base, rejectors = Run(Path("base")).outputs("test"), set()
+    base, rejectors = saved_outputs(Run(Path("base")), "test"), set()
     for row in results():
         assert_same_predictor("base", folder := Path("sweep", row["trial"]))
-        outputs = Run(folder).outputs("test")
+        outputs = saved_outputs(Run(folder), "test")
         assert torch.equal(outputs.index, base.index)
         torch.testing.assert_close(outputs.scores, base.scores)
         rejectors.add(tuple(outputs.acceptance.tolist()))

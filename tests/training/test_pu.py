@@ -1,6 +1,5 @@
 import gzip
 import io
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +9,10 @@ import torch
 
 from abstain.config.resolve import resolve
 from abstain.data.public import mnist
-from abstain.metrics.summary import summarise
+from abstain.decisions.summary import summarise
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
+from abstain.scoring.scorer import load_module
 from abstain.training.parts import make_data
 from tests.conftest import in_process_of_its_own, result_of
 
@@ -60,8 +60,9 @@ def test_rounding_between_a_labelled_row_and_its_twin_changes_no_figure(cli):
         for name in ("val", "test"):
             saved = run.outputs(name)
             error = rounding * saved.target  # only the labelled copy has it
-            scores = saved.scores * (1 + error[:, None])
-            splits[name] = replace(saved, scores=scores, acceptance=saved.acceptance + error)
+            logits = saved.predictions.logits * (1 + error[:, None])
+            confidence = saved.predictions.confidence + error
+            splits[name] = saved.with_predictions(logits=logits, confidence=confidence)
         return summarise(splits, run.prices())
 
     assert figures(-1e-6) == figures(0) == figures(1e-6)
@@ -99,7 +100,7 @@ def test_two_ranks_take_the_steps_of_one(cli):
     cli(f"{command} --run_dir one").ok()
     in_process_of_its_own(f"{command} --trainer.devices 2 --run_dir two").ok()
     one, two = Run(Path("one")), Run(Path("two"))
-    torch.testing.assert_close(one.model().state_dict(), two.model().state_dict())
+    torch.testing.assert_close(load_module(one).state_dict(), load_module(two).state_dict())
     assert one.metrics() == [pytest.approx(row) for row in two.metrics()]
     cli(f"{command} --risk upu --run_dir plain").ok()  # so B did fall below zero
     assert Run(Path("plain")).metrics() != one.metrics()

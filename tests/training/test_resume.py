@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from abstain.runs.writer import RunWriter
+from abstain.training.callbacks import checkpoints
 from abstain.training.callbacks.checkpoints import Checkpointing
 from tests.conftest import (
     assert_same_numbers,
@@ -23,7 +24,8 @@ class Crash(BaseException):
 def crash_at(monkeypatch, name, call, after=False):
     """Make the writer's method die on its nth call, just before or after it takes effect."""
     monkeypatch.setattr(Checkpointing, "TRAINING_PER_SAVING", 0)  # saves after every epoch
-    real, calls = getattr(RunWriter, name), []
+    owner = checkpoints if name == "save_checkpoint" else RunWriter
+    real, calls = getattr(owner, name), []
 
     def dying(*args):
         calls.append(args)
@@ -32,7 +34,7 @@ def crash_at(monkeypatch, name, call, after=False):
         if len(calls) == call:
             raise Crash
 
-    monkeypatch.setattr(RunWriter, name, staticmethod(dying) if "checkpoint" in name else dying)
+    monkeypatch.setattr(owner, name, dying)
 
 
 @pytest.mark.slow

@@ -19,11 +19,13 @@ from abstain.config.trainer import trainer_signature
 from abstain.data.images.embeddings import Embedder
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
+from abstain.scoring.scorer import load_module
 from abstain.training.parts import make_data
 from abstain.training.setup import set_up
 from abstain.training.unused import warn_of_unused
 from tests import pictures
 from tests.conftest import assert_same_numbers, result_of
+from tests.saved import saved_outputs
 from tests.tables import CASES, customers, fit_command
 from tests.training.test_resume import Crash, crash_at
 
@@ -196,7 +198,7 @@ def test_a_moving_average_is_the_model_and_survives_a_crash(cli, monkeypatch):
     result = result_of("whole")
     judged = Run(Path("whole")).metrics()[result["selected_epochs"][0] - 1]
     assert result["val"]["abstention_loss"] == pytest.approx(judged["val_abstention_loss"])
-    outputs = Run(Path("whole")).outputs("val")
+    outputs = saved_outputs(Run(Path("whole")), "val")
     loss = torch.nn.functional.cross_entropy(outputs.scores, outputs.target)
     assert float(loss) == pytest.approx(judged["val_surrogate_loss"], rel=1e-5)
 
@@ -213,7 +215,7 @@ def test_a_stochastic_average_is_the_model(cli):
     cli(f"{command} --run_dir run").ok()
     saved = torch.load("run/checkpoints/stage1/last.ckpt", weights_only=True)["callbacks"]
     average = saved["StochasticWeightAveraging"]["average_model_state"]
-    kept = Run(Path("run")).model().network.predictor.head.weight
+    kept = load_module(Run(Path("run"))).network.predictor.head.weight
     assert torch.equal(kept, average["network.predictor.head.weight"])
 
 

@@ -14,7 +14,7 @@ from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 import abstain
 from abstain.config.trainer import TRAINER_DEFAULTS
-from abstain.deploy import export
+from abstain.exporting import onnx as export
 from abstain.networks.pretrained import Pretrained
 from abstain.runs.sweep_folder import SweepFolder
 from abstain.runtime.errors import InputError

@@ -11,7 +11,7 @@ from abstain.data.embeddings import Embedder
 from abstain.networks.pretrained import Pretrained
 from abstain.runtime.errors import InputError, first_sentence
 from abstain.runtime.messages import info
-from abstain.tables.image_files import read_images
+from abstain.tables.image_files import READER_VERSION, read_images
 
 _AT_ONCE = 32
 
@@ -24,9 +24,7 @@ class ImageEmbedder(Embedder):
         self.name, self.size = encoder, size
 
     def key(self, items: Sequence[Path], fingerprints: bytes) -> bytes:
-        # Release 0.1.0 has cached images of 32 bits as black.
-        deep = any(path.suffix.lower() in (".tif", ".tiff") for path in items)
-        return f"{self.name} {self.size}".encode() + fingerprints + b"32 bits" * deep
+        return f"{self.name} {self.size} {READER_VERSION}".encode() + fingerprints
 
     def compute(self, items: Sequence[Path]) -> Tensor:
         batches = torch.from_numpy(read_images(items, self.size)).split(_AT_ONCE)

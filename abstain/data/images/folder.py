@@ -12,15 +12,16 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from abstain.data import folds as splitting
 from abstain.data.images.augment import random_flip
 from abstain.data.images.embeddings import ImageEmbedder
 from abstain.data.module import Corpus
 from abstain.data.own import OwnData
 from abstain.data.scaling import moments
+from abstain.data.splits import number_folds
 from abstain.networks.pretrained import Pretrained
 from abstain.runtime.errors import InputError, require, warn
 from abstain.runtime.messages import pluralize
+from abstain.tables import splits as splitting
 from abstain.tables.checksums import is_repeat
 from abstain.tables.image_files import (
     class_of,
@@ -66,7 +67,7 @@ class Images(OwnData):
         self.names = [name_in(top, path) for path, top in found]
         own = sum(top is self.folders[0] for _, top in found)
         named = pd.Series(list(map(class_of, self.names)))
-        if self.revision > 1:
+        if not self.legacy_reading:
             named[own:] = respelt(named[own:], list(named[:own].unique()), str(self.folders[-1]))
         labels, targets = np.unique(named.tolist(), return_inverse=True)
         classes = self._checked(labels.tolist())
@@ -74,9 +75,8 @@ class Images(OwnData):
         copies = np.unique(prints[:own], return_inverse=True)[1]  # they stay on one side
         masks = splitting.stratified(self.scheme, targets[:own], copies)
         later = np.arange(own, len(found)) if own < len(found) else None
-        folded = splitting.numbered(
-            self.scheme, np.arange(own), masks, pluralize(own, "image"), later
-        )
+        folded = number_folds(self.scheme, np.arange(own), masks, pluralize(own, "image"), later)
+        folded = self.keep_split(*folded)
         classes, test_classes = self.settle(folded, targets, classes)
         repeat = is_repeat(prints)
         if both := np.isin(prints[own:], prints[:own]).sum():

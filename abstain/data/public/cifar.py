@@ -37,6 +37,7 @@ class CIFAR10(DataModule):
         self.images = records[:, 1:].unflatten(1, (3, 32, 32))
         tested = len(records) // len(cifar_files.MD5)
         splits = split_rows(len(records) - tested, self.seed, self.val_size, separate_test=tested)
+        splits = self.keep_split(splits).splits
         mean, std = moments(self.images[rows] for rows in splits.train.split(1024))
         return Corpus(
             name="cifar10",

@@ -47,10 +47,11 @@ class MNIST(DataModule):
     def load(self) -> Corpus:
         *images, train, test = (self._values(name) for name in MD5)
         self.images = torch.from_numpy(np.concatenate(images)).view(-1, 1, 28, 28)
+        splits = split_rows(len(train), self.seed, self.val_size, separate_test=len(test))
         return Corpus(
             name="mnist",
             targets=torch.from_numpy(np.concatenate([train, test])).long(),
-            splits=split_rows(len(train), self.seed, self.val_size, separate_test=len(test)),
+            splits=self.keep_split(splits).splits,
             schema=Schema(list("0123456789"), [1, 28, 28], "uint8", [0.0], [255.0]),
             checksum="official",
         )

@@ -46,6 +46,7 @@ class UCI(DataModule):
         table, labels = _read(source, self.target)
         codes, classes = pd.factorize(labels, sort=True)
         splits = split_rows(len(table), self.seed, self.val_size, self.test_size)
+        splits = self.keep_split(splits).splits
         kinds = {
             name: "number" if holds_numbers(table[name]) else "category" for name in table.columns
         }

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from abstain.data.folds import FoldSplits
+from abstain.data.splits import FoldSplits
 from abstain.data.tabular.ngrams import TrainingText
 from abstain.networks.sentences import SentenceEncoder, fetch
 from abstain.networks.text import TextEncoder

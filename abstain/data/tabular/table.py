@@ -9,19 +9,21 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from abstain.data import folds as splitting
 from abstain.data.module import Corpus
 from abstain.data.own import OwnData
+from abstain.data.splits import FoldSplits, number_folds
 from abstain.data.tabular.features import TableFeatures
 from abstain.networks.text import TextEncoder
 from abstain.runtime.errors import InputError, require, warn
 from abstain.runtime.messages import pluralize
+from abstain.tables import splits as splitting
 from abstain.tables.amounts import AmountReader
 from abstain.tables.answers import answers_in
 from abstain.tables.checksums import file_checksum, is_repeat
 from abstain.tables.columns import MOST_CATEGORIES
 from abstain.tables.copies import find_copies, joined
 from abstain.tables.delimited import Hints
+from abstain.tables.files import FrameTable
 from abstain.tables.kinds import KINDS
 from abstain.tables.leaks import warn_of_groups, warn_of_leaks
 from abstain.tables.names import format_names, respelt, select
@@ -36,10 +38,12 @@ _SHOWN_CHARACTERS = 300
 class Table(OwnData):
     """A DataModule over a table file. Rows are numbered as in it, and then `test_path`'s.
 
-    `class_rates` says whether the labels may be used to encode a category.
+    `class_rates` says whether the labels may be used to encode a category. `in_memory` takes the
+    place of the file at `path`.
     """
 
     class_rates = True
+    in_memory: FrameTable | None = None
 
     def __init__(
         self,
@@ -78,16 +82,17 @@ class Table(OwnData):
         self.group_copies, self.encoder = group_copies, encoder
 
     def load(self) -> Corpus:
-        files = [LabelledTable(path, self.target, self.hints, self.positive) for path in self.paths]
+        sources = [self.in_memory or self.paths[0], *self.paths[1:]]
+        files = [LabelledTable(x, self.target, self.hints, self.positive) for x in sources]
         own, roles = files[0], (self.drop, self.types, self.group_column, self.time_column)
-        survey = ColumnSurvey(own, *roles, self.revision, self.expert_column)
+        survey = ColumnSurvey(own, *roles, self.legacy_reading, self.expert_column)
         targets, classes = self._targets(files)
-        if self.revision > 1 and self.group_copies and not self.time_column:
+        if not self.legacy_reading and self.group_copies and not self.time_column:
             survey.find_copies(targets[own.rows])
         folded, how = self._split(own, survey, targets)
         classes, test_classes = self.settle(folded, targets, classes)
 
-        most = MOST_VALUES if self.class_rates and self.revision > 3 else MOST_CATEGORIES
+        most = MOST_VALUES if self.class_rates and not self.legacy_reading else MOST_CATEGORIES
         columns = survey.fit_columns(np.searchsorted(own.rows, folded.known), most)
         schema = Schema(classes, [], "float32", columns=columns, target=own.target)
         schema = replace(schema, date_order=survey.parser.date_order, expert=survey.expert)
@@ -117,7 +122,7 @@ class Table(OwnData):
             torch.from_numpy(targets),
             folded.splits,
             encoded.described(schema),
-            file_checksum(self.paths),
+            self.in_memory.checksum() if self.in_memory else file_checksum(self.paths),
             folds=folded.folds,
             notes=(
                 heading,
@@ -158,7 +163,7 @@ class Table(OwnData):
     def _targets(self, files: list[LabelledTable]) -> tuple[np.ndarray, list[str]]:
         """Return each row's class, or -1 where it has no label, and the names of the classes."""
         parts = [each.labels for each in files]
-        if self.revision > 1:
+        if not self.legacy_reading:
             known = list(parts[0].unique())
             parts[1:] = [respelt(each.labels, known, each.source) for each in files[1:]]
         labels = pd.concat(parts, ignore_index=True)
@@ -167,7 +172,7 @@ class Table(OwnData):
 
     def _split(
         self, records: LabelledTable, survey: ColumnSurvey, targets: np.ndarray
-    ) -> tuple[splitting.FoldSplits, str]:
+    ) -> tuple[FoldSplits, str]:
         rows, scheme, groups = records.rows, self.scheme, survey.groups
         if survey.copies is not None:
             groups = survey.copies if groups is None else joined(groups, survey.copies)
@@ -182,7 +187,8 @@ class Table(OwnData):
             masks, how = splitting.stratified(scheme, targets[rows]), "stratified"
             units = pluralize(len(rows), "row")
         later = np.flatnonzero(targets[len(records.labels) :] >= 0) + len(records.labels)
-        folded = splitting.numbered(scheme, rows, masks, units, later if len(later) else None)
+        folded = number_folds(scheme, rows, masks, units, later if len(later) else None)
+        folded = self.keep_split(*folded)
         return folded, self.describe(folded, how)
 
     def _repeats(

@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from abstain.losses.checking.decisions import ABSTAIN, OTHER, Decisions, posteriors, search
+from abstain.losses.checking.decisions import ABSTAIN, OTHER, Minimisers, posteriors, search
 from abstain.losses.checking.growth import NEAR, Growth, steps
 from abstain.losses.checking.verdict import CounterExample, Verdict
 from abstain.losses.deferral import Deferral
@@ -123,7 +123,7 @@ def _cases(cost: float, classes: int) -> Tensor:
     return posteriors(errors, leans, classes).unique(dim=0)
 
 
-def _searched(method: Surrogate, cases: Tensor) -> Decisions:
+def _searched(method: Surrogate, cases: Tensor) -> Minimisers:
     """Search for minimisers, and again for longer if the result looks like a counter-example."""
     found = search(method, cases)
     if not found.risk.isfinite().any(1).all():
@@ -134,13 +134,13 @@ def _searched(method: Surrogate, cases: Tensor) -> Decisions:
     return search(method, cases, rounds=8) if _blame(found, float(method.cost)).any() else found
 
 
-def _blame(found: Decisions, cost: float) -> Tensor:
+def _blame(found: Minimisers, cost: float) -> Tensor:
     """Return [P, 3]: the excess L0-1-c of each wrong decision that is a minimiser, else 0."""
     excess = found.excess_loss(cost)
     return excess * ((found.excess_risk() == 0) & (excess > NEAR[0] / 2))
 
 
-def _counter_example(found: Decisions, cost: float) -> CounterExample | None:
+def _counter_example(found: Minimisers, cost: float) -> CounterExample | None:
     """Return the costliest counter-example, if there is one."""
     if not (blame := _blame(found, cost)).any():
         return None

@@ -22,7 +22,7 @@ _TIE = 1e-10  # as a share of the range of the risk over the posteriors
 
 
 @dataclass(frozen=True)
-class Decisions:
+class Minimisers:
     """The minimisers [P, 3, ...] for P posteriors `eta` [P, K] and each of `DECISIONS`.
 
     `risk` is infinite where no outputs were found that come to the decision.
@@ -56,7 +56,7 @@ def posteriors(errors: Tensor, leans: Tensor, classes: int) -> Tensor:
     return torch.column_stack([1 - errors, second, others])
 
 
-def search(method: Surrogate, falling: Tensor, rounds: int = 4) -> Decisions:
+def search(method: Surrogate, falling: Tensor, rounds: int = 4) -> Minimisers:
     """Find the minimisers at these posteriors, with classes shuffled, one stage after another."""
     count, classes = falling.shape
     ranks = torch.rand(count, classes).argsort(1)
@@ -75,7 +75,7 @@ def search(method: Surrogate, falling: Tensor, rounds: int = 4) -> Decisions:
         held = points[:, None].where(free, held)
     scores, rejector = cases.outputs(held)
     shape = count, len(DECISIONS)
-    return Decisions(eta, risk.view(shape), scores.view(*shape, classes), rejector.view(shape))
+    return Minimisers(eta, risk.view(shape), scores.view(*shape, classes), rejector.view(shape))
 
 
 class _Cases:

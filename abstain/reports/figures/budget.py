@@ -18,7 +18,7 @@ _REMARK = "The cases where a review gains most go first. The marker shows the mo
 
 @figure_style()
 def cost_by_budget(signoff: SignOff) -> RenderedFigure:
-    percent, ours = np.linspace(0, 100, 101), signoff.outcomes["this model"]
+    percent, ours = np.linspace(0, 100, 101), signoff.totals["this model"]
     costs = [signoff.at_budget(each / 100).cost for each in percent]
     x_name, y_name = "cases reviewed, %", f"cost of {CASES:,} cases, {signoff.unit}"
     caption = Caption(f"On the {signoff.review.kind}", [_REMARK], _REMARK)
@@ -31,7 +31,7 @@ def cost_by_budget(signoff: SignOff) -> RenderedFigure:
     )
     panel.plot(percent, costs, **style | {"marker": None})
     handles = panel.plot(*point, markersize=9, markeredgecolor="white", **style)
-    handles.append(panel.axhline(signoff.outcomes[legend[1]].cost, color=GREY, linestyle=":"))
+    handles.append(panel.axhline(signoff.totals[legend[1]].cost, color=GREY, linestyle=":"))
     panel.set(xlabel=x_name, ylabel=y_name, xlim=(-1, 101))
     panel.set_ylim(bottom=0)
     panel.get_gridspec().update(left=0.12)  # for long sums

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from abstain.metrics.summary import METRICS
+from abstain.decisions.summary import METRICS
 from abstain.reports import notes
 from abstain.reports.options import Column
 from abstain.reports.rows import Block, Row

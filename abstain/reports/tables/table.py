@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from abstain.config.identity import grouped
 from abstain.decisions.costs import LOSS
-from abstain.metrics.summary import METRICS
+from abstain.decisions.summary import METRICS
 from abstain.reports import notes
 from abstain.reports.options import ReportOptions
 from abstain.reports.rows import Block, Row

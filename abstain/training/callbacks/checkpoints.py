@@ -1,5 +1,6 @@
 """Saving each epoch: its W&B entry, its row of metrics.csv, and then the checkpoint."""
 
+import io
 import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -13,6 +14,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from abstain.metrics.samples import Metrics
 from abstain.runs.writer import RunWriter
 from abstain.runtime.errors import InputError
+from abstain.runtime.files import write_atomically
 from abstain.tracking.run import WandbRun
 from abstain.training.run_module import LEADERS, RunModule
 
@@ -51,6 +53,12 @@ class StageCheckpoint:
             ) from None
 
 
+def save_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
+    buffer = io.BytesIO()  # writing to a file, torch would report a full disk as its own bug
+    torch.save(checkpoint, buffer)
+    write_atomically(path, buffer.getvalue())
+
+
 def reopen(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """Mark the checkpoint of an ended stage as one to go on from."""
     return checkpoint | {_KEY: checkpoint[_KEY] | {"stage_ended": False}}
@@ -62,7 +70,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
     ) -> None:
-        RunWriter.save_checkpoint(Path(path), checkpoint)
+        save_checkpoint(Path(path), checkpoint)
 
 
 class Checkpointing(Checkpoint):
@@ -76,7 +84,7 @@ class Checkpointing(Checkpoint):
 
     def __init__(
         self,
-        path: Path,
+        path: Path | None,
         stage: int,
         state: TrainingState,
         writers: dict[int, RunWriter],
@@ -89,7 +97,7 @@ class Checkpointing(Checkpoint):
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         for member, writer in self.writers.items():
-            writer.keep_epochs(self.state.epochs, whole=member not in self.state.diverged)
+            writer.keep_epochs(self.state.epochs, expect_all=member not in self.state.diverged)
         self._since = time.monotonic()
 
     def on_train_batch_start(
@@ -128,7 +136,8 @@ class Checkpointing(Checkpoint):
         for member, rows in self._rows.items():
             self.writers[member].add_epochs(rows)
             rows.clear()
-        trainer.save_checkpoint(self.path, weights_only=False)
+        if self.path:
+            trainer.save_checkpoint(self.path, weights_only=False)
         now = time.monotonic()
         self._due = now + self.TRAINING_PER_SAVING * (now - started)
 

@@ -61,7 +61,7 @@ class Progress(Callback):
             fmean(member[name] or 0 for member in module.metrics)
             for name in ("val_abstention_loss", "val_rejection_ratio")
         )
-        costs = module.model.prices.costs
+        costs = module.recipe.costs
         name = LOSS if costs.is_plain else "cost"
         metrics = f"val {name} {costs.with_unit(loss)}, refused {refused:.1%}"
         self._bar.set_postfix_str(metrics, refresh=False)

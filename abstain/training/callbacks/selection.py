@@ -11,6 +11,7 @@ from abstain.losses.outcomes import Labels
 from abstain.losses.rule import best_guess
 from abstain.losses.surrogate import take_terms
 from abstain.metrics.samples import concatenate
+from abstain.runs import migrate
 from abstain.training.run_module import RunModule
 
 
@@ -66,7 +67,7 @@ class Selection(Callback):
         return self.best
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.best = state_dict
+        self.best = state_dict | {"weights": migrate.scorer_weights(state_dict["weights"])}
 
 
 def _copied(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:

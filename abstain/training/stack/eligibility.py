@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from abstain.config import Config, Spec
 from abstain.losses.surrogate import Surrogate
-from abstain.metrics.samples import Predictions
-from abstain.runs.model import Model
+from abstain.metrics.samples import NetworkOutputs
+from abstain.scoring.module import ScoringModule
 from abstain.training.setup import Setup
 from abstain.training.stack.rates import OWN_SETTINGS
 from abstain.training.stack.sharing import formula_of
@@ -78,7 +78,7 @@ def can_stack(setups: Sequence[Setup]) -> bool:
     first, models = setups[0], [each.model for each in setups]
     batch = next(first.data.sample_batches(_PROBED_ROWS))._replace(risk=first.risk)
     scores = torch.randn(batch.size, len(first.data.corpus.schema.classes))
-    made_up = Predictions(scores, torch.randn(batch.size), *batch[1:3])
+    made_up = NetworkOutputs(scores, torch.randn(batch.size), *batch[1:3])
 
     def for_all(values: Tensor) -> Tensor:
         return values.expand(len(models), *values.shape)
@@ -87,14 +87,14 @@ def can_stack(setups: Sequence[Setup]) -> bool:
         losses = [loss(scores, rejector, batch.target)] if first.plan.per_sample else []
         return loss.acceptance(scores, rejector), *losses
 
-    def alone(model: Model, loss: Surrogate) -> tuple[Tensor, ...]:
+    def alone(model: ScoringModule, loss: Surrogate) -> tuple[Tensor, ...]:
         loss.tune(*made_up[:3], first.risk)
         output = model.network(batch.inputs)
         steps = [loss.objective(output, batch) for _ in range(2)]  # a loss may keep state
         return *output[:2], *steps, *rule(loss, *made_up[:2])
 
     def together(stack: Stack) -> tuple[Tensor, ...]:
-        stack.tune(predictions := Predictions(*map(for_all, made_up)), first.risk)
+        stack.tune(predictions := NetworkOutputs(*map(for_all, made_up)), first.risk)
         batches = batch._replace(
             inputs=for_all(batch.inputs), target=predictions.target, index=predictions.index
         )

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from abstain.config import Spec
-from abstain.decisions.costs import Costs
 from abstain.losses.batch import Batch, Output
 from abstain.losses.numerics import full_precision
+from abstain.losses.outcomes import UnitCosts
 from abstain.losses.surrogate import Surrogate
-from abstain.metrics.samples import Predictions, SampleStats
+from abstain.metrics.samples import NetworkOutputs, SampleStats
 from abstain.metrics.terms import check_names
-from abstain.runs.model import Model
+from abstain.scoring.module import ScoringModule
 from abstain.training.run_module import LEADERS, Recipe, RunModule
 from abstain.training.stack.rates import ParameterGroups
 from abstain.training.stack.stack import Stack
@@ -31,7 +31,7 @@ class StackModule(RunModule):
 
     def __init__(
         self,
-        models: Sequence[Model],
+        models: Sequence[ScoringModule],
         losses: Sequence[Surrogate],
         recipe: Recipe,
         leaders: Sequence[int] = (),
@@ -41,9 +41,9 @@ class StackModule(RunModule):
         super().__init__(stack.model, stack.loss, recipe)
         self.stack, self.shape = stack, (len(models),)
         self.groups = ParameterGroups([optimizers[n] for n in stack.trained] if optimizers else [])
-        if not self.model.description.costs:  # only a plain cost may differ among the members
-            costs = [model.description.cost for model in models]
-            self.costs = Costs(torch.tensor(costs, dtype=torch.float64))
+        if recipe.costs.is_plain:  # only a plain cost may differ among the members
+            costs = [model.network_record.cost for model in models]
+            self.costs = UnitCosts(torch.tensor(costs, dtype=torch.float64))
 
     def run_network(self, inputs: Tensor) -> Output:
         return cast(Output, self.stack(inputs))
@@ -64,18 +64,18 @@ class StackModule(RunModule):
         self.update_metrics("train", output, batch, losses)
         return losses.sum()
 
-    def score(self, batch: Batch, with_loss: bool) -> tuple[Predictions, Tensor | None]:
+    def score(self, batch: Batch, with_loss: bool) -> tuple[NetworkOutputs, Tensor | None]:
         (predictions, loss), spread = super().score(batch, with_loss), self.stack.for_members
-        return Predictions(*map(spread, predictions)), None if loss is None else spread(loss)
+        return NetworkOutputs(*map(spread, predictions)), None if loss is None else spread(loss)
 
-    def training_stats(self, predictions: Predictions, loss: Tensor) -> SampleStats:
-        predictions = Predictions(*map(self.stack.for_members, predictions))
+    def training_stats(self, predictions: NetworkOutputs, loss: Tensor) -> SampleStats:
+        predictions = NetworkOutputs(*map(self.stack.for_members, predictions))
         return super().training_stats(predictions, self.stack.for_members(loss))
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return self.stack.losses.map(function, *arguments, randomness=self.randomness)
 
-    def tune(self, predictions: Predictions, skip: Tensor) -> None:
+    def tune(self, predictions: NetworkOutputs, skip: Tensor) -> None:
         self.stack.tune(predictions, self.recipe.risk, skip.nonzero()[:, 0].tolist())
 
     def parameter_groups(self, weights: list[nn.Parameter]) -> list[Any]:

@@ -14,9 +14,9 @@ from abstain.losses.crammer_singer import AdditiveCS, MultiplicativeCS
 from abstain.losses.risks import Risk, mean_risk
 from abstain.losses.surrogate import Surrogate, overrides, take_terms
 from abstain.losses.thresholded import Thresholded
-from abstain.metrics.samples import Predictions
+from abstain.metrics.samples import NetworkOutputs
 from abstain.networks.network import Network
-from abstain.runs.model import Model
+from abstain.scoring.module import ScoringModule
 from abstain.training.stack.batched import batched_forward, is_plain_mlp
 from abstain.training.stack.sharing import OneOf, of_one_class
 from abstain.training.stack.stacked import Stacked, stack_numbers, stack_tensors
@@ -34,7 +34,7 @@ class Stack(nn.Module):
 
     def __init__(
         self,
-        models: Sequence[Model],
+        models: Sequence[ScoringModule],
         losses: Sequence[Surrogate],
         leaders: Sequence[int] = (),
         dtype: torch.dtype = torch.float32,
@@ -94,7 +94,7 @@ class Stack(nn.Module):
         """Turn a value for each trained network into one for each member."""
         return values if len(values) == len(self.places) else values[self.places]
 
-    def tune(self, predictions: Predictions, risk: Risk, skip: Collection[int] = ()) -> None:
+    def tune(self, predictions: NetworkOutputs, risk: Risk, skip: Collection[int] = ()) -> None:
         """Tune all members' methods at once, or one by one where `vmap` cannot."""
         mixed = isinstance(self.loss, OneOf)
         for kind, method in enumerate(cast(Any, self.loss).options if mixed else [self.loss]):

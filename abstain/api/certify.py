@@ -1,0 +1,157 @@
+"""`abstain certify` and `abstain test` as functions."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from abstain.api.run import Folder, opened
+from abstain.decisions.certificate import describe_rule
+from abstain.decisions.costs import Costs, costs_from
+from abstain.deploy import certify as certifying
+from abstain.deploy.assess import Assessment, assess
+from abstain.deploy.certify import Certified, Limits, NotCertified, parse_limits
+from abstain.deploy.held_out import HeldOutData, new_test_data, saved_test_split
+from abstain.deploy.run_model import VOIDED
+from abstain.reports.deployment import certification_text
+from abstain.runs.run import Run
+from abstain.runtime.errors import InputError, caller_wording, require, warn
+from abstain.runtime.process import importing_torch, training_context
+from abstain.scoring.loading import open_model
+from abstain.tables.delimited import ALL_HINTS, Hints
+
+_ON_THE_CPU = "has no effect here: INPUT and saved outputs use the CPU."
+
+
+def certify(
+    run: Folder,
+    data: Folder | None = None,
+    *,
+    max_error: Limits = None,
+    max_missed: Limits = None,
+    max_rejection: float | None = None,
+    confidence: float = 0.9,
+    trust: Collection[str] = (),
+    **hints: str,
+) -> dict[str, Any] | None:
+    """Store a certificate, as `abstain certify` does, and return it with its `summary` in words.
+
+    Where the data supports none, it warns why, and returns None.
+
+    Args:
+        run: a run, or its folder.
+        data: the path of new labelled data. By default the saved test split, which needs no model.
+        max_error: the most that may be wrong, as a share of the answers. In a dict by class, of
+            the answers that name it; there the key None stands for all.
+        max_missed: by class, the most of its samples that may get a wrong answer.
+        max_rejection: the most that may go to review, as a share of all.
+        confidence: the chance with which the promise holds.
+        trust: the modules of the run's own code that may be imported.
+        hints: `encoding`, `sheet`, `decimal` and `date_order`, for a table.
+
+    Example:
+        >>> certify("runs/biopsies", max_error=0.02)["threshold"]  # doctest: +SKIP
+    """
+    outcome = certify_run(run, data, max_error, max_missed, max_rejection, confidence, trust, hints)
+    summary = certification_text(outcome)
+    if isinstance(outcome, Certified):
+        return outcome.certificate.to_json() | {"summary": summary}
+    with caller_wording():
+        warn(" ".join(summary.split()))
+    return None
+
+
+def certify_run(
+    run: Folder,
+    data: Folder | None,
+    max_error: Limits,
+    max_missed: Limits,
+    max_rejection: float | None,
+    confidence: float,
+    trust: Collection[str],
+    hints: Mapping[str, str],
+) -> Certified | NotCertified:
+    """Do the work of `certify`, and return the certificate or the reasons why there is none."""
+    with opened(run, trust) as (stored, trusted):
+        limits = parse_limits(max_error, max_missed, max_rejection)
+        require(0.5 <= confidence < 1, "--confidence", "from 0.5 to below 1", confidence)
+        held_out = _held_out(stored, data, None, trusted, hints)
+        return certifying.certify(stored, held_out, limits, confidence)
+
+
+def test(
+    run: Folder,
+    data: Folder | None = None,
+    *,
+    certified: bool = False,
+    cost: float | None = None,
+    costs: Any = None,
+    accelerator: str = "auto",
+    devices: int | str = 1,
+    trust: Collection[str] = (),
+    **hints: str,
+) -> Assessment:
+    """Test a run as `abstain test` does. The figures are in `.result["test"]`.
+
+    With neither data nor another rule, a trained run reads its own data again, and runs its network
+    on the test split.
+
+    Args:
+        run: a run, or its folder.
+        data: the path of new labelled data. By default the run's test split.
+        certified: apply the latest certificate's rule, and check its promises.
+        cost: decide by this price of a review, where a wrong answer costs 1.
+        costs: in its place, `Costs` or the path of their file.
+        accelerator, devices: where a run that reads its own data again runs its network.
+        trust: the modules of the run's own code that may be imported.
+        hints: `encoding`, `sheet`, `decimal` and `date_order`, for a table.
+
+    Example:
+        >>> test("runs/biopsies", "march.csv").result["test"]["abstention_loss"]  # doctest: +SKIP
+    """
+    with opened(run, trust) as (stored, trusted):
+        stored.require_finished()
+        other_costs = costs_from(cost, costs)
+        if not (data or certified or other_costs) and stored.record().kind == "trained":
+            Hints(**hints).warn_if_given(ALL_HINTS, "without an INPUT")
+            return _retest(stored, trusted, {"accelerator": accelerator, "devices": devices})
+
+        certificate = stored.latest_certificate() if certified else None
+        if certificate and other_costs:
+            raise InputError(VOIDED)
+        if accelerator not in ("auto", "cpu"):
+            warn(f"trainer.accelerator {accelerator} {_ON_THE_CPU}")
+        if str(devices) != "1":
+            warn(f"trainer.devices {devices} {_ON_THE_CPU}")
+        held_out = _held_out(stored, data, other_costs, trusted, hints)
+        assessment = assess(stored, held_out, certificate)
+    result = dict(assessment.result)
+    if other_costs:
+        result |= {"costs": held_out.prices.costs.to_dict(), "choices": []}
+    if data:
+        result["data"] = Path(data).name
+    return replace(assessment, result=result)
+
+
+def _held_out(
+    run: Run,
+    data: Folder | None,
+    costs: Costs | None,
+    trust: Collection[str],
+    hints: Mapping[str, str],
+) -> HeldOutData:
+    """Score new data, or take the saved test split. Only new data or other costs need the model."""
+    run.require_finished()
+    if data:
+        model = open_model(run, trust=trust).with_costs(costs)
+        return new_test_data(run, model, Path(data), Hints(**hints))
+    Hints(**hints).warn_if_given(ALL_HINTS, "without an INPUT")
+    return saved_test_split(run, open_model(run, trust=trust).with_costs(costs) if costs else None)
+
+
+def _retest(run: Run, trust: Collection[str], hardware: dict[str, Any]) -> Assessment:
+    with importing_torch():
+        from abstain.training.evaluate import retest
+    with training_context():
+        result = retest(run, trust, hardware)
+    return Assessment(result, describe_rule(run.prices().costs, None, has_guard=False))

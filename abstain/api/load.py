@@ -1,0 +1,64 @@
+"""`abstain.load`, and `abstain export` as a function."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from abstain.api.run import Folder, opened, optional_path
+from abstain.deploy.exported import ExportedModel
+from abstain.runtime.errors import InputError, warn
+from abstain.runtime.process import importing_torch
+from abstain.scoring.loading import open_model
+
+
+def load(run: Folder, certified: bool = False, trust: Collection[str] = ()) -> Any:
+    """Load the model of a finished run, or an exported one, with its decision rule.
+
+    Args:
+        run: the folder that `abstain fit` made; or a file from `abstain export`, which needs no
+            torch, and has the rule that it was exported with.
+        certified: decide by the run's latest certificate, not by its own rule.
+        trust: the modules of the run's own code that may be imported. No others are.
+
+    Example:
+        >>> model = load("runs/biopsies")  # doctest: +SKIP
+        >>> model.predict("new.csv")[["prediction", "abstain"]]  # doctest: +SKIP
+    """
+    with opened(run, trust) as (stored, trusted):
+        if stored.folder.is_file():
+            return open_exported(stored.folder, certified, trusted)
+        return open_model(stored, certified, trusted)
+
+
+def open_exported(path: Path, certified: bool, trust: Collection[str]) -> ExportedModel:
+    model = ExportedModel(path)
+    if certified and not model.is_certified:
+        raise InputError(f"{path} has no certificate. Export the run with --certified.")
+    if trust:
+        warn("--trust has no effect on an ONNX file, which holds no code.")
+    return model
+
+
+def export(
+    run: Folder,
+    output: Folder | None = None,
+    *,
+    certified: bool = False,
+    trust: Collection[str] = (),
+) -> Path:
+    """Write a run's model and decision rule as ONNX, as `abstain export` does, and return the path.
+
+    Args:
+        run: a run, or its folder. For one of live objects, give what `fit` or `open_run` returned.
+        output: a new file. By default one in the run's export/.
+        certified: decide by the run's latest certificate, not by its own rule.
+        trust: the modules of the run's own code that may be imported.
+
+    Example:
+        >>> export("runs/biopsies", "biopsies.onnx")  # doctest: +SKIP
+    """
+    with opened(run, trust) as (stored, trusted):
+        stored.require_finished()
+        with importing_torch():
+            from abstain.exporting.onnx import export_run
+        return export_run(stored, optional_path(output), certified, trusted)

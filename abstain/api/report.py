@@ -1,0 +1,56 @@
+"""`abstain report` as a function."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from abstain.api.run import Folder, as_list, optional_path
+from abstain.reports.options import ReportOptions
+from abstain.reports.report import Report, write_report
+from abstain.runtime.errors import caller_wording
+
+
+def report(
+    folders: Folder | Sequence[Folder],
+    *,
+    columns: Sequence[str] = (),
+    names: Mapping[str, str] | None = None,
+    order: Sequence[str] = (),
+    spread: str = "ci95",
+    select: Sequence[str] = (),
+    output: Folder | None = None,
+) -> pd.DataFrame:
+    """Write the tables, figures and page of `abstain report`, and return the rows of table.csv.
+
+    Args:
+        folders: a run or a sweep, or several to merge.
+        columns: the table's metrics, such as `["abstention_loss", "aurc", "error@90"]`.
+        names: what to call methods, such as `{"chow": "Softmax"}`.
+        order: the methods to put first.
+        spread: what follows ±: "ci95", half the 95% interval, or "std".
+        select: swept keys, of which only the value that is best on validation data is kept.
+        output: by default report/ in the first folder.
+
+    Example:
+        >>> report("runs/sweep-vehicle", columns=["abstention_loss", "aurc"])  # doctest: +SKIP
+    """
+    written = make_report(folders, columns, names or {}, order, spread, select, output)
+    return pd.DataFrame(written.records)
+
+
+def make_report(
+    folders: Folder | Sequence[Folder],
+    columns: Sequence[str],
+    names: Mapping[str, str],
+    order: Sequence[str],
+    spread: str,
+    select: Sequence[str],
+    output: Folder | None,
+) -> Report:
+    """Do the work of `report`, and return all that the command prints too."""
+    paths = [folders] if isinstance(folders, str | os.PathLike) else folders
+    with caller_wording():
+        options = ReportOptions(as_list(select), as_list(columns), names, as_list(order), spread)
+        return write_report(list(map(Path, paths)), optional_path(output), options)

@@ -1,0 +1,157 @@
+"""`abstain update` as a function."""
+
+import hashlib
+import warnings
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from abstain.api.run import Folder, opened
+from abstain.config.imports import require_trust, search_for_trusted
+from abstain.decisions.budget import parse_share
+from abstain.decisions.costs import Prices
+from abstain.decisions.guard import Guard
+from abstain.decisions.sample import LabelledSample
+from abstain.deploy.labelled import ScoredRows, TrainingRows, read_rows
+from abstain.deploy.update.compare import UpdateComparison, compare_runs
+from abstain.deploy.update.new_rule import write_new_rule
+from abstain.deploy.update.retraining import write_tables
+from abstain.deploy.update.sampling import UpdateSplit, split_for_update
+from abstain.runs.run import Run
+from abstain.runtime.errors import AbstainWarning, InputError, warn
+from abstain.runtime.process import importing_torch, training_context
+from abstain.scoring.loading import open_model
+from abstain.tables.delimited import Hints
+from abstain.tables.schema import Schema
+
+
+def update(
+    run: Folder,
+    data: Folder,
+    run_dir: Folder | None = None,
+    *,
+    retrain: bool = False,
+    audit: float | str | None = None,
+    trust: Collection[str] = (),
+    **hints: str,
+) -> dict[str, Any]:
+    """Make a new run as `abstain update` does. Return its `folder`, and `old` and `new` metrics.
+
+    Args:
+        run: a run, or its folder.
+        data: the path of new rows, with the labels that are known.
+        run_dir: the new run's folder. By default one beside the old.
+        retrain: train again on the old rows and the new. Otherwise only the rule is new.
+        audit: the audit's share, if the data lacks the unlabelled rows.
+        trust: the modules of the run's own code that may be imported.
+        hints: `encoding`, `sheet`, `decimal` and `date_order`, for a table.
+
+    Example:
+        >>> update("runs/biopsies", "march.csv")["difference"]  # doctest: +SKIP
+    """
+    comparison = update_run(run, data, run_dir, retrain, audit, trust, hints)
+    keys = "folder", "rows", "old", "new", "difference", "note"
+    return {key: getattr(comparison, key) for key in keys} | {"half": comparison.half_width}
+
+
+def update_run(
+    run: Folder,
+    data: Folder,
+    run_dir: Folder | None,
+    retrain: bool,
+    audit: float | str | None,
+    trust: Collection[str],
+    hints: Mapping[str, str],
+) -> UpdateComparison:
+    """Make the new run, or find it if the same call has made it. The old run is only read."""
+    with opened(run, trust) as (old, trusted):
+        audited_share = None if audit is None else parse_share(audit, "--audit")
+        path = Path(data)
+        reading = Hints(**hints)
+        model = open_model(old, trust=trusted)
+        config = old.config()
+        _require_updatable(old, retrain)
+        group = config["data"]["init_args"].get("group_column")
+        time = config["data"]["init_args"].get("time_column")
+        columns = [name for name in (group, time) if name]
+        rows = read_rows(model, TrainingRows.of(old), path, reading, False, columns)
+        split = split_for_update(rows, audited_share, config["seed"], group, time, reading)
+
+        digest = _digest(old, rows, split, retrain)
+        new = Run(_new_folder(old, run_dir, digest))
+        if retrain:
+            _retrain(old, new, path, reading, rows, split, digest, trusted)
+        elif not (new.finished and new.config().get("updated") == digest):
+            write_new_rule(old, model, rows, split, new.folder, digest, _fit_guard)
+        with warnings.catch_warnings(action="ignore", category=AbstainWarning):  # said once already
+            rescored = read_rows(
+                open_model(new, trust=trusted), TrainingRows(), path, reading, False
+            )
+        if old.certificate_numbers():
+            warn("the old run's certificates do not carry over. Certify the new one.")
+        return compare_runs(rows, rescored, split, new.folder)
+
+
+def _require_updatable(run: Run, retrain: bool) -> None:
+    config = run.config()
+    for key, kind in (("pu", "PU data"), ("expert", "an expert")):
+        if key in config:
+            raise InputError(
+                f"a run with {kind} cannot be updated. Add the rows to its data, and fit."
+            )
+    is_table_run = config["data"]["class_path"] == "table"
+    if retrain and (not is_table_run or run.model_record().scorer.kind == "mean"):
+        raise InputError(
+            "--retrain is for a run of --config table. Leave it out for a new rule, or add the "
+            "samples to the run's data, and fit."
+        )
+
+
+def _digest(run: Run, rows: ScoredRows, split: UpdateSplit, retrain: bool) -> str:
+    """Return a digest of all that decides the new run, so that the same call finds it again."""
+    arrays = rows.hashes, rows.sample.target, split.weights, np.array([retrain])
+    content = b"".join(array.tobytes() for array in arrays) + run.checksum().encode()
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _new_folder(run: Run, run_dir: Folder | None, digest: str) -> Path:
+    old = run.folder.resolve()
+    folder = Path(run_dir) if run_dir else old.with_name(f"{old.name}-updated-{digest[:8]}")
+    if folder.resolve().is_relative_to(old):
+        raise InputError(f"{run.folder} is to stay as it is. Give a --run_dir outside it.")
+    return folder
+
+
+def _fit_guard(schema: Schema, sample: LabelledSample, prices: Prices) -> Guard:
+    from abstain.scoring.guarding import fit_guard  # a run with a guard has loaded torch already
+
+    assert sample.predictions.features is not None
+    guard, _ = fit_guard(schema, sample.predictions.features, sample, prices)
+    return guard
+
+
+def _retrain(
+    old: Run,
+    new: Run,
+    path: Path,
+    hints: Hints,
+    rows: ScoredRows,
+    split: UpdateSplit,
+    digest: str,
+    trust: Collection[str],
+) -> None:
+    with importing_torch():
+        from abstain.training.fit import fit
+
+    with training_context():
+        search_for_trusted(trust, [*old.config()["import_path"], str(Path.cwd())])
+        require_trust([old.config()], trust)
+        if new.started:
+            config = new.config()
+            if digest not in config["data"]["init_args"].get("path", ""):
+                raise InputError(f"{new.folder} holds another run. Give another --run_dir.")
+        else:
+            config = write_tables(old, path, hints, rows, split, new.folder, digest)
+        fit(config, new.folder, parent=old)

@@ -1,0 +1,95 @@
+"""The few keys of a run from scores."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from abstain.config import Config
+from abstain.config.arguments import signature_of
+from abstain.config.costs import cost_keys
+from abstain.config.layers import find_config, flag_layer, merge, read_layers
+from abstain.config.sections import General
+from abstain.config.slots import SCORES
+from abstain.runtime.errors import InputError, require
+
+
+@dataclass(frozen=True)
+class ScoresData:
+    """The keys under `data`.
+
+    Args:
+        scores: the start of the name of each class's column; or the one column of two classes.
+        positive: the class which that one column is for.
+        answer, confidence: two columns, in the place of `scores`.
+    """
+
+    path: str
+    target: str
+    scores: str | None = None
+    logits: bool = False
+    positive: str | None = None
+    answer: str | None = None
+    confidence: str | None = None
+    test_size: float = 0.5
+    group_column: str | None = None
+    time_column: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+
+    def __post_init__(self) -> None:
+        require(0 <= self.test_size < 1, "data.test_size", "at least 0 and below 1", self.test_size)
+        by_answer = bool(self.answer and self.confidence)
+        if bool(self.scores) == by_answer or bool(self.answer) != bool(self.confidence):
+            raise InputError(
+                "name the model's columns: either --data.scores PREFIX, or both --data.answer and "
+                "--data.confidence."
+            )
+        if by_answer and (self.logits or self.positive):
+            raise InputError("--data.logits and --data.positive are for --data.scores.")
+        if self.group_column and self.time_column:
+            raise InputError("give only one of --data.group_column and --data.time_column.")
+
+
+def is_scores_config(name: str, flags: Mapping[str, Any]) -> bool:
+    """Return whether this config, with any other `data` that the flags name, is one of scores."""
+    named = {key: flags[key] for key in ("data", "data.class_path") if key in flags}
+    if not all(isinstance(value, str | dict) for value in named.values()):
+        return False  # a DataModule or a Dataset
+    layers = [*read_layers(find_config(name)).values(), flag_layer(named)]
+    data = merge({"class_path": ""}, reduce(merge, layers, Config()).get("data") or {})
+    return isinstance(data, dict) and data["class_path"] == SCORES
+
+
+def resolve_scores(name: str, flags: Mapping[str, Any]) -> Config:
+    """Return the checked config of a run from scores."""
+    layers = [*read_layers(find_config(name)).values(), flag_layer(flags)]
+    merged = reduce(merge, layers, Config())
+    data = merge({"class_path": ""}, merged.pop("data"))
+    require(isinstance(data, dict), "data", "keys such as data.path", data)
+    del data["class_path"]
+    config, seed = cost_keys(layers, merged), merged.pop("seed", 0)
+    if merged.get("method") == {"class_path": SCORES}:  # as a saved config has it
+        del merged["method"]
+    if merged.get("wandb") in ({"enabled": False}, {"enabled": "false"}):  # as it always is
+        del merged["wandb"]
+    if others := [key for key, value in merged.items() if value is not None]:
+        raise InputError(
+            f"{others[0]} has no part in a run from scores, which trains nothing. It takes only "
+            "cost or costs, seed and data.*."
+        )
+    general = signature_of(General, "").check({"cost": config["cost"], "seed": seed})
+    General(**general).require_cost(config)
+    cost = general["cost"]
+    require(cost is None or 0 < cost < 1, "cost", "above 0 and below 1, a mistake's cost", cost)
+    ScoresData(**(data := signature_of(ScoresData, "data").check(data)))
+    data["path"] = str(Path(data["path"]).expanduser().absolute())
+    return config | {
+        "cost": cost,
+        "seed": general["seed"],
+        "method": {"class_path": SCORES, "init_args": {}},
+        "data": {"class_path": SCORES, "init_args": data},
+    }

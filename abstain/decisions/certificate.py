@@ -1,0 +1,133 @@
+"""A certificate: promises about a model's decisions, and the thresholds that keep them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from abstain.decisions.costs import Costs
+from abstain.decisions.thresholds import Thresholds
+
+NO_DRIFT = (
+    "It assumes no drift: later data must come from the same distribution as these samples, and "
+    "the samples must be independent."
+)
+OVER_ALL_CLASSES = "It holds over all classes together, not for each."
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A promise as the user states it: an upper limit on a share of the rows.
+
+    Args:
+        kind: "max_error", "max_missed" or "max_rejection". `Promise` says what each limits.
+        class_name: the class that the promise is about, or None for all classes together.
+    """
+
+    kind: str
+    limit: float
+    class_name: str | None = None
+
+    def subject(self) -> str:
+        """Say what is limited, in words that can follow "at most 2% of"."""
+        if self.kind == "max_rejection":
+            return "the samples go to review"
+        if self.kind == "max_missed":
+            return f"the samples of {self.class_name!r} get a wrong answer"
+        if self.class_name:
+            return f"the answers {self.class_name!r} are wrong"
+        return "the answers are wrong"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": self.kind, "limit": self.limit, "class": self.class_name}
+
+
+def describe_limits(limits: Sequence[Limit], confidence: float) -> str:
+    """Return promises that hold together as one clause."""
+    *first, last = (f"at most {100 * limit.limit:g}% of {limit.subject()}" for limit in limits)
+    joined = f"{', '.join(first)} and {last}" if first else last
+    return f"{joined}, with {100 * confidence:g}% confidence"
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """Promises that hold together with the stated confidence, under these thresholds.
+
+    Args:
+        number: counts a run's certificates from 1.
+        threshold: for every answer that is not in `class_thresholds`. It may be −∞.
+        evidence: what was measured on the samples that showed the promises, as JSON values.
+    """
+
+    number: int
+    limits: Sequence[Limit]
+    confidence: float
+    threshold: float
+    class_thresholds: dict[str, float] = field(default_factory=dict)
+    evidence: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def promise(self) -> str:
+        return describe_limits(self.limits, self.confidence)
+
+    @property
+    def assumption(self) -> str:
+        if any(limit.class_name for limit in self.limits):
+            return NO_DRIFT
+        return f"{NO_DRIFT} {OVER_ALL_CLASSES}"
+
+    @property
+    def always_answers(self) -> bool:
+        return self.threshold == -math.inf and not self.class_thresholds
+
+    def thresholds(self, classes: Sequence[str]) -> Thresholds:
+        by_class = {classes.index(name): value for name, value in self.class_thresholds.items()}
+        return Thresholds(self.threshold, by_class)
+
+    def describe_thresholds(self) -> str:
+        shared = f"{self.threshold:.6g}"
+        if not self.class_thresholds:
+            return shared
+        by_class = [
+            f"{threshold:.6g} for the answer {name!r}"
+            for name, threshold in self.class_thresholds.items()
+        ]
+        return f"{', '.join(by_class)}, and else {shared}"
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the content of its file, which `abstain.certify` also returns."""
+        overall = {limit.kind: limit.limit for limit in self.limits if not limit.class_name}
+        return {
+            "number": self.number,
+            **overall,
+            "promises": [limit.to_json() for limit in self.limits],
+            "confidence": self.confidence,
+            "promise": self.promise,
+            "assumption": self.assumption,
+            "threshold": self.threshold if math.isfinite(self.threshold) else None,
+            "thresholds": self.class_thresholds,
+            **self.evidence,
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        limits = [Limit(x["kind"], x["limit"], x["class"]) for x in stored["promises"]]
+        threshold = -math.inf if stored["threshold"] is None else float(stored["threshold"])
+        terms = stored["number"], limits, stored["confidence"], threshold, stored["thresholds"]
+        other_keys = stored.keys() - cls(*terms).to_json().keys()
+        return cls(*terms, evidence={key: stored[key] for key in stored if key in other_keys})
+
+
+def describe_rule(costs: Costs, certificate: Certificate | None, has_guard: bool) -> str:
+    """Say in words where a model's rule comes from, and when it abstains."""
+    if certificate is None:
+        origin = f"the least expected cost ({costs})"
+        if costs.is_plain:
+            origin = f"the model's own, for a cost of {costs.review}"
+        return f"{origin}: it abstains where the score is <= 0."
+    origin = f"certificate {certificate.number}, that {certificate.promise}"
+    if not certificate.always_answers:
+        return f"{origin}: it abstains where the score is <= {certificate.describe_thresholds()}."
+    if has_guard:
+        return f"{origin}: it abstains only on unfamiliar rows."
+    return f"{origin}: it never abstains."

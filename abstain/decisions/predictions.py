@@ -1,0 +1,120 @@
+"""What a model makes of some rows, and the decisions that follow from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
+
+import numpy as np
+
+# The `score` that is written for an unfamiliar row. It is below every threshold, and float32 holds
+# it exactly.
+UNFAMILIAR_SCORE = -(2.0**100)
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A model's outputs for N rows, as NumPy arrays.
+
+    Args:
+        logits: [N, K], one for each class. K is 0 for an ONNX file, which does not give them.
+        answer: the class that each row gets, unless it goes to review.
+        confidence: higher for surer rows, and above 0 where the model would answer.
+        unfamiliar: whether the row is unlike the training data, and so must go to review.
+        log_probabilities: [N, K], if the method estimates probabilities.
+        features: [N, F], the numbers by which the guard and the monitor compare rows.
+        amounts: [N, A], the columns on which the prices depend.
+    """
+
+    logits: np.ndarray
+    answer: np.ndarray
+    confidence: np.ndarray
+    unfamiliar: np.ndarray
+    log_probabilities: np.ndarray | None = None
+    features: np.ndarray | None = None
+    amounts: np.ndarray | None = None
+
+    @classmethod
+    def from_logits(
+        cls, logits: np.ndarray, confidence: np.ndarray, **columns: np.ndarray | None
+    ) -> Self:
+        """Return predictions that answer the class with the highest logit."""
+        return cls(logits, logits.argmax(1), confidence, np.zeros(len(logits), bool), **columns)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        columns = {
+            column.name: np.concatenate([getattr(part, column.name) for part in parts])
+            for column in fields(cls)
+            if getattr(parts[0], column.name) is not None
+        }
+        return cls(**columns)
+
+    def __len__(self) -> int:
+        return len(self.answer)
+
+    def select(self, rows: Any) -> Self:
+        """Return the rows that a mask, a slice or an array of positions picks."""
+        columns = {name: values[rows] for name, values in vars(self).items() if values is not None}
+        return type(self)(**columns)
+
+    @property
+    def best_guess(self) -> np.ndarray:
+        """The likeliest class. It differs from the answer where mistakes differ in price."""
+        return self.logits.argmax(1) if self.logits.shape[1] else self.answer
+
+    @property
+    def ranking(self) -> np.ndarray:
+        """The confidence in float64, with unfamiliar rows at −∞ and all other rows above that."""
+        finite = self.confidence.astype(np.float64).clip(-1e300, 1e300)
+        return np.where(self.unfamiliar, -np.inf, finite)
+
+    @property
+    def score(self) -> np.ndarray:
+        """The confidence as it is written to files: unfamiliar rows get `UNFAMILIAR_SCORE`."""
+        return np.where(self.unfamiliar, UNFAMILIAR_SCORE, self.confidence)
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """Whether each row is answered or goes to review.
+
+    Args:
+        abstain: true for the rows that go to review.
+        details: further outputs for reviewers, by name, if they were asked for.
+    """
+
+    answer: np.ndarray
+    abstain: np.ndarray
+    score: np.ndarray
+    best_guess: np.ndarray
+    unfamiliar: np.ndarray
+    details: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def prediction(self) -> np.ndarray:
+        """The class that is answered, or −1 for a row that goes to review."""
+        return np.where(self.abstain, -1, self.answer)
+
+    def reviewing(self, rows: np.ndarray | bool) -> Self:
+        """Return decisions that review exactly the rows of this mask, or all rows, or none."""
+        return replace(self, abstain=np.broadcast_to(rows, self.abstain.shape))
+
+
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    """Return log-probabilities along the last axis. SciPy's is slow for a single row."""
+    shifted = logits - logits.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    """Return probabilities along the last axis, in float64."""
+    return np.exp(log_softmax(logits.astype(np.float64)))
+
+
+def top_log_odds(logits: np.ndarray) -> np.ndarray:
+    """Return ln(p / (1 − p)) for each row's highest probability p.
+
+    Unlike p, which rounds to 1, the log-odds keep very sure rows in their order.
+    """
+    ordered = np.sort(logits.astype(np.float64), axis=1)
+    return ordered[:, -1] - np.logaddexp.reduce(ordered[:, :-1], axis=1)

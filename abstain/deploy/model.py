@@ -1,0 +1,216 @@
+"""A model: a schema that reads raw data, a scorer, and a policy. `abstain.load` returns one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from abstain.decisions.budget import Budget, least_sure, parse_share
+from abstain.decisions.certificate import Certificate, describe_rule
+from abstain.decisions.costs import Costs, costs_from
+from abstain.decisions.policy import Policy
+from abstain.decisions.predictions import UNFAMILIAR_SCORE, Decisions, Predictions
+from abstain.deploy.inputs import InputBatch, InputReader
+from abstain.deploy.output import AUDIT, decision_columns, detail_columns, typed_classes
+from abstain.deploy.reasons import FAR, reasons_for
+from abstain.deploy.scorers import Scorer
+from abstain.runtime.errors import InputError, caller_wording, warn
+from abstain.tables.delimited import Hints
+from abstain.tables.schema import Schema
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a caller wants from `predict` besides the decisions."""
+
+    budget: Budget | None = None
+    details: bool = False
+    audit: float | None = None
+    seed: int | None = None
+
+    @classmethod
+    def parse(cls, budget: Any, details: bool, audit: Any, seed: int | None) -> Self:
+        if seed is not None and (audit is None or seed < 0):
+            raise InputError("--seed is for drawing the rows of --audit, and must be 0 or more.")
+        limit = None if budget is None else Budget.parse(budget)
+        share = None if audit is None else parse_share(audit, "--audit")
+        return cls(limit, details, share, seed)
+
+
+@dataclass(frozen=True)
+class _DecidedBatch:
+    """The decisions on one batch, with what identifies its rows."""
+
+    index: pd.Index
+    ids: pd.DataFrame | None
+    decisions: Decisions
+
+
+class Model(ABC):
+    """A trained model with its decision rule, from a run folder or from an ONNX file.
+
+    Args:
+        certificate: the one whose thresholds `policy` has, if it has any but its own.
+    """
+
+    def __init__(
+        self, schema: Schema, scorer: Scorer, policy: Policy, certificate: Certificate | None
+    ) -> None:
+        self.schema = schema
+        self.scorer = scorer
+        self.policy = policy
+        self.certificate = certificate
+
+    @property
+    def classes(self) -> list[str]:
+        return self.schema.classes
+
+    @property
+    def costs(self) -> Costs:
+        return self.policy.costs
+
+    @property
+    def cost(self) -> float | None:
+        """The c of the 0-1-c loss, or None if the prices are no multiple of that loss."""
+        return None if self.costs.needs_probabilities else self.costs.ratio or 0.0
+
+    @property
+    def threshold(self) -> float:
+        """The score above which it answers, for all classes without a threshold of their own."""
+        shared = self.policy.thresholds.shared
+        if shared == -np.inf and self.guard_limits:
+            return UNFAMILIAR_SCORE / 2
+        return shared
+
+    @property
+    def rule(self) -> str:
+        """The decision rule in words."""
+        return describe_rule(self.costs, self.certificate, has_guard=bool(self.guard_limits))
+
+    @cached_property
+    def guard_limits(self) -> dict[str, Any] | None:
+        """The limits by which the guard's reasons are worded, or None without a guard."""
+        return None if self.policy.guard is None else self.policy.guard.limits()
+
+    @abstractmethod
+    def with_costs(self, costs: Costs | None) -> Self:
+        """Return a model that decides by these costs, or this model if none are given."""
+
+    def score(self, batch: InputBatch) -> Predictions:
+        """Return the scorer's predictions for a batch, before the policy has adjusted them."""
+        return replace(self.scorer.score(batch.inputs), amounts=batch.amounts)
+
+    def decide(self, batch: InputBatch, details: bool = False) -> Decisions:
+        return self.policy.decide(self.score(batch), details)
+
+    def predict(
+        self,
+        data: Any,
+        *,
+        cost: float | None = None,
+        costs: Any = None,
+        budget: int | str | None = None,
+        details: bool = False,
+        audit: float | str | None = None,
+        seed: int | None = None,
+        **hints: str,
+    ) -> pd.DataFrame:
+        """Return a decision for each row of a table or its file, or each image in a folder.
+
+        Classes that are all whole numbers, or True and False, come back as such; others as text.
+        Several threads may call it at once.
+        """
+        with caller_wording():
+            model = self.with_costs(costs_from(cost, costs))
+            request = Request.parse(budget, details, audit, seed)
+            frames = list(model.predict_in_batches(data, request, Hints(**hints)))
+        frame = pd.concat(frames) if len(frames) > 1 else frames[0]
+        return frame if isinstance(data, pd.DataFrame) else frame.reset_index(drop=True)
+
+    def predict_in_batches(
+        self, data: Any, request: Request, hints: Hints, ids: Sequence[str] = ()
+    ) -> Iterator[pd.DataFrame]:
+        """Yield the decisions a batch at a time. With a budget, all rows are scored first.
+
+        Args:
+            ids: columns of the data to copy to the output.
+        """
+        batches = self.reader(hints, ids).batches(data)
+        decided: Iterable[_DecidedBatch] = (self._decide_batch(x, request) for x in batches)
+        if request.budget:
+            self._require_budget_keeps_promises()
+            decided = _within_budget(request.budget, list(decided))
+        random = np.random.default_rng(request.seed) if request.audit else None
+        for number, batch in enumerate(decided):
+            columns = decision_columns(batch.decisions, self._typed_classes)
+            if request.details:
+                columns |= detail_columns(batch.decisions, self._typed_classes, self.classes)
+                if number == 0 and "probabilities" not in batch.decisions.details:
+                    warn("this model gives no probabilities, so --details adds only runner_up.")
+            if random and request.audit:
+                columns[AUDIT] = _draw_audit(random, len(batch.index), request.audit)
+            frame = pd.DataFrame(columns, batch.index, copy=False)
+            yield frame if batch.ids is None else _with_ids(batch.ids, frame)
+
+    def reader(self, hints: Hints, ids: Sequence[str] = (), **options: Any) -> InputReader:
+        """Return the reader of its raw inputs. `options` are further fields of `InputReader`."""
+        return InputReader(self.schema, hints, ids, self.costs.columns, **options)
+
+    @cached_property
+    def _typed_classes(self) -> pd.Series:
+        return typed_classes(self.classes)
+
+    def _decide_batch(self, batch: InputBatch, request: Request) -> _DecidedBatch:
+        decisions = self.decide(batch, details=request.details or bool(request.budget))
+        if request.details and self.guard_limits:
+            unfamiliar = decisions.unfamiliar
+            reasons = np.full(len(unfamiliar), None)
+            reasons[unfamiliar] = FAR
+            if self.schema.columns:
+                features = batch.inputs[unfamiliar]
+                reasons[unfamiliar] = reasons_for(features, self.schema.columns, self.guard_limits)
+            decisions = replace(decisions, details=decisions.details | {"reason": reasons})
+        return _DecidedBatch(batch.index, batch.ids, decisions)
+
+    def _require_budget_keeps_promises(self) -> None:
+        limits = self.certificate.limits if self.certificate else []
+        if any(limit.kind != "max_rejection" for limit in limits):
+            raise InputError(
+                "--budget would answer rows that the certificate sends to review, and so void its "
+                "promise. Leave out one of them, or add --max_rejection to the certificate."
+            )
+
+
+def _within_budget(budget: Budget, batches: list[_DecidedBatch]) -> Iterator[_DecidedBatch]:
+    """Of the rows that would go to review, send only the least sure, and answer the others."""
+    score = np.concatenate([batch.decisions.score for batch in batches])
+    abstain = np.concatenate([batch.decisions.abstain for batch in batches])
+    unfamiliar = np.concatenate([batch.decisions.unfamiliar for batch in batches])
+    reviewed = abstain & least_sure(score, budget.rows(len(score)))
+    left_over = int((unfamiliar & ~reviewed).sum())
+    if left_over:
+        warn(
+            f"the budget is too small for all unfamiliar rows, so {left_over:,} of them are "
+            "answered."
+        )
+    ends = np.cumsum([len(batch.index) for batch in batches])
+    for batch, mask in zip(batches, np.split(reviewed, ends[:-1]), strict=True):
+        yield replace(batch, decisions=batch.decisions.reviewing(mask))
+
+
+def _draw_audit(random: np.random.Generator, rows: int, share: float) -> np.ndarray:
+    """Mark this share of the rows, each with the same chance."""
+    return random.permutation(rows) < int(share * rows + random.random())
+
+
+def _with_ids(ids: pd.DataFrame, decisions: pd.DataFrame) -> pd.DataFrame:
+    for name in ids.columns:
+        if name in decisions:
+            raise InputError(
+                f"the output has a column {name} of its own. Give --id {name.upper()}."
+            )
+    return pd.concat([ids, decisions], axis=1)

@@ -1,0 +1,1 @@
+"""Making a new run from an old one and newly labelled rows."""

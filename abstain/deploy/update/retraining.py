@@ -1,0 +1,104 @@
+"""The tables on which an update trains again: a run's own rows, joined with newly labelled ones."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from abstain.config import Config
+from abstain.deploy.labelled import ScoredRows
+from abstain.deploy.update.sampling import UpdateSplit
+from abstain.runs import layout
+from abstain.runs.run import Run
+from abstain.runs.writer import lock_run
+from abstain.runtime.errors import AbstainWarning, InputError
+from abstain.runtime.files import write_atomically
+from abstain.tables.checksums import file_checksum
+from abstain.tables.delimited import Hints
+from abstain.tables.kinds import kind_of
+from abstain.tables.names import as_text, codes, positions, select
+from abstain.tables.parser import ColumnParser
+from abstain.tables.records import LabelledTable
+from abstain.tables.schema import Schema
+
+_HINTS = ("encoding", "sheet", "decimal", "date_order")
+
+
+def write_tables(
+    run: Run,
+    path: Path,
+    hints: Hints,
+    rows: ScoredRows,
+    split: UpdateSplit,
+    folder: Path,
+    digest: str,
+) -> Config:
+    """Write the rows to train and to test on into the new folder, and return their config."""
+    config = run.config()
+    schema = run.model_record().data
+    data = config["data"]["init_args"]
+    old_paths = [Path(data[key]) for key in ("path", "test_path") if data.get(key)]
+    if not all(map(Path.is_file, old_paths)) or file_checksum(old_paths) != run.record().data:
+        raise InputError(
+            f"training again needs {' and '.join(map(str, old_paths))} as when {run.folder} was "
+            "trained. Restore it, or leave out --retrain."
+        )
+
+    target = schema.target or ""
+    others = [data.get("group_column"), data.get("time_column"), *rows.prices.costs.columns]
+    old_hints = Hints(**{key: data[key] for key in _HINTS})
+    old = [_spelt_alike(LabelledTable(x, target, old_hints), schema, others) for x in old_paths]
+    with warnings.catch_warnings(action="ignore", category=AbstainWarning):  # it has been read once
+        new = _spelt_alike(LabelledTable(path, target, hints), schema, others)
+    labelled = rows.sample.labelled
+    new[target] = np.array(rows.prices.classes)[rows.sample.target[labelled]]
+    tested = split.compared & (False if split.fair is None else split.fair)
+
+    kinds = {column["name"]: column["kind"] for column in schema.columns or []}
+    data |= dict.fromkeys(_HINTS)
+    data |= {
+        "types": kinds,
+        "drop": [name for name in new.columns if name not in (*kinds, target)],
+        "test_path": None,
+        "test_size": 0,
+    }
+    tables = {
+        "path": (old_paths[0].stem, pd.concat([*old, new[split.learnt[labelled]]])),
+        "test_path": ("newly labelled", new[tested[labelled]]),
+    }
+    with lock_run(folder):
+        for key, (name, table) in tables.items():
+            if len(table):
+                written = (folder / layout.DATA / digest / f"{name}.parquet").absolute()
+                write_atomically(written, table.to_parquet(index=False))
+                data[key] = str(written)
+    dropped = "updated", "extend", "extended_after"
+    return {key: value for key, value in config.items() if key not in dropped}
+
+
+def _spelt_alike(table: LabelledTable, schema: Schema, others: list[Any]) -> pd.DataFrame:
+    """Return the labelled rows with parsed cells, so that files of two spellings can be joined.
+
+    A column with a unit stays text, or the new model would not learn to read that unit.
+
+    Args:
+        others: the group column, the time column and the columns of amounts. Any may be None.
+    """
+    typed = table.typed(schema)
+    for column in schema.columns or []:
+        name = column["name"]
+        if column["kind"] == "category":
+            known = codes(typed[name], column["categories"])
+            typed[name] = typed[name].mask(known >= 0, np.array(column["categories"])[known])
+        elif column.get("spelling", {}).get("unit"):
+            typed[name] = as_text(select(table.cells, [name], table.source)[name])
+    group_column = others[0]
+    for name in filter(None, others):
+        if positions([name], list(typed.columns))[0] < 0:
+            cells = select(table.cells, [name], table.source)
+            kinds = {name: "category" if name == group_column else kind_of(cells[name])}
+            parser = ColumnParser(table.source, table.file.hints)
+            typed[name] = parser.typed(cells, kinds, table.file.semicolons)[name]
+    return typed.assign(**{schema.target or "": table.labels.iloc[table.rows]})

@@ -1,0 +1,143 @@
+"""Forests as ONNX's operator for trees, which onnxruntime runs several times faster than torch."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from abstain.ensembles.forests import Forests
+
+_OPERATOR, _DOMAIN, _OPSET = "TreeEnsemble", "ai.onnx.ml", 5
+_FEW_ROWS, _SORTED_DEPTH = 256, 16
+_BUILDING = threading.Lock()
+
+
+class CompiledForests(nn.Module):
+    """Gives what the forests give. Without the extra `onnx`, they walk their trees in torch.
+
+    Each fold has an operator, so that its trees stay in the cache. It gives each tree's leaf, as a
+    leaf there holds only one number. In an export the operators are left empty, since tracing is
+    slow with long lists: see `fill`.
+    """
+
+    shares: Tensor
+
+    def __init__(self, forests: Forests) -> None:
+        super().__init__()
+        self._held = (forests,)  # in a tuple, as its nodes are no weights of an export
+        self.register_buffer("shares", forests.shares.float())
+        self._session: Any = None
+        self._compiles = all(map(find_spec, ("onnx", "onnxruntime")))
+        self._folds = range(len(forests.roots))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():
+            leaves = (self._placeholder(inputs, fold).long() for fold in self._folds)
+            shares = torch.stack([F.embedding(each, self.shares).mean(1) for each in leaves], 1)
+        elif not (self._compiles and len(inputs)):
+            return self._held[0](inputs)
+        elif len(inputs) <= _FEW_ROWS:
+            shares = self._run(inputs)
+        else:
+            order, threads = self._path_order(inputs), torch.get_num_threads()
+            with ThreadPoolExecutor(threads) as pool:  # the operator's own threads mostly wait
+                shares = torch.cat(list(pool.map(self._run, inputs[order].chunk(threads))))
+            shares = torch.empty_like(shares).index_copy_(0, order, shares)
+        return Forests.from_shares(shares)
+
+    def fill(self, graph: Any) -> None:
+        """Put the trees into this module's empty operators in an exported GraphProto."""
+        folds = {(self._marker(fold),): fold for fold in self._folds}
+        for node in graph.node:
+            marker = tuple(each.i for each in node.attribute)
+            if node.op_type == _OPERATOR and marker in folds:
+                node.ClearField("attribute")
+                self._add_trees(node, folds[marker])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_session": None}
+
+    def _marker(self, fold: int) -> int:
+        return 2 * fold + self._held[0].exact
+
+    def _placeholder(self, inputs: Tensor, fold: int) -> Tensor:
+        marker: Any = {"n_targets": self._marker(fold)}
+        name, size = f"{_DOMAIN}::{_OPERATOR}", (inputs.shape[0], self._held[0].trees)
+        return torch.onnx.ops.symbolic(
+            name, [inputs], marker, dtype=torch.float32, shape=size, version=_OPSET
+        )
+
+    def _path_order(self, inputs: Tensor) -> Tensor:
+        """Sort the rows by their way down one tree. The processor then foresees most branches."""
+        forests, rows = self._held[0], inputs.numpy()
+        feature, threshold, child = (
+            each.numpy() for each in (forests.feature, forests.threshold, forests.child)
+        )
+        every, (node, path) = np.arange(len(rows)), np.zeros((2, len(rows)), np.int64)
+        for _ in range(_SORTED_DEPTH):
+            right = rows[every, feature[node]] > threshold[node]
+            node, path = child[2 * node + right], 2 * path + right
+        return torch.from_numpy(path.argsort())
+
+    def _run(self, inputs: Tensor) -> Tensor:
+        with _BUILDING:
+            if self._session is None:
+                self._session = self._build()
+        leaves = np.stack(self._session.run(None, {"inputs": inputs.numpy()}), 1).astype(np.int32)
+        means = F.embedding_bag(torch.from_numpy(leaves).flatten(0, 1), self.shares)
+        return means.view(len(inputs), len(self._folds), -1)
+
+    def _build(self) -> Any:
+        import onnxruntime
+        from onnx import TensorProto, helper
+
+        names = ["inputs", *map(str, self._folds)]
+        ends = [helper.make_tensor_value_info(x, TensorProto.FLOAT, [None, None]) for x in names]
+        nodes = [helper.make_node(_OPERATOR, names[:1], [x], domain=_DOMAIN) for x in names[1:]]
+        versions = [helper.make_opsetid(_DOMAIN, _OPSET), helper.make_opsetid("", 18)]
+        graph = helper.make_graph(nodes, "trees", ends[:1], ends[1:])
+        model = helper.make_model_gen_version(graph, opset_imports=versions)
+        for fold, node in enumerate(model.graph.node):
+            self._add_trees(node, fold)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 3
+        content = model.SerializeToString()
+        return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+
+    def _add_trees(self, node: Any, fold: int) -> None:
+        """Describe a fold's trees. The operator numbers its branches and its leaves apart."""
+        from onnx import AttributeProto, helper, numpy_helper
+
+        forests = self._held[0]
+        start, stop = np.append(forests.roots[:, 0].numpy(), len(forests.feature))[fold : fold + 2]
+        roots, every = forests.roots[fold].numpy() - start, np.arange(stop - start)
+        children = forests.child.view(-1, 2).numpy()[start:stop] - start
+        is_leaf = children[:, 0] == every
+        branches = ~is_leaf | np.isin(every, roots)  # a lone root leads to itself as a leaf
+        leaf_number, branch_number = is_leaf.cumsum() - 1, branches.cumsum() - 1
+        left, right = children[branches].T
+        numbers = np.where(is_leaf, leaf_number, branch_number)
+        lists = {
+            "tree_roots": branch_number[roots],
+            "nodes_featureids": forests.feature.numpy()[start:stop][branches],
+            "nodes_truenodeids": numbers[left],
+            "nodes_trueleafs": is_leaf[left].astype(int),
+            "nodes_falsenodeids": numbers[right],
+            "nodes_falseleafs": is_leaf[right].astype(int),
+            "leaf_targetids": roots.searchsorted(every[is_leaf], "right") - 1,
+        }
+        tensors = {
+            "nodes_modes": np.zeros(len(left), np.uint8),  # that is, ≤
+            "nodes_splits": forests.threshold.numpy()[start:stop][branches],
+            "leaf_weights": (start + every[is_leaf]).astype(np.float32),
+        }
+        node.attribute.append(helper.make_attribute("n_targets", forests.trees))
+        for name, values in lists.items():  # `make_attribute` would look at each value
+            node.attribute.add(name=name, type=AttributeProto.INTS, ints=values.tolist())
+        for name, values in tensors.items():
+            node.attribute.append(helper.make_attribute(name, numpy_helper.from_array(values)))

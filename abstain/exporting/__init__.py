@@ -1,0 +1,1 @@
+"""Writing a model and its decision rule as one ONNX file."""

@@ -1,1 +1,0 @@
-"""What comes back after deployment: watching new batches, and learning from their labels."""

@@ -1,0 +1,156 @@
+"""The typed contents of a run's JSON files."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from abstain.config import Spec
+from abstain.decisions.policy import Rule
+from abstain.tables.schema import Schema
+
+RunKind = Literal["trained", "scores", "ensemble", "updated"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    def replace(self, **changes: Any) -> Any:
+        return self.model_copy(update=changes)
+
+
+class Command(Record):
+    """What the user asked for, as opposed to what a built-in recipe filled in.
+
+    Args:
+        recipes: the built-in configs that the command names, directly or as a file's `base`.
+        keys: the keys that its flags and the user's own files set. config.yaml has their values.
+    """
+
+    recipes: list[str]
+    keys: list[str]
+
+
+class RunRecord(Record):
+    """run.json: what a run is, and what it was made from.
+
+    Args:
+        id: also names the run in W&B.
+        data: the checksum of its data.
+        sources: the checksums of the user's source files, and of any weights that it is built on.
+        parents: the ids of the runs that it was derived from or goes on from.
+        legacy_reading: whether it reads its data as release 0.1.0 did.
+    """
+
+    id: str = ""
+    kind: RunKind
+    data: str
+    sources: dict[str, str] = {}
+    parents: list[str] = []
+    command: Command | None = None
+    legacy_reading: bool = False
+
+
+class NetworkRecord(Record):
+    """A scorer that is one network, with the method that trained it.
+
+    Args:
+        cost: the c with which the method is built.
+        headless: whether a library's network has lost its own classifier.
+        features: the backbone's width, where the inputs have no fixed shape to measure it with.
+        rows: the size of the data, for a method that keeps state for each row.
+    """
+
+    kind: Literal["network"] = "network"
+    method: Spec
+    cost: float
+    backbone: Spec
+    rejector: Literal["features", "scores", "separate"] | None = None
+    whitening: bool = False
+    mirror: bool = False
+    headless: bool = False
+    features: int = 0
+    rows: int = 0
+
+
+class BlendRecord(Record):
+    """A scorer that blends networks and other members, each fitted once for every fold.
+
+    Args:
+        network: describes each of its networks.
+        trees: the size of each fold's forest of extremely randomised trees.
+        random_forest: whether there is also a random forest of that size.
+        boosting: the greatest number of boosting rounds in each fold.
+    """
+
+    kind: Literal["blend"] = "blend"
+    network: NetworkRecord
+    folds: int
+    trees: int = 0
+    random_forest: bool = False
+    boosting: int = 0
+    linear: bool = False
+    kernel: bool = False
+    discriminant: bool = False
+
+
+class MeanMemberRecord(Record):
+    """One of the runs that a deep ensemble averages. `calibrated` says whether its policy was."""
+
+    data: Schema
+    scorer: Annotated[NetworkRecord | BlendRecord, Field(discriminator="kind")]
+    calibrated: bool
+
+
+class MeanRecord(Record):
+    """A deep ensemble: the mean probability of several runs, under Chow's rule."""
+
+    kind: Literal["mean"] = "mean"
+    members: list[MeanMemberRecord]
+
+
+class ColumnsRecord(Record):
+    """A scorer that reads another model's scores from a table. The schema says which columns."""
+
+    kind: Literal["columns"] = "columns"
+
+
+TorchRecord = NetworkRecord | BlendRecord | MeanRecord
+
+
+class ModelRecord(Record):
+    """model.json: the inputs that a model takes, and how its scorer is built.
+
+    Args:
+        post_hoc: the name of a post-hoc score that replaces the method's own confidence.
+    """
+
+    data: Schema
+    scorer: Annotated[TorchRecord | ColumnsRecord, Field(discriminator="kind")]
+    post_hoc: str | None = None
+
+    def specs(self) -> list[Spec]:
+        """Return all that building the scorer may import."""
+        specs = [spec for x in networks_of(self.scorer) for spec in (x.method, x.backbone)]
+        return [*specs, {"class_path": self.post_hoc}] if self.post_hoc else specs
+
+
+class PolicyRecord(Record):
+    """policy.json: a `Policy` without its arrays. `costs` holds the arguments of `Costs`."""
+
+    costs: dict[str, Any]
+    rule: Rule
+    offset: float
+    calibrated: bool
+    guarded: bool
+    has_expert: bool
+
+
+def networks_of(scorer: TorchRecord | ColumnsRecord) -> list[NetworkRecord]:
+    """Return the record of each kind of network in a scorer."""
+    if isinstance(scorer, NetworkRecord):
+        return [scorer]
+    if isinstance(scorer, BlendRecord):
+        return [scorer.network]
+    if isinstance(scorer, MeanRecord):
+        return [network for member in scorer.members for network in networks_of(member.scorer)]
+    return []

@@ -1,1 +1,0 @@
-"""A run from another model's scores, which are only calibrated. It needs no Lightning."""

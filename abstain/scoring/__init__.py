@@ -1,0 +1,1 @@
+"""The scorers that need torch: building them from their records, loading them, and running them."""

@@ -1,0 +1,210 @@
+"""Fitting a guard. It is as strict as it can be while it rarely flags normal rows."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from abstain.decisions.costs import Prices
+from abstain.decisions.guard import Guard, nearest_centre
+from abstain.decisions.outcomes import Outcomes
+from abstain.decisions.sample import LabelledSample
+from abstain.tables.columns import Roles, roles_of
+from abstain.tables.schema import Schema
+
+# The most that the guard may add on the validation rows.
+_MAX_EXTRA_REVIEWS = 0.01  # as a share of all rows
+_MAX_EXTRA_COST = 0.015  # as a share of the cost without it
+# The settings to try, from the strictest.
+_MARGINS = (0.25, 0.3, 0.5, 1, 2, 5, 20, 100, 1e4, np.inf)  # beyond a range, as shares of it
+_RADII = (1.5, 2, 3, 5, 10, 100, np.inf)  # times the 99th percentile of the squared distances
+_DIRECTION_RADII = (1.0, 1.03, 1.06, 1.1, 1.2, *_RADII)  # rows of unit length are never that far
+_MAX_CENTRES = 64
+_ROWS_PER_CENTRE = 20
+_MAX_CLUSTERED_ROWS = 10_000
+
+
+def fit_guard(
+    schema: Schema, known: np.ndarray, val: LabelledSample, prices: Prices
+) -> tuple[Guard, np.ndarray]:
+    """Fit a guard to the `known` rows of features, and flag the validation rows.
+
+    The validation rows are among the known ones. Each is judged as if it were not: by the other
+    rows' extremes, and by centres that were placed without it.
+
+    Args:
+        val: final predictions, with their features.
+    """
+    assert val.predictions.features is not None
+    roles = roles_of(schema.columns) if schema.columns else _plain_roles(schema, known.shape[1])
+    size = len(roles.gap)
+    known = known[:, :size].astype(np.float32, copy=False)
+    features = val.predictions.features[:, :size].astype(np.float32, copy=False)
+    guard = _permissive_guard(schema, roles, known)
+    allowance = _Allowance(val, prices)
+
+    columns = schema.columns or []
+    categories = sum(column["kind"] == "category" for column in columns)
+    gap_limits = np.unique(np.linspace(len(columns) // 2, len(columns), 9).round()) - categories
+    gaps = guard.count_gaps(features)
+    most_gaps = allowance.strictest(gap_limits, lambda limit: gaps > limit)
+
+    low, high = _fit_bounds(known, features, roles.offset.astype(np.float32), allowance)
+
+    centres, distances = _fit_centres(guard, known, features)
+    usual_distance = np.sort(distances)[max(1, round(0.99 * len(distances))) - 1]
+    factors = _DIRECTION_RADII if guard.by_direction else _RADII
+    radii = [factor * max(float(usual_distance), 1e-6) for factor in factors]
+    radius = allowance.strictest(radii, lambda radius: distances > radius, share=0.5)
+
+    guard = replace(
+        guard,
+        most_gaps=np.array(most_gaps, np.float32),
+        low=low,
+        high=high,
+        centres=centres,
+        radius=np.array(radius, np.float32),
+    )
+    return guard, allowance.flagged
+
+
+class _Allowance:
+    """Tracks the validation rows that the guard's checks have `flagged`, and what they cost."""
+
+    def __init__(self, val: LabelledSample, prices: Prices) -> None:
+        self._unguarded = Outcomes.of(val, prices)
+        self.flagged = np.zeros(len(val), bool)
+
+    def strictest(
+        self, settings: Iterable[float], flags: Callable[[float], np.ndarray], share: float = 1.0
+    ) -> float:
+        """Adopt the first setting that keeps to this share of the allowance, or adds nothing."""
+        so_far = self._outcomes(self.flagged)
+        unguarded = self._unguarded
+        max_cost = max(so_far.mean_cost(), unguarded.mean_cost() * (1 + share * _MAX_EXTRA_COST))
+        max_reviews = max(
+            so_far.tally.rejection_ratio,
+            unguarded.tally.rejection_ratio + share * _MAX_EXTRA_REVIEWS,
+        )
+        for setting in settings:
+            flagged = self.flagged | flags(setting)
+            outcomes = self._outcomes(flagged)
+            if outcomes.mean_cost() <= max_cost and outcomes.tally.rejection_ratio <= max_reviews:
+                break
+        self.flagged = flagged
+        return float(setting)
+
+    def _outcomes(self, flagged: np.ndarray) -> Outcomes:
+        return self._unguarded.reviewing(self._unguarded.decisions.abstain | flagged)
+
+
+def _plain_roles(schema: Schema, size: int) -> Roles:
+    """Treat every feature as a number, except that the features of an embedding get no bounds."""
+    offset = np.full(size, np.nan if schema.embeds_images else 0.0)
+    return Roles(offset, np.full(size, np.nan), np.zeros(size, bool), np.ones(size, bool))
+
+
+def _permissive_guard(schema: Schema, roles: Roles, known: np.ndarray) -> Guard:
+    """Return a guard that knows the features, but has no limits yet."""
+    size = known.shape[1]
+    std = np.array(schema.std or [1.0] * size, np.float32)[:size]
+    unlimited = np.full(size, np.inf, np.float32)
+    return Guard(
+        least=known.min(0),
+        most=known.max(0),
+        low=-unlimited,
+        high=unlimited,
+        gap=roles.gap.astype(np.float32),
+        known=roles.known.astype(np.float32),
+        mean=np.array(schema.mean or [0.0] * size, np.float32)[:size],
+        scale=roles.compared.astype(np.float32) / std,
+        most_gaps=np.array(np.inf, np.float32),
+        centres=np.zeros((1, size), np.float32),
+        radius=np.array(np.inf, np.float32),
+        by_direction=schema.embeds_images,
+    )
+
+
+def _fit_bounds(
+    known: np.ndarray, features: np.ndarray, offset: np.ndarray, allowance: _Allowance
+) -> tuple[np.ndarray, np.ndarray]:
+    """Choose a margin below and one above the known range, and return the bounds."""
+    two_lowest: np.ndarray = torch.from_numpy(known).topk(2, 0, largest=False).values.numpy()
+    two_highest: np.ndarray = torch.from_numpy(known).topk(2, 0).values.numpy()
+    lowest, second_lowest = two_lowest[0], two_lowest[1]
+    highest, second_highest = two_highest[0], two_highest[1]
+    # Only a row that alone holds some extreme can lie outside the range of the other rows.
+    alone_lowest = (features == lowest) & (lowest < second_lowest)
+    alone_highest = (features == highest) & (highest > second_highest)
+    is_extreme = (alone_lowest | alone_highest).any(1)
+    extreme = features[is_extreme]
+    others_lowest = np.where(extreme == lowest, second_lowest, lowest)
+    others_highest = np.where(extreme == highest, second_highest, highest)
+
+    def outside(margin: float, above: bool) -> np.ndarray:
+        low, high = _bounds(others_lowest, others_highest, offset, margin)
+        flags = np.zeros(len(features), bool)
+        flags[is_extreme] = (extreme > high if above else extreme < low).any(1)
+        return flags
+
+    margin_below = allowance.strictest(_MARGINS, lambda margin: outside(margin, above=False))
+    margin_above = allowance.strictest(_MARGINS, lambda margin: outside(margin, above=True))
+    low, _ = _bounds(lowest, highest, offset, margin_below)
+    _, high = _bounds(lowest, highest, offset, margin_above)
+    return low, high
+
+
+@np.errstate(over="ignore")
+def _bounds(
+    least: np.ndarray, most: np.ndarray, offset: np.ndarray, margin: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Widen each number's range. A number that was never negative may not come much nearer to 0."""
+    span = np.where(most > least, most - least, abs(most + offset).clip(min=1))
+    low = least - margin * span
+    if margin < 1:
+        least_value = least + offset
+        rounding = 1e-6 * (abs(offset) + most - least)
+        nearest_to_zero = least_value / (16 * margin) - offset - rounding
+        low = np.where(least_value > -rounding, np.maximum(low, nearest_to_zero), low)
+    is_number = ~np.isnan(offset)
+    return np.where(is_number, low, -np.inf), np.where(is_number, most + margin * span, np.inf)
+
+
+def _fit_centres(
+    guard: Guard, known: np.ndarray, features: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return centres for the known rows, and each validation row's distance to other centres.
+
+    Those other centres come from the half of the known rows that the row is not in.
+    """
+    random = torch.Generator().manual_seed(0)
+    chosen = torch.randperm(len(known), generator=random)[:_MAX_CLUSTERED_ROWS].numpy()
+    projection = torch.randn(known.shape[1], generator=random, dtype=torch.float64).numpy()
+    points = guard.standardise(known[chosen])
+    val_points = guard.standardise(features)
+    count = min(_MAX_CENTRES, max(1, len(points) // _ROWS_PER_CENTRE))
+
+    def in_second_half(rows: np.ndarray) -> np.ndarray:
+        """Assign halves by content, so that the copies of a row share its half."""
+        return np.floor(rows @ projection * 1e3) % 2 == 1
+
+    def distances_to(half: np.ndarray) -> np.ndarray:
+        centres = _k_means(points[half] if half.any() else points, count)
+        return nearest_centre(val_points, centres)[0]
+
+    second_half = in_second_half(points)
+    distances = np.where(
+        in_second_half(val_points), distances_to(~second_half), distances_to(second_half)
+    )
+    return _k_means(points, count), distances
+
+
+def _k_means(points: np.ndarray, count: int) -> np.ndarray:
+    """Run ten rounds of k-means from the first points. Unlike scikit-learn's, it is repeatable."""
+    centres = points[:count].copy()
+    for _ in range(10):
+        _, nearest = nearest_centre(points, centres)
+        for number in np.unique(nearest):
+            centres[number] = points[nearest == number].mean(0)
+    return centres

@@ -1,1 +1,0 @@
-"""Training and scoring an ensemble over cross-validation folds."""
