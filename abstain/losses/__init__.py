@@ -1,1 +1,1 @@
-"""The mathematics: surrogates, their calibration, and risks. Pure torch."""
+"""Surrogate losses, their calibration checks, and risk estimators, in plain PyTorch."""

@@ -1,4 +1,4 @@
-"""Chow's threshold or a learned rejector, whichever held-out rows speak for."""
+"""A method that uses validation data to choose between Chow's rule and a learned rejector."""
 
 import torch
 from torch import Tensor
@@ -11,8 +11,10 @@ from abstain.losses.outcomes import UnitCosts
 from abstain.losses.risks import Risk, mean_risk, with_true_gradient
 from abstain.losses.rule import abstains, best_guess
 
-_CHOW = (1.0, 0.0, 0.0, 0.0, 0.0)  # the weights at which the rejector is Chow's rule
-_PARTS, _PULL, _FEWEST = 5, 5.0, 100
+_CHOW_WEIGHTS = (1.0, 0.0, 0.0, 0.0, 0.0)  # the weights at which the rejector is Chow's rule
+_FOLDS = 5
+_PENALTY = 5.0  # the strength of the L2 penalty on the distance from Chow's weights
+_MIN_ROWS = 100  # with fewer validation rows, Chow's rule is kept
 
 
 class Auto(Chow):
@@ -34,21 +36,25 @@ class Auto(Chow):
 
     def __init__(self, cost: float) -> None:
         super().__init__(cost)
-        self.register_buffer("weights", torch.tensor(_CHOW))
+        self.register_buffer("weights", torch.tensor(_CHOW_WEIGHTS))
 
     def acceptance(self, scores: Tensor, rejector: Tensor) -> Tensor:
         return self._accept(self._confidences(scores), self.weights)
 
     def log_probabilities(self, scores: Tensor) -> Tensor:
-        """Give the top class the chance that the rejector sees, as far as it stays the top."""
-        plain, measures = super().log_probabilities(scores), self._confidences(scores)
+        """Return log-probabilities in which the top class has the rejector's estimated probability.
+
+        The adjustment is limited so that the top class stays on top.
+        """
+        log_p = super().log_probabilities(scores)
+        measures = self._confidences(scores)
         change = (measures * self.weights).sum(-1) - measures[..., 0]
-        change = torch.maximum(change.to(plain.dtype), -0.99 * top_gap(plain))
-        is_top = best_guess(plain)[..., None] == torch.arange(plain.shape[-1], device=plain.device)
-        return (plain + change[..., None] * is_top).log_softmax(-1)
+        change = torch.maximum(change.to(log_p.dtype), -0.99 * top_gap(log_p))
+        is_top = best_guess(log_p)[..., None] == torch.arange(log_p.shape[-1], device=log_p.device)
+        return (log_p + change[..., None] * is_top).log_softmax(-1)
 
     def choices(self) -> list[str]:
-        learned = self.weights.tolist() != list(_CHOW)
+        learned = self.weights.tolist() != list(_CHOW_WEIGHTS)
         return [
             "A learned rejector decides, as it was cheaper than a threshold on held-out rows."
             if learned
@@ -60,32 +66,36 @@ class Auto(Chow):
         self, scores: Tensor, rejector: Tensor, target: Tensor, risk: Risk = mean_risk
     ) -> None:
         super().tune(scores, rejector, target, risk)
-        measures, guess = self._confidences(scores), best_guess(scores)
-        chow = measures.new_tensor(_CHOW)
+        measures = self._confidences(scores)
+        guess = best_guess(scores)
+        chow = measures.new_tensor(_CHOW_WEIGHTS)
         self.weights.copy_(chow)
-        if len(target) < _FEWEST:
+        if len(target) < _MIN_ROWS:
             return
 
         def learn(rows: Tensor) -> Tensor:
             return _regress(measures[rows], guess[rows], target[rows], risk)
 
         def cost(rows: Tensor, weights: Tensor) -> Tensor:
-            abstain, costs = abstains(self._accept(measures[rows], weights)), UnitCosts(self.cost)
+            abstain = abstains(self._accept(measures[rows], weights))
+            costs = UnitCosts(self.cost)
             return risk(lambda y: costs.price(~abstain & (guess[rows] != y), abstain), target[rows])
 
-        part = torch.arange(len(target), device=target.device) % _PARTS
+        fold = torch.arange(len(target), device=target.device) % _FOLDS
         gains = torch.stack(
-            [cost(part == n, chow) - cost(part == n, learn(part != n)) for n in range(_PARTS)]
+            [cost(fold == n, chow) - cost(fold == n, learn(fold != n)) for n in range(_FOLDS)]
         )
-        if gains.mean() > 2 * gains.std() / _PARTS**0.5:
-            self.weights.copy_(learn(part >= 0))
+        if gains.mean() > 2 * gains.std() / _FOLDS**0.5:
+            self.weights.copy_(learn(fold >= 0))  # refit on all rows
 
     def _confidences(self, scores: Tensor) -> Tensor:
+        """Return the rejector's inputs [..., 5]: log-odds, top gap, entropy, max p and a bias."""
         scaled = widen(scores) / self.temperature
-        odds, p = log_odds(scaled), scaled.softmax(-1)
+        odds = log_odds(scaled)
+        p = scaled.softmax(-1)
         entropy = -(p * scaled.log_softmax(-1)).sum(-1)
         others = [top_gap(scaled).clamp(max=10), entropy, p.amax(-1), torch.ones_like(entropy)]
-        return torch.stack([odds, *(each.to(odds.dtype) for each in others)], -1)
+        return torch.stack([odds, *(measure.to(odds.dtype) for measure in others)], -1)
 
     def _accept(self, measures: Tensor, weights: Tensor) -> Tensor:
         return (measures * weights).sum(-1) + torch.logit(widen(self.cost))
@@ -93,13 +103,14 @@ class Auto(Chow):
 
 @torch.inference_mode(False)
 def _regress(measures: Tensor, guess: Tensor, target: Tensor, risk: Risk) -> Tensor:
-    measures = measures.clone()  # what Lightning's validation has made cannot be differentiated
-    chow = measures.new_tensor(_CHOW)
+    """Fit a logistic regression for "the guess is right", regularised towards Chow's weights."""
+    measures = measures.clone()  # Lightning validates in inference mode, and autograd needs a copy
+    chow = measures.new_tensor(_CHOW_WEIGHTS)
     risk = with_true_gradient(risk)
 
     def loss(weights: Tensor) -> Tensor:
         odds = measures @ weights
-        fit = risk(lambda labels: logistic(torch.where(guess == labels, odds, -odds)), target)
-        return fit + _PULL * (weights - chow).square().sum() / len(guess)
+        log_loss = risk(lambda labels: logistic(torch.where(guess == labels, odds, -odds)), target)
+        return log_loss + _PENALTY * (weights - chow).square().sum() / len(guess)
 
     return minimise(loss, chow)

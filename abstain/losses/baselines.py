@@ -64,7 +64,9 @@ class CrammerSinger(MarginLoss):
 
 
 class MarginThreshold(CrammerSinger):
-    """The loss φ(m), answering where the top two scores differ by over a threshold from `tune`.
+    """The loss φ(m), answering where the gap between the top two scores is above a threshold.
+
+    `tune` chooses the threshold on validation data.
 
     Args:
         cost: the price of an abstention, above 0 and below 1.
@@ -91,7 +93,8 @@ class MarginThreshold(CrammerSinger):
     def tune(
         self, scores: Tensor, rejector: Tensor, target: Tensor, risk: Risk = mean_risk
     ) -> None:
-        labels, costs = labels_under(risk, target), UnitCosts(self.cost)
+        labels = labels_under(risk, target)
+        costs = UnitCosts(self.cost)
         self.threshold.copy_(percentile_threshold(scores, top_gap(scores), labels, costs))
 
 
@@ -116,7 +119,8 @@ class Ramaswamy(Surrogate):
             )
 
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
-        m, c = margin(scores, target), widen(self.cost)
+        m = margin(scores, target)
+        c = widen(self.cost)
         return 2 * c * torch.maximum(hinge(m), hinge(m * ((1 - c) / c)))
 
     def acceptance(self, scores: Tensor, rejector: Tensor) -> Tensor:
@@ -137,7 +141,8 @@ class TwoStage(Surrogate):
     """
 
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
-        wrong, rejector = best_guess(scores) != target, widen(rejector)
+        wrong = best_guess(scores) != target
+        rejector = widen(rejector)
         return wrong * exponential(-rejector) + self.cost * exponential(rejector)
 
     def stages(self) -> list[Stage]:
@@ -166,8 +171,9 @@ class MaoSingle(Surrogate):
         self.alpha = alpha
 
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
-        missing, r = -torch.expm1(-cross_entropy(scores, target)), self.alpha * widen(rejector)
-        return missing * exponential(-r) + self.cost * exponential(r)
+        error_probability = -torch.expm1(-cross_entropy(scores, target))  # 1 − p_y
+        r = self.alpha * widen(rejector)
+        return error_probability * exponential(-r) + self.cost * exponential(r)
 
 
 class Chow(CrossEntropy):
@@ -204,13 +210,16 @@ class Chow(CrossEntropy):
             scaled = scores / log_temperature.exp().to(scores.dtype)
             return risk(lambda labels: cross_entropy(scaled, labels[None])[0], target)
 
-        # As [1, K, B], since a softmax along a short innermost axis is several times slower.
+        # Reshape to [1, K, B], since a softmax along a short last axis is several times slower.
         scores = widen(scores).T.contiguous()[None]
         best = scores.new_zeros((), dtype=scores.dtype if scores.is_mps else torch.float64)
-        least, step = loss(best), math.log(100) / 2  # the one minimum is within 2·step of `best`
+        best_loss = loss(best)
+        step = math.log(100) / 2  # the loss has one minimum, which stays within 2·step of `best`
         for _ in range(12):
             for candidate in (best - step, best + step):
-                lower = (value := loss(candidate)) < least
-                best, least = torch.where(lower, candidate, best), torch.where(lower, value, least)
+                candidate_loss = loss(candidate)
+                improves = candidate_loss < best_loss
+                best = torch.where(improves, candidate, best)
+                best_loss = torch.where(improves, candidate_loss, best_loss)
             step /= 2
         self.temperature.copy_(best.exp())

@@ -1,4 +1,4 @@
-"""What a method's objective is given: the network's output, and the batch."""
+"""The arguments of a method's `objective`: the network's output, and the batch."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn
@@ -33,7 +33,7 @@ class Output(NamedTuple):
 
 
 class Extras(dict[Any, Any]):
-    """A batch's further values. Asking for one that it lacks gives a message."""
+    """The values of a batch besides its inputs and target. A missing key raises `InputError`."""
 
     def __missing__(self, name: Any) -> NoReturn:
         raise InputError(
@@ -46,7 +46,7 @@ class Batch(NamedTuple):
     """A batch of samples, as a method's `objective` sees it.
 
     Args:
-        inputs: what the backbone was given. Under DDP, that is this process's share alone.
+        inputs: the backbone's inputs. Under DDP, they hold only this process's rows.
         target: the classes, [B].
         index: each sample's row, [B], which is the same in every epoch.
         size: B. Under DDP, the output and the other fields hold the rows of all processes.
@@ -54,7 +54,7 @@ class Batch(NamedTuple):
             unless the data is positive and unlabelled.
         progress: the share of the stage's training steps that is done.
         epoch: the stage's current epoch, from 0.
-        extras: all else that the loader has yielded, by its key or its place in the tuple.
+        extras: the loader's other values, by their key in the dict or position in the tuple.
 
     Example:
         >>> batch = Batch(torch.zeros(2, 5), torch.tensor([0, 1]), torch.arange(2), size=2)
@@ -73,7 +73,10 @@ class Batch(NamedTuple):
 
 
 class UnindexedBatch(Batch):
-    """A batch whose rows are not known. Its third field only counts them, and is for unpacking."""
+    """A batch whose row numbers are not known, so that reading `index` raises `InputError`.
+
+    The third field holds 0, 1, 2, ... as a placeholder, so that the tuple can still be unpacked.
+    """
 
     @property
     def index(self) -> NoReturn:
@@ -84,27 +87,30 @@ class UnindexedBatch(Batch):
         )
 
 
-def as_batch(given: Any) -> Batch:
+def as_batch(raw_batch: Any) -> Batch:
     """Turn what a user's loader yields into a `Batch`."""
-    if isinstance(given, Mapping):
-        extras = Extras(given)
-        if (key := next((key for key in _TARGETS if key in extras), None)) is None:
+    if isinstance(raw_batch, Mapping):
+        extras = Extras(raw_batch)
+        target_key = next((key for key in _TARGETS if key in extras), None)
+        if target_key is None:
             raise InputError(
                 f"a batch that is a dict must hold its classes under one of {', '.join(_TARGETS)}, "
                 f"got the keys {list(extras)}."
             )
-        target, index = extras.pop(key), extras.pop("index", None)
-        inputs = inputs_of(given)
+        target = extras.pop(target_key)
+        index = extras.pop("index", None)
+        inputs = inputs_of(raw_batch)
         extras = Extras({name: value for name, value in extras.items() if value is not inputs})
-    elif isinstance(given, tuple | list) and len(given) >= 2:
-        inputs, target, *rest = given
+    elif isinstance(raw_batch, tuple | list) and len(raw_batch) >= 2:
+        inputs, target, *rest = raw_batch
         extras = Extras()
-        for name, value in zip(getattr(given, "_fields", range(len(given)))[2:], rest, strict=True):
+        names = getattr(raw_batch, "_fields", range(len(raw_batch)))  # a named tuple has `_fields`
+        for name, value in zip(names[2:], rest, strict=True):
             extras.update(value if isinstance(value, Mapping) else {name: value})
         index = extras.pop("index", None)
     else:
         raise InputError(
-            f"a batch must be a tuple (inputs, target, ...) or a dict, got {describe(given)}."
+            f"a batch must be a tuple (inputs, target, ...) or a dict, got {describe(raw_batch)}."
         )
 
     target = whole_numbers(target, "the target must be one class number")
@@ -119,25 +125,27 @@ def as_batch(given: Any) -> Batch:
     return Batch(inputs, target, index, len(target), extras=extras)
 
 
-def inputs_of(given: Any) -> Any:
-    """Return what the backbone gets of a batch, which need not have a target."""
-    if not isinstance(given, Mapping):
-        return given if isinstance(given, Tensor) else given[0]
-    if named := [key for key in _INPUTS if key in given]:
-        return given[named[0]]
-    others = {k: v for k, v in given.items() if k not in (*_TARGETS, "index")}
+def inputs_of(raw_batch: Any) -> Any:
+    """Return the backbone's inputs from a loader's batch. The batch need not have a target."""
+    if not isinstance(raw_batch, Mapping):
+        return raw_batch if isinstance(raw_batch, Tensor) else raw_batch[0]
+    input_keys = [key for key in _INPUTS if key in raw_batch]
+    if input_keys:
+        return raw_batch[input_keys[0]]
+    others = {k: v for k, v in raw_batch.items() if k not in (*_TARGETS, "index")}
     tensors = {key: value for key, value in others.items() if isinstance(value, Tensor)}
     return next(iter(tensors.values())) if len(tensors) == 1 else tensors
 
 
 def whole_numbers(values: Any, expected: str) -> Tensor:
+    """Return one integer per sample as int64 [B], or raise an error that starts with `expected`."""
     if not isinstance(values, Tensor) or values.is_floating_point() or values.squeeze().ndim > 1:
         raise InputError(f"{expected} for each sample, as integers, got {describe(values)}.")
     return values.reshape(-1).long()
 
 
 def describe(value: Any) -> str:
-    """Say in a few words what came, for a message."""
+    """Describe a value's type and shape in a few words, for an error message."""
     if isinstance(value, Tensor):
         return f"{value.dtype} of shape {list(value.shape)}"
     if isinstance(value, tuple | list) and value:

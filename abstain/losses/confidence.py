@@ -1,6 +1,6 @@
 """Confidence scores: how sure a model is of its top class. Higher is surer.
 
-A public one takes those of `ARGUMENTS` that it needs, by these names.
+Each public score function names its parameters after the `ARGUMENTS` that it needs.
 """
 
 import torch
@@ -15,18 +15,18 @@ _DISTANCES_AT_ONCE = 2**24
 
 
 def log_odds(scores: Tensor) -> Tensor:
-    """Return ln(p / (1 − p)) for the top softmax probability p, which itself saturates."""
-    scores = _exact(scores)
+    """Return ln(p / (1 − p)) for the top softmax probability p. Unlike p, it does not saturate."""
+    scores = _to_float64(scores)
     best, column = scores.max(-1, keepdim=True)
     others = (scores - best).scatter(-1, column, -torch.inf)
-    if torch.compiler.is_exporting():  # where the sum would underflow
+    if torch.compiler.is_exporting():  # in an exported graph, the plain sum would underflow
         second = others.amax(-1, keepdim=True)
         return -second[..., 0] - (others - second).logsumexp(-1)
     return -others.logsumexp(-1)
 
 
 def softmax(logits: Tensor) -> Tensor:
-    """Return max p, in float64.
+    """Return the highest softmax probability, in float64.
 
     Args:
         logits: [N, K].
@@ -35,11 +35,11 @@ def softmax(logits: Tensor) -> Tensor:
         >>> softmax(torch.tensor([[0.8, 0.2], [0.5, 0.5]]).log())
         tensor([0.8000, 0.5000], dtype=torch.float64)
     """
-    return _exact(logits).softmax(-1).amax(-1)
+    return _to_float64(logits).softmax(-1).amax(-1)
 
 
 def top_gap(logits: Tensor) -> Tensor:
-    """Return the best logit less the second best.
+    """Return the highest logit minus the second highest.
 
     Args:
         logits: [N, K].
@@ -62,7 +62,7 @@ def entropy(logits: Tensor) -> Tensor:
         >>> entropy(torch.tensor([[0.8, 0.2], [0.5, 0.5]]).log())
         tensor([-0.5004, -0.6931], dtype=torch.float64)
     """
-    log_p = _exact(logits).log_softmax(-1).clamp(min=-1e30)
+    log_p = _to_float64(logits).log_softmax(-1).clamp(min=-1e30)
     return (log_p.exp() * log_p).sum(-1)
 
 
@@ -76,7 +76,7 @@ def doctor(logits: Tensor) -> Tensor:
         >>> doctor(torch.tensor([[0.8, 0.2], [0.5, 0.5]]).log())
         tensor([0.6800, 0.5000], dtype=torch.float64)
     """
-    return _exact(logits).softmax(-1).square().sum(-1)
+    return _to_float64(logits).softmax(-1).square().sum(-1)
 
 
 def max_logit(logits: Tensor) -> Tensor:
@@ -106,7 +106,7 @@ def energy(logits: Tensor) -> Tensor:
 
 
 def pnorm(logits: Tensor, p: float | Tensor = 2) -> Tensor:
-    """Return the highest centred logit, over their p-norm (Cattelan and Silva 2024).
+    """Return the highest centred logit divided by their p-norm (Cattelan and Silva 2024).
 
     Args:
         logits: [N, K].
@@ -116,10 +116,10 @@ def pnorm(logits: Tensor, p: float | Tensor = 2) -> Tensor:
         >>> pnorm(torch.tensor([[4.0, 1.0, 1.0]]), p=1)
         tensor([0.5000], dtype=torch.float64)
     """
-    centred = _exact(logits) - _exact(logits).mean(-1, keepdim=True)
+    centred = _to_float64(logits) - _to_float64(logits).mean(-1, keepdim=True)
     power = torch.as_tensor(p).to(centred)
-    safe = power.where(power > 0, 1)
-    norm = (centred.abs() ** safe).sum(-1) ** (1 / safe)
+    nonzero_power = power.where(power > 0, 1)
+    norm = (centred.abs() ** nonzero_power).sum(-1) ** (1 / nonzero_power)
     return centred.amax(-1) / norm.clamp(min=1e-30).where(power > 0, 1)
 
 
@@ -143,7 +143,8 @@ def mahalanobis(features: Tensor, train_features: Tensor, train_target: Tensor) 
 
 def class_means(train_features: Tensor, train_target: Tensor) -> dict[str, Tensor]:
     """Return a `whitening` matrix for the pooled covariance, and the whitened `means`."""
-    features, (_, target, sizes) = _exact(train_features), train_target.unique(True, True, True)
+    features = _to_float64(train_features)
+    _, target, sizes = train_target.unique(sorted=True, return_inverse=True, return_counts=True)
     means = features.new_zeros(len(sizes), features.shape[1]).index_add_(0, target, features)
     means /= sizes[:, None]
     within = features - means[target]
@@ -154,19 +155,20 @@ def class_means(train_features: Tensor, train_target: Tensor) -> dict[str, Tenso
 
 
 def nearest_mean(features: Tensor, whitening: Tensor, means: Tensor) -> Tensor:
-    white = features.to(whitening.dtype) @ whitening
-    return (2 * white @ means.T - means.square().sum(1)).amax(1) - white.square().sum(1)
+    """Return the `mahalanobis` score, from the statistics that `class_means` returns."""
+    whitened = features.to(whitening.dtype) @ whitening
+    return (2 * whitened @ means.T - means.square().sum(1)).amax(1) - whitened.square().sum(1)
 
 
 def knn(features: Tensor, train_features: Tensor, k: int = 50) -> Tensor:
-    """Return minus the distance to the k-th nearest training row, at unit length (Sun et al. 2022).
+    """Return minus the distance to the k-th nearest training row (Sun et al. 2022).
 
-    It holds only a block of the distances at a time.
+    All rows are first scaled to unit length. The distances are computed in blocks, to limit memory.
 
     Args:
         features: [N, F].
         train_features: [M, F].
-        k: with fewer training rows, the farthest counts.
+        k: the neighbour's rank. With fewer than k training rows, the farthest row is used.
 
     Example:
         >>> knn(torch.tensor([[0.0, 2.0]]), torch.tensor([[0.0, 1.0], [3.0, 0.0]]), k=2)
@@ -174,15 +176,19 @@ def knn(features: Tensor, train_features: Tensor, k: int = 50) -> Tensor:
     """
     require(k > 0, "k", "at least 1", k)
     train = F.normalize(widen(train_features))
-    unit, lengths = F.normalize(features.to(train.dtype)), train.square().sum(1)
+    queries = F.normalize(features.to(train.dtype))
+    squared_norms = train.square().sum(1)
 
     def distances(block: Tensor) -> Tensor:
-        nearness = torch.addmm(-lengths, block, train.T, alpha=2).topk(min(k, len(train))).values
+        # 2·x·t − |t|² equals |x|² − |x − t|², so it is largest for the nearest training rows t.
+        nearness = torch.addmm(-squared_norms, block, train.T, alpha=2)
+        nearness = nearness.topk(min(k, len(train))).values
         return (block.square().sum(1) - nearness[:, -1]).clamp(min=0).sqrt()
 
-    if torch.compiler.is_exporting():  # where the number of rows is not known
-        return -distances(unit)
-    return -torch.cat(list(map(distances, unit.split(max(1, _DISTANCES_AT_ONCE // len(train))))))
+    if torch.compiler.is_exporting():  # an exported graph does not know the number of rows
+        return -distances(queries)
+    block_rows = max(1, _DISTANCES_AT_ONCE // len(train))
+    return -torch.cat([distances(block) for block in queries.split(block_rows)])
 
 
 def sirc(logits: Tensor, features: Tensor, train_features: Tensor) -> Tensor:
@@ -191,7 +197,8 @@ def sirc(logits: Tensor, features: Tensor, train_features: Tensor) -> Tensor:
     Args:
         logits: [N, K].
         features: [N, F].
-        train_features: [M, F]. Small means three deviations below the mean of their norms.
+        train_features: [M, F]. A norm counts as small if it is three standard deviations below the
+            mean norm of these rows.
 
     Example:
         >>> train = torch.tensor([[9.0], [11.0]])
@@ -202,14 +209,16 @@ def sirc(logits: Tensor, features: Tensor, train_features: Tensor) -> Tensor:
 
 
 def norm_moments(train_features: Tensor) -> dict[str, Tensor]:
-    std, mean = torch.std_mean(_exact(train_features).abs().sum(1), correction=0)
+    """Return the `mean` and `std` of the training features' L1 norms."""
+    std, mean = torch.std_mean(_to_float64(train_features).abs().sum(1), correction=0)
     return {"mean": mean, "std": std.clamp(min=1e-12)}
 
 
 def softmax_by_norm(logits: Tensor, features: Tensor, mean: Tensor, std: Tensor) -> Tensor:
-    below = (mean - _exact(features).abs().sum(1)) / std - 3
+    """Return the `sirc` score, from the statistics that `norm_moments` returns."""
+    below = (mean - _to_float64(features).abs().sum(1)) / std - 3
     return -(1 + below.clamp(max=60).exp()) / (1 + log_odds(logits).clamp(max=600).exp())
 
 
-def _exact(values: Tensor) -> Tensor:
+def _to_float64(values: Tensor) -> Tensor:
     return widen(values) if values.is_mps else values.double()  # Apple's GPUs have no float64

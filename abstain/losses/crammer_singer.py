@@ -1,8 +1,9 @@
 """The Crammer–Singer surrogates for abstention of Zhang, Bao and Honda, and their slope α.
 
-At r = 0, with the best scores, the predicting term rises in r at a rate that depends on the chance
-e of a wrong answer, and the abstaining term falls at α·c·|ψ′(0)|. The model answers where the first
-is the smaller, so the loss is calibrated when the two meet at e = c (Theorems 4.1 to 4.3).
+Each loss is the sum of a predicting term and an abstaining term. Take the best scores and r = 0. As
+r grows, the predicting term rises at a rate that depends on the probability e of a wrong answer,
+and the abstaining term falls at the rate α·c·|ψ′(0)|. The model answers where the first rate is the
+smaller. So the loss is calibrated when the two rates are equal at e = c (Theorems 4.1 to 4.3).
 """
 
 import math
@@ -19,7 +20,8 @@ from abstain.losses.soft_margin import MarginLoss
 from abstain.losses.surrogate import require_low_cost
 from abstain.runtime.errors import InputError, require, unknown_name, warn
 
-# Maps e to the α·c that puts the decision's threshold at e. Each increases on (0, ½).
+# A balance function maps an error probability e to the α·c at which the model starts to abstain
+# at e. Every balance function increases on (0, ½).
 Balance = Callable[[float], float]
 
 _HIGHEST_FLOOR = 1000  # far above it, the rejector's term is lost in float32 rounding
@@ -33,7 +35,7 @@ _ACS: dict[str, Balance] = {**_MCS, "logistic": lambda e: 2 * e * (1 - e)}
 
 
 def mcs_balance(phi: str, psi: str) -> Balance:
-    return _MCS[phi]  # ψ′(0) stands in both terms, and cancels
+    return _MCS[phi]  # ψ′(0) appears in both terms, so it cancels
 
 
 def acs_balance(phi: str, psi: str) -> Balance:
@@ -41,13 +43,13 @@ def acs_balance(phi: str, psi: str) -> Balance:
 
 
 def implied_cost(balance: Balance, alpha: float, cost: float) -> float:
-    """Return the cost whose optimal rule this α learns, to 1e-9; ½ means that or more."""
+    """Return the cost for which this α is calibrated, to within 1e-9. ½ means ½ or more."""
     grid = 10**9
     return bisect_left(range(grid // 2), alpha * cost, lo=1, key=lambda i: balance(i / grid)) / grid
 
 
 class _CalibratedCS(MarginLoss):
-    """Chooses φ and ψ by name, and derives α from the cost unless it is given."""
+    """The base class of MCS and ACS. It looks up φ and ψ, and derives a default α from the cost."""
 
     alpha: Tensor
     _name: ClassVar[str]
@@ -64,7 +66,8 @@ class _CalibratedCS(MarginLoss):
         require_low_cost(cost, self._name)
         super().__init__(cost, soft_margin)
         self._check_shapes(phi, psi)
-        self.phi, self.psi = SHAPES[phi], SHAPES[psi]
+        self.phi = SHAPES[phi]
+        self.psi = SHAPES[psi]
 
         balance = type(self)._balance(phi, psi)
         calibrated = balance(cost) / cost
@@ -100,7 +103,7 @@ class MultiplicativeCS(_CalibratedCS):
     Args:
         cost: the price of an abstention, above 0 and below 0.5.
         phi: the function of the margin: "hinge", "exponential" or "logistic".
-        psi: that of the rejector, from the same three.
+        psi: the function of the rejector, from the same three.
         alpha: the slope. By default it is the calibrated one; any other gives a warning.
         soft_margin: the share of the training steps over which the margin goes from soft to exact.
         floor: a constant that is added to ψ(−r), so that the predictor keeps a gradient where the
@@ -112,7 +115,8 @@ class MultiplicativeCS(_CalibratedCS):
         tensor([0.7500])
     """
 
-    _name, _balance = "MCS", mcs_balance
+    _name = "MCS"
+    _balance = mcs_balance
 
     def __init__(
         self,
@@ -145,7 +149,7 @@ class AdditiveCS(_CalibratedCS):
     Args:
         cost: the price of an abstention, above 0 and below 0.5.
         phi: the function of the margin: "hinge", "exponential" or "logistic".
-        psi: that of the rejector, from the same three. A logistic φ needs a smooth one.
+        psi: the function of the rejector, from the same three. A logistic φ needs a smooth ψ.
         alpha: the slope. By default it is the calibrated one; any other gives a warning.
         soft_margin: the share of the training steps over which the margin goes from soft to exact.
 
@@ -154,7 +158,8 @@ class AdditiveCS(_CalibratedCS):
         tensor(3.6000)
     """
 
-    _name, _balance = "ACS", acs_balance
+    _name = "ACS"
+    _balance = acs_balance
 
     def _check_shapes(self, phi: str, psi: str) -> None:
         super()._check_shapes(phi, psi)

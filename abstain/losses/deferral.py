@@ -1,7 +1,8 @@
-"""Deferring to a fallible expert, for a fee.
+"""Learning to defer to an expert, who charges a fee and can be wrong.
 
-Each method estimates two chances: that its own answer is right, and that the expert's is. It
-answers where the first, with the fee that it saves, is the higher. So no loss holds the fee.
+Each method estimates two probabilities: that the model's answer is right, and that the expert's is.
+The model answers where the first plus the fee is higher than the second. So the fee appears only in
+the decision rule, and in none of the losses.
 """
 
 import inspect
@@ -18,13 +19,13 @@ from abstain.losses.confidence import softmax
 from abstain.losses.extra_class import log_q_of, odds_of_answering
 from abstain.losses.margins import logistic
 from abstain.losses.numerics import minimise, widen, with_gradients
-from abstain.losses.one_vs_all import own_and_others
+from abstain.losses.one_vs_all import one_vs_all_terms
 from abstain.losses.risks import Risk, mean_risk
 from abstain.losses.surrogate import Sizes, Surrogate
 from abstain.runtime.errors import require
 
 EXPERT = "expert"  # the key of the expert's answers in a batch's extras
-_FLAWLESS = 30.0  # as log-odds
+_PERFECT_LOG_ODDS = 30.0  # the log-odds of being right, for an expert who is never wrong
 
 
 class Deferring(Surrogate):
@@ -32,32 +33,32 @@ class Deferring(Surrogate):
 
     def __init__(self, cost: float) -> None:
         require(0 <= cost < 1, "cost, the expert's fee,", "at least 0 and below 1", cost)
-        super().__init__(cost or 0.5)
+        super().__init__(cost or 0.5)  # the base class rejects 0, so pass a placeholder for it
         self.cost.fill_(cost)
 
     def chances(self, scores: Tensor, rejector: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the chances [B] that the model's answer is right, and that the expert's is."""
+        """Return the probabilities [B] that the model is right, and that the expert is right."""
         raise NotImplementedError(f"{type(self).__name__} must define chances")
 
     def acceptance(self, scores: Tensor, rejector: Tensor) -> Tensor:
-        own, expert = self.chances(scores, rejector)
-        return own - expert + self.cost
+        model_right, expert_right = self.chances(scores, rejector)
+        return model_right - expert_right + self.cost
 
 
 class Deferral(Deferring):
     """The base class of a loss for learning to defer, which reads `batch.extras["expert"]`.
 
-    A subclass defines `losses`, and `chances(scores, rejector)`: two tensors [B], the chances that
-    the model's answer is right, and that the expert's is.
+    A subclass defines `losses` and `chances(scores, rejector)`. `chances` returns two tensors [B]:
+    the probabilities that the model's answer is right, and that the expert's is.
 
     Args:
-        cost: the expert's fee, at least 0 and below 1, the cost of a wrong answer.
+        cost: the expert's fee, at least 0 and below 1. A wrong answer costs 1.
 
     Example:
         >>> class Brier(Deferral):
         ...     def losses(self, scores, rejector, target, right):
-        ...         own = F.cross_entropy(scores, target, reduction="none")
-        ...         return own + (rejector - right) ** 2
+        ...         class_loss = F.cross_entropy(scores, target, reduction="none")
+        ...         return class_loss + (rejector - right) ** 2
         ...     def chances(self, scores, rejector):
         ...         return scores.softmax(1).amax(1), rejector
         >>> Brier(cost=0.0).acceptance(torch.zeros(2, 2), torch.tensor([0.4, 0.9])) > 0
@@ -74,11 +75,14 @@ class Deferral(Deferring):
 
 
 class SoftmaxDeferral(Deferral):
-    """Mozannar and Sontag's −w ln q_y − v ln q_{K+1}, where v says that the expert is right.
+    """Mozannar and Sontag's loss, −w ln q_y − v ln q_{K+1}.
+
+    q is the softmax over the scores and the rejector. v is 1 where the expert is right, and else 0.
 
     Args:
         cost: the expert's fee, at least 0 and below 1.
-        alpha: w where the expert is right; elsewhere it is 1. Only 1 is consistent.
+        alpha: the weight w where the expert is right. Elsewhere w is 1. The loss is consistent only
+            for an alpha of 1.
 
     Example:
         >>> scores, rejector, target = torch.zeros(1, 2), torch.zeros(1), torch.tensor([0])
@@ -92,11 +96,13 @@ class SoftmaxDeferral(Deferral):
         self.alpha = alpha
 
     def losses(self, scores: Tensor, rejector: Tensor, target: Tensor, right: Tensor) -> Tensor:
-        true, deferring = log_q_of(scores, rejector, target)
-        return -(1 + (self.alpha - 1) * right) * true - right * deferring
+        log_q_true, log_q_defer = log_q_of(scores, rejector, target)
+        return -(1 + (self.alpha - 1) * right) * log_q_true - right * log_q_defer
 
     def chances(self, scores: Tensor, rejector: Tensor) -> tuple[Tensor, Tensor]:
-        return softmax(scores), (-odds_of_answering(scores, rejector)).clamp(max=_FLAWLESS).exp()
+        model_right = softmax(scores)
+        expert_right = (-odds_of_answering(scores, rejector)).clamp(max=_PERFECT_LOG_ODDS).exp()
+        return model_right, expert_right
 
 
 class OneVsAllDeferral(Deferral):
@@ -112,19 +118,21 @@ class OneVsAllDeferral(Deferral):
     """
 
     def losses(self, scores: Tensor, rejector: Tensor, target: Tensor, right: Tensor) -> Tensor:
-        own, others = own_and_others(logistic, scores, target)
-        return own + others + logistic((2 * right - 1) * widen(rejector))
+        true_class, other_classes = one_vs_all_terms(logistic, scores, target)
+        return true_class + other_classes + logistic((2 * right - 1) * widen(rejector))
 
     def chances(self, scores: Tensor, rejector: Tensor) -> tuple[Tensor, Tensor]:
-        # Less 1, which changes no difference, and keeps sure rows from tying at 1 − 1.
+        # Return each probability minus 1. Their difference is the same, but confident rows no
+        # longer tie because both probabilities round to 1.
         return -torch.sigmoid(-widen(scores).amax(-1)), -torch.sigmoid(-widen(rejector))
 
 
 class PlugInDeferral(Deferring, Chow):
     """Cross-entropy, with a model of the expert that `tune` fits on validation data.
 
-    The log-odds that the expert is right have a term for the true class, and one for the model's
-    doubt, since what is hard for one may be hard for the other.
+    The log-odds that the expert is right are the sum of two terms. One depends on the true class.
+    The other is proportional to the model's uncertainty, 1 − max p, since rows that are hard for
+    the model may also be hard for the expert.
 
     Args:
         cost: the expert's fee, at least 0 and below 1.
@@ -137,16 +145,17 @@ class PlugInDeferral(Deferring, Chow):
         tensor([1., 0.], dtype=torch.float64)
     """
 
-    skill: Tensor  # for each class, and then the slope
+    skill: Tensor  # [K + 1]: an intercept for each class, then the slope of the uncertainty
 
     def build_state(self, sizes: Sizes) -> None:
-        self.register_buffer("skill", torch.tensor([_FLAWLESS] * sizes.classes + [0.0]))
+        self.register_buffer("skill", torch.tensor([_PERFECT_LOG_ODDS] * sizes.classes + [0.0]))
 
     def chances(self, scores: Tensor, rejector: Tensor) -> tuple[Tensor, Tensor]:
         scaled = widen(scores) / self.temperature
-        own = softmax(scaled)
-        by_class = (self.skill[:-1] + self.skill[-1] * (1 - own).unsqueeze(-1)).sigmoid()
-        return own, (scaled.to(own.dtype).softmax(-1) * by_class).sum(-1)
+        model_right = softmax(scaled)
+        by_class = (self.skill[:-1] + self.skill[-1] * (1 - model_right).unsqueeze(-1)).sigmoid()
+        expert_right = (scaled.to(model_right.dtype).softmax(-1) * by_class).sum(-1)
+        return model_right, expert_right
 
     @torch.no_grad()
     def tune(
@@ -161,24 +170,32 @@ class PlugInDeferral(Deferring, Chow):
         """Fit the temperature, and then the expert's skill from their answers, `expert`."""
         super().tune(scores, rejector, target, risk)
         if expert is not None:
-            doubt = 1 - softmax(widen(scores) / self.temperature)
-            self.skill.copy_(_fit_skill(doubt, target, expert == target, scores.shape[-1]))
+            uncertainty = 1 - softmax(widen(scores) / self.temperature)
+            self.skill.copy_(_fit_skill(uncertainty, target, expert == target, scores.shape[-1]))
 
 
 @with_gradients()
-def _fit_skill(doubt: Tensor, target: Tensor, right: Tensor, classes: int) -> Tensor:
-    """A logistic regression, whose normal prior draws each class's term towards the shared one."""
-    doubt, target, right = doubt.clone(), target.clone(), right.to(doubt.dtype).clone()
+def _fit_skill(uncertainty: Tensor, target: Tensor, right: Tensor, classes: int) -> Tensor:
+    """Fit a logistic regression for "the expert is right", and return `PlugInDeferral.skill`.
+
+    A normal prior shrinks each class's intercept towards an intercept that all classes share.
+    """
+    # Autograd cannot use tensors that were made in inference mode, but it can use their copies.
+    uncertainty = uncertainty.clone()
+    target = target.clone()
+    right = right.to(uncertainty.dtype).clone()
 
     def skill(point: Tensor) -> Tensor:
+        # `point` holds each class's offset, the shared intercept and the slope. Each is in units
+        # of its prior's standard deviation.
         return torch.cat([3 * point[-2] + 2 * point[:-2], 3 * point[-1:]])
 
     def loss(point: Tensor) -> Tensor:
-        odds = skill(point)[target] + skill(point)[-1] * doubt
-        misfit = F.binary_cross_entropy_with_logits(odds, right, reduction="sum")
-        return (misfit + point.square().sum() / 2) / len(target)
+        odds = skill(point)[target] + skill(point)[-1] * uncertainty
+        log_loss = F.binary_cross_entropy_with_logits(odds, right, reduction="sum")
+        return (log_loss + point.square().sum() / 2) / len(target)
 
-    return skill(minimise(loss, doubt.new_zeros(classes + 2)))
+    return skill(minimise(loss, uncertainty.new_zeros(classes + 2)))
 
 
 def tuning(method: Surrogate, expert: Tensor | None) -> Callable[..., None]:

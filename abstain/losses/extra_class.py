@@ -1,4 +1,7 @@
-"""Methods with abstaining as one more class, scored by the rejector: q = softmax(g, r)."""
+"""Methods that treat abstaining as class K + 1, with the rejector as its logit.
+
+Throughout, q = softmax(g, r) over the K scores g and the rejector r.
+"""
 
 import math
 
@@ -15,8 +18,8 @@ from abstain.runtime.errors import require
 
 def log_q_of(scores: Tensor, rejector: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     """Return ln q of the true class, and of abstaining."""
-    both = torch.cat([widen(scores), widen(rejector).unsqueeze(-1)], -1)
-    log_q = both.log_softmax(-1).clamp(min=-CEILING)
+    logits = torch.cat([widen(scores), widen(rejector).unsqueeze(-1)], -1)
+    log_q = logits.log_softmax(-1).clamp(min=-CEILING)
     return log_q.gather(-1, target.unsqueeze(-1)).squeeze(-1), log_q[..., -1]
 
 
@@ -33,8 +36,8 @@ class MozannarSontag(Surrogate):
     """
 
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
-        true, abstaining = log_q_of(scores, rejector, target)
-        return self._penalty(true) + (1 - widen(self.cost)) * self._penalty(abstaining)
+        log_q_true, log_q_abstain = log_q_of(scores, rejector, target)
+        return self._penalty(log_q_true) + (1 - widen(self.cost)) * self._penalty(log_q_abstain)
 
     def acceptance(self, scores: Tensor, rejector: Tensor) -> Tensor:
         return widen(scores).amax(-1) - widen(rejector)
@@ -44,7 +47,7 @@ class MozannarSontag(Surrogate):
 
 
 class CaoGCE(MozannarSontag):
-    """`MozannarSontag` with the generalised cross-entropy (1 − q^power)/power for −ln q.
+    """`MozannarSontag` with the generalised cross-entropy (1 − q^power)/power instead of −ln q.
 
     Args:
         cost: the price of an abstention, above 0 and below 1.
@@ -71,7 +74,7 @@ class Gamblers(Thresholded):
     Args:
         cost: the price of an abstention, above 0 and below 1.
         payoff: o, between 1 and K. By default 2.2, or (1 + K)/2 if that is less.
-        warm_up: the share of the epochs that cross-entropy takes first.
+        warm_up: the share of the epochs, at the start, that train with cross-entropy.
 
     Example:
         >>> [stage.epochs for stage in Gamblers(cost=0.2, warm_up=0.25).stages()]
@@ -82,16 +85,17 @@ class Gamblers(Thresholded):
         super().__init__(cost)
         require(payoff is None or payoff > 1, "payoff", "above 1", payoff)
         require(0 <= warm_up < 1, "warm_up", "at least 0 and below 1", warm_up)
-        self.payoff, self.warm_up = payoff, warm_up
+        self.payoff = payoff
+        self.warm_up = warm_up
 
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
         classes = scores.shape[-1]
         payoff = min(2.2, (1 + classes) / 2) if self.payoff is None else self.payoff
-        if not isinstance(payoff, Tensor):  # as in a stack, whose members have been checked
+        if not isinstance(payoff, Tensor):  # a stack passes a tensor of already checked payoffs
             require(payoff < classes, "payoff", f"below the number of classes, {classes}", payoff)
-        true, abstaining = log_q_of(scores, rejector, target)
+        log_q_true, log_q_abstain = log_q_of(scores, rejector, target)
         log_payoff = payoff.log() if isinstance(payoff, Tensor) else math.log(payoff)
-        return -torch.logaddexp(true, abstaining - log_payoff)
+        return -torch.logaddexp(log_q_true, log_q_abstain - log_payoff)
 
     def confidence(self, scores: Tensor, rejector: Tensor) -> Tensor:
         return odds_of_answering(scores, rejector)
@@ -99,10 +103,10 @@ class Gamblers(Thresholded):
     def stages(self) -> list[Stage]:
         if not self.warm_up:
             return [Stage(self)]
-        warming = Stage(CrossEntropy(float(self.cost)), epochs=self.warm_up)
-        return [warming, Stage(self, epochs=1 - self.warm_up)]
+        first_stage = Stage(CrossEntropy(float(self.cost)), epochs=self.warm_up)
+        return [first_stage, Stage(self, epochs=1 - self.warm_up)]
 
 
 def odds_of_answering(scores: Tensor, rejector: Tensor) -> Tensor:
-    """Return ln((1 − q_{K+1}) / q_{K+1}), since q itself saturates into ties."""
+    """Return the log-odds ln((1 − q_{K+1}) / q_{K+1}), since q itself saturates and gives ties."""
     return widen(scores).logsumexp(-1) - widen(rejector)

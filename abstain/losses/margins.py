@@ -16,11 +16,11 @@ Shape = Callable[[Tensor], Tensor]
 
 # No factor of a loss exceeds CEILING, so that the product of two is finite in float32.
 CEILING = 1e15
-_KNEE = 20.0
+_KNEE = 20.0  # `exponential` is linear below −_KNEE
 
 
 def margin(scores: Tensor, target: Tensor) -> Tensor:
-    """Return the true class's score less the best other one, in at least float32.
+    """Return the true class's score minus the highest other score, in at least float32.
 
     Args:
         scores: [B, K].
@@ -30,7 +30,8 @@ def margin(scores: Tensor, target: Tensor) -> Tensor:
         >>> margin(torch.tensor([[3.0, 1.0, 0.0], [3.0, 1.0, 0.0]]), torch.tensor([0, 2]))
         tensor([ 2., -3.])
     """
-    scores, column = widen(scores), target.unsqueeze(-1)
+    scores = widen(scores)
+    column = target.unsqueeze(-1)
     rival = scores.scatter(-1, column, -torch.inf).amax(-1)
     return scores.gather(-1, column).squeeze(-1) - rival
 
@@ -78,7 +79,8 @@ SHAPES: dict[str, Shape] = {
 
 
 def shape_named(phi: str) -> Shape:
-    """Return φ by its name, for a method that needs no convex one and so takes the sigmoid."""
-    if phi not in (shapes := {**SHAPES, "sigmoid": sigmoid}):
+    """Return the function φ with this name. The non-convex "sigmoid" is allowed too."""
+    shapes = {**SHAPES, "sigmoid": sigmoid}
+    if phi not in shapes:
         raise unknown_name("phi", phi, shapes)
     return shapes[phi]

@@ -1,4 +1,4 @@
-"""The mend against collapse: a cross-entropy term beside any method's loss."""
+"""An auxiliary cross-entropy term, which keeps a method's training from collapsing."""
 
 from functools import partial
 
@@ -10,14 +10,17 @@ from abstain.losses.surrogate import Surrogate
 
 
 class Mended(Surrogate):
-    """A method whose objective gains `weight` × cross-entropy, which `fade` takes linearly to 0.
+    """Wraps a method and adds `weight` × cross-entropy to its objective.
 
-    The term adds its gradient but not its value, so that the logged loss is the method's own.
+    With `fade`, the weight falls linearly to 0 during training. The term changes the gradient but
+    not the value, so the logged loss is still that of the wrapped method.
     """
 
     def __init__(self, method: Surrogate, weight: float, fade: bool) -> None:
         nn.Module.__init__(self)  # the cost stays with the method
-        self.method, self.weight, self.fade = method, weight, fade
+        self.method = method
+        self.weight = weight
+        self.fade = fade
 
     def objective(self, output: Output, batch: Batch) -> Tensor:
         loss = self.method.objective(output, batch)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 def widen(values: Tensor) -> Tensor:
-    """Cast to at least float32. A gradient back to float16 saturates and does not overflow."""
+    """Cast to at least float32. Gradients back to float16 are clamped so that none overflows."""
     wide = values.to(torch.promote_types(values.dtype, torch.float32))
     if values.dtype == torch.float16 and wide.requires_grad:
         limit = torch.finfo(values.dtype).max
@@ -17,19 +17,19 @@ def widen(values: Tensor) -> Tensor:
 
 
 def soft_clip(values: Tensor) -> Tensor:
-    """Leave standardised values nearly as they are, but let far ones grow only as a logarithm."""
+    """Shrink standardised values: nearly the identity near 0, and logarithmic far from it."""
     return 2 * torch.asinh(values.clamp(-1e4, 1e4) / 2)
 
 
 def full_precision(device: torch.device) -> AbstractContextManager[object]:
-    """Return a context without autocast, which costs nothing where that is off already."""
-    on = torch.is_autocast_enabled(device.type)
-    return torch.autocast(device.type, enabled=False) if on else nullcontext()
+    """Return a context that turns autocast off. If it is already off, the context does nothing."""
+    autocasting = torch.is_autocast_enabled(device.type)
+    return torch.autocast(device.type, enabled=False) if autocasting else nullcontext()
 
 
 @contextmanager
 def with_gradients() -> Iterator[None]:
-    """Let autograd work, though the caller be under `no_grad` or `inference_mode`."""
+    """Enable autograd, even if the caller is under `no_grad` or `inference_mode`."""
     with torch.inference_mode(False), torch.enable_grad():
         yield
 
@@ -45,5 +45,5 @@ def minimise(loss: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
             (point.grad,) = torch.autograd.grad(value, point)
             return value.detach()
 
-        first = optimizer.step(evaluate)
-    return point.detach() if loss(point.detach()) < first else start
+        initial_loss = optimizer.step(evaluate)
+    return point.detach() if loss(point.detach()) < initial_loss else start

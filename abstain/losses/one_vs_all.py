@@ -1,4 +1,4 @@
-"""Methods in which each score tells its own class from all others. They have no rejector."""
+"""One-vs-all methods, where each score is a binary classifier. They have no rejector."""
 
 import torch
 from torch import Tensor
@@ -8,10 +8,13 @@ from abstain.losses.numerics import widen
 from abstain.losses.surrogate import Surrogate, require_low_cost
 
 
-def own_and_others(phi: Shape, scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+def one_vs_all_terms(phi: Shape, scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     """Return φ(g_y), and the sum of φ(−g_j) over the other classes."""
-    scores, column = widen(scores), target.unsqueeze(-1)
-    return phi(scores.gather(-1, column)).squeeze(-1), phi(-scores).scatter(-1, column, 0).sum(-1)
+    scores = widen(scores)
+    column = target.unsqueeze(-1)
+    true_class = phi(scores.gather(-1, column)).squeeze(-1)
+    other_classes = phi(-scores).scatter(-1, column, 0).sum(-1)
+    return true_class, other_classes
 
 
 class OneVsAll(Surrogate):
@@ -27,8 +30,8 @@ class OneVsAll(Surrogate):
     """
 
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
-        own, others = own_and_others(logistic, scores, target)
-        return own + others
+        true_class, other_classes = one_vs_all_terms(logistic, scores, target)
+        return true_class + other_classes
 
     def acceptance(self, scores: Tensor, rejector: Tensor) -> Tensor:
         return widen(scores).amax(-1) + torch.logit(widen(self.cost))
@@ -53,8 +56,8 @@ class CostSensitive(Surrogate):
         self.phi = shape_named(phi)
 
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
-        own, others = own_and_others(self.phi, scores, target)
-        return self.cost * own + (1 - widen(self.cost)) * others
+        true_class, other_classes = one_vs_all_terms(self.phi, scores, target)
+        return self.cost * true_class + (1 - widen(self.cost)) * other_classes
 
     def acceptance(self, scores: Tensor, rejector: Tensor) -> Tensor:
         best, second = widen(scores).topk(2).values.unbind(-1)

@@ -1,7 +1,7 @@
-"""How decisions on tensors turn out: counted against true labels, or estimated for PU data.
+"""Counts of errors and abstentions: exact for true labels, and estimated for PU data.
 
-This serves training and the public metrics, so it also takes the leading axes of a stack.
-Counting is in int64, and dividing in float64 on the CPU.
+Training and the public metrics both use this module, so tensors may have leading axes for a stack
+of models that train together. Counts are int64, and ratios are computed in float64 on the CPU.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from abstain.losses.rule import TensorDecision, decide
 
 
 class UnitCosts(NamedTuple):
-    """The price of a review and of a mistake. In a stack, `review` may have one for each member."""
+    """The prices of a review and of a mistake. In a stack, `review` may hold a price per model."""
 
     review: float | Tensor
     mistake: float = 1
@@ -70,13 +70,14 @@ class Curve(NamedTuple):
 
 @dataclass(frozen=True)
 class Labels:
-    """The true classes of a fair sample, along the last axis of `target`."""
+    """The true classes of a representative sample, along the last axis of `target`."""
 
     target: Tensor
 
     def count(self, decision: TensorDecision) -> Counts:
         answered = ~decision.abstain
-        answers, abstentions = answered.sum(-1), decision.abstain.sum(-1)
+        answers = answered.sum(-1)
+        abstentions = decision.abstain.sum(-1)
         errors = (answered & (decision.guess != self.target)).sum(-1)
         return Counts(errors, abstentions, answers + abstentions)
 
@@ -97,11 +98,12 @@ class Labels:
 
 @dataclass(frozen=True)
 class EstimatedLabels(Labels):
-    """Labelled positives (target 1) beside a sample of the population (0), and their weights.
+    """PU labels, from which errors and abstentions are estimated.
 
-    `weights` [..., N, 2] says how much of the negatives and of the positives each sample stands
-    for. Counts are out of the population's sample. `risk` is the one that gave the weights, where
-    `error` is needed.
+    `target` is 1 for a labelled positive and 0 for a sample from the whole population. `weights`
+    [..., N, 2] holds each sample's weight as a negative and as a positive. Counts are scaled to the
+    number of samples with target 0. `risk` is the risk that gave the weights; only `error` needs
+    it.
     """
 
     weights: Tensor
@@ -109,13 +111,14 @@ class EstimatedLabels(Labels):
 
     def count(self, decision: TensorDecision) -> Counts:
         guess, abstain = decision
-        negatives = (self.weights[..., 0] * (~abstain & (guess == 1))).sum(-1)
-        positives = (self.weights[..., 1] * (~abstain & (guess == 0))).sum(-1)
-        refused, kept = ((self.weights.sum(-1) * mask).sum(-1) for mask in (abstain, ~abstain))
-        refused = refused / (refused + kept)  # exactly 1 where all are
-        errors = torch.minimum(positives + negatives.relu(), 1 - refused)
-        samples = (self.target == 0).sum(-1).to(errors.dtype)
-        return Counts(errors * samples, refused * samples, samples)
+        false_positives = (self.weights[..., 0] * (~abstain & (guess == 1))).sum(-1)
+        false_negatives = (self.weights[..., 1] * (~abstain & (guess == 0))).sum(-1)
+        abstained = (self.weights.sum(-1) * abstain).sum(-1)
+        answered = (self.weights.sum(-1) * ~abstain).sum(-1)
+        abstention_rate = abstained / (abstained + answered)  # exactly 1 if no row is answered
+        error_rate = torch.minimum(false_negatives + false_positives.relu(), 1 - abstention_rate)
+        samples = (self.target == 0).sum(-1).to(error_rate.dtype)
+        return Counts(error_rate * samples, abstention_rate * samples, samples)
 
     def error(self, guess: Tensor) -> Tensor:
         assert self.risk
@@ -125,12 +128,14 @@ class EstimatedLabels(Labels):
 def percentile_threshold(
     scores: Tensor, confidence: Tensor, labels: Labels, costs: UnitCosts
 ) -> Tensor:
-    """Return the cheapest threshold among every second percentile and a value beyond each end.
+    """Return the threshold on `confidence` that has the lowest cost.
 
-    The threshold becomes part of a method, so it is finite, and the search branches on no value.
+    The candidates are every second percentile, one value below all confidences and one above them.
+    All are finite, because the result is stored in a method. The search never branches on a
+    tensor's value, so it also works for a stack of models.
     """
     ranked = confidence.sort().values
-    percentiles = ranked[torch.arange(1, 50) * len(ranked) // 50] + 1e-4  # so that none is a tie
+    percentiles = ranked[torch.arange(1, 50) * len(ranked) // 50] + 1e-4  # the offset avoids ties
     below_all = 2 * ranked[:1].clamp(max=0) - 1
     above_all = 2 * ranked[-1:].clamp(min=0) + 1
     thresholds = torch.cat([below_all, percentiles, above_all])

@@ -26,7 +26,9 @@ def mean_risk(loss_at: LossAt, target: Tensor) -> Tensor:
 
 
 class UnbiasedPU:
-    """The unbiased PU risk A + B, in the place of `.mean()`. A flexible model drives B below 0.
+    """The unbiased PU risk A + B, used instead of `.mean()`. A flexible model drives B below 0.
+
+    A and B estimate what the positives and the negatives add to the risk.
 
     Args:
         prior: π, the share of all samples that is truly positive.
@@ -47,25 +49,28 @@ class UnbiasedPU:
 
     def weights(self, target: Tensor) -> Tensor:
         """Return [..., N, 2]: the weight of each sample's ℓ(−) in B, and of its ℓ(+) in A."""
-        positive = self.prior * _spread(target == 1)
-        return torch.stack([_spread(target == 0) - positive, positive], -1)
+        positive = self.prior * _uniform_weights(target == 1)
+        return torch.stack([_uniform_weights(target == 0) - positive, positive], -1)
 
     def _parts(self, loss_at: LossAt, target: Tensor) -> tuple[Tensor, Tensor]:
+        """Return A and B."""
         weights = self.weights(target)
-        losses = loss_at(torch.zeros_like(target)), loss_at(torch.ones_like(target))
-        negatives, positives = (
-            (weights.to(losses[0].dtype) * torch.stack(losses, -1)).sum(-2).unbind(-1)
-        )
+        negative_loss = loss_at(torch.zeros_like(target))
+        positive_loss = loss_at(torch.ones_like(target))
+        weighted = weights.to(negative_loss.dtype) * torch.stack([negative_loss, positive_loss], -1)
+        negatives, positives = weighted.sum(-2).unbind(-1)
         return positives, negatives
 
 
 class NonNegativePU(UnbiasedPU):
-    """The non-negative PU risk A + max(0, B), in the place of `.mean()`.
+    """The non-negative PU risk A + max(0, B), used instead of `.mean()`.
+
+    A and B estimate what the positives and the negatives add to the risk.
 
     Args:
         prior: π, the share of all samples that is truly positive.
-        beta: a step descends A + B while B is at least −beta.
-        gamma: below that, it descends −gamma·B.
+        beta: while B is at least −beta, a training step follows the gradient of A + B.
+        gamma: when B is below −beta, the step follows the gradient of −gamma·B instead.
 
     Example:
         >>> target, loss = torch.tensor([1, 0]), torch.tensor([[1.0, 0.0], [0.0, 1.0]])
@@ -77,25 +82,28 @@ class NonNegativePU(UnbiasedPU):
         super().__init__(prior)
         require(beta >= 0, "risk.beta", "at least 0", beta)
         require(0 <= gamma <= 1, "risk.gamma", "from 0 to 1", gamma)
-        self.beta, self.gamma = beta, gamma
+        self.beta = beta
+        self.gamma = gamma
 
     def __call__(self, loss_at: LossAt, target: Tensor) -> Tensor:
         positives, negatives = self._parts(loss_at, target)
         step = torch.where(negatives >= -self.beta, positives + negatives, -self.gamma * negatives)
+        # The result has the value of A + max(0, B), and the gradient of `step`.
         return (positives + negatives.relu()).detach() + (step - step.detach())
 
     def value(self, loss_at: LossAt, target: Tensor) -> Tensor:
-        """Return A + max(0, B) with its own gradient, and not that of a training step."""
+        """Return A + max(0, B) with its true gradient, instead of the training step's gradient."""
         positives, negatives = self._parts(loss_at, target)
         return positives + negatives.relu()
 
 
 class PN(UnbiasedPU):
-    """The baseline, where a target of 0 marks a true negative: B = (1 − π)·mean_N ℓ(−)."""
+    """The supervised baseline, where a target of 0 is a true negative: B = (1 − π)·mean_N ℓ(−)."""
 
     def weights(self, target: Tensor) -> Tensor:
-        classes = (1 - self.prior) * _spread(target == 0), self.prior * _spread(target == 1)
-        return torch.stack(classes, -1)
+        negative = (1 - self.prior) * _uniform_weights(target == 0)
+        positive = self.prior * _uniform_weights(target == 1)
+        return torch.stack([negative, positive], -1)
 
 
 def with_true_gradient(risk: Risk) -> Risk:
@@ -108,12 +116,13 @@ def with_true_gradient(risk: Risk) -> Risk:
 
 
 def labels_under(risk: Risk, target: Tensor) -> Labels:
-    """Return what these targets tell of the true classes, for data that suits this risk."""
+    """Wrap the targets for counting errors: `EstimatedLabels` for a PU or PN risk, or `Labels`."""
     if isinstance(risk, UnbiasedPU):
         return EstimatedLabels(target, risk.weights(target), risk)
     return Labels(target)
 
 
-def _spread(chosen: Tensor) -> Tensor:
-    chosen = chosen.float() if chosen.is_mps else chosen.double()
-    return chosen / chosen.sum(-1, keepdim=True).clamp(min=1)
+def _uniform_weights(mask: Tensor) -> Tensor:
+    """Return weights that are equal where `mask` is true, 0 elsewhere, and sum to 1."""
+    weights = mask.float() if mask.is_mps else mask.double()
+    return weights / weights.sum(-1, keepdim=True).clamp(min=1)

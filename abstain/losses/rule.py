@@ -1,4 +1,4 @@
-"""The plain decision rule on tensors, as losses and metrics need it during training."""
+"""The basic decision rule on tensors, for use by losses and metrics during training."""
 
 from typing import NamedTuple
 

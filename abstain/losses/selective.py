@@ -27,10 +27,10 @@ class SelectiveNet(Thresholded):
     auxiliary head's cross-entropy.
 
     Args:
-        cost: the price of an abstention, above 0 and below 1. Only the threshold follows it.
-        coverage: κ, the share that it trains to answer.
-        penalty: λ.
-        alpha: α, above 0 and at most 1.
+        cost: the price of an abstention, above 0 and below 1. It affects only the threshold.
+        coverage: κ, the target share of the samples to answer.
+        penalty: λ, the weight of the penalty for a coverage below κ.
+        alpha: α, the weight of the selective loss, above 0 and at most 1.
 
     Example:
         >>> method, target = SelectiveNet(cost=0.2, coverage=0.75, alpha=1), torch.tensor([0, 1])
@@ -47,14 +47,20 @@ class SelectiveNet(Thresholded):
         require(0 < coverage <= 1, "coverage", "above 0 and at most 1", coverage)
         require(penalty >= 0, "penalty", "at least 0", penalty)
         require(0 < alpha <= 1, "alpha", "above 0 and at most 1", alpha)
-        self.coverage, self.penalty, self.alpha = coverage, penalty, alpha
+        self.coverage = coverage
+        self.penalty = penalty
+        self.alpha = alpha
 
     def build_state(self, sizes: Sizes) -> None:
         self.auxiliary = nn.Linear(sizes.features, sizes.classes)
 
     def build_rejector(self, sizes: Sizes) -> nn.Module:
-        hidden = nn.Linear(sizes.features, _SELECTION_WIDTH), nn.BatchNorm1d(_SELECTION_WIDTH)
-        return nn.Sequential(*hidden, nn.ReLU(), _ScaledLinear(_SELECTION_WIDTH, 1))
+        return nn.Sequential(
+            nn.Linear(sizes.features, _SELECTION_WIDTH),
+            nn.BatchNorm1d(_SELECTION_WIDTH),
+            nn.ReLU(),
+            _ScaledLinear(_SELECTION_WIDTH, 1),
+        )
 
     def objective(self, output: Output, batch: Batch) -> Tensor:
         rejector = widen(output.rejector)
@@ -70,13 +76,15 @@ class SelectiveNet(Thresholded):
 class SelfAdaptive(Thresholded):
     """Huang et al.'s self-adaptive training, −t ln q_y − (1 − t) ln q_{K+1}, ranking by −q_{K+1}.
 
-    Each row's t starts at 1, and follows the probability that the scores give its class.
+    Each row has a soft target t. It starts at 1, and is a moving average of the probability that
+    the scores give to the row's true class.
 
     Args:
-        cost: the price of an abstention, above 0 and below 1. Only the threshold follows it.
-        warm_up: the share of the epochs that cross-entropy takes first.
-        momentum: how much of t each visit keeps.
-        entropy: above 0, Feng et al.'s variant: so much of p's entropy is added, and max p ranks.
+        cost: the price of an abstention, above 0 and below 1. It affects only the threshold.
+        warm_up: the share of the epochs, at the start, that train with cross-entropy.
+        momentum: the weight of the old t in each update of the moving average.
+        entropy: the weight of an added term, the entropy of the class probabilities p. A value
+            above 0 gives Feng et al.'s variant, which ranks by max p.
 
     Example:
         >>> [round(stage.epochs, 2) for stage in SelfAdaptive(cost=0.2, warm_up=0.25).stages()]
@@ -92,7 +100,9 @@ class SelfAdaptive(Thresholded):
         require(0 <= warm_up < 1, "warm_up", "at least 0 and below 1", warm_up)
         require(0 <= momentum <= 1, "momentum", "from 0 to 1", momentum)
         require(entropy >= 0, "entropy", "at least 0", entropy)
-        self.warm_up, self.momentum, self.entropy = warm_up, momentum, entropy
+        self.warm_up = warm_up
+        self.momentum = momentum
+        self.entropy = entropy
 
     def build_state(self, sizes: Sizes) -> None:
         require(sizes.rows > 0, "num_rows", "given, as sat keeps a target for each row", sizes.rows)
@@ -101,12 +111,15 @@ class SelfAdaptive(Thresholded):
     def objective(self, output: Output, batch: Batch) -> Tensor:
         scores, rejector, _ = output
         p = (-cross_entropy(scores.detach(), batch.target)).exp().to(self.targets.dtype)
-        t = torch.lerp(p, self.targets[batch.index] if self.training else 1 + 0 * p, self.momentum)
+        old_t = self.targets[batch.index] if self.training else 1 + 0 * p
+        t = torch.lerp(p, old_t, self.momentum)
         if self.training:
             self.targets[batch.index] = t
-        true, abstaining = log_q_of(scores, rejector, batch.target)
-        loss = -(t * true + (1 - t) * abstaining).mean()
-        return loss - self.entropy * entropy(scores).mean().to(loss.dtype) if self.entropy else loss
+        log_q_true, log_q_abstain = log_q_of(scores, rejector, batch.target)
+        loss = -(t * log_q_true + (1 - t) * log_q_abstain).mean()
+        if self.entropy:  # `entropy` returns minus the entropy
+            loss = loss - self.entropy * entropy(scores).mean().to(loss.dtype)
+        return loss
 
     def confidence(self, scores: Tensor, rejector: Tensor) -> Tensor:
         return log_odds(scores) if self.entropy else odds_of_answering(scores, rejector)
@@ -121,8 +134,8 @@ class ConfidNet(Thresholded):
     Cross-entropy trains the predictor first. `forward` is the second loss, (σ(r) − p_y)².
 
     Args:
-        cost: the price of an abstention, above 0 and below 1. Only the threshold follows it.
-        warm_up: the share of the epochs that the predictor takes.
+        cost: the price of an abstention, above 0 and below 1. It affects only the threshold.
+        warm_up: the share of the epochs, at the start, that train the predictor.
         hidden: the widths of the MLP.
 
     Example:
@@ -137,11 +150,14 @@ class ConfidNet(Thresholded):
         super().__init__(cost)
         require(0 < warm_up < 1, "warm_up", "above 0 and below 1", warm_up)
         require(all(width > 0 for width in hidden), "hidden", "a list of widths above 0", hidden)
-        self.warm_up, self.hidden = warm_up, hidden
+        self.warm_up = warm_up
+        self.hidden = hidden
 
     def build_rejector(self, sizes: Sizes) -> nn.Module:
-        layers = (_ScaledLinear(*pair) for pair in pairwise([sizes.features, *self.hidden, 1]))
-        return nn.Sequential(*[part for layer in layers for part in (layer, nn.ReLU())][:-1])
+        layers: list[nn.Module] = []
+        for in_features, out_features in pairwise([sizes.features, *self.hidden, 1]):
+            layers += [_ScaledLinear(in_features, out_features), nn.ReLU()]
+        return nn.Sequential(*layers[:-1])  # no ReLU after the last layer
 
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
         return (widen(rejector).sigmoid() - (-cross_entropy(scores.detach(), target)).exp()) ** 2
@@ -151,9 +167,10 @@ class ConfidNet(Thresholded):
 
 
 class _ScaledLinear(nn.Linear):
-    """A linear layer that is stored √fan-in times too large, and so learns more slowly under Adam.
+    """A linear layer that learns more slowly under Adam, as its weights are √fan-in times larger.
 
-    A wide head shares the run's optimizer, whose rate would saturate its sigmoid in a few steps.
+    `forward` scales the input down to compensate. A wide head shares the run's optimizer, whose
+    learning rate would otherwise saturate the head's sigmoid in a few steps.
     """
 
     def reset_parameters(self) -> None:
@@ -165,6 +182,7 @@ class _ScaledLinear(nn.Linear):
 
 
 def _after_cross_entropy(method: Surrogate, share: float, trains: tuple[str, ...]) -> list[Stage]:
-    share -= 1e-9  # or both halves of an odd number of epochs would be rounded the same way
+    """Return two stages: cross-entropy for `share` of the epochs, and then `method`."""
+    share -= 1e-9  # otherwise both halves of an odd number of epochs would round the same way
     first = Stage(CrossEntropy(float(method.cost)), trains=("predictor",), epochs=share)
     return [first, Stage(method, trains=trains, epochs=1 - share)]

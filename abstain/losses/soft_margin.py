@@ -8,7 +8,7 @@ from abstain.runtime.errors import require
 
 
 class MarginLoss(Surrogate):
-    """A loss that sees the scores only through the margin.
+    """A loss that depends on the scores only through the margin.
 
     The exact margin sends a gradient to one rival class only, and a deep network may never learn
     from that. So for the first `soft_margin` share of the training steps, the best rival's score is

@@ -1,4 +1,4 @@
-"""What every method is: a loss, a decision rule, and the stages that train it."""
+"""The base class of all methods. A method is a loss, a decision rule and its training stages."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, cast
@@ -16,12 +16,12 @@ _TERMS = "_logged_terms"
 
 
 class Sizes(NamedTuple):
-    """What a method may need to know before it builds its own layers and state.
+    """The dimensions that a method may need in order to build its layers and buffers.
 
     Args:
         classes: K.
         features: F, the width of the backbone's output.
-        rows: every `batch.index` is below this.
+        rows: the number of rows in the data. Every `batch.index` is below it.
 
     Example:
         >>> sizes = Sizes(classes=10, features=64, rows=60_000)
@@ -38,7 +38,7 @@ class Surrogate(nn.Module):
     """The base class of a method for learning to abstain. A subclass needs only `forward`.
 
     Args:
-        cost: the price of an abstention, above 0 and below 1, that of a wrong answer.
+        cost: the price of an abstention, above 0 and below 1. A wrong answer costs 1.
 
     Example:
         >>> from abstain import margin
@@ -63,7 +63,7 @@ class Surrogate(nn.Module):
         raise NotImplementedError(f"{type(self).__name__} must define forward or objective")
 
     def objective(self, output: Output, batch: Batch) -> Tensor:
-        """Return the one number that a training step minimises: by default, the mean loss."""
+        """Return the scalar loss that a training step minimises. By default it is the mean loss."""
 
         def losses(labels: Tensor) -> Tensor:
             scores = output.scores
@@ -84,7 +84,7 @@ class Surrogate(nn.Module):
         """Add the parameters, heads and buffers whose shapes depend on the data or the backbone."""
 
     def build_rejector(self, sizes: Sizes) -> nn.Module | None:
-        """Return a module from the features [B, F] to the rejector [B], or None for the usual."""
+        """Return a rejector head, from features [B, F] to [B], or None to use the default head."""
         return None
 
     def log(self, name: str, value: Tensor | float) -> None:
@@ -94,58 +94,65 @@ class Surrogate(nn.Module):
         vars(self).setdefault(_TERMS, {})[name] = widen(value.detach()).reshape(())
 
     def acceptance(self, scores: Tensor, rejector: Tensor) -> Tensor:
-        """Return [B]: positive where the model answers, and the higher the surer."""
+        """Return the acceptance [B]. The model answers where it is positive; higher is surer."""
         return rejector
 
     def log_probabilities(self, scores: Tensor) -> Tensor | None:
-        """Return ln p of each class, [B, K], if the scores estimate that. Any costs then apply."""
+        """Return the log-probabilities of the classes, [B, K], or None if there is no estimate.
+
+        With probabilities, a decision can be made for any costs, and not only for `cost`.
+        """
         return None
 
     def stages(self) -> list["Stage"]:
-        """Return the steps of training, in order."""
+        """Return the training stages, in order."""
         return [Stage(self)]
 
     def tune(self, scores: Tensor, rejector: Tensor, target: Tensor, risk: Risk) -> None:
         """Set buffers, such as a temperature, from each epoch's validation outputs."""
 
     def departures(self) -> list[str]:
-        """Say how this instance differs from the method as published, a sentence each."""
+        """Return one sentence for each way in which this instance differs from its paper."""
         return []
 
     def choices(self) -> list[str]:
-        """Say what `tune` has decided, a sentence each."""
+        """Return one sentence for each decision that `tune` has made."""
         return []
 
 
 def cost_of(method: Surrogate) -> float:
-    """Return the cost as it was given, which the buffer holds in float32."""
+    """Return the cost as the user wrote it, without the rounding error of its float32 buffer."""
     return float(f"{method.cost:.7g}")
 
 
 def overrides(method: Surrogate, hook: str) -> bool:
+    """Return whether the method's class overrides the `Surrogate` method named `hook`."""
     return getattr(type(method), hook) is not getattr(Surrogate, hook)
 
 
 def take_terms(method: Surrogate) -> dict[str, Tensor]:
-    """Return and forget what the method, and any method within it, has logged."""
-    return {k: v for part in method.modules() for k, v in vars(part).pop(_TERMS, {}).items()}
+    """Return and clear the loss terms that the method and its submodules have logged."""
+    terms: dict[str, Tensor] = {}
+    for module in method.modules():
+        terms.update(vars(module).pop(_TERMS, {}))
+    return terms
 
 
 def require_low_cost(cost: float, method: str) -> None:
     if not 0 < cost < 0.5:
-        mend = " For a higher cost, use --method chow." if 0.5 <= cost < 1 else ""
-        raise InputError(f"cost must be above 0 and below 0.5 for {method}, got {cost}.{mend}")
+        hint = " For a higher cost, use --method chow." if 0.5 <= cost < 1 else ""
+        raise InputError(f"cost must be above 0 and below 0.5 for {method}, got {cost}.{hint}")
 
 
 @dataclass(frozen=True)
 class Stage:
-    """One step of a method's training: one `Trainer.fit`, with a fresh optimizer.
+    """One stage of a method's training: one `Trainer.fit`, with a fresh optimizer.
 
     Args:
-        loss: what it minimises. Its acceptance also chooses the epoch to keep.
+        loss: the loss to minimise. Its acceptance is also used to choose the best epoch.
         trains: the parts that learn. The others are frozen and in eval mode.
-        rows: the interval of the shuffled training rows that it sees.
-        epochs: its length, as a multiple of `trainer.max_epochs`.
+        rows: the start and end of the shuffled training rows to use, as fractions.
+        epochs: the stage's length, as a multiple of `trainer.max_epochs`.
 
     Example:
         >>> from abstain import CrossEntropy
@@ -159,7 +166,7 @@ class Stage:
     epochs: float = 1.0
 
     def __post_init__(self) -> None:
-        named = bool(self.trains) and set(self.trains) <= set(PARTS)
-        require(named, "a stage's trains", f"a tuple of one or both of {PARTS}", self.trains)
+        valid = bool(self.trains) and set(self.trains) <= set(PARTS)
+        require(valid, "a stage's trains", f"a tuple of one or both of {PARTS}", self.trains)
         require(0 <= self.rows[0] < self.rows[1] <= 1, "a stage's rows", "within (0, 1)", self.rows)
         require(self.epochs > 0, "a stage's epochs", "above 0", self.epochs)

@@ -1,4 +1,4 @@
-"""The base of the methods that have no cost in their loss."""
+"""The base class of the methods whose loss does not depend on the cost."""
 
 import torch
 from torch import Tensor
@@ -9,9 +9,10 @@ from abstain.losses.surrogate import Surrogate
 
 
 class Thresholded(Surrogate):
-    """Answers where `confidence` is above the threshold that is cheapest on validation data.
+    """A method that answers where `confidence` is above a threshold.
 
-    Its loss must read neither the cost nor the threshold, as a sweep trains it once for all costs.
+    `tune` chooses the threshold with the lowest cost on validation data. The loss must use neither
+    the cost nor the threshold, because a sweep trains the method once for all costs.
     """
 
     threshold: Tensor
@@ -30,5 +31,6 @@ class Thresholded(Surrogate):
     def tune(
         self, scores: Tensor, rejector: Tensor, target: Tensor, risk: Risk = mean_risk
     ) -> None:
-        confidence, labels = self.confidence(scores, rejector), labels_under(risk, target)
+        confidence = self.confidence(scores, rejector)
+        labels = labels_under(risk, target)
         self.threshold.copy_(percentile_threshold(scores, confidence, labels, UnitCosts(self.cost)))

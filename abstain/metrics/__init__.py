@@ -1,1 +1,1 @@
-"""Pure functions, and thin torchmetrics classes over them."""
+"""Metrics for abstention: pure functions, and thin torchmetrics classes over them."""

@@ -14,7 +14,8 @@ from abstain.metrics.functional import check_cost, checked_guess, count, count_w
 class _CountMetric(Metric):
     is_differentiable = False
     full_state_update = False
-    plot_lower_bound, plot_upper_bound = 0.0, 1.0
+    plot_lower_bound = 0.0
+    plot_upper_bound = 1.0
     counts: Tensor
 
     def __init__(self, **kwargs: Any) -> None:
@@ -35,7 +36,7 @@ class AbstentionLoss(_CountMetric):
 
     Args:
         cost: the price of an abstention, from 0 to 1.
-        kwargs: those of `torchmetrics.Metric`.
+        kwargs: passed to `torchmetrics.Metric`.
 
     Example:
         >>> preds, target = torch.tensor([0, 1, 1, 0]), torch.tensor([0, 1, 0, 1])
@@ -61,7 +62,7 @@ class DeferralLoss(AbstentionLoss):
 
     Args:
         cost: the fee for a deferral, from 0 to 1. At 0, this is the system's error.
-        kwargs: those of `torchmetrics.Metric`.
+        kwargs: passed to `torchmetrics.Metric`.
 
     Example:
         >>> preds, target = torch.tensor([0, 1, 1, 0]), torch.tensor([0, 1, 0, 1])
@@ -84,7 +85,7 @@ class MisclassificationError(_CountMetric):
     That is the share of the answers that is wrong; NaN where there is no answer.
 
     Args:
-        kwargs: those of `torchmetrics.Metric`.
+        kwargs: passed to `torchmetrics.Metric`.
 
     Example:
         >>> preds, target = torch.tensor([0, 1, 1, 0]), torch.tensor([0, 1, 0, 1])
@@ -104,7 +105,7 @@ class RejectionRatio(_CountMetric):
     That is the share of the samples on which the model abstains.
 
     Args:
-        kwargs: those of `torchmetrics.Metric`.
+        kwargs: passed to `torchmetrics.Metric`.
 
     Example:
         >>> preds, target = torch.tensor([0, 1, 1, 0]), torch.tensor([0, 1, 0, 1])
@@ -119,7 +120,8 @@ class RejectionRatio(_CountMetric):
 class _CurveMetric(Metric):
     is_differentiable = False
     full_state_update = False
-    plot_lower_bound, plot_upper_bound = 0.0, 1.0
+    plot_lower_bound = 0.0
+    plot_upper_bound = 1.0
     rows: list[Tensor]  # each [B, 2]: wrong, acceptance
 
     def __init__(self, **kwargs: Any) -> None:
@@ -132,7 +134,7 @@ class _CurveMetric(Metric):
         self.rows.append(torch.stack([wrong.to(dtype), acceptance.detach().to(dtype)], dim=1))
 
     def sync(self, *args: Any, **kwargs: Any) -> None:
-        if not len(self.rows):  # a rank that saw nothing must still join the gather in like shape
+        if not len(self.rows):  # a rank without data still needs a [0, 2] tensor for the gather
             self.rows.append(torch.empty(0, 2, dtype=torch.float64, device=self.device))
         super().sync(*args, **kwargs)
 
@@ -147,7 +149,7 @@ class RiskCoverageCurve(_CurveMetric):
     That is coverage, risk and threshold, with a point for each distinct acceptance.
 
     Args:
-        kwargs: those of `torchmetrics.Metric`.
+        kwargs: passed to `torchmetrics.Metric`.
 
     Example:
         >>> preds, target = torch.tensor([0, 1, 1, 0]), torch.tensor([0, 1, 0, 1])
@@ -169,10 +171,11 @@ class _AreaMetric(_CurveMetric):
 class AURC(_AreaMetric):
     """Accumulates `aurc` over batches and processes.
 
-    That is the area under the risk–coverage curve, level from coverage 0 to its first point.
+    That is the area under the risk–coverage curve. The curve is extended flat from its first point
+    to coverage 0.
 
     Args:
-        kwargs: those of `torchmetrics.Metric`.
+        kwargs: passed to `torchmetrics.Metric`.
 
     Example:
         >>> preds, target = torch.tensor([0, 1, 1, 0]), torch.tensor([0, 1, 0, 1])
@@ -187,10 +190,11 @@ class AURC(_AreaMetric):
 class AUGRC(_AreaMetric):
     """Accumulates `augrc` over batches and processes.
 
-    That is the area under wrong answers ÷ all samples, over coverage, from (0, 0).
+    That is the area under the generalised risk–coverage curve, which starts at (0, 0). The
+    generalised risk is the number of wrong answers divided by the number of all samples.
 
     Args:
-        kwargs: those of `torchmetrics.Metric`.
+        kwargs: passed to `torchmetrics.Metric`.
 
     Example:
         >>> preds, target = torch.tensor([0, 1, 1, 0]), torch.tensor([0, 1, 0, 1])

@@ -15,7 +15,7 @@ def checked_guess(preds: Tensor, acceptance: Tensor, target: Tensor) -> Tensor:
     """Return the predicted classes, after checking the shapes, which must never broadcast."""
     guess = best_guess(preds) if preds.ndim == 2 and preds.shape[1] > 1 else preds
     if target.ndim != 1 or not guess.shape == acceptance.shape == target.shape:
-        shapes = ", ".join(str(list(each.shape)) for each in (preds, acceptance, target))
+        shapes = ", ".join(str(list(tensor.shape)) for tensor in (preds, acceptance, target))
         raise ValueError(
             f"expected preds [N, K] or [N], acceptance [N] and target [N], got {shapes}"
         )
@@ -25,6 +25,7 @@ def checked_guess(preds: Tensor, acceptance: Tensor, target: Tensor) -> Tensor:
 
 
 def count(preds: Tensor, acceptance: Tensor, target: Tensor) -> Counts:
+    """Count the wrong answers, the abstentions and the samples."""
     guess = checked_guess(preds, acceptance, target)
     return Labels(target).count(TensorDecision(guess, abstains(acceptance)))
 
@@ -51,8 +52,8 @@ def abstention_loss(preds: Tensor, acceptance: Tensor, target: Tensor, cost: flo
 def count_with_expert(preds: Tensor, acceptance: Tensor, target: Tensor, expert: Tensor) -> Counts:
     """Count as `count` does, but with the expert's wrong answers among the errors."""
     errors, deferred, samples = count(preds, acceptance, target)
-    missed = checked_guess(expert, acceptance, target) != target
-    return Counts(errors + (missed & abstains(acceptance)).sum(), deferred, samples)
+    expert_wrong = checked_guess(expert, acceptance, target) != target
+    return Counts(errors + (expert_wrong & abstains(acceptance)).sum(), deferred, samples)
 
 
 def deferral_loss(
@@ -129,7 +130,9 @@ def risk_coverage_curve(preds: Tensor, acceptance: Tensor, target: Tensor) -> Cu
 
 
 def aurc(preds: Tensor, acceptance: Tensor, target: Tensor) -> Tensor:
-    """Return the area under the risk–coverage curve, level from coverage 0 to its first point.
+    """Return the area under the risk–coverage curve.
+
+    The curve is extended flat from its first point to coverage 0.
 
     Args:
         preds: scores [N, K], or predicted classes [N].
@@ -146,7 +149,9 @@ def aurc(preds: Tensor, acceptance: Tensor, target: Tensor) -> Tensor:
 
 
 def augrc(preds: Tensor, acceptance: Tensor, target: Tensor) -> Tensor:
-    """Return the area under wrong answers ÷ all samples, over coverage, from (0, 0).
+    """Return the area under the generalised risk–coverage curve, which starts at (0, 0).
+
+    The generalised risk is the number of wrong answers divided by the number of all samples.
 
     Args:
         preds: scores [N, K], or predicted classes [N].

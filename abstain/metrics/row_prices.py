@@ -12,7 +12,10 @@ from abstain.losses.rule import TensorDecision
 
 @dataclass(frozen=True)
 class RowPrices:
-    """Prices with a whole data set's amounts and expert answers, which `rows` index."""
+    """`Prices` with the amounts and expert answers of a whole data set.
+
+    Each method takes `rows`, the indices of the samples in that data set.
+    """
 
     prices: Prices
     amounts: Tensor | None
@@ -22,11 +25,11 @@ class RowPrices:
         """Return the cheapest answers and their acceptance, on the device of `rows`."""
         amounts = _of_rows(self.amounts, rows)
         answer, acceptance = self.prices.choose(log_probabilities.numpy(force=True), amounts)
-        return torch.tensor(answer).to(rows.device), torch.tensor(acceptance).float().to(
-            rows.device
-        )
+        device = rows.device
+        return torch.tensor(answer).to(device), torch.tensor(acceptance).float().to(device)
 
     def paid(self, target: Tensor, decision: TensorDecision, rows: Tensor) -> Tensor:
+        """Return the cost of the decision on each of these rows."""
         paid = self.prices.paid(
             target.numpy(force=True),
             decision.prediction.numpy(force=True),

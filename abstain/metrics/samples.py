@@ -1,6 +1,6 @@
-"""What a run keeps of each sample during an epoch, and the epoch's metrics from that.
+"""Per-sample values that a run collects during an epoch, and the metrics computed from them.
 
-In a stack, every tensor has a leading axis for the members.
+In a stack of models that train together, every tensor has a leading axis for the members.
 """
 
 import math
@@ -37,7 +37,7 @@ class NetworkOutputs(NamedTuple):
 
 
 class SampleStats(NamedTuple):
-    """One number [N] for each sample in each field. `loss` is that of the sample's batch."""
+    """Per-sample statistics, each of shape [N]. `loss` is the loss of the sample's whole batch."""
 
     loss: Tensor
     guess: Tensor
@@ -51,12 +51,16 @@ class SampleStats(NamedTuple):
     def of(cls, method: Surrogate, predictions: NetworkOutputs, loss: Tensor) -> "SampleStats":
         scores, rejector, target, row = predictions
         acceptance = method.acceptance(scores, rejector)
-        guess, margins = best_guess(scores), margin(scores, target)
+        guess = best_guess(scores)
+        margins = margin(scores, target)
         return cls(loss, guess, target, acceptance, margins, rejector, row)
 
     def diverged(self) -> Tensor:
-        """Return whether any number is not finite. An acceptance may well be infinite."""
-        largest = [each.abs().amax(-1) for each in (self.loss, self.margin, self.rejector)]
+        """Return whether a loss, margin or rejector is not finite, or an acceptance is NaN.
+
+        An infinite acceptance is allowed.
+        """
+        largest = [values.abs().amax(-1) for values in (self.loss, self.margin, self.rejector)]
         return ~torch.stack(largest).isfinite().all(0) | self.acceptance.amax(-1).isnan()
 
     def metrics(
@@ -64,7 +68,8 @@ class SampleStats(NamedTuple):
     ) -> list[Metrics]:
         """Return each member's metrics, under their names in metrics.csv."""
         labels = labels_under(risk, self.target)
-        counts = labels.count(decision := TensorDecision(self.guess, abstains(self.acceptance)))
+        decision = TensorDecision(self.guess, abstains(self.acceptance))
+        counts = labels.count(decision)
         paid = by_row.paid(self.target, decision, self.row) if by_row else None
         columns = (
             self.loss.mean(-1),
@@ -76,7 +81,7 @@ class SampleStats(NamedTuple):
         names = [f"{split}_{name}" for name in COLUMNS]
         return [
             {name: None if math.isnan(x) else x for name, x in zip(names, row, strict=True)}
-            for row in zip(*(each.reshape(-1).tolist() for each in columns), strict=True)
+            for row in zip(*(column.reshape(-1).tolist() for column in columns), strict=True)
         ]
 
 

@@ -1,4 +1,4 @@
-"""The loss and a method's own terms, at each step of an epoch."""
+"""Records the loss, and the terms that a method logs, at each step of an epoch."""
 
 import re
 
@@ -9,11 +9,11 @@ from abstain.metrics.samples import COLUMNS
 from abstain.runtime.errors import require
 
 LOSS = "surrogate_loss"
-_TAKEN = (*COLUMNS, "margin", "rejector")
+_RESERVED_NAMES = (*COLUMNS, "margin", "rejector")
 
 
 class StepValues:
-    """Collects named numbers on their device, and reads them back only once, at the epoch's end."""
+    """Collects named values on their device, and copies them to the CPU only at the epoch's end."""
 
     def __init__(self) -> None:
         self._sizes: list[int] = []
@@ -23,13 +23,13 @@ class StepValues:
         return len(self._sizes)
 
     def add(self, values: dict[str, Tensor], size: int) -> None:
-        """Add a step of `size` samples. A name may come at some steps only."""
+        """Record the values of a step with `size` samples. A name need not appear at every step."""
         for name, value in values.items():
             self._values.setdefault(name, {})[len(self._sizes)] = value
         self._sizes.append(size)
 
     def steps(self) -> list[dict[str, float]]:
-        """Return each step's values. Those of a stack are means over its members."""
+        """Return each step's values. For a stack of models, they are means over its members."""
         steps: list[dict[str, float]] = [{} for _ in self._sizes]
         for name, values in self._values.items():
             for step, value in zip(values, _read(values).mean(1).tolist(), strict=True):
@@ -37,7 +37,10 @@ class StepValues:
         return steps
 
     def term_means(self, split: str) -> dict[str, list[float]]:
-        """Return each term's mean over the samples for each member, by its name in metrics.csv."""
+        """Return the mean over the samples of each logged term, keyed by its name in metrics.csv.
+
+        Each list has one mean for each member of a stack.
+        """
         means = {}
         for name, values in self._values.items():
             if name != LOSS:
@@ -47,12 +50,15 @@ class StepValues:
 
 
 def check_names(terms: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Return `terms`, after checking that each name is one word and is not reserved."""
     for name in terms:
-        plain = isinstance(name, str) and re.fullmatch(r"[\w./-]+", name) and name not in _TAKEN
-        require(bool(plain), "a logged term's name", f"one word other than {_TAKEN}", repr(name))
+        is_word = isinstance(name, str) and re.fullmatch(r"[\w./-]+", name) is not None
+        valid = is_word and name not in _RESERVED_NAMES
+        require(valid, "a logged term's name", f"one word other than {_RESERVED_NAMES}", repr(name))
     return terms
 
 
 def _read(values: dict[int, Tensor]) -> Tensor:
+    """Return the values on the CPU, as float64 [steps, members]."""
     stacked = torch.stack(list(values.values())).cpu().double()
     return stacked.view(len(values), -1)

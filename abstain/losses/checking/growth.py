@@ -1,4 +1,4 @@
-"""How much excess L0-1-c a given excess surrogate risk allows."""
+"""The growth curve: the largest excess L0-1-c that a given excess surrogate risk allows."""
 
 from dataclasses import dataclass
 
@@ -6,11 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-NEAR = (0.001, 0.02)
+NEAR = (0.001, 0.02)  # the range of small excess losses ε over which the growth rate is fitted
 
 
 def steps() -> Tensor:
-    """Return the ε at which the curve is exact, since posteriors lie at η* = 1 − c ± ε."""
+    """Return the excess losses ε at which the curve is evaluated.
+
+    The curve is exact there, because the check includes posteriors with η* = 1 − c ± ε.
+    """
     return torch.from_numpy(np.r_[np.geomspace(*NEAR, 6), 0.035, 0.06, 0.1, 0.15, 0.2, 0.3])
 
 

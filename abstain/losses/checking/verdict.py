@@ -1,4 +1,4 @@
-"""What a check has found, as values and in words."""
+"""The result of a calibration check, and its text report."""
 
 import textwrap
 from dataclasses import dataclass, field
@@ -8,9 +8,9 @@ from abstain.losses.checking.growth import NEAR, Growth
 
 @dataclass(frozen=True)
 class CounterExample:
-    """Outputs that minimise the conditional risk at `posterior`, and do not follow Chow's rule.
+    """Outputs that minimise the conditional risk at `posterior`, but do not follow Chow's rule.
 
-    `prediction` is the class that they answer, and None where they abstain.
+    `prediction` is the class that the model answers, or None if it abstains.
     """
 
     posterior: tuple[float, ...]
@@ -21,10 +21,10 @@ class CounterExample:
 
 @dataclass(frozen=True)
 class Verdict:
-    """A check's result, true if the method seems calibrated. `str` gives its report.
+    """The result of a check. It is truthy if the method seems calibrated. `str` gives a report.
 
-    For a deferral loss, `experts` holds the accuracies that were tried, and `cost` is the `fee`
-    plus the error of the last.
+    For a deferral loss, `experts` holds the expert accuracies that were tried, and `cost` is the
+    `fee` plus the error rate of the last expert.
     """
 
     name: str
@@ -51,11 +51,14 @@ class Verdict:
         return self.calibrated
 
     def __str__(self) -> str:
-        found = self._against(self.counter_example) if self.counter_example else self._for()
+        if self.counter_example:
+            findings = self._counter_example_lines(self.counter_example)
+        else:
+            findings = self._calibrated_lines()
         convexity = "It seems convex." if self.convex else "It is not convex."
         if self.experts:
-            found.insert(0, f"With the last expert's mistakes, a deferral costs {self.cost:g}.")
-        lines = [self.headline(), "", *found, convexity, "", self.basis()]
+            findings.insert(0, f"With the last expert's mistakes, a deferral costs {self.cost:g}.")
+        lines = [self.headline(), "", *findings, convexity, "", self.basis()]
         return "\n".join(textwrap.fill(line, 100, subsequent_indent="  ") for line in lines)
 
     def headline(self) -> str:
@@ -63,31 +66,34 @@ class Verdict:
         return f"{self.name} at cost {cost:g}: {'' if self else 'NOT '}calibrated"
 
     def basis(self) -> str:
+        """Return a sentence on which posteriors, class counts and experts were tried."""
         tried = f"{self.posteriors} posteriors with {_joined(self.classes)} classes"
         if self.experts:
             tried += f", and experts of accuracy {' and '.join(map(str, self.experts))}"
         return f"This is numerical evidence, not proof: from {tried}."
 
-    def _for(self) -> list[str]:
+    def _calibrated_lines(self) -> list[str]:
         lines = ["At each posterior, the outputs with the least risk follow Chow's rule."]
-        if (rate := self.growth_rate) is not None:
+        rate = self.growth_rate
+        if rate is not None:
             lines += [
                 f"Growth rate {rate:.2f}: from {NEAR[0]} to {NEAR[1]}, the excess L0-1-c grows as "
                 "that power of the excess surrogate risk."
             ]
         return lines
 
-    def _against(self, example: CounterExample) -> list[str]:
+    def _counter_example_lines(self, example: CounterExample) -> list[str]:
         top = max(example.posterior)
-        right = example.posterior.index(top) if top > 1 - self.cost else None
+        optimal = example.posterior.index(top) if top > 1 - self.cost else None
         lines = [
             f"Counter-example: at the posterior {_listed(example.posterior)}, Chow's rule "
-            f"{_decision(right)}. But the risk is least at the scores {_listed(example.scores)} "
+            f"{_decision(optimal)}. But the risk is least at the scores {_listed(example.scores)} "
             f"and the rejector {example.rejector:.4g}, where the model "
             f"{_decision(example.prediction)}.",
             self._real_cost(len(example.posterior)),
         ]
-        if passed := self.classes[:-1]:
+        passed = self.classes[:-1]
+        if passed:
             lines += [f"With {_joined(passed)} classes, it seems calibrated."]
         if self.tunes:
             lines += ["Its `tune` was not run. That may yet find the threshold on validation data."]
