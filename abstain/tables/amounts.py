@@ -1,4 +1,4 @@
-"""The columns of amounts that prices go by, and columns of another model's scores."""
+"""Reading the amount columns that costs depend on, and checking another model's scores."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,17 +13,28 @@ from abstain.tables.parser import ColumnParser, holds_numbers
 
 
 class AmountReader:
-    """Reads amounts chunk by chunk. One that is a feature too is read just as the feature is."""
+    """Reads the amount columns that costs depend on, one chunk of a table at a time.
+
+    An amount column that is also a feature gets the same values as that feature.
+    """
 
     def __init__(self, names: Sequence[str], source: str, hints: Hints) -> None:
-        self.names, self.source, self.parser = names, source, ColumnParser(source, hints)
+        self.names = names
+        self.source = source
+        self.parser = ColumnParser(source, hints)
         self.parser.may_retype = False
 
     def read(self, cells: pd.DataFrame, typed: pd.DataFrame | None, semicolons: bool) -> np.ndarray:
-        """Return [N, A]. `typed` holds any columns that are parsed already."""
+        """Return the amounts as [rows, amount columns], and refuse missing or negative ones.
+
+        Args:
+            cells: a chunk of the table, not yet parsed.
+            typed: any columns of the chunk that are already parsed.
+            semicolons: whether the file's delimiter is a semicolon.
+        """
         amounts = np.zeros((len(cells), len(self.names)))
-        for number, given in enumerate(self.names):
-            name = find_column(given, cells.columns, f"{self.source}, for the costs")
+        for number, requested in enumerate(self.names):
+            name = find_column(requested, cells.columns, f"{self.source}, for the costs")
             if typed is not None and name in typed and holds_numbers(typed[name]):
                 values = typed[name]
             else:
@@ -35,9 +46,10 @@ class AmountReader:
         return amounts
 
 
-def check_scores(typed: pd.DataFrame, given: dict[str, Any], source: str) -> None:
-    """Refuse scores that are missing or out of range. `given` is the schema's `scores`."""
-    kind, top = given["kind"], given.get("top", 1)
+def check_scores(typed: pd.DataFrame, settings: dict[str, Any], source: str) -> None:
+    """Refuse scores that are missing or out of range. `settings` is `Schema.scores`."""
+    kind = settings["kind"]
+    top = settings.get("top", 1)
     numbers = typed.iloc[:, -1:] if kind == "answer" else typed
     expected = {
         "logits": "a number",
@@ -45,19 +57,23 @@ def check_scores(typed: pd.DataFrame, given: dict[str, Any], source: str) -> Non
         "answer": f"a confidence from 0 to {top:g}",
     }
     for _, values in numbers.items():
-        sound = values.notna() if kind == "logits" else values.between(-1e-6, top + 1e-6)
-        require_cells(values, sound, source, expected[kind])
+        valid = values.notna() if kind == "logits" else values.between(-1e-6, top + 1e-6)
+        require_cells(values, valid, source, expected[kind])
     if kind == "probabilities" and typed.shape[1] > 1:
-        sums, rounding = typed.sum(axis=1), min(0.05, 0.005 * typed.shape[1]) + 1e-6
-        if len(wrong := sums[(sums - 1).abs() > rounding]):
+        sums = typed.sum(axis=1)
+        tolerance = min(0.05, 0.005 * typed.shape[1]) + 1e-6
+        wrong = sums[(sums - 1).abs() > tolerance]
+        if len(wrong):
             raise InputError(
                 f"in row {wrong.index[0]} of {source}, {format_names(list(typed.columns))} sum to "
                 f"{wrong.iloc[0]:.4g}, not to 1. Give a column for each class, and no other."
             )
 
 
-def require_cells(values: pd.Series, sound: pd.Series, source: str, expected: str) -> None:
-    if len(wrong := values[~sound]):
+def require_cells(values: pd.Series, valid: pd.Series, source: str, expected: str) -> None:
+    """Raise an error for the first cell that is not `valid`, saying what is `expected` there."""
+    wrong = values[~valid]
+    if len(wrong):
         value = "empty" if pd.isna(wrong.iloc[0]) else f"{wrong.iloc[0]:g}"
         raise InputError(
             f"in row {wrong.index[0]} of {source}, {values.name!r} is {value}. "

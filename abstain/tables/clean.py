@@ -1,6 +1,6 @@
-"""A frame's columns that need no parsing, read straight into arrays.
+"""A fast path that reads a DataFrame's columns straight into arrays when they need no parsing.
 
-pandas takes a millisecond to parse a column of one cell, and a served model has no such time.
+pandas takes a millisecond to parse a column of even one cell, which is too slow for serving.
 """
 
 import re
@@ -13,49 +13,60 @@ import pandas as pd
 from abstain.tables.columns import Column, gaps_among
 from abstain.tables.parser import LARGEST
 
-_FEW = 32
+_FEW_ROWS = 32
 _ISO = re.compile(r"[12][0-9]{3}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9]{2}(:[0-9]{2})?)?")
 
 
 class CleanColumns:
+    """Reads those of a model's `columns` that need no parsing. The rest go to `ColumnParser`."""
+
     def __init__(self, columns: Sequence[Column]) -> None:
         self.columns = columns
         self._codes = {
-            each["name"]: {name: number for number, name in enumerate(each["categories"])}
-            for each in columns
-            if each["kind"] == "category"
+            column["name"]: {name: number for number, name in enumerate(column["categories"])}
+            for column in columns
+            if column["kind"] == "category"
         }
 
     def read(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
-        """Return `values_of` those columns that hold only what training did, spelt as it was."""
-        found, cells = {}, dict(frame.items())
-        for column in (each for each in self.columns if each["name"] in cells):
+        """Return the columns that need no parsing, by name, as the arrays that `values_of` gives.
+
+        A column is left out if it has an unseen or differently spelt category, a missing value
+        where training had none, or a cell that must be parsed.
+        """
+        arrays = {}
+        cells = dict(frame.items())
+        for column in self.columns:
             name = column["name"]
+            if name not in cells:
+                continue
             if column["kind"] == "category":
                 values = _categories(cells[name], self._codes[name])
             else:
                 values = _READERS[column["kind"]](cells[name])
             if values is not None and (column.get("gaps", True) or not gaps_among(values).any()):
-                found[name] = values
-        return found
+                arrays[name] = values
+        return arrays
 
 
 def _numbers(cells: pd.Series) -> np.ndarray | None:
     if cells.dtype.kind not in "iuf":
         return None
-    plain = isinstance(cells.dtype, np.dtype)
-    values = np.asarray(cells.values, float) if plain else cells.to_numpy(float, na_value=np.nan)
+    is_numpy = isinstance(cells.dtype, np.dtype)
+    values = np.asarray(cells.values, float) if is_numpy else cells.to_numpy(float, na_value=np.nan)
     return None if (abs(values) > LARGEST).any() else values
 
 
 def _dates(cells: pd.Series) -> np.ndarray | None:
     if isinstance(cells.dtype, np.dtype) and cells.dtype.kind == "M":
         return np.asarray(cells.values, "datetime64[us]")
-    places, distinct = _distinct(cells)
-    if not all(x == "" or (isinstance(x, str) and _ISO.fullmatch(x)) for x in distinct):
+    index, distinct = _distinct(cells)
+    if not all(
+        value == "" or (isinstance(value, str) and _ISO.fullmatch(value)) for value in distinct
+    ):
         return None
     try:
-        return np.array(distinct, "datetime64[us]")[places]
+        return np.array(distinct, "datetime64[us]")[index]
     except ValueError:  # such as month 13, which the parser will name
         return None
 
@@ -70,17 +81,29 @@ _READERS = {"number": _numbers, "date": _dates, "text": _texts}
 
 
 def _categories(cells: pd.Series, codes: Mapping[object, int]) -> np.ndarray | None:
-    places, distinct = _distinct(cells)
-    found = [codes.get(str(x) if isinstance(x, int) else x, -1) for x in distinct]
-    return None if -1 in found else np.array(found, np.int64)[places]
+    index, distinct = _distinct(cells)
+    distinct_codes = [
+        codes.get(str(value) if isinstance(value, int) else value, -1) for value in distinct
+    ]
+    return None if -1 in distinct_codes else np.array(distinct_codes, np.int64)[index]
 
 
 def _distinct(cells: pd.Series) -> tuple[np.ndarray | slice, list[object]]:
-    """Return where each cell is among some values, in which a gap is empty text."""
-    few = len(cells) <= _FEW
-    places, values = (slice(None), cells.array) if few else cells.factorize(use_na_sentinel=False)
-    known = (
-        x if isinstance(x, str | int) else "" if pd.isna(x) is True else None
-        for x in values.tolist()
+    """Return an index and a list of values, such that indexing the values gives the cells.
+
+    A missing cell becomes "", and any other cell that is not a string or an integer becomes None. A
+    short column is not deduplicated, so its index is a full slice.
+    """
+    is_short = len(cells) <= _FEW_ROWS
+    index, values = (
+        (slice(None), cells.array) if is_short else cells.factorize(use_na_sentinel=False)
     )
-    return places, list(known)
+    cleaned: list[object] = []
+    for value in values.tolist():
+        if isinstance(value, str | int):
+            cleaned.append(value)
+        elif pd.isna(value) is True:
+            cleaned.append("")
+        else:
+            cleaned.append(None)
+    return index, cleaned

@@ -1,15 +1,17 @@
-"""Turning typed columns into features, with what was learnt from the training rows.
+"""Encoding parsed columns as features, with statistics learnt from the training rows.
 
-A column is described in plain JSON, by its `name`, its `kind`, and for
+A column is described in plain JSON. It has a `name`, a `kind`, and further keys for each kind:
 
-- a category: its `categories`, a feature each, and the one that a `gap` stands for, if any.
-  One with many values has `rates` in the place of most of those features;
-- a number or a date: its `parts`, a feature each, and whether one more marks its `gaps`. A part's
-  feature is its value, or `fill` in a gap, less `offset`. In a user's own table it also has the
-  `spelling` of the training data. Where training had no gap, `fill` is the next float above
-  `offset`: too near to matter, but the guard can tell them apart.
-- text: the same, with the share of its n-grams that are unknown and its length for parts. The
-  numbers of its n-grams and tokens follow the features of all columns.
+- Category: `categories` lists the values, each with a one-hot feature. `gap` is the category that
+  stands for a missing value, if any. A column with many values has `rates` (a target encoding) in
+  place of most of the one-hot features.
+- Number or date: each of the `parts` is one feature, and `gaps` says whether one more feature marks
+  missing values. A part's feature is its value minus `offset`, with `fill` in place of a missing
+  value. In a user's own table, `spelling` records how the training data was written. If training
+  had no missing value, `fill` is the next float above `offset`. That difference is too small to
+  affect the model, but it lets the guard detect a missing value.
+- Text: like a number, with two parts: the share of its n-grams that are unknown, and its length.
+  The ids of its n-grams and tokens come after the features of all columns.
 """
 
 import math
@@ -32,9 +34,15 @@ CALENDAR = ("month", "day", "day_of_week", "hour")
 def fit_column(
     name: str, kind: str, values: pd.Series, trend: bool = True, most: int = MOST_CATEGORIES
 ) -> Column:
-    """Learn a column's encoding. Without `trend`, a date gives only its place in the calendar."""
+    """Learn a column's encoding from its training values, and return its description.
+
+    Args:
+        trend: whether a date also gets the days since 1970 as a feature. Without it, a date has
+            only calendar features, such as the month.
+        most: the maximum number of categories to keep.
+    """
     if kind == "category":
-        # By frequency and then first appearance, so that their spelling changes no number.
+        # Sort by frequency, then first appearance, so that renaming a value changes no feature.
         counts = values.value_counts(sort=False).sort_values(ascending=False, kind="stable")
         known = counts.index[:most].to_series()
         gap = "" if "" in known.index else next(iter(known[is_gap(known)]), None)
@@ -43,33 +51,45 @@ def fit_column(
         parts = [{"part": part, "fill": 0.0, "offset": 0.0} for part in ("unknown", "length")]
         return {"name": name, "kind": kind, "parts": parts, "gaps": bool((values == "").any())}
     parts = []
-    for part in ["value"] if kind == "number" else ["days"] * trend + list(CALENDAR):
-        seen = _part(values_of(values.dropna(), {"kind": kind}), part)
-        if kind == "number" or len(np.unique(seen)) > 1:
-            middle = float(np.median(seen)) if len(seen) else 0.0
-            parts.append({"part": part, "fill": middle, "offset": middle})
+    if kind == "number":
+        part_names = ["value"]
+    elif trend:
+        part_names = ["days", *CALENDAR]
+    else:
+        part_names = list(CALENDAR)
+    for part in part_names:
+        part_values = _part(values_of(values.dropna(), {"kind": kind}), part)
+        if kind == "number" or len(np.unique(part_values)) > 1:
+            median = float(np.median(part_values)) if len(part_values) else 0.0
+            parts.append({"part": part, "fill": median, "offset": median})
     return {"name": name, "kind": kind, "parts": parts, "gaps": bool(values.isna().any())}
 
 
 def with_marked_gaps(column: Column) -> Column:
-    """Return the column with a fill that no real value has, unless a feature marks its gaps."""
+    """Return the column with a `fill` that no real value has, so that missing values show.
+
+    Categories, and columns that already have a missing-value feature, are returned unchanged.
+    """
     if column["kind"] == "category" or column["gaps"]:
         return column
-    return column | {"parts": [x | {"fill": x["offset"] + _mark(x)} for x in column["parts"]]}
+    parts = [part | {"fill": part["offset"] + _fill_step(part)} for part in column["parts"]]
+    return column | {"parts": parts}
 
 
-def _mark(part: Mapping[str, Any]) -> float:
+def _fill_step(part: Mapping[str, Any]) -> float:
+    """Return the tiny step from a part's `offset` to the `fill` that marks a missing value."""
     return max(math.ulp(part["offset"]), 2.0**-100)
 
 
 class Roles(NamedTuple):
-    """What each feature is to the guard, as arrays [F].
+    """How the guard should interpret each feature. Each field is an array [F].
 
     Args:
-        offset: for a number, what makes its value of it; else NaN.
-        gap: the value at which it shows that its column is empty; NaN if there is none.
-        known: whether it marks a category other than the gap.
-        compared: whether it counts in a distance. A date does not, as time moves on.
+        offset: for a numeric feature, what to add to get the original value; otherwise NaN.
+        gap: the feature's value when its cell is missing, or NaN if the feature does not show that.
+        known: whether it is the one-hot feature of a category other than the missing value.
+        compared: whether it counts in distances between rows. Dates do not, because new data has
+            later dates.
     """
 
     offset: np.ndarray
@@ -79,61 +99,66 @@ class Roles(NamedTuple):
 
 
 def roles_of(columns: Sequence[Column]) -> Roles:
+    """Return how the guard should interpret each feature of these columns."""
     size = sum(map(width, columns))
     roles = Roles(
         np.full(size, np.nan), np.full(size, np.nan), np.zeros(size, bool), np.ones(size, bool)
     )
-    for column, own in spans(columns):
+    for column, span in spans(columns):
         if column["kind"] == "category":
             known = [name != column["gap"] for name in levels(column)]
-            roles.known[own.start : own.start + len(known)] = known
+            roles.known[span.start : span.start + len(known)] = known
             continue
         first = column["parts"][0] if column["parts"] else None
         if column["gaps"]:
-            roles.gap[own.stop - 1] = 1
-        elif first and first["fill"] == first["offset"] + _mark(first):
-            roles.gap[own.start] = first["fill"] - first["offset"]
+            roles.gap[span.stop - 1] = 1
+        elif first and first["fill"] == first["offset"] + _fill_step(first):
+            roles.gap[span.start] = first["fill"] - first["offset"]
         if first and column["kind"] != "date":
-            roles.offset[own.start] = first["offset"]
-        roles.compared[own] = column["kind"] == "number"
+            roles.offset[span.start] = first["offset"]
+        roles.compared[span] = column["kind"] == "number"
     return roles
 
 
 def spans(columns: Sequence[Column]) -> Iterator[tuple[Column, slice]]:
-    """Yield each column with the place of its features."""
+    """Yield each column with the slice that its features occupy in an encoded row."""
     start = 0
     for column in columns:
-        yield column, slice(start, start := start + width(column))
+        stop = start + width(column)
+        yield column, slice(start, stop)
+        start = stop
 
 
 def gaps_in(features: np.ndarray, columns: Sequence[Column]) -> np.ndarray:
-    """Return [N, columns]: where a cell was empty, or an unseen category."""
+    """Return a mask [N, columns] of the cells that were missing or held an unseen category."""
     roles = roles_of(columns)
     return np.column_stack(
         [
-            features[:, own] @ roles.known[own] == 0
+            features[:, span] @ roles.known[span] == 0
             if column["kind"] == "category"
-            else (features[:, own] == roles.gap[own].astype(np.float32)).any(1)
-            for column, own in spans(columns)
+            else (features[:, span] == roles.gap[span].astype(np.float32)).any(1)
+            for column, span in spans(columns)
         ]
     )
 
 
 def width(column: Column) -> int:
+    """Return the number of a column's features, not counting any n-gram and token ids."""
     if column["kind"] == "category":
-        return (
-            len(levels(column)) + len(column["rates"][0])
-            if "rates" in column
-            else len(column["categories"])
-        )
+        if "rates" in column:
+            return len(levels(column)) + len(column["rates"][0])
+        return len(column["categories"])
     return len(column["parts"]) + int(column["gaps"])
 
 
 def token_spans(columns: Sequence[Column]) -> Iterator[tuple[Column, slice]]:
-    """Yield each text column with the place of its numbers."""
+    """Yield each text column with the slice that its n-gram and token ids occupy in a row."""
     start = sum(map(width, columns))
-    for column in (each for each in columns if each["kind"] == "text"):
-        yield column, slice(start, start := start + token_width(column))
+    for column in columns:
+        if column["kind"] == "text":
+            stop = start + token_width(column)
+            yield column, slice(start, stop)
+            start = stop
 
 
 def kinds_of(columns: Sequence[Column]) -> Mapping[str, str]:
@@ -142,14 +167,15 @@ def kinds_of(columns: Sequence[Column]) -> Mapping[str, str]:
 
 def category_codes(values: pd.Series, column: Column) -> np.ndarray:
     """Return each value's position among the column's categories, or -1 for an unseen one."""
-    found = codes(values, column["categories"])
+    indices = codes(values, column["categories"])
     if column["gap"] is not None:
-        found[(found < 0) & is_gap(values).to_numpy()] = column["categories"].index(column["gap"])
-    return found
+        missing = (indices < 0) & is_gap(values).to_numpy()
+        indices[missing] = column["categories"].index(column["gap"])
+    return indices
 
 
 def encode(table: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
-    """Return the features [N, F] in float32. Those of an unseen category are all 0."""
+    """Return the features [N, F] in float32. An unseen category has all its features at 0."""
     values = [values_of(table[str(column["name"])], column) for column in columns]
     return encode_values(values, columns)
 
@@ -164,42 +190,49 @@ def values_of(typed: pd.Series, column: Column) -> np.ndarray:
 
 
 def gaps_among(values: np.ndarray) -> np.ndarray:
-    """Return where the `values_of` a number, a date or text are empty."""
+    """Return a mask of the missing values in a number, date or text array from `values_of`."""
     return values == "" if values.dtype == object else np.isnan(values)
 
 
 def encode_values(
     arrays: Sequence[np.ndarray], columns: Sequence[Column], cuts: Counter[str] | None = None
 ) -> np.ndarray:
-    """`cuts` counts, for each column, the texts that were too long."""
+    """Return the features [N, F] in float32, given each column's array from `values_of`.
+
+    If `cuts` is given, the number of truncated texts in each column is added to it.
+    """
     size = sum(width(column) + token_width(column) for column in columns)
-    features, places = np.zeros((len(arrays[0]), size), np.float32), token_spans(columns)
-    for values, (column, place) in zip(arrays, spans(columns), strict=True):
+    features = np.zeros((len(arrays[0]), size), np.float32)
+    text_spans = token_spans(columns)
+    for values, (column, span) in zip(arrays, spans(columns), strict=True):
         if column["kind"] == "category":
             rows = (values >= 0).nonzero()[0]
-            flags = column.get("flags", len(column["categories"]))
-            features[rows, place.start + np.minimum(values[rows], flags)] = 1
+            flag_count = column.get("flags", len(column["categories"]))
+            features[rows, span.start + np.minimum(values[rows], flag_count)] = 1
             if "rates" in column and len(rows):
                 rates = [column["rates"][code] for code in values[rows].tolist()]
-                features[rows, place.start + flags + 1 : place.stop] = rates
+                features[rows, span.start + flag_count + 1 : span.stop] = rates
             continue
         if column["kind"] == "text":
             tokens = tokenize(values, column)
-            features[:, next(places)[1]], parts = tokens.numbers, [tokens.unknown, tokens.length]
+            _, token_span = next(text_spans)
+            features[:, token_span] = tokens.numbers
+            parts = [tokens.unknown, tokens.length]
             if cuts is not None:
                 cuts[column["name"]] += int(tokens.cut.sum())
         else:
             parts = [_part(values, part["part"]) for part in column["parts"]]
         gaps = gaps_among(values)
-        for number, (part, own) in enumerate(zip(column["parts"], parts, strict=True), place.start):
-            features[:, number] = np.where(gaps, part["fill"], own) - part["offset"]
+        pairs = zip(column["parts"], parts, strict=True)
+        for feature, (part, part_values) in enumerate(pairs, span.start):
+            features[:, feature] = np.where(gaps, part["fill"], part_values) - part["offset"]
         if column["gaps"]:
-            features[:, place.stop - 1] = gaps
+            features[:, span.stop - 1] = gaps
     return features
 
 
 def _part(values: np.ndarray, part: str) -> np.ndarray:
-    """Return a number, or a part of a date as one. In a gap, it is meaningless."""
+    """Return one part of a number or date column. The result is meaningless for missing cells."""
     if part == "value":
         return values
     if part == "days":
@@ -207,5 +240,9 @@ def _part(values: np.ndarray, part: str) -> np.ndarray:
     day, month, hour = (values.astype(f"datetime64[{unit}]") for unit in "DMh")
     if part == "day":
         return (day - month).astype(np.int64) + 1.0
-    counted, first, period = {"month": (month, 0, 12), "hour": (hour, 0, 24)}.get(part, (day, 3, 7))
-    return (counted.astype(np.int64) + first) % period + float(part == "month")
+    if part == "month":
+        return month.astype(np.int64) % 12 + 1.0
+    if part == "hour":
+        return (hour.astype(np.int64) % 24).astype(np.float64)
+    # The day of the week, with Monday as 0. Day 0, 1 January 1970, was a Thursday.
+    return ((day.astype(np.int64) + 3) % 7).astype(np.float64)

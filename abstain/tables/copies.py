@@ -1,4 +1,4 @@
-"""Rows that belong together: copies of one record, and groups that share their label."""
+"""Finding rows that belong together: copies of one record, and groups that share a label."""
 
 from collections.abc import Collection
 
@@ -13,43 +13,45 @@ _FEWEST_DISTINCT = 20
 def find_copies(
     rows: pd.DataFrame, labels: np.ndarray, texts: Collection[str] = ()
 ) -> np.ndarray | None:
-    """Return a number for each row that its copies share, or None if chance explains equal rows.
+    """Return a group id for each row, shared by its copies, or None if there are no copies.
 
-    Equal rows are copies where there are ten times as many pairs of them as independent columns
-    would give, and they nearly always agree in their label. Free `texts` are never equal by chance.
+    Equal rows can occur by chance. They count as copies only if there are ten times as many equal
+    pairs as independent columns would give, and the pairs nearly always have the same label. The
+    free-text columns named in `texts` are assumed to be equal by chance only when empty.
     """
     if not rows.size:
         return None
     groups = pd.factorize(pd.util.hash_pandas_object(rows, index=False))[0]
     sizes = np.bincount(groups)
     # A row that is far commoner than the others is a default, such as all zeros.
-    common = (sizes > 20 * np.median(sizes)) & (sizes > 0.02 * len(rows))
-    counted, sizes = ~common[groups], sizes[~common]
+    is_default = (sizes > 20 * np.median(sizes)) & (sizes > 0.02 * len(rows))
+    counted = ~is_default[groups]
+    sizes = sizes[~is_default]
     if len(sizes) < _FEWEST_DISTINCT or sizes.sum() - len(sizes) < max(3, 0.01 * len(rows)):
         return None
     distinct = rows[counted & ~is_repeat(groups)]
     shares = (values.value_counts(normalize=True, dropna=False) for _, values in distinct.items())
     shares = (
-        each[each.index == ""] if name in texts else each
-        for name, each in zip(rows, shares, strict=True)
+        share[share.index == ""] if name in texts else share
+        for name, share in zip(rows, shares, strict=True)
     )
-    expected = _pairs(sizes.sum()) * np.prod([(each**2).sum() for each in shares])
-    if _pairs(sizes) < 10 * expected or disagreement(groups[counted], labels[counted]) > 0.25:
+    expected_pairs = _pairs(sizes.sum()) * np.prod([(share**2).sum() for share in shares])
+    if _pairs(sizes) < 10 * expected_pairs or disagreement(groups[counted], labels[counted]) > 0.25:
         return None
     return pd.factorize(np.where(counted, groups, -1 - np.arange(len(rows))))[0]
 
 
 def disagreement(groups: np.ndarray, labels: np.ndarray) -> float:
-    """Return how often two rows of a group differ in label, relative to any two rows."""
-    both = pd.DataFrame({"group": groups, "label": labels})
-    within = _pairs(both["group"].value_counts())
-    differing = 1 - _pairs(both.value_counts()) / within if within else 1
-    by_chance = 1 - _pairs(both["label"].value_counts()) / _pairs(len(both))
+    """Return how often two rows of one group differ in label, relative to two random rows."""
+    table = pd.DataFrame({"group": groups, "label": labels})
+    pairs_within = _pairs(table["group"].value_counts())
+    differing = 1 - _pairs(table.value_counts()) / pairs_within if pairs_within else 1
+    by_chance = 1 - _pairs(table["label"].value_counts()) / _pairs(len(table))
     return float(differing / by_chance) if by_chance else 0.0
 
 
 def joined(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """Return the finest groups of rows that part no group of either numbering."""
+    """Merge two groupings of the rows: rows that share a group in either one get the same id."""
     from scipy.sparse import coo_array, csgraph
 
     size = one.max() + other.max() + 2
@@ -58,5 +60,6 @@ def joined(one: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 
 def _pairs(sizes: np.ndarray | pd.Series | int) -> float:
+    """Return the total number of pairs of rows within groups of these sizes."""
     counts = np.asarray(sizes, dtype=np.float64)
     return float((counts * (counts - 1) / 2).sum())

@@ -1,4 +1,4 @@
-"""The rows of a CSV or TSV file, in whatever encoding and with whatever delimiter."""
+"""Reading the rows of a CSV or TSV file, detecting its encoding and its delimiter."""
 
 import codecs
 import csv
@@ -17,7 +17,7 @@ from abstain.runtime.errors import InputError, require, warn
 
 @dataclass(frozen=True)
 class Hints:
-    """What a user says of a file's format. `prefix` starts each hint's flag, for messages."""
+    """The user's options for a file's format. `prefix` starts each option's flag in messages."""
 
     encoding: str | None = None
     sheet: str | None = None
@@ -26,7 +26,8 @@ class Hints:
     prefix: str = "--"
 
     def __post_init__(self) -> None:
-        marks, orders = (None, ".", ","), (None, "dmy", "mdy", "ymd")
+        marks = (None, ".", ",")
+        orders = (None, "dmy", "mdy", "ymd")
         require(self.decimal in marks, f"{self.prefix}decimal", "'.' or ','", self.decimal)
         require(
             self.date_order in orders,
@@ -42,21 +43,26 @@ class Hints:
             ) from None
 
     def warn_if_given(self, names: str, where: str) -> None:
-        """Say that these hints, with spaces between them, are of no use."""
+        """Warn that a hint has no effect, for each of the space-separated `names` that is set."""
         for name in names.split():
-            if (value := getattr(self, name)) is not None:
+            value = getattr(self, name)
+            if value is not None:
                 warn(f"{self.prefix.lstrip('-')}{name} {value} has no effect {where}.")
 
 
 ALL_HINTS = "encoding sheet decimal date_order"
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-_DELIMITERS = "\t;|,"  # in a tie the earlier wins, as commas also stand inside numbers
-_SAMPLE, _LONGEST_LINE = 2**20, 2**24
+_DELIMITERS = "\t;|,"  # the earlier wins a tie, as commas also occur inside numbers
+_SAMPLE = 2**20
+_LONGEST_LINE = 2**24
 
 
 class Delimited:
+    """A CSV or TSV file. Its delimiter is detected, and so is its encoding unless hinted."""
+
     def __init__(self, path: Path, hints: Hints) -> None:
-        self.path, self.hints = path, hints
+        self.path = path
+        self.hints = hints
         self.encoding = hints.encoding or _encoding(path, hints)
         with path.open(encoding=self.encoding, errors="replace", newline="") as file:
             sample = file.read(_SAMPLE).removeprefix("\ufeff")
@@ -66,9 +72,10 @@ class Delimited:
                 f"encoding with {hints.prefix}encoding."
             )
         declared = re.match(r"sep=(.)\s", sample)
-        self.delimiter = (
-            declared[1] if declared else max(_DELIMITERS, key=lambda d: _consistent_rows(sample, d))
-        )
+        if declared:
+            self.delimiter = declared[1]
+        else:
+            self.delimiter = max(_DELIMITERS, key=lambda mark: _consistent_rows(sample, mark))
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """Yield each row with the number of its line."""
@@ -113,12 +120,14 @@ def _encoding(path: Path, hints: Hints) -> str:
     with path.open("rb") as file:
         blocks = iter(lambda: b"".join(file.readlines(_SAMPLE)), b"")
         sample = next((block for block in blocks if not block.isascii()), b"")
-    sample += bytes(-len(sample) % 4)  # a line of UTF-16 or UTF-32 ends within its last letter
+    # In UTF-16 and UTF-32, a line of bytes can end in the middle of a character, so pad it.
+    sample += bytes(-len(sample) % 4)
     matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
-    # Its own ranking would take a few letters of UTF-8 for Windows-1252.
+    # Ignore charset_normalizer's ranking: it mistakes UTF-8 with few accents for Windows-1252.
     possible = {name for match in matches for name in match.could_be_from_charset}
-    if found := next((name for name in _ENCODINGS[:-1] if name in possible), None):
-        return found
+    for name in _ENCODINGS[:-1]:
+        if name in possible:
+            return name
     if b"\0" not in sample[:4]:
         warn(
             f"{path} is not UTF-8, so it is read as Windows-1252. If its letters come out wrong, "
@@ -128,7 +137,7 @@ def _encoding(path: Path, hints: Hints) -> str:
 
 
 def _consistent_rows(sample: str, delimiter: str) -> int:
-    """Count the first rows that this delimiter cuts into the same number of cells."""
+    """Score a delimiter: the most rows, among the first, that it splits into equally many cells."""
     widths: Counter[int] = Counter()
     with suppress(csv.Error):
         lines = io.StringIO(sample, newline="")

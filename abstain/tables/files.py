@@ -1,4 +1,4 @@
-"""A table file as chunks of cells under their header, in bounded memory."""
+"""Reading a table file in chunks of rows, so that memory use stays bounded."""
 
 import hashlib
 from collections import Counter
@@ -16,13 +16,14 @@ from abstain.tables.names import format_names, normalize_name
 from abstain.tables.workbook import sheet_rows
 
 MOST_COLUMNS = 20_000
-_CHUNK_CELLS, _HEADER_WITHIN = 500_000, 50
+_CHUNK_CELLS = 500_000
+_HEADER_SEARCH_ROWS = 50
 
 Rows = Iterator[tuple[int, list[Any]]]
 
 
 class FrameTable:
-    """A DataFrame in the place of a `TableFile`. `name` is what messages call it."""
+    """A DataFrame that can be used like a `TableFile`. Messages refer to it as `name`."""
 
     semicolons = False
 
@@ -37,25 +38,28 @@ class FrameTable:
         yield self.frame
 
     def checksum(self) -> str:
-        rows = pd.util.hash_pandas_object(self.frame, index=False).to_numpy()
+        row_hashes = pd.util.hash_pandas_object(self.frame, index=False).to_numpy()
         return hashlib.sha256(
-            repr(self.frame.columns.tolist()).encode() + rows.tobytes()
+            repr(self.frame.columns.tolist()).encode() + row_hashes.tobytes()
         ).hexdigest()
 
 
 class TableFile:
-    """A CSV, Parquet or xlsx file. A chunk's index holds each row's line, or its number.
+    """A CSV, Parquet or xlsx file. A chunk's index holds each row's line number or row number.
 
     Args:
-        expected: names by which to tell the header from any lines above it.
-        keep_empty: whether a row of empty cells below the header is a row. A blank line never is,
-            unless it stands between the rows of a sheet or of a lone column.
+        expected: column names that identify the header, in case other lines come before it.
+        keep_empty: whether to keep rows below the header whose cells are all empty. Blank lines are
+            still skipped, except between the rows of a sheet or of a one-column file.
     """
 
     def __init__(
         self, path: Path, expected: Sequence[str], hints: Hints, keep_empty: bool = False
     ) -> None:
-        self.path, self.expected, self.hints, self.keep_empty = path, expected, hints, keep_empty
+        self.path = path
+        self.expected = expected
+        self.hints = hints
+        self.keep_empty = keep_empty
         self.name = str(path)
         self.semicolons = False
         if not path.is_file():
@@ -66,19 +70,21 @@ class TableFile:
         """Yield the table in chunks: at least one, which may have no rows."""
         try:
             with self.path.open("rb") as file:
-                start = file.read(4)
-            unused = {b"PAR1": "encoding sheet", b"PK\x03\x04": "encoding"}.get(start, "sheet")
-            self.hints.warn_if_given(unused, f"on a file of the kind of {self.path}")
-            if start == b"PAR1":
+                signature = file.read(4)
+            unused_hints = {b"PAR1": "encoding sheet", b"PK\x03\x04": "encoding"}.get(
+                signature, "sheet"
+            )
+            self.hints.warn_if_given(unused_hints, f"on a file of the kind of {self.path}")
+            if signature == b"PAR1":
                 yield from self._parquet()
-            elif start == b"PK\x03\x04":
-                yield from self._framed(
+            elif signature == b"PK\x03\x04":
+                yield from self._chunks_from_rows(
                     sheet_rows(self.path, self.expected, self.hints), text=False
                 )
             else:
                 source = Delimited(self.path, self.hints)
                 self.semicolons = source.delimiter == ";"
-                yield from self._framed(source.rows(), text=True)
+                yield from self._chunks_from_rows(source.rows(), text=True)
         except OSError as error:
             raise InputError(f"cannot read {self.path}: {error.strerror or error}.") from None
 
@@ -87,13 +93,14 @@ class TableFile:
 
         try:
             with parquet.ParquetFile(self.path, pre_buffer=False) as file:
-                names, done = column_names(file.schema_arrow.names, str(self.path)), 0
+                names = column_names(file.schema_arrow.names, str(self.path))
+                rows_read = 0
                 for batch in file.iter_batches(max(1, _CHUNK_CELLS // max(1, len(names)))):
                     frame = batch.to_pandas(ignore_metadata=True, integer_object_nulls=True)
-                    frame.index += 1 + done
-                    done += len(frame)
+                    frame.index += 1 + rows_read
+                    rows_read += len(frame)
                     yield frame.set_axis(names, axis=1)
-                if not done:
+                if not rows_read:
                     yield pd.DataFrame(columns=names)
         except ArrowException as error:
             raise InputError(
@@ -101,36 +108,45 @@ class TableFile:
                 "again."
             ) from None
 
-    def _framed(self, rows: Rows, text: bool) -> Iterator[pd.DataFrame]:
+    def _chunks_from_rows(self, rows: Rows, text: bool) -> Iterator[pd.DataFrame]:
+        """Find the header, and yield the rows below it in chunks. `text` is true for a CSV file."""
         rows, ahead = tee(rows)
-        if not (first := list(islice(filter(_is_filled, ahead), _HEADER_WITHIN))):
+        top_rows = list(islice(filter(_is_filled, ahead), _HEADER_SEARCH_ROWS))
+        if not top_rows:
             raise InputError(f"{self.path} is empty. It needs a header, and a row for each record.")
-        del ahead  # or it would hold on to all rows
-        at = self._header_among([row for _, row in first])
-        line, header = first[at]
-        if at:
+        del ahead  # otherwise `tee` would keep every row in memory
+        header_index = self._header_index([row for _, row in top_rows])
+        line, header = top_rows[header_index]
+        if header_index:
             warn(f"the header of {self.path} is in line {line}. What stands above it is skipped.")
         names = column_names(header, str(self.path))
-        rows = dropwhile(lambda each: each[0] <= line, rows)
+        rows = dropwhile(lambda numbered: numbered[0] <= line, rows)
         rows = _with_empty(rows, len(names), text) if self.keep_empty else filter(_is_filled, rows)
-        body = self._even(rows, header, text)
-        size = max(1, _CHUNK_CELLS // len(names))
+        body = self._padded_rows(rows, header, text)
+        rows_per_chunk = max(1, _CHUNK_CELLS // len(names))
         while True:
-            chunk = dict(islice(body, size))
+            chunk = dict(islice(body, rows_per_chunk))
             frame = pd.DataFrame(list(chunk.values()), list(chunk), names, dtype=object)
             yield frame.astype("string") if text else frame.mask(frame == "").infer_objects()
-            if len(chunk) < size:
+            if len(chunk) < rows_per_chunk:
                 return
 
-    def _header_among(self, rows: list[list[Any]]) -> int:
+    def _header_index(self, rows: list[list[Any]]) -> int:
+        """Return the index of the header: the first row with the most expected names.
+
+        In a tie, a row that has over half as many names as the widest row is preferred.
+        """
         cells = [{normalize_name(str(cell)) for cell in row} - {""} for row in rows]
-        expected, widest = set(map(normalize_name, self.expected)), max(map(len, cells))
+        expected = set(map(normalize_name, self.expected))
+        widest = max(map(len, cells))
         scores = [(len(row & expected), 2 * len(row) > widest) for row in cells]
         return scores.index(max(scores))
 
-    def _even(self, rows: Rows, header: list[Any], text: bool) -> Rows:
-        """Pad rows to the header's width, and skip its repeats, which joined files have."""
-        width, odd, first = len(header), Counter[str](), dict[str, int]()
+    def _padded_rows(self, rows: Rows, header: list[Any], text: bool) -> Rows:
+        """Pad rows to the header's width. Skip repeated headers, which concatenated files have."""
+        width = len(header)
+        problem_counts = Counter[str]()
+        first_lines = dict[str, int]()
         for line, row in rows:
             if any(str(cell).strip() for cell in row[width:]):
                 raise InputError(
@@ -138,14 +154,15 @@ class TableFile:
                     "Name every column, and put cells that hold the delimiter in quotation marks."
                 )
             if row == header or (text and len(row) < width):
-                kind = "the header again, skipped" if row == header else "too few cells, as gaps"
-                odd[kind] += 1
-                first.setdefault(kind, line)
+                problem = "the header again, skipped" if row == header else "too few cells, as gaps"
+                problem_counts[problem] += 1
+                first_lines.setdefault(problem, line)
             if row != header:
                 yield line, row if len(row) == width else (row + [""] * width)[:width]
-        for kind, number in odd.items():
+        for problem, count in problem_counts.items():
             warn(
-                f"{self.path} has {pluralize(number, 'row')} with {kind}; see line {first[kind]:,}."
+                f"{self.path} has {pluralize(count, 'row')} with {problem}; see line "
+                f"{first_lines[problem]:,}."
             )
 
 
@@ -154,27 +171,30 @@ def _is_filled(numbered: tuple[int, list[Any]]) -> bool:
 
 
 def _with_empty(rows: Rows, width: int, text: bool) -> Rows:
-    waiting: list[int] = []
+    """Yield the rows including empty ones, as described for `keep_empty` in `TableFile`."""
+    blank_lines: list[int] = []
     for line, row in rows:
         if _is_filled((line, row)):
-            yield from ((each, [""] * width) for each in waiting)
-            waiting = []
+            yield from ((blank_line, [""] * width) for blank_line in blank_lines)
+            blank_lines = []
             yield line, row
         elif text and len(row) > 1:
             yield line, [""] * width
         elif width == 1 or not text:
-            waiting.append(line)
+            blank_lines.append(line)
 
 
 def column_names(header: Sequence[Any], source: str) -> list[str]:
+    """Return the column names in a header, naming blank ones by position. Refuse duplicates."""
     if len(header) > MOST_COLUMNS:
         raise InputError(
             f"{source} has {len(header):,} columns, and the limit is {MOST_COLUMNS:,}. Drop some."
         )
     names = [str(cell).strip() or f"column {n}" for n, cell in enumerate(header, start=1)]
-    if twice := [name for name, times in Counter(names).items() if times > 1]:
+    duplicates = [name for name, count in Counter(names).items() if count > 1]
+    if duplicates:
         raise InputError(
-            f"{source} has several columns named {format_names(twice)}. Give it a header with a "
-            "different name for each column."
+            f"{source} has several columns named {format_names(duplicates)}. Give it a header "
+            "with a different name for each column."
         )
     return names

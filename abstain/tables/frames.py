@@ -1,4 +1,4 @@
-"""Tables in memory, of pandas, polars or pyarrow, with columns of the few types that we read."""
+"""Converting pandas, polars and pyarrow tables to DataFrames with column types that we read."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ def is_frame(data: Any) -> bool:
 
 
 def as_frame(data: Any) -> pd.DataFrame:
-    """Return a DataFrame in which a period is its first moment, and no column is sparse."""
+    """Return a pandas DataFrame, with periods as their start times and sparse columns dense."""
     if not isinstance(data, pd.DataFrame):
         import pyarrow
 

@@ -1,4 +1,4 @@
-"""Telling what each column holds, and which are of no use to a model."""
+"""Inferring the kind of each column, and finding the columns that are of no use to a model."""
 
 import re
 
@@ -16,25 +16,33 @@ _ID = re.compile(
     r"(?i:(^|[\W_])(id|uuid|key|index|no|nr|number)\W*$|^unnamed|^column 1$)|[a-z]I[dD]$"
 )
 _SHAPES = {"e-mail addresses": r"[^@\s]+@[^@\s]+", "hashes": "[0-9a-fA-F]{16,}"}
-_SAMPLE, _STRAY_SHARE, _FEW_AMOUNTS = 20_000, 0.005, 20
+_SAMPLE = 20_000
+_STRAY_SHARE = 0.005
+_FEW_AMOUNTS = 20
 
 
 def kind_of(values: pd.Series, legacy_reading: bool = False) -> str:
-    """Return one of `KINDS`. A few odd cells change nothing, and are refused later."""
+    """Infer a column's kind, which is one of `KINDS`.
+
+    A few cells that do not fit the kind are ignored here. The parser refuses them later.
+    """
     if holds_numbers(values):
         return "number"
     if is_datetime64_any_dtype(values):
         return "date"
-    counts = (cells := as_text(values)).value_counts(sort=False)
+    cells = as_text(values)
+    counts = cells.value_counts(sort=False)
     counts = counts[~is_gap(counts.index.to_series())]
-    rows, distinct, counts = counts.sum(), len(counts), counts.head(_SAMPLE)
+    rows = counts.sum()
+    distinct = len(counts)
+    counts = counts.head(_SAMPLE)
     text = pd.Series(counts.index, dtype="string")
 
     def nearly_all(fits: pd.Series) -> bool:
         odd_rows = counts[~fits.to_numpy()].sum()
-        stray = not legacy_reading and rows > 10 and odd_rows <= max(1, _STRAY_SHARE * rows)
+        few_odd_rows = not legacy_reading and rows > 10 and odd_rows <= max(1, _STRAY_SHARE * rows)
         return bool(
-            fits.any() and (fits.all() or stray or (fits.mean() >= 0.8 and fits.sum() > 10))
+            fits.any() and (fits.all() or few_odd_rows or (fits.mean() >= 0.8 and fits.sum() > 10))
         )
 
     point, comma = numbers.readable(numbers.undecorated(text)).values()
@@ -44,29 +52,36 @@ def kind_of(values: pd.Series, legacy_reading: bool = False) -> str:
         return "category" if is_code else "number"
     if nearly_all(dates.look_like_dates(text)):
         return "date"
-    if not legacy_reading and (unit := units.unit_of(text)):
-        # A few amounts, such as 36 and 60 months, are learnt as well as they are.
+    unit = "" if legacy_reading else units.unit_of(text)
+    if unit:
+        # A few distinct amounts, such as 36 and 60 months, are learnt just as well as categories.
         varied = distinct > min(_FEW_AMOUNTS, rows / 2)
-        timed = unit == units.SECONDS and (varied or text.str.contains(":").any())
-        return "number" if varied or timed else "category"
+        is_time = unit == units.SECONDS and (varied or text.str.contains(":").any())
+        return "number" if varied or is_time else "category"
     return "text" if not legacy_reading and is_free_text(cells) else "category"
 
 
 def reason_to_drop(name: str, values: pd.Series, kind: str) -> str | None:
-    """Return why a typed column is left out, if it is."""
-    seen = values[values != ""] if kind in AS_WRITTEN else values.dropna()
-    distinct = seen.nunique()
+    """Return the reason to leave a parsed column out of the features, or None to keep it."""
+    present = values[values != ""] if kind in AS_WRITTEN else values.dropna()
+    distinct = present.nunique()
     if not distinct:
         return "empty"
-    if distinct == 1 and len(seen) == len(values):
+    if distinct == 1 and len(present) == len(values):
         return "constant"
-    if len(seen) < 10 or distinct < 0.9 * len(seen):
+    if len(present) < 10 or distinct < 0.9 * len(present):
         return None
     if kind == "category":
-        shapes = (what for what, shape in _SHAPES.items() if seen.str.fullmatch(shape).mean() > 0.8)
+        shapes = (
+            description
+            for description, pattern in _SHAPES.items()
+            if present.str.fullmatch(pattern).mean() > 0.8
+        )
         return f"{next(shapes, 'an id or a name')}: nearly every value differs"
-    counting = kind == "number" and distinct == len(values) and (seen % 1 == 0).all()
-    # A measurement in whole numbers would repeat itself in so narrow a range.
-    if counting and (_ID.search(name) or seen.max() - seen.min() < len(seen) ** 2 / 20):
+    unique_integers = kind == "number" and distinct == len(values) and (present % 1 == 0).all()
+    # In a range this narrow, a real measurement in whole numbers would have repeated values.
+    if unique_integers and (
+        _ID.search(name) or present.max() - present.min() < len(present) ** 2 / 20
+    ):
         return "an id: whole numbers that never repeat"
     return None

@@ -1,4 +1,4 @@
-"""Warnings of columns through which the target leaks, and flatters a model's figures."""
+"""Warnings about columns that leak the target, and so make a model's metrics look too good."""
 
 import shlex
 from collections.abc import Collection, Sequence
@@ -12,39 +12,54 @@ from abstain.tables.columns import Column, width
 from abstain.tables.copies import disagreement
 from abstain.tables.names import as_text, is_gap
 
-_ROWS, _FEWEST_ERRORS, _LEFT = 4000, 8, 0.02
-_GROUPED_ROWS, _FEWEST_GROUPS, _MOST_COLUMNS = 200_000, 20, 200
+_LEAK_ROWS = 4000
+_FEWEST_ERRORS = 8
+_LEAK_ERROR_RATIO = 0.02
+_GROUPED_ROWS = 200_000
+_FEWEST_GROUPS = 20
+_MOST_COLUMNS = 200
 
 
 def warn_of_groups(cells: pd.DataFrame, targets: np.ndarray) -> list[str]:
-    """Warn of a column whose many values each keep to one label, and return all such."""
-    cells, targets = cells.iloc[:_GROUPED_ROWS, :_MOST_COLUMNS], targets[:_GROUPED_ROWS]
-    found = [str(name) for name, values in cells.items() if _names_groups(values, targets)]
-    if found:
+    """Return the columns that look like group ids, and warn about the first of them.
+
+    Such a column has many values, and rows with the same value nearly always have the same label.
+    """
+    cells = cells.iloc[:_GROUPED_ROWS, :_MOST_COLUMNS]
+    targets = targets[:_GROUPED_ROWS]
+    group_columns = [str(name) for name, values in cells.items() if _is_group_id(values, targets)]
+    if group_columns:
         warn(
-            f"rows with the same {found[0]!r} nearly always share their label. If they belong "
-            "together, as a patient's visits do, the figures flatter the model until you add "
-            f"--data.group_column {shlex.quote(found[0])}"
+            f"rows with the same {group_columns[0]!r} nearly always share their label. If they "
+            "belong together, as a patient's visits do, the figures flatter the model until you "
+            f"add --data.group_column {shlex.quote(group_columns[0])}"
         )
-    return found
+    return group_columns
 
 
-def _names_groups(values: pd.Series, targets: np.ndarray) -> bool:
+def _is_group_id(values: pd.Series, targets: np.ndarray) -> bool:
     if pd.api.types.is_float_dtype(values) and (values % 1 > 0).any():
         return False
     groups, distinct = pd.factorize(values, use_na_sentinel=False)
     names = as_text(pd.Series(distinct))
     filled = ~is_gap(names).to_numpy()[groups]
-    groups, targets = groups[filled], targets[filled]
-    first, shares = ~is_repeat(groups), np.bincount(targets) / max(1, len(targets))
-    many = max(_FEWEST_GROUPS, 3 * int(np.count_nonzero(shares)))
-    by_chance = (~first).sum() * (1 - (shares**2).sum())  # so many repeats would differ in label
-    if first.sum() < many or by_chance < _FEWEST_ERRORS or disagreement(groups, targets) > 0.1:
+    groups = groups[filled]
+    targets = targets[filled]
+    is_first = ~is_repeat(groups)
+    shares = np.bincount(targets) / max(1, len(targets))
+    min_groups = max(_FEWEST_GROUPS, 3 * int(np.count_nonzero(shares)))
+    # The number of repeated values that would differ in label by chance.
+    by_chance = (~is_first).sum() * (1 - (shares**2).sum())
+    if (
+        is_first.sum() < min_groups
+        or by_chance < _FEWEST_ERRORS
+        or disagreement(groups, targets) > 0.1
+    ):
         return False
-    # A measurement that decides the label does so in a few stretches of its range.
-    numbers = pd.to_numeric(names.iloc[groups[first]].astype(object), errors="coerce")
-    changes = np.diff(targets[first][numbers.fillna(0).to_numpy().argsort()]) != 0
-    return bool(numbers.isna().any() or changes.sum() > many / 2)
+    # Rule out a measurement that determines the label: sorted by it, the label rarely changes.
+    numbers = pd.to_numeric(names.iloc[groups[is_first]].astype(object), errors="coerce")
+    changes = np.diff(targets[is_first][numbers.fillna(0).to_numpy().argsort()]) != 0
+    return bool(numbers.isna().any() or changes.sum() > min_groups / 2)
 
 
 def warn_of_leaks(
@@ -54,22 +69,23 @@ def warn_of_leaks(
     columns: Sequence[Column],
     skip: Collection[str],
 ) -> None:
-    """Warn of a column from which alone a tree predicts the target on held-out rows."""
+    """Warn about each column from which alone a decision tree predicts held-out targets."""
     from sklearn.tree import DecisionTreeClassifier
 
-    learn, check = np.array_split(rows[:_ROWS], 2)
-    check = check[np.isin(targets[check], targets[learn])]
-    errors = len(check) - np.bincount(targets[check], minlength=1).max()
-    if errors < _FEWEST_ERRORS or len(set(targets[learn])) > len(learn) / 2:
+    train, test = np.array_split(rows[:_LEAK_ROWS], 2)
+    test = test[np.isin(targets[test], targets[train])]
+    baseline_errors = len(test) - np.bincount(targets[test], minlength=1).max()
+    if baseline_errors < _FEWEST_ERRORS or len(set(targets[train])) > len(train) / 2:
         return
     edges = np.cumsum([width(column) for column in columns])[:-1]
-    halves = (np.split(features[half], edges, axis=1) for half in (learn, check))
-    for column, known, new in zip(columns, *halves, strict=True):
+    by_column = (np.split(features[subset], edges, axis=1) for subset in (train, test))
+    for column, train_features, test_features in zip(columns, *by_column, strict=True):
         if column["name"] in skip:
             continue
-        tree = DecisionTreeClassifier(random_state=0).fit(known, targets[learn])
-        if (wrong := (tree.predict(new) != targets[check]).sum()) <= _LEFT * errors:
+        tree = DecisionTreeClassifier(random_state=0).fit(train_features, targets[train])
+        wrong = (tree.predict(test_features) != targets[test]).sum()
+        if wrong <= _LEAK_ERROR_RATIO * baseline_errors:
             warn(
-                f"{column['name']!r} alone gives away the target, in {1 - wrong / len(check):.1%} "
+                f"{column['name']!r} alone gives away the target, in {1 - wrong / len(test):.1%} "
                 "of the rows. If it is not known when you predict, leave it out with --data.drop."
             )

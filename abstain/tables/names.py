@@ -1,4 +1,4 @@
-"""Matching names and values as people retype them."""
+"""Matching column names and values despite differences in case, spacing and punctuation."""
 
 import re
 import unicodedata
@@ -17,13 +17,13 @@ _GAPS = ("", "na", "n/a", "nan", "nat", "null", "none", "<na>", "#n/a", "?", "-"
 
 
 def normalize_name(name: str) -> str:
-    """Drop letter case, runs of spaces, and the `.0` that a whole number may pick up."""
+    """Normalise letter case and spaces, and drop the `.0` that a whole number may have gained."""
     plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", plain)
 
 
 def loose_name(name: str) -> str:
-    """Also drop the punctuation that carries no meaning, and spell a number in one way.
+    """Like `normalize_name`, but also drop meaningless punctuation and standardise numbers.
 
     >>> [loose_name(name) for name in ("<=50K.", "Non-smoker", "007", "TRUE", "A-", "-1.50")]
     ['<=50k', 'nonsmoker', '7', '1', 'a-', '-1.5']
@@ -39,35 +39,43 @@ def loose_name(name: str) -> str:
 def positions(
     names: Iterable[str], known: Sequence[str], keys: Sequence[Key] = (normalize_name,)
 ) -> list[int]:
-    """Find each name in `known`: exactly, or else by a key that leaves no doubt; else -1."""
-    names, exact = list(names), {name: number for number, name in enumerate(known)}
-    found = [exact.get(name, -1) for name in names]
+    """Return each name's index in `known`, or -1 if it has no match.
+
+    Exact matches come first. Then each function in `keys` is tried in turn: a name matches if
+    exactly one known name has the same key.
+    """
+    names = list(names)
+    exact = {name: index for index, name in enumerate(known)}
+    indices = [exact.get(name, -1) for name in names]
     for key in keys:
-        if -1 in found:
-            alike = Counter(map(key, known))
-            near = {key(name): number for name, number in exact.items() if alike[key(name)] == 1}
-            pairs = zip(names, found, strict=True)
-            found = [number if number >= 0 else near.get(key(name), -1) for name, number in pairs]
-    return found
+        if -1 in indices:
+            key_counts = Counter(map(key, known))
+            by_key = {
+                key(name): index for name, index in exact.items() if key_counts[key(name)] == 1
+            }
+            pairs = zip(names, indices, strict=True)
+            indices = [index if index >= 0 else by_key.get(key(name), -1) for name, index in pairs]
+    return indices
 
 
 def near_duplicates(names: Sequence[str]) -> list[str]:
-    """Return the names that differ from another in spelling alone, side by side."""
-    alike = Counter(map(loose_name, names))
-    return sorted((name for name in names if alike[loose_name(name)] > 1), key=loose_name)
+    """Return the names that differ from another only in spelling, with similar ones adjacent."""
+    counts = Counter(map(loose_name, names))
+    return sorted((name for name in names if counts[loose_name(name)] > 1), key=loose_name)
 
 
 def codes(text: pd.Series, known: Sequence[str]) -> np.ndarray:
-    """Return each cell's position in `known`, in whatever spelling, or -1."""
+    """Return each cell's index in `known`, allowing for differences in spelling, or else -1."""
     cells, distinct = pd.factorize(text)
     return np.array(positions(distinct, known, (normalize_name, loose_name)), np.int64)[cells]
 
 
 def respelt(labels: pd.Series, classes: Sequence[str], source: str) -> pd.Series:
-    """Return new labels with those that differ from a class in spelling alone spelt as it is."""
+    """Replace each label that differs from a class only in spelling by that class, and warn."""
     others = labels[~labels.isin([*classes, ""])].drop_duplicates()
-    found = zip(others, codes(others, classes), strict=True)
-    if spellings := {label: classes[number] for label, number in found if number >= 0}:
+    matches = zip(others, codes(others, classes), strict=True)
+    spellings = {label: classes[index] for label, index in matches if index >= 0}
+    if spellings:
         warn(
             f"in {source}, the labels spelt {format_names(list(spellings))} count as "
             f"{format_names(list(spellings.values()))}."
@@ -76,27 +84,35 @@ def respelt(labels: pd.Series, classes: Sequence[str], source: str) -> pd.Series
 
 
 def find_column(name: str, columns: Iterable[str], source: str) -> str:
+    """Return the column that matches `name`, ignoring case and spacing, or raise an error."""
     columns = list(columns)
-    if (number := positions([name], columns)[0]) < 0:
+    index = positions([name], columns)[0]
+    if index < 0:
         raise unknown_name(f"column of {source}:", name, columns)
-    return columns[number]
+    return columns[index]
 
 
 def find_classes(names: Sequence[str], classes: Sequence[str]) -> list[int]:
-    if -1 in (found := positions(names, classes)):
-        raise unknown_name("class", names[found.index(-1)], filter(None, classes))
-    return found
+    """Return the class index of each name, or raise an error for a name that is not a class."""
+    indices = positions(names, classes)
+    if -1 in indices:
+        raise unknown_name("class", names[indices.index(-1)], filter(None, classes))
+    return indices
 
 
-def listed_classes(given: object, classes: Sequence[str], key: str) -> list[int]:
-    """Find the classes that a config's key names: as a list, or as text with commas."""
-    names = list(map(str, given if isinstance(given, list) else [given]))
+def listed_classes(value: object, classes: Sequence[str], key: str) -> list[int]:
+    """Return the sorted indices of the classes that the config's `key` names.
+
+    `value` is the key's value: a list of names, one name, or names separated by commas.
+    """
+    names = list(map(str, value if isinstance(value, list) else [value]))
     if len(names) == 1 and positions(names, classes) == [-1]:
         names = names[0].split(",")
-    require(bool(names), key, "a class, or several", given)
-    if -1 in (found := positions(names, classes)):
-        raise unknown_name(f"class in {key}:", names[found.index(-1)], classes)
-    return sorted(set(found))
+    require(bool(names), key, "a class, or several", value)
+    indices = positions(names, classes)
+    if -1 in indices:
+        raise unknown_name(f"class in {key}:", names[indices.index(-1)], classes)
+    return sorted(set(indices))
 
 
 def sort_classes(names: Sequence[str]) -> list[str]:
@@ -107,34 +123,36 @@ def sort_classes(names: Sequence[str]) -> list[str]:
 
 
 def select(frame: pd.DataFrame, names: Sequence[str], source: str) -> pd.DataFrame:
-    """Return these columns of the frame, under these spellings of their names."""
-    found = positions(names, list(frame.columns))
-    if missing := [name for name, number in zip(names, found, strict=True) if number < 0]:
+    """Return the frame's columns that match `names`, renamed to exactly those names."""
+    indices = positions(names, list(frame.columns))
+    missing = [name for name, index in zip(names, indices, strict=True) if index < 0]
+    if missing:
         raise InputError(
             f"{source} lacks {format_names(missing)}. Add or rename "
             f"{'that column' if len(missing) == 1 else 'those columns'}; it has "
             f"{format_names(list(frame.columns), most=12)}."
         )
-    return frame.iloc[:, found].set_axis(list(names), axis=1)
+    return frame.iloc[:, indices].set_axis(list(names), axis=1)
 
 
 def format_names(names: Sequence[str], most: int = 5) -> str:
+    """Quote the first `most` names for a message, and say how many more there are."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(repr(name[:60]) for name in names[:most]) + more
 
 
 def as_text(values: pd.Series) -> pd.Series:
-    """Return cells as stripped text, empty for a gap. A whole number has no `.0`."""
+    """Return cells as stripped strings, with "" for missing ones. Whole numbers have no `.0`."""
     if not isinstance(values.dtype, pd.StringDtype):
-        values = values.astype(object).map(_spelt, na_action="ignore").astype("string")
+        values = values.astype(object).map(_cell_text, na_action="ignore").astype("string")
     return values.fillna("").str.strip()
 
 
-def _spelt(value: object) -> str:
+def _cell_text(value: object) -> str:
     whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e16
     return f"{value:.0f}" if whole else str(value)
 
 
 def is_gap(text: pd.Series) -> pd.Series:
-    """Return where a cell of a number or date column stands for a missing value."""
+    """Return a mask of the cells that mean a missing number or date, such as "" and "n/a"."""
     return text.str.lower().isin(_GAPS)

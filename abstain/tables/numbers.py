@@ -1,9 +1,9 @@
-"""Numbers as people write them: 1,234.5 or 1.234,5 or 1 234,5, with a currency or in per cent."""
+"""Parsing numbers such as 1,234.5 or 1.234,5 or 1 234,5, also with a currency or per cent sign."""
 
 import pandas as pd
 
 _EXPONENT = r"(?:[eE][+-]?[0-9]+)?%?"
-_WRITTEN = {
+_NUMBER_PATTERNS = {
     ".": r"[+-]?(?:(?:[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]*)?|\.[0-9]+)" + _EXPONENT,
     ",": r"[+-]?(?:(?:[0-9]+|[1-9][0-9]{0,2}(?:\.[0-9]{3})+)(?:,[0-9]+)?|,[0-9]+)" + _EXPONENT,
 }
@@ -12,27 +12,30 @@ _DECORATED = "[^0-9.,eE+-]|-$"
 
 
 def undecorated(text: pd.Series) -> pd.Series:
+    """Remove currency signs and spaces between thousands, and rewrite (5) and 5- as -5."""
     if not text.str.contains(_DECORATED).any():
         return text
-    for pattern, plain in (
+    for pattern, replacement in (
         ("−", "-"),
         (r"^\((.*)\)$", r"-\1"),
         (r"^(.*[0-9])-$", r"-\1"),
         (f"{_SPACE}?[$€£¥]{_SPACE}?", ""),
         (f"{_SPACE}([0-9]{{3}}|%)", r"\1"),
     ):
-        text = text.str.replace(pattern, plain, regex=True)
+        text = text.str.replace(pattern, replacement, regex=True)
     return text
 
 
 def readable(text: pd.Series) -> dict[str, pd.Series]:
     """Return, for each decimal mark, which of these undecorated cells are numbers."""
-    return {mark: text.str.fullmatch(pattern).astype(bool) for mark, pattern in _WRITTEN.items()}
+    return {
+        mark: text.str.fullmatch(pattern).astype(bool) for mark, pattern in _NUMBER_PATTERNS.items()
+    }
 
 
 def to_numbers(text: pd.Series, mark: str) -> pd.Series:
-    """Parse undecorated cells, with NaN where one is no number under this decimal mark."""
-    text = text.where(text.str.fullmatch(_WRITTEN[mark]), "nan")
+    """Parse undecorated cells, with NaN for those that are not numbers with this decimal mark."""
+    text = text.where(text.str.fullmatch(_NUMBER_PATTERNS[mark]), "nan")
     digits = text.str.replace("," if mark == "." else ".", "").str.replace(",", ".")
     percent = digits.str.endswith("%").astype(bool)
     values = digits.str.rstrip("%").astype("float64[pyarrow]").astype("float64")

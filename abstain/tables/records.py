@@ -13,14 +13,19 @@ from abstain.tables.names import as_text, find_classes, find_column, sort_classe
 from abstain.tables.parser import ColumnParser
 from abstain.tables.schema import MOST_CLASSES, Schema
 
-MOST_BYTES, MOST_CELLS = 4 * 10**9, 5 * 10**8
+MOST_BYTES = 4 * 10**9
+MOST_CELLS = 5 * 10**8
 UNKNOWN = "(unlabelled)"
 
 
 class LabelledTable:
-    """A table file: `labels` has one for every row, or "", and `cells` the labelled `rows`.
+    """A table read into memory, with its labels separated from the other columns.
 
-    Where only the `positive` labels are known, any other, even an empty one, becomes `UNKNOWN`.
+    `labels` has every row's label, or "" for an unlabelled row. `rows` has the positions of the
+    labelled rows, and `cells` has their other columns.
+
+    If `positive` is given, only those labels are kept. Every other label, even an empty one,
+    becomes `UNKNOWN`.
     """
 
     def __init__(
@@ -37,15 +42,15 @@ class LabelledTable:
             self.file = TableFile(source, [target], hints)
         self.source = self.file.name
         if isinstance(source, Path):
-            self._limit(source.stat().st_size, MOST_BYTES, "bytes")
+            self._check_limit(source.stat().st_size, MOST_BYTES, "bytes")
         chunks = []
-        cells = 0
+        cell_count = 0
         for chunk in self.file.chunks():
             self.target = find_column(target, chunk.columns, self.source)
-            cells += chunk.size
-            self._limit(cells, MOST_CELLS, "cells")
+            cell_count += chunk.size
+            self._check_limit(cell_count, MOST_CELLS, "cells")
             chunks.append(chunk)
-        table = pd.concat([each for each in chunks if len(each)] or chunks)
+        table = pd.concat([chunk for chunk in chunks if len(chunk)] or chunks)
         self.labels = as_text(table.pop(self.target))
         if positive:
             values = list(self.labels.unique())
@@ -56,19 +61,20 @@ class LabelledTable:
             raise InputError(
                 f"{self.source} has no row with a {self.target!r}. Bring labelled rows."
             )
-        if len(lines := self.labels.index[self.labels == ""]):
+        unlabelled = self.labels.index[self.labels == ""]
+        if len(unlabelled):
             warn(
                 f"left out of {self.source} for want of a {self.target!r}: "
-                f"{pluralize(len(lines), 'row')}, the first of them row {lines[0]}."
+                f"{pluralize(len(unlabelled), 'row')}, the first of them row {unlabelled[0]}."
             )
         self.cells = table.iloc[self.rows]
 
     def typed(self, trained: Schema) -> pd.DataFrame:
-        """Parse the labelled rows as those of the training data were."""
+        """Parse the labelled rows in the same way as the training data that `trained` describes."""
         parser = ColumnParser(self.source, self.file.hints, trained)
         return parser.as_trained(self.cells, self.file.semicolons)
 
-    def _limit(self, size: int, most: int, unit: str) -> None:
+    def _check_limit(self, size: int, most: int, unit: str) -> None:
         if size > most:
             raise InputError(
                 f"{self.source} is over the limit of {most:,} {unit} for training. "
@@ -77,8 +83,9 @@ class LabelledTable:
 
 
 def class_names(labels: pd.Series) -> list[str]:
-    """Return the classes as they are written."""
-    names, target = sorted(labels.unique()), labels.name
+    """Return the distinct labels, sorted. Refuse a target that does not look like classes."""
+    names = sorted(labels.unique())
+    target = labels.name
     if len(names) > MOST_CLASSES or len(names) > max(20, len(labels) / 2):
         raise InputError(
             f"{target!r} has {len(names):,} different values in {len(labels):,} rows, so it does "

@@ -13,16 +13,17 @@ class Schema:
     """A data set's classes, input shape and preprocessing, in plain JSON values.
 
     Args:
-        input_shape: empty where the inputs vary in shape, or are several tensors.
-        mean, std: for each feature or channel; None where inputs reach the backbone as they are.
+        input_shape: empty if the inputs vary in shape, or are several tensors.
+        mean, std: one value per feature or channel; None if inputs reach the backbone unscaled.
         columns: for a table, how each column becomes features.
-        target, date_order: its column of labels, and the order of day and month in its dates.
-        edges: for each standardised feature, the quantiles at which a backbone may cut it.
+        target: the name of a table's label column.
+        date_order: the order of day and month in a table's dates.
+        edges: for each standardised feature, the quantiles that a backbone may use as bin edges.
         encoder: the pretrained network, for images or text.
-        embedded_from: the shape of an image or an encoded row, where a frozen encoder takes that.
-        text: the numbers of the columns' `features` and of `topics`, and any `encoder`'s config.
-        scores: where the columns are another model's scores, the arguments of `GivenScores`.
-        expert: a table's column of an expert's answers.
+        embedded_from: the shape of the image or encoded row that a frozen encoder takes, if any.
+        text: the number of column `features`, the number of `topics`, and any `encoder`'s config.
+        scores: if the columns are another model's scores, the arguments of `GivenScores`.
+        expert: the name of the table column that holds an expert's answers.
     """
 
     classes: list[str]
@@ -59,7 +60,7 @@ class Schema:
 
     @property
     def text_columns(self) -> list[str]:
-        return [each["name"] for each in self.columns or [] if each["kind"] == "text"]
+        return [column["name"] for column in self.columns or [] if column["kind"] == "text"]
 
     @property
     def only_text(self) -> bool:
@@ -70,14 +71,12 @@ class Schema:
         return self.raw_dtype == "uint8" and self.raw_shape[:-2] == [3]
 
     def require_pixels(self, key: str) -> None:
-        """Refuse this key of a config, unless the network's inputs are images."""
+        """Raise an error about the config key `key`, unless the network's inputs are images."""
         if len(self.input_shape) != 3:
+            advice = (
+                "Add --finetune true, or leave it out." if self.embeds_images else "Leave it out."
+            )
             raise InputError(
                 f"{key} needs images [channels, height, width], and the network's inputs have the "
-                f"shape {self.input_shape}. "
-                + (
-                    "Add --finetune true, or leave it out."
-                    if self.embeds_images
-                    else "Leave it out."
-                )
+                f"shape {self.input_shape}. {advice}"
             )

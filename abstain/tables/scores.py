@@ -23,12 +23,15 @@ from abstain.tables.prices import find_class
 from abstain.tables.records import LabelledTable, class_names
 from abstain.tables.schema import Schema
 
-_POSITIVE = ("1", "yes")  # as `loose_name` spells them, so True too
+_POSITIVE = ("1", "yes")  # as `loose_name` spells them, which turns True into "1"
 
 
 @dataclass(frozen=True)
 class ScoresTable:
-    """The labelled rows. `rows` has their places in the file, and `tested` marks the test split."""
+    """The labelled rows of a table of another model's scores.
+
+    `rows` has their positions in the file, and `tested` is a mask of those in the test split.
+    """
 
     schema: Schema
     features: np.ndarray
@@ -40,7 +43,7 @@ class ScoresTable:
     checksum: str
 
     def split(self) -> dict[str, np.ndarray]:
-        """Return the rows of each split, for a run to store. None of them trains."""
+        """Return the rows of each split, for a run to store. The training split is empty."""
         rows = self.rows.astype(np.int32)
         return {"train": rows[:0], "val": rows[~self.tested], "test": rows[self.tested]}
 
@@ -51,49 +54,62 @@ def read_scores(
     """Read and split the file that `data` names, or a `frame` in its place."""
     hints = Hints(data.encoding, data.sheet, data.decimal, data.date_order, prefix="--data.")
     table = LabelledTable(frame or Path(data.path), data.target, hints)
-    labels, semicolons = table.labels.iloc[table.rows], table.file.semicolons
+    labels = table.labels.iloc[table.rows]
+    semicolons = table.file.semicolons
     classes = class_names(labels)
-    names, classes, given = (_of_scores if data.scores else _of_answer)(data, table, classes)
+    column_finder = _score_columns if data.scores else _answer_columns
+    names, classes, settings = column_finder(data, table, classes)
     kinds = dict.fromkeys(names, "number") | ({} if data.scores else {names[0]: "category"})
     parser = ColumnParser(table.source, hints)
     typed = parser.typed(table.cells, kinds, semicolons)
     if not data.scores:
-        given["top"] = next((top for top in (1, 5, 10) if typed[names[1]].max() <= top), 100)
-        if len(others := typed[names[0]][codes(typed[names[0]], classes) < 0]):
+        settings["top"] = next((top for top in (1, 5, 10) if typed[names[1]].max() <= top), 100)
+        answers = typed[names[0]]
+        others = answers[codes(answers, classes) < 0]
+        if len(others):
             warn(
                 f"in {pluralize(len(others), 'row')}, {names[0]!r} is no class, such as "
                 f"{format_names(list(others.unique()), 3)}. That counts as no answer."
             )
-    check_scores(typed, given, table.source)
+    check_scores(typed, settings, table.source)
     columns = [_column(name, kind, classes, parser) for name, kind in kinds.items()]
-    features, targets = encode(typed, columns), codes(labels, classes)
-    tested, how = _split(data, table, parser, targets, seed)
+    features = encode(typed, columns)
+    targets = codes(labels, classes)
+    tested, method = _split(data, table, parser, targets, seed)
 
     counts = np.bincount(targets[~tested], minlength=len(classes))
-    if rare := [name for name, count in zip(classes, counts, strict=True) if count < 5]:
+    rare = [name for name, count in zip(classes, counts, strict=True) if count < 5]
+    if rare:
         warn(f"with under 5 rows to calibrate on, the chance of {format_names(rare)} is a guess.")
-    of = f" of {classes[given['positive']]!r}" if "positive" in given else ""
+    of_class = f" of {classes[settings['positive']]!r}" if "positive" in settings else ""
     notes = [
         f"{Path(data.path).name}: {pluralize(len(labels), 'row')}, {len(classes)} classes in "
         f"{table.target!r} ({format_names(classes)}).",
-        f"The model's {given['kind']}{of}: {format_names(names)}.",
-        f"Split, {how}: {(~tested).sum():,} rows to calibrate on, and {tested.sum():,} to test on.",
+        f"The model's {settings['kind']}{of_class}: {format_names(names)}.",
+        f"Split, {method}: {(~tested).sum():,} rows to calibrate on, and "
+        f"{tested.sum():,} to test on.",
     ]
     shape = [features.shape[1]]
-    schema = Schema(classes, shape, "float32", columns=columns, target=table.target, scores=given)
-    values = AmountReader(amounts, table.source, hints).read(table.cells, typed, semicolons)
+    schema = Schema(
+        classes, shape, "float32", columns=columns, target=table.target, scores=settings
+    )
+    amount_values = AmountReader(amounts, table.source, hints).read(table.cells, typed, semicolons)
     checksum = frame.checksum() if frame else file_checksum([Path(data.path)])
-    return ScoresTable(schema, features, targets, values, table.rows, tested, notes, checksum)
+    return ScoresTable(
+        schema, features, targets, amount_values, table.rows, tested, notes, checksum
+    )
 
 
-def _of_scores(
+def _score_columns(
     data: ScoresData, table: LabelledTable, classes: list[str]
 ) -> tuple[list[str], list[str], dict[str, Any]]:
-    """Return the columns in the order of the classes, with any class that has only a column."""
-    prefix, given = (
-        (data.scores or "").casefold(),
-        {"kind": "logits" if data.logits else "probabilities"},
-    )
+    """Find the columns of probabilities or logits.
+
+    Returns their names in class order, the classes, and the settings for `Schema.scores`. A class
+    that has a column but never occurs as a label is added after the other classes.
+    """
+    prefix = (data.scores or "").casefold()
+    settings = {"kind": "logits" if data.logits else "probabilities"}
     columns = [str(name) for name in table.cells.columns]
     names = [name for name in columns if name.casefold() == prefix]
     names = names or [name for name in columns if name.casefold().startswith(prefix)]
@@ -103,27 +119,34 @@ def _of_scores(
             f"{format_names(columns, most=12)}."
         )
     if len(names) == 1 and len(classes) == 2:
-        return names, classes, {**given, "positive": _positive(data, names[0], classes)}
+        return names, classes, {**settings, "positive": _positive_class(data, names[0], classes)}
     if data.positive:
         raise InputError("--data.positive is for one column of two classes. Leave it out.")
     endings = pd.Series([name[len(prefix) :] for name in names], dtype="string")
-    found = codes(endings, classes).tolist()
-    if lacking := [name for number, name in enumerate(classes) if found.count(number) != 1]:
+    column_classes = codes(endings, classes).tolist()
+    lacking = [name for number, name in enumerate(classes) if column_classes.count(number) != 1]
+    if lacking:
         raise InputError(
             f"{table.source} must have one column for the class {lacking[0]!r}, named "
             f"{data.scores}{lacking[0]}. It has {format_names(names, most=12)}."
         )
-    order = [*map(found.index, range(len(classes))), *(n for n, k in enumerate(found) if k < 0)]
-    return [names[n] for n in order], [*classes, *endings[order[len(classes) :]]], given
+    extra_columns = [column for column, code in enumerate(column_classes) if code < 0]
+    order = [*map(column_classes.index, range(len(classes))), *extra_columns]
+    return [names[column] for column in order], [*classes, *endings[extra_columns]], settings
 
 
-def _positive(data: ScoresData, column: str, classes: list[str]) -> int:
-    """Return the class that a lone column is for: as given, as its name ends, or as is usual."""
+def _positive_class(data: ScoresData, column: str, classes: list[str]) -> int:
+    """Return the index of the class that a single score column refers to.
+
+    It is `data.positive` if set, else the class that the column's name ends with, else the
+    conventional positive class, such as 1 or yes.
+    """
     if data.positive:
         return classes.index(find_class(data.positive, classes, "--data.positive"))
     ending = pd.Series([column[len(data.scores or "") :] or column.rpartition("_")[2]])
-    if (number := int(codes(ending, classes)[0])) >= 0:
-        return number
+    index = int(codes(ending, classes)[0])
+    if index >= 0:
+        return index
     names = list(map(loose_name, classes))
     if sorted(names) in (["0", "1"], ["-1", "1"], ["no", "yes"]):
         return int(names[1] in _POSITIVE)
@@ -133,11 +156,12 @@ def _positive(data: ScoresData, column: str, classes: list[str]) -> int:
     )
 
 
-def _of_answer(
+def _answer_columns(
     data: ScoresData, table: LabelledTable, classes: list[str]
 ) -> tuple[list[str], list[str], dict[str, Any]]:
-    given = data.answer or "", data.confidence or ""
-    names = [find_column(name, table.cells.columns, table.source) for name in given]
+    """Find the answer and confidence columns. Returns the same three things as `_of_scores`."""
+    requested = data.answer or "", data.confidence or ""
+    names = [find_column(name, table.cells.columns, table.source) for name in requested]
     if (codes(as_text(table.cells[names[0]]), classes) < 0).all():
         raise InputError(
             f"no answer in {names[0]!r} of {table.source} is among the classes, "
@@ -157,22 +181,24 @@ def _column(name: str, kind: str, classes: list[str], parser: ColumnParser) -> C
 def _split(
     data: ScoresData, table: LabelledTable, parser: ColumnParser, targets: np.ndarray, seed: int
 ) -> tuple[np.ndarray, str]:
-    scheme, groups, how = splits.SplitScheme(seed, 1, 0.5, data.test_size), None, "stratified"
-    if key := data.group_column or data.time_column:
-        name = find_column(key, table.cells.columns, table.source)
+    """Return a mask of the test rows, and a phrase that says how they were chosen."""
+    scheme = splits.SplitScheme(seed, 1, 0.5, data.test_size)
+    groups = None
+    method = "stratified"
+    split_column = data.group_column or data.time_column
+    if split_column:
+        name = find_column(split_column, table.cells.columns, table.source)
         kind = "category" if data.group_column else kind_of(table.cells[name])
         values = parser.typed(table.cells, {name: kind}, table.file.semicolons)[name]
         if (values.isna() | (values == "")).any() or (data.time_column and kind == "category"):
             what = "a group" if data.group_column else "a date or a number"
             raise InputError(f"{name!r} decides the split, so each row must have {what} there.")
-        groups, how = (
-            pd.factorize(values)[0],
-            "by group" if data.group_column else "in order of time",
-        )
+        groups = pd.factorize(values)[0]
+        method = "by group" if data.group_column else "in order of time"
     if data.time_column:
         tested = splits.in_time(scheme, values.to_numpy())[0]
     else:
         tested = splits.stratified(scheme, targets, groups)[0]
     if (~tested).sum() < 2 or (data.test_size and not tested.any()):
         raise InputError(f"{table.source} has too few rows to split. Bring more.")
-    return tested, how
+    return tested, method

@@ -10,7 +10,7 @@ Pair = tuple[np.ndarray, np.ndarray]  # masks of the rows to train and to valida
 
 
 class SplitScheme(NamedTuple):
-    """How to split. With one fold, `val_size` of the rows outside the test split validate."""
+    """How to split the rows. With one fold, `val_size` is the validation share of non-test rows."""
 
     seed: int
     folds: int
@@ -21,47 +21,56 @@ class SplitScheme(NamedTuple):
 def stratified(
     scheme: SplitScheme, targets: np.ndarray, groups: np.ndarray | None = None
 ) -> tuple[np.ndarray, list[Pair]]:
-    """Return a stratified test mask and folds. A group counts for its commonest class.
+    """Return a stratified test mask and folds. Each group is stratified by its commonest class.
 
-    Groups are dealt out class by class, so that even a class of one or two rows is no obstacle.
+    Groups are assigned to the splits class by class, so even a class of one or two rows works.
     """
     random = np.random.default_rng(scheme.seed)
     if groups is None:
-        groups, classes = np.arange(len(targets)), targets
+        groups = np.arange(len(targets))
+        classes = targets
     else:
         counts = pd.DataFrame({"group": groups, "target": targets}).value_counts().reset_index()
         classes = counts.drop_duplicates("group").sort_values("group")["target"].to_numpy()
     order = np.lexsort((random.permutation(len(classes)), classes))
 
-    def dealt(among: np.ndarray, share: float) -> np.ndarray:
-        taken = np.diff(np.floor(np.arange(len(among) + 1) * share + random.random())) > 0
-        alone = np.bincount(classes[among])[classes[among]] == 1  # it stays, to be learnt
-        return among[taken & ~alone]
+    def take_share(candidates: np.ndarray, share: float) -> np.ndarray:
+        """Take evenly spaced groups from a random start, but never the only one of a class."""
+        taken = np.diff(np.floor(np.arange(len(candidates) + 1) * share + random.random())) > 0
+        alone = np.bincount(classes[candidates])[classes[candidates]] == 1  # needed for training
+        return candidates[taken & ~alone]
 
-    tested = dealt(order, scheme.test_size)
-    rest = order[~np.isin(order, tested)]
-    parts = [rest[n :: scheme.folds] for n in range(scheme.folds)]
-    test = np.isin(groups, tested)
-    held = [
-        np.isin(groups, p) for p in (parts if len(parts) > 1 else [dealt(rest, scheme.val_size)])
-    ]
-    return test, [(~test & ~val, val) for val in held]
+    test_groups = take_share(order, scheme.test_size)
+    rest = order[~np.isin(order, test_groups)]
+    if scheme.folds > 1:
+        val_groups = [rest[fold :: scheme.folds] for fold in range(scheme.folds)]
+    else:
+        val_groups = [take_share(rest, scheme.val_size)]
+    test = np.isin(groups, test_groups)
+    val_masks = [np.isin(groups, fold_groups) for fold_groups in val_groups]
+    return test, [(~test & ~val, val) for val in val_masks]
 
 
 def in_time(scheme: SplitScheme, times: np.ndarray) -> tuple[np.ndarray, list[Pair]]:
     """Return a test mask of the latest rows, and folds that train on all earlier rows.
 
-    The stretches cover the later half of the rest. Rows of one moment are never parted.
+    With several folds, the validation periods cover the later half of the non-test rows. Rows with
+    the same time always stay in the same split.
     """
     moments, ranks, counts = np.unique(times, return_inverse=True, return_counts=True)
-    before = np.concatenate([[0], counts.cumsum()])
+    rows_before = np.concatenate([[0], counts.cumsum()])
 
-    def cut(rows: float, latest: int) -> int:
-        return min(int(np.abs(before - rows).argmin()), latest)
+    def nearest_cut(rows: float, latest: int) -> int:
+        """Return the rank of the time with about `rows` rows before it, but at most `latest`."""
+        return min(int(np.abs(rows_before - rows).argmin()), latest)
 
-    cuts = [cut((1 - scheme.test_size) * len(times), len(moments) - (scheme.test_size > 0))]
-    stretch = before[cuts[0]] * (0.5 / scheme.folds if scheme.folds > 1 else scheme.val_size)
+    latest_test_start = len(moments) - 1 if scheme.test_size > 0 else len(moments)
+    cuts = [nearest_cut((1 - scheme.test_size) * len(times), latest_test_start)]
+    val_rows = rows_before[cuts[0]] * (0.5 / scheme.folds if scheme.folds > 1 else scheme.val_size)
     for number in range(1, scheme.folds + 1):
-        cuts.append(cut(before[cuts[0]] - number * stretch, cuts[-1] - 1))
-    folds = [(ranks < a, (a <= ranks) & (ranks < b)) for a, b in pairwise(reversed(cuts))]
+        cuts.append(nearest_cut(rows_before[cuts[0]] - number * val_rows, cuts[-1] - 1))
+    folds = [
+        (ranks < start, (start <= ranks) & (ranks < stop))
+        for start, stop in pairwise(reversed(cuts))
+    ]
     return ranks >= cuts[0], folds

@@ -1,4 +1,4 @@
-"""What each column of a user's table is for, and telling the user so."""
+"""Deciding how to use each column of a user's table, and describing that to the user."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -29,11 +29,11 @@ from abstain.tables.parser import AS_WRITTEN, ColumnParser
 from abstain.tables.records import LabelledTable
 from abstain.tables.text import numbering
 
-_LINE_A_COLUMN = 60
+_WIDE_TABLE_COLUMNS = 60
 
 
 class ColumnSurvey:
-    """Decides each column's kind and use. `typed` holds those that may become features."""
+    """Decides each column's kind and use. `typed` holds the parsed columns that may be features."""
 
     def __init__(
         self,
@@ -45,16 +45,15 @@ class ColumnSurvey:
         legacy_reading: bool,
         expert_column: str | None = None,
     ) -> None:
-        self.records, self.names, self.legacy_reading = (
-            records,
-            list(records.cells.columns),
-            legacy_reading,
-        )
+        self.records = records
+        self.names = list(records.cells.columns)
+        self.legacy_reading = legacy_reading
         if isinstance(drop, str):
             drop = [drop] if positions([drop], self.names)[0] >= 0 else drop.split(",")
         self.left_out = {self._find(name): "as you asked" for name in drop}
         self.expert = self._find(expert_column) if expert_column else None
-        self.left_out |= {self.expert: "the expert's answers"} if self.expert else {}
+        if self.expert:
+            self.left_out[self.expert] = "the expert's answers"
         self.declared = {self._find(name): kind for name, kind in types.items()}
         self.group = self._find(group_column) if group_column else None
         self.time = self._find(time_column) if time_column else None
@@ -71,8 +70,8 @@ class ColumnSurvey:
         self.typed = self.parser.typed(records.cells, self.kinds, records.file.semicolons)
         self.parser.warn_of_unused_hints()
         self.copies: np.ndarray | None = None
-        self.groups = pd.factorize(self._whole(self.group))[0] if self.group else None
-        self.times = self._whole(self.time).to_numpy() if self.time else None
+        self.groups = pd.factorize(self._split_column(self.group))[0] if self.group else None
+        self.times = self._split_column(self.time).to_numpy() if self.time else None
         if self.time and self.kinds[self.time] in AS_WRITTEN:
             raise InputError(
                 f"{self.time!r} holds neither dates nor numbers, so it gives no order of time. "
@@ -80,23 +79,32 @@ class ColumnSurvey:
             )
 
     def find_copies(self, targets: np.ndarray) -> None:
-        """Set `copies`, if the columns that are learnt from show that rows were copied."""
+        """Set `copies` to a group id for each row, if the feature columns show duplicated rows."""
         usable = (name for name in self.kinds if name not in self.left_out)
-        kept = [name for name in usable if not self._reason(name, self.kinds[name])]
+        kept = [name for name in usable if not self._drop_reason(name, self.kinds[name])]
         texts = [name for name in kept if self.kinds[name] == "text"]
         self.copies = find_copies(self.typed[kept], targets, texts)
 
     def fit_columns(self, rows: np.ndarray, most: int) -> list[Column]:
-        """Learn encodings from these positions among the labelled rows, of up to `most` values."""
+        """Learn the encoding of each usable column, and return their descriptions.
+
+        Args:
+            rows: the positions, among the labelled rows, of the rows to fit on.
+            most: the maximum number of categories to keep for a column.
+        """
         columns = []
         for name, kind in self.kinds.items():
             values = self.typed[name].iloc[rows]
             column = fit_column(name, kind, values, name != self.time, most)
-            if reason := self._reason(name, kind) or ("constant" if not width(column) else None):
+            reason = self._drop_reason(name, kind)
+            if not reason and not width(column):
+                reason = "constant"
+            if reason:
                 self.left_out.setdefault(name, reason)
             if name not in self.left_out:
-                column = with_marked_gaps(column) if not self.legacy_reading else column
-                columns.append(column | self._reading(name))
+                if not self.legacy_reading:
+                    column = with_marked_gaps(column)
+                columns.append(column | self._parsing_keys(name))
         if not columns:
             reasons = "; ".join(f"{k!r}: {v}" for k, v in list(self.left_out.items())[:5])
             raise InputError(
@@ -106,15 +114,16 @@ class ColumnSurvey:
         self._warn(columns)
         return columns
 
-    def _reading(self, name: str) -> Column:
-        """Return what a column's description says of how to read it in new data."""
+    def _parsing_keys(self, name: str) -> Column:
+        """Return the keys of a column's description that say how to parse it in new data."""
         if self.legacy_reading or self.kinds[name] in AS_WRITTEN:
             return {}
         return {"spelling": asdict(self.parser.spellings[name])}
 
     def _warn(self, columns: Sequence[Column]) -> None:
         for column in columns:
-            if alike := near_duplicates(column.get("categories", [])[:MOST_CATEGORIES]):
+            alike = near_duplicates(column.get("categories", [])[:MOST_CATEGORIES])
+            if alike:
                 warn(f"in {column['name']!r}, {format_names(alike)} count as different values.")
         dated = [name for name, kind in self.kinds.items() if kind == "date"]
         if dated and not self.time:
@@ -124,50 +133,58 @@ class ColumnSurvey:
             )
 
     def lines(self, columns: Sequence[Column]) -> list[str]:
-        """Describe each column in a line; in a wide table, all that were read alike in one."""
-        wide, read = len(self.names) > _LINE_A_COLUMN, {c["name"]: c for c in columns}
-        told = {
-            name: f"left out: {self.left_out[name]}"
-            if name not in read
-            else read[name]["kind"] + ("" if wide else self._details(read[name]))
-            for name in self.names
-        }
+        """Return a line about each column. In a wide table, similar columns share a line."""
+        wide = len(self.names) > _WIDE_TABLE_COLUMNS
+        by_name = {column["name"]: column for column in columns}
+        summaries: dict[str, str] = {}
+        for name in self.names:
+            if name not in by_name:
+                summaries[name] = f"left out: {self.left_out[name]}"
+            elif wide:
+                summaries[name] = by_name[name]["kind"]
+            else:
+                summaries[name] = by_name[name]["kind"] + self._details(by_name[name])
         if wide:
-            alike = {
-                how: [k for k in told if told[k] == how] for how in dict.fromkeys(told.values())
-            }
-            return [f"  {how}: {format_names(names, 20)}" for how, names in alike.items()]
-        room = min(30, max(map(len, told)))
-        return [f"  {printable(name):{room}}  {how}" for name, how in told.items()]
+            alike: dict[str, list[str]] = {}
+            for name, summary in summaries.items():
+                alike.setdefault(summary, []).append(name)
+            return [f"  {summary}: {format_names(names, 20)}" for summary, names in alike.items()]
+        padding = min(30, max(map(len, summaries)))
+        return [f"  {printable(name):{padding}}  {summary}" for name, summary in summaries.items()]
 
     def _details(self, column: Column) -> str:
-        values, details = self.typed[str(column["name"])], []
+        values = self.typed[str(column["name"])]
+        details = []
         if column["kind"] == "category":
-            gaps, distinct = (values == "").sum(), values[values != ""].nunique()
+            gaps = (values == "").sum()
+            distinct = values[values != ""].nunique()
             details.append(pluralize(distinct, "value"))
             if "rates" in column:
                 details.append("by their class rates")
-            if others := (~values.isin(column["categories"])).sum():
+            others = (~values.isin(column["categories"])).sum()
+            if others:
                 details.append(f"{pluralize(others, 'row')} with values too rare to learn")
         elif column["kind"] == "text":
             gaps = (values == "").sum()
             details.append(pluralize(len(numbering(column["vocabulary"])), "n-gram"))
         else:
-            gaps, form = values.isna().sum(), "%Y-%m-%d" if column["kind"] == "date" else ".6g"
+            gaps = values.isna().sum()
+            form = "%Y-%m-%d" if column["kind"] == "date" else ".6g"
             unit = self.parser.spellings[column["name"]].unit
-            details.append(
-                f"{values.min():{form}} to {values.max():{form}}"
-                + f" {printable(unit)}" * bool(unit)
-            )
-        return ", ".join(["", *details, *([pluralize(gaps, "gap")] if gaps else [])])
+            suffix = f" {printable(unit)}" if unit else ""
+            details.append(f"{values.min():{form}} to {values.max():{form}}{suffix}")
+        if gaps:
+            details.append(pluralize(gaps, "gap"))
+        return ", ".join(["", *details])
 
-    def _reason(self, name: str, kind: str) -> str | None:
+    def _drop_reason(self, name: str, kind: str) -> str | None:
+        """Return the reason to leave a column out of the features, or None to keep it."""
         if name == self.group or (name == self.time and kind != "date"):
             return "it decides the split"
         values = self.typed[name]
-        reason = reason_to_drop(
-            name, values if self.copies is None else values[~is_repeat(self.copies)], kind
-        )
+        if self.copies is not None:
+            values = values[~is_repeat(self.copies)]
+        reason = reason_to_drop(name, values, kind)
         return reason if name not in self.declared or reason == "empty" else None
 
     def _find(self, name: str) -> str:
@@ -175,11 +192,12 @@ class ColumnSurvey:
             raise InputError(f"{name!r} is the target, so it can have no other part.")
         return find_column(name, self.names, self.records.source)
 
-    def _whole(self, name: str) -> pd.Series:
+    def _split_column(self, name: str) -> pd.Series:
+        """Return a column that decides the split, refusing it if any value is missing."""
         values = self.typed[name]
-        if len(
-            gaps := values.index[values == "" if self.kinds[name] in AS_WRITTEN else values.isna()]
-        ):
+        missing = values == "" if self.kinds[name] in AS_WRITTEN else values.isna()
+        gaps = values.index[missing]
+        if len(gaps):
             raise InputError(
                 f"{name!r} decides the split, but row {gaps[0]} of {self.records.source} has none. "
                 "Fill it in, or remove that row."

@@ -1,7 +1,8 @@
-"""A column of free text as n-grams, and as the tokens of a pretrained encoder. It needs no torch.
+"""Encoding free text as n-grams, and as the tokens of a pretrained encoder. It needs no torch.
 
-Such a column has a `vocabulary` of n-grams, one a line, and so many `slots` for their numbers,
-which count from 1. For an encoder it also has a `tokenizer`, as JSON, and so many `tokens`.
+A text column's description has a `vocabulary` with one n-gram per line, and `slots`, the most
+n-gram ids that a row can hold. Ids start at 1. With an encoder, it also has a `tokenizer`, as JSON,
+and `tokens`, the most token ids that a row can hold.
 """
 
 import re
@@ -18,24 +19,27 @@ import pandas as pd
 from abstain.runtime.errors import requires_extra, warn
 from abstain.runtime.messages import pluralize
 
-MOST_CHARACTERS, MOST_SLOTS, MOST_TOKENS = 10_000, 4096, 128
-WORD_MARK = "\t"  # starts the n-grams of words, since none of characters has it
-_FEWEST_SLOTS, _COUNTED_CHARACTERS = 256, 10**7
+MOST_CHARACTERS = 10_000
+MOST_SLOTS = 4096
+MOST_TOKENS = 128
+WORD_MARK = "\t"  # starts each word n-gram; no character n-gram contains a tab
+_FEWEST_SLOTS = 256
+_COUNTED_CHARACTERS = 10**7
 _WORD = re.compile(r"[^\s!-/:-@\[-`{-~]+")  # unlike \w, it keeps the vowel signs of Indic scripts
 # Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese put no space between words.
 _UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 
 
 def is_free_text(values: pd.Series) -> bool:
-    """Return whether these cells are sentences, and neither names nor a few stock answers."""
+    """Return whether these cells are sentences, as opposed to names or a few standard answers."""
     filled = values[values != ""]
     distinct = filled.drop_duplicates()
     if len(distinct) < 10:
         return False
-    words = np.mean([_count_words(cell[:200]) for cell in distinct.head(500)])
-    return bool(
-        words >= 2.5 if 2 * len(distinct) >= len(filled) else words >= 5 and len(distinct) > 50
-    )
+    mean_words = np.mean([_count_words(cell[:200]) for cell in distinct.head(500)])
+    if 2 * len(distinct) >= len(filled):
+        return bool(mean_words >= 2.5)
+    return bool(mean_words >= 5 and len(distinct) > 50)
 
 
 def _count_words(text: str) -> float:
@@ -51,11 +55,12 @@ def ngrams(text: str) -> list[str]:
     """  # noqa: E501
     plain = unicodedata.normalize("NFKC", text[:MOST_CHARACTERS]).casefold()[:MOST_CHARACTERS]
     pairs = (f"{WORD_MARK}{a} {b}" for a, b in pairwise(_WORD.findall(plain)))
-    return list(dict.fromkeys(chain(*map(_within, plain.split()), pairs)))
+    return list(dict.fromkeys(chain(*map(_token_ngrams, plain.split()), pairs)))
 
 
 @lru_cache(2**14)
-def _within(token: str) -> tuple[str, ...]:
+def _token_ngrams(token: str) -> tuple[str, ...]:
+    """Return the n-grams inside one token: its words, character runs and non-ASCII characters."""
     padded = f" {token} "
     runs = (padded[n : n + size] for size in (2, 3, 4) for n in range(len(padded) - size + 1))
     signs = (sign for sign in token if not sign.isascii())  # an emoji or a hanzi is a word
@@ -66,9 +71,9 @@ class Vocabulary(NamedTuple):
     """The commonest n-grams of some texts.
 
     Args:
-        description: its keys of the column.
-        unknown: for each text that was counted, the share of its n-grams that would be unknown had
-            it not been. That is what a new text's share compares with.
+        description: the keys to add to the column's description.
+        unknown: for each text that was counted, the share of its n-grams that would be unknown if
+            that text had been left out. This makes it comparable with the share of a new text.
     """
 
     description: dict[str, Any]
@@ -82,50 +87,63 @@ def fit_vocabulary(values: pd.Series, most: int) -> Vocabulary:
     texts = texts[texts.str.len().clip(upper=MOST_CHARACTERS).cumsum() <= _COUNTED_CHARACTERS]
     counts = Counter(chain.from_iterable(map(ngrams, texts)))
     ranked = sorted(counts.values(), reverse=True)
-    least = max(2, ranked[most] + 1 if len(ranked) > most else 0)
-    unknown, longest = {}, 0
+    min_count = max(2, ranked[most] + 1 if len(ranked) > most else 0)
+    unknown = {}
+    longest = 0
     for text in texts:
-        found = np.fromiter(map(counts.__getitem__, ngrams(text)), np.int64)
-        unknown[text] = float((found <= least).sum() / max(1, len(found)))
-        longest = max(longest, int((found >= least).sum()))
-    known = "\n".join(sorted(gram for gram, count in counts.items() if count >= least))
+        gram_counts = np.fromiter(map(counts.__getitem__, ngrams(text)), np.int64)
+        unknown[text] = float((gram_counts <= min_count).sum() / max(1, len(gram_counts)))
+        longest = max(longest, int((gram_counts >= min_count).sum()))
+    known = "\n".join(sorted(gram for gram, count in counts.items() if count >= min_count))
     slots = min(MOST_SLOTS, max(_FEWEST_SLOTS, 2 * longest))
     return Vocabulary({"vocabulary": known, "slots": slots}, unknown)
 
 
 @lru_cache(16)
 def numbering(vocabulary: str) -> dict[str, int]:
+    """Map each n-gram of a vocabulary to its id, starting at 1."""
     return {gram: number for number, gram in enumerate(vocabulary.split("\n"), 1) if gram}
 
 
 def token_width(column: Mapping[str, Any]) -> int:
+    """Return how many n-gram and token ids a column adds to an encoded row."""
     return int(column.get("slots", 0) + column.get("tokens", 0))
 
 
 class Tokenized(NamedTuple):
-    """A column's texts: their numbers [N, slots + tokens], padded with 0, and three arrays [N]."""
+    """The encoded texts of a column.
+
+    Args:
+        numbers: the n-gram and token ids, as [N, slots + tokens], padded with 0.
+        unknown: the share of each text's n-grams that are not in the vocabulary.
+        length: ln(1 + the number of n-grams) for each text.
+        cut: whether each text was truncated.
+    """
 
     numbers: np.ndarray
-    unknown: np.ndarray  # the share of a text's n-grams
-    length: np.ndarray  # ln of their count
+    unknown: np.ndarray
+    length: np.ndarray
     cut: np.ndarray
 
 
 def tokenize(texts: Sequence[str] | np.ndarray, column: Mapping[str, Any]) -> Tokenized:
-    slots, number_of = column["slots"], numbering(column["vocabulary"]).get
+    slots = column["slots"]
+    id_of = numbering(column["vocabulary"]).get
     numbers = np.zeros((len(texts), token_width(column)), np.float32)
-    every, known = np.zeros((2, len(texts)))
+    total, known = np.zeros((2, len(texts)))
     for row, text in enumerate(texts):
-        found = list(filter(None, map(number_of, grams := ngrams(text))))
-        every[row], known[row] = len(grams), len(found)
-        numbers[row, : min(slots, len(found))] = found[:slots]
+        grams = ngrams(text)
+        ids = list(filter(None, map(id_of, grams)))
+        total[row] = len(grams)
+        known[row] = len(ids)
+        numbers[row, : min(slots, len(ids))] = ids[:slots]
     cut = (known > slots) | (np.fromiter(map(len, texts), int, len(texts)) > MOST_CHARACTERS)
     if "tokenizer" in column:
         encoded = _tokenizer(column["tokenizer"]).encode_batch([x[:MOST_CHARACTERS] for x in texts])
-        for row, each in enumerate(encoded):
-            numbers[row, slots : slots + len(each.ids)] = np.add(each.ids, 1)
-            cut[row] |= bool(each.overflowing)
-    return Tokenized(numbers, 1 - known / every.clip(1), np.log1p(every), cut)
+        for row, encoding in enumerate(encoded):
+            numbers[row, slots : slots + len(encoding.ids)] = np.add(encoding.ids, 1)
+            cut[row] |= bool(encoding.overflowing)
+    return Tokenized(numbers, 1 - known / total.clip(1), np.log1p(total), cut)
 
 
 @lru_cache(4)
@@ -138,7 +156,10 @@ def _tokenizer(description: str) -> Any:
 def warn_of_cuts(
     counts: Mapping[str, int], columns: Iterable[Mapping[str, Any]], source: str
 ) -> None:
-    for column in (each for each in columns if counts.get(each["name"])):
+    """Warn about truncated texts. `counts` maps a column's name to how many it had."""
+    for column in columns:
+        if not counts.get(column["name"]):
+            continue
         tokens = f", and the encoder {column['tokens']} tokens" if "tokens" in column else ""
         warn(
             f"in {pluralize(counts[column['name']], 'row')} of {source}, {column['name']!r} is cut "

@@ -1,4 +1,4 @@
-"""Amounts with a unit, such as 12 kg, and durations and times of day, which become seconds."""
+"""Parsing amounts with a unit, such as 12 kg, and converting durations and times to seconds."""
 
 import pandas as pd
 
@@ -16,13 +16,13 @@ _ISO_SPAN = r"P(?:[0-9]+D)?T(?:[0-9.]+[HMS])+"
 
 
 def unit_of(text: pd.Series) -> str:
-    """Return the unit that nearly all of these distinct cells have, `SECONDS`, or nothing."""
-    # Only a letter or a colon can make a difference, and few columns of numbers have any.
+    """Return the unit that nearly all of these distinct cells have: `SECONDS` for times, or ""."""
+    # A quick check first: a unit or a time needs a letter or a colon, which few numbers have.
     if not len(text) or text.str.contains(r"[^0-9.,+\- $€£¥%]").mean() < 0.8:
         return ""
     units = _split(text)[1]
     counts = units[units != ""].value_counts()
-    # Whole days are how pandas writes a duration, which may have hours in the next file.
+    # "3 days" is read as a duration: pandas writes them so, and the next file may add hours.
     if len(counts) and counts.iloc[0] >= 0.8 * len(text) and counts.index[0] != "day":
         return str(counts.index[0])
     return SECONDS if to_seconds(text).notna().mean() >= 0.8 else ""

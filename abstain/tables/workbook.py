@@ -11,7 +11,7 @@ from abstain.runtime.errors import InputError, first_sentence, unknown_name, war
 from abstain.tables.delimited import Hints
 from abstain.tables.names import format_names, normalize_name, positions
 
-_TOP = 50
+_HEADER_SEARCH_ROWS = 50
 
 
 def sheet_rows(
@@ -22,10 +22,10 @@ def sheet_rows(
 
     try:
         with path.open("rb") as file, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="openpyxl")  # on styles that it skips
+            warnings.filterwarnings("ignore", module="openpyxl")  # it warns of unsupported styles
             with closing(load_workbook(file, read_only=True, data_only=True)) as book:
-                sheet = _choose(book, path, expected, hints)
-                sheet.reset_dimensions()  # some programs state them wrongly
+                sheet = _choose_sheet(book, path, expected, hints)
+                sheet.reset_dimensions()  # some programs save the wrong dimensions
                 for number, row in enumerate(sheet.iter_rows(values_only=True), start=1):
                     yield number, ["" if cell is None else cell for cell in row]
     except InputError:
@@ -37,19 +37,22 @@ def sheet_rows(
         ) from None
 
 
-def _choose(book: Any, path: Path, expected: Sequence[str], hints: Hints) -> Any:
-    """Return the sheet that is named, or else the first with the expected names near its top."""
+def _choose_sheet(book: Any, path: Path, expected: Sequence[str], hints: Hints) -> Any:
+    """Return the sheet in `hints`, or else the first with the most expected names near its top."""
     if hints.sheet is not None:
-        if (number := positions([hints.sheet], book.sheetnames)[0]) < 0:
+        number = positions([hints.sheet], book.sheetnames)[0]
+        if number < 0:
             raise unknown_name(f"sheet of {path}:", hints.sheet, book.sheetnames)
         return book[book.sheetnames[number]]
-    found = {}
-    for sheet in (each for each in book.worksheets if each.sheet_state == "visible"):
+    match_counts = {}
+    for sheet in book.worksheets:
+        if sheet.sheet_state != "visible":
+            continue
         sheet.reset_dimensions()
-        top = islice(sheet.iter_rows(values_only=True), _TOP)
+        top = islice(sheet.iter_rows(values_only=True), _HEADER_SEARCH_ROWS)
         cells = {normalize_name(str(cell)) for row in top for cell in row}
-        found[sheet.title] = len(cells.intersection(map(normalize_name, expected)))
-    best = [title for title, number in found.items() if number == max(found.values())]
+        match_counts[sheet.title] = len(cells.intersection(map(normalize_name, expected)))
+    best = [title for title, number in match_counts.items() if number == max(match_counts.values())]
     if len(best) > 1:
         warn(
             f"of the sheets {format_names(best)} of {path}, only the first is read. Choose another "
