@@ -1,1 +1,1 @@
-"""The LightningModule, and all that trains a run with it: stages, callbacks, stacks, ensembles."""
+"""Training: the LightningModule, and the stages, callbacks, stacks and ensembles around it."""

@@ -10,6 +10,7 @@ from abstain.runtime.errors import RunError
 
 
 def compiled_forward(network: nn.Module) -> Callable[[Tensor], Any]:
+    """Return the network's compiled `forward`. If compiling fails, a call raises `RunError`."""
     compiled = torch.compile(network.forward)
 
     def forward(inputs: Tensor) -> Any:
@@ -19,7 +20,7 @@ def compiled_forward(network: nn.Module) -> Callable[[Tensor], Any]:
             raise
         except Exception as error:
             failure = str(error).splitlines()[0].rstrip(".")
-        network(inputs)  # a fault of the network's own is raised here, with its traceback
+        network(inputs)  # if the network itself is at fault, this raises with its traceback
         raise RunError(
             f"torch.compile failed: {failure}. It needs a C++ compiler, and Triton for a GPU. "
             "Install those, or leave out --trainer.compile."

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from abstain.losses.surrogate import Surrogate
-from abstain.metrics.samples import NetworkOutputs
+from abstain.metrics.samples import Metrics, NetworkOutputs
 from abstain.scoring.module import ScoringModule
 from abstain.training.run_module import Recipe
 from abstain.training.stack.module import StackModule
@@ -16,7 +16,10 @@ _SCALES = (1.0, 0.8, 0.64, 0.5, 0.4)
 
 
 class EnsembleModule(StackModule):
-    """The models go fold by fold, with `variants` of them for each. Its metrics are their means."""
+    """Trains an ensemble's networks as a stack, and reports the mean of their metrics.
+
+    `models` is ordered by fold, with `variants` models for each fold.
+    """
 
     randomness = "different"
 
@@ -35,19 +38,23 @@ class EnsembleModule(StackModule):
 
     def summarise(self, validated: NetworkOutputs) -> None:
         super().summarise(validated)
-        columns = {name: [each[name] for each in self.metrics] for name in self.metrics[0]}
-        known = {name: [x for x in column if x is not None] for name, column in columns.items()}
-        self.metrics = [{name: fmean(values) if values else None for name, values in known.items()}]
+        means: Metrics = {}
+        for name in self.metrics[0]:
+            column = [metrics[name] for metrics in self.metrics]
+            values = [value for value in column if value is not None]
+            means[name] = fmean(values) if values else None
+        self.metrics = [means]
         self.diverged = [0] if self.diverged else []
         self.criterion = self._pooled_risk(validated)
 
     def _pooled_risk(self, validated: NetworkOutputs) -> Tensor:
         """Return each variant's risk over all folds, at the best of a few scales of its outputs.
 
-        A fold that chose its own epoch would flatter itself, and blending will mend overconfidence.
+        Pooling the folds keeps a fold from choosing its epoch on its own validation rows, which
+        would bias its score. Scaling discounts overconfidence, which blending corrects later.
         """
-        scores, rejector, *labels = validated
-        scaled = (NetworkOutputs(scores * scale, rejector * scale, *labels) for scale in _SCALES)
-        risks = torch.stack([self.map(self.risk_of, each) for each in scaled]).cpu().double()
+        logits, rejector, *labels = validated
+        scaled = (NetworkOutputs(logits * scale, rejector * scale, *labels) for scale in _SCALES)
+        risks = torch.stack([self.map(self.risk_of, outputs) for outputs in scaled]).cpu().double()
         by_fold = risks.view(len(_SCALES), -1, self.variants)
         return by_fold.mean(1).amin(0).repeat(by_fold.shape[1])

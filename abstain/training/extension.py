@@ -24,6 +24,7 @@ def checkpoints_in(folder: Path, run: Run) -> list[Path]:
 
 
 def require_checkpoints(folder: Path, run: Run) -> None:
+    """Raise an error unless `folder` has a checkpoint for each of the run's stages."""
     if not checkpoints_in(folder, run):
         stacked = run.result()["hardware"].get("stack", 1) > 1
         raise InputError(
@@ -34,7 +35,7 @@ def require_checkpoints(folder: Path, run: Run) -> None:
 
 
 def copy_checkpoints(config: Config, source: Path, target: Path) -> None:
-    """Give `target` the checkpoints in `source`, the last of them open for more epochs."""
+    """Copy the checkpoints from `source` to `target`, and mark the last stage as unfinished."""
     run = Run(Path(config["extend"]))
     if checkpoints_in(target, run):
         return
@@ -42,18 +43,19 @@ def copy_checkpoints(config: Config, source: Path, target: Path) -> None:
     *earlier, last = checkpoints_in(source, run)
     for path in earlier:
         write_atomically(target / path.relative_to(source), path.read_bytes())
-    StageCheckpoint.read(last)  # which names a damaged one
+    StageCheckpoint.read(last)  # raises a clear error if the file is corrupt
     checkpoint = reopen(torch.load(last, map_location="cpu", weights_only=True))
-    if _spans_the_run(config):
+    if _schedule_spans_run(config):
         checkpoint[SCHEDULE_AT] = checkpoint["lr_schedulers"].pop()["last_epoch"]
     save_checkpoint(target / last.relative_to(source), checkpoint)
 
 
 def describe_extension(config: Config) -> str:
-    """Say what the extension means for the schedule."""
-    before, epochs = config["extended_after"][-1], config["trainer"]["max_epochs"]
+    """Return a note for the user on the extension and its effect on the learning rate."""
+    before = config["extended_after"][-1]
+    epochs = config["trainer"]["max_epochs"]
     name = config["lr_scheduler"] and config["lr_scheduler"]["class_path"]
-    if _spans_the_run(config):
+    if _schedule_spans_run(config):
         schedule = (
             f"{name} had run its course. It is laid out anew over all {epochs}, so the rate jumps "
             "back up, and this is not the same as a longer run from the start."
@@ -62,10 +64,11 @@ def describe_extension(config: Config) -> str:
         rate = f"{name} goes on by its own arguments" if name else "The rate stays as it was"
         schedule = f"{rate}, as in a longer run from the start."
     staged = len(Run(Path(config["extend"])).result()["selected_epochs"]) > 1
-    only_last = " Only the last stage is lengthened." * staged
+    only_last = " Only the last stage is lengthened." if staged else ""
     return f"Extended from {before} to {epochs} epochs. {schedule}{only_last}"
 
 
-def _spans_the_run(config: Config) -> bool:
+def _schedule_spans_run(config: Config) -> bool:
+    """Return whether the schedule takes `total_steps`, and so depends on the run's length."""
     spec = config["lr_scheduler"]
     return bool(spec) and takes(find_class(LR_SCHEDULER, spec["class_path"]), "total_steps")

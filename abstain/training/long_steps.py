@@ -1,6 +1,6 @@
-"""Many batches in one Lightning step, under manual optimisation.
+"""Long steps: training on many batches in one Lightning step, under manual optimisation.
 
-What Lightning does around a step takes longer than the step of a small network.
+For a small network, Lightning's overhead for each step takes longer than the step itself.
 """
 
 import math
@@ -17,8 +17,9 @@ from abstain.config import Config
 from abstain.losses.batch import Batch
 from abstain.training.run_module import RunModule
 
-_BATCHES = 128  # in a step, after which a signal is heard and progress shown
-# Other settings need Lightning around each batch, or see each: clipping, callbacks, loggers.
+_BATCHES = 128  # per Lightning step; signals and the progress bar are handled between steps
+# The trainer settings that allow long steps. Others, such as clipping, callbacks and loggers, need
+# Lightning's hooks to run for every batch.
 _TRAINER_KEYS = {
     "accelerator",
     "benchmark",
@@ -33,12 +34,13 @@ _TRAINER_KEYS = {
 
 
 def allows_long_steps(settings: Config, trainer: Trainer) -> bool:
-    plain = trainer.world_size == 1 and trainer.precision in ("32-true", "64-true")
-    return plain and set(settings) <= _TRAINER_KEYS
+    """Return whether this Trainer can train without running Lightning's hooks for every batch."""
+    supported = trainer.world_size == 1 and trainer.precision in ("32-true", "64-true")
+    return supported and set(settings) <= _TRAINER_KEYS
 
 
 class GroupedData(LightningDataModule):
-    """The same data, with its training batches in groups."""
+    """Wraps a DataModule so that its training loader yields groups of batches."""
 
     def __init__(self, data: LightningDataModule) -> None:
         super().__init__()
@@ -57,10 +59,14 @@ class GroupedData(LightningDataModule):
 
 
 class BatchGroups:
-    """A loader's batches in groups. Each is an iterator, which Lightning hands on untouched."""
+    """Yields a loader's batches in groups.
+
+    Each group is an iterator, because Lightning passes an iterator on to the module untouched.
+    """
 
     def __init__(self, loader: Iterable[Batch]) -> None:
-        self.loader, self.batches = loader, len(cast(Sized, loader))
+        self.loader = loader
+        self.batches = len(cast(Sized, loader))
 
     def __len__(self) -> int:
         return math.ceil(self.batches / _BATCHES)
@@ -72,7 +78,7 @@ class BatchGroups:
 
 
 class _LongSteps(RunModule):
-    """Takes the base class's training step for each batch of a group."""
+    """Runs the base class's training step, and an optimizer step, for each batch of a group."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -87,25 +93,28 @@ class _LongSteps(RunModule):
         return groups // int(self.trainer.num_training_batches) * self.batches_per_epoch
 
     def configure_optimizers(self) -> Any:
-        made = super().configure_optimizers()
-        self._each_batch = made.get("lr_scheduler", {}).get("interval") == "step"
-        return made
+        optimization = super().configure_optimizers()
+        self._schedule_per_batch = optimization.get("lr_scheduler", {}).get("interval") == "step"
+        return optimization
 
     def prepare_batch(self, batch: Batch, batch_idx: int | None = None) -> Batch:
-        # For training, `training_step` has done that, as only it knows the step's number.
+        # `training_step` prepares the training batches, as only it knows each one's step number.
         return super().prepare_batch(batch) if batch_idx is None else batch
 
     def training_step(self, batch: Any, batch_idx: int) -> Any:
         optimizer = cast(Optimizer, self.optimizers(use_pl_optimizer=False))
-        scheduler, device, dtype = self.lr_schedulers(), self.device, self.dtype
-        epoch, batches = self.current_epoch, self.batches_per_epoch
-        first = epoch * batches + batch_idx * _BATCHES
-        for step, (inputs, target, index, size, *_, extras) in enumerate(batch, first):
+        scheduler = self.lr_schedulers()
+        device = self.device
+        dtype = self.dtype
+        epoch = self.current_epoch
+        batches = self.batches_per_epoch
+        first_step = epoch * batches + batch_idx * _BATCHES
+        for step, (inputs, target, index, size, *_, extras) in enumerate(batch, first_step):
             inputs = inputs.to(device, dtype if inputs.is_floating_point() else None)
-            when = step / self._steps, epoch
-            ready = Batch(inputs, target, index, size, self.recipe.risk, *when, extras)
+            progress = step / self._steps
+            ready = Batch(inputs, target, index, size, self.recipe.risk, progress, epoch, extras)
             optimizer.step(partial(self._backward, optimizer, ready, step))  # type: ignore[arg-type]
-            if scheduler and (self._each_batch or (step + 1) % batches == 0):
+            if scheduler and (self._schedule_per_batch or (step + 1) % batches == 0):
                 self.lr_scheduler_step(scheduler, None)
 
     def _backward(self, optimizer: Optimizer, batch: Batch, step: int) -> Tensor:
@@ -117,4 +126,6 @@ class _LongSteps(RunModule):
 
 def with_long_steps(module: type[RunModule]) -> type[RunModule]:
     """Return a subclass that trains on `GroupedData`."""
-    return _LongSteps if module is RunModule else type(module.__name__, (_LongSteps, module), {})
+    if module is RunModule:
+        return _LongSteps
+    return type(module.__name__, (_LongSteps, module), {})

@@ -36,18 +36,18 @@ class AbstentionModule(LightningModule):
 
     It adds a linear head for the scores, and a rejector if the method uses one. After each epoch it
     logs `surrogate_loss`, `abstention_loss`, `misclassification_error` and `rejection_ratio`, with
-    the prefix `train_`, `val_` or `test_`; and `aurc` and `augrc` but for training. While fitting,
-    a method's temperature or threshold is tuned on each epoch's validation outputs.
+    the prefix `train_`, `val_` or `test_`. For validation and test it also logs `aurc` and `augrc`.
+    While fitting, a method's temperature or threshold is tuned on each epoch's validation outputs.
 
     Args:
         backbone: maps a batch of inputs to features [B, `num_features`].
         method: the loss and the decision rule, such as `AdditiveCS(0.2)`. It must have one stage.
-        num_classes: the targets run from 0 to this number less one.
+        num_classes: the number of classes. The targets run from 0 to `num_classes - 1`.
         num_features: the width of the backbone's output.
         rejector: what the rejector reads: the features, or the gaps between the top scores.
         optimizer: makes the optimizer from the parameters, as `partial(SGD, lr=0.1)` does. The
             default is AdamW at a rate of 0.003.
-        lr_scheduler: makes a schedule from the optimizer. It moves after each epoch, or after each
+        lr_scheduler: makes a schedule from the optimizer. It steps after each epoch, or after each
             batch if it has `total_steps`. `ReduceLROnPlateau` watches `val_abstention_loss`.
         num_rows: for a method that keeps state for each row, a bound on the batches' "index".
 
@@ -85,11 +85,10 @@ class AbstentionModule(LightningModule):
         require(isinstance(backbone, nn.Module), "backbone", "an nn.Module", backbone)
         require(classes >= 2, "num_classes", "at least 2", classes)
         require(rejector in ("features", "scores"), "rejector", "features or scores", rejector)
-        for name, given in (
-            ("optimizer", self.make_optimizer),
-            ("lr_scheduler", self.make_scheduler),
-        ):
-            require(given is None or callable(given), name, "a function that makes one", given)
+        factories = {"optimizer": self.make_optimizer, "lr_scheduler": self.make_scheduler}
+        for name, factory in factories.items():
+            is_valid = factory is None or callable(factory)
+            require(is_valid, name, "a function that makes one", factory)
         kind = rejector if "rejector" in _parts_trained(self.method, classes) else None
         self.network = Network(lambda: (backbone, features), nn.Identity(), classes, kind)
         self.network.equip(self.method, rows)
@@ -100,13 +99,13 @@ class AbstentionModule(LightningModule):
 
         loss = DeferralLoss if isinstance(self.method, Deferring) else AbstentionLoss
 
-        def metrics(prefix: str, **more: Metric) -> MetricCollection:
+        def metrics(prefix: str, **extra: Metric) -> MetricCollection:
             return MetricCollection(
                 {
                     "abstention_loss": loss(cost_of(self.method)),
                     "misclassification_error": MisclassificationError(),
                     "rejection_ratio": RejectionRatio(),
-                    **more,
+                    **extra,
                 },
                 prefix=prefix,
                 compute_groups=False,
@@ -115,7 +114,7 @@ class AbstentionModule(LightningModule):
         self.train_metrics = metrics("train_")
         self.val_metrics = metrics("val_", aurc=AURC(), augrc=AUGRC())
         self.test_metrics = metrics("test_", aurc=AURC(), augrc=AUGRC())
-        self._val_outputs = _Gathered()
+        self._val_outputs = _GatheredOutputs()
 
     def forward(self, inputs: Tensor) -> Output:
         """Return the `scores` [B, K], the `rejector` [B] and the `features` [B, F]."""
@@ -164,14 +163,14 @@ class AbstentionModule(LightningModule):
 
     def on_validation_epoch_end(self) -> None:
         """Tune the method on the outputs of all processes, and only then score its decisions."""
-        scores, *by_sample = self._val_outputs.compute()
+        logits, *by_sample = self._val_outputs.compute()
         self._val_outputs.reset()
         rejector, target, expert = torch.atleast_1d(*by_sample)  # `compute` squeezes a lone sample
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
-            tuning(self.method, expert)(scores, rejector, target, mean_risk)
-        # Each process adds all samples, which changes no share.
-        acceptance = self.method.acceptance(scores, rejector)
-        self.val_metrics.update(scores, acceptance, target, expert=expert)
+            tuning(self.method, expert)(logits, rejector, target, mean_risk)
+        # Every process adds all the samples. The metrics are ratios, so that does not change them.
+        acceptance = self.method.acceptance(logits, rejector)
+        self.val_metrics.update(logits, acceptance, target, expert=expert)
         self._log_metrics(self.val_metrics)
 
     def on_test_epoch_end(self) -> None:
@@ -186,8 +185,8 @@ class AbstentionModule(LightningModule):
     def _progress(self, batch_idx: int | None) -> float:
         """Return the share of training that is done, by the Trainer's epochs or by its steps."""
         trainer = self.trainer
-        of_epoch = 1 if batch_idx is None else batch_idx / trainer.num_training_batches
-        by_epochs = (self.current_epoch + of_epoch) / max(1, trainer.max_epochs or 0)
+        epoch_fraction = 1 if batch_idx is None else batch_idx / trainer.num_training_batches
+        by_epochs = (self.current_epoch + epoch_fraction) / max(1, trainer.max_epochs or 0)
         if trainer.max_steps <= 0:
             return min(1, by_epochs)
         by_steps = trainer.global_step / trainer.max_steps
@@ -195,7 +194,8 @@ class AbstentionModule(LightningModule):
         return min(1, max(by_steps, by_epochs) if limits_epochs else by_steps)
 
     def configure_optimizers(self) -> Any:
-        optimizer = self.make_optimizer([each for each in self.parameters() if each.requires_grad])
+        weights = [weight for weight in self.parameters() if weight.requires_grad]
+        optimizer = self.make_optimizer(weights)
         if not self.make_scheduler:
             return optimizer
         scheduler = self.make_scheduler(optimizer)
@@ -205,7 +205,7 @@ class AbstentionModule(LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **timing}}
 
     def _expert(self, batch: Batch) -> Tensor:
-        """Return the answers that deferred rows get. Without an expert, those are right."""
+        """Return the expert's answer for each row. Without an expert, return the true labels."""
         return batch.extras[EXPERT] if isinstance(self.method, Deferring) else batch.target
 
     def _log_loss(self, split: str, loss: Tensor, batch: Batch) -> None:
@@ -219,9 +219,9 @@ class AbstentionModule(LightningModule):
 
 
 def _parts_trained(method: Surrogate, classes: int) -> tuple[str, ...]:
-    """Return the parts that the method trains, if it does so in one plain `Trainer.fit`."""
-    kind = "a Surrogate that has been given its cost, such as AdditiveCS(0.2)"
-    require(isinstance(method, Surrogate), "method", kind, method)
+    """Return the network parts that the method trains. Refuse a method that needs stages."""
+    expected = "a Surrogate that has been given its cost, such as AdditiveCS(0.2)"
+    require(isinstance(method, Surrogate), "method", expected, method)
     first, *later = method.stages()
     parts = learning_parts(method, classes)[0]
     if later or first.loss is not method or first.rows != (0, 1) or "predictor" not in parts:
@@ -233,7 +233,7 @@ def _parts_trained(method: Surrogate, classes: int) -> tuple[str, ...]:
     return parts
 
 
-class _Gathered(Metric):
+class _GatheredOutputs(Metric):
     """Collects scores, rejector, target and expert over all batches and processes."""
 
     scores: list[Tensor]

@@ -17,9 +17,10 @@ class MuonAdamW(AdamW):
     `torch.optim.Muon` takes matrices only, and computes in bfloat16, which most CPUs emulate.
 
     Args:
-        lr, betas, weight_decay: AdamW's.
-        filter_lr, momentum: Muon's. Each step first rescales a layer's filters to a mean squared
-            norm of 1, so they need no weight decay, but a normalising layer after them.
+        lr, betas, weight_decay: the settings of AdamW.
+        filter_lr, momentum: the settings of Muon. Each step first rescales a layer's filters to a
+            mean squared norm of 1. So they need no weight decay, but a normalising layer must
+            follow them.
     """
 
     def __init__(
@@ -35,8 +36,8 @@ class MuonAdamW(AdamW):
         require(0 <= momentum < 1, "optimizer.momentum", "at least 0 and below 1", momentum)
         weights = list(params)
         groups: list[dict[str, Any]] = [
-            {"params": [each for each in weights if each.ndim != 4]},
-            {"params": [each for each in weights if each.ndim == 4], "lr": filter_lr},
+            {"params": [weight for weight in weights if weight.ndim != 4]},
+            {"params": [weight for weight in weights if weight.ndim == 4], "lr": filter_lr},
         ]
         super().__init__(groups, lr, betas, weight_decay=weight_decay)
         self.momentum = momentum
@@ -48,13 +49,14 @@ class MuonAdamW(AdamW):
         for weight in filters["params"]:
             if weight.grad is not None:
                 self._update(weight, weight.grad, filters["lr"])
-                weight.grad = None  # so that AdamW passes it over
+                weight.grad = None  # so that AdamW skips it
         super().step()
         return loss
 
     @torch.no_grad()
     def _update(self, weight: Tensor, gradient: Tensor, lr: float) -> None:
-        if not (state := self.state[weight]):  # AdamW loads no state that lacks a step
+        state = self.state[weight]
+        if not state:  # `step` is there because AdamW cannot load a state without it
             state.update(step=torch.tensor(0.0), velocity=torch.zeros_like(weight))
         velocity = state["velocity"].mul_(self.momentum).add_(gradient)
         nesterov = gradient.add(velocity, alpha=self.momentum)
@@ -63,7 +65,7 @@ class MuonAdamW(AdamW):
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
-    """Draw the singular values towards 1, by three Newton–Schulz steps."""
+    """Move the singular values towards 1, by three Newton–Schulz steps."""
     matrix = matrix / matrix.norm().clamp(min=1e-12)
     for _ in range(3):
         gram = matrix @ matrix.T
@@ -72,7 +74,7 @@ def orthogonalise(matrix: Tensor) -> Tensor:
 
 
 class LinearDecay(LambdaLR):
-    """Each group's rate falls in a straight line from its own value to 0, over the whole run."""
+    """Decay each parameter group's learning rate linearly to 0 over the whole run."""
 
     def __init__(self, optimizer: Optimizer, total_steps: int) -> None:
         super().__init__(optimizer, lambda step: max(0, 1 - step / total_steps))

@@ -1,4 +1,4 @@
-"""From the specs of an optimizer and a schedule to what Lightning steps."""
+"""Building the optimizer and the learning-rate schedule from their config specs."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,14 +14,17 @@ from abstain.runtime.errors import InputError, require
 
 @dataclass(frozen=True)
 class Optimizers:
-    """Makes what `configure_optimizers` returns. `clipped` says that gradients will be."""
+    """Builds the result of `configure_optimizers`. `clipped` says if gradients get clipped."""
 
     optimizer: Spec
     lr_scheduler: Spec | None
     clipped: bool
 
     def __call__(self, groups: list[Any], steps: int) -> dict[str, Any]:
-        """Build both. A schedule with `total_steps` moves each batch, any other each epoch."""
+        """Build the optimizer and its schedule.
+
+        A schedule that takes `total_steps` steps after each batch, and any other after each epoch.
+        """
         weights = groups[0]["params"] if isinstance(groups[0], dict) else groups
         fused = {"fused": True} if self._can_fuse(weights) else {}
         optimizer = build(OPTIMIZER, self.optimizer, params=groups, **fused)
@@ -35,18 +38,22 @@ class Optimizers:
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **timing}}
 
     def check(self) -> None:
-        """Meet torch's own checks, such as that of a negative rate, before a run starts."""
+        """Build both on a dummy weight, so that a bad setting is refused before a run starts."""
         try:
-            made = self([nn.Parameter(torch.zeros(2, 2))], steps=100)
+            optimization = self([nn.Parameter(torch.zeros(2, 2))], steps=100)
         except InputError:
             raise
         except ValueError as error:
             raise InputError(f"optimizer or lr_scheduler: {error}.") from None
-        period = getattr(made.get("lr_scheduler", {}).get("scheduler"), "step_size", 1)
+        period = getattr(optimization.get("lr_scheduler", {}).get("scheduler"), "step_size", 1)
         require(period > 0, "lr_scheduler.step_size", "at least 1", period)  # torch divides by it
 
     def _can_fuse(self, weights: list[nn.Parameter]) -> bool:
-        """Fuse Adam unless the user has chosen, or clips: Lightning cannot, in half precision."""
+        """Return whether to use fused Adam.
+
+        It is not used if the user has chosen an implementation, or clips gradients. Lightning
+        cannot clip for a fused optimizer in half precision.
+        """
         return (
             self.optimizer["class_path"] in ("Adam", "AdamW")
             and not {"fused", "foreach", "differentiable"} & set(self.optimizer["init_args"])

@@ -1,4 +1,4 @@
-"""A run that goes on from an earlier one: its config, and the weights of `init_from`."""
+"""Starting from an earlier run, either by extending it or by loading its weights (`init_from`)."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +24,7 @@ _HEAD = "network.predictor.head."
 
 
 def with_origin(config: Config) -> Config:
-    """Check the earlier run, and add what follows from it to a resolved config."""
+    """Check the run that `init_from` or `extend` names, and add the settings that it implies."""
     if "init_from" in config:
         config = _with_same_split(config, _finished(config["init_from"]).config())
     if "extend" in config:
@@ -42,15 +42,17 @@ def extension_of(earlier: Config, config: Config, folder: Path) -> Config:
     """Return `config` as an extension of the run in `folder`. Only its length may differ."""
     if "trainer" not in earlier or "ensemble" in earlier:
         raise InputError(f"{folder} has not trained, as it is made from scores or other runs.")
-    before, epochs = earlier["trainer"]["max_epochs"], config["trainer"]["max_epochs"]
+    before = earlier["trainer"]["max_epochs"]
+    epochs = config["trainer"]["max_epochs"]
     if epochs <= before:
         raise InputError(
             f"{folder} has {before} epochs already. Give a higher --trainer.max_epochs, the total."
         )
-    after = {"extended_after": [*earlier.get("extended_after", []), before]}
-    config = config | {"extend": str(folder.absolute())} | after
-    longer = earlier | after | {"trainer": earlier["trainer"] | {"max_epochs": epochs}}
-    if changed := differences(longer, config):
+    history = {"extended_after": [*earlier.get("extended_after", []), before]}
+    config = config | {"extend": str(folder.absolute())} | history
+    expected = earlier | history | {"trainer": earlier["trainer"] | {"max_epochs": epochs}}
+    changed = differences(expected, config)
+    if changed:
         raise InputError(
             f"an extension changes trainer.max_epochs alone, but {'; '.join(changed)}. To go on "
             "with other settings, use --init_from."
@@ -64,17 +66,21 @@ def earlier_runs(config: Config) -> list[Run]:
 
 
 def data_origin(config: Config, run: Run) -> Run | None:
-    """Return the run whose way of reading the data this one keeps, or None for a new start."""
+    """Return the run that this one must read its data like, or None for a new start.
+
+    That is `run` itself if it has started, and otherwise the earlier run that it builds on.
+    """
     return run if run.started else next(iter(earlier_runs(config)), None)
 
 
 def checksums_of(config: Config) -> dict[str, str]:
-    """Return the checksums of the user's source files, any weights to start from and labels."""
+    """Return checksums of the user's source files, the `init_from` run and the expert's labels."""
     checksums = source_checksums(config)
     if "init_from" in config:
         checksums[config["init_from"]] = Run(Path(config["init_from"])).checksum()
-    if name := config.get("expert", {}).get("labels"):
-        checksums[name] = file_checksum([labels_file(name)])
+    labels_name = config.get("expert", {}).get("labels")
+    if labels_name:
+        checksums[labels_name] = file_checksum([labels_file(labels_name)])
     return checksums
 
 
@@ -89,20 +95,20 @@ def inherited_schema(config: Config, corpus: Corpus) -> Schema:
     if corpus.folds or record.scorer.kind != "network":
         raise InputError("init_from is for one network, not an ensemble. Add --data.folds 1.")
     _refuse_leak(run, corpus)
-    ours = corpus.schema
-    theirs = record.data
-    if theirs.columns != ours.columns or theirs.input_shape[:1] != ours.input_shape[:1]:
+    current = corpus.schema
+    earlier = record.data
+    if earlier.columns != current.columns or earlier.input_shape[:1] != current.input_shape[:1]:
         raise InputError(
             f"{run.folder} was trained on other columns or channels, or on another split of them. "
             "Give the data settings of its config.yaml."
         )
-    if theirs.classes != ours.classes and "freeze" in config:
+    if earlier.classes != current.classes and "freeze" in config:
         raise InputError(f"{run.folder} has other classes, so its predictor cannot stay frozen.")
-    return replace(ours, mean=theirs.mean, std=theirs.std, edges=theirs.edges)
+    return replace(current, mean=earlier.mean, std=earlier.std, edges=earlier.edges)
 
 
 def load_initial_weights(config: Config, model: ScoringModule) -> str:
-    """Load the weights of `init_from`, and return a note on which."""
+    """Load the weights of `init_from` into `model`, and return a note on what was loaded."""
     run = Run(Path(config["init_from"]))
     record = run.model_record()
     saved = load_weights(run)
@@ -112,18 +118,19 @@ def load_initial_weights(config: Config, model: ScoringModule) -> str:
     if not same_classes:
         names = {name for name in names if not name.startswith(_HEAD)}
     for name in sorted(names):
-        there = list(saved[name].shape) if name in saved else "absent"
-        here = list(state[name].shape) if name in state else "absent"
-        if there != here:
+        saved_shape = list(saved[name].shape) if name in saved else "absent"
+        model_shape = list(state[name].shape) if name in state else "absent"
+        if saved_shape != model_shape:
             raise InputError(
-                f"{run.folder} has another backbone: {name} is {there} there, and {here} here. "
-                "Give the model settings of its config.yaml."
+                f"{run.folder} has another backbone: {name} is {saved_shape} there, and "
+                f"{model_shape} here. Give the model settings of its config.yaml."
             )
     parts = "predictor" if same_classes else "backbone"
-    (theirs,) = networks_of(record.scorer)
-    ours = model.network_record
-    same_method = theirs.method["class_path"] == ours.method["class_path"]
-    if same_classes and same_method and theirs.rejector == ours.rejector and "freeze" not in config:
+    (earlier,) = networks_of(record.scorer)
+    current = model.network_record
+    same_method = earlier.method["class_path"] == current.method["class_path"]
+    same_rejector = earlier.rejector == current.rejector
+    if same_classes and same_method and same_rejector and "freeze" not in config:
         rest = [f"surrogate.{name}" for name, _ in model.surrogate.named_parameters()]
         rest += [name for name in state if name.startswith("network.rejector.")]
         names |= {name for name in rest if name in saved and saved[name].shape == state[name].shape}
@@ -134,19 +141,22 @@ def load_initial_weights(config: Config, model: ScoringModule) -> str:
 
 
 def _finished(folder: str) -> Run:
-    (run := Run(Path(folder))).require_finished()
+    run = Run(Path(folder))
+    run.require_finished()
     return run
 
 
 def _with_same_split(config: Config, earlier: Config) -> Config:
-    """Keep the earlier run's split, whatever the seed, or its training rows would be tested on."""
-    ours, theirs = config["data"], earlier["data"]
-    if "seed" in ours or ours["class_path"] != theirs["class_path"]:
+    """Reuse the earlier run's data seed, so that its training rows do not become test rows."""
+    data = config["data"]
+    earlier_data = earlier["data"]
+    if "seed" in data or data["class_path"] != earlier_data["class_path"]:
         return config
-    return config | {"data": ours | {"seed": theirs.get("seed", earlier["seed"])}}
+    return config | {"data": data | {"seed": earlier_data.get("seed", earlier["seed"])}}
 
 
 def _refuse_leak(run: Run, corpus: Corpus) -> None:
+    """Raise an error if the earlier run has learnt from any test row of `corpus`."""
     if run.record().data != corpus.checksum:
         return
     held_out = run.outputs("test").index if run.result()["test"] else np.empty(0)

@@ -42,7 +42,7 @@ def load_config(name: str, flags: Mapping[str, Any], stored: Config | None = Non
     """Resolve a config, and let each of its classes check its arguments. It reads no data.
 
     Args:
-        stored: a run's config, to take the place of the built-in recipe.
+        stored: a run's saved config, to use instead of the built-in recipe.
     """
     config = with_origin(resolve(name, flags, stored))
     method = build(METHOD, config["method"], cost=method_cost(config))
@@ -50,18 +50,19 @@ def load_config(name: str, flags: Mapping[str, Any], stored: Config | None = Non
     if "costs" in config and Costs.of(config).needs_probabilities:
         _require_probabilities(config, method)
     elif is_live(config["method"]["class_path"]):
-        config = _with_own_cost(config, cost_of(method), asked="cost" in flags or "costs" in config)
+        cost_is_set = "cost" in flags or "costs" in config
+        config = _with_method_cost(config, cost_of(method), cost_is_set)
     make_risk(config)
     make_data(config)
     make_optimizers(config).check()
     return config
 
 
-def _with_own_cost(config: Config, cost: float, asked: bool) -> Config:
-    """Let a live method's cost be the run's, unless the user has `asked` for another."""
+def _with_method_cost(config: Config, cost: float, cost_is_set: bool) -> Config:
+    """Use the cost of a method object as the run's cost. Raise if the user has set another."""
     if cost == float(f"{method_cost(config):.7g}"):
         return config
-    if asked:
+    if cost_is_set:
         raise InputError(
             f"the method has a cost of {cost}, and cost is {method_cost(config):g}. Leave one out, "
             "or give a class or function that takes `cost`."
@@ -111,9 +112,9 @@ def make_data(
     """Build the DataModule. It reads nothing yet.
 
     Args:
-        like: a run whose way of reading the data to keep. If that run has the same data settings,
-            its stored split is kept too.
-        table: a table in memory, in the place of the file that the config names.
+        like: an earlier run to read the data in the same way as. If that run has the same data
+            settings, its stored split is reused too.
+        table: a table in memory, to use instead of the file that the config names.
     """
     legacy_reading = bool(like and like.record().legacy_reading)
     spec = config["data"]
@@ -140,10 +141,13 @@ def make_data(
             "--config scores."
         )
     expert = Expert(**config["expert"]) if "expert" in config else None
-    _check_views(config, data, expert)
-    data.batch_seed, data.expert_column = config["seed"], expert.column if expert else None
+    _check_label_options(config, data, expert)
+    data.batch_seed = config["seed"]
+    data.expert_column = expert.column if expert else None
     data.noise = LabelNoise(spec["label_noise"], seed) if "label_noise" in spec else None
-    if isinstance(data, Table):  # whose own labels are not the ones that such a run may learn from
+    if isinstance(data, Table):
+        # Class rates use the table's true labels. A run with PU data, label noise or held-out
+        # classes must not learn from those.
         data.class_rates = not (rule or data.noise or "held_out" in spec)
         data.in_memory = table
     data.legacy_reading = legacy_reading
@@ -167,12 +171,13 @@ def _splits_alike(one: Config, other: Config) -> bool:
     return settings[0] == settings[1] and one.get("pu") == other.get("pu")
 
 
-def _check_views(config: Config, data: DataModule, expert: Expert | None) -> None:
-    """Refuse an expert or held-out classes that this data cannot have."""
+def _check_label_options(config: Config, data: DataModule, expert: Expert | None) -> None:
+    """Refuse PU labels, an expert or held-out classes if they clash, or do not suit the data."""
     held_out = "held_out" in config["data"]
-    given = {"pu.positive": "pu" in config, "an expert": expert, "data.held_out": held_out}
-    if len(both := [name for name, is_set in given.items() if is_set]) > 1:
-        raise InputError(f"{both[0]} does not go with {both[1]}. Leave one out.")
+    options = {"pu.positive": "pu" in config, "an expert": expert, "data.held_out": held_out}
+    in_use = [name for name, is_set in options.items() if is_set]
+    if len(in_use) > 1:
+        raise InputError(f"{in_use[0]} does not go with {in_use[1]}. Leave one out.")
     if isinstance(data, CustomData) and (held_out or (expert and not expert.column)):
         raise InputError(
             "a DataModule of your own chooses its rows and labels itself, so it takes neither "
@@ -185,18 +190,29 @@ def _check_views(config: Config, data: DataModule, expert: Expert | None) -> Non
 
 
 def _compare_datasets(data: DatasetModule, train: Spec, test: Spec) -> None:
+    """Record on `data` which arguments its two Datasets share and which differ, if of one class."""
     if train["class_path"] == test["class_path"]:
-        ours, theirs = train["init_args"], test["init_args"]
-        data.differing = {key for key in ours | theirs if ours.get(key) != theirs.get(key)}
-        data.shared = {k: v for k, v in theirs.items() if k not in data.differing and v is not None}
+        train_args = train["init_args"]
+        test_args = test["init_args"]
+        data.differing = {
+            key for key in train_args | test_args if train_args.get(key) != test_args.get(key)
+        }
+        data.shared = {
+            key: value
+            for key, value in test_args.items()
+            if key not in data.differing and value is not None
+        }
 
 
 def _make_dataset(slot: Slot, spec: Spec, legacy_reading: bool) -> Any:
     """Build a Dataset, with the lock and the timeout that torchvision's downloads lack."""
-    name, arguments = spec["class_path"], spec["init_args"]
+    name = spec["class_path"]
+    arguments = spec["init_args"]
     root = {} if "root" in arguments else {"root": str(data_folder())}
-    ours = not legacy_reading and name.endswith(".ImageFolder") and "loader" not in arguments
-    loader = {"loader": load_image} if ours else {}
+    use_our_loader = (
+        not legacy_reading and name.endswith(".ImageFolder") and "loader" not in arguments
+    )
+    loader = {"loader": load_image} if use_our_loader else {}
     timeout = socket.getdefaulttimeout()
     socket.setdefaulttimeout(_DOWNLOAD_TIMEOUT)
     try:
@@ -216,7 +232,9 @@ def _make_dataset(slot: Slot, spec: Spec, legacy_reading: bool) -> Any:
 
 
 def make_risk(config: Config) -> Risk:
-    name, pu = config.get("risk", {}).get("class_path", "mean"), config.get("pu")
+    """Build the risk, which reduces per-sample losses, and check that it suits the labels."""
+    name = config.get("risk", {}).get("class_path", "mean")
+    pu = config.get("pu")
     if not pu and name in ("upu", "nnpu", "pn"):
         raise InputError(
             f"--risk {name} needs --pu.positive CLASS, and --pu.prior P: the share of all rows "

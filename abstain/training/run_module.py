@@ -1,4 +1,4 @@
-"""The LightningModule of `abstain fit`: the public one, with what a run folder needs besides."""
+"""The LightningModule of `abstain fit`: `AbstentionModule`, plus what a run folder needs."""
 
 import warnings
 from collections.abc import Callable
@@ -28,18 +28,22 @@ from abstain.scoring.module import ScoringModule
 from abstain.training.compiled import compiled_forward
 from abstain.training.module import AbstentionModule
 
-_PENDING_SCORES = 2**22  # scoring many batches at once is quicker, and so many may wait for it
+# Training outputs are buffered up to this many logits, as scoring many batches at once is faster.
+_PENDING_SCORES = 2**22
 _CHECKPOINT_PREFIX = "members.member."  # of the keys in a checkpoint's state dict
-SCHEDULE_AT = "abstain_schedule_at"  # in a checkpoint whose schedule is to be laid out anew
-LEADERS = "abstain_leaders"  # in a stack's checkpoint: whose network each member uses
+# A checkpoint key of an extended run: the position at which its rebuilt schedule resumes.
+SCHEDULE_AT = "abstain_schedule_at"
+# A checkpoint key of a stack: for each member, the member whose network it uses.
+LEADERS = "abstain_leaders"
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """How a stage trains.
+    """The settings with which one stage trains.
 
     Args:
-        optimizers: takes the parameters and the number of steps.
+        optimizers: builds the optimizer and schedule from the parameters and the number of steps.
+        mend: the settings of the cross-entropy term that prevents collapse, or None for no term.
         per_sample: whether the loss is `forward` alone. If not, it is validated batch by batch.
         by_row: the prices, where they differ from row to row.
     """
@@ -55,15 +59,19 @@ class Recipe:
 
 
 class RunModule(AbstentionModule):
-    """Trains `model` with `loss`, that of one of its stages, on abstain's own DataModules.
+    """Trains `model` with the `loss` of one of its stages, on abstain's own DataModules.
 
-    Under DDP every rank sees the outputs of the whole batch, without padding, so that a risk is
-    that of the global batch and all ranks compute the same metrics. Metrics come from each sample's
-    statistics, once an epoch, which also serves a stack and labels that are only estimated.
+    Under DDP every rank sees the outputs of the whole batch, without padding. So the risk is that
+    of the global batch, and all ranks compute the same metrics. Metrics are computed once an epoch
+    from per-sample statistics, which also works for a stack and for labels that are only estimated.
 
-    After each epoch, `samples` holds those statistics under "train" and "val", `metrics` a dict for
-    each run, `diverged` the runs whose numbers are not finite, `criterion` what each member's
-    epoch is chosen by, and `steps` the loss and the method's terms at each training step.
+    These attributes are set after each epoch:
+
+    - `samples`: the per-sample statistics, under "train" and "val".
+    - `metrics`: a dict of metrics for each run.
+    - `diverged`: the runs whose numbers are not finite.
+    - `criterion`: for each member, the value by which its best epoch is selected.
+    - `steps`: the loss and the method's logged terms at each training step.
     """
 
     shape: tuple[int, ...] = ()  # the leading axes of all tensors: [members] in a stack
@@ -72,7 +80,9 @@ class RunModule(AbstentionModule):
         mend = recipe.mend
         method = Mended(loss, mend.cross_entropy, mend.fade) if mend else loss
         super().__init__(model.network, method, len(model.schema.classes), 0)
-        self.model, self.loss, self.recipe = model, loss, recipe
+        self.model = model
+        self.loss = loss
+        self.recipe = recipe
         self.costs = UnitCosts(recipe.costs.per_review, recipe.costs.per_mistake)
         # Only training is compiled: scoring has other shapes, and would not repay compiling again.
         self._compiled = compiled_forward(self.network) if recipe.compiled else None
@@ -83,22 +93,27 @@ class RunModule(AbstentionModule):
         self._pending: list[tuple[NetworkOutputs, Tensor]] = []
         self._trained: list[SampleStats] = []
         self._validated: list[NetworkOutputs] = []
-        self.steps, self._values = StepValues(), {"train": StepValues(), "val": StepValues()}
+        self.steps = StepValues()
+        self._values = {"train": StepValues(), "val": StepValues()}
         self._val_losses: list[Tensor] = []
-        self._size, self._steps, self._schedule_at = 0, 1, 0
-        # Where all is frozen, the optimizer and DDP still need a weight.
-        idle = recipe.optimizers and not any(each.requires_grad for each in self.parameters())
-        self._idle = nn.Parameter(torch.zeros(())) if idle else None
+        self._batch_size = 0  # under DDP, the rows of the global batch without padding
+        self._steps = 1
+        self._schedule_at = 0
+        # If every weight is frozen, the optimizer and DDP still need one that is trainable.
+        all_frozen = recipe.optimizers and not any(
+            weight.requires_grad for weight in self.parameters()
+        )
+        self._idle = nn.Parameter(torch.zeros(())) if all_frozen else None
 
     def build(self, backbone: nn.Module, *_: Any) -> None:
-        self.network = cast(Network, backbone)  # the model's has its heads already
+        self.network = cast(Network, backbone)  # the model's network has its heads already
 
     @property
     def batches_per_epoch(self) -> int:
         return int(self.trainer.num_training_batches)
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Call a function of `loss`, which a stack does for each of its members."""
+        """Call a function that uses `self.loss`. A stack overrides this to call it per member."""
         return function(*arguments)
 
     def run_network(self, inputs: Tensor) -> Output:
@@ -121,19 +136,21 @@ class RunModule(AbstentionModule):
         return self.model.state_dict()
 
     def restore(self, weights: dict[str, Tensor]) -> None:
-        """Leave these, a former result of `weights`, in the models that it was given."""
+        """Load an earlier result of `weights()` into the models that this module was built from."""
         self.model.load_state_dict(weights)
 
     def prepare_batch(self, batch: Batch, batch_idx: int | None = None) -> Batch:
         trainer = self.trainer
-        done = (self.current_epoch + (batch_idx is None)) * self._steps // (trainer.max_epochs or 1)
-        step = done + (batch_idx or 0) // trainer.accumulate_grad_batches
+        # Outside training there is no `batch_idx`, and the current epoch counts as finished.
+        epochs_done = self.current_epoch + 1 if batch_idx is None else self.current_epoch
+        earlier_steps = epochs_done * self._steps // (trainer.max_epochs or 1)
+        step = earlier_steps + (batch_idx or 0) // trainer.accumulate_grad_batches
         batch = batch._replace(
             risk=self.recipe.risk, progress=step / self._steps, epoch=self.current_epoch
         )
         if trainer.world_size == 1:
             return batch
-        self._size = batch.size
+        self._batch_size = batch.size
         target, index = self._gather(torch.column_stack(batch[1:3])).unbind(1)
         wanted = () if self.recipe.per_sample else batch.extras.items()
         extras = Extras({name: self._gather(value) for name, value in wanted})
@@ -144,7 +161,8 @@ class RunModule(AbstentionModule):
         output: Output = (compiled or self.run_network)(inputs)
         if self.trainer.world_size == 1:
             return output
-        classes, joined = output.scores.shape[1], self._gather(torch.column_stack(output))
+        classes = output.scores.shape[1]
+        joined = self._gather(torch.column_stack(output))
         return Output(joined[:, :classes], joined[:, classes], joined[:, classes + 1 :])
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
@@ -162,6 +180,7 @@ class RunModule(AbstentionModule):
         return self.score(batch, with_loss=False)[0]
 
     def score(self, batch: Batch, with_loss: bool) -> tuple[NetworkOutputs, Tensor | None]:
+        """Return the network's outputs in full precision, and the loss if `with_loss` is set."""
         batch = self.prepare_batch(batch)
         with full_precision(self.device):  # the epoch is chosen on the metrics that get reported
             output = self(batch.inputs)
@@ -169,18 +188,22 @@ class RunModule(AbstentionModule):
         return NetworkOutputs(output.scores, output.rejector, *batch[1:3]), loss
 
     def update_metrics(self, split: str, output: Output, batch: Batch, loss: Tensor) -> None:
-        scores, rejector, loss = output.scores.detach(), output.rejector.detach(), loss.detach()
-        self._pending.append((NetworkOutputs(scores, rejector, *batch[1:3]), loss))
+        logits = output.scores.detach()
+        rejector = output.rejector.detach()
+        loss = loss.detach()
+        self._pending.append((NetworkOutputs(logits, rejector, *batch[1:3]), loss))
         terms = {} if self.recipe.per_sample else self.take_terms()
-        self._values["train"].add(values := {LOSS: loss, **terms}, batch.size)
+        values = {LOSS: loss, **terms}
+        self._values["train"].add(values, batch.size)
         if self.automatic_optimization and self.loggers:
             self.log_dict({f"step_{name}": value for name, value in values.items()})
-        if len(self._pending) * scores.numel() > _PENDING_SCORES:
+        if len(self._pending) * logits.numel() > _PENDING_SCORES:
             self._score_pending()
 
     def on_validation_epoch_end(self) -> None:
         self._score_pending()
-        trained, predictions = concatenate(self._trained), concatenate(self._validated)
+        trained = concatenate(self._trained)
+        predictions = concatenate(self._validated)
         diverged = trained.diverged()
         self.tune(predictions, skip=diverged)
         if self.recipe.per_sample:
@@ -197,13 +220,16 @@ class RunModule(AbstentionModule):
                     metrics[name] = mean
         self.steps = self._values["train"]
         self._values = {split: StepValues() for split in self._values}
-        self._trained, self._validated, self._val_losses = [], [], []
+        self._trained = []
+        self._validated = []
+        self._val_losses = []
         self.log_epoch()
 
     def on_train_epoch_end(self) -> None:
         """Do nothing, since the training metrics are logged with the validation's."""
 
     def tune(self, predictions: NetworkOutputs, skip: Tensor) -> None:
+        """Tune the method's decision rule on the validation outputs, unless `skip` is true."""
         if overrides(self.loss, "tune") and not skip:
             by_row = self.recipe.by_row
             expert = by_row.answers(predictions.index) if by_row else None
@@ -213,15 +239,18 @@ class RunModule(AbstentionModule):
         return self._stats(predictions, loss)
 
     def risk_of(self, predictions: NetworkOutputs) -> Tensor:
-        scores, rejector, target, _ = predictions
-        return self.recipe.risk(partial(self.loss, scores, rejector), target)
+        logits, rejector, target, _ = predictions
+        return self.recipe.risk(partial(self.loss, logits, rejector), target)
 
     def summarise(self, validated: NetworkOutputs) -> None:
         """Set `metrics` and `criterion` from the epoch's `samples`."""
-        how = self.costs, self.recipe.risk, self.recipe.by_row
-        parts = (stats.metrics(split, *how) for split, stats in self.samples.items())
-        self.metrics = [first | second for first, second in zip(*parts, strict=True)]
-        losses = [each["val_abstention_loss"] for each in self.metrics]
+        recipe = self.recipe
+        by_split = (
+            stats.metrics(split, self.costs, recipe.risk, recipe.by_row)
+            for split, stats in self.samples.items()
+        )
+        self.metrics = [train | val for train, val in zip(*by_split, strict=True)]
+        losses = [metrics["val_abstention_loss"] for metrics in self.metrics]
         self.criterion = torch.tensor(losses, dtype=torch.float64).view(self.shape)
 
     def log_epoch(self) -> None:
@@ -229,13 +258,14 @@ class RunModule(AbstentionModule):
         values = {name: torch.nan if x is None else x for name, x in self.metrics[0].items()}
         if self.automatic_optimization:  # else there is no logger, nor any callback but ours
             self.log_dict(values)
-        if isinstance(scheduler := self.lr_schedulers(), ReduceLROnPlateau):
+        scheduler = self.lr_schedulers()
+        if isinstance(scheduler, ReduceLROnPlateau):
             scheduler.step(values["val_abstention_loss"])
 
     def configure_optimizers(self) -> Any:
         assert self.recipe.optimizers, "this module was made only to predict"
         self._steps = self.total_steps()
-        weights = [each for each in self._stored().parameters() if each.requires_grad]
+        weights = [weight for weight in self._stored().parameters() if weight.requires_grad]
         groups = self.parameter_groups(weights) if self._idle is None else [self._idle]
         return self.recipe.optimizers(groups, self._steps)
 
@@ -262,26 +292,27 @@ class RunModule(AbstentionModule):
         self._schedule_at = checkpoint.get(SCHEDULE_AT, 0)
 
     def on_train_start(self) -> None:
-        """Move the new schedule of a run that is being extended to where training stands."""
+        """If the run is being extended, move its rebuilt schedule forward to the current step."""
         if self._schedule_at:
             scheduler = cast(LRScheduler, self.lr_schedulers())
             scheduler.last_epoch = self._schedule_at - 1
-            with warnings.catch_warnings(action="ignore"):  # that no optimizer has stepped yet
+            with warnings.catch_warnings(action="ignore"):  # torch warns that no step was taken
                 scheduler.step()
 
     def _stored(self) -> nn.Module:
+        """Return the modules whose state goes into a checkpoint."""
         return nn.ModuleDict({"model": self.model, "loss": self.loss})
 
-    def _gather(self, share: Any) -> Any:
-        """Join all ranks' rows of a tensor or a list. Anything else is not by row."""
-        if isinstance(share, list | tuple):
+    def _gather(self, local: Any) -> Any:
+        """Concatenate a tensor or list over all ranks. Return any other value unchanged."""
+        if isinstance(local, list | tuple):
             lists: list[Any] = [None] * self.trainer.world_size
-            torch.distributed.all_gather_object(lists, share)
-            return [value for each in lists for value in each][: self._size]
-        if not isinstance(share, Tensor) or not share.ndim:
-            return share
-        shares = cast(Tensor, self.all_gather(share, sync_grads=share.requires_grad))
-        return shares.flatten(0, 1)[: self._size]
+            torch.distributed.all_gather_object(lists, local)
+            return [value for rank_values in lists for value in rank_values][: self._batch_size]
+        if not isinstance(local, Tensor) or not local.ndim:
+            return local
+        by_rank = cast(Tensor, self.all_gather(local, sync_grads=local.requires_grad))
+        return by_rank.flatten(0, 1)[: self._batch_size]
 
     def _stats(self, predictions: NetworkOutputs, loss: Tensor) -> SampleStats:
         with torch.no_grad(), full_precision(self.device):
@@ -293,6 +324,7 @@ class RunModule(AbstentionModule):
         return stats._replace(guess=guess, acceptance=acceptance)
 
     def _score_pending(self) -> None:
+        """Reduce the buffered training outputs to per-sample statistics."""
         if self._pending:
             losses = [loss.unsqueeze(-1).expand_as(batch.target) for batch, loss in self._pending]
             predictions = concatenate([batch for batch, _ in self._pending])

@@ -1,4 +1,4 @@
-"""All that a run is made of before it trains."""
+"""Building the objects of a run before it trains: its data, model, plan and decision policy."""
 
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -43,7 +43,7 @@ class Setup:
 
     Args:
         trainer: the settings of Lightning's Trainer.
-        prices: for the model's classes and any that only test rows have.
+        prices: the costs for the model's classes, and for any class that only test rows have.
         policy: the kind of rule that the run will have. It is not fitted yet.
         guarded: whether the policy is to get a guard.
         first_length: the `max_epochs` of the run that this one extends.
@@ -71,7 +71,10 @@ class Setup:
         return self.model.network.variants if isinstance(self.model.network, Blend) else 0
 
     def members(self) -> list["Setup"]:
-        """Return what trains: itself, or its ensemble's networks, each with its fold's rows."""
+        """Return a setup for each network to train.
+
+        That is this setup alone, or for an ensemble one for each network, with its fold's rows.
+        """
         blend = self.model.network
         if not isinstance(blend, Blend):
             return [self]
@@ -91,7 +94,7 @@ class Setup:
 
     def is_tiny(self) -> bool:
         """Return whether a step is too small to share among threads, which would mostly wait."""
-        weights = sum(each.numel() for each in self.model.parameters())
+        weights = sum(weight.numel() for weight in self.model.parameters())
         return self.data.small and weights * self.data.batch_size < 2**22
 
     def lengths(self) -> list[int]:
@@ -100,12 +103,12 @@ class Setup:
             return [1]
         *earlier, last = self.stages()
         epochs = self.trainer["max_epochs"]
-        shares = [each.epochs * (self.first_length or epochs) for each in earlier]
+        shares = [stage.epochs * (self.first_length or epochs) for stage in earlier]
         return [max(1, round(share)) for share in (*shares, last.epochs * epochs)]
 
 
 def set_up(config: Config, data: DataModule) -> Setup:
-    """Read the data and build the model. Whatever is wrong with either shows here."""
+    """Read the data and build the model. Problems with either are raised here, before training."""
     corpus = data.corpus
     risk = make_risk(config)
     parts = ModelParts(**{key: x for key, x in config["model"].items() if key != "backbone"})
@@ -146,7 +149,9 @@ def set_up(config: Config, data: DataModule) -> Setup:
     if example is not None:
         model.record = record_of(network.replace(features=cast(Network, model.network).features))
 
-    notes = [*corpus.notes, *([str(data.noise)] if data.noise else [])]
+    notes = list(corpus.notes)
+    if data.noise:
+        notes.append(str(data.noise))
     if corpus.expert is not None and not isinstance(model.surrogate, Deferring):
         notes.append("This method takes the expert for flawless. Its cost counts their mistakes.")
     if "init_from" in config:
@@ -186,18 +191,21 @@ def _blend_record(
     )
 
 
-def _plan(config: Config, lone: ModelRecord, data: DataModule, risk: Risk) -> Plan:
-    """Probe the method. One that needs more than scores is tried on a throwaway `lone` network."""
+def _plan(config: Config, record: ModelRecord, data: DataModule, risk: Risk) -> Plan:
+    """Probe the method to plan its training.
+
+    A method that needs more than the logits is probed on a throwaway network, built from `record`.
+    """
     method = build(METHOD, config["method"], cost=method_cost(config))
     sample = None
     losses = [method, *(stage.loss for stage in method.stages())]
     if any(overrides(loss, hook) for loss in losses for hook in ("objective", "build_state")):
         batch = next(data.sample_batches(_SAMPLE_ROWS))._replace(risk=risk)
-        model = ScoringModule(lone, example=batch.inputs)
+        model = ScoringModule(record, example=batch.inputs)
         method = model.surrogate
         last_epoch = config["trainer"]["max_epochs"] - 1
         sample = Sample(batch, cast(Network, model.network).features, last_epoch)
-    classes = len(lone.data.classes)
+    classes = len(record.data.classes)
     mend = Mend(**config["mend"])
     plan = make_plan(method, classes, mend, config["model"]["rejector"], "freeze" in config, sample)
     if data.corpus.folds and (not plan.per_sample or overrides(method, "build_rejector")):
@@ -209,6 +217,7 @@ def _plan(config: Config, lone: ModelRecord, data: DataModule, risk: Risk) -> Pl
 
 
 def _initialise(model: ScoringModule, parts: ModelParts, data: DataModule) -> None:
+    """Fit the whitening layer, apply identity initialisation and fetch pretrained weights."""
     if parts.whitening:
         standardise, whitening = cast(Any, model.network).preprocess
         _, height, width = data.corpus.schema.input_shape

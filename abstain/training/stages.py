@@ -1,4 +1,4 @@
-"""One `Trainer.fit` a stage, each resumed from its own checkpoint."""
+"""Training a run stage by stage. Each stage is one `Trainer.fit` with its own checkpoint."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -48,23 +48,33 @@ def train(
     tracker: WandbRun,
     quicker: str | None = None,
 ) -> tuple[TrainingState, list[list[int]]]:
-    """Leave the selected weights in the models, and return the epochs that each run kept.
+    """Train all stages, and leave each model with the weights of its selected epoch.
 
-    Several setups train as a stack, and so does one ensemble. The checkpoints go to `folder`;
-    without one, none are kept. Each run's epochs go to its writer. DDP ranks but 0 have none.
+    Several setups train together as a stack, and so do the networks of one ensemble.
+
+    Args:
+        folder: where the checkpoints go. With None, no checkpoints are kept.
+        writers: the writer of each run's epoch metrics, by the run's position in `setups`. Under
+            DDP, only rank 0 has writers.
+        quicker: the name of a faster config, to suggest when training on a CPU.
+
+    Returns:
+        The final training state, and for each run the epoch selected in each stage.
     """
     first = setups[0]
     progress = Progress(sum(first.lengths()), first.trainer["enable_progress_bar"], quicker)
     training = _Training(setups, folder, writers, tracker, progress)
     with closing(progress):
-        stages = zip(*map(Setup.stages, training.members), strict=True)
-        kept = [training.stage(number, each) for number, each in enumerate(stages, start=1)]
-    # Of an ensemble's epochs, the latest stands for all.
+        by_stage = zip(*map(Setup.stages, training.members), strict=True)
+        kept = [training.stage(number, stages) for number, stages in enumerate(by_stage, start=1)]
+    # An ensemble reports the latest of its members' selected epochs.
     by_run = torch.stack(kept, dim=1).view(len(setups), -1, len(kept)).amax(1)
     return training.state, by_run.tolist()
 
 
 class _Training:
+    """Runs the stages, and holds the state that they share."""
+
     def __init__(
         self,
         setups: Sequence[Setup],
@@ -73,17 +83,23 @@ class _Training:
         tracker: WandbRun,
         progress: Progress,
     ) -> None:
-        self.first, self.folder, self.writers = setups[0], folder, writers
-        self.tracker, self.progress, self.state = tracker, progress, TrainingState()
+        self.first = setups[0]
+        self.folder = folder
+        self.writers = writers
+        self.tracker = tracker
+        self.progress = progress
+        self.state = TrainingState()
         self.members = [member for setup in setups for member in setup.members()]
         self.names = [writers[n].folder.name if n in writers else "" for n in range(len(setups))]
 
     def stage(self, number: int, stages: Sequence[Stage]) -> Tensor:
         """Train or resume a stage, unless it has ended, and return each member's kept epoch."""
         path = self.folder / layout.CHECKPOINT.format(stage=number) if self.folder else None
-        settings, earlier = self.first.trainer, self.state.epochs
+        settings = self.first.trainer
+        earlier_epochs = self.state.epochs
         selection = Selection(has_part(settings, "callbacks"))
-        if share := settings.get(AVERAGING):
+        share = settings.get(AVERAGING)
+        if share:
             selection.latest_from = first_averaged(share, self.first.lengths()[number - 1])
         saved = StageCheckpoint.read(path) if path and path.is_file() else None
         if saved:
@@ -94,19 +110,20 @@ class _Training:
         long_steps = self.first.data.small and allows_long_steps(settings, trainer)
         with ExitStack() as frozen:
             for member, stage in zip(self.members, stages, strict=True):
-                network, method = cast(Network, member.model.network), member.model.surrogate
+                network = cast(Network, member.model.network)
+                method = member.model.surrogate
                 frozen.enter_context(network.training_only(stage.trains))
                 # DDP fails on a weight that gets no gradient, as the method's do in a warm-up.
                 unused = set(method.parameters()) - set(stage.loss.parameters())
                 frozen.enter_context(frozen_weights(unused))
-            losses = [each.loss for each in stages]
+            losses = [stage.loss for stage in stages]
             leaders = saved.leaders if saved else self._leaders(losses)
             module = self._module(number, losses, leaders, long_steps)
             if not (saved and saved.stage_ended):
                 if saved and self.writers:
                     info(f"Resuming after epoch {self.state.epochs}.")
                 trained = [self.members[n] for n in sorted(set(leaders))] or self.members
-                data = gather_data([each.data for each in trained], stacked=bool(module.shape))
+                data = gather_data([member.data for member in trained], stacked=bool(module.shape))
                 data.train_on(number, stages[0].rows)
                 loaded = GroupedData(data) if long_steps else data
                 _fit(trainer, module, loaded, path if saved else None)
@@ -114,16 +131,17 @@ class _Training:
 
         module.restore(selection.best["weights"])
         self.progress.before += self.first.lengths()[number - 1]
-        return cast(Tensor, earlier + selection.best["epoch"].reshape(-1))
+        return cast(Tensor, earlier_epochs + selection.best["epoch"].reshape(-1))
 
     def _after_fit(
         self, trainer: Trainer, module: RunModule, selection: Selection, path: Path | None
     ) -> None:
-        """Deal with what the user's callbacks may have done."""
+        """Handle the effects of the user's callbacks: an early stop, or averaged weights."""
         if trainer.should_stop:
             warn_if_refusing(module, trainer.current_epoch)
         elif any(
-            isinstance(each, StochasticWeightAveraging) for each in cast(Any, trainer).callbacks
+            isinstance(callback, StochasticWeightAveraging)
+            for callback in cast(Any, trainer).callbacks
         ):
             selection.keep_current(module, trainer.current_epoch)  # it averages only at the end
             if path:
@@ -132,11 +150,15 @@ class _Training:
     def _trainer(self, number: int, selection: Selection, checkpoint: Path | None) -> Trainer:
         settings = self.first.trainer
         callbacks: list[Callback] = [Divergence(self.state), selection]
-        callbacks += [Averaging(int(selection.latest_from))] if AVERAGING in settings else []
-        callbacks += [Collapse(self.names)] if self.first.plan.may_collapse[number - 1] else []
-        callbacks += [self.progress] if self.writers else []
-        callbacks += [TestCurves(self.first.data)] if "test_curves" in settings else []
-        callbacks += [Checkpointing(checkpoint, number, self.state, self.writers, self.tracker)]
+        if AVERAGING in settings:
+            callbacks.append(Averaging(int(selection.latest_from)))
+        if self.first.plan.may_collapse[number - 1]:
+            callbacks.append(Collapse(self.names))
+        if self.writers:
+            callbacks.append(self.progress)
+        if "test_curves" in settings:
+            callbacks.append(TestCurves(self.first.data))
+        callbacks.append(Checkpointing(checkpoint, number, self.state, self.writers, self.tracker))
         fixed = {"max_epochs": self.first.lengths()[number - 1], "default_root_dir": self.folder}
         return make_trainer(settings, callbacks, [AtomicCheckpointIO()], **fixed)
 
@@ -146,14 +168,14 @@ class _Training:
     def _module(
         self, number: int, losses: list[Surrogate], leaders: list[int], long_steps: bool
     ) -> RunModule:
-        first, models = self.first, [each.model for each in self.members]
+        """Build the stage's LightningModule, for one network, an ensemble or a stack."""
+        first = self.first
+        models = [member.model for member in self.members]
         mend = first.plan.mend if first.plan.may_collapse[number - 1] else None
         compiled = "compile" in first.trainer
         corpus = first.data.corpus
-        by_row = RowPrices(first.prices, corpus.amounts, corpus.expert)
-        priced = (
-            by_row if first.prices.costs.needs_probabilities or corpus.expert is not None else None
-        )
+        row_prices = RowPrices(first.prices, corpus.amounts, corpus.expert)
+        needs_row_prices = first.prices.costs.needs_probabilities or corpus.expert is not None
         dtype = torch.float64 if first.trainer["precision"] == "64-true" else torch.float32
         recipe = Recipe(
             first.risk,
@@ -161,24 +183,29 @@ class _Training:
             mend=mend,
             compiled=compiled,
             per_sample=first.plan.per_sample,
-            by_row=priced,
+            by_row=row_prices if needs_row_prices else None,
             dtype=dtype,
             costs=first.prices.costs,
         )
-        kind: type[RunModule] = RunModule
-        arguments: tuple[Any, ...] = models[0], losses[0], recipe
+        module_class: type[RunModule] = RunModule
+        arguments: tuple[Any, ...] = (models[0], losses[0], recipe)
         if first.variants:
-            kind, arguments = EnsembleModule, (models, losses, recipe, first.variants)
+            module_class = EnsembleModule
+            arguments = (models, losses, recipe, first.variants)
         elif len(models) > 1:
-            optimizers = [each.optimizers.optimizer for each in self.members]
-            kind, arguments = StackModule, (models, losses, recipe, leaders, optimizers)
-        return (with_long_steps(kind) if long_steps else kind)(*arguments)
+            optimizers = [member.optimizers.optimizer for member in self.members]
+            module_class = StackModule
+            arguments = (models, losses, recipe, leaders, optimizers)
+        if long_steps:
+            module_class = with_long_steps(module_class)
+        return module_class(*arguments)
 
 
 def _fit(
     trainer: Trainer, module: RunModule, data: LightningDataModule, checkpoint: Path | None
 ) -> None:
-    if trainer.precision == "64-true":  # Lightning would load the checkpoint first, and round it
+    # Lightning converts the module only after loading the checkpoint, which would round it.
+    if trainer.precision == "64-true":
         module.double()
     try:
         trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)

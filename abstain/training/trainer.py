@@ -1,4 +1,4 @@
-"""From a config's `trainer` to Lightning's Trainer."""
+"""Building Lightning's Trainer from the `trainer` section of a config."""
 
 import os
 from collections.abc import Sequence
@@ -29,11 +29,14 @@ _HARDWARE = ("accelerator", "devices", "num_nodes", "strategy")
 def make_trainer(
     settings: Config, callbacks: Sequence[Callback] = (), plugins: Sequence[Any] = (), **fixed: Any
 ) -> Trainer:
-    """Make a Trainer with the user's settings and callbacks, and these besides."""
+    """Make a Trainer from the user's settings, with `callbacks` and `plugins` added to the user's.
+
+    The `fixed` arguments override the settings.
+    """
     arguments = trainer_arguments(settings)
     callbacks = [Stopping(), *callbacks, *listed(arguments.pop("callbacks", None))]
     plugins = [*plugins, *listed(arguments.pop("plugins", None))]
-    if not any(isinstance(each, ClusterEnvironment) for each in plugins):
+    if not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins):
         plugins += _environment(settings)
     if arguments.get("sync_batchnorm") and not any(isinstance(x, LayerSync) for x in plugins):
         plugins.append(SyncBatchNorm())
@@ -41,7 +44,7 @@ def make_trainer(
     arguments = {**quiet, **arguments, **fixed}
     arguments |= {
         "enable_progress_bar": False,  # Lightning's writes to stdout, and knows only one stage
-        "enable_checkpointing": any(isinstance(each, Checkpoint) for each in callbacks),
+        "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
         "num_sanity_val_steps": 0,
         "use_distributed_sampler": False,
     }
@@ -62,9 +65,9 @@ class SyncBatchNorm(TorchSyncBatchNorm):
 
     def apply(self, model: Any) -> Any:
         layers = list(model.network.modules())
-        if not any(isinstance(each, torch.nn.SyncBatchNorm) for each in layers):
+        if not any(isinstance(layer, torch.nn.SyncBatchNorm) for layer in layers):
             convert: Any = torch.nn.SyncBatchNorm.convert_sync_batchnorm
-            if any(type(each).__module__.startswith("timm.") for each in layers):
+            if any(type(layer).__module__.startswith("timm.") for layer in layers):
                 from timm.layers import convert_sync_batchnorm as convert
             convert(model.network)
         return model
@@ -74,6 +77,7 @@ class SyncBatchNorm(TorchSyncBatchNorm):
 
 
 def misconfigured(error: Exception) -> InputError:
+    """Turn Lightning's error about a Trainer setting into an `InputError`."""
     cause = " ".join(str(error).split()).rstrip(".!")
     return InputError(f"trainer: {cause}. Check the --trainer flags.")
 
@@ -85,12 +89,18 @@ def make_evaluator(settings: Config) -> Trainer:
 
 
 def describe_hardware(trainer: Trainer, stack: int) -> Config:
+    """Return the run's hardware record. `stack` is the number of runs that train together."""
     device = trainer.strategy.root_device
     processor = torch.cpu.get_capabilities().get("cpu_name", "CPU")
-    names = {"cuda": lambda: torch.cuda.get_device_name(device), "cpu": lambda: processor}
+    if device.type == "cuda":
+        name = torch.cuda.get_device_name(device)
+    elif device.type == "cpu":
+        name = processor
+    else:
+        name = device.type
     return {
         "accelerator": device.type,
-        "name": names.get(device.type, lambda: device.type)(),
+        "name": name,
         "devices": trainer.world_size,
         "threads": torch.get_num_threads(),
         "precision": trainer.precision,
@@ -101,24 +111,22 @@ def describe_hardware(trainer: Trainer, stack: int) -> Config:
 def _environment(settings: Config) -> list[Any]:
     """Return the plugin for a Slurm job, if this is one.
 
-    Its tasks are the ranks only where srun has started one for each device. Otherwise each task is
-    a run by itself, and Lightning starts any ranks.
+    The job's tasks serve as DDP ranks only if srun has started one task for each device. Otherwise
+    each task is a separate run, and Lightning starts any further ranks itself.
     """
-    given = os.environ
-    if not SLURMEnvironment.detect() or "TORCHELASTIC_RUN_ID" in given:
+    environ = os.environ
+    if not SLURMEnvironment.detect() or "TORCHELASTIC_RUN_ID" in environ:
         return []
-    tasks, devices, nodes = (
-        int(given["SLURM_NTASKS"]),
-        settings["devices"],
-        settings.get("num_nodes", 1),
-    )
+    tasks = int(environ["SLURM_NTASKS"])
+    devices = settings["devices"]
+    nodes = settings.get("num_nodes", 1)
     if isinstance(devices, list):
         devices = len(devices)
     matching = not (isinstance(devices, int) and devices > 0) or tasks == devices * nodes
-    in_batch_script = "SLURMD_NODENAME" in given and "SLURM_STEP_ID" not in given
+    in_batch_script = "SLURMD_NODENAME" in environ and "SLURM_STEP_ID" not in environ
     if tasks == 1 or not matching or in_batch_script:
         return [LightningEnvironment()]
-    given.setdefault("SLURM_NTASKS_PER_NODE", str(tasks // nodes))  # or Lightning refuses the job
+    environ.setdefault("SLURM_NTASKS_PER_NODE", str(tasks // nodes))  # Lightning requires it
     return [SLURMEnvironment(auto_requeue=False)]
 
 

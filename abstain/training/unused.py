@@ -1,4 +1,4 @@
-"""Settings that have no effect on a run, which the user is told of by name."""
+"""Warning the user about each setting that has no effect on a run."""
 
 import inspect
 from collections.abc import Collection, Iterator
@@ -20,19 +20,21 @@ from abstain.runtime.errors import warn
 from abstain.runtime.text import format_value
 from abstain.training.setup import Setup
 
-Reasons = Iterator[tuple[str, str]]  # keys with spaces between them, and why they do nothing
+# Pairs of space-separated config keys and the reason why those keys have no effect.
+Reasons = Iterator[tuple[str, str]]
 
 _SECTIONS = {"model": ModelParts(), "mend": Mend(), "augment": Augment(), "wandb": Wandb()}
+# A setting that has its value from here gets no warning.
 _NEUTRAL = {
     **ADDED,
-    **dict(leaves({name: vars(each) for name, each in _SECTIONS.items()}, ())),
+    **dict(leaves({name: vars(section) for name, section in _SECTIONS.items()}, ())),
     "data.val_size": 0.2,
     "data.test_size": 0.2,
     "trainer.sync_batchnorm": False,
     "trainer.benchmark": False,
 }
-# Our recipes set these for whichever run can use them, so only a user's own are worth a word.
-_OFFERED = (
+# Our recipes set these for any run that can use them. So we warn only if the user has set them.
+_SET_BY_RECIPES = (
     "mend.enabled",
     "model.guard",
     "model.trees",
@@ -53,15 +55,20 @@ def warn_of_unused(config: Config, asked: Collection[str], setup: Setup | None =
     Without a `setup`, it finds only what the config alone shows.
     """
     settings = dict(leaves(config, ()))
-    reasons = [*_of_schedule(settings), *_of_config(settings), *(_of_run(setup) if setup else ())]
-    for key, reason in {k: why for keys, why in reversed(reasons) for k in keys.split()}.items():
+    reasons = [*_schedule_reasons(settings), *_config_reasons(settings)]
+    if setup:
+        reasons.extend(_setup_reasons(setup))
+    # Reversed, so that the first reason for a key overwrites any later one.
+    reason_by_key = {key: reason for keys, reason in reversed(reasons) for key in keys.split()}
+    for key, reason in reason_by_key.items():
         chosen = settings.get(key) not in (None, _NEUTRAL.get(key))
-        if chosen and (key in asked or not key.startswith(_OFFERED)):
+        if chosen and (key in asked or not key.startswith(_SET_BY_RECIPES)):
             warn(f"{key} {format_value(settings[key])} has no effect {reason}.")
 
 
-def _of_schedule(settings: Settings) -> Reasons:
-    schedule = (name := settings["lr_scheduler"]) and find_class(LR_SCHEDULER, name)
+def _schedule_reasons(settings: Settings) -> Reasons:
+    name = settings["lr_scheduler"]
+    schedule = name and find_class(LR_SCHEDULER, name)
     if not (inspect.isclass(schedule) and issubclass(schedule, OneCycleLR | CyclicLR)):
         return
     under = f"under {name}"
@@ -70,44 +77,45 @@ def _of_schedule(settings: Settings) -> Reasons:
     if not settings.get("lr_scheduler.cycle_momentum", True):
         yield "lr_scheduler.base_momentum lr_scheduler.max_momentum", "with cycle_momentum false"
         return
-    mend = "Add --lr_scheduler.cycle_momentum false"
-    yield "optimizer.betas", f"{under}, but for its second value. {mend}"
+    advice = "Add --lr_scheduler.cycle_momentum false"
+    yield "optimizer.betas", f"{under}, but for its second value. {advice}"
     if settings["optimizer"] != "MuonAdamW":
-        yield "optimizer.momentum", f"{under}. {mend}"
+        yield "optimizer.momentum", f"{under}. {advice}"
 
 
-def _of_config(settings: Settings) -> Reasons:
-    given = settings.get
-    if not given("mend.enabled"):
+def _config_reasons(settings: Settings) -> Reasons:
+    if not settings.get("mend.enabled"):
         yield "mend.cross_entropy mend.fade", "with the mend off. Add --mend.enabled true"
-    elif not given("mend.cross_entropy"):
+    elif not settings.get("mend.cross_entropy"):
         yield "mend.fade", "with mend.cross_entropy 0"
-    if given("init_from"):
+    if settings.get("init_from"):
         yield "model.identity_init", "with init_from"
-    if not given("wandb.enabled"):
+    if not settings.get("wandb.enabled"):
         yield "wandb.project wandb.entity wandb.group wandb.timeout", "with W&B off"
-    if given("data.augment") is False:
+    if settings.get("data.augment") is False:
         yield "augment.flip augment.translate augment.cutout", "with data.augment false"
     if settings["data"] in ("table", "images", "dataset"):
-        if given("data.folds", 1) > 1:
+        if settings.get("data.folds", 1) > 1:
             yield "data.val_size", "with folds, which validate. Add --data.folds 1"
-        if given("data.test_path") or given("data.test_dataset"):
+        if settings.get("data.test_path") or settings.get("data.test_dataset"):
             yield "data.test_size", "beside a separate test set"
-        if given("data.time_column"):
+        if settings.get("data.time_column"):
             yield "data.group_copies", "where time decides the split"
-    if not (given("trainer.logger") or given("trainer.live.logger")):
+    if not (settings.get("trainer.logger") or settings.get("trainer.live.logger")):
         yield "trainer.log_every_n_steps", "without a trainer.logger"
-    if not given("trainer.gradient_clip_val"):
+    if not settings.get("trainer.gradient_clip_val"):
         yield "trainer.gradient_clip_algorithm", "without trainer.gradient_clip_val"
-    if not any(given(f"trainer.{key}") for key in ("callbacks", "live.callbacks", "max_time")):
+    if not any(
+        settings.get(f"trainer.{key}") for key in ("callbacks", "live.callbacks", "max_time")
+    ):
         yield "trainer.min_epochs", "where nothing stops training early"
-    if given("trainer.devices") == 1 and given("trainer.num_nodes", 1) == 1:
+    if settings.get("trainer.devices") == 1 and settings.get("trainer.num_nodes", 1) == 1:
         yield "trainer.sync_batchnorm", "on one device"
-    if given("trainer.accelerator") == "cpu":
+    if settings.get("trainer.accelerator") == "cpu":
         yield "trainer.benchmark", "on a CPU"
 
 
-def _of_run(setup: Setup) -> Reasons:
+def _setup_reasons(setup: Setup) -> Reasons:
     method = shown_name(setup.model.network_record.method["class_path"])
     schema = setup.model.schema
     scorer = setup.model.record.scorer

@@ -1,1 +1,1 @@
-"""What happens around the training loop, one concern a callback."""
+"""The Lightning callbacks of a training run. Each callback has one job."""

@@ -14,21 +14,24 @@ _NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
 def first_averaged(share: float, epochs: int) -> int:
-    """Return the first of so many epochs, from 0, whose weights are averaged."""
+    """Return the first epoch, counted from 0, in the last `share` of `epochs`."""
     return epochs - max(1, round(share * epochs))
 
 
 class Averaging(Callback):
-    """From the epoch `start` on, validates the mean of the weights that the epochs ended with.
+    """From the epoch `start` on, validates the running mean of the end-of-epoch weights.
 
-    Batch norm is fitted anew for that mean, on the epoch's last batches. Training goes on from its
-    own weights, which return once `Selection` has had its turn. Unlike Lightning's callbacks, it
-    leaves the schedule alone and serves a stack.
+    The batch norm statistics are recomputed for the mean weights, on the epoch's last batches. The
+    unaveraged weights are put back after `Selection` has run, and training continues from them.
+    Unlike Lightning's callbacks, this one leaves the schedule alone and works for a stack.
     """
 
     def __init__(self, start: int) -> None:
-        self.start, self.count, self.mean = start, 0, dict[str, Tensor]()
-        self._own, self._inputs = dict[str, Tensor](), deque[Any](maxlen=_NORM_BATCHES)
+        self.start = start
+        self.count = 0
+        self.mean: dict[str, Tensor] = {}
+        self._unaveraged: dict[str, Tensor] = {}
+        self._inputs: deque[Any] = deque(maxlen=_NORM_BATCHES)
 
     @torch.no_grad()
     def on_train_batch_end(
@@ -42,8 +45,9 @@ class Averaging(Callback):
         if batch_idx + 1 < trainer.num_training_batches:
             return
         self.count += 1
-        own = {name: x.to("cpu", copy=True) for name, x in module.network.state_dict().items()}
-        self._own = trainer.strategy.broadcast(own)  # rank 0's batch norm counts, as under DDP
+        state = {name: x.to("cpu", copy=True) for name, x in module.network.state_dict().items()}
+        # All ranks take the batch norm statistics of rank 0, as DDP does.
+        self._unaveraged = trainer.strategy.broadcast(state)
         for name, weight in module.network.named_parameters():
             if self.count > 1:
                 weight.copy_(self.mean[name].to(weight).lerp(weight, 1 / self.count))
@@ -53,19 +57,21 @@ class Averaging(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         assert isinstance(module, RunModule)
-        if self._own:
-            module.network.load_state_dict(self._own)
-        self._own = {}
+        if self._unaveraged:
+            module.network.load_state_dict(self._unaveraged)
+        self._unaveraged = {}
 
     def state_dict(self) -> dict[str, Any]:
         return {"count": self.count, "mean": self.mean}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.count, self.mean = state_dict["count"], state_dict["mean"]
+        self.count = state_dict["count"]
+        self.mean = state_dict["mean"]
 
     def _fit_norms(self, trainer: Trainer, module: RunModule) -> None:
+        """Recompute the batch norm statistics on the stored batches, and average over ranks."""
         norms = [x for x in module.network.modules() if isinstance(x, _NORMS) and x.training]
-        momenta = [each.momentum for each in norms]
+        momenta = [norm.momentum for norm in norms]
         for number, inputs in enumerate(self._inputs if norms else (), start=1):
             for norm in norms:
                 norm.momentum = 1 / number  # which gives the plain mean over the batches

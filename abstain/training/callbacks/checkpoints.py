@@ -23,7 +23,7 @@ _KEY = "abstain"
 
 @dataclass
 class TrainingState:
-    """How far training has come, over all its stages and restarts."""
+    """The progress of training, summed over all stages and restarts."""
 
     epochs: int = 0
     steps: int = 0
@@ -33,7 +33,7 @@ class TrainingState:
 
 @dataclass(frozen=True)
 class StageCheckpoint:
-    """A stage's checkpoint."""
+    """The parts of a stage's checkpoint that are needed before Lightning loads it."""
 
     state: TrainingState
     stage_ended: bool
@@ -44,9 +44,10 @@ class StageCheckpoint:
     def read(cls, path: Path) -> "StageCheckpoint":
         try:
             checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-            ours = checkpoint[_KEY]
-            state, leaders = TrainingState(**ours["tally"]), checkpoint.get(LEADERS, [])
-            return cls(state, ours["stage_ended"], checkpoint["callbacks"], leaders)
+            saved = checkpoint[_KEY]
+            state = TrainingState(**saved["tally"])
+            leaders = checkpoint.get(LEADERS, [])
+            return cls(state, saved["stage_ended"], checkpoint["callbacks"], leaders)
         except Exception:  # a damaged archive can raise nearly anything
             raise InputError(
                 f"{path} is corrupt. To repeat that stage, delete it and any later checkpoints."
@@ -60,12 +61,15 @@ def save_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
 
 
 def reopen(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """Mark the checkpoint of an ended stage as one to go on from."""
+    """Return the checkpoint with its stage marked as unfinished, so that training resumes it."""
     return checkpoint | {_KEY: checkpoint[_KEY] | {"stage_ended": False}}
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """Saves beside the target and renames. Lightning's own move from $TMPDIR need not be atomic."""
+    """Writes a checkpoint to a temporary file beside the target, and then renames it.
+
+    Lightning moves the file from $TMPDIR instead, which need not be atomic.
+    """
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
@@ -74,10 +78,10 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
 
 class Checkpointing(Checkpoint):
-    """Saves the epochs. As a `Checkpoint`, it runs after all other callbacks.
+    """Saves each epoch's metrics and checkpoint. As a `Checkpoint`, it runs after other callbacks.
 
-    Epochs that are quick beside a save are saved several at a time, so that saving takes at most
-    a fiftieth of the time. A kill then loses a moment's work, which resuming repeats exactly.
+    Short epochs are saved several at a time, so that saving takes at most a fiftieth of the time.
+    A killed run then loses only the epochs since the last save, and repeats them exactly on resume.
     """
 
     TRAINING_PER_SAVING = 50.0
@@ -90,15 +94,18 @@ class Checkpointing(Checkpoint):
         writers: dict[int, RunWriter],
         tracker: WandbRun,
     ) -> None:
-        self.path, self.stage, self.state = path, stage, state
-        self.writers, self.tracker = writers, tracker
+        self.path = path
+        self.stage = stage
+        self.state = state
+        self.writers = writers
+        self.tracker = tracker
         self._rows: dict[int, list[Metrics]] = {member: [] for member in writers}
-        self._due = 0.0
+        self._next_save_time = 0.0
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         for member, writer in self.writers.items():
             writer.keep_epochs(self.state.epochs, expect_all=member not in self.state.diverged)
-        self._since = time.monotonic()
+        self._epoch_start_time = time.monotonic()
 
     def on_train_batch_start(
         self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int
@@ -111,18 +118,18 @@ class Checkpointing(Checkpoint):
         assert isinstance(module, RunModule)
         now = time.monotonic()
         self.state.epochs += 1
-        self.state.seconds += now - self._since
-        self._since = now
+        self.state.seconds += now - self._epoch_start_time
+        self._epoch_start_time = now
         position: Metrics = {"epoch": self.state.epochs, "stage": self.stage, "lr": self._rates[0]}
         for member, rows in self._rows.items():
             if member not in self.state.diverged:
                 rows.append(position | {"lr": self._rates[member]} | module.metrics[member])
-        first = max(self.state.steps, self.state.epochs - 1)  # release 0.1.0 counted epochs
-        self.state.steps = first + len(module.steps)
-        self.tracker.add_steps(first, module.steps)
+        first_step = max(self.state.steps, self.state.epochs - 1)  # release 0.1.0 counted epochs
+        self.state.steps = first_step + len(module.steps)
+        self.tracker.add_steps(first_step, module.steps)
         self.tracker.add_epoch(position | module.metrics[0], module.samples, self.state.steps)
         # The ranks of DDP must save together, and their clocks differ.
-        if now >= self._due or _ends_stage(trainer) or trainer.world_size > 1:
+        if now >= self._next_save_time or _ends_stage(trainer) or trainer.world_size > 1:
             self._save(trainer)
 
     def on_save_checkpoint(
@@ -139,7 +146,7 @@ class Checkpointing(Checkpoint):
         if self.path:
             trainer.save_checkpoint(self.path, weights_only=False)
         now = time.monotonic()
-        self._due = now + self.TRAINING_PER_SAVING * (now - started)
+        self._next_save_time = now + self.TRAINING_PER_SAVING * (now - started)
 
 
 def _ends_stage(trainer: Trainer) -> bool:

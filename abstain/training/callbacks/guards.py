@@ -1,4 +1,4 @@
-"""Noticing that training has gone wrong."""
+"""Callbacks that detect failed training: divergence, and a model that refuses everything."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,9 +11,9 @@ from abstain.training.run_module import RunModule
 
 
 class Divergence(Callback):
-    """Notes the members that broke, and ends the run before saving it once none is left.
+    """Records the members that have diverged. Once all have, it ends the run before the next save.
 
-    Looking once an epoch never stalls a GPU.
+    It checks only once an epoch, so that it does not stall the GPU.
     """
 
     def __init__(self, state: TrainingState) -> None:
@@ -28,12 +28,13 @@ class Divergence(Callback):
 
 
 class Collapse(Callback):
-    """Warns once where the rejector refuses everything and the predictor has stopped improving.
+    """Warns once if the rejector refuses everything and the predictor has stopped improving.
 
     Refusing is right while the predictor is poor, so that alone is no reason to warn.
     """
 
-    REFUSED, IMPROVEMENT = 0.99, 0.005
+    REFUSED = 0.99  # the rejection ratio that counts as refusing everything
+    IMPROVEMENT = 0.005  # the smallest drop in error that counts as improving
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
@@ -44,11 +45,11 @@ class Collapse(Callback):
         # About a hundred steps, since short epochs are noisy; but 3 epochs at least and 10 at most.
         patience = min(max(3, round(100 / module.batches_per_epoch)), 10)
         for member, (state, metrics) in enumerate(zip(self.states, module.metrics, strict=True)):
-            self._follow(state, metrics)
+            self._update_stall_count(state, metrics)
             if state["stalled"] < patience or state["warned"] or member in module.diverged:
                 continue
             state["warned"] = True
-            mend = (
+            advice = (
                 "The mend against collapse is on already, so the cost may be too low for this "
                 "network: raise --cost, enlarge the backbone, or try --method chow."
                 if module.recipe.mend
@@ -58,10 +59,11 @@ class Collapse(Callback):
             which = f" of {self.names[member]}" if len(self.names) > 1 else ""
             warn(
                 f"the model{which} refuses everything, and its predictor has not improved for "
-                f"{patience} epochs ({metrics['val_error_without_abstention']:.1%} wrong). {mend}"
+                f"{patience} epochs ({metrics['val_error_without_abstention']:.1%} wrong). "
+                f"{advice}"
             )
 
-    def _follow(self, state: dict[str, float], metrics: dict[str, Any]) -> None:
+    def _update_stall_count(self, state: dict[str, float], metrics: dict[str, Any]) -> None:
         errors = {split: metrics[f"{split}_error_without_abstention"] for split in ("train", "val")}
         improved = {k: error for k, error in errors.items() if error <= state[k] - self.IMPROVEMENT}
         stalled = not improved and metrics["val_rejection_ratio"] >= self.REFUSED

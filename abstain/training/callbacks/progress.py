@@ -16,25 +16,32 @@ _LOG_SECONDS = 10
 
 
 class Progress(Callback):
-    """One bar over the epochs of all stages. In a log, a line now and then takes its place.
+    """Shows one progress bar over the epochs of all stages. In a log, it prints occasional lines.
 
     Args:
-        quicker: a config to name, beside the time that this one needs, when on a CPU.
+        total: the number of epochs in all stages.
+        shown: whether to show progress.
+        quicker: the name of a faster config. On a CPU, it is suggested with a time estimate.
     """
 
     def __init__(self, total: int, shown: bool, quicker: str | None) -> None:
-        self.total, self.shown, self.quicker = total, shown, quicker
+        self.total = total
+        self.shown = shown
+        self.quicker = quicker
         self.before = 0  # the epochs of the earlier stages
         self._bar: tqdm[Any] | None = None
         self._step_ends: list[float] = []
-        self._first = self._started = self._logged = 0.0
+        self._first_epoch = 0.0
+        self._start_time = 0.0
+        self._last_log_time = 0.0
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         if self._bar is None:
-            self._first, self._started = self.before + trainer.current_epoch, time.monotonic()
+            self._first_epoch = self.before + trainer.current_epoch
+            self._start_time = time.monotonic()
             self._bar = tqdm(
                 total=self.total,
-                initial=self._first,
+                initial=self._first_epoch,
                 bar_format=_FORMAT,
                 smoothing=0,
                 leave=False,
@@ -57,19 +64,18 @@ class Progress(Callback):
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         assert self._bar is not None
         assert isinstance(module, RunModule)
-        loss, refused = (
-            fmean(member[name] or 0 for member in module.metrics)
-            for name in ("val_abstention_loss", "val_rejection_ratio")
-        )
+        loss = fmean(member["val_abstention_loss"] or 0 for member in module.metrics)
+        refused = fmean(member["val_rejection_ratio"] or 0 for member in module.metrics)
         costs = module.recipe.costs
         name = LOSS if costs.is_plain else "cost"
         metrics = f"val {name} {costs.with_unit(loss)}, refused {refused:.1%}"
         self._bar.set_postfix_str(metrics, refresh=False)
-        done, now = self.before + trainer.current_epoch + 1, time.monotonic()
-        due = now - self._logged > _LOG_SECONDS or done == self.total
+        done = self.before + trainer.current_epoch + 1
+        now = time.monotonic()
+        due = now - self._last_log_time > _LOG_SECONDS or done == self.total
         if self.shown and self._bar.disable and due:
-            self._logged = now
-            left = (now - self._started) / (done - self._first) * (self.total - done)
+            self._last_log_time = now
+            left = (now - self._start_time) / (done - self._first_epoch) * (self.total - done)
             info(f"epoch {done}/{self.total}: {metrics}, {tqdm.format_interval(left)} left")
 
     def close(self) -> None:
@@ -77,7 +83,7 @@ class Progress(Callback):
             self._bar.close()
 
     def _estimate(self, steps_left: float) -> None:
-        """Say how long training will take, from the third step: the first two also warm up."""
+        """Print a time estimate based on the third step, as the first two include warm-up."""
         self._step_ends.append(time.monotonic())
         if len(self._step_ends) == 3:
             seconds = (self._step_ends[2] - self._step_ends[1]) * steps_left

@@ -1,4 +1,4 @@
-"""Scoring each epoch's model: keeping the best on validation data, and curves on test data."""
+"""Callbacks that keep the best epoch by validation, and that record test curves."""
 
 import math
 from typing import Any
@@ -16,17 +16,20 @@ from abstain.training.run_module import RunModule
 
 
 class Selection(Callback):
-    """Remembers each member at its best epoch, the later one in a tie.
+    """Keeps each member's weights from its best epoch. In a tie, the later epoch wins.
 
-    With `swapped`, another callback may put other weights in place while it validates, such as a
-    moving average. Those are the ones that were judged, and so the ones to keep. From the
-    epoch `latest_from` on, it keeps the latest, whatever validation shows.
+    From the epoch `latest_from` on, it always keeps the latest weights, whatever validation shows.
+
+    Args:
+        swapped: whether another callback may swap in other weights for validation, such as a
+            moving average. The weights that were validated are then the ones kept.
     """
 
     def __init__(self, swapped: bool = False) -> None:
         self.best: dict[str, Any] = {}
         self.latest_from: float = math.inf
-        self.swapped, self._validated = swapped, dict[str, torch.Tensor]()
+        self.swapped = swapped
+        self._validated: dict[str, torch.Tensor] = {}
 
     def on_validation_batch_start(
         self,
@@ -38,30 +41,32 @@ class Selection(Callback):
     ) -> None:
         assert isinstance(module, RunModule)
         if self.swapped and batch_idx == 0:
-            self._validated = _copied(module.model.network.state_dict(prefix="network."))
+            self._validated = _copy_to_cpu(module.model.network.state_dict(prefix="network."))
 
     def keep_current(self, module: RunModule, epoch: int) -> None:
-        """Take the present weights for the best, whatever validation has shown."""
-        self.best["weights"] = _copied(module.weights())
+        """Keep the current weights as the best, whatever validation has shown."""
+        self.best["weights"] = _copy_to_cpu(module.weights())
         self.best["epoch"] = torch.full_like(self.best["epoch"], epoch)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         assert isinstance(module, RunModule)
         loss = module.criterion.clone()
-        # Equal losses from other counts may round apart.
+        # The tolerance is for equal losses that come from different counts and round differently.
         better = loss <= self.best.get("loss", loss) + 1e-12
         better |= trainer.current_epoch >= self.latest_from
         if not better.any():
             return
-        weights, epoch = module.weights() | self._validated, trainer.current_epoch + 1
+        weights = module.weights() | self._validated
+        epoch = trainer.current_epoch + 1
         if better.all():
             epochs = torch.full_like(loss, epoch, dtype=torch.int64)
-            self.best = {"loss": loss, "epoch": epochs, "weights": _copied(weights)}
+            self.best = {"loss": loss, "epoch": epochs, "weights": _copy_to_cpu(weights)}
             return
         members = better.nonzero()[:, 0]
-        self.best["loss"][members], self.best["epoch"][members] = loss[members], epoch
-        for name, each in weights.items():
-            self.best["weights"][name][members] = each[members].to(self.best["weights"][name])
+        self.best["loss"][members] = loss[members]
+        self.best["epoch"][members] = epoch
+        for name, tensor in weights.items():
+            self.best["weights"][name][members] = tensor[members].to(self.best["weights"][name])
 
     def state_dict(self) -> dict[str, Any]:
         return self.best
@@ -70,8 +75,8 @@ class Selection(Callback):
         self.best = state_dict | {"weights": migrate.scorer_weights(state_dict["weights"])}
 
 
-def _copied(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    return {name: each.to("cpu", copy=True) for name, each in state.items()}
+def _copy_to_cpu(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    return {name: tensor.to("cpu", copy=True) for name, tensor in state.items()}
 
 
 class TestCurves(Callback):
@@ -83,18 +88,18 @@ class TestCurves(Callback):
     @torch.no_grad()
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         assert isinstance(module, RunModule)
-        moved = map(trainer.strategy.batch_to_device, self.data.test_dataloader())
+        batches = map(trainer.strategy.batch_to_device, self.data.test_dataloader())
         per_sample = module.recipe.per_sample
-        batches, losses = zip(*(module.score(each, not per_sample) for each in moved), strict=True)
-        scores, rejector, target, _ = concatenate(batches)
+        scored = (module.score(batch, with_loss=not per_sample) for batch in batches)
+        outputs, losses = zip(*scored, strict=True)
+        logits, rejector, target, _ = concatenate(outputs)
         if per_sample:
-            by_row = module.loss(scores, rejector, target)
+            by_row = module.loss(logits, rejector, target)
         else:
-            by_row = torch.cat(
-                [x.expand_as(b.target) for x, b in zip(losses, batches, strict=True)]
-            )
-            take_terms(module.loss)
+            pairs = zip(losses, outputs, strict=True)
+            by_row = torch.cat([loss.expand_as(output.target) for loss, output in pairs])
+            take_terms(module.loss)  # discards the terms logged for the test batches
         module.metrics[0] |= {
             "test_surrogate_loss": float(by_row.mean()),
-            "test_error_without_abstention": float(Labels(target).error(best_guess(scores))),
+            "test_error_without_abstention": float(Labels(target).error(best_guess(logits))),
         }

@@ -17,12 +17,14 @@ _GPU_BATCHES = 100
 class Stopping(Callback):
     """Stops all ranks after the same batch. A second signal ends the process at once.
 
-    Lightning's own handler exits with status 0, and under DDP it deadlocks by starting a broadcast
-    in the middle of whatever the ranks were doing. It restores the earlier handlers when it ends.
+    This replaces Lightning's handler, which exits with status 0, and which deadlocks under DDP by
+    starting a broadcast while the ranks are busy. Lightning restores the earlier handlers when it
+    ends.
     """
 
     def __init__(self) -> None:
-        self._received = self._batches = 0
+        self._received = 0  # the number of the signal, or 0 for none
+        self._batches = 0
 
     def _install_handlers(self, *args: Any, **kwargs: Any) -> None:
         if threading.current_thread() is threading.main_thread():
@@ -32,22 +34,23 @@ class Stopping(Callback):
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         self._received = number
-        spared = number == signal.SIGINT and in_notebook()  # whose kernel must not die
-        signal.signal(number, signal.default_int_handler if spared else signal.SIG_DFL)
+        # A second Ctrl-C must not kill a notebook's kernel.
+        keep_alive = number == signal.SIGINT and in_notebook()
+        signal.signal(number, signal.default_int_handler if keep_alive else signal.SIG_DFL)
 
     def _check(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
         received = self._received
         if trainer.world_size > 1:
-            ours = torch.tensor(received, device=trainer.strategy.root_device)
-            received = int(trainer.strategy.reduce(ours, reduce_op="max"))
+            local_signal = torch.tensor(received, device=trainer.strategy.root_device)
+            received = int(trainer.strategy.reduce(local_signal, reduce_op="max"))
         if received:
             raise StoppedError(received)
 
     def _check_unless_costly(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
-        """Check for a signal; on several GPUs only now and then, as they must wait to agree."""
+        """Check for a signal. On several GPUs, do so only now and then, as it synchronises them."""
         self._batches += 1
-        free = trainer.world_size == 1 or trainer.strategy.root_device.type == "cpu"
-        if free or self._batches % _GPU_BATCHES == 0:
+        is_cheap = trainer.world_size == 1 or trainer.strategy.root_device.type == "cpu"
+        if is_cheap or self._batches % _GPU_BATCHES == 0:
             self._check(trainer)
 
     on_train_start = on_predict_start = _install_handlers

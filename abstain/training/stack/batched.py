@@ -23,37 +23,44 @@ def is_plain_mlp(network: nn.Module) -> bool:
         isinstance(network, Network)
         and not network.mirror
         and isinstance(network.preprocess, nn.Identity | Standardise)
-        and type(backbone := network.predictor.backbone) is MLP
-        and all(isinstance(layer, _LAYERS) for layer in backbone)
+        and type(network.predictor.backbone) is MLP
+        and all(isinstance(layer, _LAYERS) for layer in network.predictor.backbone)
         and isinstance(network.rejector, FeatureRejector | ScoreRejector | SeparateRejector | None)
     )
 
 
 def batched_forward(network: Network, inputs: Tensor) -> Output:
     """Map inputs [members, rows, …] through a stacked network. It gives no features."""
-    inputs, rejector = _prepared(network.preprocess, inputs), network.rejector
+    inputs = _prepared(network.preprocess, inputs)
+    rejector = network.rejector
     weights = list(network.predictor.parameters())
     if isinstance(rejector, FeatureRejector):  # one product reads the features for both heads
         pairs = zip(weights[-2:], rejector.parameters(), strict=True)
         both = perceptron(inputs, [*weights[:-2], *(torch.cat(pair, 1) for pair in pairs)])
-        scores, own = both.split([both.shape[-1] - 1, 1], -1)
+        logits, rejector_output = both.split([both.shape[-1] - 1, 1], -1)
     else:
-        scores = perceptron(inputs, weights)
-        read = rejector.top_gaps(scores).mT if isinstance(rejector, ScoreRejector) else inputs
-        none = scores.new_zeros(*scores.shape[:2], 1)
-        own = none if rejector is None else perceptron(read, rejector.parameters())
-    return Output(scores, own.squeeze(-1), scores.new_empty(*scores.shape[:2], 0))
+        logits = perceptron(inputs, weights)
+        if rejector is None:
+            rejector_output = logits.new_zeros(*logits.shape[:2], 1)
+        elif isinstance(rejector, ScoreRejector):
+            rejector_output = perceptron(rejector.top_gaps(logits).mT, rejector.parameters())
+        else:
+            rejector_output = perceptron(inputs, rejector.parameters())
+    no_features = logits.new_empty(*logits.shape[:2], 0)
+    return Output(logits, rejector_output.squeeze(-1), no_features)
 
 
 def _prepared(preprocess: nn.Module, inputs: Tensor) -> Tensor:
-    if isinstance(preprocess, Standardise):  # which has a pair for each feature or channel
-        mean, std = preprocess.mean[:, None, :, None], preprocess.std[:, None, :, None]
+    """Standardise the inputs if the network does, and return them as [members, inputs, rows]."""
+    if isinstance(preprocess, Standardise):  # it has a mean and std for each feature or channel
+        mean = preprocess.mean[:, None, :, None]
+        std = preprocess.std[:, None, :, None]
         inputs = (inputs.reshape(*inputs.shape[:2], mean.shape[2], -1).to(mean.dtype) - mean) / std
     return inputs.flatten(2).mT
 
 
 def perceptron(inputs: Tensor, weights: Iterable[Tensor]) -> Tensor:
-    """Map [members, inputs, rows] to [members, rows, outputs]."""
+    """Apply each member's MLP, mapping [members, inputs, rows] to [members, rows, outputs]."""
     return cast(Tensor, _Perceptron.apply(inputs, *weights))
 
 
@@ -74,18 +81,21 @@ class _Perceptron(torch.autograd.Function):
         return values.mT.contiguous()
 
     @staticmethod
-    def backward(ctx: Any, *given: Tensor) -> tuple[Tensor | None, ...]:
-        gradient, found = given[0].mT.contiguous(), list[Tensor | None]()
+    def backward(ctx: Any, *grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        gradient = grad_outputs[0].mT.contiguous()
+        weight_grads: list[Tensor | None] = []
         while True:
             values, weight = ctx.layers.pop()
-            found[:0] = _product(gradient, values), gradient.sum(-1)
-            if not any(ctx.needs_input_grad[: -len(found)]):
-                return *[None] * (len(ctx.needs_input_grad) - len(found)), *found
+            weight_grads = [_product(gradient, values), gradient.sum(-1), *weight_grads]
+            remaining = ctx.needs_input_grad[: -len(weight_grads)]
+            if not any(remaining):
+                no_grads = [None] * len(remaining)
+                return *no_grads, *weight_grads
             gradient = torch.bmm(weight.mT, gradient).mul_(values.sign_())
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
-    """Return left · rightᵀ, with the wider of the two last, which is quicker."""
+    """Return left · rightᵀ. The wider matrix is used as the second factor, which is faster."""
     if left.shape[1] > right.shape[1]:
         return torch.bmm(right, left.mT).mT
     return torch.bmm(left, right.mT)

@@ -14,7 +14,8 @@ class StackedLoader:
     """Gives member m the batches of `loaders[owners[m]]`, along a leading axis."""
 
     def __init__(self, loaders: Sequence[Loader], owners: Sequence[int]) -> None:
-        self.loaders, self.owners = loaders, owners
+        self.loaders = loaders
+        self.owners = owners
 
     def __len__(self) -> int:
         return len(self.loaders[0])
@@ -23,13 +24,13 @@ class StackedLoader:
         for batches in zip(*self.loaders, strict=True):
             columns = zip(*(batch[:3] for batch in batches), strict=True)
             inputs, target, index = (
-                torch.stack([each[n] for n in self.owners]) for each in columns
+                torch.stack([column[n] for n in self.owners]) for column in columns
             )
             yield Batch(inputs, target, index, batches[0].size)
 
 
-class _Kept:
-    """A loader's batches, read once. Lightning would take a list for one of loaders."""
+class _CachedBatches:
+    """A loader's batches, read once. Lightning would mistake a plain list for a list of loaders."""
 
     def __init__(self, loader: Iterable[Batch]) -> None:
         self.batches = list(loader)
@@ -42,7 +43,10 @@ class _Kept:
 
 
 class StackedData(LightningDataModule):
-    """One DataModule a member. Members that share one, as those of a seed do, read it once."""
+    """Stacks the batches of the members' DataModules.
+
+    A DataModule that several members share, as those with the same seed do, is read only once.
+    """
 
     small = True
 
@@ -60,15 +64,17 @@ class StackedData(LightningDataModule):
             module.train_on(stage, interval)
 
     def train_dataloader(self) -> StackedLoader:
-        return StackedLoader([each.train_dataloader() for each in self.distinct], self.owners)
+        return StackedLoader([module.train_dataloader() for module in self.distinct], self.owners)
 
     def val_dataloader(self) -> Iterable[Batch]:
-        return _Kept(StackedLoader([each.val_dataloader() for each in self.distinct], self.owners))
+        loaders = [module.val_dataloader() for module in self.distinct]
+        return _CachedBatches(StackedLoader(loaders, self.owners))
 
     def predict_dataloader(self) -> list[StackedLoader]:
-        splits = zip(*(each.predict_dataloader() for each in self.distinct), strict=True)
+        splits = zip(*(module.predict_dataloader() for module in self.distinct), strict=True)
         return [StackedLoader(loaders, self.owners) for loaders in splits]
 
 
 def gather_data(modules: Sequence[DataModule], stacked: bool) -> DataModule | StackedData:
+    """Return the modules as one `StackedData` if `stacked` is set, and otherwise the first."""
     return StackedData(modules) if stacked else modules[0]

@@ -1,4 +1,7 @@
-"""Whether runs can train as one stack, with no change but rounding, and what a member weighs."""
+"""Which runs can train as one stack, and how much memory each member needs.
+
+Runs are stacked only if that changes their results by no more than rounding.
+"""
 
 import json
 from collections.abc import Callable, Sequence
@@ -13,12 +16,12 @@ from abstain.losses.surrogate import Surrogate
 from abstain.metrics.samples import NetworkOutputs
 from abstain.scoring.module import ScoringModule
 from abstain.training.setup import Setup
-from abstain.training.stack.rates import OWN_SETTINGS
+from abstain.training.stack.rates import MEMBER_SETTINGS
 from abstain.training.stack.sharing import formula_of
 from abstain.training.stack.stack import Stack
 
 _PROBED_ROWS = 32
-# These treat each weight by itself. Adafactor, Muon and LBFGS would mix the members.
+# These update each weight separately. Adafactor, Muon and LBFGS would mix the members.
 _OPTIMIZERS = {"Adadelta", "Adagrad", "Adam", "Adamax", "AdamW", "NAdam", "RAdam", "RMSprop", "SGD"}
 # Clipping by norm, callbacks and loggers would see all members as one model.
 _TRAINER_KEYS = {
@@ -36,7 +39,7 @@ _TRAINER_KEYS = {
 
 
 def stack_key(config: Config, setup: Setup) -> str | None:
-    """Return a key that is equal for runs that may share a stack, or None for a lone run."""
+    """Return a key that is equal for runs that may share a stack, or None if this one cannot."""
     corpus = setup.data.corpus
     schedule = (config["lr_scheduler"] or {}).get("class_path", "")
     if not (
@@ -52,49 +55,55 @@ def stack_key(config: Config, setup: Setup) -> str | None:
         and config["trainer"]["precision"] != "16-mixed"  # one overflow would skip the step of all
     ):
         return None
-    method, optimizer = setup.model.surrogate, config["optimizer"]
+    method = setup.model.surrogate
+    optimizer = config["optimizer"]
     shared: Config = {key: value for key, value in config.items() if key not in ("cost", "seed")}
-    shared["optimizer"] = _without(optimizer, lambda key, _: key in OWN_SETTINGS)
-    shared["method"] = _without(config["method"], lambda _, value: isinstance(value, float))
-    shaped: nn.Module = setup.model
-    if [each.loss for each in setup.stages()] == [method] and formula_of(method):
-        shared["method"]["class_path"], shaped = repr(type(method).forward), setup.model.network
-    shapes = [list(each.shape) for each in shaped.state_dict().values()]
-    stages = [(each.trains, each.rows, each.epochs) for each in setup.stages()]
+    shared["optimizer"] = _mask_arguments(optimizer, lambda key, _: key in MEMBER_SETTINGS)
+    shared["method"] = _mask_arguments(config["method"], lambda _, value: isinstance(value, float))
+    must_match: nn.Module = setup.model  # the module whose tensor shapes must be equal
+    if [stage.loss for stage in setup.stages()] == [method] and formula_of(method):
+        shared["method"]["class_path"] = repr(type(method).forward)
+        must_match = setup.model.network
+    shapes = [list(tensor.shape) for tensor in must_match.state_dict().values()]
+    stages = [(stage.trains, stage.rows, stage.epochs) for stage in setup.stages()]
     plan = setup.plan.rejector, setup.plan.may_collapse
     return json.dumps([shared, shapes, stages, plan, list(map(len, corpus.splits))], sort_keys=True)
 
 
-def _without(spec: Spec, may_differ: Callable[[str, Any], bool]) -> Spec:
+def _mask_arguments(spec: Spec, may_differ: Callable[[str, Any], bool]) -> Spec:
+    """Return the spec with a placeholder for each argument that may differ among members."""
     arguments = spec["init_args"].items()
     return spec | {"init_args": {k: "any" if may_differ(k, v) else v for k, v in arguments}}
 
 
 def can_stack(setups: Sequence[Setup]) -> bool:
-    """Try these runs of one `stack_key` on a batch, stacked and alone. It spoils their models.
+    """Return whether runs with one `stack_key` give the same results on a batch stacked as alone.
 
-    That finds dropout, a branch on a tensor, and a number that a loss needs as a Python number.
+    The trial detects dropout, a branch on a tensor, and a setting that a loss needs as a Python
+    number. It changes the state of the models, so do not train them afterwards.
     """
-    first, models = setups[0], [each.model for each in setups]
+    first = setups[0]
+    models = [setup.model for setup in setups]
     batch = next(first.data.sample_batches(_PROBED_ROWS))._replace(risk=first.risk)
-    scores = torch.randn(batch.size, len(first.data.corpus.schema.classes))
-    made_up = NetworkOutputs(scores, torch.randn(batch.size), *batch[1:3])
+    logits = torch.randn(batch.size, len(first.data.corpus.schema.classes))
+    random_outputs = NetworkOutputs(logits, torch.randn(batch.size), *batch[1:3])
 
     def for_all(values: Tensor) -> Tensor:
         return values.expand(len(models), *values.shape)
 
-    def rule(loss: Surrogate, scores: Tensor, rejector: Tensor) -> tuple[Tensor, ...]:
-        losses = [loss(scores, rejector, batch.target)] if first.plan.per_sample else []
-        return loss.acceptance(scores, rejector), *losses
+    def rule(loss: Surrogate, logits: Tensor, rejector: Tensor) -> tuple[Tensor, ...]:
+        losses = [loss(logits, rejector, batch.target)] if first.plan.per_sample else []
+        return loss.acceptance(logits, rejector), *losses
 
     def alone(model: ScoringModule, loss: Surrogate) -> tuple[Tensor, ...]:
-        loss.tune(*made_up[:3], first.risk)
+        loss.tune(*random_outputs[:3], first.risk)
         output = model.network(batch.inputs)
         steps = [loss.objective(output, batch) for _ in range(2)]  # a loss may keep state
-        return *output[:2], *steps, *rule(loss, *made_up[:2])
+        return *output[:2], *steps, *rule(loss, *random_outputs[:2])
 
     def together(stack: Stack) -> tuple[Tensor, ...]:
-        stack.tune(predictions := NetworkOutputs(*map(for_all, made_up)), first.risk)
+        predictions = NetworkOutputs(*map(for_all, random_outputs))
+        stack.tune(predictions, first.risk)
         batches = batch._replace(
             inputs=for_all(batch.inputs), target=predictions.target, index=predictions.index
         )
@@ -115,18 +124,18 @@ def can_stack(setups: Sequence[Setup]) -> bool:
 
 
 def member_bytes(setup: Setup) -> int:
-    """Estimate, from above, the memory that each further member of a stack needs."""
+    """Return an upper estimate of the bytes of memory that one more member of a stack needs."""
     rows = max(setup.data.batch_size, setup.data.val_dataloader().batch_size)
     inputs = setup.data.inputs_of(setup.data.corpus.splits.train[:rows])
-    kept: list[int] = []
+    activation_bytes: list[int] = []
 
-    def keep(tensor: Tensor) -> Tensor:
-        kept.append(tensor.nbytes)
+    def record_size(tensor: Tensor) -> Tensor:
+        activation_bytes.append(tensor.nbytes)
         return tensor
 
-    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        scores = setup.model.network(inputs).scores
+    with torch.autograd.graph.saved_tensors_hooks(record_size, lambda tensor: tensor):
+        logits = setup.model.network(inputs).scores
     # The weights, their gradient, two moments, the best so far, and the copies made to save them.
-    weights = 12 * sum(each.nbytes for each in setup.model.state_dict().values())
-    sample = inputs[0].nbytes + 2 * scores[0].nbytes + 64
-    return weights + 2 * sum(kept) + sample * len(setup.data.corpus.targets)
+    weight_bytes = 12 * sum(tensor.nbytes for tensor in setup.model.state_dict().values())
+    row_bytes = inputs[0].nbytes + 2 * logits[0].nbytes + 64
+    return weight_bytes + 2 * sum(activation_bytes) + row_bytes * len(setup.data.corpus.targets)

@@ -23,8 +23,9 @@ class StackModule(RunModule):
     """Trains several models of one architecture at once, each as it would train alone.
 
     Args:
-        leaders: as for `Stack`. The batches are those of the members that lead.
-        optimizers: each member's, where they may differ.
+        leaders: for each member, the member whose network it uses. Batches hold data only for the
+            members that use their own network.
+        optimizers: each member's optimizer spec, if those may differ.
     """
 
     randomness = "error"  # a member that drew random numbers would not equal its lone run
@@ -39,7 +40,8 @@ class StackModule(RunModule):
     ) -> None:
         stack = Stack(models, losses, leaders, recipe.dtype, self.randomness)
         super().__init__(stack.model, stack.loss, recipe)
-        self.stack, self.shape = stack, (len(models),)
+        self.stack = stack
+        self.shape = (len(models),)
         self.groups = ParameterGroups([optimizers[n] for n in stack.trained] if optimizers else [])
         if recipe.costs.is_plain:  # only a plain cost may differ among the members
             costs = [model.network_record.cost for model in models]
@@ -50,7 +52,7 @@ class StackModule(RunModule):
 
     def objective(self, method: Surrogate, output: Output, batch: Batch) -> Tensor:
         losses, terms = self.stack.objectives(method, output, batch)
-        self._terms = {name: self.stack.for_members(each) for name, each in terms.items()}
+        self._terms = {name: self.stack.for_members(values) for name, values in terms.items()}
         return losses
 
     def take_terms(self) -> dict[str, Tensor]:
@@ -65,8 +67,11 @@ class StackModule(RunModule):
         return losses.sum()
 
     def score(self, batch: Batch, with_loss: bool) -> tuple[NetworkOutputs, Tensor | None]:
-        (predictions, loss), spread = super().score(batch, with_loss), self.stack.for_members
-        return NetworkOutputs(*map(spread, predictions)), None if loss is None else spread(loss)
+        predictions, loss = super().score(batch, with_loss)
+        predictions = NetworkOutputs(*map(self.stack.for_members, predictions))
+        if loss is not None:
+            loss = self.stack.for_members(loss)
+        return predictions, loss
 
     def training_stats(self, predictions: NetworkOutputs, loss: Tensor) -> SampleStats:
         predictions = NetworkOutputs(*map(self.stack.for_members, predictions))

@@ -1,4 +1,7 @@
-"""Trials with one training loss, as `ce` and `chow` have at any cost, share one network."""
+"""Letting trials with the same training loss share one network in a stack.
+
+For example, `ce` and `chow` have the same training loss at every cost.
+"""
 
 from collections.abc import Hashable, Sequence
 from copy import deepcopy
@@ -16,16 +19,17 @@ _PLAIN = bool | int | float | str | FunctionType | None
 
 
 def formula_of(loss: Surrogate) -> Hashable | None:
-    """Return a key that is equal for losses whose `forward` is sure to be, or None.
+    """Return a key that is equal for losses that are sure to have the same `forward`, or None.
 
-    It has one if it works on its plain attributes alone: without the cost, or any other tensor.
+    A loss has a key only if `forward` runs on its plain Python attributes alone, without the cost
+    or any other stored tensor.
     """
     if list(loss.parameters()) or overrides(loss, "objective"):
         return None
     plain = _plain_attributes(loss)
-    made_up = torch.zeros(2, 2), torch.zeros(2), torch.arange(2)
+    dummy_inputs = torch.zeros(2, 2), torch.zeros(2), torch.arange(2)
     try:
-        type(loss).forward(cast(Any, SimpleNamespace(**plain)), *made_up)
+        type(loss).forward(cast(Any, SimpleNamespace(**plain)), *dummy_inputs)
     except Exception:
         return None
     return type(loss).forward, tuple(plain.items())
@@ -36,31 +40,36 @@ def _plain_attributes(loss: Surrogate) -> dict[str, Any]:
 
 
 def _training_key(loss: Surrogate) -> object:
-    if isinstance(loss, Thresholded):  # whose cost and threshold only decide
+    if isinstance(loss, Thresholded):  # its cost and threshold affect decisions, not training
         return type(loss), tuple(_plain_attributes(loss).items())
     return formula_of(loss)
 
 
 def find_leaders(members: Sequence[Setup], losses: Sequence[Surrogate]) -> list[int]:
-    """Return, for each member, the first one whose network goes through this stage as its own."""
+    """Return each member's leader: the first member whose network trains identically in this stage.
+
+    Such members have the same training loss, data, optimizers and starting weights.
+    """
     alike: dict[Hashable, list[int]] = {}
     leaders = []
     for number, (member, loss) in enumerate(zip(members, losses, strict=True)):
-        key = _training_key(loss) or number, id(member.data), repr(member.optimizers)
+        loss_key = _training_key(loss) or number
+        key = (loss_key, id(member.data), repr(member.optimizers))
         earlier = alike.setdefault(key, [])
-        same = (n for n in earlier if _equal(members[n].model.network, member.model.network))
-        leaders.append(leader := next(same, number))
+        same = (n for n in earlier if _same_weights(members[n].model.network, member.model.network))
+        leader = next(same, number)
+        leaders.append(leader)
         if leader == number:
             earlier.append(number)
     return leaders
 
 
-def _equal(one: nn.Module, other: nn.Module) -> bool:
+def _same_weights(one: nn.Module, other: nn.Module) -> bool:
     return all(map(torch.equal, one.state_dict().values(), other.state_dict().values()))
 
 
 class OneOf(Surrogate):
-    """The method `options[chosen]`, so that methods of several classes can be stacked."""
+    """Acts as the method `options[chosen]`, so that methods of several classes can be stacked."""
 
     chosen: Tensor
 
@@ -82,19 +91,24 @@ class OneOf(Surrogate):
         return self._pick("log_probabilities", scores)
 
     def _pick(self, hook: str, *arguments: Tensor | float) -> Tensor:
-        picked, *others = (getattr(each, hook)(*arguments) for each in self.options)
+        picked, *others = (getattr(option, hook)(*arguments) for option in self.options)
         for number, other in enumerate(others, start=1):
             picked = torch.where(self.chosen == number, other, picked)
         return cast(Tensor, picked)
 
 
 def of_one_class(methods: Sequence[Surrogate]) -> list[OneOf]:
-    """Wrap each method, beside a copy of one of each other class."""
-    examples = {type(each): each for each in methods}
-    return [
-        OneOf(
-            [own if kind is type(own) else deepcopy(other) for kind, other in examples.items()],
-            list(examples).index(type(own)),
-        )
-        for own in methods
-    ]
+    """Wrap each method in a `OneOf`, whose other options are copies of the other classes' methods.
+
+    The wrappers then all have the same structure, which stacking needs.
+    """
+    examples = {type(method): method for method in methods}
+    wrapped = []
+    for method in methods:
+        options = [
+            method if kind is type(method) else deepcopy(example)
+            for kind, example in examples.items()
+        ]
+        chosen = list(examples).index(type(method))
+        wrapped.append(OneOf(options, chosen))
+    return wrapped

@@ -23,12 +23,12 @@ from abstain.training.stack.stacked import Stacked, stack_numbers, stack_tensors
 
 
 class Stack(nn.Module):
-    """A copy of the first model and its loss, in which each tensor holds those of all.
+    """A copy of the first model and its loss, in which each tensor stacks those of all members.
 
     Args:
-        leaders: for each member, the one whose network it uses; by default its own. Only those
-            networks are stacked, and `places` gives each member's among them.
-        dtype: that of training.
+        leaders: for each member, the member whose network it uses; by default itself. Only the
+            leaders' networks are stacked, and `places` holds each member's position among them.
+        dtype: the floating-point type of training.
         randomness: as for `vmap`.
     """
 
@@ -41,13 +41,14 @@ class Stack(nn.Module):
         randomness: str = "error",
     ) -> None:
         super().__init__()
-        self.leaders, self.randomness = list(leaders or range(len(models))), randomness
+        self.leaders = list(leaders or range(len(models)))
+        self.randomness = randomness
         self.trained = sorted(set(self.leaders))
-        self.places = [self.trained.index(each) for each in self.leaders]
-        methods: Sequence[Surrogate] = [each.surrogate for each in models]
+        self.places = [self.trained.index(leader) for leader in self.leaders]
+        methods: Sequence[Surrogate] = [model.surrogate for model in models]
         if len(set(map(type, methods))) > 1:  # these have one stage, whose loss is the method
             methods = losses = of_one_class(methods)
-        self._kinds = [int(each.chosen) if isinstance(each, OneOf) else 0 for each in losses]
+        self._kinds = [int(loss.chosen) if isinstance(loss, OneOf) else 0 for loss in losses]
         self._members = [
             nn.ModuleDict(dict(model.named_children()) | {"surrogate": method})
             for model, method in zip(models, methods, strict=True)
@@ -56,13 +57,15 @@ class Stack(nn.Module):
         self.model, method, self.loss = deepcopy((models[0], methods[0], losses[0]))
         self.model.surrogate = method
         stack_tensors(self.model.network, [models[number].network for number in self.trained])
-        rules = [_rule(*each) for each in zip(self._members, losses, strict=True)]
+        member_parts = [
+            _without_network(member, loss)
+            for member, loss in zip(self._members, losses, strict=True)
+        ]
         owners = self.trained if isinstance(method, Thresholded) else ()
-        stack_tensors(_rule(self.model, self.loss), rules, owners)
+        stack_tensors(_without_network(self.model, self.loss), member_parts, owners)
         stack_numbers(self.loss, losses, dtype)
-        self.networks, self.losses = (
-            Stacked(each, self.trained, self.places) for each in (self.model.network, self.loss)
-        )
+        self.networks = Stacked(self.model.network, self.trained, self.places)
+        self.losses = Stacked(self.loss, self.trained, self.places)
         reads_features = overrides(self.loss, "objective")
         self._batched = is_plain_mlp(self.model.network) and not reads_features
         self._tuned_singly = set[Surrogate]()
@@ -72,8 +75,8 @@ class Stack(nn.Module):
         network = self.model.network
         if self._batched and not torch.is_autocast_enabled(inputs.device.type):
             return batched_forward(cast(Network, network), inputs)
-        how: dict[str, Any] = {"by_network": True, "randomness": self.randomness}
-        return cast(Output, self.networks.map(network, inputs, **how))
+        output = self.networks.map(network, inputs, by_network=True, randomness=self.randomness)
+        return cast(Output, output)
 
     def objectives(
         self, method: Surrogate, output: Output, batch: Batch
@@ -82,12 +85,15 @@ class Stack(nn.Module):
         if _broadcasts(method) and batch.risk is mean_risk:
             return self.losses.broadcast(*output[:2], batch.target).mean(-1), {}
 
-        def member(*own: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-            ours = batch._replace(inputs=own[3], target=own[4], index=own[5])
-            return method.objective(Output(*own[:3]), ours), take_terms(self.loss)
+        def member_objective(*tensors: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+            logits, rejector, features, inputs, target, index = tensors
+            member_batch = batch._replace(inputs=inputs, target=target, index=index)
+            loss = method.objective(Output(logits, rejector, features), member_batch)
+            return loss, take_terms(self.loss)
 
-        how: dict[str, Any] = {"by_network": True, "randomness": self.randomness}
-        losses, terms = self.losses.map(member, *output, *batch[:3], **how)
+        losses, terms = self.losses.map(
+            member_objective, *output, *batch[:3], by_network=True, randomness=self.randomness
+        )
         return losses, terms
 
     def for_members(self, values: Tensor) -> Tensor:
@@ -102,35 +108,38 @@ class Stack(nn.Module):
                 continue
             tune = partial(_tune, method, risk)
             if method not in self._tuned_singly:
-                with suppress(Exception):  # as for a branch on a value; any true fault recurs below
+                # `vmap` fails on a branch on a tensor's value. A real error is raised again below.
+                with suppress(Exception):
                     self.losses.update_all(tune, *predictions[:3])
                     continue
                 self._tuned_singly.add(method)
-            for number, own in enumerate(self._kinds):
-                if own == kind and number not in skip:
+            for number, member_kind in enumerate(self._kinds):
+                if member_kind == kind and number not in skip:
                     self.losses.update_one(number, tune, *(x[number] for x in predictions[:3]))
 
     def weights(self) -> dict[str, Tensor]:
         """Return the state of `model`, with a network for each member."""
-        return {name: self.for_members(each) for name, each in self.model.state_dict().items()}
+        return {name: self.for_members(tensor) for name, tensor in self.model.state_dict().items()}
 
     def restore(self, weights: dict[str, Tensor]) -> None:
-        """Leave these, a former result of `weights`, in the models that it was made of."""
+        """Load an earlier result of `weights()` into the models that the stack was built from."""
         precision = weights["surrogate.cost"].dtype
         for number, model in enumerate(self._members):
-            model.to(precision).load_state_dict({k: each[number] for k, each in weights.items()})
+            state = {name: stacked[number] for name, stacked in weights.items()}
+            model.to(precision).load_state_dict(state)
 
 
 def _broadcasts(method: Surrogate) -> bool:
     """Return whether the objective is the mean of a `forward` that takes any leading axes.
 
-    Such a method needs no `vmap`, which is slower. A subclass may have any `forward`.
+    Such a method needs no `vmap`, which is slower. Subclasses are excluded, as they may override
+    `forward`.
     """
     return type(method) in (MultiplicativeCS, AdditiveCS) and not method.soft_margin
 
 
-def _rule(model: nn.Module, loss: Surrogate) -> nn.Module:
-    """Return all that a member has besides its network."""
+def _without_network(model: nn.Module, loss: Surrogate) -> nn.Module:
+    """Return a member's loss and all its submodules except the network, as one module."""
     others = {name: part for name, part in model.named_children() if name != "network"}
     return nn.ModuleDict(others | {"loss": loss})
 

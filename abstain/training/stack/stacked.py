@@ -1,4 +1,4 @@
-"""Modules whose tensors hold those of several members along a first axis, and `vmap` over it."""
+"""Stacking the tensors of several modules along a first axis, and running `vmap` over that axis."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,11 +11,11 @@ from torch.func import functional_call, vmap
 def stack_tensors(
     target: nn.Module, members: Sequence[nn.Module], owners: Sequence[int] = ()
 ) -> None:
-    """Let each tensor of `target`, a copy of one member, hold those of all.
+    """Replace each tensor of `target`, a copy of one member, by the stack of all members' tensors.
 
-    With `owners`, only theirs are kept of any tensor that is more than one number.
+    If `owners` is given, a tensor that is not a scalar is stacked for those members only.
     """
-    states = [_tensors(each) for each in members]
+    states = [_tensors(member) for member in members]
     for name, tensor in _tensors(target).items():
         kept = [states[number] for number in owners] if owners and tensor.ndim else states
         tensor.data = torch.stack([state[name].detach() for state in kept])
@@ -24,23 +24,29 @@ def stack_tensors(
 def stack_numbers(target: nn.Module, members: Sequence[nn.Module], dtype: torch.dtype) -> None:
     """Make a buffer of each Python float that differs among the members. It is not saved."""
     for prefix, part in target.named_modules():
-        attributes = [vars(each.get_submodule(prefix)) for each in members]
+        attributes = [vars(member.get_submodule(prefix)) for member in members]
         for name in [name for name, value in vars(part).items() if isinstance(value, float)]:
-            if len(set(values := [each[name] for each in attributes])) > 1:
+            values = [member_attributes[name] for member_attributes in attributes]
+            if len(set(values)) > 1:
                 delattr(part, name)
                 part.register_buffer(name, torch.tensor(values, dtype=dtype), persistent=False)
 
 
 class Stacked(nn.Module):
-    """Calls functions to which the stacked `module` looks like one member.
+    """Calls a function under `vmap`, so that it sees the stacked `module` as a single member.
 
-    Where members share networks, a tensor has a row for each member or for each network.
-    `trained` are the members that lead, and `places` gives each member's among those.
+    If members share networks, a tensor has a row either for each member or for each network.
+
+    Args:
+        trained: the members that have a network of their own.
+        places: for each member, the position in `trained` of the network that it uses.
     """
 
     def __init__(self, module: nn.Module, trained: list[int], places: list[int]) -> None:
         super().__init__()
-        self.module, self.trained, self.places = module, trained, places
+        self.module = module
+        self.trained = trained
+        self.places = places
 
     def forward(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return function(*arguments)
@@ -52,23 +58,28 @@ class Stacked(nn.Module):
         by_network: bool = False,
         randomness: str = "error",
     ) -> Any:
-        """Call the function for all members at once, or once for each network."""
+        """Call the function for all members at once, or with `by_network` for all networks."""
         state = self._state(self.trained if by_network else self.places)
 
-        def member(*own: Any) -> Any:
-            given = dict(zip(state, own, strict=False))
-            now = dict(given)
-            result = functional_call(self, now, (function, *own[len(state) :]), tie_weights=False)
-            return result, {name: x.detach() for name, x in now.items() if x is not given[name]}
+        def call_member(*values: Any) -> Any:
+            # `values` holds one member's state tensors, followed by its arguments.
+            before = dict(zip(state, values, strict=False))
+            after = dict(before)  # `functional_call` writes assigned buffers back into this
+            member_arguments = values[len(state) :]
+            result = functional_call(self, after, (function, *member_arguments), tie_weights=False)
+            return result, {name: x.detach() for name, x in after.items() if x is not before[name]}
 
-        result, assigned = vmap(member, randomness=randomness)(*state.values(), *arguments)
+        result, assigned = vmap(call_member, randomness=randomness)(*state.values(), *arguments)
         for name, value in assigned.items():
             prefix, _, attribute = name.rpartition(".")
             setattr(self.get_submodule(prefix), attribute, value.clone())
         return result
 
     def broadcast(self, *arguments: Tensor) -> Tensor:
-        """Call a module of single numbers on [networks, rows, …], with each number as a column."""
+        """Call the module without `vmap`, on arguments of shape [networks, rows, …].
+
+        Each member's tensors must be scalars. They are reshaped to [networks, 1] to broadcast.
+        """
         columns = {name: x[:, None] for name, x in self._state(self.trained).items()}
         result: Tensor = functional_call(
             self, columns, (self.module, *arguments), tie_weights=False
@@ -79,18 +90,19 @@ class Stacked(nn.Module):
     def update_all(self, function: Callable[..., None], *arguments: Any) -> None:
         """Call a function that sets buffers, for all members at once. If it raises, none is set."""
 
-        def member(state: dict[str, Tensor], *own: Any) -> dict[str, Tensor]:
-            functional_call(self, state, (function, *own), tie_weights=False)
+        def update_member(state: dict[str, Tensor], *member_arguments: Any) -> dict[str, Tensor]:
+            functional_call(self, state, (function, *member_arguments), tie_weights=False)
             return state
 
         state = self._state(self.places)
-        updated = vmap(member)({name: each.clone() for name, each in state.items()}, *arguments)
-        for name, each in state.items():
-            each.copy_(updated[name])
+        copies = {name: tensor.clone() for name, tensor in state.items()}
+        updated = vmap(update_member)(copies, *arguments)
+        for name, tensor in state.items():
+            tensor.copy_(updated[name])
 
     @torch.no_grad()
     def update_one(self, number: int, function: Callable[..., None], *arguments: Any) -> None:
-        """Do the same for one member, so that the function may branch on values."""
+        """Call a function that sets buffers, for one member. It may branch on tensor values."""
         views = {name: tensor[number] for name, tensor in self._state(self.places).items()}
         state = dict(views)
         functional_call(self, state, (function, *arguments), tie_weights=False)
@@ -103,7 +115,7 @@ class Stacked(nn.Module):
 
 
 def _tensors(module: nn.Module) -> dict[str, Tensor]:
-    """Name each tensor once for each place that holds it, as `functional_call` needs."""
+    """Return all parameters and buffers. For `functional_call`, shared ones get all their names."""
     return {
         name: tensor
         for prefix, part in module.named_modules()
