@@ -1,4 +1,4 @@
-"""From a caller's objects to the names that stand for them in a config."""
+"""Converting the Python objects that a caller passes into names that a config can hold."""
 
 import inspect
 import os
@@ -33,25 +33,29 @@ _EXPECTED = {
 
 
 class Objects(HandedObjects):
-    """Gives names to the live objects of one call. With `many`, each must serve several runs."""
+    """Registers the live objects of one API call under names that a config can refer to.
+
+    With `many`, each object must be usable for several runs, as in a sweep.
+    """
 
     def __init__(self, many: bool = False) -> None:
         super().__init__()
         self.many = many
 
-    def flags(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the settings as plain values. A method that is an object brings its cost."""
-        flags = {key: self.plain(key, value) for key, value in given.items()}
-        method = given.get("method")
+    def flags(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the settings as plain values. A Surrogate instance also supplies the cost."""
+        flags = {key: self.plain(key, value) for key, value in settings.items()}
+        method = settings.get("method")
         if isinstance(method, Surrogate) and "costs" not in flags:
-            flags.setdefault("cost", cost := cost_of(method))
+            cost = cost_of(method)
+            flags.setdefault("cost", cost)
             if not np.isclose(float(flags["cost"]), cost, rtol=1e-6):
                 raise InputError(
                     f"the method has a cost of {cost}, and cost is {flags['cost']}. Leave one out, "
                     "or give the method's class."
                 )
         if isinstance(method, Surrogate):
-            _refuse_shared_weights(method, given.get(BACKBONE.key))
+            _refuse_shared_weights(method, settings.get(BACKBONE.key))
         return flags
 
     def plain(self, key: str, value: Any) -> Any:
@@ -63,12 +67,15 @@ class Objects(HandedObjects):
 
     def trainer_flags(self, callbacks: Any, logger: Any) -> dict[str, Any]:
         """Return the flags for callbacks and loggers, each a class path, a spec or an object."""
-        flags, live = dict[str, Any](), dict[str, list[Any]]()
-        for key, given, base in (
+        flags: dict[str, Any] = {}
+        live: dict[str, list[Any]] = {}
+        for key, argument, base in (
             ("callbacks", callbacks, "lightning.Callback"),
             ("logger", logger, "lightning.pytorch.loggers.Logger"),
         ):
-            for part in given if isinstance(given, list | tuple) else [given] * bool(given):
+            if not isinstance(argument, list | tuple):
+                argument = [argument] if argument else []
+            for part in argument:
                 if isinstance(part, str | dict):
                     flags.setdefault(f"trainer.{key}", []).append(part)
                 elif isinstance(part, resolve_name(base)):
@@ -78,13 +85,16 @@ class Objects(HandedObjects):
                         f"{key} must be of the kind {base}, got {kind_in_words(part)}."
                     )
         self._handed[TRAINER_KEY] = _TrainerParts(live)
-        names = {key: [type(each).__name__ for each in parts] for key, parts in live.items()}
+        names = {key: [type(part).__name__ for part in parts] for key, parts in live.items()}
         return flags | {f"trainer.{TRAINER_KEY}": names or None}
 
     def stand_in(self, slot: Slot, name: str, value: Any) -> bool:
-        """Let `value` stand for a stored run's live object, and return whether it is the same."""
+        """Register `value` in place of the live object that a stored run knows as `name`.
+
+        Return whether `value` gets that same name, which means that it is unchanged.
+        """
         spec = self._spec(slot, value)
-        source = self._handed.get(_source(spec["class_path"]))
+        source = self._handed.get(_source_key(spec["class_path"]))
         target = value.func if isinstance(value, partial) and not source else value
         if isinstance(value, nn.Module):
             self._register(name, partial(_copied, slot, value), None)
@@ -95,7 +105,9 @@ class Objects(HandedObjects):
         return bool(spec["class_path"] == name)
 
     def _spec(self, slot: Slot, value: Any) -> dict[str, Any]:
-        base, arguments = resolve_name(slot.base or ""), {}
+        """Return the config entry for a class, function or instance, registering it if needed."""
+        base = resolve_name(slot.base or "")
+        arguments: dict[str, Any] = {}
         kinds = (base, Dataset) if slot is DATA else base
         if isinstance(value, kinds) and slot in (METHOD, BACKBONE, DATA):
             return self._of_instance(slot, value)
@@ -106,18 +118,23 @@ class Objects(HandedObjects):
                 f"{argument} must be {_EXPECTED[slot.key]}, got {kind_in_words(value)}."
             )
         if isinstance(value, partial) and not value.args and is_plain(value.keywords):
-            value, arguments = value.func, self.plain(f"{slot.key} arguments", value.keywords)
+            arguments = self.plain(f"{slot.key} arguments", value.keywords)
+            value = value.func
         if inspect.isclass(value) or (inspect.isfunction(value) and slot is not DATA):
-            if not (name := _import_path(slot, value)):
-                self._handed[name := _name_of(value)] = value
+            name = _import_path(slot, value)
+            if not name:
+                name = _name_of(value)
+                self._handed[name] = value
             return {"class_path": name, **arguments}
         parameters = inspect.signature(value).parameters.values()
-        open_ones = [p for p in parameters if p.name in (*slot.supplied, *arguments)]
-        self._register(name := _name_of(value), value, inspect.Signature(open_ones), base)
+        exposed = [p for p in parameters if p.name in (*slot.supplied, *arguments)]
+        name = _name_of(value)
+        self._register(name, value, inspect.Signature(exposed), base)
         return {"class_path": name, **arguments}
 
     def _of_instance(self, slot: Slot, value: Any) -> dict[str, Any]:
-        if slot is METHOD and (builtin := _as_builtin(value)):
+        builtin = _as_builtin(value) if slot is METHOD else None
+        if builtin:
             return builtin
         if self.many and isinstance(value, nn.Module) and list(value.parameters()):
             raise InputError(
@@ -126,7 +143,8 @@ class Objects(HandedObjects):
             )
         returns = Dataset if isinstance(value, Dataset) else resolve_name(slot.base or "")
         make = partial(_copied, slot, value)
-        self._register(name := _name_of(value), make, inspect.Signature(), returns)
+        name = _name_of(value)
+        self._register(name, make, inspect.Signature(), returns)
         return {"class_path": name}
 
     def _register(
@@ -136,25 +154,31 @@ class Objects(HandedObjects):
         signature: inspect.Signature | None,
         returns: type | None = None,
     ) -> None:
-        """Hand in a plain function that calls `make`. With no `signature`, it ignores arguments.
+        """Register a plain function that calls `make`. Without a `signature`, it drops arguments.
 
-        The function finds `make` by its name, since signatures are cached and would keep it alive.
+        The function looks `make` up by name instead of holding a reference to it. Signatures are
+        cached, so a reference would keep `make` alive.
         """
 
         def factory(**arguments: Any) -> Any:
-            return find_live("", _source(name))(**(arguments if signature else {}))
+            return find_live("", _source_key(name))(**(arguments if signature else {}))
 
         if signature:
             vars(factory)["__signature__"] = signature.replace(return_annotation=returns)
-        self._handed |= {name: factory, _source(name): make}
+        self._handed |= {name: factory, _source_key(name): make}
 
 
 class _TrainerParts:
-    """Gives the live callbacks and loggers. Each stage and trial gets them in their first state."""
+    """A callable that returns the caller's live callbacks and loggers.
+
+    Each call resets the callbacks, so that every stage and trial starts from their initial state.
+    """
 
     def __init__(self, parts: dict[str, list[Any]]) -> None:
         self.parts = parts
-        self.states = [(each, deepcopy(each.state_dict())) for each in parts.get("callbacks", [])]
+        self.states = [
+            (callback, deepcopy(callback.state_dict())) for callback in parts.get("callbacks", [])
+        ]
         self.used = False
 
     def __call__(self) -> dict[str, list[Any]]:
@@ -164,12 +188,13 @@ class _TrainerParts:
         return self.parts
 
 
-def _source(name: str) -> str:
+def _source_key(name: str) -> str:
+    """Return the key under which the callable behind the factory `name` is registered."""
     return f"{name} source"
 
 
 def _copied(slot: Slot, value: Any) -> Any:
-    """Return a copy, so that the caller's object stays as it is, and the call can be repeated."""
+    """Return a copy, so that the caller's object is unchanged and the call can be repeated."""
     if slot is DATA:
         return copy(value)
     module = deepcopy(value).cpu()
@@ -188,18 +213,28 @@ def _import_path(slot: Slot, target: Any) -> str | None:
     if slot.library and getattr(import_module(slot.library), name, None) is target:
         return str(name)
     if module.startswith("abstain."):
-        ours = (short for short, path in slot.builtin.items() if resolve_name(path) is target)
-        return next(ours, None)
-    home = sys.modules.get(module)
-    in_file = module != "__main__" and getattr(home, "__spec__", None)
-    return f"{module}.{name}" if in_file and getattr(home, name, None) is target else None
+        short_names = (
+            short for short, path in slot.builtin.items() if resolve_name(path) is target
+        )
+        return next(short_names, None)
+    loaded_module = sys.modules.get(module)
+    is_importable = module != "__main__" and getattr(loaded_module, "__spec__", None)
+    return (
+        f"{module}.{name}"
+        if is_importable and getattr(loaded_module, name, None) is target
+        else None
+    )
 
 
 def _as_builtin(method: Surrogate) -> dict[str, Any] | None:
-    """Return the spec of a built-in method, whose run then opens anywhere."""
+    """Return the config entry of a built-in method, or None for any other method.
+
+    A run that names its method in this way can be opened without the caller's objects.
+    """
     if not type(method).__module__.startswith("abstain."):
         return None
-    if not (name := _import_path(METHOD, type(method))):
+    name = _import_path(METHOD, type(method))
+    if not name:
         return None
     spec: dict[str, Any] = {"class_path": name}
     for key in list(inspect.signature(type(method)).parameters)[1:]:
@@ -207,8 +242,8 @@ def _as_builtin(method: Surrogate) -> dict[str, Any] | None:
         spec[key] = float(f"{value:.7g}") if isinstance(value, Tensor) else value
         spec[key] = getattr(value, "__name__", spec[key])
     arguments = {key: value for key, value in spec.items() if key not in ("class_path", "alpha")}
-    usual = type(method)(cost_of(method), **arguments)
-    if "alpha" in spec and getattr(usual, "alpha") == getattr(method, "alpha"):  # noqa: B009
+    with_default_alpha = type(method)(cost_of(method), **arguments)
+    if "alpha" in spec and getattr(with_default_alpha, "alpha") == getattr(method, "alpha"):  # noqa: B009
         del spec["alpha"]
     return spec
 

@@ -45,15 +45,15 @@ _NGRAMS_AT_ONCE = 2**16  # an ONNX graph gathers a vector for each n-gram of a b
 
 @dataclass(frozen=True)
 class InputBatch:
-    """Some rows, encoded for a scorer.
+    """A batch of rows, encoded for a scorer.
 
     Args:
         index: the rows' line numbers, or their labels in the caller's frame.
-        ids: columns to copy to the output. For images it has their `file`.
+        ids: columns to copy to the output. For images, this is the column `file`.
         amounts: the columns on which the prices depend.
-        hashes: one for each row, if they were asked for.
-        typed: the parsed cells, if only labelled rows were asked for.
-        extras: the cells of those optional columns that the table has.
+        hashes: a hash of each row, if the reader has `hashed` set.
+        typed: the parsed cells, if the reader has `labelled_only` set.
+        extras: the cells of the reader's `optional` columns that are in the table.
     """
 
     inputs: Any
@@ -136,7 +136,10 @@ class InputReader:
             typed = None
             if unparsed:
                 typed = parser.as_trained(chunk, table.semicolons, skip=values)
-                values |= {x["name"]: values_of(typed[str(x["name"])], x) for x in unparsed}
+                values |= {
+                    column["name"]: values_of(typed[str(column["name"])], column)
+                    for column in unparsed
+                }
                 if self.schema.scores:
                     check_scores(typed, self.schema.scores, source)
             unseen.note(values, typed)
@@ -204,23 +207,35 @@ def _wrong_input(expected: str, data: Any) -> InputError:
 
 
 class _UnseenValues:
-    """Counts what training never showed, over all chunks, so that each column warns once."""
+    """Counts values and gaps that never occurred in training.
+
+    The counts cover all chunks of a table, so that each column gets at most one warning.
+    """
 
     def __init__(self, columns: list[Column]) -> None:
-        self.columns, self.unlabelled, self.empty = columns, 0, 0
+        self.columns = columns
+        self.unlabelled = 0
+        self.empty = 0
         self.rows = Counter[str]()
         self.values: dict[str, list[str]] = defaultdict(list)
 
     def note(self, arrays: Mapping[str, np.ndarray], typed: pd.DataFrame | None) -> None:
-        """Take each column's `values_of`, and the `typed` cells of those that needed parsing."""
+        """Add one chunk to the counts.
+
+        `arrays` holds the result of `values_of` for each column. `typed` holds the parsed cells of
+        the columns that needed parsing.
+        """
         empty = np.ones(len(next(iter(arrays.values()))), bool)
         parsed = {} if typed is None else dict(typed.items())
         for column in self.columns:
             if empty.any():
                 empty &= _is_empty(arrays[column["name"]], parsed.get(column["name"]), column)
         self.empty += int(empty.sum())
-        for column in (x for x in self.columns if x["name"] in parsed):
-            values = arrays[name := column["name"]]
+        for column in self.columns:
+            name = column["name"]
+            if name not in parsed:
+                continue
+            values = arrays[name]
             if column["kind"] == "category":
                 new = parsed[name][(values < 0) & ~empty]
                 self.values[name] = list(dict.fromkeys([*self.values[name], *new.unique()[:3]]))[:3]
@@ -233,15 +248,17 @@ class _UnseenValues:
             warn(f"left out of {source} for want of a label: {pluralize(self.unlabelled, 'row')}.")
         if self.empty:
             warn(f"{source} has {pluralize(self.empty, 'row')} with nothing to decide by.")
-        for column in (each for each in self.columns if self.rows[each["name"]]):
-            where = (
-                f"in {pluralize(self.rows[name := column['name']], 'row')} of {source}, {name!r}"
-            )
+        for column in self.columns:
+            name = column["name"]
+            if not self.rows[name]:
+                continue
+            where = f"in {pluralize(self.rows[name], 'row')} of {source}, {name!r}"
             if column["kind"] != "category":
-                filled = " The median fills it." * (column["kind"] != "text")
+                filled = " The median fills it." if column["kind"] != "text" else ""
                 warn(f"{where} has a gap, which it never had in training.{filled}")
                 continue
-            rare = ", or too rare," * (len(column["categories"]) in (MOST_CATEGORIES, MOST_VALUES))
+            is_truncated = len(column["categories"]) in (MOST_CATEGORIES, MOST_VALUES)
+            rare = ", or too rare," if is_truncated else ""
             warn(
                 f"{where} has a value unseen{rare} in training, such as "
                 f"{format_names(self.values[name])}. The model decides by the other columns."

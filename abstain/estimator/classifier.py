@@ -24,8 +24,8 @@ from abstain.tables.files import column_names
 from abstain.tables.frames import as_frame, is_frame
 from abstain.tables.names import find_column
 
-_COST = 0.1
-_PREFIX = "p_"
+_DEFAULT_COST = 0.1
+_SCORE_PREFIX = "p_"
 
 
 class AbstainingClassifier(ClassifierMixin, BaseEstimator):
@@ -33,14 +33,15 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
 
     Args:
         cost: the price of an abstention, above 0 and below 1.
-        costs: in its place, `Costs` or the path of their file. Amounts are columns of X.
-        estimator: a classifier whose scores to use, in the place of the `table` recipe. One that
-            is fitted is kept as it is, and must not have seen the rows that `fit` gets.
-        abstain_label: what `predict` gives for an abstention. scikit-learn's own metrics refuse
-            None, so for those give a value of the classes' type, such as -1 or "review".
-        random_state: decides the folds, the first weights and the batches.
-        settings: keys of the config `table`, or with an `estimator` of `scores`, such as
-            `{"data.folds": 3}`.
+        costs: used instead of `cost`. Either `Costs` or the path of a costs file. Any amounts that
+            the costs depend on are read from columns of X.
+        estimator: a classifier whose scores are used instead of training the `table` recipe. If it
+            is already fitted, it is kept as it is, and must not have seen the rows passed to `fit`.
+        abstain_label: what `predict` returns for an abstention. scikit-learn's metrics reject None,
+            so to use them, choose a value of the classes' type, such as -1 or "review".
+        random_state: seeds the folds, the initial weights and the batches.
+        settings: overrides for the config `table`, or for the config `scores` if `estimator` is
+            given, such as `{"data.folds": 3}`.
 
     Example:
         >>> X = np.linspace(-50, 50, 100).reshape(-1, 1)
@@ -51,7 +52,7 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
 
     def __init__(
         self,
-        cost: float = _COST,
+        cost: float = _DEFAULT_COST,
         *,
         costs: Costs | str | os.PathLike[str] | None = None,
         estimator: Any = None,
@@ -59,8 +60,12 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         random_state: Any = 0,
         settings: dict[str, Any] | None = None,
     ) -> None:
-        self.cost, self.costs, self.estimator = cost, costs, estimator
-        self.abstain_label, self.random_state, self.settings = abstain_label, random_state, settings
+        self.cost = cost
+        self.costs = costs
+        self.estimator = estimator
+        self.abstain_label = abstain_label
+        self.random_state = random_state
+        self.settings = settings
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "AbstainingClassifier":
         """Train on all rows. `out_of_fold_` then holds the metrics to expect.
@@ -71,14 +76,14 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
+        costs = None
         with reworded(_for_python):
-            costs = (
-                costs_from(None if self.cost == _COST else self.cost, self.costs)
-                if self.costs
-                else None
-            )
+            if self.costs:
+                explicit_cost = None if self.cost == _DEFAULT_COST else self.cost
+                costs = costs_from(explicit_cost, self.costs)
         frame = self._frame(X, reset=True, amounts=costs.columns if costs else [])
-        target, y = tables.target_name(y, frame), column_or_1d(y, warn=True)
+        target = tables.target_name(y, frame)
+        y = column_or_1d(y, warn=True)
         check_consistent_length(frame, y)
         if pd.isna(y).any():
             raise ValueError("y has missing labels. Leave those rows out.")
@@ -86,9 +91,11 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         if self.abstain_label in np.unique(y).tolist():
             raise ValueError(f"abstain_label {self.abstain_label!r} is a class. Choose another.")
 
-        settings, seed = dict(self.settings or {}), self._seed()
+        settings = dict(self.settings or {})
+        seed = self._seed()
         rows = tables.resampled(sample_weight, len(y), seed)
-        if len(classes := np.unique(y[rows])) < 2:
+        classes = np.unique(y[rows])
+        if len(classes) < 2:
             raise ValueError(f"y holds only one class, {classes.tolist()}. Bring at least two.")
         if self.estimator is not None:
             if sample_weight is not None:
@@ -104,7 +111,7 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         else:
             table = tables.with_plain_types(frame).assign(**self._score_columns(scores))
             logits = wrapped.scoring_method(self.estimator_) != "predict_proba"
-            settings = {"data.scores": _PREFIX, "data.logits": logits, **settings}
+            settings = {"data.scores": _SCORE_PREFIX, "data.logits": logits, **settings}
         settings = {"data.target": target, "data.test_size": 0, **settings, "seed": seed}
         settings |= {"costs": costs.to_dict()} if costs else {"cost": float(self.cost)}
         self._train(table.assign(**{target: labels}), settings)
@@ -112,8 +119,8 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        final = self._predictions(X)
-        prediction = self.model_.policy.thresholds.decide(final).prediction
+        predictions = self._predictions(X)
+        prediction = self.model_.policy.thresholds.decide(predictions).prediction
         label = np.array([self.abstain_label])
         same_kind = label.dtype.kind == self.classes_.dtype.kind
         classes = self.classes_[[self._names.index(name) for name in self._run_classes()]]
@@ -121,16 +128,23 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         return choices[prediction]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        final = self._predictions(X)
-        logits = final.logits if final.log_probabilities is None else final.log_probabilities
+        predictions = self._predictions(X)
+        logits = (
+            predictions.logits
+            if predictions.log_probabilities is None
+            else predictions.log_probabilities
+        )
         return softmax(logits)[:, [self._run_classes().index(name) for name in self._names]]
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """Return each row's score: positive where it answers, and the higher the surer."""
+        """Return each row's acceptance score. It is positive for an answer, and higher if surer."""
         return self._predictions(X).score.astype(np.float64)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return 1 − L0-1-c, which is the accuracy where it never abstains; with `costs`, −cost."""
+        """Return 1 − L0-1-c, or minus the mean cost if `costs` is set.
+
+        1 − L0-1-c equals the accuracy if the classifier never abstains.
+        """
         if self.costs:
             check_is_fitted(self, "model_")
             return float(
@@ -139,7 +153,11 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         return 1 - plain_loss(y, self.predict(X), self.cost, self.abstain_label, sample_weight)
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Write a run folder. For a wrapped estimator, it takes that one's scores as `p_CLASS`."""
+        """Save the fitted model as a run folder, and return its path.
+
+        With a wrapped `estimator`, the saved run takes that estimator's scores as its input, in
+        columns named `p_CLASS`.
+        """
         check_is_fitted(self, "model_")
         with reworded(lambda message: message.replace("--run_dir", "save")):
             self._files.save(Path(folder))
@@ -154,17 +172,15 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
     def _for_recipe(
         self, frame: pd.DataFrame, rows: np.ndarray, settings: dict[str, Any]
     ) -> tuple[pd.DataFrame, dict[str, Any]]:
-        table, copies = (
-            tables.with_plain_types(frame).iloc[rows],
-            "y" + "_" * max(map(len, frame.columns)) + "row",
-        )
+        table = tables.with_plain_types(frame).iloc[rows]
+        # This name is longer than every column's name, so it cannot clash with one.
+        row_column = "y" + "_" * max(map(len, frame.columns)) + "row"
         grouped = "data.group_column" in settings or "data.time_column" in settings
-        if len(rows) > len(set(rows)) and not grouped:
-            table, settings = (
-                table.assign(**{copies: rows}),
-                settings | {"data.group_column": copies},
-            )
-        if declared := tables.declared_categories(frame):
+        if len(rows) > len(set(rows)) and not grouped:  # keep all copies of a row in one fold
+            table = table.assign(**{row_column: rows})
+            settings = settings | {"data.group_column": row_column}
+        declared = tables.declared_categories(frame)
+        if declared:
             settings = settings | {"data.types": declared | settings.get("data.types", {})}
         return table, settings
 
@@ -174,10 +190,15 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
             self.model_, self.out_of_fold_, self._files = fit(table, flags)
 
     def _score_columns(self, scores: np.ndarray) -> dict[str, np.ndarray]:
-        return {_PREFIX + name: each for name, each in zip(self._names, scores.T, strict=True)}
+        return {
+            _SCORE_PREFIX + name: column for name, column in zip(self._names, scores.T, strict=True)
+        }
 
     def _run_classes(self) -> list[str]:
-        """Return the run's classes in its order. A PU run has renamed its two."""
+        """Return the class names in the run's order.
+
+        A positive-unlabelled (PU) run renames its two classes, so the original names are used.
+        """
         classes = self.model_.classes
         return classes if set(classes) == set(self._names) else self._names
 
@@ -189,10 +210,15 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         if self.estimator is not None:
             frame = frame.assign(**self._score_columns(wrapped.scores_of(self.estimator_, X)))
         batches = model.reader(Hints(prefix="")).batches(frame)
-        return Predictions.concatenate([model.policy.adjust(model.score(x)) for x in batches])
+        return Predictions.concatenate(
+            [model.policy.adjust(model.score(batch)) for batch in batches]
+        )
 
     def _frame(self, X: Any, reset: bool, amounts: list[str]) -> pd.DataFrame:
-        """Return X as a frame. A wrapped estimator may take anything, so then only the amounts."""
+        """Return X as a DataFrame.
+
+        A wrapped estimator may accept any kind of X, so then only the `amounts` columns are kept.
+        """
         if self.estimator is not None and not amounts:
             validate_data(self, X, reset=reset, skip_check_array=True)
             return pd.DataFrame(index=range(X.shape[0] if hasattr(X, "shape") else len(X)))
@@ -215,5 +241,6 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
 
 
 def _for_python(message: str) -> str:
-    own = {"cost": "cost", "costs": "costs", "seed": "random_state"}
-    return replace_flags(message, lambda key: own.get(key, f"the setting {key}"))
+    """Replace the command-line flags in an error message with the estimator's parameter names."""
+    parameters = {"cost": "cost", "costs": "costs", "seed": "random_state"}
+    return replace_flags(message, lambda key: parameters.get(key, f"the setting {key}"))

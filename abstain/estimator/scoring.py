@@ -18,11 +18,11 @@ from abstain.tables.prices import prices_for
 
 
 def abstention_scorer(cost: float | Costs, abstain_label: Any = None) -> Any:
-    """Return a scorer of minus the mean cost for `scoring=`, where higher is better.
+    """Return a scorer for `scoring=`. It gives the negative mean cost, so higher is better.
 
     Args:
         cost: the price of an abstention, from 0 to 1, for L0-1-c; or `Costs`.
-        abstain_label: the prediction that counts as one. None and NaN always do.
+        abstain_label: the prediction that counts as an abstention. None and NaN always count.
 
     Example:
         >>> from sklearn.dummy import DummyClassifier
@@ -39,8 +39,9 @@ def abstention_scorer(cost: float | Costs, abstain_label: Any = None) -> Any:
 def plain_loss(
     y: Any, predictions: Any, cost: float, abstain_label: Any, sample_weight: Any = None
 ) -> float:
-    y, predictions, refused = _outcomes(y, predictions, abstain_label)
-    paid = Costs(cost).price(~refused & (predictions != y), refused)
+    """Return the mean L0-1-c, in which a mistake costs 1 and an abstention costs `cost`."""
+    y, predictions, abstained = _outcomes(y, predictions, abstain_label)
+    paid = Costs(cost).price(~abstained & (predictions != y), abstained)
     return float(np.average(paid, weights=sample_weight))
 
 
@@ -50,13 +51,13 @@ class _CostScorer:
     abstain_label: Any
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-        y, predictions, refused = _outcomes(y, estimator.predict(X), self.abstain_label)
+        y, predictions, abstained = _outcomes(y, estimator.predict(X), self.abstain_label)
         known = list(estimator.classes_)
         classes = pd.Index(list(dict.fromkeys([*known, *y])))
         prices = prices_for(self.costs, list(as_text(classes.to_series())), len(known))
-        answers = classes.get_indexer(pd.Index(np.where(refused, known[0], predictions)))
+        answers = classes.get_indexer(pd.Index(np.where(abstained, known[0], predictions)))
         target = classes.get_indexer(pd.Index(y))
-        paid = prices.paid(target, np.where(refused, -1, answers), self._amounts(X))
+        paid = prices.paid(target, np.where(abstained, -1, answers), self._amounts(X))
         return -float(np.average(paid, weights=sample_weight))
 
     def _amounts(self, X: Any) -> np.ndarray | None:
@@ -68,5 +69,6 @@ class _CostScorer:
 
 
 def _outcomes(y: Any, predictions: Any, abstain_label: Any) -> tuple[np.ndarray, ...]:
-    y, predictions = (column_or_1d(np.asarray(each, dtype=object)) for each in (y, predictions))
+    """Return the labels and the predictions as 1-D arrays, and a mask of the abstentions."""
+    y, predictions = (column_or_1d(np.asarray(values, dtype=object)) for values in (y, predictions))
     return y, predictions, pd.isna(predictions) | (predictions == abstain_label)

@@ -1,4 +1,4 @@
-"""From scikit-learn's X and y to the table that a run is made from."""
+"""Converting scikit-learn's X and y into the table that a run trains on."""
 
 from typing import Any
 
@@ -28,7 +28,10 @@ def with_plain_types(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def declared_categories(frame: pd.DataFrame) -> dict[str, str]:
-    """Declare the categorical columns whose values would pass for numbers or dates."""
+    """Return `data.types` entries for categorical columns that would be read as another type.
+
+    Their values could otherwise be taken for numbers or dates.
+    """
     return {
         str(name): "category"
         for name, values in frame.items()
@@ -37,7 +40,11 @@ def declared_categories(frame: pd.DataFrame) -> dict[str, str]:
 
 
 def label_names(classes: np.ndarray, settings: dict[str, Any]) -> list[str]:
-    """Return what the run calls each class: its name, or its number where names would not do."""
+    """Return the run's name for each class.
+
+    This is the class as text. Class numbers are used instead if those texts are empty or not
+    distinct, or if the run is positive-unlabelled (PU).
+    """
     names = list(as_text(pd.Series(classes)))
     by_number = any(key.partition(".")[0] == "pu" for key in settings)
     distinct = all(names) and len(set(names)) == len(names)
@@ -45,14 +52,21 @@ def label_names(classes: np.ndarray, settings: dict[str, Any]) -> list[str]:
 
 
 def target_name(y: Any, frame: pd.DataFrame) -> str:
-    """Return a name for the column of labels: y's own, if it has one and no column of X has it."""
+    """Return a name for the label column: y's name, if it has one that no column of X uses."""
     taken = {normalize_name(name) for name in frame.columns}
-    own = str(getattr(y, "name", None) or "").strip() or "label"
-    return own if normalize_name(own) not in taken else "y" + "_" * max(map(len, frame.columns))
+    preferred = str(getattr(y, "name", None) or "").strip() or "label"
+    return (
+        preferred
+        if normalize_name(preferred) not in taken
+        else "y" + "_" * max(map(len, frame.columns))
+    )
 
 
 def resampled(weights: Any, rows: int, seed: int) -> np.ndarray:
-    """Return row numbers, each about as often as its weight says, up to ten times as many."""
+    """Return row numbers, with each row repeated roughly in proportion to its weight.
+
+    The result has at most about ten times as many rows as the input.
+    """
     if weights is None:
         return np.arange(rows)
     weights = np.asarray(weights, dtype=np.float64)

@@ -1,4 +1,4 @@
-"""Another scikit-learn classifier, as a source of scores."""
+"""Getting class scores from a wrapped scikit-learn classifier."""
 
 from typing import Any
 
@@ -22,7 +22,10 @@ def scoring_method(estimator: Any) -> str:
 
 
 def fitted_with_scores(estimator: Any, X: Any, y: np.ndarray, seed: int) -> tuple[Any, np.ndarray]:
-    """Return the fitted estimator and scores for these rows: out of fold, if it is fitted here."""
+    """Return the fitted estimator and its scores for these rows.
+
+    An estimator that is not fitted yet is cloned and fitted here, and its scores are out-of-fold.
+    """
     method = scoring_method(estimator)
     try:
         check_is_fitted(estimator)
@@ -30,7 +33,8 @@ def fitted_with_scores(estimator: Any, X: Any, y: np.ndarray, seed: int) -> tupl
         folds = StratifiedKFold(_FOLDS, shuffle=True, random_state=seed)
         scores = cross_val_predict(clone(estimator), X, y, cv=folds, method=method)
         return clone(estimator).fit(X, y), _by_class(scores)
-    if unknown := set(y.tolist()) - set(estimator.classes_.tolist()):
+    unknown = set(y.tolist()) - set(estimator.classes_.tolist())
+    if unknown:
         raise ValueError(f"y has the class {min(map(repr, unknown))}, which the estimator lacks.")
     return estimator, scores_of(estimator, X)
 
@@ -40,4 +44,5 @@ def scores_of(estimator: Any, X: Any) -> np.ndarray:
 
 
 def _by_class(scores: np.ndarray) -> np.ndarray:
+    """Return one column per class. A binary decision function gets zeros for the first class."""
     return np.column_stack([np.zeros(len(scores)), scores]) if scores.ndim == 1 else scores

@@ -1,4 +1,4 @@
-"""Further test sets, by name: corrupted images, held-out classes, CIFAR-10-C and a user's own."""
+"""Extra test sets by name: corrupted images, held-out classes, CIFAR-10-C and the user's data."""
 
 import re
 import zipfile
@@ -25,49 +25,68 @@ from abstain.deploy.held_out import new_test_data
 from abstain.evaluation.subject import Subject
 from abstain.runtime.errors import InputError, first_sentence, require, unknown_name, warn
 
-HELD_OUT, _PUBLISHED = "held_out", "cifar10c"
-_BATCH, _CIFAR_TESTS = 128, 10_000
+HELD_OUT = "held_out"
+_CIFAR10C = "cifar10c"
+_BATCH_SIZE = 128
+_CIFAR_TEST_SIZE = 10_000
 
 
 @dataclass(frozen=True)
 class ShiftedSet:
-    """`outputs` runs a model on it. `about` says what it is, in words that follow its name."""
+    """An extra test set.
+
+    `about` is a phrase that describes it, shown after its name. `outputs` runs a model on it.
+    """
 
     name: str
     about: str
     outputs: Callable[[Subject], LabelledSample]
 
 
-def named_sets(given: Iterable[str] | Mapping[str, Any]) -> list[ShiftedSet]:
-    """Return the sets for built-in names and NAME=SOURCE, or for a dict of sources by name."""
-    pairs = given.items() if isinstance(given, Mapping) else (x.partition("=")[::2] for x in given)
-    sets = [
-        each
-        for name, source in pairs
-        for each in (_builtin(name) if source is None or source == "" else [_own(name, source)])
+def named_sets(requested: Iterable[str] | Mapping[str, Any]) -> list[ShiftedSet]:
+    """Return the requested test sets.
+
+    `requested` holds built-in names and NAME=SOURCE strings, or is a dict from name to source.
+    """
+    pairs = (
+        requested.items()
+        if isinstance(requested, Mapping)
+        else (text.partition("=")[::2] for text in requested)
+    )
+    sets: list[ShiftedSet] = []
+    for name, source in pairs:
+        if source is None or source == "":
+            sets += _builtin_sets(name)
+        else:
+            sets.append(_user_set(name, source))
+    unique = {test_set.name.lower(): test_set for test_set in sets}
+    duplicates = [
+        test_set.name for test_set in sets if unique[test_set.name.lower()].about != test_set.about
     ]
-    unique = {each.name.lower(): each for each in sets}
-    if twice := [each.name for each in sets if unique[each.name.lower()].about != each.about]:
-        raise InputError(f"two test sets have the name {twice[0]}. Rename one.")
+    if duplicates:
+        raise InputError(f"two test sets have the name {duplicates[0]}. Rename one.")
     return list(unique.values())
 
 
-def _builtin(given: str) -> list[ShiftedSet]:
-    if given == HELD_OUT:
+def _builtin_sets(name: str) -> list[ShiftedSet]:
+    if name == HELD_OUT:
         return [
-            ShiftedSet(given, "classes held out of training, so any answer is wrong", _held_out)
+            ShiftedSet(
+                name, "classes held out of training, so any answer is wrong", _run_on_held_out
+            )
         ]
-    match = re.fullmatch(rf"({_PUBLISHED}-)?(\w+)(?:-(\d+))?", given)
+    match = re.fullmatch(rf"({_CIFAR10C}-)?(\w+)(?:-(\d+))?", name)
     if not match or not (match[1] or match[2] in (*CORRUPTIONS, "corruptions")):
         known = [*CORRUPTIONS, "corruptions", HELD_OUT]
-        others = f", each but the last also as noise-3; or {_PUBLISHED}-NAME, or NAME=PATH"
-        raise unknown_name("test set", given, known, others)
+        others = f", each but the last also as noise-3; or {_CIFAR10C}-NAME, or NAME=PATH"
+        raise unknown_name("test set", name, known, others)
     strengths = [int(match[3])] if match[3] else STRENGTHS
-    require(strengths[0] in STRENGTHS, f"the strength of {given}", "from 1 to 5", match[3])
+    require(strengths[0] in STRENGTHS, f"the strength of {name}", "from 1 to 5", match[3])
     kinds = CORRUPTIONS if match[2] == "corruptions" and not match[1] else [match[2]]
-    about, make = "our own corruption of the test images, not the published CIFAR-10-C", _corrupted
+    make = _run_on_cifar10c if match[1] else _run_on_corrupted
+    about = "our own corruption of the test images, not the published CIFAR-10-C"
     if match[1]:
-        about, make = "the published CIFAR-10-C, by Hendrycks and Dietterich", _published
+        about = "the published CIFAR-10-C, by Hendrycks and Dietterich"
     return [
         ShiftedSet(f"{match[1] or ''}{kind}-{n}", about, partial(make, kind=kind, strength=n))
         for kind in kinds
@@ -75,33 +94,36 @@ def _builtin(given: str) -> list[ShiftedSet]:
     ]
 
 
-def _own(name: str, source: Any) -> ShiftedSet:
-    plain = re.fullmatch(r"[A-Za-z0-9]\w{0,39}", name, re.ASCII) and name not in (
-        HELD_OUT,
-        "test",
-        "val",
-    )
-    require(bool(plain), "a test set's name", "one word other than held_out, test and val", name)
+def _user_set(name: str, source: Any) -> ShiftedSet:
+    """Return the test set for a Dataset, a path, or the import path of a Dataset class."""
+    is_word = bool(re.fullmatch(r"[A-Za-z0-9]\w{0,39}", name, re.ASCII))
+    is_valid = is_word and name not in (HELD_OUT, "test", "val")
+    require(is_valid, "a test set's name", "one word other than held_out, test and val", name)
     if not isinstance(source, str | Path):
-        return ShiftedSet(name, f"a {type(source).__name__}", partial(_of_dataset, name, source))
-    if not (path := Path(source).expanduser()).exists():
-        if not all(map(str.isidentifier, parts := str(source).split("."))) or len(parts) < 2:
+        return ShiftedSet(
+            name, f"a {type(source).__name__}", partial(_run_on_dataset, name, source)
+        )
+    path = Path(source).expanduser()
+    if not path.exists():
+        parts = str(source).split(".")
+        if not all(map(str.isidentifier, parts)) or len(parts) < 2:
             raise InputError(f"the test set {name}, {source}, does not exist.")
         search_in([Path.cwd()])
         try:
-            made = find_class(Slot(f"the test set {name}"), str(source))
+            dataset_class = find_class(Slot(f"the test set {name}"), str(source))
         except InputError as error:
             raise InputError(
                 f"{source} is no file, nor a Dataset ({first_sentence(error)})."
             ) from None
-        return ShiftedSet(name, str(source), partial(_of_dataset, name, made()))
+        return ShiftedSet(name, str(source), partial(_run_on_dataset, name, dataset_class()))
     return ShiftedSet(
-        name, path.name, partial(_of_arrays if path.suffix == ".npz" else _of_files, path)
+        name, path.name, partial(_run_on_arrays if path.suffix == ".npz" else _run_on_files, path)
     )
 
 
-def _corrupted(subject: Subject, kind: str, strength: int) -> LabelledSample:
-    if len(shape := subject.model.schema.raw_shape) != 3:
+def _run_on_corrupted(subject: Subject, kind: str, strength: int) -> LabelledSample:
+    shape = subject.model.schema.raw_shape
+    if len(shape) != 3:
         raise InputError(
             f"the test set {kind}-{strength} is for images [channels, height, width], and the "
             f"inputs of {subject.run.folder} have the shape {shape}."
@@ -110,34 +132,40 @@ def _corrupted(subject: Subject, kind: str, strength: int) -> LabelledSample:
         raise InputError(
             f"{subject.run.folder} has no test split for {kind}-{strength} to corrupt."
         )
-    saved, data = subject.run.outputs("test"), subject.data
+    saved = subject.run.outputs("test")
+    data = subject.data
 
-    def clean() -> Iterator[Tensor]:
+    def clean_batches() -> Iterator[Tensor]:
         if isinstance(data, CustomData):
             return (batch.inputs for batch in data.test_dataloader())
-        return data.raw_inputs(list(torch.tensor(saved.index).split(_BATCH)))
+        return data.raw_inputs(list(torch.tensor(saved.index).split(_BATCH_SIZE)))
 
-    black, white = torch.tensor(0.0), torch.tensor(255.0)
-    if subject.model.schema.raw_dtype != "uint8":  # and so may be scaled anyhow
-        ranges = [each.transpose(0, 1).flatten(1).aminmax(dim=1) for each in clean()]
-        lows, highs = (torch.stack(each)[..., None, None] for each in zip(*ranges, strict=True))
-        black, white = lows.amin(0), highs.amax(0)
+    black = torch.tensor(0.0)
+    white = torch.tensor(255.0)
+    if subject.model.schema.raw_dtype != "uint8":  # the scale is unknown, so measure each channel
+        ranges = [images.transpose(0, 1).flatten(1).aminmax(dim=1) for images in clean_batches()]
+        lows, highs = (torch.stack(ends)[..., None, None] for ends in zip(*ranges, strict=True))
+        black = lows.amin(0)
+        white = highs.amax(0)
 
     def batches() -> Iterator[Tensor]:
-        start, span = 0, (white - black).clamp(min=1e-12)
-        for images in clean():
-            rows = torch.arange(start, start := start + len(images))
-            made = black + span * corrupt((images - black) / span, kind, strength, rows)
-            yield made if images.is_floating_point() else made.round().to(images.dtype)
+        start = 0
+        span = (white - black).clamp(min=1e-12)
+        for images in clean_batches():
+            rows = torch.arange(start, start + len(images))
+            start += len(images)
+            corrupted = black + span * corrupt((images - black) / span, kind, strength, rows)
+            yield corrupted if images.is_floating_point() else corrupted.round().to(images.dtype)
 
     predictions = subject.predictions(batches(), saved.predictions.amounts)
     return replace(saved, predictions=predictions, posterior=None)
 
 
-def _published(subject: Subject, kind: str, strength: int) -> LabelledSample:
+def _run_on_cifar10c(subject: Subject, kind: str, strength: int) -> LabelledSample:
     if subject.run.config()["data"]["class_path"] != "cifar10":
         raise InputError(f"CIFAR-10-C is for runs on cifar10, and {subject.run.folder} is not one.")
-    folder, arrays = data_folder() / "CIFAR-10-C", []
+    folder = data_folder() / "CIFAR-10-C"
+    arrays = []
     for path, shape in ((folder / f"{kind}.npy", (32, 32, 3)), (folder / "labels.npy", ())):
         try:
             arrays.append(np.load(path, mmap_mode="r"))
@@ -146,20 +174,23 @@ def _published(subject: Subject, kind: str, strength: int) -> LabelledSample:
                 f"cannot read {path} ({first_sentence(error)}). Unpack CIFAR-10-C.tar in "
                 f"{folder.parent}, or use our own corruptions, such as noise-3."
             ) from None
-        expected = (len(STRENGTHS) * _CIFAR_TESTS, *shape)
+        expected = (len(STRENGTHS) * _CIFAR_TEST_SIZE, *shape)
         require(
             arrays[-1].shape == expected, f"the shape of {path}", str(expected), arrays[-1].shape
         )
-    chosen = slice((strength - 1) * _CIFAR_TESTS, strength * _CIFAR_TESTS)
-    images, labels = (torch.from_numpy(np.array(each[chosen])) for each in arrays)
-    known, classes = subject.model.classes, CLASSES.split()
-    target = torch.tensor([known.index(x) if x in known else len(known) for x in classes])
-    return _of_tensors(subject, f"{_PUBLISHED}-{kind}", images.movedim(3, 1), target[labels.long()])
+    chosen = slice((strength - 1) * _CIFAR_TEST_SIZE, strength * _CIFAR_TEST_SIZE)
+    images, labels = (torch.from_numpy(np.array(array[chosen])) for array in arrays)
+    known = subject.model.classes
+    classes = CLASSES.split()
+    target = torch.tensor([known.index(name) if name in known else len(known) for name in classes])
+    return _run_on_tensors(
+        subject, f"{_CIFAR10C}-{kind}", images.movedim(3, 1), target[labels.long()]
+    )
 
 
-def _held_out(subject: Subject) -> LabelledSample:
-    asked = "held_out" in subject.run.config()["data"]
-    rows = subject.data.corpus.held_out if asked else None
+def _run_on_held_out(subject: Subject) -> LabelledSample:
+    has_held_out = "held_out" in subject.run.config()["data"]
+    rows = subject.data.corpus.held_out if has_held_out else None
     if rows is None or not len(rows):
         raise InputError(
             f"{subject.run.folder} has no test rows of held-out classes. Train with a test split "
@@ -167,57 +198,62 @@ def _held_out(subject: Subject) -> LabelledSample:
         )
     corpus = subject.data.corpus
     amounts = None if corpus.amounts is None else corpus.amounts[rows].numpy()
-    predictions = subject.predictions(subject.data.raw_inputs(list(rows.split(_BATCH))), amounts)
+    predictions = subject.predictions(
+        subject.data.raw_inputs(list(rows.split(_BATCH_SIZE))), amounts
+    )
     return LabelledSample(predictions, corpus.targets[rows].numpy(), rows.numpy())
 
 
-def _of_files(path: Path, subject: Subject) -> LabelledSample:
+def _run_on_files(path: Path, subject: Subject) -> LabelledSample:
     data = new_test_data(subject.run, subject.model, path, subject.hints)
     if data.trained_on:
         warn(f"{subject.run.folder} has seen {data.trained_on:,} of the samples of {path}.")
     return data.sample
 
 
-def _of_arrays(path: Path, subject: Subject) -> LabelledSample:
+def _run_on_arrays(path: Path, subject: Subject) -> LabelledSample:
     try:
         with np.load(path) as arrays:
-            inputs, target = torch.from_numpy(arrays["inputs"]), torch.from_numpy(arrays["target"])
+            inputs = torch.from_numpy(arrays["inputs"])
+            target = torch.from_numpy(arrays["target"])
     except (OSError, ValueError, EOFError, KeyError, TypeError, zipfile.BadZipFile) as error:
         raise InputError(
             f"{path} must hold the arrays `inputs` and `target` ({first_sentence(error)})."
         ) from None
-    return _of_tensors(subject, str(path), inputs, target)
+    return _run_on_tensors(subject, str(path), inputs, target)
 
 
-def _of_dataset(name: str, dataset: Any, subject: Subject) -> LabelledSample:
+def _run_on_dataset(name: str, dataset: Any, subject: Subject) -> LabelledSample:
     if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__") and len(dataset)):
         raise InputError(f"the test set {name} must be a map-style Dataset with a sample or more.")
     first = dataset[0]
     samples = Samples([dataset], None, bands_of(first[0] if isinstance(first, tuple) else None))
-    if isinstance(read := collate([samples[row] for row in range(len(dataset))]), InputError):
-        raise InputError(f"in the test set {name}, {read}")
-    inputs, labels = read
+    batch = collate([samples[row] for row in range(len(dataset))])
+    if isinstance(batch, InputError):
+        raise InputError(f"in the test set {name}, {batch}")
+    inputs, labels = batch
     require(not isinstance(labels[0], str), f"the labels of {name}", "class numbers", labels[0])
     if subject.model.schema.raw_dtype == "uint8" and 0 <= inputs.min() <= inputs.max() <= 1:
         inputs = (255 * inputs).round().byte()
-    return _of_tensors(subject, name, inputs, torch.tensor(labels).long())
+    return _run_on_tensors(subject, name, inputs, torch.tensor(labels).long())
 
 
-def _of_tensors(subject: Subject, name: str, inputs: Tensor, target: Tensor) -> LabelledSample:
-    """Decide on the network's own inputs. A class number that the model lacks is a new class."""
-    schema, classes = subject.model.schema, len(subject.model.classes)
+def _run_on_tensors(subject: Subject, name: str, inputs: Tensor, target: Tensor) -> LabelledSample:
+    """Run the model on raw input tensors. A class number unknown to it counts as a new class."""
+    schema = subject.model.schema
+    class_count = len(subject.model.classes)
     example = raw_example_inputs(schema)
     if schema.columns or subject.model.costs.columns:
         raise InputError(f"the test set {name} must be a table file, as the model takes a table.")
-    alike = inputs.is_floating_point() == example.is_floating_point()
-    shaped = inputs.shape[1:] == example.shape[1:] or not schema.raw_shape
-    if not (alike and shaped and inputs.ndim and len(inputs) and inputs.isfinite().all()):
+    same_kind = inputs.is_floating_point() == example.is_floating_point()
+    same_shape = inputs.shape[1:] == example.shape[1:] or not schema.raw_shape
+    if not (same_kind and same_shape and inputs.ndim and len(inputs) and inputs.isfinite().all()):
         raise InputError(
             f"the test set {name} has {inputs.dtype} of shape {list(inputs.shape)}, and the "
             f"model takes finite {example.dtype} of shape {['N', *example.shape[1:]]}."
         )
     if target.shape != inputs.shape[:1] or target.is_floating_point():
         raise InputError(f"the test set {name} must have one whole class number for each input.")
-    target = target.long().where((target >= 0) & (target < classes), classes)
-    predictions = subject.predictions(inputs.to(example.dtype).split(_BATCH))
+    target = target.long().where((target >= 0) & (target < class_count), class_count)
+    predictions = subject.predictions(inputs.to(example.dtype).split(_BATCH_SIZE))
     return LabelledSample(predictions, target.numpy(), np.arange(len(target)))

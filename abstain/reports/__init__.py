@@ -1,1 +1,1 @@
-"""What a person reads about a run or a sweep, made from the saved outputs alone."""
+"""Reports on runs and sweeps. They are built from the saved outputs alone."""

@@ -1,4 +1,4 @@
-"""The trials of a sweep, or one run, as a report sees them."""
+"""Reading runs, and the trials of sweeps, as the entries of a report."""
 
 import hashlib
 from collections.abc import Sequence
@@ -21,7 +21,8 @@ from abstain.runs.sweep_folder import Status, SweepFolder, Trial
 from abstain.runtime.errors import InputError, unknown_name
 from abstain.runtime.text import format_value
 
-_ALTERNATIVES = {  # each as a metric of another rule
+# Metrics that belong to another decision rule, as name: (metric, rule).
+_ALTERNATIVES = {
     "error_without_abstention": ("misclassification_error", "never_abstain"),
     "never_abstain": ("abstention_loss", "never_abstain"),
     "always_abstain": ("abstention_loss", "always_abstain"),
@@ -31,7 +32,7 @@ _ALTERNATIVES = {  # each as a metric of another rule
 
 @dataclass
 class Entry:
-    """One run in a report. `test_set` is the same for runs tested on the same rows."""
+    """One run in a report. `test_set` is a hash that is equal for runs tested on the same rows."""
 
     run: Run
     data: str
@@ -51,8 +52,10 @@ class Entry:
         shift, metric = split_metric(metric)
         if shift and shift not in self.shifts:
             return None
-        if coverage := coverage_of(metric):
-            if (key := (metric, shift or split)) not in self._risks:
+        coverage = coverage_of(metric)
+        if coverage:
+            key = (metric, shift or split)
+            if key not in self._risks:
                 curve = risk_coverage(self.run.shift_outputs(shift)) if shift else self.curve(split)
                 self._risks[key] = float(curve.risk_at(coverage))
             return self._risks[key]
@@ -67,45 +70,52 @@ class Entry:
 
 
 def read_entries(*paths: Path) -> list[Entry]:
-    """Read runs and sweeps. A trial that several of them hold counts once."""
-    every, kept = [each for path in paths for each in _read(path)], dict[str, Entry]()
-    for entry in every:
-        earlier = kept.setdefault(key := repr(sorted(entry.settings.items())), entry)
+    """Read runs and sweeps. A trial that appears in several of them is counted once."""
+    all_entries = [entry for path in paths for entry in _read(path)]
+    kept: dict[str, Entry] = {}
+    for entry in all_entries:
+        key = repr(sorted(entry.settings.items()))
+        earlier = kept.setdefault(key, entry)
         if earlier.status != "finished":
             kept[key] = entry
         elif entry.status == "finished" and entry.test_set != earlier.test_set:
-            raise _mixed(earlier, entry, "data")
+            raise _mismatch_error(earlier, entry, "data")
     entries = list(kept.values())
     if paths[1:]:
-        _refuse_mixed_code([entry for entry in every if entry.status == "finished"])
+        _refuse_mixed_code([entry for entry in all_entries if entry.status == "finished"])
     for entry, shown in zip(entries, with_shown_names([e.settings for e in entries]), strict=True):
         entry.settings = shown
     return entries
 
 
-def options_for(entries: Sequence[Entry], given: ReportOptions) -> ReportOptions:
-    """Add what these runs bring to the usual columns, and check those that the user has named."""
+def options_for(entries: Sequence[Entry], options: ReportOptions) -> ReportOptions:
+    """Return the options with the runs' extra test sets and use of an expert filled in.
+
+    Raise an InputError if a column names an unknown test set, or if the runs use one name for
+    different test sets.
+    """
     names = sorted({name for entry in entries for name in entry.shifts})
-    for shift in (split_metric(column.metric)[0] for column in given.chosen()):
+    for shift in (split_metric(column.metric)[0] for column in options.chosen()):
         if shift and shift not in names:
             raise unknown_name("test set", shift, names, ", or add it with `abstain test --shift`")
     for name in names:
         if len({entry.shifts[name]["about"] for entry in entries if name in entry.shifts}) > 1:
             raise InputError(f"these runs have different test sets named {name}. Report apart.")
-    deferral = all(any(key.startswith("expert.") for key in each.settings) for each in entries)
-    return replace(given, shifts=names, deferral=deferral)
+    deferral = all(any(key.startswith("expert.") for key in entry.settings) for entry in entries)
+    return replace(options, shifts=names, deferral=deferral)
 
 
 def _refuse_mixed_code(entries: list[Entry]) -> None:
+    """Raise an InputError if runs that differ only in their seed used different source files."""
     for first, *others in grouped(
-        entries, lambda each: sorted((each.settings | {"seed": 0}).items())
+        entries, lambda entry: sorted((entry.settings | {"seed": 0}).items())
     ):
         for other in others:
             if other.run.record().sources != first.run.record().sources:
-                raise _mixed(first, other, "source files")
+                raise _mismatch_error(first, other, "source files")
 
 
-def _mixed(one: Entry, other: Entry, what: str) -> InputError:
+def _mismatch_error(one: Entry, other: Entry, what: str) -> InputError:
     return InputError(
         f"{one.run.folder} and {other.run.folder} have the same settings but other {what}, so they "
         "cannot share a row. Report on them apart."
@@ -113,44 +123,51 @@ def _mixed(one: Entry, other: Entry, what: str) -> InputError:
 
 
 def _read(path: Path) -> list[Entry]:
-    if (sweep := SweepFolder(path)).started:
-        made = sorted((path / layout.ENSEMBLES).glob(f"*/{layout.RESULT}"))
-        ensembles = [entry for result in made for entry in _read(result.parent)]
-        return [*(_of_trial(sweep, trial) for trial in sweep.read().trials.values()), *ensembles]
-    if not (run := Run(path)).started:
+    sweep = SweepFolder(path)
+    if sweep.started:
+        result_files = sorted((path / layout.ENSEMBLES).glob(f"*/{layout.RESULT}"))
+        ensembles = [entry for result in result_files for entry in _read(result.parent)]
+        return [*(_trial_entry(sweep, trial) for trial in sweep.read().trials.values()), *ensembles]
+    run = Run(path)
+    if not run.started:
         raise InputError(
             f"{path} is neither a run nor a sweep. Give the folder that `abstain fit` or "
             "`abstain sweep` printed."
         )
     run.require_finished()
-    return [_finish(_entry(run, run.config(), "finished"))]
+    return [_load_results(_entry(run, run.config(), "finished"))]
 
 
-def _of_trial(sweep: SweepFolder, trial: Trial) -> Entry:
+def _trial_entry(sweep: SweepFolder, trial: Trial) -> Entry:
     entry = _entry(Run(sweep.run(trial)), trial.config, sweep.status(trial))
     if entry.status == "failed":
         entry.failure = sweep.failure(trial)
     elif entry.status == "finished":
         try:
-            _finish(entry)
-        except InputError as damage:
-            entry.status, entry.failure = "failed", str(damage)
+            _load_results(entry)
+        except InputError as error:
+            entry.status = "failed"
+            entry.failure = str(error)
     return entry
 
 
 def _entry(run: Run, config: Config, status: Status) -> Entry:
-    noise = config["data"].get("label_noise")  # which sets the problem, as the data does
+    # Label noise changes the problem, so it is part of the data set's name.
+    noise = config["data"].get("label_noise")
     name = data_name(config) + (f" with {100 * noise:g}% label noise" if noise else "")
-    if held_out := config["data"].get("held_out"):
+    held_out = config["data"].get("held_out")
+    if held_out:
         name += f" without {format_value(held_out)}"
-    if expert := config.get("expert"):
+    expert = config.get("expert")
+    if expert:
         name += f" with the expert {' '.join(map(format_value, expert.values()))}"
     return Entry(run, name, settings_of(config), status, Costs.of(config))
 
 
-def _finish(entry: Entry) -> Entry:
+def _load_results(entry: Entry) -> Entry:
     result = entry.result = entry.run.result()
-    entry.split, entry.shifts = reported_split(result), entry.run.shifts()
+    entry.split = reported_split(result)
+    entry.shifts = entry.run.shifts()
     if entry.split == "val":
         entry.remarks += [
             f"With no test split, the test figures are on {describe_samples(result)}."

@@ -1,4 +1,4 @@
-"""A folder of tables and figures, which can be made anew beside the user's own files."""
+"""Writing a report's folder. It can be regenerated without touching the user's own files there."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +9,8 @@ from abstain.reports.figures.layout import RenderedFigure
 from abstain.runtime.errors import InputError
 from abstain.runtime.files import write_atomically
 
-_MADE, _LOCK = ".made", ".lock"
+_MANIFEST = ".made"  # lists the files that the last report wrote
+_LOCK = ".lock"
 
 Files = dict[str, bytes | str]
 
@@ -24,23 +25,27 @@ def figure_files(figures: Mapping[str, RenderedFigure]) -> Files:
 
 
 def replace_made(folder: Path, files: Files) -> None:
-    """Put these files in the place of those that were last made here, and touch no others."""
+    """Write `files` to `folder`, and delete any left over from the previous report there.
+
+    Files that no report wrote are never changed. If one is in the way, raise an InputError.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / _LOCK):
-            record = folder / _MADE
-            earlier = set(record.read_text("utf-8").splitlines()) if record.is_file() else set()
+            manifest = folder / _MANIFEST
+            earlier = set(manifest.read_text("utf-8").splitlines()) if manifest.is_file() else set()
             present = {path.name for path in folder.iterdir()}
-            if foreign := sorted(present & set(files) - earlier):
+            conflicts = sorted(present & set(files) - earlier)
+            if conflicts:
                 raise InputError(
-                    f"{folder / foreign[0]} is in the way. Move it, or give another --output."
+                    f"{folder / conflicts[0]} is in the way. Move it, or give another --output."
                 )
-            write_atomically(record, "\n".join(sorted(earlier | set(files))))
+            write_atomically(manifest, "\n".join(sorted(earlier | set(files))))
             for name, content in files.items():
                 write_atomically(folder / name, content)
             for name in present & earlier - set(files):
                 (folder / name).unlink()
-            write_atomically(record, "\n".join(sorted(files)))
+            write_atomically(manifest, "\n".join(sorted(files)))
     except OSError as error:
         raise InputError(
             f"cannot write to {folder}: {error.strerror}. Give another --output."

@@ -1,4 +1,4 @@
-"""What a reader must know about some rows: their budget, and where they depart from the paper."""
+"""Notes for tables and captions: training budgets, departures from the paper, and legends."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -20,16 +20,21 @@ _MEANINGS = {
 
 
 def budget(row: Row, compared: bool = True) -> str:
-    """Name the network and the epochs; if `compared`, beside the paper's where those are more."""
+    """Describe a row's training budget: its network and its number of epochs.
+
+    If `compared` is true and the paper's budget is larger, mention that budget too.
+    """
     settings = row.settings
-    if not (network := settings.get("model.backbone")):
+    network = settings.get("model.backbone")
+    if not network:
         return "another model's scores, calibrated"
     if network == "resnet":
         network = f"ResNet-{settings['model.backbone.depth']}"
     elif network == "mlp":
         network = "MLP"
     network = network.rpartition(".")[2]
-    if encoder := settings.get("data.encoder"):
+    encoder = settings.get("data.encoder")
+    if encoder:
         network = (
             f"{network} on pretrained {encoder}"
             if settings.get("data.frozen", True)
@@ -38,8 +43,9 @@ def budget(row: Row, compared: bool = True) -> str:
     epochs = pluralize(
         settings["trainer.max_epochs"], "partial epoch" if is_cut(settings) else "epoch"
     )
-    if compared and (fuller := fuller_budget(row.data, settings)):
-        return f"reduced budget: {network}, {epochs} (the paper: {fuller})"
+    paper_budget = fuller_budget(row.data, settings) if compared else None
+    if paper_budget:
+        return f"reduced budget: {network}, {epochs} (the paper: {paper_budget})"
     return f"{network}, {epochs}"
 
 
@@ -69,71 +75,80 @@ def hardware(rows: Iterable[Row]) -> str:
 
 
 def departures(rows: Sequence[Row], shorten: Callable[[str], str] = str) -> list[str]:
-    """List the departures from the paper, each with its methods unless that is all of them."""
+    """List the departures from the paper. One that applies to only some methods names them."""
     methods: dict[str, dict[str, None]] = {}
     for row in rows:
         for sentence in row.finished[0].result["departures"] if row.finished else []:
             methods.setdefault(shorten(sentence), {})[row.objective] = None
-    everyone = {row.objective for row in rows if row.finished}
+    all_methods = {row.objective for row in rows if row.finished}
     return [
-        sentence if set(names) == everyone else f"{', '.join(names)}: {sentence}"
+        sentence if set(names) == all_methods else f"{', '.join(names)}: {sentence}"
         for sentence, names in methods.items()
     ]
 
 
 def remarks(rows: Iterable[Row]) -> list[str]:
     """List the caveats on how these rows' test metrics were measured."""
-    said = (each for row in rows for entry in row.finished for each in entry.remarks)
-    return list(dict.fromkeys(said))
+    all_remarks = (remark for row in rows for entry in row.finished for remark in entry.remarks)
+    return list(dict.fromkeys(all_remarks))
 
 
 def what_is_shown(blocks: Sequence[Block], options: ReportOptions, among: str = "seeds") -> str:
-    """Say what a cell holds."""
-    has_error = any(each.metric == "misclassification_error" for each in options.chosen())
+    """Return the note that explains what the table's cells hold."""
+    has_error = any(column.metric == "misclassification_error" for column in options.chosen())
     if not any(len(row.finished) > 1 for block in blocks for row in block.rows):
-        return "Test figures in %." + " The error is among the answers." * has_error
+        error = " The error is among the answers." if has_error else ""
+        return "Test figures in %." + error
     spread = "their standard deviation"
     if options.spread == "ci95":
         spread = "half its 95% interval, widened where the splits overlap"
     error = (
         " The error is among the answers; where some seeds gave none, brackets count the others."
     )
-    return f"Test figures in %: the mean over {among} ± {spread}.{error * has_error}"
+    note = f"Test figures in %: the mean over {among} ± {spread}."
+    return note + error if has_error else note
 
 
 def fixed_test_sets(blocks: Sequence[Block]) -> list[str]:
+    """Return a note naming the data sets whose seeds all share one test set, if there are any."""
     repeated = (row for block in blocks for row in block.rows if len(row.finished) > 1)
     fixed = ", ".join(dict.fromkeys(row.data for row in repeated if not row.overlap))
-    return [f"All seeds of {fixed} share one test set: intervals are for it alone."] * bool(fixed)
+    if not fixed:
+        return []
+    return [f"All seeds of {fixed} share one test set: intervals are for it alone."]
 
 
 def on_columns(header: Sequence[str], options: ReportOptions) -> list[str]:
-    """Explain the headings that need it, and any selection."""
-    found = ["paper: the published figure, from a single run."] * ("paper" in header)
+    """Return notes that explain the less obvious column headings and any use of --select."""
+    notes = []
+    if "paper" in header:
+        notes.append("paper: the published figure, from a single run.")
     if "never" in header:
-        found.append(
+        note = (
             f"never, threshold: the {LOSS} of the same scores with no abstention, and with the "
             "best threshold on validation data."
-            + " Always abstaining costs c."
-            * (not options.deferral)
         )
+        if not options.deferral:
+            note += " Always abstaining costs c."
+        notes.append(note)
     for column in options.chosen():
-        if coverage := coverage_of(column.metric):
-            found.append(f"{column.heading}: the error among the surest {100 * coverage:g}%.")
+        coverage = coverage_of(column.metric)
+        if coverage:
+            notes.append(f"{column.heading}: the error among the surest {100 * coverage:g}%.")
         elif column.metric in _MEANINGS:
-            found.append(f"{column.heading}: {_MEANINGS[column.metric]}.")
+            notes.append(f"{column.heading}: {_MEANINGS[column.metric]}.")
     if options.select:
-        found.append(f"Chosen by mean validation {LOSS}: {', '.join(options.select)}.")
-    return found
+        notes.append(f"Chosen by mean validation {LOSS}: {', '.join(options.select)}.")
+    return notes
 
 
 def on_shifts(blocks: Sequence[Block], options: ReportOptions) -> list[str]:
-    """Say what each further test set is."""
+    """Return notes that describe each extra test set in the table."""
     entries = (entry for block in blocks for row in block.rows for entry in row.finished)
     about = {name: shift["about"] for entry in entries for name, shift in entry.shifts.items()}
     shown = dict.fromkeys(split_metric(column.metric)[0] for column in options.chosen())
-    found = [
+    notes = [
         f"{', '.join(names)}: {about[names[0]]}."
         for names in grouped(filter(None, shown), about.get)
     ]
-    return [f"Under a test set's name alone stands the {LOSS} there.", *found] if found else []
+    return [f"Under a test set's name alone stands the {LOSS} there.", *notes] if notes else []

@@ -1,4 +1,4 @@
-"""What a user may choose about a report, and the metrics that can be its columns."""
+"""The options of a report, and the metrics that can be its columns."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,8 @@ HEADINGS = {
 }
 SPREADS = ("ci95", "std")
 _AT_COVERAGE = re.compile(r"error@(\d+(?:\.\d+)?)%?")
-# These trade against each other, so that none has a best; and the expert's loss is no model's.
+# No row is marked as best in these columns. The error and coverage metrics trade off against each
+# other, and the expert's loss does not belong to any model.
 _UNRANKED = (
     "misclassification_error",
     "rejection_ratio",
@@ -31,9 +32,10 @@ _UNRANKED = (
 
 @dataclass(frozen=True)
 class Column:
-    """A metric on a split. error@90 is the error among the surest 90% of the samples.
+    """A column of the table: one metric on one split.
 
-    On a further test set, the metric has that set's name in front, as noise-3/aurc has.
+    The metric error@90 is the error among the 90% most confident samples. A metric on an extra test
+    set is prefixed with that set's name, as in noise-3/aurc.
     """
 
     metric: str
@@ -41,6 +43,7 @@ class Column:
 
     @classmethod
     def named(cls, name: str) -> "Column":
+        """Parse a column name such as aurc, val_abstention_loss, error@90 or noise-3/aurc."""
         shift, slash, metric = name.rpartition("/")
         metric = metric if shift else metric.removeprefix("val_").removeprefix("test_")
         if match := _AT_COVERAGE.fullmatch(metric):
@@ -63,7 +66,7 @@ class Column:
         heading = HEADINGS.get(metric, metric)
         if shift:
             return shift if metric == "abstention_loss" else f"{shift} {heading}"
-        return "val " * (self.split == "val") + heading
+        return f"val {heading}" if self.split == "val" else heading
 
     @property
     def is_ranked(self) -> bool:
@@ -71,21 +74,23 @@ class Column:
 
 
 def split_metric(metric: str) -> tuple[str, str]:
-    """Return the name of a metric's further test set, which may be empty, and its own name."""
-    shift, _, own = metric.rpartition("/")
-    return shift, own
+    """Split "noise-3/aurc" into the extra test set's name, which may be empty, and the metric."""
+    shift, _, name = metric.rpartition("/")
+    return shift, name
 
 
 def coverage_of(metric: str) -> float | None:
     """Return the coverage of a metric such as error@90, as a share."""
-    return float(match[1]) / 100 if (match := _AT_COVERAGE.fullmatch(metric)) else None
+    match = _AT_COVERAGE.fullmatch(metric)
+    return float(match[1]) / 100 if match else None
 
 
 @dataclass(frozen=True)
 class ReportOptions:
     """The arguments of `abstain.report` that shape its tables.
 
-    The last two come from the runs: their further test sets, and whether all have an expert.
+    Two fields come from the runs, not the user. `shifts` names their extra test sets, and
+    `deferral` says whether all of them defer to an expert.
     """
 
     select: Sequence[str] = ()
@@ -98,15 +103,18 @@ class ReportOptions:
 
     def __post_init__(self) -> None:
         require(self.spread in SPREADS, "--spread", " or ".join(SPREADS), self.spread)
-        texts = isinstance(self.names, Mapping) and all(
-            isinstance(each, str) and each.strip() for pair in self.names.items() for each in pair
+        names_are_text = isinstance(self.names, Mapping) and all(
+            isinstance(text, str) and text.strip() for pair in self.names.items() for text in pair
         )
-        require(texts, "--names", "methods, each with what to call it, as text", self.names)
+        require(
+            names_are_text, "--names", "methods, each with what to call it, as text", self.names
+        )
         self.chosen()
 
     def chosen(self) -> list[Column]:
-        usual = (
+        """Return the columns that the user asked for, or else the default columns."""
+        defaults = (
             ["abstention_loss", *DEFERRAL_METRICS, "always_abstain"] if self.deferral else METRICS
         )
         shifted = (f"{name}/abstention_loss" for name in self.shifts)
-        return list(dict.fromkeys(map(Column.named, self.columns or [*usual, *shifted])))
+        return list(dict.fromkeys(map(Column.named, self.columns or [*defaults, *shifted])))

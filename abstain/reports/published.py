@@ -1,4 +1,4 @@
-"""The paper's Tables 1 to 4, which are single runs, and the budget that they had."""
+"""The results in the paper's Tables 1 to 4, which are single runs, and their training budget."""
 
 import csv
 from functools import cache
@@ -7,7 +7,9 @@ from pathlib import Path
 from abstain.config.identity import Settings
 from abstain.decisions.summary import METRICS
 
-_EPOCHS, _CIFAR_DEPTH, _SOURCES = 200, 32, ("uci", "cifar10")
+_EPOCHS = 200
+_CIFAR_DEPTH = 32
+_SOURCES = ("uci", "cifar10")
 
 
 @cache
@@ -20,7 +22,10 @@ def _rows() -> dict[tuple[str, float, str], dict[str, float]]:
 
 
 def published(data: str, settings: Settings) -> dict[str, float]:
-    """Return the paper's metrics for these settings, if any. It has hinges, with α = 2."""
+    """Return the paper's metrics for these settings, or {} if it has none.
+
+    The paper's results use hinge losses, with α = 2.
+    """
     hinges = all(settings.get(f"method.{key}", "hinge") == "hinge" for key in ("phi", "psi"))
     if (
         settings["data"] not in _SOURCES
@@ -38,18 +43,21 @@ def published_row(data: str, cost: float, method: str) -> dict[str, float]:
 
 
 def fuller_budget(data: str, settings: Settings) -> str | None:
-    """Return the paper's budget for this data set, if these settings fall short of it."""
+    """Describe the paper's training budget for this data set, if these settings use less."""
     if settings["data"] not in _SOURCES or all(data != name for name, _, _ in _rows()):
         return None
-    short = settings["trainer.max_epochs"] < _EPOCHS or is_cut(settings)
+    less_training = settings["trainer.max_epochs"] < _EPOCHS or is_cut(settings)
     if data != "cifar10":
-        return f"{_EPOCHS} epochs" if short else None
-    small = (
+        return f"{_EPOCHS} epochs" if less_training else None
+    smaller_network = (
         settings["model.backbone"] == "resnet" and settings["model.backbone.depth"] < _CIFAR_DEPTH
     )
-    return f"ResNet-{_CIFAR_DEPTH}, {_EPOCHS} epochs" if short or small else None
+    return f"ResNet-{_CIFAR_DEPTH}, {_EPOCHS} epochs" if less_training or smaller_network else None
 
 
 def is_cut(settings: Settings) -> bool:
-    """Return whether an epoch leaves out batches. To Lightning, 1.0 is all and 1 is one."""
+    """Return whether `limit_train_batches` shortens each epoch.
+
+    Lightning reads 1.0 as all batches and 1 as one batch, so the value is compared by its repr.
+    """
     return repr(settings.get("trainer.limit_train_batches")) not in ("None", "1.0")

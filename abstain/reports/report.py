@@ -31,7 +31,7 @@ PAGE = "report.html"
 
 
 class Report(NamedTuple):
-    """A written report: its table for a terminal, the rows of table.csv, and where it is."""
+    """A written report: the table as terminal text, the rows of table.csv, and its folder."""
 
     text: str
     records: list[dict[str, Any]]
@@ -39,9 +39,10 @@ class Report(NamedTuple):
 
 
 def write_report(paths: Sequence[Path], output: Path | None, options: ReportOptions) -> Report:
-    """Write the report on these runs and sweeps, by default inside the first."""
+    """Write a report on these runs and sweeps. By default it goes inside the first path."""
     require(bool(paths), "folders", "one run or sweep, or more", paths)
-    entries, name = read_entries(*paths), " + ".join(path.resolve().name for path in paths)
+    entries = read_entries(*paths)
+    name = " + ".join(path.resolve().name for path in paths)
     options = options_for(entries, options)
     rows = arrange(make_rows(entries, options.select), options.names, options.order)
     text, files = make_report(name, entries, rows, options)
@@ -53,10 +54,12 @@ def write_report(paths: Sequence[Path], output: Path | None, options: ReportOpti
 def make_report(
     name: str, entries: Sequence[Entry], rows: Sequence[Row], options: ReportOptions
 ) -> tuple[str, Files]:
+    """Return the report's terminal text and its files by name, without writing anything."""
     blocks = make_blocks(rows)
-    table, figures = make_table(blocks, options), make_figures(blocks)
-    lone = len(entries) == 1 and entries[0].status == "finished"
-    details = run_details(entries[0].run) if lone else None
+    table = make_table(blocks, options)
+    figures = make_figures(blocks)
+    is_single_run = len(entries) == 1 and entries[0].status == "finished"
+    details = run_details(entries[0].run) if is_single_run else None
     if details:
         figures = {"review-budget": cost_by_budget(details.signoff), **figures}
     files: Files = {
@@ -66,13 +69,17 @@ def make_report(
         "figures.tex": figures_latex(figures),
         PAGE: to_html(name, entries, table, figures, details),
     }
-    parts = [tally(entries)] * (len(entries) > 1) + [for_terminal(table)]
+    parts = [tally(entries)] if len(entries) > 1 else []
+    parts.append(for_terminal(table))
     if details:
-        signoff, warnings = details.signoff, details.signoff.review.warnings()
-        parts += [_paragraph(signoff.in_short())]
-        parts += [_paragraph(signoff.on_certificate())] * bool(signoff.certificate)
-        parts += [each.text() for tables in details.tables().values() for each in tables]
-        parts += [_paragraph([f"Warning: {each}"]) for each in warnings]
+        signoff = details.signoff
+        warnings = signoff.review.warnings()
+        parts.append(_paragraph(signoff.in_short()))
+        certificate_paragraph = _paragraph(signoff.on_certificate())
+        if signoff.certificate:
+            parts.append(certificate_paragraph)
+        parts += [detail.text() for tables in details.tables().values() for detail in tables]
+        parts += [_paragraph([f"Warning: {warning}"]) for warning in warnings]
     return "\n\n".join(parts), files | figure_files(figures)
 
 
@@ -81,11 +88,12 @@ def _paragraph(sentences: Sequence[str]) -> str:
 
 
 def _records(blocks: Sequence[Block], options: ReportOptions) -> list[dict[str, Any]]:
-    chosen = options.columns or options.spread == "std" or options.shifts or options.deferral
-    return to_records(blocks, options.chosen() if chosen else ())
+    is_customized = options.columns or options.spread == "std" or options.shifts or options.deferral
+    return to_records(blocks, options.chosen() if is_customized else ())
 
 
 def tally(entries: Sequence[Entry]) -> str:
+    """Return a sentence that counts the finished, failed and pending trials."""
     counts = Counter(entry.status for entry in entries)
     parts = (f"{counts[status]:,} {status}" for status in ("finished", "failed", "pending"))
     return f"{pluralize(len(entries), 'trial')}: {', '.join(parts)}."
@@ -106,5 +114,8 @@ def to_html(
         table=table,
         details=details,
         failures=[entry for entry in entries if entry.status == "failed"],
-        figures={stem: (x.title, b64encode(x.png).decode()) for stem, x in pictures.items()},
+        figures={
+            stem: (figure.title, b64encode(figure.png).decode())
+            for stem, figure in pictures.items()
+        },
     )

@@ -1,4 +1,7 @@
-"""From trials to rows, each of which holds the seeds of one config, and to blocks of rivals."""
+"""Grouping trials into rows and blocks.
+
+A row holds all seeds of one config. A block holds the rows that are compared with each other.
+"""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,9 +23,10 @@ COSTS = ("abstention_loss", "never_abstain", "always_abstain", "best_threshold",
 
 @dataclass(eq=False)
 class Row:
-    """The seeds of one config. `shown` holds the settings that tell it from its neighbours.
+    """The runs of one config, one per seed.
 
-    `name` is what the user calls its method.
+    `shown` holds the settings that distinguish this row from the others on its data set. `name` is
+    the user's display name for its method.
     """
 
     entries: list[Entry]
@@ -30,10 +34,12 @@ class Row:
     name: str = ""
 
     def __post_init__(self) -> None:
-        self.data, self.settings = self.entries[0].data, _shared(self.entries[0])
-        self.costs, self.method = self.entries[0].costs, self.settings["method"]
+        self.data = self.entries[0].data
+        self.settings = _shared_settings(self.entries[0])
+        self.costs = self.entries[0].costs
+        self.method = self.settings["method"]
         self.cost = float(self.costs.review)
-        self.finished = [each for each in self.entries if each.status == "finished"]
+        self.finished = [entry for entry in self.entries if entry.status == "finished"]
         self.published = published(self.data, self.settings)
 
     @property
@@ -42,7 +48,7 @@ class Row:
 
     @property
     def objective(self) -> str:
-        """What a note calls its method."""
+        """The name of the row's method in labels and notes."""
         return self.name or str(self.method)
 
     def label_without(self, *keys: str) -> str:
@@ -56,6 +62,7 @@ class Row:
         )
 
     def scale(self, metric: str) -> int:
+        """Return a metric's plotting factor: 1 for a cost in a custom unit, else 100 for %."""
         return 1 if split_metric(metric)[1] in COSTS and not self.costs.is_plain else 100
 
     def count(self, status: str) -> int:
@@ -71,24 +78,32 @@ class Row:
         return float(test / (train if self.finished[0].result.get("folds") else train + val))
 
     def metric(self, metric: str, split: str = "test", rule: str | None = None) -> Estimate | None:
-        """Estimate a metric over the seeds that have it: with no answer there is no error rate."""
+        """Estimate a metric over the seeds that have it.
+
+        A seed that answered nothing, for example, has no error rate.
+        """
         values = [entry.value(metric, split, rule) for entry in self.finished]
         return estimate([value for value in values if value is not None], self.overlap)
 
     def mean_loss(self, split: str, seeds: Collection[int] | None = None) -> float:
-        chosen = (each for each in self.finished if seeds is None or each.result["seed"] in seeds)
+        chosen = (
+            entry for entry in self.finished if seeds is None or entry.result["seed"] in seeds
+        )
         return fmean(entry.result[split]["abstention_loss"] for entry in chosen)
 
+    def _values_by_split(self, metric: str) -> dict[tuple[int, str], float]:
+        """Return the test metric of each run that has it, by seed and test set."""
+        values = {}
+        for entry in self.finished:
+            value = entry.value(metric)
+            if value is not None:
+                values[entry.result["seed"], entry.test_set] = value
+        return values
+
     def less(self, other: "Row", metric: str = "abstention_loss") -> Estimate | None:
-        """Estimate its test metric less the other row's, paired over the splits that both have."""
-        ours, theirs = (
-            {
-                (entry.result["seed"], entry.test_set): value
-                for entry in row.finished
-                if (value := entry.value(metric)) is not None
-            }
-            for row in (self, other)
-        )
+        """Estimate this row's test metric minus the other's, paired by seed and test set."""
+        ours = self._values_by_split(metric)
+        theirs = other._values_by_split(metric)
         return estimate([ours[key] - theirs[key] for key in ours if key in theirs], self.overlap)
 
 
@@ -99,17 +114,23 @@ class Block:
     rows: list[Row]
 
     def __post_init__(self) -> None:
-        self.data, self.cost, self.costs = self.rows[0].data, self.rows[0].cost, self.rows[0].costs
+        self.data = self.rows[0].data
+        self.cost = self.rows[0].cost
+        self.costs = self.rows[0].costs
         self.finished = [row for row in self.rows if row.finished]
         self._gaps: dict[str, dict[Row, Estimate | None]] = {}
 
     def lowest(self, metric: str = "abstention_loss") -> Row | None:
         """Return the row with the lowest mean test metric, the first in a tie."""
-        means = {row: found.mean for row in self.finished if (found := row.metric(metric))}
+        means = {}
+        for row in self.finished:
+            value = row.metric(metric)
+            if value:
+                means[row] = value.mean
         return min(means, key=lambda row: means[row], default=None)
 
     def gaps(self, metric: str = "abstention_loss") -> dict[Row, Estimate | None]:
-        """Return each other row's paired difference from the lowest."""
+        """Return the paired difference from the lowest row, for each of the other rows."""
         if metric not in self._gaps:
             best = self.lowest(metric)
             others = (row for row in self.finished if row is not best)
@@ -117,43 +138,61 @@ class Block:
         return self._gaps[metric]
 
     def is_winner(self, row: Row, metric: str = "abstention_loss") -> bool:
-        """Return whether the row beats every rival by a paired test, which needs no correction."""
+        """Return whether the row beats every other row in a paired test.
+
+        All of the tests must pass, so no correction for multiple comparisons is needed.
+        """
         gaps = self.gaps(metric)
         beaten = [g and g.mean > 0 and g.p is not None and g.p < LEVEL for g in gaps.values()]
         return row in self.finished and row not in gaps and bool(beaten) and all(beaten)
 
 
 def make_rows(entries: Iterable[Entry], select: Sequence[str] = ()) -> list[Row]:
-    groups = grouped(entries, lambda entry: sorted(_shared(entry).items()))
+    """Group the entries into one row per config.
+
+    Among rows that differ only in the settings named in `select`, keep the one with the lowest
+    validation loss.
+    """
+    groups = grouped(entries, lambda entry: sorted(_shared_settings(entry).items()))
     rows = [Row(group) for group in groups]
-    told_apart: set[str] = set()
+    swept: set[str] = set()
     for group in grouped(rows, lambda row: row.data):
         keys = varying([_without(row.settings, "cost", "costs") for row in group])
         keys = [key for key in keys if key != "method"]
-        told_apart |= {*keys, *(["method"] if len({row.method for row in group}) > 1 else [])}
+        swept.update(keys)
+        if len({row.method for row in group}) > 1:
+            swept.add("method")
         for row in group:
             row.shown = {key: row.settings[key] for key in keys if key in row.settings}
     if not select:
         return rows
-    keys = [_selectable(plain_key(key), told_apart) for key in select]
-    rivals = grouped(rows, lambda row: (row.data, sorted(_without(row.settings, *keys).items())))
-    return [_best_on_validation(group) for group in rivals]
+    keys = [_selectable(plain_key(key), swept) for key in select]
+    candidate_groups = grouped(
+        rows, lambda row: (row.data, sorted(_without(row.settings, *keys).items()))
+    )
+    return [_best_on_validation(group) for group in candidate_groups]
 
 
 def arrange(rows: Sequence[Row], names: Mapping[str, str], order: Sequence[str]) -> list[Row]:
-    """Name the rows, and put first those of `order`. Both know a row by its method or its label.
+    """Apply the user's display `names`, and put the rows listed in `order` first.
 
-    A named row shows its settings only where they tell it from another row of its method.
+    Both identify a row by its method or by its label. A renamed row shows its settings only if they
+    distinguish it from another row of the same method.
     """
     keys = {row: [row.label, row.method] for row in rows}
-    known = {key for own in keys.values() for key in own}
-    for given in (*names, *(each for each in order if each not in names.values())):
-        if given not in known:
-            raise unknown_name("method", given, known)
+    known = {key for row_keys in keys.values() for key in row_keys}
+    for requested in (*names, *(key for key in order if key not in names.values())):
+        if requested not in known:
+            raise unknown_name("method", requested, known)
     for row, (label, method) in keys.items():
         row.name = names.get(label) or names.get(method, "")
-        labels = {own[0] for each, own in keys.items() if (each.data, own[1]) == (row.data, method)}
-        row.shown = {} if label in names or (row.name and len(labels) == 1) else row.shown
+        labels = {
+            other_label
+            for other, (other_label, other_method) in keys.items()
+            if (other.data, other_method) == (row.data, method)
+        }
+        if label in names or (row.name and len(labels) == 1):
+            row.shown = {}
     places = {key: number for number, key in enumerate(order)}
 
     def place(row: Row) -> int:
@@ -173,29 +212,33 @@ def make_blocks(rows: Iterable[Row]) -> list[Block]:
 
 
 def cost_series(rows: Sequence[Row]) -> list[list[Row]]:
-    """Group one data set's finished rows that differ in nothing but the cost, in its order."""
+    """Group one data set's finished rows into series that differ only in cost, sorted by cost."""
     ready = sorted((row for row in rows if row.finished), key=lambda row: row.cost)
     lines = grouped(ready, lambda row: (row.label, row.costs.to_dict() | {"review": 0, "file": ""}))
     return [series for series in lines if len(series) > 1]
 
 
 def size_series(rows: Sequence[Row]) -> list[list[Row]]:
-    """Group a block's rows that know their excess risk and differ only in the sample size."""
+    """Group a block's rows that have an excess risk into series that differ only in sample size."""
     ready = (row for row in rows if SIZE in row.shown and row.metric("excess_risk"))
     ordered = sorted(ready, key=lambda row: row.settings[SIZE])
-    return [each for each in grouped(ordered, lambda row: row.label_without(SIZE)) if len(each) > 1]
+    lines = grouped(ordered, lambda row: row.label_without(SIZE))
+    return [series for series in lines if len(series) > 1]
 
 
-def _shared(entry: Entry) -> Settings:
-    """Return the settings that the seeds of a row share. The split's seed is a seed too."""
-    apart = {"data.seed": "given"} if "data.seed" in entry.settings else {}
-    return _without(entry.settings, "seed") | apart
+def _shared_settings(entry: Entry) -> Settings:
+    """Return the settings that the runs of a row share: all but the values of the two seeds.
+
+    The seed of the split, `data.seed`, is replaced with a placeholder if it is set.
+    """
+    placeholder = {"data.seed": "given"} if "data.seed" in entry.settings else {}
+    return _without(entry.settings, "seed") | placeholder
 
 
 def _without(settings: Settings, *keys: str) -> Settings:
     """Drop these keys, and the arguments of any class that one of them names."""
-    starts = tuple(f"{key}." for key in keys)
-    return {key: value for key, value in settings.items() if not f"{key}.".startswith(starts)}
+    prefixes = tuple(f"{key}." for key in keys)
+    return {key: value for key, value in settings.items() if not f"{key}.".startswith(prefixes)}
 
 
 def _selectable(key: str, swept: set[str]) -> str:
@@ -210,9 +253,15 @@ def _selectable(key: str, swept: set[str]) -> str:
     return key
 
 
-def _best_on_validation(rivals: list[Row]) -> Row:
-    """Return the best row over the seeds that all have finished, so none had easier splits."""
-    if not (ready := [row for row in rivals if row.finished]):
-        return rivals[0]
-    seeds = set.intersection(*({each.result["seed"] for each in row.finished} for row in ready))
-    return min(ready, key=lambda row: row.mean_loss("val", seeds or None))
+def _best_on_validation(candidates: list[Row]) -> Row:
+    """Return the row with the lowest mean validation loss.
+
+    The mean is over the seeds that all rows have finished, so that no row gains from easier splits.
+    """
+    finished = [row for row in candidates if row.finished]
+    if not finished:
+        return candidates[0]
+    seeds = set.intersection(
+        *({entry.result["seed"] for entry in row.finished} for row in finished)
+    )
+    return min(finished, key=lambda row: row.mean_loss("val", seeds or None))

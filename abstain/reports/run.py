@@ -1,4 +1,4 @@
-"""What is shown of a single run: its closing table, and the details on its report's page."""
+"""The summary of a single run: the table printed when it ends, and the details in its report."""
 
 import textwrap
 from contextlib import suppress
@@ -25,7 +25,10 @@ _ON_DEFERRAL = "A deferred row costs the fee and any mistake. The expert's error
 
 @dataclass(frozen=True)
 class RunDetails:
-    """A lone run's part of the page. A gallery has thumbnails, each with a `caption`."""
+    """The part of a report's page that is shown only for a single run.
+
+    `galleries` maps each heading to a list of thumbnails, each with a `caption`.
+    """
 
     signoff: SignOff
     notes: list[str]
@@ -33,18 +36,20 @@ class RunDetails:
 
     def tables(self) -> dict[str, list[TextTable]]:
         """Return the tables under their headings, in the order of the page."""
-        signoff, review = self.signoff, self.signoff.review
-        found: dict[str, list[TextTable | None]] = {
+        signoff = self.signoff
+        review = signoff.review
+        sections: dict[str, list[TextTable | None]] = {
             "What it costs": [signoff.comparison()],
             "The workload": [review.summary()],
             "Each class": [class_table(review.outcomes.class_counts())],
             "The certificate": [signoff.certified_classes()],
             "The review budget": [signoff.budgets(), review.other_costs()],
         }
-        return {heading: list(filter(None, tables)) for heading, tables in found.items()}
+        return {heading: list(filter(None, tables)) for heading, tables in sections.items()}
 
 
 def describe_samples(result: dict[str, Any]) -> str:
+    """Name the samples on which a run's reported metrics were measured."""
     if result["test"]:
         return "test samples"
     if not result["epochs"]:
@@ -62,7 +67,8 @@ def run_details(run: Run) -> RunDetails:
     review = review_of(run)
     result = run.result()
     certificate = None
-    with suppress(InputError):  # a report needs no model, without which no certificate is valid
+    # A report must work without the model file, but no certificate is valid without it.
+    with suppress(InputError):
         certificate = run.latest_certificate()
     notes = [*result["notes"], *result["choices"]]
     return RunDetails(SignOff(review, certificate), notes, _galleries(run, review.outcomes))
@@ -89,40 +95,47 @@ def _galleries(run: Run, outcomes: Outcomes) -> dict[str, list[dict[str, Any]]]:
 
 
 def closing_table(result: dict[str, Any]) -> str:
-    costs, test = Costs.of(result), result[reported_split(result)]
-    number = costs.with_unit if costs.is_plain else costs.number
-    shares = {
+    """Return the text printed at the end of a run, which compares its rule with the baselines."""
+    costs = Costs.of(result)
+    test = result[reported_split(result)]
+    format_cost = costs.with_unit if costs.is_plain else costs.number
+    rate_headings = {
         "misclassification_error": "error when answering",
         "rejection_ratio": "rejection ratio",
     }
-    shares = DEFERRAL_METRICS if "system_error" in test else shares
+    rate_headings = DEFERRAL_METRICS if "system_error" in test else rate_headings
     rows = [
         [
             rule,
-            number(each["abstention_loss"]),
-            *(_percent(each[key]) for key in shares),
+            format_cost(metrics["abstention_loss"]),
+            *(_percent(metrics[key]) for key in rate_headings),
         ]
-        for rule, each in compared_rules(result).items()
+        for rule, metrics in compared_rules(result).items()
     ]
-    priced = f"cost {costs.review}" if costs.is_plain else printable(str(costs))
-    kept = (
-        result["epochs"] and f", after epoch {result['selected_epochs'][-1]} of {result['epochs']}"
-    )
+    cost_text = f"cost {costs.review}" if costs.is_plain else printable(str(costs))
+    epoch_note = ""
+    if result["epochs"]:
+        epoch_note = f", after epoch {result['selected_epochs'][-1]} of {result['epochs']}"
     lines = [
-        f"{printable(result['data'])}, {priced}, seed {result['seed']}: "
-        f"{test['samples']:,} {describe_samples(result)}{kept or ''}",
+        f"{printable(result['data'])}, {cost_text}, seed {result['seed']}: "
+        f"{test['samples']:,} {describe_samples(result)}{epoch_note}",
         "",
-        text_table(["", printable(costs.heading), *shares.values()], rows),
+        text_table(["", printable(costs.heading), *rate_headings.values()], rows),
         "",
-        *[_ON_DEFERRAL] * ("system_error" in test),
-        "The best threshold is on this model's softmax confidence, chosen on validation data.",
-        *(line for each in result["choices"] for line in textwrap.wrap(each, 100)),
-        *([f"With no negative labels, all figures are {ESTIMATES}."] * test["estimated"]),
     ]
+    if "system_error" in test:
+        lines.append(_ON_DEFERRAL)
+    lines.append(
+        "The best threshold is on this model's softmax confidence, chosen on validation data."
+    )
+    for choice in result["choices"]:
+        lines += textwrap.wrap(choice, 100)
+    if test["estimated"]:
+        lines.append(f"With no negative labels, all figures are {ESTIMATES}.")
     if "bayes_risk" in test:
         lines.append(
-            f"By the true posterior, the Bayes risk is {number(test['bayes_risk'])}, and this "
-            f"model's excess over it {number(test['excess_risk'])}."
+            f"By the true posterior, the Bayes risk is {format_cost(test['bayes_risk'])}, and this "
+            f"model's excess over it {format_cost(test['excess_risk'])}."
         )
     if result["departures"]:
         lines.append("Departures from the paper:")

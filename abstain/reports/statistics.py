@@ -17,9 +17,10 @@ LEVEL = 0.05
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean, with half the width of its 95% interval, the two-sided p against 0, and `std`.
+    """A mean over `count` values, with its uncertainty.
 
-    One value gives none of those.
+    `half` is the half-width of the 95% confidence interval, `p` is the two-sided p-value against a
+    mean of 0, and `std` is the standard deviation. All three are None for a single value.
     """
 
     mean: float
@@ -30,11 +31,16 @@ class Estimate:
 
 
 def estimate(values: Sequence[float], overlap: float) -> Estimate | None:
+    """Return the mean of `values` with its interval and p-value, or None if there are no values.
+
+    `overlap` is the ratio of test rows to other rows, or 0 for no correction.
+    """
     if len(values) < 2:
         return Estimate(values[0], 1) if values else None
-    mean, count = fmean(values), len(values)
-    error = math.sqrt(variance(values) * (1 / count + overlap))
-    half = float(stdtrit(count - 1, 1 - LEVEL / 2)) * error
-    # Values that are equal but for rounding say nothing about their spread.
-    p = float(2 * stdtr(count - 1, -abs(mean) / error)) if error > 1e-12 else 1.0
-    return Estimate(mean, count, half, p, stdev(values))
+    mean = fmean(values)
+    count = len(values)
+    standard_error = math.sqrt(variance(values) * (1 / count + overlap))
+    half_width = float(stdtrit(count - 1, 1 - LEVEL / 2)) * standard_error
+    # Values that differ only by rounding say nothing about their spread.
+    p = float(2 * stdtr(count - 1, -abs(mean) / standard_error)) if standard_error > 1e-12 else 1.0
+    return Estimate(mean, count, half_width, p, stdev(values))

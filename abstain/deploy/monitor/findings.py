@@ -1,4 +1,4 @@
-"""What a monitor has found, for a terminal, for a program and as a page."""
+"""The monitor's findings, as terminal text, as a dict and as an HTML page."""
 
 import textwrap
 from dataclasses import asdict, dataclass, field
@@ -10,30 +10,32 @@ from abstain.runtime.files import write_atomically
 from abstain.runtime.messages import pluralize, printable
 from abstain.runtime.text import text_table
 
-_SHOWN, _MARK = 5, '<meta name="generator" content="abstain monitor">'
+_COLUMNS_SHOWN = 5
+_GENERATOR_TAG = '<meta name="generator" content="abstain monitor">'
 
 
 @dataclass(frozen=True)
 class Check:
-    """One comparison. `status` is "alarm", "ok", or what keeps a change from being an alarm."""
+    """One comparison of an observed value, `found`, with its `expected` value.
+
+    `status` is "alarm", "ok", or the reason why a change does not count as an alarm.
+    """
 
     kind: str
     name: str
     expected: float | None
     found: float | None
     status: str
-    shift: float | None = None  # of a column, the share of its rows that would have to move
-    measure: str = "share"  # what `expected` and `found` are
+    shift: float | None = None  # for a column, the share of its rows that would have to change
+    measure: str = "share"  # the statistic that `expected` and `found` hold
 
     def cells(self) -> list[str]:
         def shown(value: float | None) -> str:
             if value is None:
                 return "-"
-            return (
-                f"{float(f'{value:.4g}'):g}"
-                if self.measure in ("median", "mean")
-                else f"{value:.1%}"
-            )
+            if self.measure in ("median", "mean"):
+                return f"{float(f'{value:.4g}'):g}"
+            return f"{value:.1%}"
 
         name = self.name if self.shift is None else f"{self.name}, {self.measure}"
         shift = "" if self.shift is None else f"{self.shift:.0%}"
@@ -43,6 +45,8 @@ class Check:
 
 @dataclass
 class Findings:
+    """The results of the monitor's checks on one batch."""
+
     run: str
     batch: str
     rows: int
@@ -53,7 +57,7 @@ class Findings:
 
     @property
     def alarms(self) -> list[str]:
-        return [each.name for each in self.checks if each.status == "alarm"]
+        return [check.name for check in self.checks if check.status == "alarm"]
 
     def headline(self) -> str:
         verdict = pluralize(len(self.alarms), "alarm") if self.alarms else "no alarm"
@@ -64,13 +68,17 @@ class Findings:
         return {"alarm": bool(self.alarms), "alarms": self.alarms, **findings}
 
     def text(self) -> str:
-        """Leave out the columns that have moved least."""
-        columns = [each for each in self.checks if each.kind == "column"]
-        hidden = [each for each in columns[_SHOWN:] if each.status != "alarm"]
+        """Return the findings as terminal text, without the columns that have drifted least."""
+        columns = [check for check in self.checks if check.kind == "column"]
+        hidden = [check for check in columns[_COLUMNS_SHOWN:] if check.status != "alarm"]
         rows = [
-            [printable(x)[:60] for x in each.cells()] for each in self.checks if each not in hidden
+            [printable(cell)[:60] for cell in check.cells()]
+            for check in self.checks
+            if check not in hidden
         ]
-        notes = [f"{len(hidden)} more columns have no alarm."] * bool(hidden) + self.notes
+        notes = self.notes
+        if hidden:
+            notes = [f"{len(hidden)} more columns have no alarm.", *notes]
         lines = (line for note in notes for line in textwrap.wrap(printable(note), 100))
         table = text_table(["", "expected", "found", "moved", "status"], rows)
         return "\n".join([printable(self.headline()), "", table, "", *lines])
@@ -90,6 +98,6 @@ class Findings:
 
 
 def require_free(page: Path) -> None:
-    """Refuse a path where anything but an earlier page stands."""
-    if page.is_dir() or (page.exists() and _MARK.encode() not in page.read_bytes()[:1000]):
+    """Raise an InputError if the path holds anything other than an earlier monitor page."""
+    if page.is_dir() or (page.exists() and _GENERATOR_TAG.encode() not in page.read_bytes()[:1000]):
         raise InputError(f"{page} is in the way. Move it, or give another --output.")

@@ -1,4 +1,4 @@
-"""The monitor's memory: the evidence against each promise, and the batches that it has counted."""
+"""The monitor's saved state: the evidence against each promise, and the batches seen so far."""
 
 import hashlib
 import json
@@ -23,26 +23,29 @@ class State:
     evidence: list[Evidence]
     batches: list[dict[str, Any]]
 
-    def count(self, prints: np.ndarray) -> int:
-        """Note a batch by its rows' fingerprints, and return how many of its first are not new.
+    def count(self, row_hashes: np.ndarray) -> int:
+        """Record a batch by the hashes of its rows, and return how many leading rows are not new.
 
-        That is all for a batch that has come before, in any order, and for a file that has grown,
-        the rows that it had.
+        For a batch seen before, in any row order, that is all of its rows. For a file that has
+        grown since it was seen, it is the rows that the file had then.
         """
-        sizes = {each["rows"] for each in self.batches if each["rows"] <= len(prints)}
-        starts = ({"rows": size, "digest": _digest(prints[:size])} for size in sizes)
-        old = max((each["rows"] for each in starts if each in self.batches), default=0)
-        if old < len(prints):
-            self.batches.append({"rows": len(prints), "digest": _digest(prints)})
-        return int(old)
+        sizes = {batch["rows"] for batch in self.batches if batch["rows"] <= len(row_hashes)}
+        prefixes = ({"rows": size, "digest": _digest(row_hashes[:size])} for size in sizes)
+        seen_rows = max((batch["rows"] for batch in prefixes if batch in self.batches), default=0)
+        if seen_rows < len(row_hashes):
+            self.batches.append({"rows": len(row_hashes), "digest": _digest(row_hashes)})
+        return int(seen_rows)
 
 
-def _digest(prints: np.ndarray) -> str:
-    return hashlib.sha256(np.sort(prints).tobytes()).hexdigest()[:32]
+def _digest(row_hashes: np.ndarray) -> str:
+    return hashlib.sha256(np.sort(row_hashes).tobytes()).hexdigest()[:32]
 
 
 def read_state(path: Path, owner: dict[str, Any], limits: Sequence[float]) -> State:
-    """Return what the file holds, or a new state. `owner` names the model and its rule."""
+    """Read the state, or return a new one if the file does not exist.
+
+    `owner` identifies the model and its rule. A file saved for another owner is refused.
+    """
     if not path.exists():
         return State([Evidence(limit) for limit in limits], [])
     try:
@@ -54,8 +57,10 @@ def read_state(path: Path, owner: dict[str, Any], limits: Sequence[float]) -> St
                 f"{path} is the state of another model or certificate. Give another --state."
             )
         pairs = zip(limits, saved["evidence"], strict=True)
-        batches = [{"rows": int(x["rows"]), "digest": x["digest"]} for x in saved["batches"]]
-        return State([Evidence(**each) for _, each in pairs], batches)
+        batches = [
+            {"rows": int(batch["rows"]), "digest": batch["digest"]} for batch in saved["batches"]
+        ]
+        return State([Evidence(**fields) for _, fields in pairs], batches)
     except InputError:
         raise
     except (OSError, ValueError, LookupError, TypeError):
@@ -64,11 +69,16 @@ def read_state(path: Path, owner: dict[str, Any], limits: Sequence[float]) -> St
 
 @contextmanager
 def editing_state(path: Path, owner: dict[str, Any], limits: Sequence[float]) -> Iterator[State]:
-    """Lock, yield and save the state. A kill leaves it with the whole batch, or without."""
+    """Lock the state file, yield the state, and then save it.
+
+    The save is atomic, so if the process is killed, the batch is counted either fully or not at
+    all.
+    """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_name(f".{path.name}.lock")):
-            yield (state := read_state(path, owner, limits))
+            state = read_state(path, owner, limits)
+            yield state
             write_atomically(path, json.dumps({"format": FORMAT, "owner": owner, **asdict(state)}))
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}. Give another --state.") from None

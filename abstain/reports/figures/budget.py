@@ -1,4 +1,4 @@
-"""How the cost moves with the share of cases that is reviewed."""
+"""A figure of the cost against the share of cases that are reviewed."""
 
 import numpy as np
 
@@ -18,26 +18,26 @@ _REMARK = "The cases where a review gains most go first. The marker shows the mo
 
 @figure_style()
 def cost_by_budget(signoff: SignOff) -> RenderedFigure:
-    percent, ours = np.linspace(0, 100, 101), signoff.totals["this model"]
-    costs = [signoff.at_budget(each / 100).cost for each in percent]
-    x_name, y_name = "cases reviewed, %", f"cost of {CASES:,} cases, {signoff.unit}"
+    percent = np.linspace(0, 100, 101)
+    model_totals = signoff.totals["this model"]
+    costs = [signoff.at_budget(budget / 100).cost for budget in percent]
+    x_name = "cases reviewed, %"
+    y_name = f"cost of {CASES:,} cases, {signoff.unit}"
     caption = Caption(f"On the {signoff.review.kind}", [_REMARK], _REMARK)
     legend = ["this model", "best plain threshold"]
-    sheet = FigureLayout("The cost against the review budget", caption, (1, 1), 3.4, legend)
-    panel, point, style = (
-        sheet.axes[0, 0],
-        ([100 * ours.reviews / CASES], [ours.cost]),
-        line_style(0),
-    )
+    layout = FigureLayout("The cost against the review budget", caption, (1, 1), 3.4, legend)
+    panel = layout.axes[0, 0]
+    point = [100 * model_totals.reviews / CASES], [model_totals.cost]
+    style = line_style(0)
     panel.plot(percent, costs, **style | {"marker": None})
     handles = panel.plot(*point, markersize=9, markeredgecolor="white", **style)
     handles.append(panel.axhline(signoff.totals[legend[1]].cost, color=GREY, linestyle=":"))
     panel.set(xlabel=x_name, ylabel=y_name, xlim=(-1, 101))
     panel.set_ylim(bottom=0)
-    panel.get_gridspec().update(left=0.12)  # for long sums
+    panel.get_gridspec().update(left=0.12)  # leave room for long tick labels
     panel.yaxis.set_major_formatter(lambda value, _: signoff.money(value))
     series = [
         Series(legend[0], y_name, percent, costs),
         Series(legend[0], y_name, *point, point=True),
     ]
-    return sheet.picture(handles, column_figure(series, x_name, [y_name]))
+    return layout.picture(handles, column_figure(series, x_name, [y_name]))

@@ -17,27 +17,33 @@ T = TypeVar("T")
 
 
 def make_figures(blocks: Sequence[Block]) -> dict[str, RenderedFigure]:
-    """Draw a report's figures, each under the stem of its files."""
+    """Draw a report's figures, and return them by file name without the extension."""
     figures: dict[str, RenderedFigure] = {}
-    ready = (block for block in blocks if block.finished)
-    for group in grouped(ready, lambda block: (block.data, block.costs.heading)):
+    finished = (block for block in blocks if block.finished)
+    for group in grouped(finished, lambda block: (block.data, block.costs.heading)):
         stem = re.sub(r"\W", "_", group[0].data.lower())[:60]
         stems = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
-        stem = next(each for each in stems if f"{each}-risk-coverage" not in figures)
+        stem = next(candidate for candidate in stems if f"{candidate}-risk-coverage" not in figures)
 
-        shown = _best(main_block(group).finished, _validation_loss)
-        if trained := [row for row in shown[0] if row.finished[0].result["epochs"]]:
-            figures[f"{stem}-dynamics"] = dynamics(trained, shown[1])
-        figures[f"{stem}-risk-coverage"] = risk_coverage(*shown)
-        if lines := cost_series([row for block in group for row in block.rows]):
-            figures[f"{stem}-cost"] = cost_effect(*_best(lines, _series_loss))
-        if lines := size_series(main_block(group).rows):
-            figures[f"{stem}-samples"] = sample_effect(*_best(lines, _series_loss))
+        best_rows, remark = _best(main_block(group).finished, _validation_loss)
+        trained = [row for row in best_rows if row.finished[0].result["epochs"]]
+        if trained:
+            figures[f"{stem}-dynamics"] = dynamics(trained, remark)
+        figures[f"{stem}-risk-coverage"] = risk_coverage(best_rows, remark)
+        cost_lines = cost_series([row for block in group for row in block.rows])
+        if cost_lines:
+            figures[f"{stem}-cost"] = cost_effect(*_best(cost_lines, _series_loss))
+        size_lines = size_series(main_block(group).rows)
+        if size_lines:
+            figures[f"{stem}-samples"] = sample_effect(*_best(size_lines, _series_loss))
     return figures
 
 
 def main_block(blocks: Sequence[Block]) -> Block:
-    """Return the block with the most rows; in a tie the paper's, or else the middle cost's."""
+    """Return the block with the most finished rows.
+
+    Ties go to a block with published results, and then to the block with the median cost.
+    """
     middle = median_low(block.cost for block in blocks)
     return max(
         blocks, key=lambda b: (len(b.finished), any(r.published for r in b.rows), b.cost == middle)
@@ -53,7 +59,10 @@ def _series_loss(series: list[Row]) -> float:
 
 
 def _best(items: list[T], loss: Callable[[T], float]) -> tuple[list[T], str]:
-    """Keep the best items, as many as there are colours, with a remark if that is not all."""
+    """Keep the items with the lowest loss, at most one per line colour, in their original order.
+
+    Also return a remark for the caption, which is empty unless items were dropped.
+    """
     kept = sorted(items, key=loss)[:MOST]
     remark = f"The best {MOST} of {len(items)} on validation data. " if len(items) > MOST else ""
     return [item for item in items if item in kept], remark

@@ -21,7 +21,7 @@ _PERCENT = np.linspace(2, 100, 197)
 
 def _mean_curve(row: Row, coverage: np.ndarray) -> np.ndarray:
     curves = (entry.curve() for entry in row.finished)
-    return np.mean([each.risk_at(coverage) for each in curves], axis=0)
+    return np.mean([curve.risk_at(coverage) for curve in curves], axis=0)
 
 
 @figure_style()
@@ -31,20 +31,24 @@ def risk_coverage(rows: Sequence[Row], remark: str = "") -> RenderedFigure:
         "Test samples are answered in the order of their acceptance. Curves are means over the "
         "seeds. A large marker shows where the method's own rule operates, if it answers."
     )
-    sheet = FigureLayout(
+    layout = FigureLayout(
         title, make_caption(rows, remark), (1, 1), 4.2, [row.label for row in rows]
     )
-    panel, handles, series, name = sheet.axes[0, 0], [], [], AXES["misclassification_error"]
+    panel = layout.axes[0, 0]
+    name = AXES["misclassification_error"]
+    handles = []
+    series = []
     for number, row in enumerate(rows):
         style = line_style(number)
         series.append(Series(row.label, name, _PERCENT, 100 * _mean_curve(row, _PERCENT / 100)))
         panel.plot(_PERCENT, series[-1].y, **style | {"marker": None})
-        error, refused = row.metric("misclassification_error"), row.metric("rejection_ratio")
-        if error and refused:
-            point = 100 * (1 - refused.mean), 100 * error.mean
+        error = row.metric("misclassification_error")
+        rejection = row.metric("rejection_ratio")
+        if error and rejection:
+            point = 100 * (1 - rejection.mean), 100 * error.mean
             panel.plot(*point, markersize=9, markeredgecolor="white", zorder=3, **style)
             series.append(Series(row.label, name, point[:1], point[1:], point=True))
         handles.append(Line2D([], [], **style))
     panel.set(xlabel="coverage, %", ylabel=name, xlim=(0, 101.5))
     panel.set_ylim(bottom=0)
-    return sheet.picture(handles, column_figure(series, "coverage, %", [name]))
+    return layout.picture(handles, column_figure(series, "coverage, %", [name]))

@@ -40,27 +40,36 @@ _QUANTITIES = {
 
 @figure_style()
 def dynamics(rows: Sequence[Row], remark: str = "") -> RenderedFigure:
+    """Plot surrogate loss, validation metrics and rejection by epoch, with three panels per row."""
     title = f"Training dynamics on {rows[0].data}, {rows[0].costs}"
-    shown = "Lines are means over the seeds, and bands their range. A dotted line starts a stage."
-    printed = "Means over the seeds, with their range."
-    caption = make_caption(rows, remark + shown, in_print=remark + printed)
-    curves, axes, names = _CURVES, _AXES, _QUANTITIES
-    if not rows[0].costs.is_plain:  # a cost in its own unit cannot share an axis with a share
+    screen_remark = (
+        "Lines are means over the seeds, and bands their range. A dotted line starts a stage."
+    )
+    print_remark = "Means over the seeds, with their range."
+    caption = make_caption(rows, remark + screen_remark, in_print=remark + print_remark)
+    curves = _CURVES
+    y_labels = _AXES
+    names = _QUANTITIES
+    if not rows[0].costs.is_plain:  # a cost in a custom unit cannot share an axis with a percentage
         heading = rows[0].costs.heading
         curves = (*_CURVES[:2], (1, "val_abstention_loss", 1, BLUE, "-", "cost"), _CURVES[-1])
-        axes, names = (_AXES[0], heading, _AXES[2]), names | {curves[2][1]: f"validation {heading}"}
-    sheet = FigureLayout(title, caption, (len(rows), 3), 1.7, [curve[-1] for curve in curves])
+        y_labels = (_AXES[0], heading, _AXES[2])
+        names = names | {"val_abstention_loss": f"validation {heading}"}
+    layout = FigureLayout(title, caption, (len(rows), 3), 1.7, [curve[-1] for curve in curves])
     series = []
-    for row, panels in zip(rows, sheet.axes, strict=True):
+    for row, panels in zip(rows, layout.axes, strict=True):
         histories = [entry.run.metrics() for entry in row.finished]
         handles = [
             _draw(panels[panel], scale * _column(histories, column), colour, dashes)
             for panel, column, scale, colour, dashes, _ in curves
         ]
-        series += [_series(row.label, names[x[1]], histories, *x[1:3]) for x in curves]
+        series += [
+            _series(row.label, names[column], histories, column, scale)
+            for _, column, scale, *_ in curves
+        ]
         stages = np.ma.median(_column(histories, "stage"), axis=0)
         panels[0].set_title(wrap_label(row.label, 110), loc="left", weight="bold")
-        for panel, name in zip(panels, axes, strict=True):
+        for panel, name in zip(panels, y_labels, strict=True):
             panel.set_ylabel(name)
             panel.set_ylim(min(0, panel.dataLim.ymin), max(1.08 * panel.dataLim.ymax, 1e-9))
             panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
@@ -69,23 +78,25 @@ def dynamics(rows: Sequence[Row], remark: str = "") -> RenderedFigure:
                 panel.axvline(start + 1.5, color="black", linestyle=":", linewidth=0.8)
         _allow_for_spikes(panels[0])
         panels[2].set(ylim=(-4, 104), yticks=[0, 50, 100])
-    for panel in sheet.axes[-1]:
+    for panel in layout.axes[-1]:
         panel.set_xlabel("epoch")
     quantities = [names[column] for column in ("val_abstention_loss", "val_rejection_ratio")]
-    return sheet.picture(handles, column_figure(series, "epoch", quantities))
+    return layout.picture(handles, column_figure(series, "epoch", quantities))
 
 
 def _series(
     label: str, name: str, histories: list[list[dict[str, float | None]]], column: str, scale: int
 ) -> Series:
     values = scale * _column(histories, column)
-    mean, *band = (each.filled(np.nan) for each in (values.mean(0), values.min(0), values.max(0)))
+    mean, *band = (
+        statistic.filled(np.nan) for statistic in (values.mean(0), values.min(0), values.max(0))
+    )
     epochs = np.arange(1, len(mean) + 1)
     return Series(label, name, epochs, mean, tuple(band) if values[1:].size else None)
 
 
 def _allow_for_spikes(panel: Any) -> None:
-    """Switch to a log scale where an exponential loss leaps and would flatten all else."""
+    """Switch to a log scale if a spike in an exponential loss would flatten the other values."""
     lowest, highest = panel.dataLim.intervaly
     if lowest > 0 and highest > 30 * np.ma.median(panel.lines[1].get_ydata()):
         panel.set(yscale="log", ylim=(lowest / 2, highest * 2))
@@ -95,7 +106,10 @@ def _allow_for_spikes(panel: Any) -> None:
 
 
 def _column(histories: list[list[dict[str, float | None]]], name: str) -> np.ma.MaskedArray:
-    """Return [seeds, epochs], masked where a seed stopped early or answered nothing."""
+    """Return one column of metrics.csv as an array of shape [seeds, epochs].
+
+    A value is masked where a seed had stopped early or answered nothing.
+    """
     values = np.full((len(histories), max(map(len, histories))), np.nan)
     for seed, history in enumerate(histories):
         values[seed, : len(history)] = [epoch[name] for epoch in history]

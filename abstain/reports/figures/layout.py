@@ -21,18 +21,22 @@ from abstain.reports import notes
 from abstain.reports.rows import Row
 from abstain.runtime.errors import warn
 
-# Okabe and Ito's palette, which the colour-blind can tell apart. Markers and dashes differ too.
-BLUE, VERMILION, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#777777"
+# Okabe and Ito's colour-blind-safe palette. Lines also differ in their markers and dashes.
+BLUE = "#0072B2"
+VERMILION = "#D55E00"
+GREEN = "#009E73"
+GREY = "#777777"
 _COLOURS = (BLUE, VERMILION, GREEN, "#CC79A7", "#E69F00", "#56B4E9", "#000000", GREY)
-_MARKERS, _DASHES = "osD^vPX*", ("-", "--", "-.", ":")
-MOST = len(_COLOURS)
+_MARKERS = "osD^vPX*"
+_DASHES = ("-", "--", "-.", ":")
+MOST = len(_COLOURS)  # the maximum number of lines in a figure
 AXES = {
     "abstention_loss": "L0-1-c, %",
     "misclassification_error": "error among answers, %",
     "rejection_ratio": "rejection ratio, %",
 }
 _STYLE: dict[Any, Any] = {
-    "text.parse_math": False,  # a user's $ is a dollar
+    "text.parse_math": False,  # a $ in a user's text does not start a formula
     "font.size": 9,
     "axes.titlesize": 9,
     "axes.spines.top": False,
@@ -40,21 +44,26 @@ _STYLE: dict[Any, Any] = {
     "axes.grid": True,
     "grid.color": "#E6E6E6",
     "legend.frameon": False,
-    "pdf.fonttype": 42,  # publishers refuse the default
+    "pdf.fonttype": 42,  # TrueType, since publishers reject the default Type 3 fonts
 }
-# For the scripts that matplotlib's own font lacks, on Linux, macOS and Windows.
+# Fonts on Linux, macOS and Windows for the writing systems that matplotlib's default font lacks.
 _FALLBACKS = (
     *("Noto Sans CJK SC", "Noto Sans CJK JP", "Source Han Sans SC", "WenQuanYi Micro Hei"),
     *("WenQuanYi Zen Hei", "Droid Sans Fallback", "Noto Sans Devanagari", "Noto Sans Thai"),
     *("Arial Unicode MS", "PingFang SC", "Hiragino Sans GB", "Apple SD Gothic Neo"),
     *("Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "Nirmala UI"),
 )
-_WIDTH, _LINE = 9.0, 0.15  # inches
+_WIDTH = 9.0  # inches
+_LINE_HEIGHT = 0.15  # inches
 
 
 @dataclass(frozen=True)
 class Caption:
-    """A line under the title, the paragraphs at the foot, and what a paper says instead."""
+    """The text around a figure.
+
+    On screen, `above` goes under the title and the paragraphs of `below` go at the foot. In a
+    paper, `in_print` is the caption instead.
+    """
 
     above: str
     below: Sequence[str]
@@ -63,7 +72,7 @@ class Caption:
 
 @dataclass(frozen=True)
 class Printed:
-    """A figure as a paper takes it, and the numbers behind it."""
+    """The version of a figure for a paper: a PDF, and a CSV of the plotted numbers."""
 
     pdf: bytes
     csv: str
@@ -71,7 +80,7 @@ class Printed:
 
 @dataclass(frozen=True)
 class RenderedFigure:
-    """`png` is for a screen, and has its title and caption drawn in."""
+    """A finished figure. The `png` is for a screen, and includes the title and the caption."""
 
     title: str
     caption: str
@@ -81,7 +90,7 @@ class RenderedFigure:
 
 
 def axis_names(row: Row) -> dict[str, str]:
-    """Return what an axis calls each metric, with the cost in this row's unit."""
+    """Return the axis label of each metric, with the cost in this row's unit."""
     return AXES if row.costs.is_plain else AXES | {"abstention_loss": row.costs.heading}
 
 
@@ -90,7 +99,7 @@ def line_style(number: int) -> dict[str, Any]:
 
 
 def logarithmic(panel: Axes) -> None:
-    """Make both axes logarithmic, with plain labels, as the style turns formulas off."""
+    """Make both axes logarithmic. Tick labels are plain numbers, as the style disables mathtext."""
     panel.set(xscale="log", yscale="log")
     for axis in (panel.xaxis, panel.yaxis):
         axis.set_major_formatter("{x:g}")
@@ -103,30 +112,31 @@ def wrap_label(label: str, width: int = 60) -> str:
 
 @cache
 def _add_new_fonts() -> None:
-    """Tell matplotlib of the fonts that were installed after it had made its list."""
+    """Register the fonts that were installed after matplotlib built its font cache."""
     listed = {Path(font.fname).resolve() for font in font_manager.fontManager.ttflist}
-    for path in {Path(each).resolve() for each in font_manager.findSystemFonts()} - listed:
-        with suppress(OSError, RuntimeError):  # such as a font of bitmaps
+    for path in {Path(file).resolve() for file in font_manager.findSystemFonts()} - listed:
+        with suppress(OSError, RuntimeError):  # a bitmap font, for example, cannot be loaded
             font_manager.fontManager.addfont(path)
 
 
 def _font_families() -> list[str]:
     _add_new_fonts()
     installed = set(font_manager.get_font_names())
-    # It says so in a log whenever one of these has no bold.
+    # Otherwise matplotlib logs a warning whenever one of these fonts has no bold weight.
     logging.getLogger("matplotlib.font_manager").setLevel(logging.ERROR)
     return ["DejaVu Sans", *(name for name in _FALLBACKS if name in installed)]
 
 
 @contextmanager
 def figure_style() -> Iterator[None]:
+    """Apply the reports' matplotlib style, and warn once if the fonts lack a character."""
     with (
         matplotlib.style.context(["default", _STYLE | {"font.family": _font_families()}]),
         warnings.catch_warnings(record=True) as caught,
     ):
         warnings.simplefilter("always")
         yield
-    if any("Glyph" in str(each.message) for each in caught):
+    if any("Glyph" in str(warning.message) for warning in caught):
         warn(
             "no installed font has all the letters of your names, so figures show boxes. Install "
             "one such as Noto Sans CJK."
@@ -134,7 +144,10 @@ def figure_style() -> Iterator[None]:
 
 
 class FigureLayout:
-    """Panels, legend and caption placed in inches, which is quicker than a layout engine."""
+    """A figure whose panels, legend and caption are at fixed positions, computed in inches.
+
+    This is faster than using one of matplotlib's layout engines.
+    """
 
     def __init__(
         self,
@@ -144,19 +157,24 @@ class FigureLayout:
         height: float,
         legend: Sequence[str],
     ) -> None:
-        """`height` is that of one panel with its labels. Room is kept for the `legend`."""
+        """Create a grid of panels of this `shape`, and leave room for the `legend` labels.
+
+        `height` is the height in inches of one panel with its labels.
+        """
         above = textwrap.wrap(caption.above, 125)
         below = [line for paragraph in caption.below for line in textwrap.wrap(paragraph, 145)]
         self._caption = caption.in_print
         self._legend = [wrap_label(label, 110) for label in legend]
-        fitting = max(1, 110 // (max(map(len, legend)) + 8))
-        self._columns = math.ceil(len(legend) / math.ceil(len(legend) / fitting))
-        legend_lines = -(-sum(each.count("\n") + 1 for each in self._legend) // self._columns)
+        max_columns = max(1, 110 // (max(map(len, legend)) + 8))
+        self._columns = math.ceil(len(legend) / math.ceil(len(legend) / max_columns))
+        legend_lines = -(-sum(label.count("\n") + 1 for label in self._legend) // self._columns)
 
-        self._footer = 0.12 + _LINE * len(below)
-        top, bottom = 0.7 + _LINE * len(above), self._footer + 0.55 + 0.22 * legend_lines
+        self._footer = 0.12 + _LINE_HEIGHT * len(below)
+        top = 0.7 + _LINE_HEIGHT * len(above)
+        bottom = self._footer + 0.55 + 0.22 * legend_lines
         total = top + bottom + height * shape[0] - 0.55
-        self.title, self.figure = title, Figure(figsize=(_WIDTH, total))
+        self.title = title
+        self.figure = Figure(figsize=(_WIDTH, total))
         margins = {"left": 0.075, "right": 0.985, "top": 1 - top / total, "bottom": bottom / total}
         spaces = {"wspace": 0.27, "hspace": 0.55 / (height - 0.55)}
         self.axes = self.figure.subplots(*shape, squeeze=False, gridspec_kw=margins | spaces)
@@ -167,6 +185,7 @@ class FigureLayout:
         )
 
     def picture(self, handles: Sequence[Any], printed: Printed | None = None) -> RenderedFigure:
+        """Add the legend and render the figure. `printed`, if given, supplies the PDF and CSV."""
         self.figure.legend(
             handles,
             self._legend,
@@ -175,7 +194,8 @@ class FigureLayout:
             ncols=self._columns,
             handlelength=3,
         )
-        png, pdf = io.BytesIO(), io.BytesIO()
+        png = io.BytesIO()
+        pdf = io.BytesIO()
         self.figure.savefig(png, format="png", dpi=130)
         if not printed:
             self.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
@@ -185,7 +205,8 @@ class FigureLayout:
 
 def make_caption(rows: Sequence[Row], remark: str, in_print: str | None = None) -> Caption:
     below = [" ".join([remark, *notes.remarks(rows)])]
-    if departures := notes.departures(rows, notes.first_sentence):
+    departures = notes.departures(rows, notes.first_sentence)
+    if departures:
         below.append(" ".join(["Departures from the paper:", *departures]))
     training = f"{notes.seeds(rows)}; {notes.budgets(rows, compared=False)}."
     printed = " ".join([in_print or remark, training, *notes.remarks(rows)])

@@ -1,1 +1,1 @@
-"""One table of results, and a file for each format that it is written in."""
+"""The table of results, and one module for each output format."""

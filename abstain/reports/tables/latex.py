@@ -1,4 +1,4 @@
-"""LaTeX for a paper in two columns: booktabs tables that need no other package, and figures."""
+"""LaTeX tables and figures for a two-column paper. The tables need only booktabs."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -6,7 +6,7 @@ from abstain.reports.figures.layout import RenderedFigure
 from abstain.reports.tables.table import Line, Section, Table
 from abstain.runtime.errors import warn
 
-_SPELT = {
+_ESCAPES = {
     **{letter: f"\\{letter}" for letter in "#$%&_{}"},
     **{letter: f"{{{letter}}}" for letter in "[]*"},  # after \\, these would start its arguments
     "\\": r"\textbackslash{}",
@@ -24,69 +24,88 @@ _SPELT = {
     "ß": r"\ss{}",
 }
 _ACCENTED = "àáâãäåæçèéêëìíîïñòóôõöøùúûüýÿ"
-# In points: the narrowest usual column and text block, a letter of \footnotesize, and a cell's gap.
-_COLUMN, _PAGE, _LETTER, _GAP = 228, 465, 4.3, 6
-_NARROW = dict.fromkeys(" .,:;il()[]-†", 0.62) | dict.fromkeys("±@%=mwMW", 1.6)
-_SHORTEST_LABEL, _MOST_LINES = 70, 44
+# These lengths are in points.
+_COLUMN_WIDTH = 228  # the narrowest usual column
+_PAGE_WIDTH = 465  # the narrowest usual text block
+_LETTER_WIDTH = 4.3  # in \footnotesize
+_CELL_GAP = 6
+_MIN_LABEL_WIDTH = 70
+# The widths of narrow and wide characters, relative to an ordinary letter.
+_RELATIVE_WIDTHS = dict.fromkeys(" .,:;il()[]-†", 0.62) | dict.fromkeys("±@%=mwMW", 1.6)
+_MAX_LINES_PER_PAGE = 44
 
 
 def escape_latex(text: str) -> str:
-    """Escape text for plain pdflatex, giving the code point of a letter that it has no font for."""
+    """Escape text for plain pdflatex. A character that it has no font for becomes "(U+XXXX)"."""
 
-    def spelt(letter: str) -> str:
-        if letter in _SPELT:
-            return _SPELT[letter]
+    def escaped(letter: str) -> str:
+        if letter in _ESCAPES:
+            return _ESCAPES[letter]
         if " " <= letter <= "~" or letter in _ACCENTED + _ACCENTED.upper():
             return letter
         return " " if letter.isspace() else f"(U+{ord(letter):04X})"
 
-    return "".join(map(spelt, text))
+    return "".join(map(escaped, text))
 
 
 def to_latex(table: Table, label: str = "results") -> str:
-    """Return one table, in a column if it fits and else across both. A long one comes in parts."""
-    lines = [line for _, own in table.sections for line in own]
-    first, *others = (
-        _GAP + max(_width(name), *(_width(x.cells[n], name in x.bold) for x in lines))
+    """Return the table as LaTeX.
+
+    The table takes one column if it fits, and otherwise spans both. A table that is taller than a
+    page is split into several parts.
+    """
+    lines = [line for _, section_lines in table.sections for line in section_lines]
+    label_width, *other_widths = (
+        _CELL_GAP + max(_width(name), *(_width(line.cells[n], name in line.bold) for line in lines))
         for n, name in enumerate(table.header)
     )
-    fits = first + sum(others) <= _COLUMN
-    room = (_COLUMN if fits else _PAGE) - sum(others)
-    if room < min(first, _SHORTEST_LABEL):
+    metrics_width = sum(other_widths)
+    fits_column = label_width + metrics_width <= _COLUMN_WIDTH
+    label_room = (_COLUMN_WIDTH if fits_column else _PAGE_WIDTH) - metrics_width
+    if label_room < min(label_width, _MIN_LABEL_WIDTH):
         warn("table.tex is wider than a page. Choose fewer --columns.")
-    wrapped = first > room
-    left = f"p{{{max(room, _SHORTEST_LABEL) - _GAP:.0f}pt}}" if wrapped else "l"
-    kind, (caption, *notes) = "table" if fits else "table*", map(escape_latex, table.notes)
+    wrap_labels = label_width > label_room
+    label_spec = "l"
+    if wrap_labels:
+        label_spec = f"p{{{max(label_room, _MIN_LABEL_WIDTH) - _CELL_GAP:.0f}pt}}"
+    environment = "table" if fits_column else "table*"
+    caption, *notes = map(escape_latex, table.notes)
 
     def row(cells: list[str]) -> str:
-        return r"\raggedright " * wrapped + " & ".join(cells) + r" \\"
+        prefix = r"\raggedright " if wrap_labels else ""
+        return prefix + " & ".join(cells) + r" \\"
 
     text = [r"% Needs \usepackage{booktabs}."]
-    parts = _pages(table.sections, lambda line: 1 + int(_width(line.cells[0]) / max(room, 1)))
+    parts = _pages(table.sections, lambda line: 1 + int(_width(line.cells[0]) / max(label_room, 1)))
     for number, sections in enumerate(parts):
+        label_suffix = f"-{number + 1}" if number else ""
         text += [
-            rf"\begin{{{kind}}}[tp]",
+            rf"\begin{{{environment}}}[tp]",
             rf"\caption{{{'Continued.' if number else caption}}}",
-            rf"\label{{tab:{label}{f'-{number + 1}' if number else ''}}}",
+            rf"\label{{tab:{label}{label_suffix}}}",
             r"\centering\footnotesize\setlength{\tabcolsep}{3pt}\smallskip",
-            rf"\begin{{tabular}}{{@{{}}{left}{'r' * len(others)}@{{}}}}",
+            rf"\begin{{tabular}}{{@{{}}{label_spec}{'r' * len(other_widths)}@{{}}}}",
             r"\toprule",
             row([escape_latex(name) for name in table.header]),
         ]
-        for title, own in sections:
-            across = rf"@{{}}p{{{min(first, max(room, 0)) + sum(others) - 3 * _GAP:.0f}pt}}"
-            across = across if _width(title) > first + sum(others) - _GAP else "@{}l"
-            heading = rf"{{{len(table.header)}}}{{{across}}}{{\emph{{{escape_latex(title)}}}}}"
+        for title, section_lines in sections:
+            title_spec = "@{}l"
+            if _width(title) > label_width + metrics_width - _CELL_GAP:
+                title_width = min(label_width, max(label_room, 0)) + metrics_width - 3 * _CELL_GAP
+                title_spec = rf"@{{}}p{{{title_width:.0f}pt}}"
+            heading = rf"{{{len(table.header)}}}{{{title_spec}}}{{\emph{{{escape_latex(title)}}}}}"
             text += [r"\midrule", rf"\multicolumn{heading} \\"]
-            text += [row(table.marked(line, escape_latex, r"\textbf{{{}}}")) for line in own]
+            for line in section_lines:
+                text.append(row(table.marked(line, escape_latex, r"\textbf{{{}}}")))
         text += [r"\bottomrule", r"\end{tabular}"]
-        text += [r"\par\smallskip\raggedright", *notes] * (number == len(parts) - 1)
-        text += [rf"\end{{{kind}}}"]
+        if number == len(parts) - 1:
+            text += [r"\par\smallskip\raggedright", *notes]
+        text += [rf"\end{{{environment}}}"]
     return "\n".join(text) + "\n"
 
 
 def figures_latex(figures: Mapping[str, RenderedFigure]) -> str:
-    """Return a figure of a column's width for each PDF, with its caption."""
+    """Return a one-column `figure` environment, with its caption, for each figure's PDF."""
     text = [r"% Needs \usepackage{graphicx}, and the PDF files beside the paper."]
     for stem, figure in figures.items():
         text += [
@@ -100,21 +119,29 @@ def figures_latex(figures: Mapping[str, RenderedFigure]) -> str:
 
 
 def _width(text: str, bold: bool = False) -> float:
-    """Estimate, from above, the points that a cell takes."""
-    spelt = (1.4 if x.isupper() else 1 if x <= "ÿ" else 8 for x in text)
-    size = _LETTER * (1.16 if bold else 1)
-    return size * sum(_NARROW.get(x, usual) for x, usual in zip(text, spelt, strict=True))
+    """Return an upper estimate of the text's width in points."""
+    letter_width = _LETTER_WIDTH * (1.16 if bold else 1)
+    return letter_width * sum(map(_relative_width, text))
+
+
+def _relative_width(letter: str) -> float:
+    if letter in _RELATIVE_WIDTHS:
+        return _RELATIVE_WIDTHS[letter]
+    if letter.isupper():
+        return 1.4
+    return 1 if letter <= "ÿ" else 8  # beyond Latin-1, it is printed as "(U+XXXX)"
 
 
 def _pages(sections: Sequence[Section], height: Callable[[Line], int]) -> list[list[Section]]:
-    """Share the sections out so that no part is taller than a page."""
+    """Split the sections into parts that each fit on a page. `height` counts lines of text."""
     parts: list[list[Section]] = [[]]
     used = 0
     for title, lines in sections:
         for number, line in enumerate(lines):
-            coming = sum(map(height, lines)) + 1 if number == 0 else height(line)
-            if used and used + coming > _MOST_LINES:
-                parts, used = [*parts, []], 0
+            needed = sum(map(height, lines)) + 1 if number == 0 else height(line)
+            if used and used + needed > _MAX_LINES_PER_PAGE:
+                parts.append([])
+                used = 0
             if number == 0 or not parts[-1]:
                 parts[-1].append((title, []))
                 used += 2

@@ -1,4 +1,4 @@
-"""The table for a terminal, and in Markdown."""
+"""The table of results as plain text for a terminal, and as Markdown."""
 
 import re
 import textwrap
@@ -10,9 +10,11 @@ from abstain.runtime.text import text_table
 
 
 def for_terminal(table: Table) -> str:
+    """Return the table and its notes as aligned text, with a * in place of bold."""
     cells = [table.marked(line, printable, "*{}") for _, lines in table.sections for line in lines]
     header, *rows = text_table(table.header, cells, gap=2).splitlines()  # all sections align
-    text, remaining = [], iter(rows)
+    text = []
+    remaining = iter(rows)
     for title, lines in table.sections:
         text += [printable(title), header, *islice(remaining, len(lines)), ""]
     for note in table.notes:
@@ -22,7 +24,7 @@ def for_terminal(table: Table) -> str:
 
 
 def escape_markdown(text: str) -> str:
-    """Escape Markdown, but for an underscore between letters, which is no markup."""
+    """Escape Markdown syntax. An underscore between letters is not markup, so it is kept."""
     return re.sub(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
 
 

@@ -1,4 +1,4 @@
-"""The table for a paper: the best of each column in bold, and a caption that stands alone."""
+"""The table for a paper, with each column's best value in bold and a self-contained caption."""
 
 import re
 from collections.abc import Sequence
@@ -17,63 +17,69 @@ from abstain.reports.tables.table import (
 
 
 def printed_table(blocks: Sequence[Block], options: ReportOptions | None = None) -> Table:
-    """Make the table. Its first note is the caption."""
+    """Build the table for a paper. Its first note is the caption."""
     options = options or ReportOptions()
     rows = [row for block in blocks for row in block.rows]
-    ranked = {each.heading: each.metric for each in options.chosen() if each.is_ranked}
-    uneven = len({len(row.finished) for row in rows}) > 1
+    ranked = {column.heading: column.metric for column in options.chosen() if column.is_ranked}
+    seed_counts_differ = len({len(row.finished) for row in rows}) > 1
+    any_failed = any(row.count("failed") for row in rows)
 
     def line(block: Block, row: Row) -> tuple[Cells, list[str]]:
-        cells = [("method", row.label), ("seeds", str(len(row.finished)) * uneven)]
-        cells.append(("failed", str(row.count("failed")) * any(r.count("failed") for r in rows)))
+        cells = [
+            ("method", row.label),
+            ("seeds", str(len(row.finished)) if seed_counts_differ else ""),
+            ("failed", str(row.count("failed")) if any_failed else ""),
+        ]
         for name, text in metric_cells(row, options):
-            cells.append(
-                (name, text + "†" * (name in ranked and block.is_winner(row, ranked[name])))
-            )
+            is_winner = name in ranked and block.is_winner(row, ranked[name])
+            cells.append((name, text + "†" if is_winner else text))
         return cells, [name for name, metric in ranked.items() if _is_lowest(block, row, metric)]
 
     header, lines = without_empty_columns(blocks, line)
     titles = [f"{block.data}, {block.costs}" for block in blocks]
-    below = [
+    footnotes = [
         *notes.on_columns(header, options),
         *notes.on_shifts(blocks, options),
         *notes.fixed_test_sets(blocks),
-        *(re.sub(r"(?i)^(\w+): (?=\1 )", "", each) for each in notes.departures(rows, _brief)),
+        *(re.sub(r"(?i)^(\w+): (?=\1 )", "", note) for note in notes.departures(rows, _brief)),
         *notes.remarks(rows),
         f"Training: {notes.budgets(rows, compared='paper' in header)}.",
     ]
     caption = _caption(blocks, options, compares=bool(ranked))
     return in_own_unit(
-        Table(header, list(zip(titles, lines, strict=True)), [caption, *below]), blocks
+        Table(header, list(zip(titles, lines, strict=True)), [caption, *footnotes]), blocks
     )
 
 
 def _brief(departure: str) -> str:
-    """Keep what was done. In a user's paper, "the paper" would mean that one."""
+    """Shorten a departure from the paper to what was done, without the comparison.
+
+    In a user's own paper, "the paper" would be read as meaning that paper.
+    """
     return notes.first_sentence(departure.partition(", not ")[0])
 
 
 def _is_lowest(block: Block, row: Row, metric: str) -> bool:
-    """Return whether the row has rivals, and none that is lower as printed."""
+    """Return whether the block has several finished rows and this one is lowest after rounding."""
     best = block.lowest(metric)
-    least, own = best and best.metric(metric), row.metric(metric)
-    if not (least and own and block.finished[1:]):
+    lowest = best and best.metric(metric)
+    estimate = row.metric(metric)
+    if not (lowest and estimate and block.finished[1:]):
         return False
-    return row.number(metric, own.mean) == row.number(metric, least.mean)
+    return row.number(metric, estimate.mean) == row.number(metric, lowest.mean)
 
 
 def _caption(blocks: Sequence[Block], options: ReportOptions, compares: bool) -> str:
     rows = [row for block in blocks for row in block.finished]
     repeated = any(len(row.finished) > 1 for row in rows)
     caption = notes.what_is_shown(blocks, options, notes.seeds(rows) if rows else "")
-    caption += "" if repeated else " One seed, so there is no spread and no test."
+    if not repeated:
+        caption += " One seed, so there is no spread and no test."
     if compares and any(block.finished[1:] for block in blocks):
         caption += " Bold: the lowest mean."
         if repeated:
-            corrected = any(row.overlap for row in rows)
-            caption += (
-                " †: below every other by a two-sided paired t-test over the seeds"
-                + ", with Nadeau and Bengio's correction" * corrected
-                + f", at p < {LEVEL}."
-            )
+            caption += " †: below every other by a two-sided paired t-test over the seeds"
+            if any(row.overlap for row in rows):
+                caption += ", with Nadeau and Bengio's correction"
+            caption += f", at p < {LEVEL}."
     return caption

@@ -1,4 +1,4 @@
-"""The table's cells as plain text, which each format then escapes in its own way."""
+"""The table of results as plain-text cells. Each output format escapes them in its own way."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from abstain.reports.options import ReportOptions
 from abstain.reports.rows import Block, Row
 from abstain.reports.statistics import LEVEL, Estimate
 
-Cells = list[tuple[str, str]]  # each with its heading
+Cells = list[tuple[str, str]]  # (heading, text) pairs
 
 
 @dataclass(frozen=True)
@@ -22,19 +22,19 @@ class Line:
     bold: Collection[str]
 
 
-Section = tuple[str, list[Line]]  # with its title
+Section = tuple[str, list[Line]]  # (title, lines)
 
 
 @dataclass(frozen=True)
 class Table:
-    """A header, a title and lines for each block, and notes."""
+    """A table of results: the column headings, one titled section per block, and the notes."""
 
     header: list[str]
     sections: list[Section]
     notes: list[str]
 
     def marked(self, line: Line, escape: Callable[[str], str], bold: str) -> list[str]:
-        """Return a line's cells in some format, where `bold` is a template."""
+        """Return a line's escaped cells. Bold cells are put into the format string `bold`."""
         return [
             bold.format(escape(cell)) if name in line.bold else escape(cell)
             for name, cell in zip(self.header, line.cells, strict=True)
@@ -55,27 +55,30 @@ def make_table(blocks: Sequence[Block], options: ReportOptions | None = None) ->
         cells += metric_cells(row, options)
         if not options.columns:
             for metric, name in (("never_abstain", "never"), ("best_threshold", "threshold")):
-                found = row.metric(metric)
-                cells.append((name, row.number(metric, found.mean) if found else "-"))
+                estimate = row.metric(metric)
+                cells.append((name, row.number(metric, estimate.mean) if estimate else "-"))
             cells.append(("p", p_value(block.gaps().get(row))))
-        return cells, [each.heading for each in ranked if block.is_winner(row, each.metric)]
+        return cells, [column.heading for column in ranked if block.is_winner(row, column.metric)]
 
     header, lines = without_empty_columns(blocks, line)
     titles = (f"{block.data}, {block.costs}, {notes.budgets(block.rows)}" for block in blocks)
     legend = [notes.what_is_shown(blocks, options), *notes.fixed_test_sets(blocks)]
     if ranked and any(len(block.finished) > 1 for block in blocks):
-        what = "a figure" if options.columns or ranked[1:] else f"an {LOSS}"
-        legend.append(
-            f"Bold marks {what} below every other of its data set and cost, each by a paired "
-            f"test at p < {LEVEL}." + " p is that of the test against the lowest." * ("p" in header)
+        subject = "a figure" if options.columns or ranked[1:] else f"an {LOSS}"
+        note = (
+            f"Bold marks {subject} below every other of its data set and cost, each by a paired "
+            f"test at p < {LEVEL}."
         )
+        if "p" in header:
+            note += " p is that of the test against the lowest."
+        legend.append(note)
     legend += notes.on_columns(header, options) + notes.on_shifts(blocks, options)
     legend += _provenance(blocks)
     return in_own_unit(Table(header, list(zip(titles, lines, strict=True)), legend), blocks)
 
 
 def in_own_unit(table: Table, blocks: Sequence[Block]) -> Table:
-    """Where any block has prices of its own, call the loss "cost", and say that it is not in %."""
+    """If any block has custom costs, rename the loss to "cost" and note that it is not in %."""
     if all(block.costs.is_plain for block in blocks):
         return table
 
@@ -98,16 +101,25 @@ def in_own_unit(table: Table, blocks: Sequence[Block]) -> Table:
 def without_empty_columns(
     blocks: Sequence[Block], line: Callable[[Block, Row], tuple[Cells, list[str]]]
 ) -> tuple[list[str], list[list[Line]]]:
-    """Return the header and each block's lines. `line` gives a row's cells and bold headings."""
-    made = [[line(block, row) for row in block.rows] for block in blocks]
-    every = [cells for lines in made for cells, _ in lines]
-    kept = [n for n in range(len(every[0])) if any(cells[n][1] for cells in every)]
-    lines = [[Line([cells[n][1] for n in kept], bold) for cells, bold in each] for each in made]
-    return [every[0][n][0] for n in kept], lines
+    """Return the header and each block's lines, leaving out columns that are empty in every row.
+
+    `line` returns a row's cells and the headings of its bold cells.
+    """
+    by_block = [[line(block, row) for row in block.rows] for block in blocks]
+    all_rows = [cells for block_rows in by_block for cells, _ in block_rows]
+    kept = [n for n in range(len(all_rows[0])) if any(cells[n][1] for cells in all_rows)]
+    lines = [
+        [Line([cells[n][1] for n in kept], bold) for cells, bold in block_rows]
+        for block_rows in by_block
+    ]
+    return [all_rows[0][n][0] for n in kept], lines
 
 
 def metric_cells(row: Row, options: ReportOptions) -> Cells:
-    """Return the chosen metrics. The usual ones each have the published figure beside them."""
+    """Return a row's cells for the chosen metrics.
+
+    With the default columns, each metric that the paper reports is followed by the published value.
+    """
     cells = []
     for column in options.chosen():
         cells.append(
@@ -121,12 +133,14 @@ def metric_cells(row: Row, options: ReportOptions) -> Cells:
 
 
 def metric_cell(row: Row, metric: str, split: str = "test", spread: str = "ci95") -> str:
-    if (figure := row.metric(metric, split)) is None:
+    """Format a metric as "mean ± spread", adding the number of seeds if some lack the metric."""
+    estimate = row.metric(metric, split)
+    if estimate is None:
         return "-"
-    width = figure.std if spread == "std" else figure.half
+    width = estimate.std if spread == "std" else estimate.half
     interval = "" if width is None else f" ± {row.number(metric, width)}"
-    fewer = f" ({figure.count})" * (figure.count < len(row.finished))
-    return f"{row.number(metric, figure.mean)}{interval}{fewer}"
+    seed_count = f" ({estimate.count})" if estimate.count < len(row.finished) else ""
+    return f"{row.number(metric, estimate.mean)}{interval}{seed_count}"
 
 
 def p_value(gap: Estimate | None) -> str:
@@ -136,11 +150,15 @@ def p_value(gap: Estimate | None) -> str:
 
 
 def _provenance(blocks: Sequence[Block]) -> list[str]:
+    """Return notes on departures from the paper, on how metrics were measured, and on hardware."""
     rows = [row for block in blocks for row in block.rows]
-    found = [
+    sentences = [
         f"Departure from the paper on {group[0].data}. {sentence}"
         for group in grouped(rows, lambda row: row.data)
         for sentence in notes.departures(group)
     ]
-    found += notes.remarks(rows)
-    return found + ([f"Trained on {names}."] if (names := notes.hardware(rows)) else [])
+    sentences += notes.remarks(rows)
+    names = notes.hardware(rows)
+    if names:
+        sentences.append(f"Trained on {names}.")
+    return sentences
