@@ -1,4 +1,4 @@
-"""From YAML files and flags to a checked config, and from its specs to objects."""
+"""Turning YAML files and flags into a validated config, and building the objects it describes."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Checking a class's arguments against its signature with jsonargparse, and building it."""
+"""Validating a class's arguments against its signature with jsonargparse, and building it."""
 
 import inspect
 import json
@@ -23,7 +23,7 @@ from abstain.config.slots import Slot
 from abstain.config.yaml_text import check_limits, parse_yaml
 from abstain.runtime.errors import InputError, first_sentence, unknown_name
 
-_WORDS: dict[Any, str] = {
+_TYPE_NAMES: dict[Any, str] = {
     int: "a whole number",
     float: "a number",
     bool: "true or false",
@@ -32,16 +32,18 @@ _WORDS: dict[Any, str] = {
     dict: "keys and values",
     **dict.fromkeys((list, tuple, Sequence), "a list in brackets"),
 }
-_NOT_PLAIN = "Unable to serialize instance"  # what jsonargparse dumps in the place of an object
-_ITEMS: dict[Any, str] = {int: ", of whole numbers", float: ", of numbers"}
+_NOT_PLAIN = "Unable to serialize instance"  # what jsonargparse dumps instead of an object
+_ITEM_NAMES: dict[Any, str] = {int: ", of whole numbers", float: ", of numbers"}
 
 
 class Signature:
-    """The arguments of `target` that a config may set under `key`.
+    """Validates and builds the arguments that a config gives to a class or function.
 
     Args:
-        refused: arguments that it may not set, each with what to do instead.
-        others: keys that the caller handles itself, to suggest for a misspelt one.
+        target: the class or function.
+        key: the config key that holds its arguments, for error messages.
+        refused: arguments that a config may not set, each with a hint on what to do instead.
+        others: keys that the caller handles itself. They are suggested for misspelt keys.
     """
 
     def __init__(
@@ -51,8 +53,11 @@ class Signature:
         refused: Mapping[str, str] | None = None,
         others: Collection[str] = (),
     ) -> None:
-        self.prefix, self.refused, self.others = f"{key}." if key else "", refused or {}, others
-        self.target, self.parser = target, _parser(target, {*self.refused, *others})
+        self.prefix = f"{key}." if key else ""
+        self.refused = refused or {}
+        self.others = others
+        self.target = target
+        self.parser = _parser(target, {*self.refused, *others})
         self._parsed: dict[str, Namespace] = {}
         self._defaults = vars(self.parser.get_defaults())
         self._plain_defaults = {}
@@ -60,47 +65,54 @@ class Signature:
             with suppress(TypeError, ValueError):  # such as a module or a class
                 self._plain_defaults[name] = json.loads(json.dumps(default, allow_nan=False))
 
-    def check(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the given arguments as plain values of the right types, with plain defaults."""
-        extras = self.extras(given)
-        given = {name: value for name, value in given.items() if name not in extras}
-        parsed = self._parse(given)
-        chosen = Namespace(**{name: parsed[name] for name in given})
+    def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the arguments as JSON values of the right types, with JSON defaults filled in."""
+        extras = self.extras(arguments)
+        arguments = {name: value for name, value in arguments.items() if name not in extras}
+        parsed = self._parse(arguments)
+        explicit = Namespace(**{name: parsed[name] for name in arguments})
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", rf"\s*{_NOT_PLAIN}")
-            dumped = self.parser.dump(chosen, format="json", skip_unset=False, skip_validation=True)
+            dumped = self.parser.dump(
+                explicit, format="json", skip_unset=False, skip_validation=True
+            )
         checked = deepcopy(self._plain_defaults) | json.loads(dumped, object_hook=_without_objects)
         return {name: checked[name] for name in self._defaults if name in checked} | extras
 
-    def extras(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the arguments that only a function's **kwargs can take, as plain values."""
+    def extras(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the arguments that only a function's **kwargs can take, with text parsed."""
         parameters = _parameters(self.target).values() if inspect.isfunction(self.target) else ()
-        if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
             return {}
         known = {*self._defaults, *self.refused, *self.others}
-        return {k: _plain(value, self.prefix + k) for k, value in given.items() if k not in known}
+        return {
+            name: _plain(value, self.prefix + name)
+            for name, value in arguments.items()
+            if name not in known
+        }
 
-    def instantiate(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the arguments that differ from their defaults, with the specs among them built."""
-        extras, usual = self.extras(given), self._plain_defaults
-        given = {name: value for name, value in given.items() if name not in extras}
-        built = self.parser.instantiate(self._parse(given))
-        changed = (k for k, value in given.items() if k not in usual or usual[k] != value)
+    def instantiate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the arguments that differ from their defaults, building any nested specs."""
+        extras = self.extras(arguments)
+        defaults = self._plain_defaults
+        arguments = {name: value for name, value in arguments.items() if name not in extras}
+        built = self.parser.instantiate(self._parse(arguments))
+        changed = (k for k, value in arguments.items() if k not in defaults or defaults[k] != value)
         return {name: built[name] for name in changed} | extras
 
-    def _parse(self, given: Mapping[str, Any]) -> Namespace:
+    def _parse(self, arguments: Mapping[str, Any]) -> Namespace:
         known = [*self._defaults, *self.others]
-        for name in given:
+        for name in arguments:
             if name in self.refused:
                 raise InputError(f"{self.prefix}{name} cannot be set. {self.refused[name]}")
             if name not in known:
                 raise unknown_name(
-                    "key", f"{self.prefix}{name}", (self.prefix + each for each in known)
+                    "key", f"{self.prefix}{name}", (self.prefix + other for other in known)
                 )
-        text = json.dumps(given, default=str)
-        # Parsing also imports the modules that are named, so that must happen every time.
-        if text not in self._parsed or any(named_modules(dict(given))):
-            for name, value in given.items():
+        text = json.dumps(arguments, default=str)
+        # Parsing imports any modules that the arguments name, so those arguments skip the cache.
+        if text not in self._parsed or any(named_modules(dict(arguments))):
+            for name, value in arguments.items():
                 _check_text(value, self.prefix + name)
             try:
                 self._parsed[text] = self.parser.parse_object(json.loads(text))
@@ -108,41 +120,48 @@ class Signature:
                 raise InputError(self._explain(error, json.loads(text))) from None
         return self._parsed[text].clone()
 
-    def _explain(self, error: ArgumentError, given: Mapping[str, Any]) -> str:
-        """Return one line for jsonargparse's screenful, by trying each argument alone."""
-        parameters, known = _parameters(self.target), {*self._defaults, *self.refused, *self.others}
+    def _explain(self, error: ArgumentError, arguments: Mapping[str, Any]) -> str:
+        """Return a one-line message to replace jsonargparse's long error.
+
+        Each argument is parsed alone to find the one at fault.
+        """
+        parameters = _parameters(self.target)
+        known = {*self._defaults, *self.refused, *self.others}
         for name in self._defaults:
-            key, parameter = self.prefix + name, parameters.get(name)
-            if given.get(name) is None and parameter and parameter.default is parameter.empty:
+            key = self.prefix + name
+            parameter = parameters.get(name)
+            if arguments.get(name) is None and parameter and parameter.default is parameter.empty:
                 return f"{key} needs a value. Give it in the config, or as --{key}."
             try:
-                if name in given:
-                    _parser(self.target, known - {name}).parse_object({name: given[name]})
-            except ArgumentError as own:
-                if parameter and (expected := _describe_type(parameter.annotation)):
-                    return f"{key} must be {expected}, got {given[name]!r}."
-                return f"{key} cannot be {given[name]!r}: {_root_cause(own)}."
+                if name in arguments:
+                    _parser(self.target, known - {name}).parse_object({name: arguments[name]})
+            except ArgumentError as argument_error:
+                expected = _describe_type(parameter.annotation) if parameter else None
+                if expected:
+                    return f"{key} must be {expected}, got {arguments[name]!r}."
+                return f"{key} cannot be {arguments[name]!r}: {_root_cause(argument_error)}."
         return f"{self.prefix.rstrip('.') or 'config'}: {_root_cause(error)}."
 
 
 def _without_objects(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Leave out a nested class's defaults that are no plain values, such as a torch.device."""
+    """Drop a nested class's defaults that JSON cannot hold, such as a torch.device."""
     return {k: value for k, value in arguments.items() if not str(value).startswith(_NOT_PLAIN)}
 
 
 def _plain(value: Any, key: str) -> Any:
-    """Read a flag's text as a number, a switch or null, where it is one."""
+    """Parse a flag's text as a number, a boolean or null. Other values are returned unchanged."""
     if isinstance(value, str):
         with suppress(InputError):
-            if isinstance(read := parse_yaml(value, key), bool | int | float | None):
-                return read
-        with suppress(ValueError):  # to YAML, 1e-3 is text
+            parsed = parse_yaml(value, key)
+            if isinstance(parsed, bool | int | float | None):
+                return parsed
+        with suppress(ValueError):  # YAML reads 1e-3 as text
             return float(value) if value[:1].isdecimal() else value
     return value
 
 
 def _check_text(value: Any, key: str) -> None:
-    """Hold text to the limits on YAML, as which jsonargparse may read it."""
+    """Apply the YAML size limits to the strings in `value`, as jsonargparse may parse them."""
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             _check_text(item, key)
@@ -152,33 +171,42 @@ def _check_text(value: Any, key: str) -> None:
 
 
 def _parser(target: Any, skip: Collection[str]) -> ArgumentParser:
+    """Return a jsonargparse parser for the parameters of `target`, except those in `skip`."""
     parser = ArgumentParser(exit_on_error=False)
     if inspect.isclass(target):
         parser.add_class_arguments(target, skip=set(skip), fail_untyped=False, instantiate=False)
     else:
         added = parser.add_function_arguments(target, skip=set(skip), fail_untyped=False)
-        own = {name: each for name, each in _parameters(target).items() if name in added}
-        passed_on = set(added) - set(own)
-        if passed_on and all(each.default is not each.empty for each in own.values()):
+        declared = {
+            name: parameter for name, parameter in _parameters(target).items() if name in added
+        }
+        forwarded = set(added) - set(declared)
+        all_optional = all(
+            parameter.default is not parameter.empty for parameter in declared.values()
+        )
+        if forwarded and all_optional:
             try:
                 parser.parse_object({})
-            except ArgumentError:  # it has followed **kwargs astray, as in torchvision's ShuffleNet
-                return _parser(target, {*skip, *passed_on})
+            except ArgumentError:
+                # jsonargparse has traced **kwargs wrongly, as it does in torchvision's ShuffleNet.
+                return _parser(target, {*skip, *forwarded})
     return parser
 
 
 def _describe_type(annotation: Any) -> str | None:
-    """Return a type in a user's words, or None unless it is built from plain values."""
-    origin, arguments = get_origin(annotation), get_args(annotation)
+    """Describe a type for an error message. Return None unless it is made of plain types."""
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
     if origin is Literal:
         return ", ".join(map(repr, arguments))
     if origin in (Union, UnionType):
-        words = [_describe_type(each) for each in arguments]
+        words = [_describe_type(argument) for argument in arguments]
         return " or ".join(dict.fromkeys(filter(None, words))) if all(words) else None
-    if not all(each is ... or _describe_type(each) for each in arguments):
+    if not all(argument is ... or _describe_type(argument) for argument in arguments):
         return None
-    inner = _ITEMS.get(arguments[0], "") if arguments and origin is not dict else ""
-    return (word := _WORDS.get(origin or annotation)) and word + inner
+    inner = _ITEM_NAMES.get(arguments[0], "") if arguments and origin is not dict else ""
+    word = _TYPE_NAMES.get(origin or annotation)
+    return word + inner if word else None
 
 
 def _root_cause(error: BaseException) -> str:
@@ -208,26 +236,28 @@ def takes(target: Any, argument: str) -> bool:
 
 def _parameters(target: Any) -> dict[str, inspect.Parameter]:
     """Return a callable's parameters, with those of any base class that gets its **kwargs."""
-    found: dict[str, inspect.Parameter] = {}
-    for each in inspect.getmro(target) if inspect.isclass(target) else [target]:
-        parameters = inspect.signature(each.__init__ if inspect.isclass(each) else each).parameters
-        found = dict(parameters) | found
+    collected: dict[str, inspect.Parameter] = {}
+    for owner in inspect.getmro(target) if inspect.isclass(target) else [target]:
+        function = owner.__init__ if inspect.isclass(owner) else owner
+        parameters = inspect.signature(function).parameters
+        collected = dict(parameters) | collected
         if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
             break
-    return found
+    return collected
 
 
 def build(slot: Slot, spec: Spec, **supplied: Any) -> Any:
-    """Build the object that a spec describes, with those `supplied` arguments that it takes."""
+    """Build the object that a spec describes, also passing the `supplied` arguments it takes."""
     target = find_class(slot, spec["class_path"])
     supplied = {name: value for name, value in supplied.items() if takes(target, name)}
     signature = signature_of(target, slot.key, slot.supplied, others=supplied)
-    given = {name: value for name, value in spec["init_args"].items() if name not in supplied}
-    arguments = signature.instantiate(given)
+    init_args = {name: value for name, value in spec["init_args"].items() if name not in supplied}
+    arguments = signature.instantiate(init_args)
     try:
-        made = target(**arguments, **supplied)
+        instance = target(**arguments, **supplied)
     except TypeError as error:
-        if refused := [name for name in signature.extras(given) if repr(name) in str(error)]:
+        refused = [name for name in signature.extras(init_args) if repr(name) in str(error)]
+        if refused:
             raise InputError(f"{slot.key}.{refused[0]}: {first_sentence(error)}.") from None
         try:
             inspect.signature(target).bind(**arguments, **supplied)
@@ -237,28 +267,30 @@ def build(slot: Slot, spec: Spec, **supplied: Any) -> Any:
                 f"--{slot.key}.NAME; the run supplies only {', '.join(slot.supplied) or 'root'}."
             ) from None
         raise
-    if slot.base and not isinstance(made, resolve_name(slot.base)):
+    if slot.base and not isinstance(instance, resolve_name(slot.base)):
         raise InputError(
             f"{slot.key}: {shown_name(spec['class_path'])} must return a {slot.base}, got a "
-            f"{type(made).__name__}."
+            f"{type(instance).__name__}."
         )
-    return made
+    return instance
 
 
 def named_class(slot: Slot, given: Any) -> tuple[str, Config]:
+    """Split a slot's value, a name or a flattened spec, into the class's name and arguments."""
     arguments = dict(given) if isinstance(given, dict) else {"class_path": given}
-    if not isinstance(name := arguments.pop("class_path", None), str):
+    name = arguments.pop("class_path", None)
+    if not isinstance(name, str):
         example = f", such as --{slot.key} {next(iter(slot.builtin))}" if slot.builtin else ""
         raise InputError(f"{slot.key} must name a class{example}.")
     return name, arguments
 
 
 def spec_of(slot: Slot, given: Any, others: Collection[str] = ()) -> Spec:
+    """Validate a slot's value, and return it as a spec: `{class_path, init_args}`."""
     name, arguments = named_class(slot, given)
-    checked = signature_of(find_class(slot, name), slot.key, slot.supplied, others).check(
-        nest(arguments)
-    )
+    signature = signature_of(find_class(slot, name), slot.key, slot.supplied, others)
+    checked = signature.check(nest(arguments))
     if slot.library and name not in slot.builtin:
-        # torch's defaults stay out, or an upgrade of torch would change the config
+        # Leave out torch's defaults, because an upgrade of torch would then change the config.
         checked = {key: value for key, value in checked.items() if key in arguments}
     return {"class_path": name, "init_args": checked}

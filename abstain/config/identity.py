@@ -1,4 +1,4 @@
-"""A run's identity: which settings decide its numbers, and the folder names made from them."""
+"""A run's identity: the settings that affect its results, and folder names derived from them."""
 
 import hashlib
 import json
@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from abstain.config import Config
 from abstain.config.slots import DATA, SCORES
 
-# These change no number, so they may differ when a run resumes.
+# These keys do not affect results, so they may differ when a run resumes.
 _INCIDENTAL = (
     "wandb.",
     "import_path.",
@@ -22,8 +22,9 @@ _INCIDENTAL = (
     "extend.",
     "costs.file.",
 )
-# A key that is added after a release goes here with its default, at which it is no part of a run's
-# identity. So stored runs and trials keep their names, and their commands still find them.
+# List each key that is added after a release here, with its default. At that default, the key is
+# left out of a run's identity. So stored runs and trials keep their names, and the commands that
+# made them still find them.
 ADDED: Config = {
     "method.floor": 0.0,
     "method.soft_margin": 0.0,
@@ -48,22 +49,26 @@ T = TypeVar("T")
 
 
 def settings_of(config: Config) -> Settings:
-    """Return all that decides a run's numbers, under the keys that a user would type as flags."""
-    found = leaves(config, _INCIDENTAL)
-    return {key: value for key, value in found if key not in ADDED or value != ADDED[key]}
+    """Return the settings that affect a run's results, under the dotted keys of their flags."""
+    pairs = leaves(config, _INCIDENTAL)
+    return {key: value for key, value in pairs if key not in ADDED or value != ADDED[key]}
 
 
 def deciding_keys(keys: Iterable[str]) -> set[str]:
-    """Return those of these keys that can change a run's numbers."""
+    """Return those of `keys` that can affect a run's results."""
     return {key for key in keys if not f"{key}.".startswith(_INCIDENTAL)}
 
 
 def plain_key(key: str) -> str:
+    """Remove the `class_path` and `init_args` parts from a dotted key."""
     return ".".join(part for part in key.split(".") if part not in _WRAPPERS)
 
 
 def leaves(value: Any, skip: tuple[str, ...], key: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield each value of a config under its flag's key, but for those that start with `skip`."""
+    """Yield the dotted key and value of each leaf of a config.
+
+    Keys that start with a prefix in `skip` are left out.
+    """
     if key.startswith(skip):
         return
     if not isinstance(value, dict):
@@ -74,22 +79,26 @@ def leaves(value: Any, skip: tuple[str, ...], key: str = "") -> Iterator[tuple[s
 
 
 def varying(runs: Sequence[Settings]) -> list[str]:
-    """Return the keys that tell these runs apart, less arguments that follow from the class."""
+    """Return the keys whose values differ between these runs.
+
+    A class's argument counts only if it differs between runs that use the same class.
+    """
     keys = list(dict.fromkeys(key for run in runs for key in run))
 
     def varies(key: str) -> bool:
-        classes = [other for other in keys if key.startswith(f"{other}.")]
+        parent_keys = [other for other in keys if key.startswith(f"{other}.")]
         seen = defaultdict(set)
         for run in runs:
-            seen[repr([run.get(other) for other in classes])].add(repr(run.get(key)))
+            seen[repr([run.get(other) for other in parent_keys])].add(repr(run.get(key)))
         return any(len(values) > 1 for values in seen.values())
 
     return list(filter(varies, keys))
 
 
 def differences(saved: Config, given: Config) -> list[str]:
-    """Return a phrase for each key that differs."""
-    old, new = settings_of(saved), settings_of(given)
+    """Return a phrase for each setting that differs, such as "seed was 0 and is now 1"."""
+    old = settings_of(saved)
+    new = settings_of(given)
     return [
         f"{key} was {json.dumps(old.get(key))} and is now {json.dumps(new.get(key))}"
         for key in varying([old, new])
@@ -97,42 +106,45 @@ def differences(saved: Config, given: Config) -> list[str]:
 
 
 def default_folder(name: str, config: Config) -> Path:
-    """Return a run folder that depends on the settings alone, so that a command finds it again."""
+    """Return the default run folder. The same config name and settings give the same folder."""
     return Path("runs") / _label(Path(name).stem, config)
 
 
 def default_folders(name: str) -> list[Path]:
-    """Return the existing folders that `default_folder` has given to configs of this name."""
-    start = _safe_name(f"{Path(name).stem[:60]}-")
-    return sorted(Path("runs").glob(f"{start}*-seed*-{'[0-9a-f]' * 8}"))
+    """Return the existing default run folders of the config called `name`."""
+    prefix = _safe_name(f"{Path(name).stem[:60]}-")
+    return sorted(Path("runs").glob(f"{prefix}*-seed*-{'[0-9a-f]' * 8}"))
 
 
 def trial_name(config: Config) -> str:
-    """Return a trial's folder name, whichever file and flags led to its config."""
+    """Return a trial's folder name. It depends only on the config, not on its file or flags."""
     return _label(data_name(config), config)
 
 
 def data_path(config: Config) -> Path | None:
-    """Return the user's file or folder, where a built-in DataModule reads one."""
-    name, arguments = config["data"]["class_path"], config["data"]["init_args"]
-    return (
-        Path(arguments["path"]) if name in (*DATA.builtin, SCORES) and "path" in arguments else None
-    )
+    """Return the user's file or folder that a built-in DataModule reads, or None."""
+    name = config["data"]["class_path"]
+    arguments = config["data"]["init_args"]
+    if name in (*DATA.builtin, SCORES) and "path" in arguments:
+        return Path(arguments["path"])
+    return None
 
 
 def data_name(config: Config) -> str:
     """Return the data set's name, without reading the data."""
     settings = settings_of(config["data"])
-    if path := data_path(config):
+    path = data_path(config)
+    if path:
         return path.stem
     return str(settings.get("name") or settings.get("dataset") or settings[""]).rpartition(".")[2]
 
 
-def _label(start: str, config: Config) -> str:
+def _label(prefix: str, config: Config) -> str:
+    """Return a folder name made of `prefix`, the method, cost, seed and a hash of the settings."""
     digest = hashlib.sha256(json.dumps(settings_of(config), sort_keys=True).encode()).hexdigest()
     method = config["method"]["class_path"].rpartition(".")[2]
     cost = "costs" if "costs" in config else f"c{config['cost']}"
-    label = f"{start[:60]}-{method[:60]}-{cost}-seed{config['seed']}-{digest[:8]}"
+    label = f"{prefix[:60]}-{method[:60]}-{cost}-seed{config['seed']}-{digest[:8]}"
     return _safe_name(label)
 
 

@@ -1,6 +1,7 @@
-"""Reading and merging the layers of a config: its `base:` files, itself, and then the flags.
+"""Reading and merging the layers of a config: its `base:` files, its own file, then the flags.
 
-While layers merge, a class's arguments stand beside its `class_path`, not under `init_args`.
+While layers are merged, a class's arguments are kept next to its `class_path`, not under
+`init_args`.
 """
 
 from collections.abc import Mapping
@@ -15,7 +16,7 @@ from abstain.config.yaml_text import parse_yaml, require_within
 from abstain.runtime.errors import InputError, unknown_name
 
 _PACKAGE = Path(__file__).parents[1]
-# Inside the package in a wheel, beside it in a checkout.
+# The shipped configs are inside the package in a wheel, and next to it in a checkout.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
@@ -24,7 +25,10 @@ def shipped_names() -> list[str]:
 
 
 def find_config(name: str, folder: Path = Path()) -> Path:
-    """Find a shipped config by its name, else a file. `configs/NAME.yaml` works from any folder."""
+    """Return the path of a config, given the name of a shipped config or a path from `folder`.
+
+    The path `configs/NAME.yaml` finds a shipped config from any folder.
+    """
     if name in shipped_names():
         return SHIPPED / f"{name}.yaml"
     path = folder / Path(name).expanduser()
@@ -36,7 +40,7 @@ def find_config(name: str, folder: Path = Path()) -> Path:
 
 
 def read_layers(path: Path) -> dict[Path, Config]:
-    """Read a file and its bases, the most basic first."""
+    """Read a config file and its `base:` files. Each base comes before the file that uses it."""
     layers: dict[Path, Config] = {}
 
     def read(path: Path, chain: tuple[Path, ...]) -> None:
@@ -51,9 +55,11 @@ def read_layers(path: Path) -> dict[Path, Config]:
         bases = layer.pop("base", None) or []
         for base in bases if isinstance(bases, list) else [bases]:
             # A shipped config that a user has copied elsewhere still finds its shipped bases.
-            moved = not (path.parent / str(base)).is_file() and (SHIPPED / str(base)).is_file()
-            found = find_config(str(base), SHIPPED if moved else path.parent)
-            read(found.resolve(), (*chain, path))
+            use_shipped = (
+                not (path.parent / str(base)).is_file() and (SHIPPED / str(base)).is_file()
+            )
+            base_path = find_config(str(base), SHIPPED if use_shipped else path.parent)
+            read(base_path.resolve(), (*chain, path))
         layers[path] = flatten(layer)
 
     read(path.resolve(), ())
@@ -79,7 +85,7 @@ def read_yaml(path: Path) -> Config:
 
 
 def flag_layer(flags: Mapping[str, Any]) -> Config:
-    """Turn dotted keys into one layer, which is the same in whichever order they were given."""
+    """Turn flags with dotted keys into one nested layer. The order of the flags does not matter."""
     layers = []
     for key in sorted(flags, key=lambda key: (key.count(".") - key.endswith(".class_path"), key)):
         value = flags[key]
@@ -93,7 +99,10 @@ def flag_layer(flags: Mapping[str, Any]) -> Config:
 
 
 def merge(old: Any, new: Any) -> Any:
-    """Lay `new` over `old`. Naming another class drops the former one's arguments."""
+    """Merge `new` into `old` recursively, without changing either. Values in `new` win.
+
+    If `new` names a different class, the arguments of the old class are dropped.
+    """
     if isinstance(old, dict) and "class_path" in old and isinstance(new, str):
         new = {"class_path": short_name(new)}
     if isinstance(old, str) and isinstance(new, dict):
@@ -106,7 +115,7 @@ def merge(old: Any, new: Any) -> Any:
 
 
 def nest(value: Any) -> Any:
-    """Put each class's arguments back under `init_args`."""
+    """Move each class's arguments under `init_args`. This is the inverse of `flatten`."""
     if isinstance(value, list):
         return [nest(item) for item in value]
     if not isinstance(value, dict):
@@ -114,12 +123,12 @@ def nest(value: Any) -> Any:
     items = {key: nest(item) for key, item in value.items()}
     if "class_path" not in items:
         return items
-    outer = {key: items.pop(key) for key in ("class_path", "dict_kwargs") if key in items}
-    return {**outer, "init_args": items}
+    spec = {key: items.pop(key) for key in ("class_path", "dict_kwargs") if key in items}
+    return {**spec, "init_args": items}
 
 
 def flatten(value: Any) -> Any:
-    """Put each class's arguments beside its `class_path`."""
+    """Move each class's arguments out of `init_args`, next to its `class_path`."""
     if isinstance(value, list):
         return [flatten(item) for item in value]
     if not isinstance(value, dict):

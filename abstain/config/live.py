@@ -1,7 +1,7 @@
-"""Live objects in a config: those that a caller hands in, and no import path leads to.
+"""Live objects: Python objects that a caller passes in, and that have no import path.
 
-A config names one as `<live DIGEST>.Name`. That name is all that is stored, and it means the object
-only while a caller has it `handed_in`.
+A config refers to one as `<live DIGEST>.Name`, and only that name is stored. The name resolves to
+the object only inside a `handed_in` block.
 """
 
 import re
@@ -17,8 +17,8 @@ from abstain.runtime.errors import InputError
 
 TRAINER_KEY = "live"  # in `trainer`: the names of the live callbacks and loggers
 _PREFIX = re.compile(r"<live (\w+)>\.")
-_PARTS = re.compile(_PREFIX.pattern + "(.*)")
-_HANDED = ContextVar[Mapping[str, Any]]("handed")
+_DIGEST_AND_NAME = re.compile(_PREFIX.pattern + "(.*)")
+_LIVE_OBJECTS = ContextVar[Mapping[str, Any]]("handed")
 
 
 def live_name(name: str, digest: str) -> str:
@@ -30,42 +30,57 @@ def is_live(name: Any) -> bool:
 
 
 def shown_name(name: str) -> str:
-    """Return what a result calls a class."""
+    """Return a class's name as results show it, without the `<live DIGEST>.` prefix."""
     return _PREFIX.sub("", name)
 
 
 def with_shown_names(runs: Sequence[Settings]) -> list[Settings]:
-    """Return these settings as a table shows them. Only namesakes keep their digests."""
+    """Return the runs' settings with the names of live objects shortened for display.
+
+    A name keeps its digest only if another live object or a built-in class has the same name.
+    """
     live = {value for run in runs for value in run.values() if is_live(value)}
-    names = Counter([*map(shown_name, live), *METHOD.builtin, *BACKBONE.builtin, *DATA.builtin])
-    shown = {
-        name: shown_name(name) if names[shown_name(name)] == 1 else _PARTS.sub(r"\2 (\1)", name)
-        for name in live
-    }
+    counts = Counter([*map(shown_name, live), *METHOD.builtin, *BACKBONE.builtin, *DATA.builtin])
+    shown = {}
+    for name in live:
+        if counts[shown_name(name)] == 1:
+            shown[name] = shown_name(name)
+        else:
+            shown[name] = _DIGEST_AND_NAME.sub(r"\2 (\1)", name)
     return [{k: shown[v] if is_live(v) else v for k, v in run.items()} for run in runs]
 
 
 def has_live(config: Mapping[str, Any]) -> bool:
-    return TRAINER_KEY in config["trainer"] or any(is_live(x) for _, x in leaves(config, ()))
+    """Return whether a config refers to any live object."""
+    if TRAINER_KEY in config["trainer"]:
+        return True
+    return any(is_live(value) for _, value in leaves(config, ()))
 
 
 def has_part(trainer: Mapping[str, Any], key: str) -> bool:
-    """Return whether the Trainer gets any `callbacks`, or any `logger`, by name or live."""
+    """Return whether the `trainer` section sets `key` (`callbacks` or `logger`), live or not."""
     return bool(trainer.get(key) or trainer.get(TRAINER_KEY, {}).get(key))
 
 
 @contextmanager
 def handed_in(objects: Mapping[str, Any]) -> Iterator[None]:
-    """Let each name stand for its class or function, and `TRAINER_KEY` for the Trainer's parts."""
-    before = _HANDED.set(objects)
+    """Make live objects available to `find_live` inside this block.
+
+    Args:
+        objects: the class or function for each live name. `TRAINER_KEY` maps to a function that
+            returns the Trainer's live callbacks and loggers.
+    """
+    token = _LIVE_OBJECTS.set(objects)
     try:
         yield
     finally:
-        _HANDED.reset(before)
+        _LIVE_OBJECTS.reset(token)
 
 
 def find_live(key: str, name: str) -> Callable[..., Any]:
-    if name not in (handed := _HANDED.get({})):
+    """Return the live object called `name`. `key` is its config key, for the error message."""
+    objects = _LIVE_OBJECTS.get({})
+    if name not in objects:
         argument = key.removeprefix("model.").partition(".")[0]
         what = f"{argument} {shown_name(name)}" if is_live(name) else "callbacks or logger"
         raise InputError(
@@ -73,5 +88,5 @@ def find_live(key: str, name: str) -> Callable[..., Any]:
             "to abstain.fit or abstain.sweep for training, and for using the model as in "
             "abstain.open_run(folder, method=..., backbone=...)."
         )
-    found: Callable[..., Any] = handed[name]
-    return found
+    live_object: Callable[..., Any] = objects[name]
+    return live_object

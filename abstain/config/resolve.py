@@ -1,4 +1,4 @@
-"""The one way from a config and its flags to a config that is known to be valid."""
+"""Resolving a config file and its flags into a complete, validated config."""
 
 import inspect
 import pkgutil
@@ -46,7 +46,7 @@ from abstain.config.slots import (
     TEST_DATASET,
     Slot,
 )
-from abstain.config.sources import own_sources
+from abstain.config.sources import user_sources
 from abstain.config.trainer import TRAINER_DEFAULTS, check_trainer
 from abstain.runtime.errors import InputError
 
@@ -67,22 +67,25 @@ _DEFAULTS: Config = {
 
 
 def resolve(name: str, flags: Mapping[str, Any], stored: Config | None = None) -> Config:
-    """Merge a config with its flags, and check every key. It imports classes, but builds none.
+    """Merge a config with its flags, and validate every key. Classes are imported but not built.
 
     Args:
-        stored: a run's config, to take the place of the built-in recipe under the user's settings.
+        name: the name of a shipped config, or the path of a YAML file.
+        flags: overrides, by dotted key.
+        stored: a run's saved config. It replaces the shipped configs as the base to which the
+            user's files and flags are applied.
     """
     layers = read_layers(find_config(name))
     if stored is None:
         ordered = with_overlays(layers, flag_layer(flags))
     else:
         ordered = [flatten(stored), *_users_layers(name, flags)]
-        for layer in ordered:  # the stored config holds what these have chosen
+        for layer in ordered:  # these two overlays are already applied in the stored config
             layer.pop("finetune", None)
             layer.pop("when", None)
     merged = merge_for_method([_DEFAULTS, *ordered])
     prices = cost_keys(ordered, merged)
-    given = {key: merged.pop(key) for key in _DEFAULTS}
+    sections = {key: merged.pop(key) for key in _DEFAULTS}
     if "ensemble" in merged:
         raise InputError("an ensemble does not train. `abstain ensemble` makes it from a sweep.")
     if "updated" in merged:
@@ -94,42 +97,44 @@ def resolve(name: str, flags: Mapping[str, Any], stored: Config | None = None) -
     config = _section(General, "", general, others=["costs", *_DEFAULTS, *vars(Origin())])
     config |= prices | _origin(origin)
     General(config["cost"]).require_cost(config)
-    beside = [str(path.parent) for path in reversed(layers)]
-    folders = [*beside, *config.pop("import_path"), str(Path.cwd())]
+    config_folders = [str(path.parent) for path in reversed(layers)]
+    folders = [*config_folders, *config.pop("import_path"), str(Path.cwd())]
     search_in(folders)
 
-    model, data = dict(_keys("model", given["model"])), given["data"]
+    model = dict(_require_group("model", sections["model"]))
+    data = sections["data"]
     if (isinstance(data, dict) and data.get("class_path") == SCORES) or data == SCORES:
         raise InputError(
             "a run from scores trains nothing, so it can be neither swept nor extended. Make each "
             "with `abstain fit`; `abstain report` takes several."
         )
-    config["method"] = spec_of(METHOD, given["method"])
+    config["method"] = spec_of(METHOD, sections["method"])
     backbone = spec_of(BACKBONE, model.pop("backbone", None))
     config["model"] = {"backbone": backbone, **_section(ModelParts, "model", model, ["backbone"])}
     _check_backbone(config["model"])
     if config["model"]["confidence"]:
         find_class(CONFIDENCE, config["model"]["confidence"])
-    config["mend"] = _section(Mend, "mend", given["mend"])
+    config["mend"] = _section(Mend, "mend", sections["mend"])
     config["data"] = _data(data)
-    if given["augment"]:
-        config["augment"] = _section(Augment, "augment", given["augment"])
-    if given["expert"]:
-        expert = _section(Expert, "expert", given["expert"])
+    if sections["augment"]:
+        config["augment"] = _section(Augment, "augment", sections["augment"])
+    if sections["expert"]:
+        expert = _section(Expert, "expert", sections["expert"])
         config["expert"] = {key: value for key, value in expert.items() if value is not None}
-    config |= _risk(given["risk"], given["pu"])
-    config["optimizer"] = spec_of(OPTIMIZER, given["optimizer"])
-    config["lr_scheduler"] = given["lr_scheduler"] and spec_of(LR_SCHEDULER, given["lr_scheduler"])
-    config["trainer"] = check_trainer(nest(_keys("trainer", given["trainer"])))
-    config["wandb"] = _section(Wandb, "wandb", given["wandb"])
+    config |= _risk(sections["risk"], sections["pu"])
+    config["optimizer"] = spec_of(OPTIMIZER, sections["optimizer"])
+    scheduler = sections["lr_scheduler"]
+    config["lr_scheduler"] = scheduler and spec_of(LR_SCHEDULER, scheduler)
+    config["trainer"] = check_trainer(nest(_require_group("trainer", sections["trainer"])))
+    config["wandb"] = _section(Wandb, "wandb", sections["wandb"])
     config["import_path"] = _folders_used([*folders, *sys.path], config)
     return config
 
 
 def users_keys(name: str, flags: Mapping[str, Any]) -> list[str]:
-    """Return the keys that the flags and the user's own files set, as opposed to our recipes.
+    """Return the keys that are set by the flags or the user's files, not by shipped configs.
 
-    Keys that change no number, such as those for W&B, are among them.
+    Keys that do not affect results, such as those for W&B, are included.
     """
     settings = dict(pair for layer in _users_layers(name, flags) for pair in leaves(layer, ()))
     if str(settings.get("finetune")).lower() == "false":  # which is the same as leaving it out
@@ -138,7 +143,10 @@ def users_keys(name: str, flags: Mapping[str, Any]) -> list[str]:
 
 
 def recipes_of(name: str) -> list[str]:
-    """Return the built-in configs that a config is or builds on, without their own bases."""
+    """Return the names of the shipped configs that a config is, or builds on.
+
+    The bases of those shipped configs are left out.
+    """
     recipes: list[str] = []
     covered: set[Path] = set()
     for path in reversed(read_layers(find_config(name))):
@@ -170,62 +178,81 @@ def _check_backbone(model: Config) -> None:
         )
 
 
-def _keys(key: str, given: Any) -> Config:
-    if not isinstance(given, dict) or "class_path" in given:
-        hints = {"model": "backbone", "trainer": "max_epochs", "pu": "positive", "augment": "flip"}
-        hint = (hints | {"expert": "column"}).get(key, "enabled")
+def _require_group(key: str, value: Any) -> Config:
+    """Return the value of `key`, after checking that it is a group of keys."""
+    if not isinstance(value, dict) or "class_path" in value:
+        examples = {
+            "model": "backbone",
+            "trainer": "max_epochs",
+            "pu": "positive",
+            "augment": "flip",
+            "expert": "column",
+        }
+        hint = examples.get(key, "enabled")
         raise InputError(f"{key} is a group of keys. Set one of them, such as --{key}.{hint}.")
-    return given
+    return value
 
 
-def _section(settings: type, key: str, given: Any, others: Collection[str] = ()) -> Config:
-    checked = signature_of(settings, key, others=others).check(_keys(key, given))
-    settings(**checked)
+def _section(settings: type, key: str, values: Any, others: Collection[str] = ()) -> Config:
+    """Validate a section against the dataclass `settings`, and return it with its defaults."""
+    checked = signature_of(settings, key, others=others).check(_require_group(key, values))
+    settings(**checked)  # runs the checks in `__post_init__`
     return checked
 
 
 def _risk(risk: Any, pu: Any) -> Config:
-    """Return the `risk` and `pu` keys, or none for the plain mean on fully labelled data."""
-    if pu and "prior" not in _keys("pu", pu):
+    """Return the `risk` and `pu` keys. Both are omitted for the mean risk on labelled data."""
+    if pu and "prior" not in _require_group("pu", pu):
         raise InputError(
             "positive and unlabelled data needs --pu.prior P: the share of all rows that is truly "
             "positive, labelled or not. The data cannot tell it."
         )
-    chosen = {"pu": _section(PURule, "pu", pu)} if pu else {}
+    config = {"pu": _section(PURule, "pu", pu)} if pu else {}
     name, arguments = named_class(RISK, merge("nnpu" if pu else "mean", risk or {}))
     if name != "mean":
-        chosen["risk"] = spec_of(RISK, {"class_path": name, **arguments})
+        config["risk"] = spec_of(RISK, {"class_path": name, **arguments})
     elif arguments:
         raise InputError(f"risk.{next(iter(arguments))} is for --risk nnpu, with --pu.positive.")
-    return chosen
+    return config
 
 
-def _origin(given: Config) -> Config:
-    """Return those keys of `Origin` that are set, with folders that are found from anywhere."""
-    origin = {key: value for key, value in _section(Origin, "", given).items() if value}
+def _origin(values: Config) -> Config:
+    """Return the keys of `Origin` that are set, with their folders as absolute paths."""
+    origin = {key: value for key, value in _section(Origin, "", values).items() if value}
     folders = (key for key in ("init_from", "extend") if key in origin)
     return origin | {key: str(Path(origin[key]).expanduser().absolute()) for key in folders}
 
 
-def _data(given: Any) -> Spec:
-    """Return the spec, with any `DataOptions` beside it. A user's class keeps those it takes."""
-    name, arguments = named_class(DATA, given)
+def _data(section: Any) -> Spec:
+    """Return the spec of the data, together with any `DataOptions` that are not at their default.
+
+    If a user's class has an argument with the name of an option, the value goes to that class.
+    """
+    name, arguments = named_class(DATA, section)
     target = find_class(Slot(DATA.key), name) if "." in name else None
     is_dataset = bool(target) and not _makes_datamodule(target)
-    usual = vars(DataOptions())
-    theirs = {key for key in usual if target and takes(target, key)}
-    theirs -= set() if is_dataset else {"seed"}  # a DataModule is handed its seed
-    options = {key: arguments.pop(key) for key in usual if key in arguments and key not in theirs}
+    defaults = vars(DataOptions())
+    class_keys = {key for key in defaults if target and takes(target, key)}
+    if not is_dataset:
+        class_keys.discard("seed")  # the run passes a DataModule its seed
+    options = {
+        key: arguments.pop(key) for key in defaults if key in arguments and key not in class_keys
+    }
     checked = _section(DataOptions, "data", options)
-    chosen = {key: value for key, value in checked.items() if value != usual[key]}
-    return _data_spec(name, arguments, is_dataset) | chosen
+    changed = {key: value for key, value in checked.items() if value != defaults[key]}
+    return _data_spec(name, arguments, is_dataset) | changed
 
 
 def _data_spec(name: str, arguments: Config, is_dataset: bool) -> Spec:
+    """Return the spec of a DataModule. A user's Dataset is wrapped in the built-in `dataset`."""
     if is_dataset:
-        ours = inspect.signature(find_class(DATA, "dataset")).parameters.keys() - {"seed"}
-        theirs = {key: arguments.pop(key) for key in list(arguments) if key not in ours}
-        arguments["dataset"] = merge({"class_path": name, **theirs}, arguments.get("dataset", {}))
+        wrapper_keys = inspect.signature(find_class(DATA, "dataset")).parameters.keys() - {"seed"}
+        dataset_arguments = {
+            key: arguments.pop(key) for key in list(arguments) if key not in wrapper_keys
+        }
+        arguments["dataset"] = merge(
+            {"class_path": name, **dataset_arguments}, arguments.get("dataset", {})
+        )
         name = "dataset"
     if name in DATA.builtin:  # so that the run finds its files from any folder
         paths = (key for key in ("path", "test_path") if isinstance(arguments.get(key), str))
@@ -233,7 +260,8 @@ def _data_spec(name: str, arguments: Config, is_dataset: bool) -> Spec:
     if name != "dataset":
         return spec_of(DATA, {"class_path": name, **arguments})
 
-    dataset, test = arguments.pop("dataset", None), arguments.pop("test_dataset", None)
+    dataset = arguments.pop("dataset", None)
+    test = arguments.pop("test_dataset", None)
     spec = spec_of(DATA, {"class_path": name, **arguments}, others=["dataset", "test_dataset"])
     datasets = {
         "dataset": _dataset(DATASET, dataset),
@@ -243,23 +271,23 @@ def _data_spec(name: str, arguments: Config, is_dataset: bool) -> Spec:
 
 
 def _makes_datamodule(target: Any) -> bool:
-    """Return whether this is a DataModule's class, or a function annotated to return one."""
+    """Return whether `target` is a DataModule class, or a function annotated to return one."""
     if inspect.isfunction(target):
         returns = inspect.signature(target).return_annotation
         target = target.__globals__.get(returns) if isinstance(returns, str) else returns
     return inspect.isclass(target) and issubclass(target, pkgutil.resolve_name(DATA.base or ""))
 
 
-def _dataset(slot: Slot, given: Any) -> Spec:
-    name, arguments = named_class(slot, given)
-    ours = takes(find_class(slot, name), "root") and "root" not in arguments
-    return spec_of(slot, given, others=["root"] if ours else [])
+def _dataset(slot: Slot, section: Any) -> Spec:
+    name, arguments = named_class(slot, section)
+    run_supplies_root = takes(find_class(slot, name), "root") and "root" not in arguments
+    return spec_of(slot, section, others=["root"] if run_supplies_root else [])
 
 
 def _folders_used(folders: list[str], config: Config) -> list[str]:
-    """Return where the user's modules were found, so that the saved config finds them again."""
+    """Return those `folders` that hold the user's modules, for the saved config's import path."""
     roots = {
         path.parents[name.count(".") + (path.stem == "__init__")]
-        for name, path in own_sources(config).items()
+        for name, path in user_sources(config).items()
     }
     return [str(root) for root in sorted(roots & {Path(folder).resolve() for folder in folders})]

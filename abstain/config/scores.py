@@ -1,4 +1,4 @@
-"""The few keys of a run from scores."""
+"""The config of a run from scores, which fits a decision rule to another model's outputs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,12 +17,13 @@ from abstain.runtime.errors import InputError, require
 
 @dataclass(frozen=True)
 class ScoresData:
-    """The keys under `data`.
+    """The keys under `data` in a run from scores.
 
     Args:
-        scores: the start of the name of each class's column; or the one column of two classes.
-        positive: the class which that one column is for.
-        answer, confidence: two columns, in the place of `scores`.
+        scores: the prefix of the score columns, one for each class. With two classes, it may
+            instead name a single column.
+        positive: the class that this single column scores.
+        answer, confidence: the columns of the model's answer and confidence, instead of `scores`.
     """
 
     path: str
@@ -55,11 +56,11 @@ class ScoresData:
 
 
 def is_scores_config(name: str, flags: Mapping[str, Any]) -> bool:
-    """Return whether this config, with any other `data` that the flags name, is one of scores."""
-    named = {key: flags[key] for key in ("data", "data.class_path") if key in flags}
-    if not all(isinstance(value, str | dict) for value in named.values()):
+    """Return whether a config describes a run from scores, once any `data` flag is applied."""
+    data_flags = {key: flags[key] for key in ("data", "data.class_path") if key in flags}
+    if not all(isinstance(value, str | dict) for value in data_flags.values()):
         return False  # a DataModule or a Dataset
-    layers = [*read_layers(find_config(name)).values(), flag_layer(named)]
+    layers = [*read_layers(find_config(name)).values(), flag_layer(data_flags)]
     data = merge({"class_path": ""}, reduce(merge, layers, Config()).get("data") or {})
     return isinstance(data, dict) and data["class_path"] == SCORES
 
@@ -71,12 +72,14 @@ def resolve_scores(name: str, flags: Mapping[str, Any]) -> Config:
     data = merge({"class_path": ""}, merged.pop("data"))
     require(isinstance(data, dict), "data", "keys such as data.path", data)
     del data["class_path"]
-    config, seed = cost_keys(layers, merged), merged.pop("seed", 0)
-    if merged.get("method") == {"class_path": SCORES}:  # as a saved config has it
+    config = cost_keys(layers, merged)
+    seed = merged.pop("seed", 0)
+    if merged.get("method") == {"class_path": SCORES}:  # a saved config has this key
         del merged["method"]
-    if merged.get("wandb") in ({"enabled": False}, {"enabled": "false"}):  # as it always is
+    if merged.get("wandb") in ({"enabled": False}, {"enabled": "false"}):  # W&B is always off
         del merged["wandb"]
-    if others := [key for key, value in merged.items() if value is not None]:
+    others = [key for key, value in merged.items() if value is not None]
+    if others:
         raise InputError(
             f"{others[0]} has no part in a run from scores, which trains nothing. It takes only "
             "cost or costs, seed and data.*."
@@ -85,7 +88,8 @@ def resolve_scores(name: str, flags: Mapping[str, Any]) -> Config:
     General(**general).require_cost(config)
     cost = general["cost"]
     require(cost is None or 0 < cost < 1, "cost", "above 0 and below 1, a mistake's cost", cost)
-    ScoresData(**(data := signature_of(ScoresData, "data").check(data)))
+    data = signature_of(ScoresData, "data").check(data)
+    ScoresData(**data)  # runs the checks in `__post_init__`
     data["path"] = str(Path(data["path"]).expanduser().absolute())
     return config | {
         "cost": cost,

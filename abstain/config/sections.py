@@ -1,4 +1,4 @@
-"""The keys of a config that name no class. jsonargparse reads their types and defaults here."""
+"""The config sections that name no class. jsonargparse reads their types and defaults here."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,9 +9,11 @@ from abstain.runtime.errors import InputError, require
 
 @dataclass(frozen=True)
 class General:
+    """The top-level keys that hold plain values."""
+
     cost: float | None = None
     seed: int = 0
-    quicker: str | None = None
+    quicker: str | None = None  # a faster config to suggest when training on a CPU
     import_path: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -27,11 +29,11 @@ class General:
 
 @dataclass(frozen=True)
 class Origin:
-    """The earlier run that this one goes on from.
+    """The earlier run that this run starts from.
 
     Args:
-        extend: a finished run, whose training this one continues to more epochs.
-        extended_after: the `trainer.max_epochs` of that run, and of those that it has extended.
+        extend: a finished run, whose training this run continues for more epochs.
+        extended_after: the `trainer.max_epochs` of that run, and of the runs that it extended.
     """
 
     init_from: str | None = None
@@ -48,7 +50,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class DataOptions:
-    """The keys under `data` that any data set has."""
+    """The keys under `data` that apply to every data set."""
 
     seed: int | None = None
     label_noise: float = 0.0
@@ -66,10 +68,12 @@ def _require_seed(key: str, seed: int) -> None:
 
 @dataclass(frozen=True)
 class ModelParts:
+    """The keys under `model`, apart from the backbone."""
+
     rejector: Literal["auto", "features", "scores", "separate"] = "auto"
     trees: int = 0
-    random_forest: bool | None = None  # by default, where mistakes differ in price
-    boosting: int = 0  # the most rounds of boosted trees
+    random_forest: bool | None = None  # by default, on if mistakes differ in price
+    boosting: int = 0  # the maximum number of boosting rounds
     linear: bool = False
     kernel: bool = False
     discriminant: bool = False
@@ -77,7 +81,7 @@ class ModelParts:
     identity_init: bool = False
     mirror: bool = False
     guard: bool = False  # whether unfamiliar rows go to review
-    confidence: str | None = None  # a post-hoc score, to decide in the place of the method's rule
+    confidence: str | None = None  # a post-hoc confidence score that replaces the method's rule
 
     def __post_init__(self) -> None:
         require(0 <= self.trees <= 1000, "model.trees", "from 0 to 1000", self.trees)
@@ -86,7 +90,10 @@ class ModelParts:
 
 @dataclass(frozen=True)
 class Mend:
-    """The mend against collapse, for the stages that `Plan.may_collapse` names."""
+    """An added cross-entropy term that keeps a model from collapsing into refusing everything.
+
+    It applies to the stages that `Plan.may_collapse` names.
+    """
 
     enabled: bool = False
     cross_entropy: float = 1.0
@@ -110,7 +117,7 @@ class Wandb:
 
 @dataclass(frozen=True)
 class Augment:
-    """How training images are changed at random."""
+    """Random augmentation of the training images."""
 
     flip: Literal["none", "random", "alternating"] = "none"
     translate: int = 0
@@ -123,13 +130,14 @@ class Augment:
 
 @dataclass(frozen=True)
 class Expert:
-    """Whose answers a deferred row gets.
+    """The expert who answers the rows that the model defers.
 
     Args:
-        column: that of a table, or the key in the batches of a user's DataModule.
-        labels: people's answers to CIFAR-10.
-        classes: those that a simulated expert knows. On the others it guesses at random.
-        accuracy: the simulated expert's on those classes; by default 1.
+        column: the table column with the expert's answers, or their key in the batches of a user's
+            DataModule.
+        labels: a public set of human labels for CIFAR-10.
+        classes: the classes that a simulated expert knows. On the others it guesses at random.
+        accuracy: the simulated expert's accuracy on those classes; by default 1.
     """
 
     column: str | None = None
@@ -138,7 +146,7 @@ class Expert:
     accuracy: float | None = None
 
     def __post_init__(self) -> None:
-        if sum(each is not None for each in (self.column, self.labels, self.classes)) != 1:
+        if sum(source is not None for source in (self.column, self.labels, self.classes)) != 1:
             raise InputError("give one of --expert.column, --expert.labels and --expert.classes.")
         if self.accuracy is not None:
             require(0 <= self.accuracy <= 1, "expert.accuracy", "from 0 to 1", self.accuracy)
@@ -148,14 +156,15 @@ class Expert:
 
 @dataclass(frozen=True)
 class PURule:
-    """How a data set becomes labelled positives and unlabelled rows.
+    """How a data set is split into labelled positives and unlabelled rows.
 
     Args:
         positive: the classes that count as positive.
         prior: the share of the positives among all rows, labelled or not.
-        labelled: so many training positives keep their label, and the test labels are true. If
-            None, the positives are all that was ever labelled, and nothing is known of the rest.
-        negatives: so many true negatives take the place of the unlabelled rows.
+        labelled: the number of training positives that keep their label. The test rows keep their
+            true labels. If None, only positives were ever labelled, and the other rows' classes are
+            unknown.
+        negatives: the number of true negatives to use instead of the unlabelled rows.
     """
 
     positive: str | int | list[str | int]
@@ -173,4 +182,5 @@ class PURule:
 
     @property
     def names(self) -> list[str]:
+        """The names of the positive classes."""
         return list(map(str, self.positive if isinstance(self.positive, list) else [self.positive]))

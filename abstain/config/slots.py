@@ -1,4 +1,4 @@
-"""The places in a config that name a class, and the short names of the built-in ones."""
+"""The config keys that name a class, and the short names of the built-in classes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Slot:
-    """A place in a config that names a class.
+    """A config key that names a class.
 
     Args:
-        key: its place in the config.
-        base: the path of the class that it must derive from, if any.
-        supplied: the arguments that the run gives where the class takes them, and how a user
-            sets each instead.
-        builtin: short name → path.
-        library: a module whose classes go by their bare names.
+        key: the dotted key, such as `model.backbone`.
+        base: the import path of the class that the named class must derive from, if any.
+        supplied: the arguments that the run itself passes to a class that takes them. Each maps to
+            a hint for a user who tries to set it.
+        builtin: the import path of each built-in class, by its short name.
+        library: a module whose classes can be named without the module's path.
     """
 
     key: str
@@ -24,7 +24,8 @@ class Slot:
     library: str | None = None
 
 
-SCORES = "scores"  # the data, method and backbone of a run from another model's scores
+# A run that is fitted to another model's scores has this name as its data, method and backbone.
+SCORES = "scores"
 METHOD = Slot(
     "method",
     base="abstain.Surrogate",
@@ -53,9 +54,10 @@ METHOD = Slot(
         "defer_plugin": "abstain.PlugInDeferral",
     },
 )
-_SCORES = "softmax margin entropy doctor max_logit energy pnorm mahalanobis knn sirc"
+_CONFIDENCES = "softmax margin entropy doctor max_logit energy pnorm mahalanobis knn sirc"
 CONFIDENCE = Slot(
-    "model.confidence", builtin={name: f"abstain.confidence.{name}" for name in _SCORES.split()}
+    "model.confidence",
+    builtin={name: f"abstain.confidence.{name}" for name in _CONFIDENCES.split()},
 )
 RISK = Slot(
     "risk",
@@ -140,7 +142,10 @@ MOVED = {
 
 
 def short_name(path: str) -> str:
-    """Return the one spelling of a class under which configs compare and store it."""
+    """Return the canonical name of a class: its short name if it has one, otherwise `path`.
+
+    Configs store and compare classes under this name.
+    """
     for slot in (METHOD, RISK, BACKBONE, DATA, OPTIMIZER, LR_SCHEDULER):
         module, _, name = path.rpartition(".")
         if module == slot.library:

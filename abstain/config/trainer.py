@@ -26,7 +26,7 @@ _PRECISIONS = {
     "16": "16-mixed",
     "bf16": "bf16-mixed",
 }
-_BY_EPOCH = (
+_WHOLE_EPOCHS_HINT = (
     "A run validates and saves after every epoch. "
     "To shorten it, use --trainer.max_epochs and --trainer.limit_train_batches."
 )
@@ -43,7 +43,7 @@ _REFUSED = {
             "num_sanity_val_steps",
             "enable_checkpointing",
         ),
-        _BY_EPOCH,
+        _WHOLE_EPOCHS_HINT,
     ),
     "limit_test_batches": "A result always counts the whole test split.",
     "limit_predict_batches": "A result always counts the whole test split.",
@@ -52,55 +52,75 @@ _REFUSED = {
 }
 _SWITCHES = ("compile", "test_curves")
 AVERAGING = "weight_averaging"
-_OPTIONAL = (TRAINER_KEY, AVERAGING, *_SWITCHES)  # ours, and in a config only once they are set
-_OURS = ("precision", *_OPTIONAL)
+# Keys that abstain adds to Lightning's. A config holds them only if they are set.
+_OPTIONAL = (TRAINER_KEY, AVERAGING, *_SWITCHES)
+_ABSTAIN_KEYS = ("precision", *_OPTIONAL)
 
 
 @cache
 def trainer_signature() -> Signature:
-    return Signature(Trainer, "trainer", _REFUSED, others=_OURS)
+    return Signature(Trainer, "trainer", _REFUSED, others=_ABSTAIN_KEYS)
 
 
-def check_trainer(given: Config) -> Config:
-    """Check the `trainer` section. Defaults stay out, or a new Lightning would change it."""
-    precision = _PRECISIONS.get(str(given["precision"]), given["precision"])
-    known = list(_PRECISIONS.values())
-    require(precision in known, "trainer.precision", f"one of {', '.join(known)}", precision)
-    checked = trainer_signature().check({key: given[key] for key in given if key not in _OURS})
+def check_trainer(section: Config) -> Config:
+    """Validate the `trainer` section, and return it with normalised values.
+
+    Lightning's defaults are not filled in, because an upgrade of Lightning would then change the
+    config.
+    """
+    precision = _PRECISIONS.get(str(section["precision"]), section["precision"])
+    precisions = list(_PRECISIONS.values())
+    require(
+        precision in precisions, "trainer.precision", f"one of {', '.join(precisions)}", precision
+    )
+    lightning_settings = {key: section[key] for key in section if key not in _ABSTAIN_KEYS}
+    checked = trainer_signature().check(lightning_settings)
     checked["precision"] = precision
-    settings: Config = {key: checked[key] for key in given if key not in _OPTIONAL}
-    if live := given.get(TRAINER_KEY):
+    settings: Config = {key: checked[key] for key in section if key not in _OPTIONAL}
+    live = section.get(TRAINER_KEY)
+    if live:
         require(isinstance(live, dict), f"trainer.{TRAINER_KEY}", "left to abstain.fit", live)
         settings[TRAINER_KEY] = live
-    settings |= {k: True for k in _SWITCHES if parse_switch(f"trainer.{k}", given.get(k, False))}
+    for key in _SWITCHES:
+        if parse_switch(f"trainer.{key}", section.get(key, False)):
+            settings[key] = True
 
-    if share := _share(given.get(AVERAGING) or 0):
+    share = _averaging_share(section.get(AVERAGING) or 0)
+    if share:
         settings[AVERAGING] = share
     if str(settings["devices"]).removeprefix("-").isdecimal():
         settings["devices"] = int(settings["devices"])
-    epochs, strategy = settings["max_epochs"], settings.get("strategy", "auto")
+    epochs = settings["max_epochs"]
     require(epochs is not None and epochs > 0, "trainer.max_epochs", "at least 1", epochs)
     for key in ("limit_train_batches", "limit_val_batches", "accumulate_grad_batches"):
-        if (value := settings.get(key)) is not None:
+        value = settings.get(key)
+        if value is not None:
             require(value > 0, f"trainer.{key}", "above 0", value)
+    strategy = settings.get("strategy", "auto")
     if isinstance(strategy, str):
-        scripted = ("auto", "ddp", "ddp_find_unused_parameters_true")
-        require(strategy in scripted, "trainer.strategy", f"one of {', '.join(scripted)}", strategy)
+        supported = ("auto", "ddp", "ddp_find_unused_parameters_true")
+        require(
+            strategy in supported, "trainer.strategy", f"one of {', '.join(supported)}", strategy
+        )
     return settings
 
 
-def _share(given: Any) -> float:
+def _averaging_share(value: Any) -> float:
+    """Parse `trainer.weight_averaging`, which is a share of the epochs."""
     share = math.nan
     with suppress(TypeError, ValueError):
-        share = float(str(given))
-    require(0 <= share <= 1, f"trainer.{AVERAGING}", "a share of the epochs, as 0.25 is", given)
+        share = float(str(value))
+    require(0 <= share <= 1, f"trainer.{AVERAGING}", "a share of the epochs, as 0.25 is", value)
     return share
 
 
 def trainer_arguments(settings: Config) -> Config:
-    """Return the Trainer's own arguments but `precision`, with callbacks and the like built."""
-    named = {key: value for key, value in settings.items() if key not in _OURS}
-    arguments = trainer_signature().instantiate(named)
+    """Return the arguments for Lightning's Trainer, except `precision`.
+
+    Callbacks, loggers and other objects that the settings name are built.
+    """
+    lightning_settings = {key: value for key, value in settings.items() if key not in _ABSTAIN_KEYS}
+    arguments = trainer_signature().instantiate(lightning_settings)
     if TRAINER_KEY in settings:
         for key, parts in find_live("callbacks", TRAINER_KEY)().items():
             arguments[key] = [*listed(arguments.get(key)), *parts]
@@ -108,4 +128,7 @@ def trainer_arguments(settings: Config) -> Config:
 
 
 def listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value] if value else []
+    """Return a value as a list: a list's or tuple's items, a single item, or nothing if falsy."""
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [value] if value else []

@@ -1,4 +1,4 @@
-"""Parsing YAML within limits, since aliases let a few lines stand for billions of values."""
+"""Parsing YAML with size limits, since aliases can expand a few lines into billions of values."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,12 +7,14 @@ import yaml
 
 from abstain.runtime.errors import InputError
 
-MOST_DEPTH, MOST_VALUES, MOST_BYTES = 32, 100_000, 1_000_000
+MAX_DEPTH = 32
+MAX_VALUES = 100_000
+MAX_BYTES = 1_000_000
 
 
 @dataclass
 class _Extent:
-    """The size of a node with all that it holds, once its aliases are written out."""
+    """The size of a YAML node and everything inside it, with aliases expanded."""
 
     values: int = 1
     letters: int = 0
@@ -20,6 +22,7 @@ class _Extent:
 
 
 def parse_yaml(text: str | bytes, origin: str, loader: Any = yaml.SafeLoader) -> Any:
+    """Parse YAML, or raise `InputError`. `origin` names the file or flag in the message."""
     try:
         check_limits(text, origin)
         return yaml.load(text, loader)
@@ -35,7 +38,7 @@ def parse_yaml(text: str | bytes, origin: str, loader: Any = yaml.SafeLoader) ->
 
 
 def check_limits(text: str | bytes, origin: str) -> None:
-    """Refuse YAML that is too deep or too large, without building it. It may raise `YAMLError`."""
+    """Refuse YAML that is too deep or too large, without loading it. May raise `YAMLError`."""
     require_within(origin, letters=len(text))
     anchors: dict[str | None, _Extent] = {}
     unclosed = [_Extent(values=0)]
@@ -53,7 +56,7 @@ def check_limits(text: str | bytes, origin: str) -> None:
             node = anchors[event.anchor] = _Extent(letters=len(event.value))
         elif isinstance(event, yaml.AliasEvent):
             node = anchors.get(event.anchor, _Extent())
-            if any(node is each for each in unclosed):
+            if any(node is ancestor for ancestor in unclosed):
                 raise InputError(f"in {origin}, *{event.anchor} stands inside itself. Remove it.")
         else:
             continue
@@ -65,10 +68,11 @@ def check_limits(text: str | bytes, origin: str) -> None:
 
 
 def require_within(origin: str, values: int = 0, letters: int = 0, depth: int = 0) -> None:
-    if depth > MOST_DEPTH:
-        raise InputError(f"{origin} is nested over the limit of {MOST_DEPTH} levels. Flatten it.")
-    if values > MOST_VALUES or letters > MOST_BYTES:
+    """Raise `InputError` if any of these sizes is over its limit."""
+    if depth > MAX_DEPTH:
+        raise InputError(f"{origin} is nested over the limit of {MAX_DEPTH} levels. Flatten it.")
+    if values > MAX_VALUES or letters > MAX_BYTES:
         raise InputError(
-            f"{origin} is over the limit of {MOST_VALUES:,} values or {MOST_BYTES:,} bytes, with "
+            f"{origin} is over the limit of {MAX_VALUES:,} values or {MAX_BYTES:,} bytes, with "
             "any aliases written out. Shorten it."
         )

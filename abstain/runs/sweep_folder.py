@@ -1,4 +1,4 @@
-"""The sweep folder: which trials it holds, how each stands, and the locks on them."""
+"""The folder of a sweep: its manifest of trials, their status, and their locks."""
 
 import json
 import re
@@ -18,7 +18,8 @@ from abstain.runtime.errors import InputError
 from abstain.runtime.files import PARTIAL, write_atomically
 
 FORMAT = 1
-MANIFEST, RESULTS = "sweep.json", "results.csv"
+MANIFEST = "sweep.json"
+RESULTS = "results.csv"
 _LOCKS = ".locks"
 
 Status = Literal["finished", "failed", "pending"]
@@ -26,14 +27,16 @@ Status = Literal["finished", "failed", "pending"]
 
 @dataclass
 class Trial:
-    """One run of a sweep. `name` is that of its run folder.
+    """One run of a sweep.
 
     Args:
+        name: the name of its run folder.
         source: the name of the config file that it came from.
-        code: the checksums of the user's source files, as they were when it was checked.
-        epochs: how many it will train, over all stages.
-        stack: the stack in which it trains, if any.
-        asked: the keys that the user has set. Release 0.1.0 did not store them.
+        config: its resolved config.
+        code: the checksums of the user's source files at the time the trial was checked.
+        epochs: the number of epochs that it will train, over all stages.
+        stack: the name of the stack in which it trains, if any.
+        asked: the config keys that the user has set. None if release 0.1.0 stored the trial.
     """
 
     name: str
@@ -47,7 +50,13 @@ class Trial:
 
 @dataclass
 class Manifest:
-    """A sweep's trials and `swept` keys. `id` tells sweeps of one name apart in W&B."""
+    """The contents of sweep.json.
+
+    Args:
+        id: a random id that tells sweeps with the same name apart in W&B.
+        swept: the config keys that the grid varies.
+        trials: the trials, by name.
+    """
 
     id: str
     swept: list[str]
@@ -55,6 +64,8 @@ class Manifest:
 
 
 class SweepFolder:
+    """Access to the files of one sweep."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
@@ -87,10 +98,13 @@ class SweepFolder:
 
     @contextmanager
     def editing(self) -> Iterator[Manifest]:
-        """Lock, yield and save the manifest. The folder must be new, empty or a sweep's."""
+        """Lock the manifest, yield it for editing, and then save it.
+
+        The folder must be new, be empty, or already hold a sweep.
+        """
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Give --sweep_dir a new or empty folder.")
-        names = {each.name.removesuffix(PARTIAL) for each in self.path.glob("*")}
+        names = {entry.name.removesuffix(PARTIAL) for entry in self.path.glob("*")}
         if names and not names & {MANIFEST, _LOCKS}:
             raise InputError(
                 f"{self.path} holds other files. Give --sweep_dir a new or empty folder."
@@ -103,7 +117,7 @@ class SweepFolder:
             write_atomically(self.path / MANIFEST, json.dumps(content) + "\n")
 
     def locked(self, name: str = "sweep", blocking: bool = True) -> Any:
-        """Acquire the lock of the manifest and results.csv, or another by its name."""
+        """Acquire the lock called `name`. The default one guards the manifest and results.csv."""
         try:
             (self.path / _LOCKS).mkdir(parents=True, exist_ok=True)
             return FileLock(self.path / _LOCKS / name).acquire(blocking=blocking)
@@ -115,23 +129,28 @@ class SweepFolder:
             ) from None
 
     def hold(self, trials: Iterable[Trial], blocking: bool) -> ExitStack:
-        """Keep other sweeps off these trials until the result is closed. May raise `Timeout`."""
+        """Lock these trials against other sweeps until the returned `ExitStack` is closed.
+
+        Unless `blocking` is set, it raises `Timeout` if one of them is already locked.
+        """
         with ExitStack() as locks:
             for name in sorted(trial.name for trial in trials):
                 locks.enter_context(self.locked(name, blocking))
             return locks.pop_all()
 
     def run(self, trial: Trial) -> Path:
+        """Return a trial's run folder."""
         return self.path / trial.name
 
     def log(self, trial: Trial) -> Path:
         return self.path / "logs" / f"{trial.stack or trial.name}.log"
 
     def note(self, trial: Trial, kind: Literal["failure", "job", "yaml"]) -> Path:
-        """Return the path of a trial's failure, its Slurm job's id, or its own config."""
+        """Return the path of the file with a trial's failure reason, Slurm job id or config."""
         return self.path / "logs" / f"{trial.name}.{kind}"
 
     def stack(self, name: str) -> Path:
+        """Return the folder for the checkpoints of the stack called `name`."""
         return self.path / "stacks" / name
 
     def status(self, trial: Trial) -> Status:
@@ -149,16 +168,17 @@ class SweepFolder:
             return ""
 
     def set_aside(self, trial: Trial) -> None:
+        """Move a trial's run folder, if it exists, into `set_aside/`, so that it can run again."""
         if self.run(trial).exists():
-            places = (self.path / "set_aside" / f"{trial.name}.{number}" for number in count(1))
-            place = next(each for each in places if not each.exists())
-            place.parent.mkdir(exist_ok=True)
-            self.run(trial).rename(place)
+            candidates = (self.path / "set_aside" / f"{trial.name}.{number}" for number in count(1))
+            destination = next(path for path in candidates if not path.exists())
+            destination.parent.mkdir(exist_ok=True)
+            self.run(trial).rename(destination)
 
 
 def _trial(entry: dict[str, Any]) -> Trial:
     trial = Trial(**entry)
-    for name in (trial.name, trial.stack or trial.name):  # no name may lead out of the folder
+    for name in (trial.name, trial.stack or trial.name):  # a name must not escape the folder
         if not re.fullmatch(r"\w[\w.-]*", name):
             raise ValueError(name)
     if not {"method", "cost", "seed", "data", "trainer", "wandb"} <= trial.config.keys():

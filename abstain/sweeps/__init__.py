@@ -1,1 +1,1 @@
-"""Grid → trials → jobs → executors → results.csv."""
+"""Sweeps: a grid becomes trials, executors run them as jobs, and results.csv lists the outcomes."""

@@ -14,24 +14,31 @@ from abstain.training.origin import extension_of
 
 
 def extended_trials(earlier: SweepFolder, epochs: int) -> list[Trial]:
-    """Return a longer trial for each finished one. A stack goes on as the same stack."""
-    held = earlier.read().trials.values()
-    statuses = {trial.name: earlier.status(trial) for trial in held}
+    """Return a trial of `epochs` epochs for each finished trial of an earlier sweep.
+
+    A stack continues with the same members if all of them finished and its checkpoints remain.
+    """
+    earlier_trials = earlier.read().trials.values()
+    statuses = {trial.name: earlier.status(trial) for trial in earlier_trials}
     if "pending" in statuses.values() or "finished" not in statuses.values():
         raise InputError(f"{earlier.path} has not finished. Run its command again first.")
-    if failed := list(statuses.values()).count("failed"):
+    failed = list(statuses.values()).count("failed")
+    if failed:
         warn(f"left out for having failed in {earlier.path}: {pluralize(failed, 'trial')}.")
-    whole = {
+    intact_stacks = {
         name
-        for name, members in stacks_of(held).items()
-        if all(statuses[each.name] == "finished" for each in members)
+        for name, members in stacks_of(earlier_trials).items()
+        if all(statuses[member.name] == "finished" for member in members)
         and checkpoints_in(earlier.stack(name), Run(earlier.run(members[0])))
     }
 
     trials = []
-    for trial in (each for each in held if statuses[each.name] == "finished"):
+    for trial in earlier_trials:
+        if statuses[trial.name] != "finished":
+            continue
         search_in(trial.config["import_path"])
-        run, stack = Run(earlier.run(trial)), trial.stack if trial.stack in whole else None
+        run = Run(earlier.run(trial))
+        stack = trial.stack if trial.stack in intact_stacks else None
         longer = trial.config | {
             "trainer": trial.config["trainer"] | {"max_epochs": epochs},
             "wandb": trial.config["wandb"] | {"group": None},
@@ -41,9 +48,12 @@ def extended_trials(earlier: SweepFolder, epochs: int) -> list[Trial]:
             config = {key: value for key, value in config.items() if not key.startswith("extend")}
         trials.append(replace(trial, name=trial_name(config), config=config, stack=stack))
 
-    going_on = [each.config for each in trials if "extend" in each.config]
-    if anew := len(trials) - len(going_on):
-        warn(f"with no checkpoint to go on from, {pluralize(anew, 'trial')} will start afresh.")
-    for note in dict.fromkeys(map(describe_extension, going_on)):
+    continued = [trial.config for trial in trials if "extend" in trial.config]
+    restarted = len(trials) - len(continued)
+    if restarted:
+        warn(
+            f"with no checkpoint to go on from, {pluralize(restarted, 'trial')} will start afresh."
+        )
+    for note in dict.fromkeys(map(describe_extension, continued)):
         info(note)
     return trials

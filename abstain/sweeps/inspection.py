@@ -1,4 +1,4 @@
-"""What only the data can tell about trials. Looking also fetches it, before any job needs it."""
+"""Checks on trials that need their data. This also downloads the data before any job starts."""
 
 import json
 import shlex
@@ -17,7 +17,10 @@ from abstain.training.unused import warn_of_unused
 
 
 class Inspector:
-    """Reads a small data set once for each seed, and a large one only once."""
+    """Loads the data of trials to check them, and caches the results.
+
+    A small data set is read once for each seed, and a large one only once.
+    """
 
     def __init__(self, folder: SweepFolder) -> None:
         self.folder = folder
@@ -27,11 +30,15 @@ class Inspector:
         self._stack_keys: dict[str, str | None] = {}
 
     def check(self, trial: Trial) -> bool:
-        """Count a trial's epochs. Return False if the user's code raises, as the trial will."""
+        """Set a trial up to validate it, and store its number of epochs in `trial.epochs`.
+
+        Return False if the user's code raises an exception, as it will again when the trial runs.
+        """
         key = json.dumps(trial.config | {"seed": None})
         if key not in self._epochs:
             try:
-                self._epochs[key] = sum((setup := self.set_up(trial)).lengths())
+                setup = self.set_up(trial)
+                self._epochs[key] = sum(setup.lengths())
                 warn_of_unused(trial.config, trial.asked or [], setup)
             except InputError as error:
                 raise InputError(f"in the trial {trial.name}: {error}") from None
@@ -41,12 +48,18 @@ class Inspector:
         return self._epochs[key] is not None
 
     def stack_key(self, trial: Trial) -> str | None:
-        """Return the trial's `stack_key`, which its seed affects only by the data's shapes."""
-        if not (data := self.data(trial)).small:
+        """Return a key that is equal for trials that may share a stack, or None if it cannot stack.
+
+        The seed affects the key only through the data's shapes, so the cache uses those instead.
+        """
+        data = self.data(trial)
+        if not data.small:
             return None
-        schema, sizes = data.corpus.schema, list(map(len, data.corpus.splits))
+        schema = data.corpus.schema
+        sizes = list(map(len, data.corpus.splits))
         shapes = schema.input_shape, schema.classes, list(map(len, schema.edges or ())), sizes
-        if (key := json.dumps([trial.config | {"seed": None}, shapes])) not in self._stack_keys:
+        key = json.dumps([trial.config | {"seed": None}, shapes])
+        if key not in self._stack_keys:
             self._stack_keys[key] = stack_key(trial.config, self.set_up(trial))
         return self._stack_keys[key]
 
@@ -59,24 +72,31 @@ class Inspector:
         legacy_reading = bool(origin and origin.record().legacy_reading)
         search_in(config["import_path"])
         spec = json.dumps([*map(config.get, ("data", "pu", "costs", "expert")), legacy_reading])
-        known = self._data.get((spec, config["seed"])) or self._data.get((spec, None))
-        if known is None:
-            known = make_data(config, like=origin)
-            self._data[spec, config["seed"] if known.small else None] = known
-        return known
+        data = self._data.get((spec, config["seed"])) or self._data.get((spec, None))
+        if data is None:
+            data = make_data(config, like=origin)
+            self._data[spec, config["seed"] if data.small else None] = data
+        return data
 
-    def refuse_stale(self, held: Iterable[Trial], grid: Sequence[Trial]) -> None:
-        """Refuse to mix two versions of a source file or a data set in one sweep folder."""
+    def refuse_stale(self, all_trials: Iterable[Trial], grid: Sequence[Trial]) -> None:
+        """Raise if a source file or data set has changed since one of `all_trials` was trained.
+
+        Only the files and data that `grid` uses are compared. This keeps a sweep folder from mixing
+        two versions of them.
+        """
         folder = self.folder
         code = {name: checksum for trial in grid for name, checksum in trial.code.items()}
-        used = {json.dumps(trial.config["data"]) for trial in grid}
-        for trial in held:
-            if not (run := Run(folder.run(trial))).started:
+        grid_data = {json.dumps(trial.config["data"]) for trial in grid}
+        for trial in all_trials:
+            run = Run(folder.run(trial))
+            if not run.started:
                 continue
             record = run.record()
-            data = self._checksum(trial) if json.dumps(trial.config["data"]) in used else None
+            shares_data = json.dumps(trial.config["data"]) in grid_data
+            data_checksum = self._checksum(trial) if shares_data else None
             shared = {name: code[name] for name in record.sources if name in code}
-            if changed := run.changes(data or record.data, shared):
+            changed = run.changes(data_checksum or record.data, shared)
+            if changed:
                 method = f"method={trial.config['method']['class_path']}"
                 raise InputError(
                     f"since {run.folder} was trained, {'; '.join(changed)}. Undo that, give "
@@ -86,7 +106,8 @@ class Inspector:
 
     def _checksum(self, trial: Trial) -> str:
         config = trial.config
-        if (key := (json.dumps(config["data"]), config["seed"])) not in self._checksums:
+        key = (json.dumps(config["data"]), config["seed"])
+        if key not in self._checksums:
             data = self.data(trial)
             if data.batch_seed != config["seed"]:
                 data = make_data(config, like=Run(self.folder.run(trial)))

@@ -1,4 +1,4 @@
-"""A job is what one process trains: a trial, or a stack of them. This is its supervisor's side."""
+"""Jobs, as seen by the process that starts and monitors the workers."""
 
 import signal
 from collections.abc import Iterable
@@ -12,6 +12,8 @@ from abstain.runtime.messages import ERROR, WARNING
 
 @dataclass
 class Job:
+    """What one worker process trains: a single trial, or a stack of trials."""
+
     folder: SweepFolder
     trials: list[Trial]
     _log_start: int = 0
@@ -31,13 +33,16 @@ class Job:
     def pending(self) -> list[Trial]:
         return [trial for trial in self.trials if self.folder.status(trial) == "pending"]
 
-    def is_whole(self, held: Iterable[Trial]) -> bool:
-        """Return whether its trials are one that trains alone, or exactly a stack's members."""
-        names = {trial.name for trial in held if (trial.stack or trial.name) == self.name}
+    def is_whole(self, all_trials: Iterable[Trial]) -> bool:
+        """Return whether this job still matches how `all_trials`, the whole sweep, is stacked.
+
+        It does if it is one unstacked trial, or exactly the members of one stack.
+        """
+        names = {trial.name for trial in all_trials if (trial.stack or trial.name) == self.name}
         return names == {trial.name for trial in self.trials}
 
     def share_done(self) -> float:
-        """Return the share of its epochs that is saved."""
+        """Return the fraction of the job's epochs that have been saved."""
         trial = self.trials[-1]
         try:
             rows = (self.folder.run(trial) / layout.METRICS).read_bytes().count(b"\n") - 1
@@ -46,29 +51,32 @@ class Job:
         return min(max(rows, 0) / trial.epochs, 1.0)
 
     def begin(self) -> None:
-        """Note where this attempt starts in the log, which keeps the earlier ones."""
+        """Record where this attempt starts in the log file, which also holds earlier attempts."""
         log = self.folder.log(self.trials[0])
         log.parent.mkdir(exist_ok=True)
         log.touch()
         self._log_start = log.stat().st_size
 
     def warnings(self) -> list[str]:
+        """Return the warnings that this attempt has logged."""
         return [line.removeprefix(WARNING) for line in self._logged() if line.startswith(WARNING)]
 
     def settle(self, status: int) -> None:
-        """Mark all that is still pending as failed, once its process has ended with `status`."""
+        """Mark the pending trials as failed, after the job's process has exited with `status`."""
         lines = self._logged()
         errors = [line.removeprefix(ERROR) for line in lines if line.startswith(ERROR)]
         reason = (errors or lines or [f"its process ended with status {status}."])[-1]
         if status < 0:
             with suppress(ValueError):
                 reason = f"its process was killed by {signal.Signals(-status).name}."
-            reason += " If memory ran out, lower --workers." if status == -9 else ""
+            if status == -9:  # SIGKILL
+                reason += " If memory ran out, lower --workers."
         for trial in self.pending():
             self.folder.fail(trial, reason)
 
     def _logged(self) -> list[str]:
-        if not (path := self.folder.log(self.trials[0])).is_file():
+        path = self.folder.log(self.trials[0])
+        if not path.is_file():
             return []
         with path.open("rb") as log:
             log.seek(self._log_start)

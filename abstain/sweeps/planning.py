@@ -1,4 +1,4 @@
-"""Entering trials in a sweep folder, and the jobs that are then left to do."""
+"""Adding trials to a sweep's manifest, and working out which jobs are left to run."""
 
 from collections.abc import Iterable, Sequence
 
@@ -19,31 +19,44 @@ def plan(
     stack: bool,
     workers: int,
 ) -> list[Job]:
-    """Check all trials, then enter them and return the jobs. Failed ones become pending."""
-    inspector, again = Inspector(folder), {trial.name for trial in repeated}
-    sound = {trial.name for trial in grid if inspector.check(trial)}
-    held = folder.read().trials if folder.started else {}
-    kept = held | {trial.name: trial for trial in grid}
-    inspector.refuse_stale((each for each in kept.values() if each.name not in again), grid)
+    """Check the trials, add them to the manifest, and return the jobs that are left to run.
+
+    Failed trials become pending again.
+
+    Args:
+        folder: the sweep folder.
+        grid: the trials that this command asks for.
+        swept: the config keys that the grid varies.
+        repeated: the trials to run again. Their run folders are set aside.
+        stack: whether trials may train in stacks.
+        workers: the number of jobs that can run at once.
+    """
+    inspector = Inspector(folder)
+    repeated_names = {trial.name for trial in repeated}
+    valid_names = {trial.name for trial in grid if inspector.check(trial)}
+    existing = folder.read().trials if folder.started else {}
+    all_trials = existing | {trial.name: trial for trial in grid}
+    kept = (trial for trial in all_trials.values() if trial.name not in repeated_names)
+    inspector.refuse_stale(kept, grid)
 
     with folder.editing() as manifest:
         _set_aside(folder, repeated)
         manifest.swept = list(dict.fromkeys([*manifest.swept, *swept]))
         for trial in grid:
-            _enter(folder, manifest, trial)
+            _add_to_manifest(folder, manifest, trial)
         pending = [trial for trial in grid if folder.status(trial) == "pending"]
         dissolve_stacks(folder, manifest.trials.values(), repeated if stack else pending)
         if stack:
-            form_stacks(
-                folder, [each for each in pending if each.name in sound], inspector, workers
-            )
+            candidates = [trial for trial in pending if trial.name in valid_names]
+            form_stacks(folder, candidates, inspector, workers)
 
     stacks = stacks_of(manifest.trials.values())
-    jobs = {each.stack or each.name: stacks.get(each.stack or "", [each]) for each in pending}
+    jobs = {trial.stack or trial.name: stacks.get(trial.stack or "", [trial]) for trial in pending}
     return [Job(folder, trials) for trials in jobs.values()]
 
 
 def _set_aside(folder: SweepFolder, trials: Sequence[Trial]) -> None:
+    """Move the trials' run folders aside, or raise if another sweep is running any of them."""
     try:
         for trial in trials:
             folder.hold([trial], blocking=False).close()
@@ -55,8 +68,8 @@ def _set_aside(folder: SweepFolder, trials: Sequence[Trial]) -> None:
         folder.set_aside(trial)
 
 
-def _enter(folder: SweepFolder, manifest: Manifest, trial: Trial) -> None:
-    """Enter a trial with this command's W&B settings, unless it has finished already."""
+def _add_to_manifest(folder: SweepFolder, manifest: Manifest, trial: Trial) -> None:
+    """Add a trial to the manifest with this command's W&B settings, unless it has finished."""
     earlier = manifest.trials.get(trial.name)
     if earlier and folder.status(trial) == "finished":
         return

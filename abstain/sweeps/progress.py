@@ -1,4 +1,4 @@
-"""One bar for a whole sweep, and results.csv kept fresh beside it."""
+"""Showing the progress of a whole sweep, and keeping results.csv up to date."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -11,19 +11,23 @@ from abstain.sweeps.jobs import Job
 from abstain.sweeps.results import write_results
 
 _FORMAT = "{percentage:3.0f}%|{bar}| {desc}"
-_LOG_SECONDS, _RESULTS_SECONDS = 30, 5
+_LOG_SECONDS = 30
+_RESULTS_SECONDS = 5
 
 
 class SweepProgress:
-    """Shows a sweep's progress: a bar in a terminal, and a line now and then in a log."""
+    """Shows a sweep's progress: a bar in a terminal, or an occasional line in a log."""
 
     def __init__(self, folder: SweepFolder, grid: Sequence[Trial]) -> None:
         self.folder = folder
         self._statuses = {trial.name: folder.status(trial) for trial in grid}
-        self._first = sum(status != "pending" for status in self._statuses.values())
-        self._head_starts: dict[str, float] = {}
-        self._started = self._logged = self._written = time.monotonic()
-        self._unwritten = False
+        self._ended_at_start = sum(status != "pending" for status in self._statuses.values())
+        # Each job's progress when it was first seen. It does not count towards the speed.
+        self._initial_progress: dict[str, float] = {}
+        self._started_at = time.monotonic()
+        self._logged_at = self._started_at
+        self._written_at = self._started_at
+        self._results_outdated = False
         self._bar = tqdm(
             total=len(grid),
             bar_format=_FORMAT,
@@ -34,35 +38,44 @@ class SweepProgress:
         write_results(folder)
 
     def ended(self, job: Job, warnings: Iterable[str] = ()) -> None:
+        """Record that a job has ended, and print its warnings and failures."""
         for warning in warnings:
             info(f"{WARNING}{job.name}: {warning}")
         for trial in job.trials:
             if self._statuses.get(trial.name) == "pending":
-                self._statuses[trial.name] = status = self.folder.status(trial)
+                status = self.folder.status(trial)
+                self._statuses[trial.name] = status
                 if status == "failed":
                     info(f"{trial.name} failed: {self.folder.failure(trial)}")
-        self._unwritten = True
+        self._results_outdated = True
 
     def show(self, running: Iterable[Job]) -> None:
-        statuses, now = list(self._statuses.values()), time.monotonic()
-        done, failed = statuses.count("finished"), statuses.count("failed")
-        reached = float(done + failed)
+        """Update the bar and the estimated time left, and rewrite results.csv if it is due."""
+        statuses = list(self._statuses.values())
+        now = time.monotonic()
+        done = statuses.count("finished")
+        failed = statuses.count("failed")
+        progress = float(done + failed)  # in trials; a running trial counts as a fraction
         for job in running:
-            ours = sum(self._statuses.get(trial.name) == "pending" for trial in job.trials)
-            reached += (share := ours * job.share_done())
-            self._head_starts.setdefault(job.name, share)
-        gained = reached - self._first - sum(self._head_starts.values())
-        left = (now - self._started) / gained * (len(statuses) - reached) if gained > 0 else None
-        time_left = "?" if left is None else tqdm.format_interval(left)
+            pending = sum(self._statuses.get(trial.name) == "pending" for trial in job.trials)
+            job_progress = pending * job.share_done()
+            progress += job_progress
+            self._initial_progress.setdefault(job.name, job_progress)
+        gained = progress - self._ended_at_start - sum(self._initial_progress.values())
+        time_left = "?"
+        if gained > 0:
+            seconds_left = (now - self._started_at) / gained * (len(statuses) - progress)
+            time_left = tqdm.format_interval(seconds_left)
         text = f"{done}/{len(statuses)} done, {failed} failed, {time_left} left"
-        self._bar.n = reached
+        self._bar.n = progress
         self._bar.set_description_str(text)
-        if self._bar.disable and now - self._logged > _LOG_SECONDS:
-            self._logged = now
+        if self._bar.disable and now - self._logged_at > _LOG_SECONDS:
+            self._logged_at = now
             info(text)
-        if self._unwritten and now - self._written > _RESULTS_SECONDS:
+        if self._results_outdated and now - self._written_at > _RESULTS_SECONDS:
             write_results(self.folder)
-            self._written, self._unwritten = time.monotonic(), False
+            self._written_at = time.monotonic()
+            self._results_outdated = False
 
     def close(self) -> None:
         self._bar.close()

@@ -1,4 +1,4 @@
-"""results.csv: a row a trial."""
+"""Writing results.csv, which has one row for each trial."""
 
 from typing import Any
 
@@ -25,12 +25,12 @@ def write_results(folder: SweepFolder) -> None:
 
 
 def result_rows(folder: SweepFolder, manifest: Manifest) -> list[dict[str, Any]]:
-    """Return a row a trial, with the swept keys and any others in which trials differ."""
+    """Return one row for each trial: its outcome, swept keys and other settings that differ."""
     trials = list(manifest.trials.values())
     shown = with_shown_names([settings_of(trial.config) for trial in trials])
     settings = dict(zip(manifest.trials, shown, strict=True))
     keys = ["method", "cost", "seed", *map(plain_key, manifest.swept)]
-    if "costs" in keys:  # their settings do not name the file
+    if "costs" in keys:  # `settings_of` leaves out the name of the costs file
         for trial in trials:
             settings[trial.name]["costs"] = trial.config.get("costs", {}).get("file")
     for source in dict.fromkeys(trial.source for trial in trials):
@@ -44,15 +44,17 @@ def result_rows(folder: SweepFolder, manifest: Manifest) -> list[dict[str, Any]]
 
 
 def _outcome(folder: SweepFolder, trial: Trial) -> dict[str, Any]:
-    status, error = folder.status(trial), None
+    status = folder.status(trial)
+    error = None
     result: dict[str, Any] = {}
     if status == "failed":
         error = folder.failure(trial)
     elif status == "finished":
         try:
             result = Run(folder.run(trial)).result()
-        except InputError as damage:
-            status, error = "failed", str(damage)
+        except InputError as read_error:
+            status = "failed"
+            error = str(read_error)
     metrics = {
         f"{split}_{name}": (result.get(split) or {}).get(name)
         for split in ("test", "val")

@@ -14,7 +14,15 @@ from abstain.sweeps.jobs import Job
 
 @dataclass(frozen=True)
 class Task:
-    """Supervises a worker, and leaves Slurm's signals to submitit, whose handlers requeue."""
+    """Runs one job in a worker subprocess, and holds its trials' locks meanwhile.
+
+    Slurm's signals are left to submitit, whose handlers requeue the task.
+
+    Args:
+        sweep: the sweep folder.
+        names: the names of the job's trials.
+        cpus: the number of CPUs that the job has.
+    """
 
     sweep: Path
     names: list[str]
@@ -22,16 +30,17 @@ class Task:
 
     def __call__(self) -> None:
         folder = SweepFolder(self.sweep)
-        entered = folder.read().trials
-        job = Job(folder, [entered[name] for name in self.names])
+        all_trials = folder.read().trials
+        job = Job(folder, [all_trials[name] for name in self.names])
         with folder.hold(job.trials, blocking=True):
-            # A later command may have regrouped the trials, and then it runs them.
-            if job.pending() and job.is_whole(entered.values()):
+            # If a later command has stacked the trials differently, that command runs them.
+            if job.pending() and job.is_whole(all_trials.values()):
                 job.begin()
                 status = self._work(job)
                 if status not in (-signal.SIGTERM, 128 + signal.SIGTERM):  # pre-empted or cancelled
                     job.settle(status)
-        from abstain.sweeps.results import write_results  # slow, and requeueing must not wait
+        # This import is slow. At the top of the file, it would delay requeueing.
+        from abstain.sweeps.results import write_results
 
         write_results(folder)
 

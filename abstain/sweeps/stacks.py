@@ -1,4 +1,7 @@
-"""Which trials train together. The choice is recorded, so that a killed stack resumes as it was."""
+"""Grouping trials into stacks, which train together as one batched model.
+
+The grouping is stored in the manifest, so that an interrupted stack resumes with the same members.
+"""
 
 import hashlib
 import json
@@ -15,11 +18,12 @@ from abstain.sweeps.inspection import Inspector
 from abstain.training.stack.eligibility import can_stack, member_bytes
 
 MEMORY = 2**30
-# Past this size, a stack is no quicker for each member, and its first results only come later.
-_MOST = 64
+# A larger stack is no faster per member, and its first results arrive later.
+_MAX_MEMBERS = 64
 
 
 def stacks_of(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
+    """Return the members of each stack, in order, by the stack's name."""
     stacks = defaultdict(list)
     for trial in sorted(trials, key=_position):
         if trial.stack:
@@ -27,14 +31,20 @@ def stacks_of(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
     return stacks
 
 
-def dissolve_stacks(folder: SweepFolder, held: Iterable[Trial], leaving: Iterable[Trial]) -> None:
-    """Break up the stacks whose members are `leaving`, or have gone ahead alone."""
-    names = {trial.name for trial in leaving}
-    for name, members in stacks_of(held).items():
-        unfinished = [each for each in members if folder.status(each) != "finished"]
+def dissolve_stacks(
+    folder: SweepFolder, all_trials: Iterable[Trial], leaving: Iterable[Trial]
+) -> None:
+    """Break up the stacks that cannot continue as they are, and delete their checkpoints.
+
+    A stack is broken up if a member is in `leaving` or has begun to train alone, or if only some
+    members have finished and the stack's folder is gone.
+    """
+    leaving_names = {trial.name for trial in leaving}
+    for name, members in stacks_of(all_trials).items():
+        unfinished = [member for member in members if folder.status(member) != "finished"]
         if (
-            any(each.name in names for each in members)
-            or any(_began_alone(folder, each) for each in members)
+            any(member.name in leaving_names for member in members)
+            or any(_began_alone(folder, member) for member in members)
             or (0 < len(unfinished) < len(members) and not folder.stack(name).exists())
         ):
             shutil.rmtree(folder.stack(name), ignore_errors=True)
@@ -45,42 +55,59 @@ def dissolve_stacks(folder: SweepFolder, held: Iterable[Trial], leaving: Iterabl
 def form_stacks(
     folder: SweepFolder, trials: Sequence[Trial], inspector: Inspector, workers: int
 ) -> None:
-    """Stack those of the pending `trials` that can be, in enough stacks to keep `workers` busy."""
-    free = [each for each in trials if not each.stack and not _began_alone(folder, each)]
+    """Group the pending `trials` into stacks where possible, and set each member's `stack`.
+
+    Large stacks are split until there are enough jobs to keep `workers` busy.
+    """
+    unstacked = [trial for trial in trials if not trial.stack and not _began_alone(folder, trial)]
+    stackable = sorted(filter(inspector.stack_key, unstacked), key=_position)
     stacks = []
-    for group in grouped(
-        sorted(filter(inspector.stack_key, free), key=_position), inspector.stack_key
-    ):
+    for group in grouped(stackable, inspector.stack_key):
         stacks += _stacks_within(group, inspector)
-    others = len(trials) - sum(map(len, stacks))
-    while stacks and len(stacks) + others < workers and len(largest := max(stacks, key=len)) >= 4:
+    other_jobs = len(trials) - sum(map(len, stacks))
+    while stacks and len(stacks) + other_jobs < workers:
+        largest = max(stacks, key=len)
+        if len(largest) < 4:
+            break
         stacks.remove(largest)
         stacks += _split(largest, 2)
 
     for members in stacks:
         if len(members) > 1:
-            digest = hashlib.sha256(" ".join(each.name for each in members).encode()).hexdigest()
-            shutil.rmtree(folder.stack(name := f"stack-{digest[:12]}"), ignore_errors=True)
+            member_names = " ".join(member.name for member in members)
+            digest = hashlib.sha256(member_names.encode()).hexdigest()
+            name = f"stack-{digest[:12]}"
+            shutil.rmtree(folder.stack(name), ignore_errors=True)
             for member in members:
                 member.stack = name
 
 
 def _stacks_within(group: list[Trial], inspector: Inspector) -> list[list[Trial]]:
-    """Stack trials of one key; where a probe fails, only those whose methods are alike."""
+    """Split trials with the same stack key into stacks that fit the memory and file limits.
+
+    If the trials fail the `can_stack` test together, those with the same method are tried
+    separately.
+    """
     lockable = open_file_limit() // 4  # each member holds locks
-    most = min(_MOST, MEMORY // member_bytes(inspector.set_up(group[0])), lockable)
-    if min(most, len(group)) < 2:
+    max_members = min(_MAX_MEMBERS, MEMORY // member_bytes(inspector.set_up(group[0])), lockable)
+    if min(max_members, len(group)) < 2:
         return []
-    # Seeds change only values. A cost or an argument may change what a user's loss does.
-    sample = {repr([each.config["cost"], each.config["method"]]): each for each in group}
-    if can_stack([inspector.set_up(each) for each in (*sample.values(), group[0])]):
-        return _split(group, math.ceil(len(group) / most))
+    # Test one trial for each cost and method, since these may change what a user's loss does.
+    # A seed changes only the values.
+    sample = {repr([trial.config["cost"], trial.config["method"]]): trial for trial in group}
+    if can_stack([inspector.set_up(trial) for trial in (*sample.values(), group[0])]):
+        return _split(group, math.ceil(len(group) / max_members))
     parts = grouped(group, lambda trial: repr(trial.config["method"]))
-    return [x for part in parts for x in _stacks_within(part, inspector)] if parts[1:] else []
+    if len(parts) < 2:
+        return []
+    return [stack for part in parts for stack in _stacks_within(part, inspector)]
 
 
 def _position(trial: Trial) -> tuple[str, int, float, str]:
-    """Neighbours share a parameter group, their data, and a network where they can."""
+    """Return the sort key of a trial within a stack.
+
+    Sorting makes neighbours share a parameter group, their data and a network where possible.
+    """
     config = trial.config
     optimizer = json.dumps(config.get("optimizer"), sort_keys=True)
     return optimizer, config["seed"], config["cost"] or 0, trial.name

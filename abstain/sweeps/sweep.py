@@ -1,4 +1,4 @@
-"""A sweep from its grid to its end."""
+"""The `Sweep` class, which plans a grid of trials and runs it with one of the executors."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -29,33 +29,39 @@ from abstain.training.unused import warn_of_unused
 
 
 class Sweep:
-    """A grid of trials, and their folder. Making one writes nothing."""
+    """A grid of trials and the folder for their results. Creating a `Sweep` writes no files."""
 
     def __init__(self, path: Path, grid: Sequence[Trial], swept: Sequence[str] = ()) -> None:
-        self.folder, self.grid, self.swept = SweepFolder(path), list(grid), list(swept)
-        self.stack, self.repeated = True, list[Trial]()
+        self.folder = SweepFolder(path)
+        self.grid = list(grid)
+        self.swept = list(swept)
+        self.stack = True
+        self.repeated: list[Trial] = []
 
     @classmethod
     def of_points(cls, path: Path, points: Sequence[Point]) -> "Sweep":
-        """Return the sweep of these points, or with none, of all trials in its folder."""
+        """Return the sweep of these points. With no points, it has all trials in the folder."""
         folder = SweepFolder(path)
         if not points:
             return cls(path, list(map(_with_current_sources, folder.read().trials.values())))
-        held = list(folder.read().trials.values()) if folder.started else []
-        grid = make_trials(points, held)
-        for trial in {id(each.asked): each for each in grid}.values():
-            warn_of_unused(trial.config, trial.asked or [])  # once for all seeds
-        return cls(path, grid, list(dict.fromkeys(key for each in points for key in each.swept)))
+        existing = list(folder.read().trials.values()) if folder.started else []
+        grid = make_trials(points, existing)
+        # Trials that differ only in their seed share one `asked` list. Warn once for all of them.
+        for trial in {id(trial.asked): trial for trial in grid}.values():
+            warn_of_unused(trial.config, trial.asked or [])
+        swept = list(dict.fromkeys(key for point in points for key in point.swept))
+        return cls(path, grid, swept)
 
     @classmethod
     def extending(cls, earlier: Path, flags: Mapping[str, Any], path: Path | None) -> "Sweep":
-        """Return the sweep that takes a finished one to the `trainer.max_epochs` of `flags`."""
+        """Return a sweep that continues a finished one to the `trainer.max_epochs` in `flags`."""
         if set(flags) != {"trainer.max_epochs"} or not str(flags["trainer.max_epochs"]).isdecimal():
             raise InputError(
                 "--extend goes on with a sweep's own trials. Give it --trainer.max_epochs, the new "
                 "total, and no other setting."
             )
-        epochs, source = int(flags["trainer.max_epochs"]), SweepFolder(earlier)
+        epochs = int(flags["trainer.max_epochs"])
+        source = SweepFolder(earlier)
         trials = list(map(_with_current_sources, extended_trials(source, epochs)))
         path = path or earlier.resolve().with_name(f"{earlier.resolve().name}-{epochs}-epochs")
         if path.resolve() == earlier.resolve():
@@ -63,18 +69,20 @@ class Sweep:
         return cls(path, trials, source.read().swept)
 
     def choose(self, rerun: Axes, stack: bool) -> None:
-        """Set which trials are to be repeated, and whether small ones train in stacks."""
-        self.repeated, self.stack = matching(self.grid, rerun) if rerun else [], stack
+        """Select the trials to repeat by `rerun`, and set whether small trials train in stacks."""
+        self.repeated = matching(self.grid, rerun) if rerun else []
+        self.stack = stack
         if not stack and any("extend" in trial.config and trial.stack for trial in self.grid):
             raise InputError("a stack can only be extended as a stack. Leave out --stack.")
 
     def listing(self) -> str:
-        """Return a line a trial: its folder, what a run would do with it, and its swept values."""
+        """Return one line for each trial: its name, the planned action and its swept values."""
         actions = {"finished": "skip", "failed": "retry", "pending": "run"}
-        again, lines = {trial.name for trial in self.repeated}, []
+        repeated = {trial.name for trial in self.repeated}
+        lines = []
         width = max(len(trial.name) for trial in self.grid)
         for trial in self.grid:
-            action = "rerun" if trial.name in again else actions[self.folder.status(trial)]
+            action = "rerun" if trial.name in repeated else actions[self.folder.status(trial)]
             settings = settings_of(trial.config)
             values = (f"{key}={format_value(settings.get(plain_key(key)))}" for key in self.swept)
             lines.append(f"{trial.name:{width}}  {action:5}  {' '.join(values)}".rstrip())
@@ -87,11 +95,15 @@ class Sweep:
             run_locally(jobs, slots, progress)
 
     def run_for_caller(self, workers: int | None = None) -> None:
-        """Run trials of live objects in this process, and all others in their own."""
-        named = [trial for trial in self.grid if not has_live(trial.config)]
-        jobs = self._plan(Slots.for_grid(named, workers).workers if named else 1)
-        if apart := [job for job in jobs if not has_live(job.trials[0].config)]:
-            run_by_supervisor(apart, self.grid, workers)
+        """Run the sweep for the Python API.
+
+        Trials with live objects run in this process, and the others in worker processes.
+        """
+        importable = [trial for trial in self.grid if not has_live(trial.config)]
+        jobs = self._plan(Slots.for_grid(importable, workers).workers if importable else 1)
+        worker_jobs = [job for job in jobs if not has_live(job.trials[0].config)]
+        if worker_jobs:
+            run_by_supervisor(worker_jobs, self.grid, workers)
         with closing(SweepProgress(self.folder, self.grid)) as progress:
             run_inline([job for job in jobs if has_live(job.trials[0].config)], progress)
 
@@ -104,8 +116,10 @@ class Sweep:
             cluster.run(jobs, progress)
 
     def require_success(self) -> None:
+        """Raise `RunError` if any trial has failed."""
         folder = self.folder
-        if failed := [trial for trial in self.grid if folder.status(trial) == "failed"]:
+        failed = [trial for trial in self.grid if folder.status(trial) == "failed"]
+        if failed:
             raise RunError(
                 f"{len(failed)} of {pluralize(len(self.grid), 'trial')} failed. "
                 f"{folder.path / RESULTS} gives the reasons, and {folder.path / 'logs'} the logs. "
@@ -115,16 +129,17 @@ class Sweep:
     def _plan(self, workers: int) -> list[Job]:
         jobs = plan(self.folder, self.grid, self.swept, self.repeated, self.stack, workers)
         left = sum(self.folder.status(trial) != "finished" for trial in self.grid)
-        stacks = [len(job.pending()) for job in jobs if len(job.trials) > 1]
-        stacked = f", {sum(stacks):,} of them in {pluralize(len(stacks), 'stack')}"
+        stack_sizes = [len(job.pending()) for job in jobs if len(job.trials) > 1]
+        stacked = f", {sum(stack_sizes):,} of them in {pluralize(len(stack_sizes), 'stack')}"
         info(
             f"Sweep folder: {self.folder.path}. {pluralize(len(self.grid), 'trial')}: "
-            f"{len(self.grid) - left:,} finished, {left:,} to run{stacked if stacks else ''}."
+            f"{len(self.grid) - left:,} finished, {left:,} to run{stacked if stack_sizes else ''}."
         )
         return jobs
 
 
 def _with_current_sources(trial: Trial) -> Trial:
+    """Return a copy of a trial with the current checksums of the user's source files."""
     search_in([*trial.config["import_path"], Path.cwd()])
     import_named(trial.config)
     return replace(trial, code=checksums_of(trial.config))

@@ -1,4 +1,4 @@
-"""From the points of a grid to trials, each with a config that is known to be valid."""
+"""Turning the points of a grid into trials with validated configs."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -19,10 +19,12 @@ from abstain.training.origin import checksums_of
 
 
 def make_trials(points: Sequence[Point], held: Sequence[Trial] = ()) -> list[Trial]:
-    """Resolve points to trials, fetching no data. Points with the same config are one trial.
+    """Resolve points to trials, without loading data. Points with the same config are one trial.
 
     Args:
-        held: the trials that the sweep's folder has already. The new ones keep their recipe.
+        points: the points of the grid.
+        held: the trials already in the sweep's folder. New trials use the same version of the
+            recipe as these, even if the shipped config has changed since.
     """
     recipe = SweepRecipe(held)
     resolved: dict[str, tuple[Config, dict[str, str], list[str]]] = {}
@@ -47,23 +49,30 @@ def make_trials(points: Sequence[Point], held: Sequence[Trial] = ()) -> list[Tri
 
 def matching(trials: Sequence[Trial], wanted: Mapping[str, Sequence[str]]) -> list[Trial]:
     """Return the trials with one of the wanted values for every key, or raise if none has."""
-    shown = with_shown_names([settings_of(each.config) for each in trials])
+    shown = with_shown_names([settings_of(trial.config) for trial in trials])
     described = [
-        (each, {"config": each.source, **own}) for each, own in zip(trials, shown, strict=True)
+        (trial, {"config": trial.source, **settings})
+        for trial, settings in zip(trials, shown, strict=True)
     ]
     known = {key for _, settings in described for key in settings}
-    for given, texts in wanted.items():
-        if (key := plain_key(given)) not in known:
-            raise unknown_name("key for --rerun", given, known)
-        values = [value for text in texts for value in _readings(text)]
-        described = [pair for pair in described if key in pair[1] and pair[1][key] in values]
+    for flag, texts in wanted.items():
+        key = plain_key(flag)
+        if key not in known:
+            raise unknown_name("key for --rerun", flag, known)
+        values = [value for text in texts for value in _possible_values(text)]
+        described = [
+            (trial, settings)
+            for trial, settings in described
+            if key in settings and settings[key] in values
+        ]
     if not described:
-        asked = " ".join(f"{key}={','.join(texts)}" for key, texts in wanted.items())
-        raise InputError(f"no trial of this grid has {asked}. --dry_run lists the trials.")
+        selection = " ".join(f"{key}={','.join(texts)}" for key, texts in wanted.items())
+        raise InputError(f"no trial of this grid has {selection}. --dry_run lists the trials.")
     return [trial for trial, _ in described]
 
 
-def _readings(text: str) -> list[Any]:
+def _possible_values(text: str) -> list[Any]:
+    """Return the values that a `--rerun` text may stand for in a config."""
     try:
         return [text, float(text)]
     except ValueError:

@@ -1,4 +1,4 @@
-"""The process that trains one job. Its supervisor holds the trials' locks.
+"""The worker process, which trains one job. The process that starts it holds the trials' locks.
 
 On Slurm it is started as `python -m abstain.sweeps.worker SWEEP TRIAL...`.
 """
@@ -30,13 +30,13 @@ from abstain.training.trainer import make_trainer
 
 
 def work_locally(job: Job, environment: dict[str, str]) -> None:
-    """Run a job in a process group of its own, which ends with the sweep's process."""
+    """Run a job in a new process group, which is killed if the sweep's process ends."""
     if sys.platform != "win32":
         os.setsid()
     threading.Thread(target=_die_with_parent, daemon=True).start()
     os.environ.clear()
     os.environ.update(environment)
-    # Lightning sets this, and without a driver torch would then look for one at every step.
+    # Lightning sets this variable. With no GPU driver, it makes torch look for one at every step.
     if job.trials[0].stack:
         os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
     torch.set_num_threads(int(environment["OMP_NUM_THREADS"]))
@@ -72,7 +72,9 @@ def _work(job: Job) -> None:
 
 
 def train_job(job: Job) -> None:
-    folder, first = job.folder, job.trials[0]
+    """Train a job: a stack, a trial on several devices, or a trial on one device."""
+    folder = job.folder
+    first = job.trials[0]
     if first.stack:
         _fit_stack(job, folder.stack(first.stack))
     elif job.devices > 1:
@@ -82,9 +84,12 @@ def train_job(job: Job) -> None:
 
 
 def _fit_stack(job: Job, checkpoints: Path) -> None:
-    folder, trials = job.folder, job.trials
-    configs, runs = [each.config for each in trials], [folder.run(each) for each in trials]
-    # Only this machine can tell what `auto` means, and one overflow would skip the step of all.
+    folder = job.folder
+    trials = job.trials
+    configs = [trial.config for trial in trials]
+    runs = [folder.run(trial) for trial in trials]
+    # In float16, an overflow in one member would skip the optimizer step of all members. The check
+    # is made here because the precision `auto` depends on the machine.
     if make_trainer(configs[0]["trainer"]).precision == "16-mixed":
         _fit_one_by_one(job, checkpoints, "A stack cannot train in float16")
         return
@@ -93,7 +98,7 @@ def _fit_stack(job: Job, checkpoints: Path) -> None:
             folder.fail(trials[member], str(error))
     except (StoppedError, DivergedError, OSError):
         raise
-    except Exception:  # perhaps of one member only
+    except Exception:  # the error may come from just one member
         traceback.print_exc()
         _fit_one_by_one(job, checkpoints, "The stack has failed")
 
@@ -118,7 +123,7 @@ def _fit_or_fail(folder: SweepFolder, trial: Trial) -> None:
 
 
 def _fit_by_command(folder: SweepFolder, trial: Trial) -> None:
-    """Run a trial as `abstain fit`, since Lightning starts DDP's ranks by the command line."""
+    """Run a trial through `abstain fit`, because Lightning starts DDP ranks by rerunning it."""
     config = folder.note(trial, "yaml")
     write_atomically(config, dump_config(trial.config))
     flags = [f"--config={config}", f"--run_dir={folder.run(trial)}"]
@@ -129,5 +134,5 @@ def _fit_by_command(folder: SweepFolder, trial: Trial) -> None:
 
 if __name__ == "__main__":
     sweep = SweepFolder(Path(sys.argv[1]))
-    entered = sweep.read().trials
-    sys.exit(exit_status(partial(_work, Job(sweep, [entered[name] for name in sys.argv[2:]]))))
+    all_trials = sweep.read().trials
+    sys.exit(exit_status(partial(_work, Job(sweep, [all_trials[name] for name in sys.argv[2:]]))))

@@ -1,6 +1,7 @@
-"""The process from which jobs are forked, so that each starts in a moment, not in ten seconds.
+"""The fork server from which workers are forked, so that they skip ten seconds of start-up.
 
-The sweep's own process will not do: it has used autograd and threads, which no fork survives.
+Workers cannot be forked from the sweep's process. It has used autograd and threads, and neither
+survives a fork.
 """
 
 import atexit
@@ -21,19 +22,20 @@ _PARENT = "ABSTAIN_SWEEP_PID"
 
 @cache
 def process_class() -> Any:
-    """Start the server, and return the class of its processes.
+    """Start the fork server, and return the `Process` class that uses it.
 
-    Call it early: the server then loads torch while this process does.
+    Call it early, so that the server imports torch at the same time as this process.
     """
-    open_file_limit()  # before the server inherits it
+    open_file_limit()  # raises the limit, before the server inherits it
     if sys.platform != "linux":  # Windows has no fork, and on macOS a fork cannot use the GPU
         return multiprocessing.get_context("spawn").Process
     from multiprocessing import forkserver
 
     multiprocessing.set_forkserver_preload(["abstain.sweeps.executors.preload"])
-    # The server inherits these: Ctrl-C is for the sweep to handle, and a user's `random.py` in the
-    # working folder must not hide the real one.
-    handler, environment = signal.signal(signal.SIGINT, signal.SIG_IGN), dict(os.environ)
+    # The server inherits the next two changes. It ignores Ctrl-C, which the sweep handles. And with
+    # PYTHONSAFEPATH, a user's `random.py` in the working folder cannot hide the real module.
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    environment = dict(os.environ)
     os.environ |= {"PYTHONSAFEPATH": "1", _PARENT: str(os.getpid())}
     try:
         forkserver.ensure_running()
@@ -46,11 +48,13 @@ def process_class() -> Any:
 
 @contextmanager
 def ending_with_sweep() -> Iterator[None]:
-    """End the server at once with the sweep, whose output a caller would else wait for.
+    """Make the fork server exit as soon as the sweep does, even during the imports in this block.
 
-    Left alone, it would finish its imports first, and then take a second to unload them.
+    Otherwise the server would finish its imports and take a second to unload them. A caller that
+    reads the sweep's output would have to wait for that.
     """
-    parent, done = int(os.environ.get(_PARENT, os.getppid())), threading.Event()
+    parent = int(os.environ.get(_PARENT, os.getppid()))
+    done = threading.Event()
 
     def watch() -> None:
         while not done.wait(0.02):

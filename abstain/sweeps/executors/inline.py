@@ -1,4 +1,4 @@
-"""The executor for trials of live objects, which exist in the calling process alone."""
+"""The executor for trials with live objects, which exist only in the calling process."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from abstain.sweeps.worker import train_job
 
 
 def run_inline(jobs: Sequence[Job], progress: SweepProgress) -> None:
-    """Run the jobs in turn. A failed run spares the others, but any other error is raised."""
+    """Run the jobs in turn. A `RunError` fails only its job; any other error stops the sweep."""
     for job in jobs:
         progress.show([job])
         with job.folder.hold(job.trials, blocking=True), isolated(), silence():
@@ -21,9 +21,9 @@ def run_inline(jobs: Sequence[Job], progress: SweepProgress) -> None:
             except StoppedError:
                 raise
             except Exception as error:
-                ours = isinstance(error, RunError)
+                is_run_error = isinstance(error, RunError)
                 for trial in job.pending():
-                    job.folder.fail(trial, str(error) if ours else repr(error))
-                if not ours:
+                    job.folder.fail(trial, str(error) if is_run_error else repr(error))
+                if not is_run_error:
                     raise
         progress.ended(job)

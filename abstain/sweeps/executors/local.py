@@ -1,4 +1,4 @@
-"""The executor for one machine: a process a job, so that even a crash harms no other job."""
+"""The executor for one machine. Each job has its own process, so a crash harms no other job."""
 
 import os
 import signal
@@ -20,7 +20,9 @@ from abstain.sweeps.progress import SweepProgress
 from abstain.sweeps.worker import kill_group, work_locally
 
 _SECONDS_TO_STOP = 10
-_FILES_A_JOB, _OTHER_FILES = 4, 32  # open ones, besides a lock for each trial
+# The number of open files to allow for, in addition to one lock for each trial.
+_FILES_PER_JOB = 4
+_OTHER_FILES = 32
 
 
 @dataclass
@@ -32,32 +34,39 @@ class _Running:
 
 
 def run_locally(jobs: Sequence[Job], slots: Slots, progress: SweepProgress) -> None:
-    """Run the jobs. One that another sweep holds waits, and is then usually found done."""
-    waiting, running = list(jobs), list[_Running]()
+    """Run the jobs in worker processes.
+
+    A job that another sweep has locked waits for the lock, and has usually finished by then.
+    """
+    waiting = list(jobs)
+    running: list[_Running] = []
     with _stopping(running):
         while waiting or running:
             _start_some(waiting, running, slots, progress)
             if running:
-                wait([each.process.sentinel for each in running], timeout=0.5)
+                wait([worker.process.sentinel for worker in running], timeout=0.5)
             elif waiting:
                 time.sleep(0.5)
-            for ended in [each for each in running if not each.process.is_alive()]:
+            for ended in [worker for worker in running if not worker.process.is_alive()]:
                 ended.job.settle(ended.process.exitcode)
                 running.remove(ended)
                 _clear_up(ended)
                 slots.give_back(ended.slots)
                 progress.ended(ended.job, ended.job.warnings())
-            progress.show([each.job for each in running])
+            progress.show([worker.job for worker in running])
 
 
 def _start_some(
     waiting: list[Job], running: list[_Running], slots: Slots, progress: SweepProgress
 ) -> None:
+    """Start waiting jobs for as long as there are free slots and file descriptors."""
     for job in list(waiting):
-        files = sum(len(each.trials) + _FILES_A_JOB for each in (job, *(r.job for r in running)))
+        active_jobs = (job, *(worker.job for worker in running))
+        files = sum(len(active.trials) + _FILES_PER_JOB for active in active_jobs)
         if running and files > open_file_limit() - _OTHER_FILES:
             return
-        if (taken := slots.take(job.devices, job.may_use_gpu)) is None:
+        taken = slots.take(job.devices, job.may_use_gpu)
+        if taken is None:
             return
         try:
             locks = job.folder.hold(job.trials, blocking=False)
@@ -79,16 +88,19 @@ def _start_some(
 
 @contextmanager
 def _stopping(running: list[_Running]) -> Iterator[None]:
-    """Give the jobs a moment to stop, however the sweep ends. A second signal cuts it short."""
+    """Stop the running jobs when the block exits, for whatever reason.
+
+    The jobs get a few seconds to stop before they are killed. A second signal ends that wait.
+    """
 
     def stop(number: int, frame: Any) -> NoReturn:
         raise StoppedError(number)
 
-    earlier = signal.signal(signal.SIGTERM, stop)
+    previous_handler = signal.signal(signal.SIGTERM, stop)
     try:
         yield
     finally:
-        started = [each.process for each in running if each.process.pid]
+        started = [worker.process for worker in running if worker.process.pid]
         try:
             for process in started:
                 process.terminate()
@@ -96,16 +108,17 @@ def _stopping(running: list[_Running]) -> Iterator[None]:
             for process in started:
                 process.join(max(0, deadline - time.monotonic()))
         finally:
-            for each in running:
-                _clear_up(each)
-            signal.signal(signal.SIGTERM, earlier)
+            for worker in running:
+                _clear_up(worker)
+            signal.signal(signal.SIGTERM, previous_handler)
 
 
-def _clear_up(each: _Running) -> None:
-    if each.process.pid:
+def _clear_up(worker: _Running) -> None:
+    """Kill what is left of a worker's process group, and release its locks."""
+    if worker.process.pid:
         with suppress(OSError):
-            kill_group(each.process.pid)
-        each.process.kill()
-        each.process.join()
-        each.process.close()
-    each.locks.close()
+            kill_group(worker.process.pid)
+        worker.process.kill()
+        worker.process.join()
+        worker.process.close()
+    worker.locks.close()

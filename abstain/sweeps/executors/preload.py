@@ -1,4 +1,4 @@
-"""Imported by the fork server, so that each job starts with all that is slow to load."""
+"""Imported by the fork server, so that each worker starts with the slow imports already done."""
 
 import os
 
@@ -10,6 +10,6 @@ with ending_with_sweep():
     import abstain.sweeps.worker  # noqa: F401
     from abstain.training.parts import load_config
 
-    load_config("vehicle", {})  # reads the usual signatures, and makes torch load its optimizers
+    load_config("vehicle", {})  # caches common signatures, and loads torch's optimizers
     if os.environ.get("WANDB_MODE") != "disabled":
         import wandb  # noqa: F401

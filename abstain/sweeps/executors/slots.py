@@ -13,7 +13,7 @@ from abstain.runtime.errors import InputError
 
 @dataclass
 class Slots:
-    """A slot for each worker, with a share of the cores and, if there are any, one GPU."""
+    """One slot for each worker. A slot has a share of the cores, and one GPU if there are any."""
 
     workers: int
     cores: int
@@ -24,23 +24,32 @@ class Slots:
 
     @classmethod
     def for_grid(cls, grid: Sequence[Trial], workers: int | None) -> "Slots":
-        """Size the slots by the whole grid, finished trials too, as threads decide rounding."""
+        """Choose the number of workers, and return their slots.
+
+        Finished trials count too, so that a resumed sweep uses the same number of threads and gets
+        the same numbers.
+        """
         trainers = [trial.config["trainer"] for trial in grid]
-        on_gpu = [each["devices"] for each in trainers if each["accelerator"] != "cpu"]
-        gpus, cores = _visible_gpus() if on_gpu else [], joblib.cpu_count()
-        if gpus and (most := max(on_gpu)) > (usable := min(len(gpus), workers or most)):
-            raise InputError(
-                f"a trial asks for {most} GPUs, and the sweep has {usable}. "
-                "Lower --trainer.devices, or raise --workers."
-            )
-        wanted = sum(each["devices"] for each in trainers)
-        return cls(min(workers or len(gpus) or cores, wanted), cores, gpus)
+        gpu_counts = [trainer["devices"] for trainer in trainers if trainer["accelerator"] != "cpu"]
+        gpus = _visible_gpus() if gpu_counts else []
+        cores = joblib.cpu_count()
+        if gpus:
+            needed = max(gpu_counts)
+            usable = min(len(gpus), workers or needed)
+            if needed > usable:
+                raise InputError(
+                    f"a trial asks for {needed} GPUs, and the sweep has {usable}. "
+                    "Lower --trainer.devices, or raise --workers."
+                )
+        total_devices = sum(trainer["devices"] for trainer in trainers)
+        return cls(min(workers or len(gpus) or cores, total_devices), cores, gpus)
 
     def take(self, devices: int, may_use_gpu: bool) -> list[int] | None:
-        """Take slots for a job, each with another GPU, or return None while too few are free."""
+        """Take a job's slots, each on a different GPU. Return None if too few are free."""
         usable = self._free
         if self.gpus and may_use_gpu:
-            usable = list({slot % len(self.gpus): slot for slot in reversed(usable)}.values())
+            first_slot_by_gpu = {slot % len(self.gpus): slot for slot in reversed(usable)}
+            usable = list(first_slot_by_gpu.values())
         taken = sorted(usable)[:devices]
         if len(taken) < min(devices, self.workers):
             return None
@@ -51,9 +60,13 @@ class Slots:
         self._free = sorted(self._free + taken)
 
     def environment(self, taken: list[int], devices: int) -> dict[str, str]:
-        """Return the variables that keep a job to its share. OMP_NUM_THREADS may lower that."""
+        """Return the environment variables that limit a job to the cores and GPUs of its slots.
+
+        If OMP_NUM_THREADS is already set to fewer threads, that number is used.
+        """
         threads = max(1, self.cores // self.workers * len(taken) // devices)
-        if (limit := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(limit):
+        limit = os.environ.get("OMP_NUM_THREADS", "")
+        if limit.isdecimal() and int(limit):
             threads = min(threads, int(limit))
         variables = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
         if self.gpus:
@@ -64,5 +77,5 @@ class Slots:
 
 def _visible_gpus() -> list[str]:
     count = torch.cuda.device_count()
-    named = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return named.split(",")[:count] if named else [str(number) for number in range(count)]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",")[:count] if visible else [str(number) for number in range(count)]

@@ -1,4 +1,4 @@
-"""The executor for Slurm: job arrays through submitit, which outlive the command that sent them."""
+"""The executor for Slurm. It submits job arrays, which keep running after the command ends."""
 
 import getpass
 import io
@@ -24,10 +24,11 @@ from abstain.sweeps.progress import SweepProgress
 from abstain.sweeps.slurm_task import Task
 
 _ARRAY_SIZE = 1000  # Slurm's default MaxArraySize allows no more
-_TIMEOUTS = 20  # how often a job may reach its time limit and go on
-_WHICH_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
-# Of sbatch's variables, which count over a job's own options, those that a user may leave to them.
-_VARIABLES = {
+_MAX_TIMEOUTS = 20  # how many times a job may reach its time limit and be requeued
+_CLUSTER_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
+# sbatch's environment variables override a job's own options. These ones are passed on, unless the
+# user has set the corresponding Slurm setting.
+_SBATCH_VARIABLES = {
     "SBATCH_ACCOUNT": "account",
     "SBATCH_PARTITION": "partition",
     "SBATCH_QOS": "qos",
@@ -37,12 +38,15 @@ _VARIABLES = {
     "SBATCH_WCKEY": "wckey",
     "SBATCH_MEM_PER_NODE": "memory_gb",
 }
-_LOOK_SECONDS, _QUEUE_SECONDS = 2, 10
+_POLL_SECONDS = 2  # between checks of the sweep folder
+_QUEUE_SECONDS = 10  # between calls of squeue
 _LATE_SECONDS = 90  # NFS may hide a new file for a minute
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The `slurm` settings of a sweep."""
+
     partition: str | None = None
     account: str | None = None
     gpus: int = 0
@@ -54,18 +58,20 @@ class Settings:
     wait: bool = True
 
     def __post_init__(self) -> None:
-        least = {"gpus": 0, "cpus": 1, "memory_gb": 1, "minutes": 5, "parallel": 1}
-        for key, bound in least.items():
+        minimums = {"gpus": 0, "cpus": 1, "memory_gb": 1, "minutes": 5, "parallel": 1}
+        for key, bound in minimums.items():
             value = getattr(self, key)
             require(value is None or value >= bound, f"slurm.{key}", f"at least {bound}", value)
         for text in map(str, (self.partition, self.account, *self.options.values())):
             require(text.isprintable(), "a Slurm setting", "one line of text", repr(text))
         for key in self.options:
-            plain = key.replace("-", "_").isidentifier()
-            require(plain, "a key of slurm.options", "an sbatch option with no --", repr(key))
+            is_option_name = key.replace("-", "_").isidentifier()
+            require(
+                is_option_name, "a key of slurm.options", "an sbatch option with no --", repr(key)
+            )
 
     def sbatch_options(self) -> dict[str, Any]:
-        """Return the options. One that is true takes no value, and one that is false is dropped."""
+        """Return the extra sbatch options. A true one becomes a switch; a false one is dropped."""
         options = {"requeue": True, **self.options}
         return {
             key: str(value).lower() == "true" or value
@@ -75,12 +81,16 @@ class Settings:
 
 
 class Cluster:
-    """Submits jobs to Slurm. It first checks for one, or submitit would run them here."""
+    """Submits jobs to Slurm through submitit.
+
+    It first checks that Slurm is available, because submitit would otherwise run the jobs locally.
+    """
 
     def __init__(
         self, folder: SweepFolder, given: Mapping[str, Any], grid: Sequence[Trial]
     ) -> None:
-        self.folder, self._gone = folder, dict[str, float]()
+        self.folder = folder
+        self._missing_since: dict[str, float] = {}  # when each job id was first not in the queue
         self.settings = Settings(**Signature(Settings, "slurm").check(flag_layer(given)))
         if not find_spec("submitit"):
             raise InputError("--executor slurm needs submitit. Install it: pip install submitit")
@@ -91,14 +101,17 @@ class Cluster:
             )
         if "%" in str(folder.path.resolve()):
             raise InputError("Slurm reads a % in a path as a pattern. Give another --sweep_dir.")
-        devices, gpus = max(each.config["trainer"]["devices"] for each in grid), self.settings.gpus
+        devices = max(trial.config["trainer"]["devices"] for trial in grid)
+        gpus = self.settings.gpus
         require(not 0 < gpus < devices, "slurm.gpus", f"trainer.devices, {devices}, or more", gpus)
 
     def run(self, jobs: Sequence[Job], progress: SweepProgress) -> None:
+        """Submit the jobs that are not queued yet, and wait for all of them if `wait` is set."""
         if not jobs:
             return
         with self.folder.locked("slurm"):
-            if (queued := _queue()) is None:
+            queued = _queue()
+            if queued is None:
                 raise RunError("Slurm does not answer `squeue`. Try again once it does.")
             new = [job for job in jobs if self._id(job) not in queued]
             for start in range(0, len(new), _ARRAY_SIZE):
@@ -117,7 +130,7 @@ class Cluster:
         from submitit.core.utils import FailedJobError
 
         settings = self.settings
-        executor = submitit.SlurmExecutor(self.folder.path / "slurm", max_num_timeout=_TIMEOUTS)
+        executor = submitit.SlurmExecutor(self.folder.path / "slurm", max_num_timeout=_MAX_TIMEOUTS)
         executor.update_parameters(
             job_name="abstain",
             partition=settings.partition,
@@ -134,51 +147,60 @@ class Cluster:
         )
         path = self.folder.path.resolve()
         tasks = [Task(path, [trial.name for trial in job.trials], settings.cpus) for job in jobs]
-        chosen = vars(settings) | settings.options
-        unset = (variable for variable, key in _VARIABLES.items() if not chosen.get(key))
-        kept = {key: os.environ[key] for key in (*_WHICH_CLUSTER, *unset) if key in os.environ}
+        user_settings = vars(settings) | settings.options
+        unset = (
+            variable for variable, key in _SBATCH_VARIABLES.items() if not user_settings.get(key)
+        )
+        kept = {key: os.environ[key] for key in (*_CLUSTER_VARIABLES, *unset) if key in os.environ}
         try:
             # This command may itself be in a job, whose settings must not reach the new ones.
             with submitit.helpers.clean_env(), redirect_stderr(io.StringIO()):
                 os.environ.update(kept)
-                sent = executor.submit_array(tasks)
+                submitted = executor.submit_array(tasks)
         except FailedJobError as error:
             cause = " ".join(str(error).replace("sbatch: error:", "").split()).rstrip(".")
             raise InputError(f"Slurm refused the jobs: {cause}. Check the --slurm flags.") from None
-        for job, theirs in zip(jobs, sent, strict=True):
-            write_atomically(self.folder.note(job.trials[0], "job"), theirs.job_id)
+        for job, slurm_job in zip(jobs, submitted, strict=True):
+            write_atomically(self.folder.note(job.trials[0], "job"), slurm_job.job_id)
 
     def _watch(self, jobs: list[Job], progress: SweepProgress) -> None:
-        asked = time.monotonic()
+        last_query = time.monotonic()
         while jobs:
-            time.sleep(_LOOK_SECONDS)
-            if time.monotonic() - asked > _QUEUE_SECONDS:
-                asked = time.monotonic()
+            time.sleep(_POLL_SECONDS)
+            if time.monotonic() - last_query > _QUEUE_SECONDS:
+                last_query = time.monotonic()
                 self._fail_vanished(jobs, _queue())
-            for job in [each for each in jobs if not each.pending()]:
+            for job in [job for job in jobs if not job.pending()]:
                 jobs.remove(job)
                 progress.ended(job, job.warnings())
             progress.show(jobs)
 
     def _fail_vanished(self, jobs: list[Job], queued: set[str] | None) -> None:
+        """Fail the pending trials of jobs that left the queue at least `_LATE_SECONDS` ago."""
+        if queued is None:
+            return
         for job in jobs:
-            if queued is None or (number := self._id(job)) in queued:
+            job_id = self._id(job)
+            if job_id in queued:
                 continue
-            if time.monotonic() - self._gone.setdefault(number, time.monotonic()) >= _LATE_SECONDS:
+            now = time.monotonic()
+            missing_since = self._missing_since.setdefault(job_id, time.monotonic())
+            if now - missing_since >= _LATE_SECONDS:
                 logs = self.folder.path / "slurm"
                 for trial in job.pending():
-                    self.folder.fail(trial, f"Slurm job {number} ended with no result. See {logs}.")
+                    self.folder.fail(trial, f"Slurm job {job_id} ended with no result. See {logs}.")
 
     def _id(self, job: Job) -> str:
+        """Return the Slurm id under which a job was last submitted, or "" if it never was."""
         path = self.folder.note(job.trials[0], "job")
         return path.read_text() if path.is_file() else ""
 
 
 def _queue() -> set[str] | None:
-    """Return the user's jobs that wait or run, or None if Slurm does not answer."""
+    """Return the ids of the user's waiting and running jobs, or None if Slurm does not answer."""
     command = ["squeue", "--noheader", "--all", "--array", "--format=%i", "-u", getpass.getuser()]
     try:
-        done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120)
+        completed = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120)
     except subprocess.SubprocessError:
         return None
-    return set(done.stdout.split())
+    return set(completed.stdout.split())

@@ -1,4 +1,4 @@
-"""The executor for a sweep that a Python program has called: a supervisor in a new process."""
+"""The executor for sweeps started from Python, which runs the workers from a new process."""
 
 import json
 import os
@@ -18,9 +18,9 @@ from abstain.sweeps.jobs import Job
 
 
 def run_by_supervisor(jobs: Sequence[Job], grid: Sequence[Trial], workers: int | None) -> None:
-    """Run the jobs as the command does, from a new process.
+    """Run the jobs as `abstain sweep` does, from a new supervisor process.
 
-    Workers that the caller started itself would each run its main script again.
+    If the calling process started the workers itself, each would run its main script again.
     """
     plan = {
         "folder": str(jobs[0].folder.path),
@@ -34,7 +34,8 @@ def run_by_supervisor(jobs: Sequence[Job], grid: Sequence[Trial], workers: int |
         assert supervisor.stdin
         supervisor.stdin.write(json.dumps(plan).encode() + b"\n")
         supervisor.stdin.flush()
-        status = supervisor.wait()  # however this ends, the pipe closes, which stops it
+        # Even if this wait is interrupted, the pipe closes, and that stops the supervisor.
+        status = supervisor.wait()
     if status > 128:
         raise StoppedError(status - 128)
     if status:
@@ -58,6 +59,7 @@ def _supervise() -> None:
 
 
 def _stop_with_caller() -> None:
+    """Terminate this process once the caller closes its standard input."""
     os.read(sys.stdin.fileno(), 1)
     os.kill(os.getpid(), signal.SIGTERM)
 
