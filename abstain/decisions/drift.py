@@ -1,4 +1,4 @@
-"""Telling whether new data differs from the old: by its spread, and with labels by its risk."""
+"""Tests of whether new data differs from old data: in distribution, and given labels, in risk."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -8,11 +8,17 @@ from scipy.special import logsumexp
 from scipy.stats import fisher_exact
 
 LEAST_SHIFT = 0.1
-_STAKES = np.array([0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.7])  # shares of a bettor's wealth
+_STAKES = np.array([0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.7])  # fractions of wealth to bet
 
 
 class Change(NamedTuple):
-    """How large a change is, whether chance cannot explain it, and whether its size matters."""
+    """A measured change between old and new data.
+
+    Args:
+        size: how large the change is.
+        real: whether it is statistically significant.
+        large: whether it is large enough to matter.
+    """
 
     size: float
     real: bool
@@ -24,31 +30,37 @@ class Change(NamedTuple):
 
 
 def shift_between(before: np.ndarray, after: np.ndarray, ordered: bool, level: float) -> Change:
-    """Compare two histograms, whose last bins count gaps. The size is a share of the rows.
+    """Test whether two histograms differ. The last bin of each counts missing values.
 
-    For `ordered` bins it is Kolmogorov's distance, with the bound of Dvoretzky, Kiefer and
-    Wolfowitz. For others it is the total variation, with its mean under chance and McDiarmid's.
+    The size of the change is a share of the rows. For `ordered` bins it is the Kolmogorov distance,
+    tested with the Dvoretzky-Kiefer-Wolfowitz bound. Otherwise it is the total variation distance,
+    tested with McDiarmid's bound after subtracting the distance expected by chance.
     """
-    gaps = after / after.sum() - before / before.sum()
+    differences = after / after.sum() - before / before.sum()
     scale = 1 / before.sum() + 1 / after.sum()
     if ordered:
-        size, noise, level = max(abs(gaps[:-1].cumsum()).max(), abs(gaps[-1])), 0.0, level / 4
+        size = max(abs(differences[:-1].cumsum()).max(), abs(differences[-1]))
+        noise = 0.0
+        level = level / 4
     else:
         pooled = (before + after) / (before.sum() + after.sum())
-        size, noise = abs(gaps).sum() / 2, np.sqrt(pooled * (1 - pooled) * scale).sum() / 2
-    beyond = size - noise
-    return Change(float(size), beyond > np.sqrt(-np.log(level) * scale / 2), beyond >= LEAST_SHIFT)
+        size = abs(differences).sum() / 2
+        noise = np.sqrt(pooled * (1 - pooled) * scale).sum() / 2
+    excess = size - noise
+    critical_value = np.sqrt(-np.log(level) * scale / 2)
+    return Change(float(size), real=excess > critical_value, large=excess >= LEAST_SHIFT)
 
 
 def rate_change(before: tuple[int, int], after: tuple[int, int], level: float) -> Change:
-    """Compare two counts of events and trials, by Fisher's exact test.
+    """Compare two rates, each given as (events, trials), by Fisher's exact test.
 
-    A change matters from 10 points, or from 3 where one rate is also half as high again.
+    A change is large from 10 percentage points, or from 3 if one rate is at least 1.5 × the other.
     """
     old, new = (events / trials for events, trials in (before, after))
-    chance = fisher_exact([[k, n - k] for k, n in (before, after)]).pvalue
-    size, steep = abs(new - old), max(old, new) >= 1.5 * min(old, new)
-    return Change(new - old, bool(chance < level), size >= (0.03 if steep else LEAST_SHIFT))
+    p_value = fisher_exact([[events, trials - events] for events, trials in (before, after)]).pvalue
+    steep = max(old, new) >= 1.5 * min(old, new)
+    least_change = 0.03 if steep else LEAST_SHIFT
+    return Change(new - old, real=bool(p_value < level), large=abs(new - old) >= least_change)
 
 
 def error_by_score(score: np.ndarray, wrong: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -57,10 +69,10 @@ def error_by_score(score: np.ndarray, wrong: np.ndarray) -> tuple[np.ndarray, np
     Returns:
         The scores at which the function bends, and its value at each. It is linear between them.
     """
-    from scipy.optimize import isotonic_regression  # which is slow to import
+    from scipy.optimize import isotonic_regression  # imported here, as the import is slow
 
-    levels, places, counts = np.unique(score, return_inverse=True, return_counts=True)
-    errors = np.bincount(places, wrong) / counts
+    levels, level_index, counts = np.unique(score, return_inverse=True, return_counts=True)
+    errors = np.bincount(level_index, wrong) / counts
     fitted = isotonic_regression(errors, weights=counts, increasing=False)
     corners = np.union1d(fitted.blocks[:-1], fitted.blocks[1:] - 1)
     return levels[corners], fitted.x[corners]
@@ -68,11 +80,12 @@ def error_by_score(score: np.ndarray, wrong: np.ndarray) -> tuple[np.ndarray, np
 
 @dataclass
 class Evidence:
-    """An always-valid test that the chance of an event is at most `limit`.
+    """An anytime-valid test of the hypothesis that an event's probability is at most `limit`.
 
-    Bettors stake a fixed share of their wealth on each trial, at odds that are fair at the limit.
-    While the limit holds, their sum passes 1/δ with a chance of at most δ, however long they play
-    (Ville). Batch t starts new ones with 1/(t(t + 1)), so that a good past hides no bad present.
+    This is a test by betting. Each bettor stakes a fixed share of its wealth on every trial, at
+    odds that are fair at the limit. If the hypothesis holds, the total wealth ever reaches 1/δ with
+    probability at most δ (Ville's inequality). Batch t adds new bettors with a total wealth of
+    1/(t(t + 1)), so that a long good history cannot hide a recent rise.
     """
 
     limit: float
@@ -80,19 +93,23 @@ class Evidence:
     trials: int = 0
     batches: int = 0
     log_wealth: list[float] = field(default_factory=list)
-    peak: float = 0.0  # the logarithm of the highest sum so far
+    peak: float = 0.0  # the logarithm of the highest total wealth so far
 
     def add(self, events: int, trials: int) -> None:
+        """Update the bettors' wealth with one batch of trials."""
         if not trials:
             return
-        self.events, self.trials = self.events + events, self.trials + trials
+        self.events += events
+        self.trials += trials
         self.batches += 1
-        fresh = -np.log(self.batches * (self.batches + 1) * len(_STAKES))
-        growth = events * np.log1p(_STAKES * (1 / self.limit - 1))
-        growth += (trials - events) * np.log1p(-_STAKES)
-        wealth = np.logaddexp(self.log_wealth or -np.inf, fresh) + growth
-        self.log_wealth = wealth.tolist()
-        self.peak = max(self.peak, float(logsumexp([*wealth, -np.log(self.batches + 1)])))
+        new_log_wealth = -np.log(self.batches * (self.batches + 1) * len(_STAKES))
+        log_growth = events * np.log1p(_STAKES * (1 / self.limit - 1))
+        log_growth += (trials - events) * np.log1p(-_STAKES)
+        log_wealth = np.logaddexp(self.log_wealth or -np.inf, new_log_wealth) + log_growth
+        self.log_wealth = log_wealth.tolist()
+        log_reserve = -np.log(self.batches + 1)  # the wealth kept for later batches' bettors
+        self.peak = max(self.peak, float(logsumexp([*log_wealth, log_reserve])))
 
     def refutes(self, delta: float) -> bool:
+        """Return whether the hypothesis is rejected at significance level `delta`."""
         return bool(self.peak >= -np.log(delta))

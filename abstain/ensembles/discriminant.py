@@ -1,5 +1,6 @@
 """Regularised discriminant analysis: a Student's t density for each class."""
 
+import math
 from itertools import product
 
 import torch
@@ -9,15 +10,19 @@ from abstain.ensembles.members import FoldRows, Member
 from abstain.losses.numerics import soft_clip
 
 MOST_WEIGHTS = 2**15  # classes × inputs², which is also the work for each row in serving
-_POOLED_ROWS, _RIDGES = (10.0, 100.0, 10_000.0), (0.003, 0.1)
-_FREEDOM, _FLOOR, _MOST_ROWS = 10, 1e-3, 100_000
+_POOLED_ROWS = (10.0, 100.0, 10_000.0)  # weights to try for the pooled covariance, in rows
+_RIDGES = (0.003, 0.1)
+_DEGREES_OF_FREEDOM = 10
+_PROBABILITY_FLOOR = 1e-3
+_MOST_ROWS = 100_000
 
 
 class Discriminant(Member):
-    """Fitted to all rows at last, since the folds' densities have no mean of the same form.
+    """Regularised discriminant analysis on the first `width` inputs.
 
-    It sees the first `width` inputs. A class's scatter is its own, with so many rows' worth of the
-    scatter within all classes, and a ridge.
+    Each class's covariance is shrunk towards the pooled within-class covariance, and has a ridge
+    added. The final model is refitted to all rows, because an average of the folds' densities
+    would not be a t density.
     """
 
     name = "discriminant"
@@ -27,41 +32,49 @@ class Discriminant(Member):
 
     def __init__(self, classes: int, standardise: nn.Module, width: int) -> None:
         super().__init__(classes, "whitening", "shift", "bias")
-        self.standardise, self.width = standardise, width
+        self.standardise = standardise
+        self.width = width
 
     def forward(self, inputs: Tensor) -> Tensor:
-        white = torch.addmm(self.shift, self._points(inputs), self.whitening)
-        distances = white.square().unflatten(1, (self.classes, self.width)).sum(2)
-        scores = self.bias - (_FREEDOM + self.width) / 2 * (1 + distances / _FREEDOM).log()
-        return (scores.softmax(1) + _FLOOR).log()
+        whitened = torch.addmm(self.shift, self._points(inputs), self.whitening)
+        distances = whitened.square().unflatten(1, (self.classes, self.width)).sum(2)
+        exponent = (_DEGREES_OF_FREEDOM + self.width) / 2
+        logits = self.bias - exponent * (1 + distances / _DEGREES_OF_FREEDOM).log()
+        return (logits.softmax(1) + _PROBABILITY_FLOOR).log()
 
     def fit(self, rows: FoldRows) -> list[Tensor]:
-        def held_out(train: Tensor, val: Tensor, setting: tuple[float, float]) -> Tensor:
+        def fold_logits(train: Tensor, val: Tensor, setting: tuple[float, float]) -> Tensor:
             self._estimate(rows, train, *setting)
-            return torch.cat([self(rows.inputs(some)) for some in val.split(4096)])
+            return torch.cat([self(rows.inputs(batch)) for batch in val.split(4096)])
 
-        def misfit(setting: tuple[float, float]) -> float:
-            return rows.misfit([held_out(*fold, setting) for fold in rows.first_folds()])
+        def validation_loss(setting: tuple[float, float]) -> float:
+            logits = [fold_logits(*fold, setting) for fold in rows.first_folds()]
+            return rows.validation_loss(logits)
 
-        best = min(product(_POOLED_ROWS, _RIDGES), key=misfit)
-        scores = [held_out(*fold, best) for fold in rows.folds]
-        self._estimate(rows, torch.cat([x for fold in rows.folds for x in fold]).unique(), *best)
-        return scores
+        best = min(product(_POOLED_ROWS, _RIDGES), key=validation_loss)
+        val_logits = [fold_logits(*fold, best) for fold in rows.folds]
+        all_rows = torch.cat([split for fold in rows.folds for split in fold]).unique()
+        self._estimate(rows, all_rows, *best)
+        return val_logits
 
     def _points(self, inputs: Tensor) -> Tensor:
         return soft_clip(self.standardise(inputs[:, : self.width]))
 
-    def _estimate(self, rows: FoldRows, train: Tensor, pooled: float, ridge: float) -> None:
-        train = train[:: -(-len(train) // _MOST_ROWS)]
-        points, labels = self._points(rows.inputs(train)).double(), rows.labels[train]
-        classes = [points[labels == number] for number in range(self.classes)]
+    def _estimate(self, rows: FoldRows, train: Tensor, pooled_rows: float, ridge: float) -> None:
+        """Set the buffers from each class's mean and covariance on the `train` rows."""
+        stride = math.ceil(len(train) / _MOST_ROWS)
+        train = train[::stride]
+        points = self._points(rows.inputs(train)).double()
+        labels = rows.labels[train]
+        by_class = [points[labels == label] for label in range(self.classes)]
         counts = labels.bincount(minlength=self.classes).double()
-        means = torch.stack([each.sum(0) / (len(each) + 0.5) for each in classes])
-        centred = (each - mean for each, mean in zip(classes, means, strict=True))
-        own = torch.stack([each.T @ each for each in centred])
-        scatter = (own + pooled * own.sum(0) / len(train)) / (counts[:, None, None] + pooled)
-        root = torch.linalg.cholesky(scatter + ridge * torch.eye(self.width))
-        inverse = torch.linalg.inv(root)
+        means = torch.stack([group.sum(0) / (len(group) + 0.5) for group in by_class])
+        centred = (group - mean for group, mean in zip(by_class, means, strict=True))
+        scatter = torch.stack([group.T @ group for group in centred])
+        pooled_scatter = pooled_rows * scatter.sum(0) / len(train)
+        covariance = (scatter + pooled_scatter) / (counts[:, None, None] + pooled_rows)
+        cholesky = torch.linalg.cholesky(covariance + ridge * torch.eye(self.width))
+        inverse = torch.linalg.inv(cholesky)
         self.whitening = inverse.flatten(0, 1).T.float().contiguous()
         self.shift = -(inverse @ means[..., None]).flatten().float()
-        self.bias = ((counts + 0.5).log() - root.diagonal(0, 1, 2).log().sum(1)).float()
+        self.bias = ((counts + 0.5).log() - cholesky.diagonal(0, 1, 2).log().sum(1)).float()

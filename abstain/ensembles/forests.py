@@ -1,5 +1,6 @@
-"""A forest for each fold, in tensors so that nothing is pickled."""
+"""Extra trees and random forests, stored as tensors so that nothing is pickled."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,78 +9,94 @@ from torch import Tensor
 
 from abstain.ensembles.members import FoldRows, Member
 
-_DEPTH, _MOST_LEAVES, _MOST_SHARES, _FLOOR, _MOST_ROWS = 20, 1024, 2**22, 0.01, 30_000
+_DEPTH = 20
+_MOST_LEAVES = 1024
+_MOST_SHARES = 2**22  # leaves × classes, over all trees of all folds
+_PROBABILITY_FLOOR = 0.01
+_MOST_ROWS = 30_000
 
 
 class Forests(Member):
-    """A forest for each fold. All trees' nodes stand end to end, and a leaf is its own child.
+    """One forest for each fold, on the first `width` inputs.
 
-    Its trees cut at random, or with `exact`, at the best threshold, as a random forest's do. They
-    see the first `width` inputs.
+    By default the trees split at random thresholds (extra trees). With `exact`, they split at the
+    best threshold (a random forest). The nodes of all trees are concatenated. A leaf is its own
+    child, so every tree can be walked for the same number of steps.
     """
 
     roots: Tensor  # [folds, trees]
     feature: Tensor
     threshold: Tensor
-    child: Tensor  # the left one of node n is at 2n, and the right one at 2n + 1
+    child: Tensor  # node n's left child is at index 2n, and its right child at 2n + 1
     shares: Tensor  # [nodes, K]
 
     def __init__(self, trees: int, classes: int, width: int, exact: bool = False) -> None:
         super().__init__(classes, "roots", "feature", "threshold", "child", "shares")
-        self.trees, self.width, self.exact = trees, width, exact
+        self.trees = trees
+        self.width = width
+        self.exact = exact
         self.name = "random_forests" if exact else "forests"
 
     def forward(self, inputs: Tensor, fold: int | None = None) -> Tensor:
-        """Return the logarithm of the class shares: of one fold, or the mean of all."""
+        """Return the log class shares of one `fold`, or by default their mean over all folds."""
         roots = self.roots if fold is None else self.roots[fold : fold + 1]
         node = roots.reshape(1, -1).expand(inputs.shape[0], -1)
         for _ in range(_DEPTH):
             right = inputs.gather(1, _take(self.feature, node)) > _take(self.threshold, node)
             node = _take(self.child, 2 * node + right.int())
-        by_fold = (_take(self.shares, own).float().mean(1) for own in node.split(self.trees, 1))
+        fold_leaves = node.split(self.trees, 1)
+        by_fold = (_take(self.shares, leaves).float().mean(1) for leaves in fold_leaves)
         return self.from_shares(torch.stack(list(by_fold), 1))
 
     @staticmethod
     def from_shares(shares: Tensor) -> Tensor:
-        """Return the output for each fold's mean shares, [B, folds, K]."""
-        return (shares + _FLOOR).log().mean(1)
+        """Convert each fold's class shares, [B, folds, K], into logits [B, K]."""
+        return (shares + _PROBABILITY_FLOOR).log().mean(1)
 
     def fit(self, rows: FoldRows) -> list[Tensor]:
-        """Grow a forest on each fold's inputs and targets. Many classes get smaller trees."""
+        """Train a forest on each fold. The more classes there are, the fewer leaves a tree has."""
         from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
         leaves = _MOST_SHARES // (len(rows.folds) * self.trees * self.classes)
-        trees, start = [], 0
-        for number, (train, _) in enumerate(rows.folds):
+        forest_class = RandomForestClassifier if self.exact else ExtraTreesClassifier
+        trees = []
+        start = 0
+        for fold, (train, _) in enumerate(rows.folds):
             inputs = rows.inputs(train[:_MOST_ROWS])[:, : self.width]
-            forest = (RandomForestClassifier if self.exact else ExtraTreesClassifier)(
+            forest = forest_class(
                 self.trees,
                 max_depth=_DEPTH,
                 max_leaf_nodes=min(_MOST_LEAVES, max(2, leaves)),
-                max_features=min(64, -(-inputs.shape[1] // 2)),
+                max_features=min(64, math.ceil(inputs.shape[1] / 2)),
                 min_samples_leaf=2,
                 n_jobs=torch.get_num_threads(),
-                random_state=(rows.seed + number) % 2**32,
+                random_state=(rows.seed + fold) % 2**32,
             ).fit(inputs.numpy(), rows.labels[train[:_MOST_ROWS]].numpy())
-            for each in forest.estimators_:
-                trees.append(self._nodes(each.tree_, forest.classes_, start))
-                start += each.tree_.node_count
+            for estimator in forest.estimators_:
+                trees.append(self._tree_arrays(estimator.tree_, forest.classes_, start))
+                start += estimator.tree_.node_count
         joined = (torch.from_numpy(np.concatenate(parts)) for parts in zip(*trees, strict=True))
         roots, self.feature, self.threshold, self.child, self.shares = joined
         self.roots = roots.view(-1, self.trees)
         return [
-            torch.cat([self(rows.inputs(some), number) for some in val.split(1024)])
-            for number, (_, val) in enumerate(rows.folds)
+            torch.cat([self(rows.inputs(batch), fold) for batch in val.split(1024)])
+            for fold, (_, val) in enumerate(rows.folds)
         ]
 
-    def _nodes(self, tree: Any, known: np.ndarray, start: int) -> tuple[np.ndarray, ...]:
+    def _tree_arrays(
+        self, tree: Any, seen_classes: np.ndarray, start: int
+    ) -> tuple[np.ndarray, ...]:
+        """Return a scikit-learn tree's part of each buffer, with nodes numbered from `start`."""
         children = np.column_stack([tree.children_left, tree.children_right])
         children = start + np.where(children < 0, np.arange(len(children))[:, None], children)
         shares = np.zeros((len(children), self.classes), np.float16)
-        shares[:, known] = tree.value[:, 0]
-        splits = tree.feature.clip(0), tree.threshold.astype(np.float32)
-        return np.array([start], np.int32), *splits, children.ravel().astype(np.int32), shares
+        shares[:, seen_classes] = tree.value[:, 0]
+        root = np.array([start], np.int32)
+        feature = tree.feature.clip(0)
+        threshold = tree.threshold.astype(np.float32)
+        return root, feature, threshold, children.ravel().astype(np.int32), shares
 
 
 def _take(values: Tensor, node: Tensor) -> Tensor:
+    """Return `values[node]`, using `index_select`."""
     return values.index_select(0, node.flatten()).view(*node.shape, *values.shape[1:])

@@ -14,29 +14,36 @@ from abstain.losses.batch import Output
 from abstain.networks.network import Network
 from abstain.networks.tables import TableNet
 
-_ROWS = 512  # whose hidden layers stay in the processor's cache
+_BATCH_SIZE = 512  # small enough that the hidden activations stay in the CPU cache
 
 
 class FusedBlend(nn.Module):
-    """Gives what the ensemble gives, but for rounding. It has no features, and does not train."""
+    """A faster form of a trained `Blend`, whose outputs differ from it only by rounding.
+
+    It cannot be trained, and it returns its logits in place of features.
+    """
 
     weights: Tensor
 
     def __init__(self, ensemble: Blend) -> None:
         super().__init__()
-        networks, count = cast(list[Network], list(ensemble.members)), ensemble.variants
-        self.preprocess, self.encoding = networks[0].preprocess, _backbone(networks[0])
-        kept, self.width = ensemble.weights > 0, ensemble.width
+        networks = cast(list[Network], list(ensemble.members))
+        count = ensemble.variants
+        self.preprocess = networks[0].preprocess
+        self.encoding = _backbone(networks[0])
+        self.width = ensemble.width
+        kept = ensemble.weights > 0
         self.variants = nn.ModuleList(_Folds(networks[n::count]) for n in range(count) if kept[n])
         self.others = nn.ModuleList(
-            CompiledForests(each) if isinstance(each, Forests) else each
-            for each, counts in zip(ensemble.others, kept[count:], strict=True)
-            if counts
+            CompiledForests(member) if isinstance(member, Forests) else member
+            for member, is_kept in zip(ensemble.others, kept[count:], strict=True)
+            if is_kept
         )
         self.register_buffer("weights", ensemble.weights[kept])
 
     @staticmethod
     def suits(network: nn.Module) -> bool:
+        """Return whether `network` can be fused: a blend of `TableNet`s without rejectors."""
         if not isinstance(network, Blend):
             return False
         first = cast(Network, network.members[0])
@@ -44,38 +51,41 @@ class FusedBlend(nn.Module):
 
     def forward(self, inputs: Tensor) -> Output:
         encoded = self.encoding.encode(self.preprocess(inputs[:, : self.width]))
-        blocks = [encoded] if torch.compiler.is_exporting() else encoded.split(_ROWS)
+        blocks = [encoded] if torch.compiler.is_exporting() else encoded.split(_BATCH_SIZE)
         members = [torch.cat([variant(block) for block in blocks]) for variant in self.variants]
-        members += [each(inputs) for each in self.others]
-        scores = torch.stack(members, 2) @ self.weights
-        return Output(scores, scores[:, 0] * 0, scores)
+        members += [member(inputs) for member in self.others]
+        logits = torch.stack(members, 2) @ self.weights
+        return Output(logits, logits[:, 0] * 0, logits)
 
 
 class _Folds(nn.Module):
-    """One variant's networks, with each layer of all folds in one batched product."""
+    """One variant's networks from all folds. Each layer runs as one batched matrix product."""
 
     def __init__(self, networks: Sequence[Network]) -> None:
         super().__init__()
         backbones = list(map(_backbone, networks))
-        self.width = int(backbones[0].gain.count_nonzero())  # what has no gain comes last
-        layers = [[x for x in each.modules() if isinstance(x, nn.Linear)] for each in networks]
-        weights = [
-            torch.stack([x.weight.detach().T for x in own]) for own in zip(*layers, strict=True)
+        # The inputs with a gain of 0 come last, so they can be cut off.
+        self.width = int(backbones[0].gain.count_nonzero())
+        layers_by_fold = [
+            [module for module in network.modules() if isinstance(module, nn.Linear)]
+            for network in networks
         ]
-        biases = [
-            torch.stack([x.bias.detach()[None] for x in own]) for own in zip(*layers, strict=True)
-        ]
-        gains = torch.stack([each.gain * each.scale.detach() for each in backbones])
+        weights = []
+        biases = []
+        for layers in zip(*layers_by_fold, strict=True):
+            weights.append(torch.stack([layer.weight.detach().T for layer in layers]))
+            biases.append(torch.stack([layer.bias.detach()[None] for layer in layers]))
+        gains = torch.stack([backbone.gain * backbone.scale.detach() for backbone in backbones])
         weights[0] = (weights[0] * gains[..., None])[:, : self.width].contiguous()
-        self.weights, self.biases = (
-            nn.ParameterList(nn.Parameter(x, requires_grad=False) for x in each)
-            for each in (weights, biases)
-        )
+        self.weights = nn.ParameterList(nn.Parameter(x, requires_grad=False) for x in weights)
+        self.biases = nn.ParameterList(nn.Parameter(x, requires_grad=False) for x in biases)
 
     def forward(self, encoded: Tensor) -> Tensor:
         hidden = encoded[:, : self.width].expand(len(self.weights[0]), -1, -1)
         for number, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            hidden = torch.baddbmm(bias, F.silu(hidden, inplace=True) if number else hidden, weight)
+            if number > 0:
+                hidden = F.silu(hidden, inplace=True)
+            hidden = torch.baddbmm(bias, hidden, weight)
         return hidden.mean(0)
 
 

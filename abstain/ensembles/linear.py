@@ -12,11 +12,16 @@ from abstain.losses.numerics import soft_clip
 from abstain.networks.text import weighted_sum
 
 _VARIANCES = (2.0, 10.0, 50.0, 250.0, 1250.0)  # of the weights' prior
-_STEPS, _MOST_ROWS, _BIAS = 30, 100_000, 1.0
+_STEPS = 30
+_MOST_ROWS = 100_000
+_BIAS = 1.0  # the constant input that the bias weights multiply
 
 
 class Linear(Member):
-    """The mean of the folds' weights. Each standardised input is scaled by its `gain`."""
+    """Logistic regression, with weights averaged over the folds.
+
+    Each standardised input is multiplied by its `gain`.
+    """
 
     name = "linear"
     gain: Tensor
@@ -29,80 +34,100 @@ class Linear(Member):
 
     def forward(self, inputs: Tensor) -> Tensor:
         width = len(self.gain)
-        scores = self._dense(inputs[:, :width]) @ self.weights[: width + 1]
+        logits = self._dense(inputs[:, :width]) @ self.weights[: width + 1]
         if len(self.weights) == width + 1:
-            return scores
-        return scores + weighted_sum(self.weights[width + 1 :], inputs[:, width:])
+            return logits
+        return logits + weighted_sum(self.weights[width + 1 :], inputs[:, width:])
 
     def fit(self, rows: FoldRows) -> list[Tensor]:
-        """Weaken the penalty for as long as that lowers the validation loss."""
+        """Fit each fold. The L2 penalty is weakened for as long as the validation loss falls."""
 
-        def design(chosen: Tensor) -> _Design:
-            sparse = None if rows.ngrams is None else rows.ngrams[chosen.numpy()]
-            return _Design(self._dense(rows.inputs(chosen)), sparse)
+        def design(row_numbers: Tensor) -> _Design:
+            sparse = None if rows.ngrams is None else rows.ngrams[row_numbers.numpy()]
+            return _Design(self._dense(rows.inputs(row_numbers)), sparse)
 
-        def fitted(train: Tensor, variance: float, start: Tensor | None = None) -> Tensor:
-            some = train[:_MOST_ROWS]
-            return _regress(design(some), rows.labels[some], self.classes, variance, start)
+        def fit_fold(train: Tensor, variance: float, start: Tensor | None = None) -> Tensor:
+            subset = train[:_MOST_ROWS]
+            return _fit_logistic(design(subset), rows.labels[subset], self.classes, variance, start)
 
-        first = list(rows.first_folds())
-        best: list[Any] = [None] * len(first)
-        lowest, chosen = torch.inf, _VARIANCES[0]
+        tuning_folds = list(rows.first_folds())
+        best_weights: list[Any] = [None] * len(tuning_folds)
+        best_loss = torch.inf
+        best_variance = _VARIANCES[0]
         for variance in _VARIANCES:
-            tried = [fitted(x, variance, start) for (x, _), start in zip(first, best, strict=True)]
-            loss = rows.misfit([design(x).times(w) for (_, x), w in zip(first, tried, strict=True)])
-            if loss > 0.995 * lowest:
+            candidates = [
+                fit_fold(train, variance, start)
+                for (train, _), start in zip(tuning_folds, best_weights, strict=True)
+            ]
+            logits = [
+                design(val).times(weights)
+                for (_, val), weights in zip(tuning_folds, candidates, strict=True)
+            ]
+            loss = rows.validation_loss(logits)
+            if loss > 0.995 * best_loss:
                 break
-            best, lowest, chosen = tried, loss, variance
-        scores, self.weights = [], torch.zeros_like(best[0])
+            best_weights = candidates
+            best_loss = loss
+            best_variance = variance
+
+        val_logits = []
+        self.weights = torch.zeros_like(best_weights[0])
         for train, val in rows.folds:
-            own = best.pop(0) if best else fitted(train, chosen)
-            scores.append(design(val).times(own))
-            self.weights += own / len(rows.folds)
-        return scores
+            # The tuning folds come first, and have been fitted already.
+            weights = best_weights.pop(0) if best_weights else fit_fold(train, best_variance)
+            val_logits.append(design(val).times(weights))
+            self.weights += weights / len(rows.folds)
+        return val_logits
 
     def _dense(self, inputs: Tensor) -> Tensor:
         return F.pad(soft_clip(self.standardise(inputs)) * self.gain, (0, 1), value=_BIAS)
 
 
 class _Design:
-    """A matrix whose first columns are dense, and whose others, if any, are sparse."""
+    """A design matrix: dense columns, optionally followed by sparse columns."""
 
     def __init__(self, dense: Tensor, sparse: Any) -> None:
-        self.dense, self.sparse = dense, sparse
+        self.dense = dense
+        self.sparse = sparse
 
     def times(self, weights: Tensor) -> Tensor:
-        scores = self.dense @ weights[: self.dense.shape[1]]
+        logits = self.dense @ weights[: self.dense.shape[1]]
         if self.sparse is None:
-            return scores
-        return scores + _product(self.sparse)(weights[self.dense.shape[1] :])
+            return logits
+        return logits + _sparse_matmul(self.sparse)(weights[self.dense.shape[1] :])
 
     def transposed(self, power: int = 1) -> Callable[[Tensor], Tensor]:
-        """Return the product with its transpose, each entry of which is raised to this power."""
+        """Return a function that multiplies by the transpose, with entries raised to `power`."""
         dense = self.dense.T**power
         if self.sparse is None:
             return dense.matmul
-        sparse = _product(self.sparse.power(power).T.tocsr())
+        sparse = _sparse_matmul(self.sparse.power(power).T.tocsr())
         return lambda values: torch.cat([dense @ values, sparse(values)])
 
 
-def _product(matrix: Any) -> Callable[[Tensor], Tensor]:
+def _sparse_matmul(matrix: Any) -> Callable[[Tensor], Tensor]:
+    """Return a function that computes `matrix @ other`, for a SciPy CSR matrix."""
     columns, starts, values = map(torch.from_numpy, (matrix.indices, matrix.indptr, matrix.data))
     return lambda other: F.embedding_bag(
         columns, other, starts[:-1], mode="sum", per_sample_weights=values
     )
 
 
-def _regress(
+def _fit_logistic(
     design: _Design, target: Tensor, classes: int, variance: float, start: Tensor | None
 ) -> Tensor:
-    """Take a few steps of L-BFGS, with each weight in a unit that evens out the curvature."""
+    """Fit logistic regression with a few steps of L-BFGS, and return the weights.
+
+    As a diagonal preconditioner, each weight is optimised in units of 1 / √curvature.
+    """
     curvature = design.transposed(2)(torch.ones(len(target), 1)) * 0.1 / classes + 1 / variance
-    unit, transposed = curvature.rsqrt(), design.transposed()
+    unit = curvature.rsqrt()
+    transposed = design.transposed()
     point = torch.zeros(len(unit), classes) if start is None else start / unit
 
     def evaluate() -> Tensor:
-        log_p = design.times(weights := point * unit).log_softmax(1)
+        weights = point * unit
+        log_p = design.times(weights).log_softmax(1)
         errors = log_p.exp()
         errors[torch.arange(len(target)), target] -= 1
         point.grad = transposed(errors).add_(weights, alpha=1 / variance).mul_(unit)

@@ -1,4 +1,4 @@
-"""The interface of an ensemble's members that are fitted after its networks have trained."""
+"""The interface of the ensemble members that are fitted after the networks have been trained."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -11,18 +11,19 @@ from torch.nn import functional as F
 
 from abstain.networks.buffers import resize_buffers
 
-_ENOUGH_ROWS = 1500
+_TUNING_ROWS = 1500  # enough validation rows to choose a hyperparameter
 _SCALES = (0.35, 0.5, 0.7, 1.0, 1.4, 2.0, 2.8)
 
 
 @dataclass(frozen=True)
 class FoldRows:
-    """What members learn from.
+    """The cross-validation data that members are fitted to.
 
     Args:
-        inputs: gives the network's inputs for some row numbers.
-        labels: what each row is learnt as, and `targets` what it is validated by.
-        folds: the rows of each to train on, in random order, and to validate on.
+        inputs: returns the network's inputs for the given row numbers.
+        labels: each row's class for training.
+        targets: each row's target for validation.
+        folds: for each fold, its training rows (in random order) and its validation rows.
         ngrams: each row's weighted n-grams, as a sparse matrix, if there is text.
     """
 
@@ -34,38 +35,47 @@ class FoldRows:
     seed: int
 
     def first_folds(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield as many folds as it takes to choose a setting by."""
+        """Yield the first folds, until they have enough validation rows to tune a setting."""
         rows = 0
         for train, val in self.folds:
-            if rows < _ENOUGH_ROWS:
+            if rows < _TUNING_ROWS:
                 yield train, val
             rows += len(val)
 
-    def misfit(self, scores: Sequence[Tensor]) -> float:
-        """Return the cross-entropy on the `first_folds`, at the scale that blending would find."""
+    def validation_loss(self, logits: Sequence[Tensor]) -> float:
+        """Return the cross-entropy of these logits, one tensor for each of the `first_folds`.
+
+        Blending rescales each member, so this is the lowest loss over several scales.
+        """
         target = torch.cat([self.targets[val] for _, val in self.first_folds()])
-        return min(float(F.cross_entropy(torch.cat([*scores]) * x, target)) for x in _SCALES)
+        all_logits = torch.cat([*logits])
+        return min(float(F.cross_entropy(all_logits * scale, target)) for scale in _SCALES)
 
 
 class Member(nn.Module, ABC):
-    """All folds' models, in tensors so that nothing is pickled. `forward` gives scores [B, K]."""
+    """An ensemble member, which holds the models of all folds. `forward` returns logits [B, K].
+
+    The fitted state is kept in the named `buffers`, so that nothing is pickled.
+    """
 
     name: str
 
     def __init__(self, classes: int, *buffers: str) -> None:
         super().__init__()
-        self.classes, self._learnt = classes, buffers
+        self.classes = classes
+        self._learnt = buffers  # the names of the buffers that `fit` sets
         self.drop()
         self.register_load_state_dict_pre_hook(resize_buffers)
 
     @abstractmethod
     def fit(self, rows: FoldRows) -> list[Tensor] | None:
-        """Fit, and return each fold's scores for its validation rows; None if it cannot be."""
+        """Fit the member. Return each fold's validation logits, or None if it cannot be fitted."""
 
     @property
     def fitted(self) -> bool:
         return getattr(self, self._learnt[0]).numel() > 0
 
     def drop(self) -> None:
+        """Discard the fitted state."""
         for name in self._learnt:
             self.register_buffer(name, torch.empty(0))

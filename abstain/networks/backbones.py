@@ -25,10 +25,12 @@ class MLP(nn.Sequential):
 def dense_layers(
     inputs: int, hidden: Sequence[int], dropout: float, activation: type[nn.Module]
 ) -> Iterator[nn.Module]:
+    """Yield a linear layer, an activation and optional dropout for each width in `hidden`."""
     require(all(width > 0 for width in hidden), "hidden", "a list of widths above 0", hidden)
     require(0 <= dropout < 1, "dropout", "at least 0 and below 1", dropout)
-    for before, after in pairwise([inputs, *hidden]):
-        yield from (nn.Linear(before, after), activation())
+    for in_features, out_features in pairwise([inputs, *hidden]):
+        yield nn.Linear(in_features, out_features)
+        yield activation()
         if dropout:
             yield nn.Dropout(dropout)
 
@@ -41,19 +43,23 @@ def _require_images(name: str, shape: Sequence[int]) -> None:
         )
 
 
-def _normed_convolution(before: int, after: int, stride: int = 1) -> nn.Sequential:
-    convolution = nn.Conv2d(before, after, 3, stride, padding=1, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(after))
+def _normed_convolution(in_channels: int, out_channels: int, stride: int = 1) -> nn.Sequential:
+    convolution = nn.Conv2d(in_channels, out_channels, 3, stride, padding=1, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(out_channels))
 
 
 class _Block(nn.Module):
-    """Two convolutions beside a shortcut, which subsamples and pads where the block widens."""
+    """A residual block of two convolutions.
 
-    def __init__(self, before: int, after: int) -> None:
+    If the block adds channels, its shortcut subsamples the image and pads the channels with zeros.
+    """
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
-        self.new_channels = after - before
-        self.first = _normed_convolution(before, after, stride=2 if self.new_channels else 1)
-        self.second = _normed_convolution(after, after)
+        self.new_channels = out_channels - in_channels
+        stride = 2 if self.new_channels else 1
+        self.first = _normed_convolution(in_channels, out_channels, stride)
+        self.second = _normed_convolution(out_channels, out_channels)
 
     def forward(self, x: Tensor) -> Tensor:
         residual = self.second(self.first(x).relu_())
@@ -63,7 +69,7 @@ class _Block(nn.Module):
 
 
 class ResNet(nn.Module):
-    """The CIFAR-10 ResNet of He et al. (2016), of depth 6n + 2 and with `width` first channels."""
+    """The CIFAR-10 ResNet of He et al. (2016), of depth 6n + 2, starting at `width` channels."""
 
     def __init__(self, input_shape: Sequence[int], depth: int = 32, width: int = 16) -> None:
         super().__init__()
@@ -80,12 +86,12 @@ class ResNet(nn.Module):
 
 
 class _Stage(nn.Module):
-    """Halves the image and widens it, then refines it with one more convolution."""
+    """Halves the image size and adds channels, then applies one residual convolution."""
 
-    def __init__(self, before: int, after: int) -> None:
+    def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
-        self.widen = _normed_convolution(before, after)
-        self.refine = _normed_convolution(after, after)
+        self.widen = _normed_convolution(in_channels, out_channels)
+        self.refine = _normed_convolution(out_channels, out_channels)
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.widen(F.max_pool2d(x, 2, ceil_mode=True)).relu_()
@@ -95,7 +101,8 @@ class _Stage(nn.Module):
 class ConvNet(nn.Module):
     """Seven convolutions, from `width` channels to eight times as many, for small images.
 
-    Wide and shallow, it learns in few epochs, and keeps a processor busier than a ResNet does.
+    The network is wide and shallow, so it learns in few epochs and uses the hardware more fully
+    than a ResNet does.
     """
 
     def __init__(self, input_shape: Sequence[int], width: int = 32) -> None:
@@ -117,17 +124,22 @@ def _shift_only_norm(channels: int) -> nn.BatchNorm2d:
 
 
 class _AirbenchBlock(nn.Module):
-    """Widens and halves the image. Then one more convolution, or two beside a shortcut."""
+    """Adds channels and halves the image size, then applies one more convolution.
 
-    def __init__(self, before: int, after: int, residual: bool) -> None:
+    With `residual`, it applies two more convolutions instead, with a shortcut around them.
+    """
+
+    def __init__(self, in_channels: int, out_channels: int, residual: bool) -> None:
         super().__init__()
 
-        def layer(inputs: int, *pool: nn.Module) -> nn.Sequential:
-            convolution = nn.Conv2d(inputs, after, 3, padding=1, bias=False)
-            return nn.Sequential(convolution, *pool, _shift_only_norm(after), nn.GELU())
+        def layer(channels: int, *pool: nn.Module) -> nn.Sequential:
+            convolution = nn.Conv2d(channels, out_channels, 3, padding=1, bias=False)
+            return nn.Sequential(convolution, *pool, _shift_only_norm(out_channels), nn.GELU())
 
-        self.widen, self.residual = layer(before, nn.MaxPool2d(2)), residual
-        self.refine = nn.Sequential(*(layer(after) for _ in range(1 + residual)))
+        self.widen = layer(in_channels, nn.MaxPool2d(2))
+        self.residual = residual
+        depth = 2 if residual else 1
+        self.refine = nn.Sequential(*(layer(out_channels) for _ in range(depth)))
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.widen(x)
@@ -135,7 +147,10 @@ class _AirbenchBlock(nn.Module):
 
 
 class AirbenchNet(nn.Module):
-    """The network of Jordan's airbench (2024), with a block of `width` × each of `multipliers`."""
+    """The network of Jordan's airbench (2024).
+
+    It has one block for each of the `multipliers`, with `width` × that multiplier channels.
+    """
 
     def __init__(
         self,
@@ -148,14 +163,16 @@ class AirbenchNet(nn.Module):
         require(width > 0, "width", "above 0", width)
         require(min(multipliers, default=0) > 0, "multipliers", "numbers above 0", multipliers)
         _require_images("airbench", input_shape)
-        if (side := min(input_shape[1:])) < 2 ** len(multipliers):
+        side = min(input_shape[1:])
+        if side < 2 ** len(multipliers):
             raise InputError(
                 f"airbench halves an image {len(multipliers)} times, and {side} pixels are too few "
                 "for that. Give fewer --model.backbone.multipliers."
             )
-        widths = pairwise([input_shape[0], *(width * each for each in multipliers)])
+        widths = pairwise([input_shape[0], *(width * factor for factor in multipliers)])
         self.blocks = nn.Sequential(*(_AirbenchBlock(*pair, residual) for pair in widths))
 
     def forward(self, images: Tensor) -> Tensor:
         x = self.blocks(images.contiguous(memory_format=torch.channels_last))
-        return F.max_pool2d(x, x.shape[2:]).flatten(1) / 9  # small, so that the head learns gently
+        # Scaling the features down keeps the head's updates small.
+        return F.max_pool2d(x, x.shape[2:]).flatten(1) / 9

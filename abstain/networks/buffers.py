@@ -1,4 +1,4 @@
-"""Loading buffers whose sizes only fitting decides."""
+"""Loading buffers whose shapes are not known until the module is fitted."""
 
 from typing import Any
 
@@ -7,6 +7,6 @@ from torch import Tensor, nn
 
 
 def resize_buffers(module: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    """Give a module's buffers the sizes of the saved ones, before those are loaded."""
+    """Resize a module's buffers to match the saved ones. This is a `load_state_dict` pre-hook."""
     for name, _buffer in list(module.named_buffers(recurse=False)):
         module.register_buffer(name, torch.empty_like(state[prefix + name]))

@@ -8,7 +8,10 @@ from abstain.networks.buffers import resize_buffers
 
 
 class CalibrationLayer(nn.Module):
-    """Computes what `Calibration.apply` does. Without a calibration, it waits to be loaded."""
+    """Calibrates log-probabilities, as `Calibration.apply` does.
+
+    If `calibration` is None, the buffers are empty until a state dict is loaded.
+    """
 
     slopes: Tensor
     bias: Tensor

@@ -1,4 +1,4 @@
-"""Two head starts for a convolutional network: a whitening layer, and identity initialisation."""
+"""Two ways to make a convolutional network learn faster: whitening and identity initialisation."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,13 +6,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-_PATCH, _FLOOR = 2, 5e-4
+_PATCH = 2  # the side of a patch, in pixels
+_VARIANCE_EPSILON = 5e-4
 
 
 class Whitening(nn.Module):
-    """A frozen 2×2 convolution that decorrelates patches, each filter in both signs, then GELU.
+    """A frozen 2×2 convolution that decorrelates image patches, followed by GELU.
 
-    It maps images [B, C, H, W] to [B, 8C, H − 1, W − 1], and gives zeros until `fit` is called.
+    Each filter is also applied negated, so images [B, C, H, W] become [B, 8C, H − 1, W − 1]. The
+    output is zero until `fit` is called.
     """
 
     weight: Tensor
@@ -30,21 +32,24 @@ class Whitening(nn.Module):
         return F.gelu(F.conv2d(images, self.weight, self.bias))
 
     def fit(self, batches: Iterable[Tensor]) -> None:
-        """Set the filters to the eigenvectors of these images' patch covariance, scaled to 1."""
+        """Set the filters to the eigenvectors of the patch covariance, scaled for unit variance."""
         patches = torch.cat(
-            [F.unfold(each, _PATCH).transpose(0, 1).flatten(1) for each in batches], 1
+            [F.unfold(batch, _PATCH).transpose(0, 1).flatten(1) for batch in batches], 1
         )
         variances, vectors = torch.linalg.eigh(patches.double().cov())
-        filters = (vectors / (variances + _FLOOR).sqrt()).T
+        filters = (vectors / (variances + _VARIANCE_EPSILON).sqrt()).T
         filters = torch.cat([filters, -filters])
         self.weight.copy_(filters.view_as(self.weight))
         self.bias.copy_(-filters @ patches.mean(1, dtype=torch.float64))
 
 
 def identity_init(module: nn.Module) -> int:
-    """Make the first filters of each convolution pass its input through, and count those layers.
+    """Initialise the first filters of each convolution to the identity.
 
-    One that narrows, is grouped or has no central pixel is left as it is.
+    A convolution is skipped if it reduces the channels, is grouped or has an even kernel size.
+
+    Returns:
+        The number of convolutions that were changed.
     """
     layers = [
         layer

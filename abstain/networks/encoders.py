@@ -1,4 +1,4 @@
-"""What the frozen encoders of images and of text have in common."""
+"""The interface of the frozen image and text encoders."""
 
 from typing import Protocol
 
@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 class Encoder(Protocol):
-    """A module that stands before the network. It is saved with the model, but does not train."""
+    """A module that runs before the network. It is saved with the model, but is not trained."""
 
     def embed(self, inputs: Tensor, /) -> Tensor:
-        """Turn inputs as a caller gives them into the network's."""
+        """Convert the caller's raw inputs into the inputs of the network."""

@@ -1,4 +1,8 @@
-"""The heads. Each works in the precision of its weights, so that half precision makes no ties."""
+"""The predictor and rejector heads.
+
+Each head runs in the precision of its weights, even under autocast. In half precision, different
+outputs would round to the same value.
+"""
 
 from torch import Tensor, nn
 
@@ -7,6 +11,8 @@ from abstain.runtime.errors import require
 
 
 class LinearHead(nn.Linear):
+    """A linear layer that ignores autocast and runs in the precision of its weights."""
+
     def forward(self, input: Tensor) -> Tensor:
         with full_precision(input.device):
             return super().forward(input.to(self.weight.dtype))
@@ -17,7 +23,8 @@ class Predictor(nn.Module):
 
     def __init__(self, backbone: nn.Module, features: int, outputs: int) -> None:
         super().__init__()
-        self.backbone, self.head = backbone, LinearHead(features, outputs)
+        self.backbone = backbone
+        self.head = LinearHead(features, outputs)
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         features = self.backbone(inputs).flatten(1)
@@ -25,7 +32,7 @@ class Predictor(nn.Module):
 
 
 class FeatureRejector(nn.Module):
-    """A linear rejector on the predictor's features: one trunk under both heads."""
+    """A linear rejector on the predictor's features, so that both heads share one backbone."""
 
     def __init__(self, features: int) -> None:
         super().__init__()
@@ -36,7 +43,7 @@ class FeatureRejector(nn.Module):
 
 
 class OwnRejector(nn.Module):
-    """A method's own head on the predictor's features."""
+    """Applies the module from a method's `build_rejector` to the predictor's features."""
 
     def __init__(self, head: nn.Module) -> None:
         super().__init__()
@@ -45,14 +52,18 @@ class OwnRejector(nn.Module):
     def forward(self, inputs: Tensor, features: Tensor, scores: Tensor) -> Tensor:
         with full_precision(scores.device):
             rejector = self.head(features.to(scores.dtype))
-        rejector = rejector[:, 0] if rejector.shape[1:] == (1,) else rejector
+        if rejector.shape[1:] == (1,):
+            rejector = rejector[:, 0]
         shape = list(rejector.shape)
         require(len(shape) == 1, "the output of build_rejector's module", "[B] or [B, 1]", shape)
         return rejector
 
 
 class ScoreRejector(nn.Module):
-    """A small MLP on the gaps from the top score to the next three. No gradient passes back."""
+    """A small MLP on the gaps between the top logit and the next three.
+
+    The logits are detached, so no gradient reaches the predictor.
+    """
 
     def __init__(self, classes: int) -> None:
         super().__init__()
@@ -68,7 +79,7 @@ class ScoreRejector(nn.Module):
 
 
 class SeparateRejector(nn.Module):
-    """A backbone of its own, for a rejector that learns while the predictor is frozen."""
+    """A rejector with a separate backbone, which can learn while the predictor is frozen."""
 
     def __init__(self, backbone: nn.Module, features: int) -> None:
         super().__init__()

@@ -12,20 +12,30 @@ _IMAGENET_CLASSES = 1000
 
 
 def remove_classifier(network: Any) -> None:
-    """Make a library's network give features, unless it has been given a head of another size."""
+    """Remove the default classifier of a timm or torchvision network, so that it returns features.
+
+    A classifier with a non-default number of outputs is kept.
+    """
     if _library(network) == "timm":
-        usual = getattr(network, "pretrained_cfg", {}).get("num_classes")
-        if usual and getattr(network, "num_classes", 0) == usual:
+        default_classes = getattr(network, "pretrained_cfg", {}).get("num_classes")
+        if default_classes and getattr(network, "num_classes", 0) == default_classes:
             network.reset_classifier(0)
     elif _library(network) == "torchvision":
-        layers = [k for k, v in network.named_modules() if isinstance(v, nn.Linear | nn.Conv2d)]
+        layers = [
+            name
+            for name, module in network.named_modules()
+            if isinstance(module, nn.Linear | nn.Conv2d)
+        ]
         if layers and len(network.get_submodule(layers[-1]).weight) == _IMAGENET_CLASSES:
             network.set_submodule(layers[-1], nn.Identity())
 
 
 @contextmanager
 def naming_input_size(network: nn.Module, shape: Sequence[int]) -> Iterator[None]:
-    """Turn a library network's refusal of inputs into a message. A user's keeps its traceback."""
+    """Raise an InputError that names the input shape if a timm or torchvision network fails.
+
+    An error in a user's own network is raised unchanged, with its traceback.
+    """
     try:
         yield
     except (AssertionError, RuntimeError) as error:
@@ -38,5 +48,5 @@ def naming_input_size(network: nn.Module, shape: Sequence[int]) -> Iterator[None
 
 
 def _library(network: nn.Module) -> str | None:
-    top = type(network).__module__.partition(".")[0]
-    return top if top in ("timm", "torchvision") else None
+    package = type(network).__module__.partition(".")[0]
+    return package if package in ("timm", "torchvision") else None

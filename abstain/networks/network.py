@@ -1,4 +1,4 @@
-"""The whole network: raw inputs in, scores and rejector out."""
+"""The whole network, which maps raw inputs to logits and the rejector's output."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ RejectorKind = Literal["features", "scores", "separate"]
 
 
 class Standardise(nn.Module):
-    """Computes (x − mean) / std, with one pair for each feature or channel."""
+    """Computes (x − mean) / std, with a mean and a std for each feature or channel."""
 
     mean: Tensor
     std: Tensor
@@ -39,7 +39,7 @@ class Standardise(nn.Module):
 
 
 class Network(nn.Module):
-    """A predictor and, unless `rejector` is None, a rejector. Without one, its output is 0.
+    """A predictor and an optional rejector. If `rejector` is None, the rejector output is 0.
 
     With `mirror`, its outputs in eval mode are the mean over each image and its mirror image.
     """
@@ -54,7 +54,8 @@ class Network(nn.Module):
     ) -> None:
         """`make_backbone` returns a new backbone and its number of features."""
         super().__init__()
-        self.preprocess, self.mirror = preprocess, mirror
+        self.preprocess = preprocess
+        self.mirror = mirror
         backbone, features = make_backbone()
         self.predictor = Predictor(backbone, features, classes)
         self.rejector: nn.Module | None = None
@@ -70,10 +71,13 @@ class Network(nn.Module):
         return self.predictor.head.in_features
 
     def equip(self, method: Surrogate, rows: int) -> None:
-        """Let the method build its state, and its own rejector in the place of the usual one."""
+        """Let the method build its state. If it builds a rejector, that replaces the default."""
         sizes = Sizes(self.predictor.head.out_features, self.features, rows)
         method.build_state(sizes)
-        if self.rejector is not None and (head := method.build_rejector(sizes)) is not None:
+        if self.rejector is None:
+            return
+        head = method.build_rejector(sizes)
+        if head is not None:
             require(isinstance(head, nn.Module), "build_rejector's result", "a module", head)
             self.rejector = OwnRejector(head)
 
@@ -86,17 +90,17 @@ class Network(nn.Module):
 
     def _forward(self, inputs: Tensor) -> Output:
         inputs = self.preprocess(inputs)
-        features, scores = self.predictor(inputs)
+        features, logits = self.predictor(inputs)
         if self.rejector is None:
-            rejector = scores.new_zeros(len(scores))
+            rejector = logits.new_zeros(len(logits))
         else:
-            rejector = self.rejector(inputs, features, scores)
-        # In the heads' precision, since a method's own layers read the features without autocast.
-        return Output(scores, rejector, features.to(scores.dtype))
+            rejector = self.rejector(inputs, features, logits)
+        # Cast the features to the heads' precision: a method's layers read them without autocast.
+        return Output(logits, rejector, features.to(logits.dtype))
 
     @contextmanager
     def training_only(self, parts: Collection[str]) -> Iterator[None]:
-        """Freeze the other parts, their batch-norm statistics included."""
+        """Freeze all child modules except `parts`, including their batch-norm statistics."""
         frozen = nn.ModuleList(part for name, part in self.named_children() if name not in parts)
         with _in_eval_mode(frozen), frozen_weights(frozen.parameters()):
             yield
@@ -104,26 +108,28 @@ class Network(nn.Module):
 
 @contextmanager
 def frozen_weights(weights: Iterable[nn.Parameter]) -> Iterator[None]:
-    learning = [weight.requires_grad_(False) for weight in weights if weight.requires_grad]
+    """Turn off the gradients of these weights inside the context."""
+    trainable = [weight.requires_grad_(False) for weight in weights if weight.requires_grad]
     try:
         yield
     finally:
-        for weight in learning:
+        for weight in trainable:
             weight.requires_grad_(True)
 
 
 @contextmanager
 def _in_eval_mode(module: nn.Module) -> Iterator[None]:
-    modes = {each: each.training for each in module.modules()}
+    modes = {submodule: submodule.training for submodule in module.modules()}
     module.eval()
     try:
         yield
     finally:
-        for each, mode in modes.items():
-            each.training = mode
+        for submodule, mode in modes.items():
+            submodule.training = mode
 
 
 def count_features(backbone: nn.Module, example: Any) -> int:
+    """Run the backbone on an example batch, and return its number of features per row."""
     with torch.no_grad(), _in_eval_mode(backbone):
         features = backbone(example)
     rows = count_rows(example)

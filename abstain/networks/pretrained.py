@@ -20,10 +20,11 @@ class Pretrained(nn.Module):
         super().__init__()
         if encoder is None:
             raise InputError("the pretrained backbone needs --config images --finetune true.")
-        self.name, self.size = encoder, input_shape[-1]
-        with self._naming_size():
+        self.name = encoder
+        self.size = input_shape[-1]
+        with self._explaining_size_errors():
             self.network = self._create(pretrained=False)
-            if self._other_size():
+            if self._mismatched_native_size():  # check now that the network can take our size
                 with torch.no_grad():
                     self.network.eval()(torch.zeros(1, *input_shape))
                 self.network.train()
@@ -41,7 +42,7 @@ class Pretrained(nn.Module):
     def fetch(self) -> "Pretrained":
         """Load the pretrained weights from the Hugging Face hub, or its cache."""
         try:
-            with self._naming_size():
+            with self._explaining_size_errors():
                 weights = self._create(pretrained=True).state_dict()
         except InputError:
             raise
@@ -57,30 +58,36 @@ class Pretrained(nn.Module):
         with requires_extra("images"):
             import timm
 
-        # timm's other names, such as hf-hub:..., would let a stranger's run reach the network.
-        if self.name not in (known := timm.list_pretrained()):
-            raise unknown_name("pretrained timm model", self.name, known)
+        # Allow only timm's listed names. With a name such as hf-hub:..., loading an untrusted run
+        # could make network requests.
+        known_names = timm.list_pretrained()
+        if self.name not in known_names:
+            raise unknown_name("pretrained timm model", self.name, known_names)
         fixed = getattr(timm.get_pretrained_cfg(self.name), "fixed_input_size", False)
         size: dict[str, Any] = {"img_size": self.size} if fixed else {}
         network: Any = timm.create_model(self.name, pretrained, num_classes=0, **size)
         return network.to(memory_format=torch.channels_last)
 
-    def _other_size(self) -> int | None:
-        """Return the size that the network was made for, if that is fixed and is not ours."""
+    def _mismatched_native_size(self) -> int | None:
+        """Return the network's native image size if it is fixed and differs from `self.size`."""
         import timm
 
         config: Any = timm.get_pretrained_cfg(self.name)
-        own = config.input_size[-1]
-        return int(own) if config.fixed_input_size and own != self.size else None
+        native_size = config.input_size[-1]
+        return int(native_size) if config.fixed_input_size and native_size != self.size else None
 
     @contextmanager
-    def _naming_size(self) -> Iterator[None]:
+    def _explaining_size_errors(self) -> Iterator[None]:
+        """Turn a failure at a non-native image size into an InputError that names both sizes."""
         try:
             yield
         except (AssertionError, RuntimeError, TypeError, ValueError, ZeroDivisionError) as error:
-            if isinstance(error, InputError) or not (own := self._other_size()):
+            if isinstance(error, InputError):
+                raise
+            native_size = self._mismatched_native_size()
+            if not native_size:
                 raise
             raise InputError(
-                f"{self.name} was made for images of {own} pixels, and failed at {self.size} "
-                f"({first_sentence(error)[:200]}). Give --data.size {own}."
+                f"{self.name} was made for images of {native_size} pixels, and failed at "
+                f"{self.size} ({first_sentence(error)[:200]}). Give --data.size {native_size}."
             ) from None

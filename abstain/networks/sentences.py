@@ -9,41 +9,50 @@ from torch.nn import functional as F
 
 from abstain.runtime.errors import InputError, first_sentence, requires_extra
 
-_AT_ONCE = 32
-_BUILT_IN = {"trust_remote_code": False}
-# Some other kinds' configs name a repository to load from, which a stranger's run could abuse.
+_BATCH_SIZE = 32
+_NO_REMOTE_CODE = {"trust_remote_code": False}
+# The configs of some other model types name a repository to load from, which an untrusted run
+# could abuse.
 _KINDS = ("bert", "distilbert", "mpnet", "roberta", "xlm-roberta", "modernbert")
 
 
 class SentenceEncoder(nn.Module):
-    """Maps tokens [B, T], which count from 1 and are padded with 0, to unit vectors."""
+    """Maps tokens [B, T] to unit vectors. Token ids are shifted up by 1, and 0 is padding."""
 
     def __init__(self, network: Any) -> None:
         super().__init__()
-        self.network, self.width = network.eval().requires_grad_(False), network.config.hidden_size
+        self.network = network.eval().requires_grad_(False)
+        self.width = network.config.hidden_size
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "SentenceEncoder":
-        """Build it with random weights, and with no use of the network."""
+        """Build the encoder with random weights, without downloading anything."""
         library = _transformers()
         _require_known(config.get("model_type"))
-        plain = {k: x for k, x in config.items() if "implementation" not in k and k[0] != "_"}
-        return cls(
-            library.AutoModel.from_config(library.AutoConfig.for_model(**plain), **_BUILT_IN)
-        )
+        settings = {
+            key: value
+            for key, value in config.items()
+            if "implementation" not in key and key[0] != "_"
+        }
+        model_config = library.AutoConfig.for_model(**settings)
+        return cls(library.AutoModel.from_config(model_config, **_NO_REMOTE_CODE))
 
     def config(self) -> dict[str, Any]:
         return dict(json.loads(self.network.config.to_json_string()))
 
     def forward(self, tokens: Tensor) -> Tensor:
         if torch.compiler.is_exporting():
-            return self._mean(tokens)
-        lengths, order = tokens.count_nonzero(1).sort()  # so that little is padding
-        batches = zip(tokens[order].split(_AT_ONCE), lengths.split(_AT_ONCE), strict=True)
-        found = torch.cat([self._mean(each[:, : max(1, int(own[-1]))]) for each, own in batches])
-        return found[order.argsort()]
+            return self._mean_pool(tokens)
+        # Sort the texts by length, so that each batch needs little padding.
+        lengths, order = tokens.count_nonzero(1).sort()
+        batches = zip(tokens[order].split(_BATCH_SIZE), lengths.split(_BATCH_SIZE), strict=True)
+        embeddings = []
+        for batch, batch_lengths in batches:
+            longest = max(1, int(batch_lengths[-1]))
+            embeddings.append(self._mean_pool(batch[:, :longest]))
+        return torch.cat(embeddings)[order.argsort()]
 
-    def _mean(self, tokens: Tensor) -> Tensor:
+    def _mean_pool(self, tokens: Tensor) -> Tensor:
         mask = (tokens > 0).long()
         ids = torch.where(tokens > 0, tokens.long() - 1, self.network.config.pad_token_id or 0)
         states = self.network(input_ids=ids, attention_mask=mask).last_hidden_state
@@ -51,9 +60,17 @@ class SentenceEncoder(nn.Module):
 
 
 def fetch(name: str, tokens: int) -> tuple[SentenceEncoder, str]:
-    """Load `NAME`, `NAME@REVISION` or a folder, and its tokenizer as JSON, but no code."""
-    library, (repository, _, revision) = _transformers(), name.partition("@")
-    source = {"revision": revision or None, **_BUILT_IN}
+    """Load a pretrained encoder, and return it with its tokenizer as JSON.
+
+    No code from the model's repository is run.
+
+    Args:
+        name: `NAME` or `NAME@REVISION` on the Hugging Face hub, or a folder.
+        tokens: the tokenizer truncates each text to this many tokens.
+    """
+    library = _transformers()
+    repository, _, revision = name.partition("@")
+    source = {"revision": revision or None, **_NO_REMOTE_CODE}
     try:
         _require_known(library.AutoConfig.from_pretrained(repository, **source).model_type)
         tokenizer = library.AutoTokenizer.from_pretrained(repository, **source).backend_tokenizer
@@ -84,7 +101,7 @@ def _transformers() -> Any:
         import transformers
     from huggingface_hub import logging
 
-    logging.set_verbosity_error()  # which tells of each retry
+    logging.set_verbosity_error()  # otherwise the hub logs every retry
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     return transformers

@@ -10,16 +10,17 @@ from abstain.losses.numerics import soft_clip
 from abstain.networks.backbones import dense_layers
 from abstain.runtime.errors import InputError
 
-# For each variant: the gain of the pieces, and that of the features themselves.
+# For each variant: the gain (a fixed multiplier) of the pieces, and that of the clipped features.
 _GAINS = ((0.0, 1.0), (1.0, 0.5))
 
 
 class TableNet(nn.Module):
-    """An MLP on softly clipped features, and on their pieces between quantiles.
+    """An MLP on softly clipped features and their piecewise linear encoding.
 
-    A piece rises from −½ to ½ across its bin, so that the network can form steps as a tree does:
-    the piecewise linear encoding of Gorishniy et al. (2022). Smooth tables do better without, so an
-    ensemble trains each of the `variants`, and weighs them on out-of-fold rows.
+    The encoding is that of Gorishniy et al. (2022). Each feature is split into bins at quantiles,
+    and each bin has a "piece": an input that rises from −½ to ½ across the bin. Pieces let the
+    network form steps, as a tree does. Smooth tables do better without them, so an ensemble trains
+    each of the `variants`, and weights them on out-of-fold rows.
     """
 
     variants = len(_GAINS)
@@ -42,12 +43,17 @@ class TableNet(nn.Module):
                 f"tablenet needs rows of features, got inputs of shape {list(input_shape)}. "
                 "For images, use --model.backbone resnet."
             )
-        bins = [(n, a, b - a) for n, own in enumerate(edges or []) for a, b in pairwise(own)]
+        bins = [
+            (feature, lower, upper - lower)
+            for feature, feature_edges in enumerate(edges or [])
+            for lower, upper in pairwise(feature_edges)
+        ]
         source, left, width = torch.tensor(bins).reshape(-1, 3).unbind(1)
         for name, buffer in (("source", source.long()), ("left", left), ("width", width)):
             self.register_buffer(name, buffer.contiguous(), persistent=False)
-        pieces, plain = _GAINS[variant]
-        self.register_buffer("gain", torch.tensor([plain] * input_shape[0] + [pieces] * len(bins)))
+        piece_gain, feature_gain = _GAINS[variant]
+        gains = [feature_gain] * input_shape[0] + [piece_gain] * len(bins)
+        self.register_buffer("gain", torch.tensor(gains))
         self.scale = nn.Parameter(torch.ones(len(self.gain)))
         self.layers = nn.Sequential(*dense_layers(len(self.gain), hidden, dropout, nn.SiLU))
 

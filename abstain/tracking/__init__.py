@@ -1,1 +1,1 @@
-"""Weights & Biases: its sessions, and the keys that it is given. wandb is imported on first use."""
+"""Logging runs and sweeps to Weights & Biases (W&B). wandb is imported on first use."""

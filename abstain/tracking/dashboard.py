@@ -22,21 +22,22 @@ _CURVES = {
 
 
 def make_workspaces(configs: list[Config], entity: str = "") -> list[spaces.Workspace]:
-    """Build the workspaces, with no service. `entity` stands in where the sweep named none."""
-    if not (configs := [config for config in configs if config["wandb"]["enabled"]]):
+    """Build the workspaces without contacting W&B. `entity` is used if the sweep names none."""
+    configs = [config for config in configs if config["wandb"]["enabled"]]
+    if not configs:
         raise InputError("the sweep's trials ran with W&B off, so it has nothing to show.")
 
-    def home(config: Config) -> list[str]:
+    def workspace_key(config: Config) -> list[str]:
         return [
             data_name(config),
             *(config["wandb"][key] for key in ("entity", "project", "group")),
         ]
 
-    return [_workspace(group, entity) for group in grouped(configs, home)]
+    return [_workspace(group, entity) for group in grouped(configs, workspace_key)]
 
 
 def save_workspaces(configs: list[Config]) -> Iterator[str]:
-    """Save each as a new view, so that no edited one is lost, and yield its address."""
+    """Save each workspace and yield its URL. Each is a new view, so no edited view is lost."""
     import wandb
 
     make_workspaces(configs)
@@ -44,7 +45,7 @@ def save_workspaces(configs: list[Config]) -> Iterator[str]:
     try:
         for workspace in make_workspaces(configs, wandb.Api(timeout=20).default_entity or ""):
             yield workspace.save().url
-    except Exception as error:  # the client raises many kinds
+    except Exception as error:  # the client raises many exception types
         raise RunError(
             f"W&B did not save the dashboard ({first_sentence(error)}). Check the network, and "
             "that the project exists: `abstain upload` creates it from a sweep that ran offline."
@@ -52,19 +53,21 @@ def save_workspaces(configs: list[Config]) -> Iterator[str]:
 
 
 def _workspace(configs: list[Config], entity: str) -> spaces.Workspace:
-    settings, data = configs[0]["wandb"], data_name(configs[0])
-    # Curves are averaged over seeds alone, so whatever else differs divides a method's group.
-    others = [
+    settings = configs[0]["wandb"]
+    data = data_name(configs[0])
+    # Curves are averaged over seeds only, so runs are also grouped by every other varying setting.
+    varying_keys = [
         key for key in varying(list(map(settings_of, configs))) if key not in ("method", "seed")
     ]
+    group_keys = ["method", *(_config_path(configs, key) for key in varying_keys)]
     runs = spaces.RunsetSettings(
         filters=And(spaces.Metric("Group") == settings["group"], spaces.Config("dataset") == data),
-        groupby=[spaces.Config(key) for key in ("method", *(_path(configs, k) for k in others))],
+        groupby=[spaces.Config(key) for key in group_keys],
     )
 
     def lines(title: str, x: str, **y: Any) -> panels.LinePlot:
         grouping: Config = {"groupby_aggfunc": "mean", "groupby_rangefunc": "minmax"}
-        by_method = None if others else panels.Config("method")
+        by_method = None if varying_keys else panels.Config("method")
         return panels.LinePlot(title=title, x=x, groupby=by_method, **grouping, **y)
 
     sections: dict[str, list[Any]] = {
@@ -93,14 +96,15 @@ def _workspace(configs: list[Config], entity: str) -> spaces.Workspace:
         project=project_of(settings),
         name=name,
         sections=[
-            spaces.Section(name=k, panels=each, is_open=True) for k, each in sections.items()
+            spaces.Section(name=title, panels=plots, is_open=True)
+            for title, plots in sections.items()
         ],
         runset_settings=runs,
     )
 
 
-def _path(configs: list[Config], key: str) -> str:
-    """Return where a setting stands in a run's W&B config."""
+def _config_path(configs: list[Config], key: str) -> str:
+    """Return the dotted path of a setting in a run's W&B config."""
     if key.startswith("method."):
         return key.replace("method", "method_args", 1)
     value: Any = next(config for config in configs if key in settings_of(config))
@@ -110,4 +114,6 @@ def _path(configs: list[Config], key: str) -> str:
         for step in steps:
             value = value[step]
         path += steps
-    return ".".join(path + ["class_path"] * isinstance(value, dict))
+    if isinstance(value, dict):
+        path.append("class_path")
+    return ".".join(path)

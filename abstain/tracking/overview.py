@@ -1,4 +1,4 @@
-"""A sweep's table, and its plots against the cost, as one more W&B run in the sweep's group."""
+"""Logging a sweep's results table and its plots against the cost, as an extra W&B run."""
 
 import hashlib
 import re
@@ -19,21 +19,22 @@ Plots = Mapping[tuple[str, str], list[Any]]
 def log_sweep(
     settings: Config, folder: Path, sweep_id: str, records: Sequence[Config], plots: Plots
 ) -> None:
-    """Log the table and the plots, unless the table is as it was last logged."""
-    logged = folder / "wandb" / "overview.sha256"
+    """Log the table and plots to the sweep's group, unless this table was the last one logged."""
+    digest_file = folder / "wandb" / "overview.sha256"
     digest = hashlib.sha256(to_csv(records).encode()).hexdigest()
-    if logged.is_file() and logged.read_text() == digest:
+    if digest_file.is_file() and digest_file.read_text() == digest:
         return
-    session, name = Session(), f"{folder.resolve().name}-overview"
+    session = Session()
+    name = f"{folder.resolve().name}-overview"
     init = {"id": f"overview-{sweep_id}", "name": name, "job_type": "overview"}
     with session.opened(settings, folder, **init), session.ignoring_failure():
         if session.run:
             session.run.log({"sweep/table": _table(records), **_plots(plots)})
-            write_atomically(logged, digest)
+            write_atomically(digest_file, digest)
 
 
 def _table(records: Sequence[Config]) -> Any:
-    """Make a W&B table. Its columns have one type, so one that is not all numbers is text."""
+    """Make a W&B table. A W&B column has one type, so columns with non-numbers become text."""
     import wandb
 
     columns = {key: [record[key] for record in records] for key in records[0]}

@@ -14,8 +14,8 @@ from typing import Any
 from abstain.runtime.errors import AbstainWarning, InputError, RunError, first_sentence, warn
 from abstain.runtime.messages import info, pluralize
 
-_AT_ONCE = 200  # keeps the command line short
-_HEADER_BYTES = 7  # all that a recording holds if its run was killed at once
+_LOGS_PER_COMMAND = 200  # keeps the command line short
+_HEADER_BYTES = 7  # the size of an empty recording, left by a run that was killed as it started
 
 
 def is_on(settings: Mapping[str, Any]) -> bool:
@@ -56,21 +56,25 @@ class Session:
 
     @contextmanager
     def opened(self, settings: Mapping[str, Any], folder: Path, **init: Any) -> Iterator[None]:
+        """Start a run if W&B is on, and finish it on exit. `init` is passed to `wandb.init`."""
         if is_on(settings):
             with self.ignoring_failure():
                 self.run = _start(settings, folder, init)
-        run, exit_code = self.run, 1
+        run = self.run
+        exit_code = 1
         try:
             yield
             exit_code = 0
         finally:
-            if run:  # or the next run in this process would log into this one
+            # Finish even after a failure, or the next run in this process would log to this one.
+            if run:
                 with self.ignoring_failure():
                     _finish(run, exit_code, folder)
             self.run = None
 
     @contextmanager
     def ignoring_failure(self) -> Iterator[None]:
+        """Turn any exception into a warning, and stop logging to W&B."""
         try:
             yield
         except Exception as error:
@@ -80,7 +84,10 @@ class Session:
 
 
 def _start(settings: Mapping[str, Any], folder: Path, init: dict[str, Any]) -> Any:
-    """Start a run in a mode chosen here, or wandb would prompt for a key and wait for a network."""
+    """Start a run online if possible, and otherwise offline. Return None if W&B is disabled.
+
+    The mode is chosen here because wandb itself would prompt for a key and wait for a network.
+    """
     import wandb
 
     packages = init.pop("list_packages", True)
@@ -91,7 +98,7 @@ def _start(settings: Mapping[str, Any], folder: Path, init: dict[str, Any]) -> A
         run = wandb.init(
             mode=mode,
             resume="allow",
-            reinit="create_new" if wandb.run else "default",  # a caller's own run goes on
+            reinit="create_new" if wandb.run else "default",  # keep a caller's run open
             dir=folder,
             project=project_of(settings),
             entity=settings["entity"],
@@ -100,7 +107,7 @@ def _start(settings: Mapping[str, Any], folder: Path, init: dict[str, Any]) -> A
             **init,
         )
         atexit.unregister(_tear_down)
-        atexit.register(_tear_down)  # last, so that it runs first
+        atexit.register(_tear_down)  # registered last, so that it runs before W&B's exit handler
         return run
 
     mode = wandb.setup(wandb.Settings(silent=True)).settings.mode
@@ -123,10 +130,12 @@ def _start(settings: Mapping[str, Any], folder: Path, init: dict[str, Any]) -> A
 
 
 def _finish(run: Any, exit_code: int, folder: Path) -> None:
-    log, offline = Path(run.settings.sync_file), run.offline
+    """Finish the run. If an online run fails to finish, mark its recording for a later upload."""
+    log = Path(run.settings.sync_file)
+    offline = run.offline
     try:
         run.finish(exit_code)
-    except Exception:  # a timeout, or the end of W&B's own process
+    except Exception:  # a timeout, or W&B's service process has died
         if offline:
             raise
         _marker(log, "stalled").touch()
@@ -135,7 +144,10 @@ def _finish(run: Any, exit_code: int, folder: Path) -> None:
 
 
 def _tear_down() -> None:
-    """Do what W&B does at exit, which prints a traceback if a signal has ended its process."""
+    """Shut W&B down quietly at exit.
+
+    W&B's own exit handler prints a traceback if a signal has ended its service process.
+    """
     import wandb
 
     with suppress(Exception):
@@ -161,11 +173,12 @@ def upload(folders: list[Path]) -> int:
     """Send the recordings, and return how many. The parts of a resumed run become one run."""
     logs = [str(log.resolve()) for log in unsent(folders)]
     environment = {name: value for name, value in os.environ.items() if name != "WANDB_MODE"}
-    for start in range(0, len(logs), _AT_ONCE):
+    for start in range(0, len(logs), _LOGS_PER_COMMAND):
         command = [sys.executable, "-P", "-m", "wandb", "sync", "--yes", "--no-skip-online"]
-        command += logs[start:][:_AT_ONCE]
+        command += logs[start : start + _LOGS_PER_COMMAND]
         subprocess.run(command, stdin=subprocess.DEVNULL, stdout=2, env=environment, check=False)
-    if left := len(unsent(folders)):
+    left = len(unsent(folders))
+    if left:
         raise RunError(
             f"W&B did not take {left} of {pluralize(len(logs), 'recording')}; its client says why "
             "above. Run the same command again to send the rest."
