@@ -13,6 +13,7 @@ from abstain.runtime.errors import InputError
 
 
 def data_folder() -> Path:
+    """Return the folder for downloads and caches: $ABSTAIN_DATA, or else the user's cache."""
     return Path(os.environ.get("ABSTAIN_DATA") or user_cache_path("abstain")).expanduser()
 
 
@@ -35,7 +36,7 @@ def download_lock(name: str) -> Iterator[None]:
 
 
 def download(url: str, md5: str, path: Path, timeout: float) -> None:
-    """Fetch a file. Raise OSError, and leave no file, unless all of it arrives with this sum."""
+    """Download a file. If it is incomplete or its MD5 differs, raise OSError and leave no file."""
     import pooch
 
     fetch = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=timeout)

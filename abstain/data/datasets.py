@@ -1,4 +1,4 @@
-"""Any map-style Dataset of (input, label) pairs."""
+"""A DataModule for any map-style Dataset of (input, label) pairs."""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from abstain.data.module import Corpus, DataModule
-from abstain.data.samples import MixedModesError, Samples, bands_of, collate, uneven
+from abstain.data.samples import MixedModesError, Samples, bands_of, collate, shape_mismatch_error
 from abstain.data.scaling import moments
 from abstain.data.splits import Splits, split_rows
 from abstain.runtime.errors import InputError, require, warn
@@ -21,14 +21,15 @@ from abstain.tables.checksums import fingerprints
 from abstain.tables.names import positions
 from abstain.tables.schema import Schema
 
-_SAME_SAMPLES = {"transform", "target_transform", "download"}  # arguments that choose no rows
+# Dataset arguments that do not affect which rows the Dataset has.
+_ROW_PRESERVING_ARGUMENTS = {"transform", "target_transform", "download"}
 
 
 class DatasetModule(DataModule):
-    """A DataModule over any Dataset. `train_transform` changes training inputs alone.
+    """A DataModule over any Dataset. `train_transform` is applied to training inputs only.
 
-    Where the test set is of the training set's class, `shared` holds the arguments that it has
-    inherited, and `differing` the names of the others.
+    If the test Dataset has the same class as the training Dataset, `shared` holds the constructor
+    arguments that it inherited, and `differing` holds the names of the arguments that differ.
     """
 
     def __init__(
@@ -45,23 +46,28 @@ class DatasetModule(DataModule):
     ) -> None:
         super().__init__(seed, batch_size, val_size=val_size, test_size=test_size)
         require(num_workers >= 0, "data.num_workers", "at least 0", num_workers)
-        self.makers = [dataset] if test_dataset is None else [dataset, test_dataset]
-        self.train_transform, self.standardise = train_transform, standardise
-        self.val_size, self.test_size, self.num_workers = val_size, test_size, num_workers
-        self.shared, self.differing = dict[str, Any](), {"class_path"}
+        self.factories = [dataset] if test_dataset is None else [dataset, test_dataset]
+        self.train_transform = train_transform
+        self.standardise = standardise
+        self.val_size = val_size
+        self.test_size = test_size
+        self.num_workers = num_workers
+        self.shared: dict[str, Any] = {}
+        self.differing = {"class_path"}
 
     def load(self) -> Corpus:
         with isolate_rng():  # a Dataset that draws its data must draw the same on every start
             seed_everything(self.seed, verbose=False)
-            self.parts = [make() for make in self.makers]
+            self.parts = [make() for make in self.factories]
             for part in self.parts:
                 if not (hasattr(part, "__len__") and hasattr(part, "__getitem__") and len(part)):
                     name = type(part).__name__
-                    hint = f" To return a DataModule, annotate the function with `-> {name}`."
-                    raise InputError(
-                        f"{name} must be a map-style Dataset with a sample or more."
-                        + hint * isinstance(part, LightningDataModule)
-                    )
+                    message = f"{name} must be a map-style Dataset with a sample or more."
+                    if isinstance(part, LightningDataModule):
+                        message += (
+                            f" To return a DataModule, annotate the function with `-> {name}`."
+                        )
+                    raise InputError(message)
             with isolate_rng():
                 first = self.parts[0][0]
             self.bands: str | None = bands_of(
@@ -88,25 +94,30 @@ class DatasetModule(DataModule):
 
     def _scan(self) -> Corpus:
         """Read all rows once, for the labels, the checksum and the training rows' moments."""
-        rows, separate = len(self.parts[0]), sum(map(len, self.parts[1:]))
-        splits = split_rows(rows, self.seed, self.val_size, self.test_size, separate)
+        rows = len(self.parts[0])
+        test_count = sum(map(len, self.parts[1:]))
+        splits = split_rows(rows, self.seed, self.val_size, self.test_size, test_count)
         splits = self.keep_split(splits).splits
-        digest, prints = hashlib.sha256(), np.zeros(rows + separate, np.int64)
+        digest = hashlib.sha256()
+        row_hashes = np.zeros(rows + test_count, np.int64)
         labels: dict[int, Any] = {}
         example = collate([Samples(self.parts, None, self.bands)[0]])
         if isinstance(example, InputError):
             raise example
-        shape, dtype = example[0].shape[1:], example[0].dtype
+        shape = example[0].shape[1:]
+        dtype = example[0].dtype
 
         def scan(split: Tensor) -> Iterator[Tensor]:
             batches = list(split.split(self.batch_size))
-            for batch, (inputs, named) in zip(batches, self._pairs(batches, False), strict=True):
+            pairs = self._pairs(batches, False)
+            for batch, (inputs, batch_labels) in zip(batches, pairs, strict=True):
                 if inputs.shape[1:] != shape:
-                    raise uneven(shape, inputs.shape[1:])
-                digest.update((values := inputs.contiguous().numpy()).tobytes())
-                labels.update(zip(batch.tolist(), named, strict=True))
-                if separate:
-                    prints[batch] = fingerprints(values)
+                    raise shape_mismatch_error(shape, inputs.shape[1:])
+                values = inputs.contiguous().numpy()
+                digest.update(values.tobytes())
+                labels.update(zip(batch.tolist(), batch_labels, strict=True))
+                if test_count:
+                    row_hashes[batch] = fingerprints(values)
                 yield inputs
 
         mean, std = moments(scan(splits.train))
@@ -114,7 +125,7 @@ class DatasetModule(DataModule):
             pass
         values, numbers = np.unique([labels[row] for row in sorted(labels)], return_inverse=True)
         digest.update(repr((values.tolist(), numbers.tolist())).encode())
-        targets, classes, others = self._classes(values[numbers].tolist(), splits)
+        targets, classes, test_classes = self._classes(values[numbers].tolist(), splits)
         scaling = (mean, std) if self.standardise and dtype.is_floating_point else (None, None)
         shared = ", ".join(f"{key} {format_value(value)}" for key, value in self.shared.items())
         return Corpus(
@@ -124,41 +135,48 @@ class DatasetModule(DataModule):
             Schema(classes, list(shape), str(dtype).removeprefix("torch."), *scaling),
             digest.hexdigest(),
             notes=(f"The test_dataset has inherited {shared}.",) if shared else (),
-            repeat=self._tested_again(prints, numbers, shared) if separate else None,
-            test_classes=tuple(others),
+            repeat=self._test_duplicates(row_hashes, numbers, shared) if test_count else None,
+            test_classes=tuple(test_classes),
         )
 
     def _classes(self, labels: list[Any], splits: Splits) -> tuple[Tensor, list[str], list[str]]:
-        """Return the targets, the classes to learn, and those of test rows alone.
+        """Return the targets, the classes to learn, and the classes that only test rows have.
 
-        A test set that lists other `classes` than the training set is matched to it by name.
+        If the test set lists different `classes` than the training set, they are matched by name.
         """
         rows = len(self.parts[0])
         known = range(len(labels)) if self.legacy_reading else torch.cat(splits[:2]).tolist()
         learnt = sorted({labels[row] for row in known})
         names = _class_names(self.parts[0], labels[:rows])
-        theirs = _class_names(self.parts[-1], labels[rows:])
-        if names and theirs and names != theirs and labels[rows:]:
-            found = positions(theirs, names)
-            if max(found) < 0:
+        test_names = _class_names(self.parts[-1], labels[rows:])
+        if names and test_names and names != test_names and labels[rows:]:
+            matches = positions(test_names, names)
+            if max(matches) < 0:
                 warn(
                     "no class of the test_dataset has a known name, so they are matched by number."
                 )
             else:
-                labels[rows:] = [found[n] if found[n] >= 0 else theirs[n] for n in labels[rows:]]
+                labels[rows:] = [
+                    matches[label] if matches[label] >= 0 else test_names[label]
+                    for label in labels[rows:]
+                ]
 
-        every = list(dict.fromkeys([*learnt, *labels]))
-        target, named = {label: n for n, label in enumerate(every)}, dict(enumerate(names))
-        classes = [str(named.get(label, label)) for label in every]
-        targets = torch.tensor([target[label] for label in labels])
+        all_labels = list(dict.fromkeys([*learnt, *labels]))
+        target_of = {label: number for number, label in enumerate(all_labels)}
+        name_of = dict(enumerate(names))
+        classes = [str(name_of.get(label, label)) for label in all_labels]
+        targets = torch.tensor([target_of[label] for label in labels])
         return targets, classes[: len(learnt)], classes[len(learnt) :]
 
-    def _tested_again(self, prints: np.ndarray, labels: np.ndarray, shared: str) -> Tensor | None:
-        """If the test set is mostly training data, warn, and return which rows are."""
+    def _test_duplicates(
+        self, row_hashes: np.ndarray, labels: np.ndarray, shared: str
+    ) -> Tensor | None:
+        """If most test rows are copies of training rows, warn and return a mask of the copies."""
         rows = len(self.parts[0])
-        copied = np.isin(prints[rows:], prints[:rows])
-        if not self.differing - _SAME_SAMPLES and np.array_equal(labels[rows:], labels[:rows]):
-            copied[:] = True  # random transforms would hide it
+        copied = np.isin(row_hashes[rows:], row_hashes[:rows])
+        same_arguments = not self.differing - _ROW_PRESERVING_ARGUMENTS
+        if same_arguments and np.array_equal(labels[rows:], labels[:rows]):
+            copied[:] = True  # with random transforms, the hashes of the same rows would differ
         if copied.mean() <= 0.5:
             return None
         warn(

@@ -1,4 +1,4 @@
-"""What a frozen encoder makes of images or texts, computed once and kept in the data folder."""
+"""Embeddings of images or texts by a frozen encoder, cached in the data folder."""
 
 import hashlib
 import time
@@ -16,11 +16,16 @@ from abstain.data.cache import data_folder, download_lock
 from abstain.runtime.files import write_atomically
 from abstain.runtime.messages import format_duration, info
 
-_A_FILE, _LOG_SECONDS = 512, 20
+_ITEMS_PER_FILE = 512
+_LOG_SECONDS = 20
 
 
 class Embedder(ABC):
-    """Embeds `samples`. A cache file is named after its content, so any run finds it again."""
+    """Computes embeddings in chunks, and caches each chunk in a file.
+
+    A file is named after a hash of its inputs, so any run can reuse it. `samples` is the word for
+    the items in progress messages, such as "images".
+    """
 
     samples: str
 
@@ -30,28 +35,33 @@ class Embedder(ABC):
 
     @abstractmethod
     def key(self, items: Any, fingerprints: bytes) -> bytes:
-        """Return all that decides these items' embeddings."""
+        """Return the cache key: bytes that identify everything these embeddings depend on."""
 
     @abstractmethod
     def compute(self, items: Any) -> Tensor: ...
 
     def embed(self, items: Any, fingerprints: np.ndarray) -> Tensor:
-        parts, logged = [], time.monotonic()
+        """Return the embeddings of `items`, from the cache where possible, given their hashes."""
+        parts = []
+        last_logged = time.monotonic()
         with download_lock("embeddings"):
-            for start in range(0, len(items), _A_FILE):
-                began, chosen = time.monotonic(), slice(start, start + _A_FILE)
-                parts.append(self._part(items[chosen], fingerprints[chosen]))
-                now, left = time.monotonic(), len(items) - start - _A_FILE
-                if now - logged > _LOG_SECONDS and left > 0:
-                    logged, seconds = now, (now - began) * left / _A_FILE
+            for start in range(0, len(items), _ITEMS_PER_FILE):
+                began = time.monotonic()
+                chunk = slice(start, start + _ITEMS_PER_FILE)
+                parts.append(self._embed_chunk(items[chunk], fingerprints[chunk]))
+                now = time.monotonic()
+                remaining = len(items) - start - _ITEMS_PER_FILE
+                if now - last_logged > _LOG_SECONDS and remaining > 0:
+                    last_logged = now
+                    seconds = (now - began) * remaining / _ITEMS_PER_FILE
                     info(
-                        f"{left:,} of {len(items):,} {self.samples} left to embed: "
+                        f"{remaining:,} of {len(items):,} {self.samples} left to embed: "
                         f"{format_duration(seconds)}"
                     )
         return torch.cat(parts)
 
     @torch.no_grad()
-    def _part(self, items: Any, fingerprints: np.ndarray) -> Tensor:
+    def _embed_chunk(self, items: Any, fingerprints: np.ndarray) -> Tensor:
         key = hashlib.sha256(self.key(items, fingerprints.tobytes())).hexdigest()
         file = data_folder() / "embeddings" / f"{key[:32]}.safetensors"
         with suppress(OSError, SafetensorError, KeyError):

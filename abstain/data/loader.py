@@ -1,4 +1,4 @@
-"""Batches whose order and augmentation follow from the seed and the epoch alone."""
+"""A batch loader whose order and augmentation depend only on the seed and the epoch."""
 
 import hashlib
 import random
@@ -15,7 +15,7 @@ Reader = Callable[[list[Tensor], bool], Iterator[Tensor]]
 
 
 def derived_seed(*keys: object) -> int:
-    """Return a 32-bit seed that differs wherever the keys do."""
+    """Hash the keys to a 32-bit seed, so that different keys give unrelated random streams."""
     return int.from_bytes(hashlib.sha256(repr(keys).encode()).digest()[:4])
 
 
@@ -25,12 +25,15 @@ def reseed(seed: int, device: torch.device | None = None) -> None:
     np.random.seed(seed)
     if device and device.type != "cpu":
         torch.manual_seed(seed)
-    else:  # to seed all kinds of device takes as long as a step on a table
+    else:  # seeding every kind of device would take as long as a training step on a table
         torch.default_generator.manual_seed(seed)
 
 
 def share_of(rows: Tensor, rank: int, ranks: int) -> Tensor:
-    """Return a rank's share of a batch. All are equal, so the last ones may end in padding."""
+    """Return the rows of a batch that one DDP rank processes.
+
+    All ranks get equally many rows, so the last ranks may be padded with the batch's first rows.
+    """
     if ranks == 1:
         return rows
     size = -(-len(rows) // ranks)
@@ -38,23 +41,25 @@ def share_of(rows: Tensor, rank: int, ranks: int) -> Tensor:
 
 
 def on_device(batches: list[Tensor], device: torch.device | None) -> tuple[Tensor, ...]:
-    """Move all batches in one copy, since each copy may wait for the device."""
+    """Move all batches to the device in one copy, since each copy may wait for the device."""
     return torch.cat(batches).to(device).split([len(batch) for batch in batches])
 
 
 def take(values: Tensor, batches: list[Tensor], device: torch.device | None) -> tuple[Tensor, ...]:
-    """Gather the values of each batch's rows, and move them, for a whole epoch at once."""
+    """Return `values[rows]` for each batch of rows, moved to the device in a single copy."""
     taken = values.index_select(0, torch.cat(batches))
     return taken.to(device).split([len(batch) for batch in batches])
 
 
 class Loader:
-    """Gives each rank its share of every batch.
+    """Yields this rank's share of every batch of `rows`.
 
-    With `epoch_seed`, which gives the seed of the current epoch, it is a training loader: it
-    shuffles, and reseeds the global generators that augmentation and dropout draw from. So a
-    checkpoint needs no random state. An epoch of more rows `drawn` than there are shuffles anew
-    after each pass.
+    Args:
+        epoch_seed: returns the seed of the current epoch, and makes this a training loader. A
+            training loader shuffles, and reseeds the global generators that augmentation and
+            dropout draw from. So a checkpoint needs no random state.
+        drawn: the number of rows in an epoch, by default `len(rows)`. If it is larger, the rows
+            are shuffled again after each pass.
     """
 
     def __init__(
@@ -69,10 +74,16 @@ class Loader:
         device: torch.device | None = None,
         drawn: int | None = None,
     ) -> None:
-        self.read, self.targets, self.rows, self.batch_size = read, targets, rows, batch_size
-        self.epoch_seed, self.rank, self.ranks, self.device = epoch_seed, rank, ranks, device
+        self.read = read
+        self.targets = targets
+        self.rows = rows
+        self.batch_size = batch_size
+        self.epoch_seed = epoch_seed
+        self.rank = rank
+        self.ranks = ranks
+        self.device = device
         self.companions: tuple[Tensor, int] | None = None  # rows, and how many join each batch
-        self.extras: dict[str, Tensor] = {}  # each with a value for every row
+        self.extras: dict[str, Tensor] = {}  # each tensor has a value for every row
         self.drawn = drawn or len(rows)
         self.starts = list(range(batch_size, self.drawn, batch_size))
         # Batch norm cannot train on one row, so a tiny last batch joins the one before it.
@@ -90,27 +101,27 @@ class Loader:
             else self.rows.tensor_split(self.starts)
         )
         shares = [share_of(batch, self.rank, self.ranks) for batch in batches]
-        read = self.read(shares, self.epoch_seed is not None)
+        inputs = self.read(shares, self.epoch_seed is not None)
         targets = take(self.targets, shares, self.device)
         sizes = map(len, batches)
         extras = {name: take(values, shares, self.device) for name, values in self.extras.items()}
-        fields = zip(read, targets, on_device(shares, self.device), sizes, strict=True)
+        fields = zip(inputs, targets, on_device(shares, self.device), sizes, strict=True)
         for number, parts in enumerate(fields):
-            yield Batch(*parts, extras=Extras({name: x[number] for name, x in extras.items()}))
+            batch_extras = Extras({name: values[number] for name, values in extras.items()})
+            yield Batch(*parts, extras=batch_extras)
 
     def _shuffled(self, seed: int) -> tuple[Tensor, ...]:
         generator = torch.Generator().manual_seed(seed)
 
         def draw(rows: Tensor, number: int) -> Tensor:
             passes = range(-(-number // len(rows)))
-            return rows[
-                torch.cat([torch.randperm(len(rows), generator=generator) for _ in passes])[:number]
-            ]
+            order = torch.cat([torch.randperm(len(rows), generator=generator) for _ in passes])
+            return rows[order[:number]]
 
         reseed(derived_seed(seed, self.rank), self.device)
         batches = draw(self.rows, self.drawn).tensor_split(self.starts)
         if self.companions is None:
             return batches
-        rows, each = self.companions
-        joining = draw(rows, each * len(batches)).split(each)
-        return tuple(map(torch.cat, zip(batches, joining, strict=True)))
+        rows, per_batch = self.companions
+        additions = draw(rows, per_batch * len(batches)).split(per_batch)
+        return tuple(map(torch.cat, zip(batches, additions, strict=True)))

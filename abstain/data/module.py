@@ -1,4 +1,4 @@
-"""What all DataModules share: the seeded split, and loaders over row numbers."""
+"""The base classes of all DataModules, which handle the seeded split and build the loaders."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -21,26 +21,29 @@ from abstain.runtime.errors import InputError, require, warn
 from abstain.tables.names import format_names, near_duplicates
 from abstain.tables.schema import Schema
 
-_SCORED_AT_ONCE = 1024
+_MIN_EVALUATION_BATCH_SIZE = 1024
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """A data set, read and split.
+    """The targets, splits and description of a loaded data set with N rows and K classes.
 
     Args:
-        checksum: it changes whenever the content does.
-        folds: if there are any, the run is an ensemble, with members for each.
+        checksum: a string that changes whenever the content of the data set does.
+        departures: sentences that say how this data differs from the paper's protocol.
+        folds: the cross-validation folds. If there are any, the run is an ensemble, with members
+            for each fold.
         notes: lines that tell the user how the data was read.
-        seen: the fingerprints of the training and validation rows.
-        estimated: the splits whose targets are not the true classes of a fair sample.
-        posterior: the true chance of each class, [N, K], where it is known.
-        repeat: which rows are copies of an earlier one, [N], if there are such.
-        test_classes: those that only test rows have. Their targets follow the schema's classes.
-        amounts: the columns that the costs go by, [N, A], if there are any.
-        expert: the class that an expert answers for each row, [N], if there is one.
-        held_out: the test rows of classes that were kept from training. They are in no split.
-        source_row: the row of the data set that each one is, [N], where some are there twice.
+        seen: the hashes of the training and validation rows.
+        estimated: the names of the splits whose metrics can only be estimated, because their
+            targets are not the true classes of a representative sample.
+        posterior: the true probability of each class, [N, K], if it is known.
+        repeat: a mask of the rows that duplicate an earlier row, [N], if there are any.
+        test_classes: the classes that only test rows have. They are numbered after the schema's.
+        amounts: the values of the columns that the costs depend on, [N, A], if there are any.
+        expert: the class that an expert answers for each row, [N], if there is an expert.
+        held_out: the test rows of the classes that were left out of training. They are in no split.
+        source_row: each row's number in the original data set, [N], if some rows appear twice.
         ngrams: the weight of each n-gram in each row, as a sparse matrix, if a table has text.
     """
 
@@ -64,18 +67,22 @@ class Corpus:
     source_row: Tensor | None = None
 
     def expert_on(self, rows: Tensor) -> Tensor | None:
+        """Return the expert's answers for these rows, or None if there is no expert."""
         return None if self.expert is None else self.expert[rows]
 
 
 class DataModule(LightningDataModule, ABC):
-    """The base of all DataModules. Nothing is read or fetched before `corpus` is first used.
+    """The base of all DataModules. Nothing is read or downloaded until `corpus` is first used.
 
-    `small` says that the inputs are short rows, all in memory and read without randomness. They
-    are then scored in large batches, and several models can train on them as a stack.
-    `augment` says whether it may crop and flip training images by itself, and `accelerator` where
-    it may compute while it loads. `seed` decides the split, and `batch_seed` the batches.
-    `legacy_reading` is set for a run that release 0.1.0 began, and `stored_split` for any run that
-    has stored its split.
+    Attributes:
+        small: whether the inputs are short rows, all in memory and read without randomness. They
+            are then scored in large batches, and several models can train on them as a stack.
+        augment: whether the DataModule may apply its default crops and flips to training images.
+        accelerator: the kind of device that it may compute on while it loads.
+        seed: the seed of the split.
+        batch_seed: the seed of the training batches.
+        legacy_reading: whether the run was started by release 0.1.0, and must read data as it did.
+        stored_split: the split that the run has already stored, if any.
     """
 
     small = False
@@ -92,7 +99,9 @@ class DataModule(LightningDataModule, ABC):
         require(batch_size > 0, "data.batch_size", "at least 1", batch_size)
         for name, share in shares.items():
             require(0 < share < 1, f"data.{name}", "above 0 and below 1", share)
-        self.seed, self.batch_seed, self.batch_size = seed, seed, batch_size
+        self.seed = seed
+        self.batch_seed = seed
+        self.batch_size = batch_size
         self._kept_split: dict[str, np.ndarray] | None = None
         self.train_on(stage=1, interval=(0.0, 1.0))
 
@@ -106,9 +115,10 @@ class DataModule(LightningDataModule, ABC):
     @cached_property
     def corpus(self) -> Corpus:
         corpus = self.load()
-        if alike := near_duplicates([*corpus.schema.classes, *corpus.test_classes]):
-            mend = "If they are one, spell them alike."
-            warn(f"{format_names(alike)} count as different classes. {mend}")
+        similar = near_duplicates([*corpus.schema.classes, *corpus.test_classes])
+        if similar:
+            advice = "If they are one, spell them alike."
+            warn(f"{format_names(similar)} count as different classes. {advice}")
         if corpus.test_classes:
             warn(
                 f"only the test rows have {format_names(corpus.test_classes)}, so any answer there "
@@ -119,7 +129,7 @@ class DataModule(LightningDataModule, ABC):
     def keep_split(self, splits: Splits, folds: tuple[Splits, ...] = ()) -> FoldSplits:
         """Return the run's stored split, or this new one if it has none. `load` calls this.
 
-        So a later release may split rows in another way, and a run still goes on with its own.
+        A run therefore keeps its split even if a later release splits the rows differently.
         """
         chosen = FoldSplits(splits, folds)
         stored = FoldSplits.from_arrays(self.stored_split) if self.stored_split else chosen
@@ -134,21 +144,22 @@ class DataModule(LightningDataModule, ABC):
 
     @cached_property
     def training_targets(self) -> Tensor:
-        """The targets that rows have while they train."""
-        targets, classes = self.corpus.targets, len(self.corpus.schema.classes)
+        """The targets to train on: those of the corpus, with any label noise applied."""
+        targets = self.corpus.targets
+        classes = len(self.corpus.schema.classes)
         if not self.noise:
             return targets
         return (targets + self.noise.shifts(len(targets), classes)) % classes
 
     def sample_batches(self, rows: int) -> Iterator[Batch]:
-        """Yield about so many training rows on the CPU, unaugmented where that can be had."""
-        chosen = list(self.corpus.splits.train[:rows].split(256))
-        for index, inputs in zip(chosen, self.read(chosen, False), strict=True):
+        """Yield about `rows` training rows in batches, on the CPU and unaugmented if possible."""
+        batches = list(self.corpus.splits.train[:rows].split(256))
+        for index, inputs in zip(batches, self.read(batches, False), strict=True):
             extras = Extras({name: values[index] for name, values in self._extras().items()})
             yield Batch(inputs.cpu(), self.corpus.targets[index], index, len(index), extras=extras)
 
     def inputs_of(self, rows: Tensor) -> Tensor:
-        """Return these rows' inputs at once, on the CPU. It is for `small` data."""
+        """Return the inputs of these rows as one tensor on the CPU. Use it for `small` data."""
         self.trainer = None
         return next(self.read([rows], False))
 
@@ -157,20 +168,23 @@ class DataModule(LightningDataModule, ABC):
         return self.read(batches, False)
 
     def frozen_encoder(self) -> Encoder | None:
-        """Return what makes the network's inputs of the raw ones, with its weights."""
+        """Return the encoder, with weights, that turns raw inputs into the network's, if any."""
         return None
 
     @property
     def device(self) -> torch.device | None:
-        """Where the batches are wanted. `read` may leave it to Lightning to move them there."""
+        """The device that training runs on. `read` may let Lightning move the batches there."""
         return self.trainer.strategy.root_device if self.trainer else None
 
     def epoch_rows(self, rows: int) -> int:
-        """Return how many rows an epoch draws from so many."""
+        """Return how many rows an epoch draws from a training set of `rows` rows."""
         return rows
 
     def split_training_rows(self, rows: Tensor) -> tuple[Tensor, tuple[Tensor, int] | None]:
-        """Return the rows of an epoch, and any others with how many of them join each batch."""
+        """Separate the rows that make up an epoch from any rows that are added to every batch.
+
+        The second value is None, or those additional rows and how many of them each batch gets.
+        """
         return rows, None
 
     def thumbnails(self, rows: Sequence[int]) -> dict[int, dict[str, str]]:
@@ -178,8 +192,12 @@ class DataModule(LightningDataModule, ABC):
         return {}
 
     def train_on(self, stage: int, interval: tuple[float, float]) -> None:
-        """Serve this interval of the training rows, in an order of the stage's own."""
-        self._stage, self._interval = stage, interval
+        """Select the part of the training rows that a stage trains on.
+
+        `interval` gives its start and end as fractions. Each stage shuffles with a different seed.
+        """
+        self._stage = stage
+        self._interval = interval
 
     def train_dataloader(self) -> Loader:
         rows = self.corpus.splits.train
@@ -205,12 +223,15 @@ class DataModule(LightningDataModule, ABC):
         return derived_seed(self.batch_seed, self._stage, epoch)
 
     def _loader(self, rows: Tensor, seed: Callable[[], int] | None = None) -> Loader:
+        """Build a loader over these rows: for training if `seed` is given, else for evaluation."""
         trainer = self.trainer
         rank, ranks = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
-        size = max(self.batch_size, _SCORED_AT_ONCE) if self.small and not seed else self.batch_size
-        drawn = self.epoch_rows(len(rows)) if seed else None
+        size = self.batch_size
+        if self.small and not seed:
+            size = max(size, _MIN_EVALUATION_BATCH_SIZE)
+        epoch_rows = self.epoch_rows(len(rows)) if seed else None
         targets = self.training_targets if seed else self.corpus.targets
-        loader = Loader(self.read, targets, rows, size, seed, rank, ranks, self.device, drawn)
+        loader = Loader(self.read, targets, rows, size, seed, rank, ranks, self.device, epoch_rows)
         loader.extras = self._extras()
         return loader
 
@@ -219,7 +240,7 @@ class DataModule(LightningDataModule, ABC):
 
 
 class DataView(DataModule):
-    """Another DataModule, changed in some respect. All else is passed on to that `source`."""
+    """A wrapper that changes some aspect of the DataModule `source`, and delegates the rest."""
 
     def __init__(self, source: DataModule, seed: int | None = None) -> None:
         super().__init__(source.seed if seed is None else seed, source.batch_size)
@@ -231,11 +252,11 @@ class DataView(DataModule):
 
     @cached_property
     def corpus(self) -> Corpus:
-        return self.load()  # the source has given its warnings
+        return self.load()  # the source has already issued the warnings
 
     def load(self) -> Corpus:
         corpus = self.source.corpus
-        self.batch_size = self.source.batch_size  # which it may choose as it reads its data
+        self.batch_size = self.source.batch_size  # the source may choose it while loading
         return corpus
 
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:

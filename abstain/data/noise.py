@@ -10,7 +10,10 @@ from abstain.data.loader import derived_seed
 
 @dataclass(frozen=True)
 class LabelNoise:
-    """Symmetric noise. With one seed, a higher share changes a lower one's rows too."""
+    """Symmetric label noise, which changes each row's class with probability `share`.
+
+    For a fixed seed, the rows that a higher share changes include those that a lower one changes.
+    """
 
     share: float
     seed: int

@@ -1,4 +1,4 @@
-"""What the DataModules for a user's own data share: folds, and epochs that suit any size."""
+"""The base class for a user's tables and images, with cross-validation folds and epoch sizing."""
 
 import math
 from collections.abc import Iterator
@@ -16,7 +16,9 @@ from abstain.runtime.messages import pluralize
 from abstain.tables.names import format_names
 from abstain.tables.splits import SplitScheme
 
-_EPOCH_BATCHES, _EPOCH_SHARE, _MOST_WATCHED = 32, 0.1, 4096
+_MIN_EPOCH_BATCHES = 32
+_MIN_EPOCH_SHARE = 0.1
+_MAX_VALIDATION_ROWS = 4096
 
 
 class OwnData(DataModule):
@@ -31,31 +33,34 @@ class OwnData(DataModule):
         super().__init__(seed, 1 if batch_size is None else batch_size, val_size=val_size)
         require(1 <= folds <= 20, "data.folds", "from 1 to 20", folds)
         require(0 <= test_size < 1, "data.test_size", "at least 0 and below 1", test_size)
-        self.scheme, self._sized = (
-            SplitScheme(seed, folds, val_size, test_size),
-            batch_size is not None,
-        )
+        self.scheme = SplitScheme(seed, folds, val_size, test_size)
+        self._batch_size_is_fixed = batch_size is not None
 
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
         return iter(take(self.features, batches, self.device))
 
     def epoch_rows(self, rows: int) -> int:
-        """Size an epoch to the data: a small table needs many passes, and a large one few."""
-        share = _EPOCH_SHARE * len(self.corpus.splits.train)
-        return self.batch_size * max(_EPOCH_BATCHES, math.ceil(share / self.batch_size))
+        """Return the rows in an epoch: a share of the training rows, with a lower limit.
+
+        A small table needs many passes over its rows, and a large one needs few.
+        """
+        share = _MIN_EPOCH_SHARE * len(self.corpus.splits.train)
+        return self.batch_size * max(_MIN_EPOCH_BATCHES, math.ceil(share / self.batch_size))
 
     def settle(
         self, folded: FoldSplits, targets: np.ndarray, classes: list[str]
     ) -> tuple[list[str], tuple[str, ...]]:
-        """Check that there is something to learn, and choose the batch size.
+        """Finalise the classes, and choose the batch size unless the user has set one.
 
-        It returns the classes to learn and those of test rows alone, and renumbers `targets` so.
+        Returns the classes to learn and the classes that only test rows have. `targets` is
+        renumbered in place to match that order. Fewer than two training classes raise InputError.
         """
         learnt = np.isin(np.arange(len(classes)), targets[folded.known]) | self.legacy_reading
         order = np.argsort(~learnt, kind="stable")
         targets[targets >= 0] = order.argsort()[targets[targets >= 0]]
         names = [classes[number] for number in order]
-        classes, others = names[: learnt.sum()], tuple(names[learnt.sum() :])
+        classes = names[: learnt.sum()]
+        test_classes = tuple(names[learnt.sum() :])
 
         counts = np.bincount(targets[folded.splits.train], minlength=len(classes))
         if np.count_nonzero(counts) < 2:
@@ -63,23 +68,29 @@ class OwnData(DataModule):
                 f"the training rows hold only the class {classes[counts.argmax()]!r}. "
                 "Bring examples of at least two."
             )
-        if rare := [name for name, count in zip(classes, counts, strict=True) if count < 5]:
+        rare = [name for name, count in zip(classes, counts, strict=True) if count < 5]
+        if rare:
             warn(f"with under 5 rows to train on, {format_names(rare)} can hardly be learnt.")
-        if not self._sized:
+        if not self._batch_size_is_fixed:
             self.batch_size = int(np.clip(2 ** round(math.log2(2 * counts.sum() ** 0.5)), 32, 512))
-        return classes, others
+        return classes, test_classes
 
     @staticmethod
     def describe(folded: FoldSplits, how: str) -> str:
+        """Return a sentence on the sizes of the splits. `how` names the method of splitting."""
         train, val, test = map(len, folded.splits)
         learning = f"{pluralize(train, 'row')} to train on and {val:,} to validate on"
         if folded.folds:
             learning = f"{len(folded.known):,} rows in {len(folded.folds)} folds"
-        return f"Split, {how}: {learning}, and {f'{test:,}' if test else 'none'} to test on."
+        testing = f"{test:,}" if test else "none"
+        return f"Split, {how}: {learning}, and {testing} to test on."
 
 
 class Fold(DataView):
-    """One member's view of the data. The epochs of all folds are alike, so that they stack."""
+    """The data of one cross-validation fold, for one member of an ensemble.
+
+    All folds get epochs and validation splits of the same size, so that they can train as a stack.
+    """
 
     def __init__(self, source: DataModule, number: int, seed: int) -> None:
         super().__init__(source, seed)
@@ -88,6 +99,6 @@ class Fold(DataView):
     def load(self) -> Corpus:
         corpus = super().load()
         splits = corpus.folds[self.number]
-        watched = min(_MOST_WATCHED, max(len(fold.val) for fold in corpus.folds))
-        spread = torch.arange(watched) * len(splits.val) // watched
-        return replace(corpus, splits=splits._replace(val=splits.val[spread]), folds=())
+        val_count = min(_MAX_VALIDATION_ROWS, max(len(fold.val) for fold in corpus.folds))
+        evenly_spaced = torch.arange(val_count) * len(splits.val) // val_count
+        return replace(corpus, splits=splits._replace(val=splits.val[evenly_spaced]), folds=())

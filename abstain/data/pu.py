@@ -1,7 +1,8 @@
-"""Any data set as labelled positives and unlabelled rows."""
+"""Turns any data set into positive-unlabelled (PU) data."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -14,14 +15,15 @@ from abstain.runtime.errors import InputError, require, warn
 from abstain.runtime.messages import pluralize
 from abstain.tables.names import find_classes
 
-_FEW_TO_VALIDATE = 20
+_MIN_VALIDATION_POSITIVES = 20
 
 
 class PUData(DataView):
-    """PU data, in which row n is unlabelled and row N + n is the same one as a labelled positive.
+    """A positive-unlabelled view of a data set with N rows.
 
-    So the unlabelled rows are the whole population, as the risks need, although a user's own
-    unknowns lack the positives that have been found.
+    Row n is the unlabelled copy of a source row, and row N + n is its copy as a labelled positive.
+    The PU risks need the unlabelled rows to be the whole population. So they include the labelled
+    positives, which the unlabelled part of a user's data does not.
     """
 
     def __init__(self, source: DataModule, rule: PURule) -> None:
@@ -29,31 +31,41 @@ class PUData(DataView):
         self.rule = rule
 
     def load(self) -> Corpus:
-        corpus, rule = super().load(), self.rule
-        self._rows = len(corpus.targets)
-        numbers = find_classes(rule.names, corpus.schema.classes)
-        positive = torch.isin(corpus.targets, torch.tensor(numbers))
-        labelled = self._keep(positive, rule.labelled, "labelled") if rule.labelled else positive
-        others = self._keep(~positive, rule.negatives, "negatives") if rule.negatives else None
+        corpus = super().load()
+        rule = self.rule
+        self._source_size = len(corpus.targets)
+        positive_classes = find_classes(rule.names, corpus.schema.classes)
+        positive = torch.isin(corpus.targets, torch.tensor(positive_classes))
+        labelled = positive
+        if rule.labelled:
+            labelled = self._sample_mask(positive, rule.labelled, "labelled")
+        negatives = None
+        if rule.negatives:
+            negatives = self._sample_mask(~positive, rule.negatives, "negatives")
 
-        def both(rows: Tensor) -> Tensor:
-            return torch.cat(
-                [rows if others is None else rows[others[rows]], rows[labelled[rows]] + self._rows]
-            )
+        def pu_rows(rows: Tensor) -> Tensor:
+            unlabelled = rows if negatives is None else rows[negatives[rows]]
+            return torch.cat([unlabelled, rows[labelled[rows]] + self._source_size])
 
-        def split(own: Splits) -> Splits:
-            train = both(own.train)
+        def pu_splits(source_splits: Splits) -> Splits:
+            train = pu_rows(source_splits.train)
             train = train[torch.randperm(len(train), generator=self._generator("order"))]
-            return Splits(train, both(own.val), own.test if rule.labelled else both(own.test))
+            val = pu_rows(source_splits.val)
+            test = source_splits.test if rule.labelled else pu_rows(source_splits.test)
+            return Splits(train, val, test)
 
-        targets = torch.arange(2 * self._rows) // self._rows
+        targets = torch.arange(2 * self._source_size) // self._source_size
         if rule.labelled:
             targets[corpus.splits.test] = positive[corpus.splits.test].long()
-        splits, folds = split(corpus.splits), tuple(map(split, corpus.folds))
-        found = self._check(targets, splits, folds)
-        self._positives_a_batch = min(found, self.batch_size)
-        name = " or ".join(corpus.schema.classes[number] for number in numbers)
-        note = f"{pluralize(found, 'labelled positive')} to train on, and a prior of {rule.prior}."
+        splits = pu_splits(corpus.splits)
+        folds = tuple(map(pu_splits, corpus.folds))
+        positive_count = self._check(targets, splits, folds)
+        self._positives_per_batch = min(positive_count, self.batch_size)
+        name = " or ".join(corpus.schema.classes[number] for number in positive_classes)
+        note = (
+            f"{pluralize(positive_count, 'labelled positive')} to train on, "
+            f"and a prior of {rule.prior}."
+        )
         return replace(
             corpus,
             targets=targets,
@@ -62,44 +74,54 @@ class PUData(DataView):
             schema=replace(corpus.schema, classes=[f"not {name}", name]),
             notes=(*corpus.notes, note),
             estimated=("val",) if rule.labelled else ("val", "test"),
-            departures=corpus.departures if rule.labelled else (),  # they speak of the test set
+            departures=corpus.departures if rule.labelled else (),  # they describe the test set
             posterior=None,
             repeat=None if corpus.repeat is None else corpus.repeat.repeat(2),
             test_classes=(),
-            source_row=torch.arange(self._rows).repeat(2),
+            source_row=torch.arange(self._source_size).repeat(2),
         )
 
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
-        return super().read([rows % self._rows for rows in batches], training)
+        return super().read([rows % self._source_size for rows in batches], training)
 
     def raw_inputs(self, batches: list[Tensor]) -> Iterator[Tensor]:
-        return super().raw_inputs([rows % self._rows for rows in batches])
+        return super().raw_inputs([rows % self._source_size for rows in batches])
 
     def split_training_rows(self, rows: Tensor) -> tuple[Tensor, tuple[Tensor, int]]:
         """Let labelled positives join every batch, since the risk needs both kinds of row."""
         labelled = self.corpus.targets[rows] == 1
         if labelled.all() or not labelled.any():
             raise InputError("a stage lacks labelled positives, or all other rows. Label more.")
-        return rows[~labelled], (rows[labelled], self._positives_a_batch)
+        return rows[~labelled], (rows[labelled], self._positives_per_batch)
 
     def thumbnails(self, rows: Sequence[int]) -> dict[int, dict[str, str]]:
-        made = super().thumbnails([row % self._rows for row in rows])
-        return {row: made[row % self._rows] for row in rows if row % self._rows in made}
+        size = self._source_size
+        thumbnails = super().thumbnails([row % size for row in rows])
+        return {row: thumbnails[row % size] for row in rows if row % size in thumbnails}
 
     def epoch_rows(self, rows: int) -> int:
-        """Give a few true negatives as many steps as the unlabelled rows would get."""
+        """Return the size of an epoch, which does not shrink when `pu.negatives` is set.
+
+        The few true negatives thus get as many steps as the unlabelled rows would have.
+        """
         source = self.source
         return source.epoch_rows(len(source.corpus.splits.train) if self.rule.negatives else rows)
 
-    def _keep(self, among: Tensor, number: int, key: str) -> Tensor:
-        """Choose so many of the training rows, and the same share of the validation rows."""
+    def _sample_mask(self, eligible: Tensor, number: int, key: str) -> Tensor:
+        """Return a mask of `number` random `eligible` training rows.
+
+        The mask also has validation rows, in proportion to the size of the validation split.
+        """
         train, val, _ = self.source.corpus.splits
         val = val[~torch.isin(val, train)]
-        kept, available = torch.zeros_like(among), int(among[train].sum())
+        kept = torch.zeros_like(eligible)
+        available = int(eligible[train].sum())
         require(number <= available, f"pu.{key}", f"at most the {available:,} there are", number)
-        for rows, size in ((train, number), (val, -(-number * len(val) // len(train)))):
-            rows = rows[among[rows]]
-            kept[rows[torch.randperm(len(rows), generator=self._generator(key))[:size]]] = True
+        val_number = -(-number * len(val) // len(train))  # rounded up
+        for rows, size in ((train, number), (val, val_number)):
+            rows = rows[eligible[rows]]
+            order = torch.randperm(len(rows), generator=self._generator(key))
+            kept[rows[order[:size]]] = True
         return kept
 
     def _generator(self, purpose: str) -> torch.Generator:
@@ -107,19 +129,21 @@ class PUData(DataView):
 
     def _check(self, targets: Tensor, splits: Splits, folds: Sequence[Splits]) -> int:
         """Check the splits and the prior, and return the number of positives to train on."""
-        for rows in (rows for each in folds or [splits] for rows in each if len(rows)):
-            if len(targets[rows].unique()) < 2:
+        for rows in chain.from_iterable(folds or [splits]):
+            if len(rows) and len(targets[rows].unique()) < 2:
                 raise InputError(
                     "a split or fold lacks labelled positives, or all other rows. Label more, or "
                     "lower --data.folds."
                 )
-        unlabelled, found = targets[splits.train].bincount().tolist()
-        if not self.rule.negatives and found / unlabelled > 1.02 * self.rule.prior:
+        unlabelled, positives = targets[splits.train].bincount().tolist()
+        if not self.rule.negatives and positives / unlabelled > 1.02 * self.rule.prior:
             raise InputError(
-                f"pu.prior is {self.rule.prior}, but {found / unlabelled:.1%} of the rows are "
+                f"pu.prior is {self.rule.prior}, but {positives / unlabelled:.1%} of the rows are "
                 "labelled positive already. Give the share of all rows that is truly positive, "
                 "labelled or not."
             )
-        if (validating := int(targets[splits.val].sum())) < _FEW_TO_VALIDATE:
-            warn(f"the epoch and the threshold rest on only {pluralize(validating, 'positive')}.")
-        return int(found)
+        val_positives = int(targets[splits.val].sum())
+        if val_positives < _MIN_VALIDATION_POSITIVES:
+            count_text = pluralize(val_positives, "positive")
+            warn(f"the epoch and the threshold rest on only {count_text}.")
+        return int(positives)

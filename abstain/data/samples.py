@@ -1,4 +1,4 @@
-"""The samples of a user's Datasets, as tensors and labels."""
+"""Converts the samples of a user's Datasets to tensors and labels."""
 
 from bisect import bisect_right
 from collections.abc import Callable
@@ -19,14 +19,19 @@ class MixedModesError(InputError):
 
 
 class Samples(Dataset[Any]):
-    """The parts end to end, with inputs as tensors. Like `collate`, it returns its errors:
-    raised in a worker, they would reach the user wrapped in a traceback."""
+    """A training Dataset followed by any test Dataset, with the inputs converted to tensors.
+
+    Like `collate`, it returns an InputError instead of raising it. An error raised in a DataLoader
+    worker would reach the user wrapped in a traceback.
+    """
 
     def __init__(
         self, parts: list[Any], transform: Callable[[Any], Any] | None, bands: str | None
     ) -> None:
-        """`bands` are those that all PIL images must have, or None if they are to become RGB."""
-        self.parts, self.transform, self.bands = parts, transform, bands
+        """`bands` names the channels that all PIL images must have. None converts them to RGB."""
+        self.parts = parts
+        self.transform = transform
+        self.bands = bands
         self.starts = [0, len(parts[0])]
 
     def __getitem__(self, row: int) -> tuple[Tensor, Any] | InputError:
@@ -49,14 +54,16 @@ class Samples(Dataset[Any]):
 
 
 def bands_of(inputs: Any) -> str:
-    """Return the channels that an input has as a tensor, if it is a PIL image."""
+    """Return the channels that a PIL image has as a tensor, as in "RGB", or "" for other inputs."""
     if not isinstance(inputs, Image.Image):
         return ""
-    return "L" if is_deep(inputs) else {"1": "L", "P": "RGB"}.get(inputs.mode, inputs.mode)
+    if is_deep(inputs):
+        return "L"
+    return {"1": "L", "P": "RGB"}.get(inputs.mode, inputs.mode)
 
 
 def _as_tensor(inputs: Any) -> Tensor:
-    """Convert an input: images and bytes to float32 in [0, 1], other fractions to float32."""
+    """Convert an input to a tensor: images and uint8 to float32 in [0, 1], floats to float32."""
     if isinstance(inputs, Image.Image) and inputs.mode.startswith("I"):
         inputs = brightness(inputs)[None]
     elif isinstance(inputs, Image.Image):
@@ -70,16 +77,17 @@ def _as_tensor(inputs: Any) -> Tensor:
 
 
 def collate(samples: list[Any]) -> tuple[Tensor, list[Any]] | InputError:
+    """Stack the inputs and list the labels, or return the first error among the samples."""
     for sample in samples:
         if isinstance(sample, InputError):
             return sample
         if sample[0].shape != samples[0][0].shape:
-            return uneven(samples[0][0].shape, sample[0].shape)
+            return shape_mismatch_error(samples[0][0].shape, sample[0].shape)
     inputs, labels = zip(*samples, strict=True)
     return torch.stack(inputs), list(labels)
 
 
-def uneven(one: torch.Size, other: torch.Size) -> InputError:
+def shape_mismatch_error(one: torch.Size, other: torch.Size) -> InputError:
     return InputError(
         f"the Dataset's inputs differ in shape: {list(one)} and {list(other)}. "
         "Give it a transform that makes them alike, such as Resize."

@@ -1,4 +1,4 @@
-"""What standardising needs to know of the training inputs."""
+"""The mean and standard deviation of the training inputs, for standardising."""
 
 from collections.abc import Iterable
 
@@ -7,8 +7,13 @@ from torch import Tensor
 
 
 def moments(batches: Iterable[Tensor]) -> tuple[list[float], list[float]]:
-    """Return the mean and deviation along axis 1. What is constant gets a deviation of 1."""
-    sizes, means, variances = [], [], []
+    """Return the mean and standard deviation of each feature or channel (axis 1) over all batches.
+
+    A constant feature gets a standard deviation of 1.
+    """
+    sizes = []
+    means = []
+    variances = []
     for batch in batches:
         values = batch.transpose(0, 1).flatten(1).double()
         sizes.append(float(values.shape[1]))

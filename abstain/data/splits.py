@@ -1,4 +1,4 @@
-"""Which rows train, validate and test."""
+"""The division of a data set's rows into training, validation and test splits."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -21,18 +21,18 @@ class Splits(NamedTuple):
 
 
 class FoldSplits(NamedTuple):
-    """The rows of each fold, and in `splits` all rows that any fold trains or validates on."""
+    """The splits of each cross-validation fold in `folds`, and their union in `splits`."""
 
     splits: Splits
     folds: tuple[Splits, ...]
 
     @property
     def known(self) -> np.ndarray:
-        """The training and validation rows, in order."""
+        """The sorted row numbers of all training and validation rows."""
         return np.union1d(self.splits.train, self.splits.val)
 
     def has_same_rows(self, other: "FoldSplits") -> bool:
-        """Return whether both share out the same rows among as many folds."""
+        """Return whether both cover the same rows and have the same number of folds."""
         same_rows = torch.cat(self.splits).unique().equal(torch.cat(other.splits).unique())
         return same_rows and len(self.folds) == len(other.folds)
 
@@ -62,9 +62,9 @@ def split_rows(
     A separate test set is numbered after the other rows, and takes the place of `test_size`.
     """
     order = torch.randperm(rows, generator=torch.Generator().manual_seed(seed))
-    tested = 0 if separate_test else round(rows * test_size)
-    validated = round((rows - tested) * val_size)
-    test, val, train = order.tensor_split([tested, tested + validated])
+    test_count = 0 if separate_test else round(rows * test_size)
+    val_count = round((rows - test_count) * val_size)
+    test, val, train = order.tensor_split([test_count, test_count + val_count])
     if separate_test:
         test = torch.arange(rows, rows + separate_test)
     if len(train) < 2 or not len(val) or not len(test):
@@ -81,22 +81,31 @@ def number_folds(
     rows: np.ndarray,
     masks: tuple[np.ndarray, list[Pair]],
     units: str,
-    own_test: np.ndarray | None = None,
+    separate_test: np.ndarray | None = None,
 ) -> FoldSplits:
-    """Turn masks over `rows` into row numbers. `units` names what was split, as "12 groups"."""
+    """Convert boolean masks over `rows` to splits of row numbers.
+
+    Args:
+        masks: the test mask, and a pair of training and validation masks for each fold.
+        units: what was split, such as "12 groups", for the error message.
+        separate_test: the row numbers of a separate test set, which replace the test mask.
+    """
     test, pairs = masks
-    if (scheme.test_size and not test.any()) or any(t.sum() < 2 or not v.any() for t, v in pairs):
+    lacks_test = scheme.test_size and not test.any()
+    if lacks_test or any(train.sum() < 2 or not val.any() for train, val in pairs):
         wanted = f"{scheme.folds} folds" if scheme.folds > 1 else "a validation split"
+        if scheme.test_size:
+            wanted += " and a test split"
         raise InputError(
-            f"{units} cannot fill {wanted}{' and a test split' * bool(scheme.test_size)}. "
-            "Bring more, or lower --data.folds or --data.test_size."
+            f"{units} cannot fill {wanted}. Bring more, or lower --data.folds or --data.test_size."
         )
-    random = np.random.default_rng(scheme.seed)
-    tested = torch.from_numpy(rows[test] if own_test is None else own_test)
+    generator = np.random.default_rng(scheme.seed)
+    test_rows = torch.from_numpy(rows[test] if separate_test is None else separate_test)
 
-    def splits(train: np.ndarray, val: np.ndarray) -> Splits:
-        shuffled = random.permutation(rows[train])
-        return Splits(torch.from_numpy(shuffled), torch.from_numpy(rows[val]), tested)
+    def to_splits(train: np.ndarray, val: np.ndarray) -> Splits:
+        shuffled = generator.permutation(rows[train])
+        return Splits(torch.from_numpy(shuffled), torch.from_numpy(rows[val]), test_rows)
 
-    whole = splits(*np.any(pairs, axis=0))
-    return FoldSplits(whole, tuple(splits(*pair) for pair in pairs) if len(pairs) > 1 else ())
+    union = to_splits(*np.any(pairs, axis=0))
+    folds = tuple(to_splits(*pair) for pair in pairs) if len(pairs) > 1 else ()
+    return FoldSplits(union, folds)

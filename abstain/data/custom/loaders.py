@@ -1,4 +1,4 @@
-"""A user's DataLoader as a source of `Batch`es, with row numbers wherever they can be known."""
+"""Reads `Batch`es from a user's DataLoader, with row numbers where they can be determined."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any, cast
@@ -10,22 +10,28 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_in
 from abstain.data.loader import derived_seed, reseed, share_of
 from abstain.losses.batch import Batch, UnindexedBatch, as_batch
 
-Convert = Callable[[Any], Batch]  # from what the collate function returns
-_PROBED = 32
+Convert = Callable[[Any], Batch]  # turns the output of the collate function into a Batch
+_MAX_PROBE_ROWS = 32
 _KEPT_SETTINGS = (
-    *("num_workers", "pin_memory", "timeout", "worker_init_fn", "multiprocessing_context"),
-    *("prefetch_factor", "persistent_workers"),
+    "num_workers",
+    "pin_memory",
+    "timeout",
+    "worker_init_fn",
+    "multiprocessing_context",
+    "prefetch_factor",
+    "persistent_workers",
 )
 
 
 class StreamSource:
-    """Any iterable of batches. Under DDP each rank reads all of a batch, and keeps its share.
+    """Reads any iterable of batches. Under DDP, each rank reads a whole batch and keeps its share.
 
-    Its rows have an index only if the batches bring their own.
+    The rows have an index only if the batches include one.
     """
 
     def __init__(self, loader: Iterable[Any], convert: Convert) -> None:
-        self.loader, self.convert = loader, convert
+        self.loader = loader
+        self.convert = convert
 
     def read(self, seed: int, epoch: int, rank: int = 0, ranks: int = 1) -> Iterator[Batch]:
         _start_epoch(self.loader, seed, epoch)
@@ -39,10 +45,11 @@ class StreamSource:
 
 
 class RowSource:
-    """A plain DataLoader, whose sampler is asked for the rows before its Dataset loads them."""
+    """Reads a plain DataLoader by row number: first from its sampler, then from its Dataset."""
 
     def __init__(self, loader: DataLoader[Any], convert: Convert) -> None:
-        self.loader, self.convert = loader, convert
+        self.loader = loader
+        self.convert = convert
         self.rows = len(cast(Sized, loader.dataset))
         self._requests: list[tuple[list[int], int]] = []
         self._reader = DataLoader(
@@ -50,7 +57,7 @@ class RowSource:
             batch_size=None,
             sampler=self._requests,
             collate_fn=_unchanged,
-            generator=torch.Generator(),  # or starting workers would move the global one
+            generator=torch.Generator(),  # so that starting workers leaves the global one unchanged
             **{name: getattr(loader, name) for name in _KEPT_SETTINGS},
         )
 
@@ -60,7 +67,7 @@ class RowSource:
         return [torch.as_tensor(rows) for rows in cast(Any, self.loader.batch_sampler)]
 
     def each_once(self, seed: int) -> list[Tensor]:
-        """Return batches with each of the sampler's rows, whatever `drop_last` says."""
+        """Return batches that hold each of the sampler's rows once, regardless of `drop_last`."""
         if not self.loader.batch_size:
             return self.sampled(seed, 0)
         _start_epoch(self.loader, seed, 0)
@@ -71,7 +78,9 @@ class RowSource:
         self, batches: list[Tensor], seed: int, rank: int = 0, ranks: int = 1
     ) -> Iterator[Batch]:
         shares = [share_of(rows, rank, ranks) for rows in batches]
-        self._requests[:] = [(s.tolist(), derived_seed(seed, n)) for n, s in enumerate(shares)]
+        self._requests[:] = [
+            (share.tolist(), derived_seed(seed, number)) for number, share in enumerate(shares)
+        ]
         for rows, share, loaded in zip(batches, shares, self._reader, strict=True):
             batch = self.convert(loaded)
             if batch.size != len(share):  # the collate function has dropped or added some
@@ -87,35 +96,41 @@ def source_of(loader: Iterable[Any], convert: Convert) -> RowSource | StreamSour
     plain = isinstance(loader, DataLoader) and type(loader).__iter__ is DataLoader.__iter__
     if not (plain and isinstance(loader, DataLoader) and _takes_row_numbers(loader)):
         return StreamSource(loader, convert)
-    rows = torch.randperm(len(cast(Sized, loader.dataset)))[: min(_PROBED, loader.batch_size or 8)]
-    dataset, order = _Batches(loader), torch.arange(len(rows)).roll(1)
-    first, second = (convert(dataset[each.tolist(), 0]).target for each in (rows, rows[order]))
-    kept = len(first) == len(rows) and torch.equal(first[order], second)
-    return RowSource(loader, convert) if kept else StreamSource(loader, convert)
+    # Load a few rows in two orders, and check that the targets are reordered in the same way.
+    rows = torch.randperm(len(cast(Sized, loader.dataset)))
+    rows = rows[: min(_MAX_PROBE_ROWS, loader.batch_size or 8)]
+    dataset = _Batches(loader)
+    order = torch.arange(len(rows)).roll(1)
+    targets = convert(dataset[rows.tolist(), 0]).target
+    reordered = convert(dataset[rows[order].tolist(), 0]).target
+    keeps_order = len(targets) == len(rows) and torch.equal(targets[order], reordered)
+    return RowSource(loader, convert) if keeps_order else StreamSource(loader, convert)
 
 
 def select_rows(batch: Batch, rows: Tensor) -> Batch:
-    """Keep these positions in each field that goes by row. `size` stays that of the whole."""
+    """Select these rows in every per-row field of the batch. `size` stays the full batch's size."""
 
     def select(value: Any) -> Any:
         if isinstance(value, Tensor):
             return value[rows] if value.shape[:1] == (batch.size,) else value
         if isinstance(value, Mapping):
-            return cast(Any, type(value))({key: select(each) for key, each in value.items()})
+            return cast(Any, type(value))({key: select(item) for key, item in value.items()})
         if not isinstance(value, list | tuple):
             return value
         by_row = len(value) == batch.size and not all(isinstance(x, Tensor) for x in value)
-        return [value[n] for n in rows.tolist()] if by_row else [select(each) for each in value]
+        if by_row:
+            return [value[row] for row in rows.tolist()]
+        return [select(item) for item in value]
 
     inputs, target, index = map(select, batch[:3])
     return batch._replace(inputs=inputs, target=target, index=index, extras=select(batch.extras))
 
 
-def plain_batch(given: Any) -> Batch:
-    """Return the batch with float64 inputs as float32, in which networks are built."""
-    batch = as_batch(given)
-    wide = isinstance(batch.inputs, Tensor) and batch.inputs.dtype == torch.float64
-    return batch._replace(inputs=batch.inputs.float()) if wide else batch
+def plain_batch(loaded: Any) -> Batch:
+    """Convert a loader's output to a `Batch`. Networks use float32, so float64 inputs are cast."""
+    batch = as_batch(loaded)
+    is_float64 = isinstance(batch.inputs, Tensor) and batch.inputs.dtype == torch.float64
+    return batch._replace(inputs=batch.inputs.float()) if is_float64 else batch
 
 
 def _takes_row_numbers(loader: DataLoader[Any]) -> bool:
@@ -129,30 +144,35 @@ def _takes_row_numbers(loader: DataLoader[Any]) -> bool:
 def _start_epoch(loader: Any, seed: int, epoch: int) -> None:
     """Seed all that decides an epoch's order, so that a resumed run draws the same."""
     reseed(seed)
-    batcher = getattr(loader, "batch_sampler", None)
-    samplers = (getattr(each, "sampler", None) for each in (loader, batcher))
-    for part in (loader, batcher, *samplers):
-        if isinstance(generator := getattr(part, "generator", None), torch.Generator):
+    batch_sampler = getattr(loader, "batch_sampler", None)
+    samplers = (getattr(owner, "sampler", None) for owner in (loader, batch_sampler))
+    for part in (loader, batch_sampler, *samplers):
+        generator = getattr(part, "generator", None)
+        if isinstance(generator, torch.Generator):
             generator.manual_seed(seed)
         if hasattr(part, "set_epoch"):
             cast(Any, part).set_epoch(epoch)
 
 
 class _Batches(Dataset[Any]):
-    """Loads and collates whole batches. A worker is seeded for each, so it may persist."""
+    """A Dataset whose items are collated batches, requested by their rows and a seed.
+
+    A worker is reseeded for every batch, so persistent workers give reproducible results too.
+    """
 
     def __init__(self, loader: DataLoader[Any]) -> None:
-        self._dataset, self._collate = loader.dataset, loader.collate_fn
+        self._dataset = loader.dataset
+        self._collate = loader.collate_fn
 
     def __getitem__(self, request: tuple[list[int], int]) -> Any:
         rows, seed = request
         if get_worker_info():
             reseed(seed)
-        at_once = getattr(self._dataset, "__getitems__", None)
-        return self._collate(at_once(rows) if at_once else [self._dataset[row] for row in rows])
+        get_items = getattr(self._dataset, "__getitems__", None)
+        return self._collate(get_items(rows) if get_items else [self._dataset[row] for row in rows])
 
     def __getattr__(self, name: str) -> Any:
-        """Stand in for the Dataset, which a `worker_init_fn` may ask for."""
+        """Forward public attributes to the user's Dataset, as a `worker_init_fn` may read them."""
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self._dataset, name)

@@ -1,4 +1,4 @@
-"""A user's LightningDataModule behind the interface of our own."""
+"""Adapts a user's LightningDataModule to this package's DataModule interface."""
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
@@ -29,7 +29,7 @@ _CPU = torch.device("cpu")
 
 @dataclass(frozen=True)
 class Epochs:
-    """A loader of a fixed length. `make` is called as each pass begins."""
+    """A loader that yields `length` batches per epoch, from a new iterator that `make` returns."""
 
     make: Callable[[], Iterator[Batch]]
     length: int
@@ -42,17 +42,18 @@ class Epochs:
 
 
 class CustomData(DataModule):
-    """Serves the splits and batches of `source`, whose inputs reach the backbone as they are.
+    """Serves the splits and batches of `source`, and passes its inputs to the backbone unchanged.
 
-    A row's index is its place in the loader's Dataset. The rows of the validation and the test set
-    are numbered after the training rows, unless the Dataset is the same.
+    A row's index is its position in the loader's Dataset. The validation and test rows are numbered
+    after the training rows, unless they come from the same Dataset.
     """
 
     augment = False
 
     def __init__(self, source: LightningDataModule, name: str, seed: int) -> None:
         super().__init__(seed, batch_size=1)
-        self.source, self.label = source, name
+        self.source = source
+        self.label = name
         self._sources: dict[str, RowSource | StreamSource] = {}
         self._seen: dict[str, Seen] = {}
         self._offsets: dict[str, int] = {}
@@ -63,22 +64,23 @@ class CustomData(DataModule):
             self._open()
             declared = self._declared_classes()
             for split in self._sources:
-                batches = self._surveyed(split, whole=not declared)
+                batches = self._read_split(split, whole=not declared)
                 name = f"{self.label}.{split}_dataloader"
                 self._seen[split] = survey.read(name, batches, with_inputs=split != "train")
-            self._batches = len(self._first_epoch(self._sources["train"]))
-            if self.noise:  # which goes by the index
-                _ = next(self._surveyed("train", whole=False)).index
+            self._batch_count = len(self._first_epoch(self._sources["train"]))
+            if self.noise:  # label noise needs the index, so fail early if there is none
+                _ = next(self._read_split("train", whole=False)).index
         rows = self._number_rows()
-        survey.digest.update(repr((rows, self._batches)).encode())
+        survey.digest.update(repr((rows, self._batch_count)).encode())
         highest = {split: int(seen.target.max()) for split, seen in self._seen.items()}
         known = max(len(declared), highest["train"] + 1, highest["val"] + 1)
         classes = [
             *declared,
             *map(str, range(len(declared), max(known, 1 + max(highest.values())))),
         ]
-        splits = {k: seen.index + self._offsets[k] for k, seen in self._seen.items()}
-        if isinstance(train := self._sources["train"], RowSource):
+        splits = {split: seen.index + self._offsets[split] for split, seen in self._seen.items()}
+        train = self._sources["train"]
+        if isinstance(train, RowSource):
             with isolate_rng():
                 splits["train"] = torch.cat(train.each_once(self.seed))
         return Corpus(
@@ -88,14 +90,16 @@ class CustomData(DataModule):
             survey.schema(classes[:known]),
             survey.digest.hexdigest(),
             test_classes=tuple(classes[known:]),
-            expert=self._answers(rows, len(classes)) if self.expert_column else None,
+            expert=self._expert_answers(rows, len(classes)) if self.expert_column else None,
         )
 
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
         raise NotImplementedError("a user's loaders choose their rows themselves")
 
     def sample_batches(self, rows: int) -> Iterator[Batch]:
-        batches = min(self._batches, -(-rows * self._batches // len(self.corpus.splits.train)))
+        batches = min(
+            self._batch_count, -(-rows * self._batch_count // len(self.corpus.splits.train))
+        )
         with isolate_rng():
             return iter(list(islice(self._training_batches(self.seed, 0), batches)))
 
@@ -110,22 +114,22 @@ class CustomData(DataModule):
                 "this method trains each stage on a part of the rows, so it needs a plain "
                 "DataLoader over a map-style Dataset, whose collate function keeps their order."
             )
-        return Epochs(epoch, max(1, round((stop - start) * self._batches)))
+        return Epochs(epoch, max(1, round((stop - start) * self._batch_count)))
 
     def val_dataloader(self) -> Any:
-        return self._evaluating("val")
+        return self._evaluation_loader("val")
 
     def test_dataloader(self) -> Any:
-        return self._evaluating("test")
+        return self._evaluation_loader("test")
 
     def predict_dataloader(self) -> Any:
-        return [self._evaluating(split) for split in self._seen if split != "train"]
+        return [self._evaluation_loader(split) for split in self._seen if split != "train"]
 
     def setup(self, stage: str) -> None:
         self.source.trainer = self.trainer
 
     def teardown(self, stage: str) -> None:
-        if stage == "predict":  # the last use
+        if stage == "predict":  # the last stage that uses the source
             for ended in ("fit", "test"):
                 self.source.teardown(ended)
 
@@ -136,7 +140,10 @@ class CustomData(DataModule):
         self.source.load_state_dict(state_dict)
 
     def _open(self) -> None:
-        """Call the source's hooks, each from the same seed, so that a random split is the same."""
+        """Call the source's hooks and wrap its loaders.
+
+        Every hook starts from the same seed, so that a random split is the same each time.
+        """
         source = self.source
         environment = LightningEnvironment()
         source.trainer = Trainer(accelerator="cpu", barebones=True, plugins=[environment])
@@ -149,7 +156,8 @@ class CustomData(DataModule):
             source.setup(stage)
             for split in splits:
                 reseed(self.seed)
-                if (loader := self._loader_of(split)) is not None:
+                loader = self._loader_of(split)
+                if loader is not None:
                     self._sources[split] = source_of(loader, self._convert)
                 elif split != "test":
                     raise InputError(
@@ -160,7 +168,7 @@ class CustomData(DataModule):
     def _loader_of(self, split: str) -> Any:
         try:
             loader = getattr(self.source, f"{split}_dataloader")()
-        except MisconfigurationException:  # which says that it is not defined
+        except MisconfigurationException:  # Lightning raises this if the hook is not defined
             return None
         loader = loader[0] if isinstance(loader, list | tuple) and len(loader) == 1 else loader
         several = isinstance(loader, list | tuple | dict | Iterator)
@@ -181,33 +189,38 @@ class CustomData(DataModule):
         loaded = source.on_before_batch_transfer(loaded, 0)
         loaded = source.transfer_batch_to_device(loaded, self.device or _CPU, 0)
         batch = plain_batch(source.on_after_batch_transfer(loaded, 0))
-        if (key := self.expert_column) is None:
+        key = self.expert_column
+        if key is None:
             return batch
-        given = batch.extras[int(key) if key.isdecimal() else key]
-        expert = whole_numbers(given, f"the expert's {key!r} must be one class number")
+        answers = batch.extras[int(key) if key.isdecimal() else key]
+        expert = whole_numbers(answers, f"the expert's {key!r} must be one class number")
         return batch._replace(extras=Extras({**batch.extras, EXPERT: expert}))
 
-    def _answers(self, rows: int, classes: int) -> Tensor:
+    def _expert_answers(self, rows: int, classes: int) -> Tensor:
         """Read the expert's answer for each row."""
         answers = torch.zeros(rows, dtype=torch.int64)
         with isolate_rng():
             for split, offset in self._offsets.items():
-                for batch in self._surveyed(split, whole=True):
+                for batch in self._read_split(split, whole=True):
                     answers[batch.index + offset] = batch.extras[EXPERT]
-        found, name = answers.unique().tolist(), f"the expert's {self.expert_column!r}"
-        require(0 <= found[0] <= found[-1] < classes, name, f"from 0 to {classes - 1}", found[:20])
+        distinct = answers.unique().tolist()
+        name = f"the expert's {self.expert_column!r}"
+        in_range = 0 <= distinct[0] <= distinct[-1] < classes
+        require(in_range, name, f"from 0 to {classes - 1}", distinct[:20])
         return answers
 
     def _declared_classes(self) -> list[str]:
-        """Return the classes that the source names or counts, if it does."""
-        names, number = (getattr(self.source, key, None) for key in ("classes", "num_classes"))
+        """Return the class names from the source's `classes` or `num_classes`, if it has either."""
+        names = getattr(self.source, "classes", None)
+        number = getattr(self.source, "num_classes", None)
         if isinstance(names, list | tuple):
             return list(map(str, names))
         return list(map(str, range(number))) if isinstance(number, int) else []
 
-    def _surveyed(self, split: str, whole: bool) -> Iterator[Batch]:
-        """Read a split. Unless `whole`, one batch of the training rows is enough."""
-        if isinstance(source := self._sources[split], StreamSource):
+    def _read_split(self, split: str, whole: bool) -> Iterator[Batch]:
+        """Read a split once. Unless `whole`, a training `RowSource` gives only its first batch."""
+        source = self._sources[split]
+        if isinstance(source, StreamSource):
             return source.read(self.seed, 0)
         batches = source.each_once(self.seed)
         return source.read(batches if whole or split != "train" else batches[:1], self.seed)
@@ -219,10 +232,12 @@ class CustomData(DataModule):
 
     def _number_rows(self) -> int:
         """Give each Dataset its own range of row numbers, and return where the last one ends."""
-        starts, rows = dict[int, int](), 0
+        starts: dict[int, int] = {}
+        rows = 0
         for split, source in self._sources.items():
             key = id(source.loader.dataset if isinstance(source, RowSource) else source)
-            self._offsets[split] = start = starts.setdefault(key, rows)
+            start = starts.setdefault(key, rows)
+            self._offsets[split] = start
             size = source.rows if isinstance(source, RowSource) else 0
             rows = max(rows, start + size, start + int(self._seen[split].index.max()) + 1)
         return rows
@@ -231,18 +246,25 @@ class CustomData(DataModule):
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
 
     def _training_batches(self, seed: int, epoch: int) -> Iterator[Batch]:
-        """Yield an epoch, and then more: it must not end early, or it would go unvalidated."""
-        source, (rank, ranks) = self._sources["train"], self._ranks()
-        classes, rows = len(self.corpus.schema.classes), len(self.corpus.targets)
+        """Yield training batches without end, restarting the loader whenever it runs out.
+
+        An epoch that ended before its declared length would not be validated.
+        """
+        source = self._sources["train"]
+        rank, ranks = self._ranks()
+        classes = len(self.corpus.schema.classes)
+        rows = len(self.corpus.targets)
         shifts = self.noise.shifts(rows, classes).to(self.device) if self.noise else None
-        for own in (derived_seed(seed, number) for number in count()):
+        for number in count():
+            pass_seed = derived_seed(seed, number)
             if isinstance(source, RowSource):
-                chosen = self._of_stage(source.sampled(own, epoch))
-                reseed(own := derived_seed(own, rank), self.device)
-                batches = source.read(chosen, own, rank, ranks)
+                batch_rows = self._stage_batches(source.sampled(pass_seed, epoch))
+                rank_seed = derived_seed(pass_seed, rank)
+                reseed(rank_seed, self.device)
+                batches = source.read(batch_rows, rank_seed, rank, ranks)
             else:
-                reseed(own, self.device)
-                batches = source.read(own, epoch, rank, ranks)
+                reseed(pass_seed, self.device)
+                batches = source.read(pass_seed, epoch, rank, ranks)
             empty = True
             for batch in batches:
                 empty = False
@@ -252,25 +274,27 @@ class CustomData(DataModule):
             if empty:
                 raise InputError(f"{self.label}.train_dataloader must yield batches on every pass.")
 
-    def _of_stage(self, batches: list[Tensor]) -> list[Tensor]:
-        """Keep the rows of the stage's interval, in batches that are full again."""
+    def _stage_batches(self, batches: list[Tensor]) -> list[Tensor]:
+        """Keep only the rows in the current stage's interval, and regroup them in full batches."""
         if self._interval == (0, 1):
             return batches
-        rows, drawn = self.corpus.splits.train, torch.cat(batches)
+        rows = self.corpus.splits.train
+        drawn = torch.cat(batches)
         order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(self.seed))
         start, stop = (round(edge * len(rows)) for edge in self._interval)
         kept = drawn[torch.isin(drawn, rows[order[start:stop]])]
         return list(kept.tensor_split(max(1, round(len(kept) / len(batches[0])))))
 
-    def _evaluating(self, split: str) -> Epochs:
-        source, offset = self._sources[split], self._offsets[split]
+    def _evaluation_loader(self, split: str) -> Epochs:
+        source = self._sources[split]
+        offset = self._offsets[split]
         with isolate_rng():
-            chosen = source.each_once(self.seed) if isinstance(source, RowSource) else []
+            batch_rows = source.each_once(self.seed) if isinstance(source, RowSource) else []
 
         def batches() -> Iterator[Batch]:
             reseed(self.seed, self.device)
             if isinstance(source, RowSource):
-                read = source.read(chosen, self.seed, *self._ranks())
+                read = source.read(batch_rows, self.seed, *self._ranks())
             else:
                 read = source.read(self.seed, 0, *self._ranks())
             return (batch._replace(index=batch[2] + offset) for batch in read)

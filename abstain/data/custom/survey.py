@@ -17,7 +17,7 @@ _MOST_CLASSES = 1_000_000
 
 @dataclass
 class Seen:
-    """What a pass has shown of one loader."""
+    """The row indices, the targets and the number of batches from one pass over a loader."""
 
     index: Tensor
     target: Tensor
@@ -26,12 +26,15 @@ class Seen:
 
 @dataclass
 class Survey:
+    """Accumulates a checksum, and the shapes and dtypes of the inputs, over several loaders."""
+
     digest: Any = field(default_factory=hashlib.sha256)
     kinds: set[tuple[tuple[int, ...], str]] = field(default_factory=set)
 
     def read(self, name: str, batches: Iterable[Batch], with_inputs: bool) -> Seen:
         """Read a loader. Training inputs stay out of the checksum, as they may be augmented."""
-        indices, targets = [], []
+        indices = []
+        targets = []
         for batch in batches:
             inputs, target, index = batch[:3]
             indices.append(index)
@@ -45,10 +48,11 @@ class Survey:
         if not targets:
             raise InputError(f"{name} yields no batch. Give it more rows, or a lower batch size.")
         seen = Seen(torch.cat(indices), torch.cat(targets), len(targets))
-        least, most = int(seen.target.min()), int(seen.target.max())
-        if least < 0 or most >= _MOST_CLASSES:
+        lowest = int(seen.target.min())
+        highest = int(seen.target.max())
+        if lowest < 0 or highest >= _MOST_CLASSES:
             raise InputError(
-                f"the targets of {name} must be class numbers from 0 up, got {least} to {most}."
+                f"the targets of {name} must be class numbers from 0 up, got {lowest} to {highest}."
             )
         if seen.index.min() < 0:
             raise InputError(f"the index of {name} must be at least 0, got {seen.index.min()}.")
@@ -56,5 +60,6 @@ class Survey:
         return seen
 
     def schema(self, classes: list[str]) -> Schema:
+        """Return a schema with the inputs' shape and dtype, if all batches agreed on them."""
         shape, dtype = next(iter(self.kinds)) if len(self.kinds) == 1 else ((), "")
         return Schema(classes, list(shape), dtype or "float32")

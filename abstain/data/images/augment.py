@@ -13,7 +13,7 @@ from abstain.runtime.errors import require
 
 
 def crop_and_flip(images: Tensor, padding: int = 4) -> Tensor:
-    """Pad the images with black, crop each at random to its size, and mirror half."""
+    """Pad the images with black, crop them at random to their original size, and flip at random."""
     count, _, height, width = images.shape
     windows = F.pad(images, [padding] * 4).unfold(2, height, 1).unfold(3, width, 1)
     top, left = torch.randint(2 * padding + 1, (2, count), device=images.device)
@@ -21,6 +21,7 @@ def crop_and_flip(images: Tensor, padding: int = 4) -> Tensor:
 
 
 def random_flip(images: Tensor) -> Tensor:
+    """Flip each image horizontally with probability 0.5."""
     mirrored = torch.rand(len(images), 1, 1, 1, device=images.device) < 0.5
     return torch.where(mirrored, images.flip(3), images)
 
@@ -32,11 +33,12 @@ def alternating_flip(images: Tensor, index: Tensor, epoch: int) -> Tensor:
 
 
 def translate(images: Tensor, pixels: int) -> Tensor:
-    """Shift each image by up to so many pixels along both axes, reflecting it at the edges."""
+    """Shift each image at random by up to `pixels` along both axes, reflecting it at the edges."""
     for axis in (2, 3):
         last = images.shape[axis] - 1
         shift = torch.randint(-pixels, pixels + 1, (len(images), 1), device=images.device)
-        source = last - (last - (torch.arange(last + 1, device=images.device) + shift).abs()).abs()
+        shifted = torch.arange(last + 1, device=images.device) + shift
+        source = last - (last - shifted.abs()).abs()  # reflected at 0 and at `last`
         images = images.gather(axis, _along(source, axis).expand_as(images))
     return images
 
@@ -55,10 +57,12 @@ def cutout(images: Tensor, size: int) -> Tensor:
 
 
 def _along(values: Tensor, axis: int) -> Tensor:
+    """Reshape [B, L] to broadcast over images, with L along `axis`: 2 for height, 3 for width."""
     return values[:, None, :, None] if axis == 2 else values[:, None, None, :]
 
 
 def augment(images: Tensor, index: Tensor, epoch: int, settings: Augment) -> Tensor:
+    """Apply the translation, flip and cutout that `settings` asks for, in that order."""
     if settings.translate:
         images = translate(images, settings.translate)
     if settings.flip == "alternating":
@@ -69,11 +73,13 @@ def augment(images: Tensor, index: Tensor, epoch: int, settings: Augment) -> Ten
 
 
 class AugmentedData(DataView):
-    """Any images, with these augmentations in the place of their own crops and flips."""
+    """Applies the configured augmentations to images, instead of the source's crops and flips."""
 
     def __init__(self, source: DataModule, settings: Augment) -> None:
         super().__init__(source)
-        self.settings, self.small, source.augment = settings, False, False
+        self.settings = settings
+        self.small = False
+        source.augment = False
 
     def load(self) -> Corpus:
         corpus = super().load()

@@ -1,4 +1,4 @@
-"""Corruptions of images [B, C, H, W] in [0, 1], at five strengths. They are not CIFAR-10-C's."""
+"""Corruptions of images [B, C, H, W] in [0, 1], at five strengths. They differ from CIFAR-10-C."""
 
 import io
 from collections.abc import Callable
@@ -12,23 +12,23 @@ from torch.nn import functional as F
 STRENGTHS = range(1, 6)
 
 
-def _drawn(draw: Callable[..., Tensor], images: Tensor, rows: Tensor) -> Tensor:
-    """Draw numbers that follow from each image's row, so that all runs see the same."""
-    seeded = (torch.Generator().manual_seed(row) for row in rows.tolist())
-    return torch.stack([draw(images.shape[1:], generator=each) for each in seeded])
+def _random_per_image(draw: Callable[..., Tensor], images: Tensor, rows: Tensor) -> Tensor:
+    """Draw random values for each image, seeded by its row number so that all runs agree."""
+    generators = (torch.Generator().manual_seed(row) for row in rows.tolist())
+    return torch.stack([draw(images.shape[1:], generator=generator) for generator in generators])
 
 
 def _noise(images: Tensor, deviation: float, rows: Tensor) -> Tensor:
-    return images + deviation * _drawn(torch.randn, images, rows)
+    return images + deviation * _random_per_image(torch.randn, images, rows)
 
 
 def _impulse(images: Tensor, share: float, rows: Tensor) -> Tensor:
-    lot = _drawn(torch.rand, images, rows)
-    return torch.where(lot < share, (lot < share / 2).float(), images)
+    uniform = _random_per_image(torch.rand, images, rows)
+    return torch.where(uniform < share, (uniform < share / 2).float(), images)
 
 
 def _blur(images: Tensor, deviation: float, rows: Tensor) -> Tensor:
-    """`deviation` is a share of the image's side."""
+    """Apply a Gaussian blur whose standard `deviation` is a fraction of the image's side."""
 
     def smoothing(side: int) -> Tensor:
         offsets = torch.arange(side) - torch.arange(side)[:, None]
@@ -53,13 +53,15 @@ def _pixelate(images: Tensor, scale: float, rows: Tensor) -> Tensor:
 
 def _jpeg(images: Tensor, quality: float, rows: Tensor) -> Tensor:
     def compressed(pixels: np.ndarray) -> np.ndarray:
-        Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=int(quality))
+        file = io.BytesIO()
+        Image.fromarray(pixels).save(file, "JPEG", quality=int(quality))
         return np.asarray(Image.open(file))
 
-    coloured, pixels = images.shape[1] == 3, (255 * images).round().byte()
+    coloured = images.shape[1] == 3
+    pixels = (255 * images).round().byte()
     planes = pixels.permute(0, 2, 3, 1) if coloured else pixels.flatten(0, 1)
-    made = torch.from_numpy(np.stack(list(map(compressed, planes.numpy())))) / 255
-    return made.permute(0, 3, 1, 2) if coloured else made.view_as(images)
+    decoded = torch.from_numpy(np.stack(list(map(compressed, planes.numpy())))) / 255
+    return decoded.permute(0, 3, 1, 2) if coloured else decoded.view_as(images)
 
 
 CORRUPTIONS: dict[str, tuple[Callable[[Tensor, float, Tensor], Tensor], tuple[float, ...]]] = {
@@ -74,5 +76,6 @@ CORRUPTIONS: dict[str, tuple[Callable[[Tensor, float, Tensor], Tensor], tuple[fl
 
 
 def corrupt(images: Tensor, kind: str, strength: int, rows: Tensor) -> Tensor:
+    """Apply the corruption `kind` at a `strength` from 1 to 5. The row numbers seed any noise."""
     function, levels = CORRUPTIONS[kind]
     return function(images, levels[strength - 1], rows).clamp(0, 1)

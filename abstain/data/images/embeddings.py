@@ -13,7 +13,7 @@ from abstain.runtime.errors import InputError, first_sentence
 from abstain.runtime.messages import info
 from abstain.tables.image_files import READER_VERSION, read_images
 
-_AT_ONCE = 32
+_BATCH_SIZE = 32
 
 
 class ImageEmbedder(Embedder):
@@ -21,15 +21,18 @@ class ImageEmbedder(Embedder):
 
     def __init__(self, encoder: str, size: int, accelerator: str) -> None:
         super().__init__(accelerator)
-        self.name, self.size = encoder, size
+        self.name = encoder
+        self.size = size
 
     def key(self, items: Sequence[Path], fingerprints: bytes) -> bytes:
         return f"{self.name} {self.size} {READER_VERSION}".encode() + fingerprints
 
     def compute(self, items: Sequence[Path]) -> Tensor:
-        batches = torch.from_numpy(read_images(items, self.size)).split(_AT_ONCE)
+        batches = torch.from_numpy(read_images(items, self.size)).split(_BATCH_SIZE)
         try:
-            return torch.cat([self._encoder.embed(each.to(self.device)).cpu() for each in batches])
+            return torch.cat(
+                [self._encoder.embed(batch.to(self.device)).cpu() for batch in batches]
+            )
         except RuntimeError as error:
             raise InputError(
                 f"{self.name} failed on images of {self.size} pixels ({first_sentence(error)}). "

@@ -33,13 +33,14 @@ from abstain.tables.image_files import (
 from abstain.tables.names import format_names, respelt
 from abstain.tables.schema import MOST_CLASSES, Schema
 
-_THUMBNAIL = 96
+_THUMBNAIL_SIZE = 96
 
 
 class Images(OwnData):
-    """A DataModule over a folder of class folders, numbered by path and then `test_path`'s.
+    """A DataModule over a folder with a subfolder of images for each class.
 
-    While the encoder is `frozen`, the inputs are its embeddings; otherwise they are the pixels.
+    The images are numbered in order of their paths, and those of `test_path` come last. If the
+    encoder is `frozen`, the inputs are its embeddings; otherwise they are the pixels.
     """
 
     def __init__(
@@ -58,37 +59,47 @@ class Images(OwnData):
         super().__init__(seed, batch_size, folds, val_size, 0 if test_path else test_size)
         require(16 <= size <= 1024, "data.size", "from 16 to 1024 pixels", size)
         require(frozen or folds == 1, "data.folds", "1 for fine-tuning", folds)
-        self.folders = [Path(each) for each in (path, test_path) if each is not None]
-        self.encoder, self.size, self.small = encoder, size, frozen
+        self.folders = [Path(folder) for folder in (path, test_path) if folder is not None]
+        self.encoder = encoder
+        self.size = size
+        self.small = frozen
 
     def load(self) -> Corpus:
-        found = [(path, top) for top in self.folders for path in find_images(top, labelled=True)]
-        self.paths = [path for path, _ in found]
-        self.names = [name_in(top, path) for path, top in found]
-        own = sum(top is self.folders[0] for _, top in found)
-        named = pd.Series(list(map(class_of, self.names)))
+        files = [
+            (path, folder) for folder in self.folders for path in find_images(folder, labelled=True)
+        ]
+        self.paths = [path for path, _ in files]
+        self.names = [name_in(folder, path) for path, folder in files]
+        # The number of images under `path`. Those under `test_path` follow them.
+        main_count = sum(folder is self.folders[0] for _, folder in files)
+        image_classes = pd.Series(list(map(class_of, self.names)))
         if not self.legacy_reading:
-            named[own:] = respelt(named[own:], list(named[:own].unique()), str(self.folders[-1]))
-        labels, targets = np.unique(named.tolist(), return_inverse=True)
-        classes = self._checked(labels.tolist())
-        prints = file_fingerprints(self.paths)
-        copies = np.unique(prints[:own], return_inverse=True)[1]  # they stay on one side
-        masks = splitting.stratified(self.scheme, targets[:own], copies)
-        later = np.arange(own, len(found)) if own < len(found) else None
-        folded = number_folds(self.scheme, np.arange(own), masks, pluralize(own, "image"), later)
+            known = list(image_classes[:main_count].unique())
+            test_folder = str(self.folders[-1])
+            image_classes[main_count:] = respelt(image_classes[main_count:], known, test_folder)
+        labels, targets = np.unique(image_classes.tolist(), return_inverse=True)
+        classes = self._check_classes(labels.tolist())
+        file_hashes = file_fingerprints(self.paths)
+        # Identical files form a group, which stays on one side of every split.
+        groups = np.unique(file_hashes[:main_count], return_inverse=True)[1]
+        masks = splitting.stratified(self.scheme, targets[:main_count], groups)
+        test_rows = np.arange(main_count, len(files)) if main_count < len(files) else None
+        units = pluralize(main_count, "image")
+        folded = number_folds(self.scheme, np.arange(main_count), masks, units, test_rows)
         folded = self.keep_split(*folded)
         classes, test_classes = self.settle(folded, targets, classes)
-        repeat = is_repeat(prints)
-        if both := np.isin(prints[own:], prints[:own]).sum():
-            warn(f"copies of training images, which flatter the test figures: {both:,}.")
+        repeat = is_repeat(file_hashes)
+        copied = np.isin(file_hashes[main_count:], file_hashes[:main_count]).sum()
+        if copied:
+            warn(f"copies of training images, which flatter the test figures: {copied:,}.")
 
-        heading = f"{pluralize(own, 'image')}, {len(classes)} classes ({format_names(classes)})."
-        content = prints.tobytes() + repr(self.names).encode()
+        heading = f"{units}, {len(classes)} classes ({format_names(classes)})."
+        content = file_hashes.tobytes() + repr(self.names).encode()
         return Corpus(
             self.folders[0].name,
             torch.from_numpy(targets),
             folded.splits,
-            self._schema(classes, prints, folded.splits.train),
+            self._schema(classes, file_hashes, folded.splits.train),
             hashlib.sha256(content).hexdigest(),
             folds=folded.folds,
             notes=(
@@ -97,7 +108,7 @@ class Images(OwnData):
                 f"{'frozen' if self.small else 'fine-tuned'}.",
                 self.describe(folded, "stratified"),
             ),
-            seen=np.unique(prints[folded.known]),
+            seen=np.unique(file_hashes[folded.known]),
             repeat=torch.from_numpy(repeat) if repeat.any() else None,
             test_classes=test_classes,
         )
@@ -117,14 +128,16 @@ class Images(OwnData):
         return max(super().epoch_rows(rows), 0 if self.small else rows)
 
     def thumbnails(self, rows: Sequence[int]) -> dict[int, dict[str, str]]:
-        made = {}
+        thumbnails = {}
         for row in rows:
-            pixels, jpeg = read_images([self.paths[row]], _THUMBNAIL)[0], io.BytesIO()
+            pixels = read_images([self.paths[row]], _THUMBNAIL_SIZE)[0]
+            jpeg = io.BytesIO()
             Image.fromarray(pixels.transpose(1, 2, 0)).save(jpeg, "JPEG", quality=85)
-            made[row] = {"name": self.names[row], "jpeg": b64encode(jpeg.getvalue()).decode()}
-        return made
+            thumbnails[row] = {"name": self.names[row], "jpeg": b64encode(jpeg.getvalue()).decode()}
+        return thumbnails
 
-    def _checked(self, classes: list[str]) -> list[str]:
+    def _check_classes(self, classes: list[str]) -> list[str]:
+        """Return the classes. Raise InputError if they are too many, or are names of splits."""
         require(
             len(classes) <= MOST_CLASSES, "the subfolders", f"at most {MOST_CLASSES}", len(classes)
         )
@@ -135,14 +148,15 @@ class Images(OwnData):
             )
         return classes
 
-    def _schema(self, classes: list[str], prints: np.ndarray, train: Tensor) -> Schema:
+    def _schema(self, classes: list[str], file_hashes: np.ndarray, train: Tensor) -> Schema:
+        """Return the schema. With a frozen encoder, this also embeds the images in `features`."""
         pixels = [3, self.size, self.size]
         if not self.small:
-            for start in range(0, len(self.paths), 256):  # to name an unreadable image now
+            for start in range(0, len(self.paths), 256):  # to report an unreadable image early
                 read_images(self.paths[start : start + 256], 16)
             return Schema(classes, pixels, "uint8", [0.0] * 3, [255.0] * 3, encoder=self.encoder)
         self.features = ImageEmbedder(self.encoder, self.size, self.accelerator).embed(
-            self.paths, prints
+            self.paths, file_hashes
         )
         mean, std = moments(self.features[rows] for rows in train.split(4096))
         # One scale for all, or a feature that is nearly always 0 would swamp the others.

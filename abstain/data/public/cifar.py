@@ -18,7 +18,7 @@ CLASSES = "airplane automobile bird cat deer dog frog horse ship truck"
 
 
 class CIFAR10(DataModule):
-    """The official training images, less `val_size` of them, and the official test set."""
+    """CIFAR-10 with its official test set, and `val_size` of the training images to validate on."""
 
     def __init__(
         self,
@@ -30,13 +30,17 @@ class CIFAR10(DataModule):
     ) -> None:
         super().__init__(seed, batch_size, val_size=val_size)
         require(timeout > 0, "data.timeout", "above 0 seconds", timeout)
-        self.val_size, self.augment, self.timeout = val_size, augment, timeout
+        self.val_size = val_size
+        self.augment = augment
+        self.timeout = timeout
 
     def load(self) -> Corpus:
         records = torch.from_numpy(cifar_files.read_records(self.timeout))
         self.images = records[:, 1:].unflatten(1, (3, 32, 32))
-        tested = len(records) // len(cifar_files.MD5)
-        splits = split_rows(len(records) - tested, self.seed, self.val_size, separate_test=tested)
+        test_count = len(records) // len(cifar_files.MD5)
+        splits = split_rows(
+            len(records) - test_count, self.seed, self.val_size, separate_test=test_count
+        )
         splits = self.keep_split(splits).splits
         mean, std = moments(self.images[rows] for rows in splits.train.split(1024))
         return Corpus(
@@ -44,12 +48,12 @@ class CIFAR10(DataModule):
             targets=records[:, 0].long(),
             splits=splits,
             schema=Schema(CLASSES.split(), [3, 32, 32], "uint8", mean, std),
-            checksum="official",  # no other content gets past `read_records`
+            checksum="official",  # `read_records` rejects any other content
             departures=("The test set is CIFAR-10's official one, not a random fifth.",),
         )
 
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
-        self.images = self.images.to(self.device)  # 184 MB, which stay there
+        self.images = self.images.to(self.device)  # all 184 MB stay on the device
         for rows in on_device(batches, self.device):
             images = self.images[rows]
             yield crop_and_flip(images) if training and self.augment else images

@@ -1,4 +1,4 @@
-"""CIFAR-10 on disk: either official version, packed or not, checked against its official sums."""
+"""Finds or downloads CIFAR-10's binary or Python version, and verifies its official checksums."""
 
 import hashlib
 import io
@@ -16,9 +16,10 @@ from abstain.runtime.files import write_atomically
 
 URL = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
 ARCHIVE_MD5 = "c32a1d4ab5d03f1284b67883e8d87530"
-BINARY, PYTHON = "cifar-10-batches-bin", "cifar-10-batches-py"
+BINARY = "cifar-10-batches-bin"
+PYTHON = "cifar-10-batches-py"
 ARCHIVES = ("cifar-10-binary.tar.gz", "cifar-10-python.tar.gz")
-# Of the binary version's files. The python version's are converted, and must then match too.
+# Checksums of the binary version's files. The Python version is converted before it is checked.
 MD5 = {
     "data_batch_1": "5dd7e06a14cb22eb9f671a540d1b7c25",
     "data_batch_2": "5ea93a67294ea407fff1d09f752e9692",
@@ -45,10 +46,12 @@ def _versions() -> list[list[Path]]:
 
 
 def _complete_version() -> list[Path]:
+    """Return the files of the first version that is completely on disk, or an empty list."""
     return next((paths for paths in _versions() if all(map(Path.is_file, paths))), [])
 
 
 def _archive(timeout: float) -> Path:
+    """Return the path of an archive in the data folder, downloading one if there is none."""
     archives = [data_folder() / name for name in ARCHIVES]
     for archive in archives:
         if archive.is_file():
@@ -56,10 +59,12 @@ def _archive(timeout: float) -> Path:
     try:
         download(URL, ARCHIVE_MD5, archives[0], timeout)
     except OSError as error:
-        begun = [p for paths in _versions() for p in paths if p.parent.is_dir() and not p.is_file()]
-        lack = f"{begun[0]} is missing" if begun else "CIFAR-10 is not in the data folder"
+        missing = [
+            p for paths in _versions() for p in paths if p.parent.is_dir() and not p.is_file()
+        ]
+        problem = f"{missing[0]} is missing" if missing else "CIFAR-10 is not in the data folder"
         raise InputError(
-            f"{lack}, and the download failed ({first_sentence(error)}). "
+            f"{problem}, and the download failed ({first_sentence(error)}). "
             f"Fetch {URL} and put it at {archives[0]}, or set ABSTAIN_DATA to a folder that "
             f"holds {BINARY} or {PYTHON}."
         ) from None
@@ -67,12 +72,17 @@ def _archive(timeout: float) -> Path:
 
 
 def _unpack(archive: Path) -> None:
-    """Write the binary version. Only known members are read, and none chooses its own path."""
+    """Extract an archive as the binary version.
+
+    Only members with known names are read, and the archive cannot choose where they are written.
+    """
     try:
         with tarfile.open(archive) as members:
             for member in members:
                 name = PurePosixPath(member.name)
-                if name.stem in MD5 and (file := members.extractfile(member)):
+                if name.stem not in MD5:
+                    continue
+                if file := members.extractfile(member):
                     records = _records(name.name, file.read(), archive)
                     write_atomically(data_folder() / BINARY / f"{name.stem}.bin", records)
     except (tarfile.TarError, EOFError, zlib.error):
@@ -82,6 +92,7 @@ def _unpack(archive: Path) -> None:
 
 
 def _records(name: str, content: bytes, source: Path) -> bytes:
+    """Return a file's content in the binary version's format, after verifying its checksum."""
     if not name.endswith(".bin"):
         try:
             batch = _ArraysOnly(io.BytesIO(content), encoding="bytes").load()

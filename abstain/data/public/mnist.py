@@ -33,7 +33,7 @@ PACKED_MD5 = {
 
 
 class MNIST(DataModule):
-    """The official training images, less `val_size` of them, and the official test set."""
+    """MNIST with its official test set, and `val_size` of the training images to validate on."""
 
     small = True
 
@@ -42,7 +42,8 @@ class MNIST(DataModule):
     ) -> None:
         super().__init__(seed, batch_size, val_size=val_size)
         require(timeout > 0, "data.timeout", "above 0 seconds", timeout)
-        self.val_size, self.timeout = val_size, timeout
+        self.val_size = val_size
+        self.timeout = timeout
 
     def load(self) -> Corpus:
         *images, train, test = (self._values(name) for name in MD5)
@@ -60,6 +61,7 @@ class MNIST(DataModule):
         return iter(take(self.images, batches, self.device))
 
     def _values(self, name: str) -> np.ndarray:
+        """Return the bytes of an MNIST file after its header, downloading the file if needed."""
         path = data_folder() / "MNIST" / "raw" / name
         packed = path.with_name(f"{name}.gz")
         try:

@@ -1,4 +1,4 @@
-"""Overlapping Gaussians, whose posterior is known. So a run can tell its true excess risk."""
+"""Overlapping Gaussian classes with a known posterior, so a run's true excess risk is known."""
 
 import math
 from collections.abc import Iterator
@@ -13,14 +13,16 @@ from abstain.data.splits import Splits
 from abstain.runtime.errors import require
 from abstain.tables.schema import Schema
 
-_TESTED, _MOST_NUMBERS = 20_000, 10**8
+_TEST_ROWS = 20_000
+_MAX_ELEMENTS = 10**8
 
 
 class Synthetic(DataModule):
     """Equally likely classes of unit variance, with means on a circle in the first two features.
 
     Args:
-        samples: the training rows. A quarter as many again validate. All seeds test on the same.
+        samples: the number of training rows. The validation split has a quarter as many. The test
+            split is the same for all seeds.
         separation: the distance between the means of neighbouring classes.
     """
 
@@ -39,19 +41,22 @@ class Synthetic(DataModule):
         require(samples >= 4, "data.samples", "at least 4", samples)
         for name, count in ("classes", classes), ("features", features):
             require(2 <= count <= 1000, f"data.{name}", "from 2 to 1,000", count)
-        most = _MOST_NUMBERS // max(classes, features)
-        require(samples <= most, "data.samples", f"at most {most:,} to fit in memory", samples)
+        limit = _MAX_ELEMENTS // max(classes, features)
+        require(samples <= limit, "data.samples", f"at most {limit:,} to fit in memory", samples)
         require(0 <= separation <= 1000, "data.separation", "from 0 to 1,000", separation)
-        self.samples, self.shape = samples, (classes, features, separation)
+        self.samples = samples
+        self.shape = (classes, features, separation)
         angles = 2 * math.pi * torch.arange(classes) / classes
         self.means = torch.zeros(classes, features)
         radius = separation / (2 * math.sin(math.pi / classes))
         self.means[:, :2] = radius * torch.column_stack([angles.cos(), angles.sin()])
 
     def load(self) -> Corpus:
-        sizes = [_TESTED, self.samples, self.samples // 4]
-        drawn = self._draw(_TESTED, "test"), self._draw(sum(sizes[1:]), self.seed)
-        self.features, targets = map(torch.cat, zip(*drawn, strict=True))
+        sizes = [_TEST_ROWS, self.samples, self.samples // 4]
+        test_features, test_targets = self._draw(_TEST_ROWS, "test")
+        features, targets = self._draw(sum(sizes[1:]), self.seed)
+        self.features = torch.cat([test_features, features])
+        targets = torch.cat([test_targets, targets])
         test, train, val = torch.arange(sum(sizes)).split(sizes)
         names = [str(number) for number in range(len(self.means))]
         schema = Schema(names, [self.means.shape[1]], "float32", *moments([self.features[train]]))

@@ -38,8 +38,11 @@ class UCI(DataModule):
     ) -> None:
         super().__init__(seed, batch_size, val_size=val_size, test_size=test_size)
         require(timeout > 0, "data.timeout", "above 0 seconds", timeout)
-        self.table, self.target, self.timeout = canonical(name), target, timeout
-        self.val_size, self.test_size = val_size, test_size
+        self.table = canonical(name)
+        self.target = target
+        self.timeout = timeout
+        self.val_size = val_size
+        self.test_size = test_size
 
     def load(self) -> Corpus:
         source = locate(self.table, self.timeout)
@@ -54,7 +57,9 @@ class UCI(DataModule):
             table.set_axis(table.index + 2), kinds
         )
         train = table.iloc[splits.train.numpy()]
-        columns = [_as_measured(fit_column(name, kinds[name], train[name])) for name in kinds]
+        columns = [
+            _without_preprocessing(fit_column(name, kinds[name], train[name])) for name in kinds
+        ]
         self.features = torch.from_numpy(encode(table, columns))
         mean, std = moments([self.features[splits.train]])
         names = [str(name) for name in classes]
@@ -67,8 +72,8 @@ class UCI(DataModule):
         return iter(take(self.features, batches, self.device))
 
 
-def _as_measured(column: Column) -> Column:
-    """Drop a numeric column's offset and gap flag, as the paper's protocol only standardises."""
+def _without_preprocessing(column: Column) -> Column:
+    """Turn off a numeric column's offset and missing-value flag, as the paper only standardises."""
     if column["kind"] == "category":
         return column
     return column | {"parts": [part | {"offset": 0.0} for part in column["parts"]], "gaps": False}
@@ -90,7 +95,8 @@ def _read(source: Source, target: str | None) -> tuple[pd.DataFrame, pd.Series]:
     if target not in table:
         raise unknown_name(f"target column of {source.path}", target, table.columns)
 
-    if unlabelled := table[target].isna().sum():
+    unlabelled = table[target].isna().sum()
+    if unlabelled:
         warn(f"left out of {source.name} for want of a {target}: {pluralize(unlabelled, 'row')}.")
     table = table.dropna(subset=target)
     labels = table[target].convert_dtypes()

@@ -23,7 +23,7 @@ class Source(NamedTuple):
 
 
 def canonical(name: str | int) -> str | int:
-    """Return the name of a shipped table, or else an id."""
+    """Return the table's name if it ships with the package, and otherwise its UCI id."""
     if name in SHIPPED.values():
         return name
     if not str(name).isdecimal() or not int(name):
@@ -34,6 +34,7 @@ def canonical(name: str | int) -> str | int:
 
 
 def locate(name: str | int, timeout: float) -> Source:
+    """Return the file and column roles of a table, downloading it if needed."""
     if isinstance(name, str):
         path = Path(__file__).parents[1] / "tables" / f"{name}.csv"
         return Source(name, path, ["class"], ["sequence_name"])
@@ -55,19 +56,21 @@ def locate(name: str | int, timeout: float) -> Source:
 def _fetch(uci_id: int, path: Path, timeout: float) -> None:
     try:
         fetched = _ask_ucimlrepo(uci_id).result(timeout)
-        table, promised = fetched.data.original, fetched.metadata.num_instances
-        if promised and len(table) < promised:  # ucimlrepo does not notice a cut download
-            raise OSError(f"only {len(table):,} of {promised:,} rows arrived")
+        table = fetched.data.original
+        expected_rows = fetched.metadata.num_instances
+        if expected_rows and len(table) < expected_rows:  # ucimlrepo misses truncated downloads
+            raise OSError(f"only {len(table):,} of {expected_rows:,} rows arrived")
     except Exception as error:
-        slow = isinstance(error, TimeoutError)
-        cause = f"no answer within --data.timeout {timeout:g} seconds" if slow else error
+        timed_out = isinstance(error, TimeoutError)
+        cause = f"no answer within --data.timeout {timeout:g} seconds" if timed_out else error
         raise InputError(
             f"could not fetch UCI data set {uci_id} ({cause}). Check the id, or put "
             f"https://archive.ics.uci.edu/static/public/{uci_id}/data.csv at {path} "
             "and name its target with --data.target."
         ) from None
 
-    names, role = fetched.variables["name"], fetched.variables["role"]
+    names = fetched.variables["name"]
+    role = fetched.variables["role"]
     roles = {
         "targets": names[role == "Target"].tolist(),
         "others": names[~role.isin(["Target", "Feature"])].tolist(),

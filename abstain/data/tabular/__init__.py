@@ -1,1 +1,1 @@
-"""Tables: from a file as someone saved it to typed columns, features and a DataModule."""
+"""The DataModule for a user's table, and the encoding of its columns as features."""

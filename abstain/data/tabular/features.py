@@ -28,20 +28,24 @@ from abstain.tables.schema import Schema
 from abstain.tables.text import MOST_TOKENS, fit_vocabulary, token_width, warn_of_cuts
 
 MOST_FEATURES = 2 * 10**9
-_MOST_NGRAMS, _MOST_WEIGHTS = 2**16, 2**24  # the latter in the linear member
-_AT_ONCE, _PARTS = 4096, 5
+_MAX_NGRAMS = 2**16
+_MAX_LINEAR_WEIGHTS = 2**24  # of an ensemble's linear member: one for each n-gram and class
+_CHUNK_ROWS = 4096
+_ENCODING_FOLDS = 5
 
 
 class TableFeatures:
-    """Completes the `columns` with what takes labels or other rows to learn, and encodes all rows.
+    """Fits the encodings of text and of categories with many values, and encodes all rows.
+
+    These encodings are learnt from the labels or from other rows, and are added to `columns`.
 
     Args:
-        typed: the parsed cells, under the numbers of their rows. Other rows have no label.
-        encoder: the pretrained one for text, if any.
+        typed: the parsed cells, indexed by row number. Rows that it lacks have no label.
+        encoder: the name of the pretrained text encoder, if any.
     """
 
     dense: np.ndarray  # the network's inputs, [N, F]
-    prints: np.ndarray  # the fingerprints of the rows as `predict` encodes them
+    row_hashes: np.ndarray  # the hash of each row, as `predict` encodes it
     _sentences: SentenceEncoder | None
     ngrams: Any = None
     encoder: TextEncoder | None = None
@@ -54,8 +58,11 @@ class TableFeatures:
         folded: FoldSplits,
         encoder: str | None,
     ) -> None:
-        self.columns, self.folded, self.name = columns, folded, encoder
-        rows, self.size = typed.index.to_numpy(), len(targets)
+        self.columns = columns
+        self.folded = folded
+        self.name = encoder
+        self.size = len(targets)
+        rows = typed.index.to_numpy()
         texts = [column for column in columns if column["kind"] == "text"]
         if encoder and not texts:
             raise InputError(
@@ -65,14 +72,18 @@ class TableFeatures:
         self.values: list[np.ndarray] = []
         self._rates: dict[str, ClassRates] = {}
         self._unknown: dict[str, dict[str, float]] = {}
-        most = min(_MOST_NGRAMS, _MOST_WEIGHTS // (targets.max() + 1) // max(1, len(texts)))
+        ngram_budget = _MAX_LINEAR_WEIGHTS // (targets.max() + 1) // max(1, len(texts))
+        max_ngrams = min(_MAX_NGRAMS, ngram_budget)
         for column in columns:
-            cells = typed[name := str(column["name"])]
-            own = values_of(cells, column)
-            self.values.append(np.full(self.size, "" if own.dtype == object else 0, own.dtype))
-            self.values[-1][rows] = own
+            name = str(column["name"])
+            cells = typed[name]
+            values = values_of(cells, column)
+            filler = "" if values.dtype == object else 0
+            self.values.append(np.full(self.size, filler, values.dtype))
+            self.values[-1][rows] = values
             if column["kind"] == "text":
-                description, self._unknown[name] = fit_vocabulary(cells.loc[folded.known], most)
+                known_cells = cells.loc[folded.known]
+                description, self._unknown[name] = fit_vocabulary(known_cells, max_ngrams)
                 column.update(description)
             elif len(column.get("categories", ())) > MOST_CATEGORIES:
                 self._rates[name] = ClassRates(self.values[-1], targets, folded.known)
@@ -83,20 +94,26 @@ class TableFeatures:
                 f"{self.size:,} rows of {self.width:,} features are over the limit of "
                 f"{MOST_FEATURES:,} numbers. Use fewer rows, or --data.drop some columns."
             )
-        self._sentences, tokenizer = fetch(encoder, MOST_TOKENS) if encoder else (None, None)
-        for column in texts if encoder else ():
-            column.update(tokenizer=tokenizer, tokens=MOST_TOKENS)
+        self._sentences = None
+        if encoder:
+            self._sentences, tokenizer = fetch(encoder, MOST_TOKENS)
+            for column in texts:
+                column.update(tokenizer=tokenizer, tokens=MOST_TOKENS)
 
     def encode_all(self, source: str, accelerator: str) -> None:
-        text, cuts = TrainingText(self.columns), Counter[str]()
-        self.dense, self.prints = np.zeros((self.size, self.width), "f4"), np.zeros(self.size, "i8")
-        for start in range(0, self.size, _AT_ONCE):
-            rows = slice(start, start + _AT_ONCE)
+        """Encode and hash all rows, and fit the text encoder if the table has text."""
+        text = TrainingText(self.columns)
+        cuts = Counter[str]()
+        self.dense = np.zeros((self.size, self.width), "f4")
+        self.row_hashes = np.zeros(self.size, "i8")
+        for start in range(0, self.size, _CHUNK_ROWS):
+            rows = slice(start, start + _CHUNK_ROWS)
             encoded = self.raw(rows, cuts)
-            self.dense[rows], self.prints[rows] = encoded[:, : self.width], fingerprints(encoded)
+            self.dense[rows] = encoded[:, : self.width]
+            self.row_hashes[rows] = fingerprints(encoded)
             text.add(encoded)
         warn_of_cuts(cuts, self.columns, source)
-        self._hide_own_rows()
+        self._encode_out_of_fold()
         if text.columns:
             self.encoder, self.ngrams = text.fit(self.folded.known, self._sentences)
             self.dense = np.hstack(
@@ -105,23 +122,24 @@ class TableFeatures:
 
     def raw(self, rows: slice | np.ndarray, cuts: Counter[str] | None = None) -> np.ndarray:
         """Encode rows as `predict` does."""
-        return encode_values([each[rows] for each in self.values], self.columns, cuts)
+        return encode_values([values[rows] for values in self.values], self.columns, cuts)
 
     def texts(self, row: int) -> list[str]:
-        return [each[row] for each in self.values if each.dtype == object]
+        return [values[row] for values in self.values if values.dtype == object]
 
-    def described(self, schema: Schema) -> Schema:
-        """Add the inputs' shape and scaling to the schema."""
-        train, own = self.folded.splits.train.numpy(), self.dense[:, : self.width]
-        mean, std = robust_scales(own, train)
-        edges = quantile_edges(own, train, mean, std)
-        if self.encoder:  # whose outputs are unit vectors, so one scale suits all
-            more, topics = self.dense.shape[1] - self.width, self.encoder.basis.shape[1]
-            mean += self.dense[train[:_AT_ONCE], self.width :].mean(0).tolist()
-            std, edges = (
-                std + [2 / topics**0.5] * topics + [0.1] * (more - topics),
-                edges + [[]] * more,
-            )
+    def complete_schema(self, schema: Schema) -> Schema:
+        """Return the schema with the shape and scaling of the inputs filled in."""
+        train = self.folded.splits.train.numpy()
+        column_features = self.dense[:, : self.width]
+        mean, std = robust_scales(column_features, train)
+        edges = quantile_edges(column_features, train, mean, std)
+        if self.encoder:
+            text_width = self.dense.shape[1] - self.width
+            topics = self.encoder.basis.shape[1]
+            mean += self.dense[train[:_CHUNK_ROWS], self.width :].mean(0).tolist()
+            # The encoder's outputs are unit vectors, so one scale suits all features of a vector.
+            std = std + [2 / topics**0.5] * topics + [0.1] * (text_width - topics)
+            edges = edges + [[]] * text_width
             config = self._sentences.config() if self._sentences else None
             schema = replace(
                 schema,
@@ -131,19 +149,26 @@ class TableFeatures:
             )
         return replace(schema, input_shape=[len(mean)], mean=mean, std=std, edges=edges)
 
-    def _hide_own_rows(self) -> None:
-        """Give each row to learn from the features that it would have as a new one."""
-        for values, (column, place) in zip(self.values, spans(self.columns), strict=True):
-            if rates := self._rates.get(column["name"]):
-                rates.out_of_fold(self.dense[:, place], self._parts())
-            elif unknown := self._unknown.get(column["name"]):
+    def _encode_out_of_fold(self) -> None:
+        """Re-encode each training and validation row as if the encodings had not seen it."""
+        for values, (column, span) in zip(self.values, spans(self.columns), strict=True):
+            rates = self._rates.get(column["name"])
+            unknown = self._unknown.get(column["name"])
+            if rates:
+                rates.out_of_fold(self.dense[:, span], self._encoding_folds())
+            elif unknown:
                 rows = [row for row in self.folded.known if values[row] in unknown]
-                self.dense[rows, place.start] = [unknown[text] for text in values[rows]]
+                self.dense[rows, span.start] = [unknown[text] for text in values[rows]]
 
-    def _parts(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield each fold's rows to train and validate on, and folds of any that never validate."""
+    def _encoding_folds(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield pairs of rows to fit on and rows to encode, for out-of-fold encoding.
+
+        Each fold gives its training and validation rows. The rows that are in no validation split
+        are then divided into folds of their own.
+        """
         folds: Sequence[Any] = self.folded.folds or [self.folded.splits]
         yield from ((fold.train.numpy(), fold.val.numpy()) for fold in folds)
-        rest = np.setdiff1d(self.folded.known, self.folded.splits.val)
-        for part in np.array_split(np.random.default_rng(0).permutation(rest), _PARTS):
-            yield np.setdiff1d(rest, part), part
+        never_validated = np.setdiff1d(self.folded.known, self.folded.splits.val)
+        shuffled = np.random.default_rng(0).permutation(never_validated)
+        for part in np.array_split(shuffled, _ENCODING_FOLDS):
+            yield np.setdiff1d(never_validated, part), part

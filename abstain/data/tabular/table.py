@@ -1,4 +1,4 @@
-"""A user's own table."""
+"""The DataModule for a user's table."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -36,10 +36,10 @@ _SHOWN_CHARACTERS = 300
 
 
 class Table(OwnData):
-    """A DataModule over a table file. Rows are numbered as in it, and then `test_path`'s.
+    """A DataModule over a table file. Rows are numbered in file order, with `test_path`'s last.
 
-    `class_rates` says whether the labels may be used to encode a category. `in_memory` takes the
-    place of the file at `path`.
+    `class_rates` says whether the labels may be used to encode a category (target encoding).
+    `in_memory`, if set, is read instead of the file at `path`.
     """
 
     class_rates = True
@@ -75,67 +75,80 @@ class Table(OwnData):
                 "rows cannot be split both by group and by time. Give one of --data.group_column "
                 "and --data.time_column, or split them yourself and give --data.test_path."
             )
-        self.paths = [Path(each) for each in (path, test_path) if each is not None]
-        self.target, self.drop, self.types = target, drop or [], types or {}
-        self.group_column, self.time_column, self.positive = group_column, time_column, positive
+        self.paths = [Path(file) for file in (path, test_path) if file is not None]
+        self.target = target
+        self.drop = drop or []
+        self.types = types or {}
+        self.group_column = group_column
+        self.time_column = time_column
+        self.positive = positive
         self.hints = Hints(encoding, sheet, decimal, date_order, prefix="--data.")
-        self.group_copies, self.encoder = group_copies, encoder
+        self.group_copies = group_copies
+        self.encoder = encoder
 
     def load(self) -> Corpus:
         sources = [self.in_memory or self.paths[0], *self.paths[1:]]
         files = [LabelledTable(x, self.target, self.hints, self.positive) for x in sources]
-        own, roles = files[0], (self.drop, self.types, self.group_column, self.time_column)
-        survey = ColumnSurvey(own, *roles, self.legacy_reading, self.expert_column)
+        main_file = files[0]
+        roles = (self.drop, self.types, self.group_column, self.time_column)
+        survey = ColumnSurvey(main_file, *roles, self.legacy_reading, self.expert_column)
         targets, classes = self._targets(files)
         if not self.legacy_reading and self.group_copies and not self.time_column:
-            survey.find_copies(targets[own.rows])
-        folded, how = self._split(own, survey, targets)
+            survey.find_copies(targets[main_file.rows])
+        folded, how = self._split(main_file, survey, targets)
         classes, test_classes = self.settle(folded, targets, classes)
 
-        most = MOST_VALUES if self.class_rates and not self.legacy_reading else MOST_CATEGORIES
-        columns = survey.fit_columns(np.searchsorted(own.rows, folded.known), most)
-        schema = Schema(classes, [], "float32", columns=columns, target=own.target)
+        use_class_rates = self.class_rates and not self.legacy_reading
+        max_categories = MOST_VALUES if use_class_rates else MOST_CATEGORIES
+        columns = survey.fit_columns(np.searchsorted(main_file.rows, folded.known), max_categories)
+        schema = Schema(classes, [], "float32", columns=columns, target=main_file.target)
         schema = replace(schema, date_order=survey.parser.date_order, expert=survey.expert)
-        typed = survey.typed[[each["name"] for each in columns]].set_axis(own.rows)
-        later = [x.typed(schema).set_axis(len(own.labels) + x.rows) for x in files[1:]]
-        typed = pd.concat([typed, *later])
-        self.encoded = encoded = TableFeatures(typed, columns, targets, folded, self.encoder)
-        encoded.encode_all(" and ".join(each.source for each in files), self.accelerator)
-        self.features, train = torch.from_numpy(encoded.dense), folded.splits.train.numpy()
+        typed = survey.typed[[column["name"] for column in columns]].set_axis(main_file.rows)
+        test_tables = [
+            file.typed(schema).set_axis(len(main_file.labels) + file.rows) for file in files[1:]
+        ]
+        typed = pd.concat([typed, *test_tables])
+        encoded = TableFeatures(typed, columns, targets, folded, self.encoder)
+        self.encoded = encoded
+        encoded.encode_all(" and ".join(file.source for file in files), self.accelerator)
+        self.features = torch.from_numpy(encoded.dense)
+        train = folded.splits.train.numpy()
         repeat = self._repeats(files, survey, typed, targets, schema.text_columns)
 
-        first = ~repeat[own.rows]
-        cells = own.cells[first].drop(
+        is_original = ~repeat[main_file.rows]
+        cells = main_file.cells[is_original].drop(
             columns=[*filter(None, [survey.expert]), *schema.text_columns]
         )
-        grouping = [] if self.group_column else warn_of_groups(cells, targets[own.rows][first])
+        grouping = (
+            [] if self.group_column else warn_of_groups(cells, targets[main_file.rows][is_original])
+        )
         features = encoded.dense[:, : encoded.width]
         warn_of_leaks(features, targets, train[~repeat[train]], columns, skip=grouping)
 
         heading = (
-            f"{self.paths[0].name}: {pluralize(len(own.rows), 'row')}, "
+            f"{self.paths[0].name}: {pluralize(len(main_file.rows), 'row')}, "
             f"{len(classes)} classes in {schema.target!r} ({format_names(classes)})."
         )
-        pretrained = [f"Pretrained: {self.encoder}, frozen."] * bool(self.encoder)
+        pretrained = [f"Pretrained: {self.encoder}, frozen."] if self.encoder else []
         return Corpus(
             self.paths[0].stem,
             torch.from_numpy(targets),
             folded.splits,
-            encoded.described(schema),
+            encoded.complete_schema(schema),
             self.in_memory.checksum() if self.in_memory else file_checksum(self.paths),
             folds=folded.folds,
             notes=(
                 heading,
                 *survey.lines(columns),
                 *pretrained,
-                *_of_copies(repeat[own.rows]),
+                *_notes_on_copies(repeat[main_file.rows]),
                 how,
             ),
-            seen=encoded.prints[folded.known[~repeat[folded.known]]],
+            seen=encoded.row_hashes[folded.known[~repeat[folded.known]]],
             repeat=torch.from_numpy(repeat) if repeat.any() else None,
             test_classes=test_classes,
             amounts=self._amounts(files, survey, schema) if self.amount_columns else None,
-            expert=_answers(files, survey.expert, [*classes, *test_classes]),
+            expert=_expert_answers(files, survey.expert, [*classes, *test_classes]),
             ngrams=encoded.ngrams,
         )
 
@@ -146,14 +159,19 @@ class Table(OwnData):
         return self.encoded.encoder
 
     def thumbnails(self, rows: Sequence[int]) -> dict[int, dict[str, str]]:
-        shown = {row: "\n".join(self.encoded.texts(row)) for row in rows if self.encoded.encoder}
-        return {
-            row: {"text": text[:_SHOWN_CHARACTERS] + "…" * (len(text) > _SHOWN_CHARACTERS)}
-            for row, text in shown.items()
-        }
+        if not self.encoded.encoder:
+            return {}
+        thumbnails = {}
+        for row in rows:
+            text = "\n".join(self.encoded.texts(row))
+            if len(text) > _SHOWN_CHARACTERS:
+                text = text[:_SHOWN_CHARACTERS] + "…"
+            thumbnails[row] = {"text": text}
+        return thumbnails
 
     def _amounts(self, files: list[LabelledTable], survey: ColumnSurvey, schema: Schema) -> Tensor:
-        parts = [np.zeros((len(each.labels), len(self.amount_columns))) for each in files]
+        """Return each row's values in the columns that the costs depend on."""
+        parts = [np.zeros((len(file.labels), len(self.amount_columns))) for file in files]
         for file, part in zip(files, parts, strict=True):
             typed = survey.typed if file is files[0] else file.typed(schema)
             reader = AmountReader(self.amount_columns, file.source, self.hints)
@@ -162,10 +180,10 @@ class Table(OwnData):
 
     def _targets(self, files: list[LabelledTable]) -> tuple[np.ndarray, list[str]]:
         """Return each row's class, or -1 where it has no label, and the names of the classes."""
-        parts = [each.labels for each in files]
+        parts = [file.labels for file in files]
         if not self.legacy_reading:
             known = list(parts[0].unique())
-            parts[1:] = [respelt(each.labels, known, each.source) for each in files[1:]]
+            parts[1:] = [respelt(file.labels, known, file.source) for file in files[1:]]
         labels = pd.concat(parts, ignore_index=True)
         classes = class_names(labels[labels != ""])
         return pd.Index(classes).get_indexer(pd.Index(labels)), classes
@@ -173,21 +191,26 @@ class Table(OwnData):
     def _split(
         self, records: LabelledTable, survey: ColumnSurvey, targets: np.ndarray
     ) -> tuple[FoldSplits, str]:
-        rows, scheme, groups = records.rows, self.scheme, survey.groups
+        """Return the split of the rows, and a sentence that describes it."""
+        rows = records.rows
+        scheme = self.scheme
+        groups = survey.groups
         if survey.copies is not None:
             groups = survey.copies if groups is None else joined(groups, survey.copies)
         if survey.times is not None:
-            masks, how = splitting.in_time(scheme, survey.times), "in order of time"
+            masks = splitting.in_time(scheme, survey.times)
+            how = "in order of time"
             units = pluralize(len(np.unique(survey.times)), "different time")
         elif groups is not None:
             masks = splitting.stratified(scheme, targets[rows], groups)
             how = "stratified" if survey.groups is None else "by group"
             units = pluralize(groups.max() + 1, "group")
         else:
-            masks, how = splitting.stratified(scheme, targets[rows]), "stratified"
+            masks = splitting.stratified(scheme, targets[rows])
+            how = "stratified"
             units = pluralize(len(rows), "row")
-        later = np.flatnonzero(targets[len(records.labels) :] >= 0) + len(records.labels)
-        folded = number_folds(scheme, rows, masks, units, later if len(later) else None)
+        test_rows = np.flatnonzero(targets[len(records.labels) :] >= 0) + len(records.labels)
+        folded = number_folds(scheme, rows, masks, units, test_rows if len(test_rows) else None)
         folded = self.keep_split(*folded)
         return folded, self.describe(folded, how)
 
@@ -200,31 +223,38 @@ class Table(OwnData):
         texts: list[str],
     ) -> np.ndarray:
         """Return which rows are copies of earlier ones."""
-        repeat, own, prints = np.zeros(len(targets), bool), files[0].rows, self.encoded.prints
+        repeat = np.zeros(len(targets), bool)
+        main_rows = files[0].rows
+        row_hashes = self.encoded.row_hashes
         if survey.copies is not None:
-            repeat[own] = is_repeat(survey.copies)
+            repeat[main_rows] = is_repeat(survey.copies)
         for other in files[1:]:
             rows = len(files[0].labels) + other.rows
-            if (copies := find_copies(typed, targets[typed.index], texts)) is not None:
-                repeat[rows] = is_repeat(copies)[len(own) :]
-            if copied := int(repeat[rows].sum()):
+            copies = find_copies(typed, targets[typed.index], texts)
+            if copies is not None:
+                repeat[rows] = is_repeat(copies)[len(main_rows) :]
+            copied = int(repeat[rows].sum())
+            if copied:
                 warn(f"copies of other rows in {other.source} flatter its figures: {copied:,}.")
-            elif np.isin(prints[rows], prints[own]).mean() > 0.5:
+            elif np.isin(row_hashes[rows], row_hashes[main_rows]).mean() > 0.5:
                 warn(f"most rows of {other.source} are training rows, which flatters its figures.")
         return repeat
 
 
-def _answers(files: list[LabelledTable], expert: str | None, classes: list[str]) -> Tensor | None:
+def _expert_answers(
+    files: list[LabelledTable], expert: str | None, classes: list[str]
+) -> Tensor | None:
+    """Return the class in the column `expert` for each row, or None if there is no such column."""
     if not expert:
         return None
-    parts = [np.zeros(len(each.labels), np.int64) for each in files]
+    parts = [np.zeros(len(file.labels), np.int64) for file in files]
     for file, part in zip(files, parts, strict=True):
         cells = select(file.cells, [expert], file.source)[expert]
         part[file.rows] = answers_in(cells, classes, file.source)
     return torch.from_numpy(np.concatenate(parts))
 
 
-def _of_copies(repeat: np.ndarray) -> list[str]:
+def _notes_on_copies(repeat: np.ndarray) -> list[str]:
     if not repeat.any():
         return []
     return [
