@@ -47,7 +47,7 @@ class OwnData(DataModule):
         share = _MIN_EPOCH_SHARE * len(self.corpus.splits.train)
         return self.batch_size * max(_MIN_EPOCH_BATCHES, math.ceil(share / self.batch_size))
 
-    def settle(
+    def finalise_classes(
         self, folded: FoldSplits, targets: np.ndarray, classes: list[str]
     ) -> tuple[list[str], tuple[str, ...]]:
         """Finalise the classes, and choose the batch size unless the user has set one.

@@ -66,7 +66,7 @@ class RowSource:
         _start_epoch(self.loader, seed, epoch)
         return [torch.as_tensor(rows) for rows in cast(Any, self.loader.batch_sampler)]
 
-    def each_once(self, seed: int) -> list[Tensor]:
+    def unique_row_batches(self, seed: int) -> list[Tensor]:
         """Return batches that hold each of the sampler's rows once, regardless of `drop_last`."""
         if not self.loader.batch_size:
             return self.sampled(seed, 0)
@@ -126,7 +126,7 @@ def select_rows(batch: Batch, rows: Tensor) -> Batch:
     return batch._replace(inputs=inputs, target=target, index=index, extras=select(batch.extras))
 
 
-def plain_batch(loaded: Any) -> Batch:
+def as_float32_batch(loaded: Any) -> Batch:
     """Convert a loader's output to a `Batch`. Networks use float32, so float64 inputs are cast."""
     batch = as_batch(loaded)
     is_float64 = isinstance(batch.inputs, Tensor) and batch.inputs.dtype == torch.float64

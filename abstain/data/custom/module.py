@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.utils.data import DistributedSampler
 
 from abstain.data.cache import download_lock
-from abstain.data.custom.loaders import RowSource, StreamSource, plain_batch, source_of
+from abstain.data.custom.loaders import RowSource, StreamSource, as_float32_batch, source_of
 from abstain.data.custom.survey import Seen, Survey
 from abstain.data.loader import derived_seed, reseed
 from abstain.data.module import Corpus, DataModule
@@ -82,7 +82,7 @@ class CustomData(DataModule):
         train = self._sources["train"]
         if isinstance(train, RowSource):
             with isolate_rng():
-                splits["train"] = torch.cat(train.each_once(self.seed))
+                splits["train"] = torch.cat(train.unique_row_batches(self.seed))
         return Corpus(
             self.label,
             torch.zeros(rows, dtype=torch.int64),  # the batches bring their targets
@@ -188,7 +188,7 @@ class CustomData(DataModule):
         source = self.source
         loaded = source.on_before_batch_transfer(loaded, 0)
         loaded = source.transfer_batch_to_device(loaded, self.device or _CPU, 0)
-        batch = plain_batch(source.on_after_batch_transfer(loaded, 0))
+        batch = as_float32_batch(source.on_after_batch_transfer(loaded, 0))
         key = self.expert_column
         if key is None:
             return batch
@@ -222,7 +222,7 @@ class CustomData(DataModule):
         source = self._sources[split]
         if isinstance(source, StreamSource):
             return source.read(self.seed, 0)
-        batches = source.each_once(self.seed)
+        batches = source.unique_row_batches(self.seed)
         return source.read(batches if whole or split != "train" else batches[:1], self.seed)
 
     def _first_epoch(self, source: RowSource | StreamSource) -> range | list[Tensor]:
@@ -289,7 +289,9 @@ class CustomData(DataModule):
         source = self._sources[split]
         offset = self._offsets[split]
         with isolate_rng():
-            batch_rows = source.each_once(self.seed) if isinstance(source, RowSource) else []
+            batch_rows = (
+                source.unique_row_batches(self.seed) if isinstance(source, RowSource) else []
+            )
 
         def batches() -> Iterator[Batch]:
             reseed(self.seed, self.device)

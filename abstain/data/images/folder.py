@@ -87,7 +87,7 @@ class Images(OwnData):
         units = pluralize(main_count, "image")
         folded = number_folds(self.scheme, np.arange(main_count), masks, units, test_rows)
         folded = self.keep_split(*folded)
-        classes, test_classes = self.settle(folded, targets, classes)
+        classes, test_classes = self.finalise_classes(folded, targets, classes)
         repeat = is_repeat(file_hashes)
         copied = np.isin(file_hashes[main_count:], file_hashes[:main_count]).sum()
         if copied:

@@ -96,7 +96,7 @@ class Table(OwnData):
         if not self.legacy_reading and self.group_copies and not self.time_column:
             survey.find_copies(targets[main_file.rows])
         folded, how = self._split(main_file, survey, targets)
-        classes, test_classes = self.settle(folded, targets, classes)
+        classes, test_classes = self.finalise_classes(folded, targets, classes)
 
         use_class_rates = self.class_rates and not self.legacy_reading
         max_categories = MOST_VALUES if use_class_rates else MOST_CATEGORIES
