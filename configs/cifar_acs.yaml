@@ -1,3 +1,3 @@
-# The paper's CIFAR-10 experiment with its additive loss.
-base: cifar_mcs.yaml
+# The paper's CIFAR-10 experiment with its additive loss, and the mend against collapse.
+base: base/cifar.yaml
 method: acs

@@ -1,13 +1,6 @@
 # The paper's CIFAR-10 experiment. It wants a GPU.
-# The mend is a departure from the paper, without which MCS and ACS learn to refuse everything.
-# It leaves the baselines alone. `--mend.enabled false` gives the exact objective.
-base: [base/paper.yaml, base/mend.yaml]
-cost: 0.1
-model:
-  backbone:
-    class_path: resnet
-    init_args: {depth: 32}
-data:
-  class_path: cifar10
-  init_args: {batch_size: 1024}
-quicker: cifar_fast
+# As published, MCS learns to refuse everything here, so it gets a floor and a soft margin.
+# `--mend.enabled false` gives the paper's exact objective, and `--mend.enabled true` adds
+# cross-entropy to that instead.
+base: base/cifar.yaml
+unless: {mend: base/floor.yaml}

@@ -1,5 +1,5 @@
 # CIFAR-10 in about five minutes on two cores: our recipe, not the paper's protocol.
-base: cifar_mcs.yaml
+base: base/cifar.yaml
 model:
   backbone:
     init_args: {depth: 8}

@@ -18,7 +18,7 @@ from abstain.reports.rows import Row, make_rows
 from abstain.reports.statistics import Estimate, estimate
 
 METHODS = ("ce", "cs", "ramaswamy", "two_stage", "mcs", "acs", "chow")
-VARIANTS = ("as published", "smooth", "mended")
+VARIANTS = ("as published", "with a floor", "smooth", "mended")
 _OVER_IMAGES = "On cifar10, intervals and tests are over the test images, not over seeds."
 
 
@@ -28,6 +28,8 @@ def variant(settings: Settings) -> str:
         return ""
     if settings["mend.enabled"]:
         return "mended"
+    if settings.get("method.floor"):
+        return "with a floor"
     return "as published" if settings["method.psi"] == "hinge" else "smooth"
 
 

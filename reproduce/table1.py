@@ -11,7 +11,7 @@ from abstain.reports.folder import Files, figure_files
 from abstain.reports.rows import cost_series, make_blocks
 from abstain.reports.tables.plain import to_markdown
 from abstain.reports.tables.records import to_records
-from abstain.reports.tables.table import Line, Table
+from abstain.reports.tables.table import Line, ResultTable
 from abstain.runtime.messages import pluralize
 from abstain.runtime.text import to_csv
 from reproduce.claims import compare
@@ -55,7 +55,7 @@ def cifar_files(rows: Sequence[ImageRow]) -> Files:
     return {**tables, **figure_files(figures)}
 
 
-def table1(records: Sequence[Record]) -> Table:
+def table1(records: Sequence[Record]) -> ResultTable:
     """From the rows of table1.csv."""
     rows = [row for row in records if float(row["cost"]) == _COST]
     header = ["method", *(cell for name in METRICS.values() for cell in (name, "paper"))]
@@ -66,15 +66,16 @@ def table1(records: Sequence[Record]) -> Table:
         "Test figures in %, ± half the 95% interval over the 10,000 test images, which says "
         f"nothing of another seed. Less chow is the difference in {LOSS}, paired over the images. "
         f"Bold marks an {LOSS} below every other by such a paired test.",
-        "paper: the published figure, from a single run; all three rows of MCS and of ACS stand "
+        "paper: the published figure, from a single run; all rows of MCS and of ACS stand "
         "beside the same one. The error is among the answers.",
-        "As published: hinges, and a rejector on the features. Smooth: a logistic for MCS's psi "
-        "and for ACS's phi and psi, and a rejector on the scores. Mended: hinges, that rejector, "
-        "and an added cross-entropy term that no theorem covers.",
+        "As published: hinges, and a rejector on the features. The other forms have a rejector on "
+        "the scores. With a floor: hinges, a floor of 1, and a margin that is soft for 80% of the "
+        "steps. Smooth: a logistic for MCS's psi and for ACS's phi and psi. Mended: hinges, and an "
+        "added cross-entropy term that no theorem covers.",
         *(_reason(row) for row in rows if float(row["test_rejection_ratio"]) >= _NEARLY_ALL),
         f"The test set is the official one, not a random fifth. Trained on {rows[0]['hardware']}.",
     ]
-    return Table([*header, "less chow"], [(f"{title}; {rows[0]['budget']}", lines)], legend)
+    return ResultTable([*header, "less chow"], [(f"{title}; {rows[0]['budget']}", lines)], legend)
 
 
 def table1_markdown(records: Sequence[Record]) -> str:

@@ -11,7 +11,7 @@ from abstain.decisions.costs import Costs, costs_from
 from abstain.deploy import certify as certifying
 from abstain.deploy.assess import Assessment, assess
 from abstain.deploy.certify import Certified, Limits, NotCertified, parse_limits
-from abstain.deploy.held_out import HeldOutData, new_test_data, saved_test_split
+from abstain.deploy.held_out import HeldOutRows, new_test_data, saved_test_split
 from abstain.deploy.run_model import VOIDED
 from abstain.reports.deployment import certification_text
 from abstain.runs.run import Run
@@ -102,7 +102,8 @@ def test(
         certified: apply the latest certificate's rule, and check its promises.
         cost: decide by this price of a review, where a wrong answer costs 1.
         costs: in its place, `Costs` or the path of their file.
-        accelerator, devices: where a run that reads its own data again runs its network.
+        accelerator: where a run that reads its own data again runs its network.
+        devices: how many of those it uses.
         trust: the modules of the run's own code that may be imported.
         hints: `encoding`, `sheet`, `decimal` and `date_order`, for a table.
 
@@ -139,7 +140,7 @@ def _held_out(
     costs: Costs | None,
     trust: Collection[str],
     hints: Mapping[str, str],
-) -> HeldOutData:
+) -> HeldOutRows:
     """Score new data, or take the saved test split. Only new data or other costs need the model."""
     run.require_finished()
     if data:

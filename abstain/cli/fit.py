@@ -22,7 +22,7 @@ Any key of the config is a flag too, and --print_config shows them:
   --cost C                   what an abstention costs, where a wrong answer costs 1
   --costs FILE               in its place, a price for the review and for each mistake
   --seed S                   decides the split, the first weights and the order of batches
-  --method.*                 such as --method.phi logistic
+  --method.*                 such as --method.phi logistic, or --method.floor 1
   --model.*                  such as --model.backbone.depth 20
   --data.*                   such as --data.batch_size 256
   --data.seed S              decides the split alone; --data.label_noise P changes training labels

@@ -1,5 +1,6 @@
 """Choices that change a recipe in several places at once: a flag, or the method."""
 
+from collections.abc import Iterable
 from functools import reduce
 from pathlib import Path
 
@@ -13,25 +14,41 @@ _CUSTOM = "custom"  # in `for_method`, any method of a user's own
 
 
 def with_overlays(layers: dict[Path, Config], flags: Config) -> list[Config]:
-    """Return the layers and the flags, with the overlays that the recipe's `when` asks for.
+    """Return the layers and the flags, with the overlays that the recipe asks for.
 
-    `when` maps a key to a shipped file that applies if the key is set. Overlays lie over the
-    recipe's layers, and under the user's own.
+    A recipe's `when` maps a key to a shipped file that applies if the key is set. Its `unless` maps
+    a key to one that applies unless the user sets that key. Overlays lie over the recipe's layers,
+    and under the user's own.
     """
-    flags, when = dict(flags), dict[str, str]()
+    flags = dict(flags)
     finetune = parse_switch("finetune", flags.pop("finetune", False))
-    recipe = {p: v for p, v in layers.items() if "when" in v or is_shipped(p)}
-    for layer in recipe.values():
-        own = layer.pop("when", {})
-        require(isinstance(own, dict), "when", "keys, each with a shipped file", own)
-        when = own | when
+    recipe = {
+        path: layer
+        for path, layer in layers.items()
+        if is_shipped(path) or "when" in layer or "unless" in layer
+    }
+    when = _take_conditions(recipe.values(), "when")
+    unless = _take_conditions(recipe.values(), "unless")
     if finetune and "finetune" not in when:
         raise InputError("--finetune is for --config images.")
-    given = [*layers.values(), flags, {"finetune": finetune}]
-    files = [file for key, file in when.items() if any(layer.get(key) for layer in given)]
+
+    all_layers = [*layers.values(), flags, {"finetune": finetune}]
+    users_layers = [*(layer for path, layer in layers.items() if path not in recipe), flags]
+    files = [file for key, file in when.items() if any(layer.get(key) for layer in all_layers)]
+    files += [file for key, file in unless.items() if all(key not in x for x in users_layers)]
     for file in files:
         recipe |= read_layers(SHIPPED / str(file))
     return [*(recipe | layers if files else layers).values(), flags]
+
+
+def _take_conditions(layers: Iterable[Config], name: str) -> dict[str, str]:
+    """Remove `when` or `unless` from the layers, and return what they hold under it."""
+    conditions: dict[str, str] = {}
+    for layer in layers:
+        of_layer = layer.pop(name, {})
+        require(isinstance(of_layer, dict), name, "keys, each with a shipped file", of_layer)
+        conditions = of_layer | conditions
+    return conditions
 
 
 def merge_for_method(layers: list[Config]) -> Config:

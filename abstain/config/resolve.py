@@ -83,6 +83,7 @@ def resolve(name: str, flags: Mapping[str, Any], stored: Config | None = None) -
         for layer in ordered:  # these two overlays are already applied in the stored config
             layer.pop("finetune", None)
             layer.pop("when", None)
+            layer.pop("unless", None)
     merged = merge_for_method([_DEFAULTS, *ordered])
     prices = cost_keys(ordered, merged)
     sections = {key: merged.pop(key) for key in _DEFAULTS}

@@ -9,7 +9,7 @@ from abstain.decisions.outcomes import Outcomes
 from abstain.decisions.sample import LabelledSample
 from abstain.decisions.summary import split_metrics, summarise
 from abstain.deploy.certify import PromiseCheck, check_promises
-from abstain.deploy.held_out import HeldOutData
+from abstain.deploy.held_out import HeldOutRows
 from abstain.runs.run import Run
 from abstain.runtime.errors import warn
 
@@ -34,7 +34,7 @@ class Assessment:
     val: LabelledSample | None = None
 
 
-def assess(run: Run, data: HeldOutData, certificate: Certificate | None) -> Assessment:
+def assess(run: Run, data: HeldOutRows, certificate: Certificate | None) -> Assessment:
     """Compute a run's figures on held-out rows, and check any certificate's promises on them."""
     if data.trained_on:
         warn(

@@ -14,7 +14,7 @@ from abstain.decisions.costs import LOSS
 from abstain.decisions.outcomes import Outcomes
 from abstain.decisions.promises import ClassSamples, Promise, find_thresholds
 from abstain.decisions.thresholds import Thresholds
-from abstain.deploy.held_out import HeldOutData
+from abstain.deploy.held_out import HeldOutRows
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError, require, warn
 from abstain.tables.prices import find_class
@@ -81,7 +81,7 @@ def parse_limits(max_error: Limits, max_missed: Limits, max_rejection: float | N
 
 
 def certify(
-    run: Run, data: HeldOutData, limits: Sequence[Limit], confidence: float
+    run: Run, data: HeldOutRows, limits: Sequence[Limit], confidence: float
 ) -> Certified | NotCertified:
     """Look for thresholds that are shown to keep all limits, and store them as a certificate."""
     limits = _with_class_spelling(limits, data.classes[: data.prices.answers])
@@ -152,7 +152,7 @@ def _with_class_spelling(limits: Sequence[Limit], classes: Sequence[str]) -> lis
     return spelt
 
 
-def _as_evidence(data: HeldOutData) -> HeldOutData:
+def _as_evidence(data: HeldOutRows) -> HeldOutRows:
     """Return the data without copies, or say why it can prove nothing."""
     if not data.sample.has_true_labels:
         raise InputError(
@@ -177,7 +177,7 @@ def _as_evidence(data: HeldOutData) -> HeldOutData:
     return replace(data, sample=originals)
 
 
-def _evidence(data: HeldOutData, outcomes: Outcomes, thresholds: Thresholds) -> dict[str, Any]:
+def _evidence(data: HeldOutRows, outcomes: Outcomes, thresholds: Thresholds) -> dict[str, Any]:
     """Return what a certificate records of the samples that have shown it."""
     evidence = {
         "data": data.name,
@@ -192,7 +192,7 @@ def _evidence(data: HeldOutData, outcomes: Outcomes, thresholds: Thresholds) -> 
     return evidence
 
 
-def _labels_needed(promise: Promise, data: HeldOutData, delta: float) -> int | None:
+def _labels_needed(promise: Promise, data: HeldOutRows, delta: float) -> int | None:
     """Estimate how many labels in all would show this promise by itself."""
     test = ClassSamples.of(data.sample)
     fewest = guarantees.labels_for_rejection(promise.limit, delta)
@@ -222,7 +222,7 @@ def _overall_error_limit(promises: Sequence[Promise]) -> float | None:
     return next(overall, None)
 
 
-def _warn_if_trivial(data: HeldOutData, promises: Sequence[Promise]) -> None:
+def _warn_if_trivial(data: HeldOutRows, promises: Sequence[Promise]) -> None:
     """Warn if always naming the commonest class would keep the limit on the error."""
     limit = _overall_error_limit(promises)
     counts = np.bincount(data.sample.target)

@@ -15,7 +15,7 @@ from abstain.tables.delimited import Hints
 
 
 @dataclass(frozen=True)
-class HeldOutData:
+class HeldOutRows:
     """A model's final predictions on labelled rows.
 
     Args:
@@ -36,14 +36,14 @@ class HeldOutData:
         return list(self.prices.classes)
 
 
-def saved_test_split(run: Run, model: RunModel | None = None) -> HeldOutData:
+def saved_test_split(run: Run, model: RunModel | None = None) -> HeldOutRows:
     """Return the run's saved test split. A `model` with other costs decides on it again."""
     if not run.result()["test"]:
         raise InputError(
             f"{run.folder} trained on all its rows, so it has no test split. Give new labelled "
             "data as INPUT, or train again without --data.test_size 0."
         )
-    saved = HeldOutData("the test split", run.outputs("test"), run.outputs("val"), run.prices())
+    saved = HeldOutRows("the test split", run.outputs("test"), run.outputs("val"), run.prices())
     if model is None:
         return saved
     saved_columns = saved.prices.costs.columns
@@ -61,13 +61,13 @@ def saved_test_split(run: Run, model: RunModel | None = None) -> HeldOutData:
     )
 
 
-def new_test_data(run: Run, model: RunModel, path: Path, hints: Hints) -> HeldOutData:
+def new_test_data(run: Run, model: RunModel, path: Path, hints: Hints) -> HeldOutRows:
     """Score the labelled rows of a table, or a folder of class folders."""
     rows = read_rows(model, TrainingRows.of(run), path, hints, labelled_only=True)
     amounts = rows.sample.predictions.amounts
     mean_amounts = None if amounts is None else amounts.mean(0)
     val = _under_costs(model, run.outputs("val"), run.prices().costs.columns, mean_amounts)
-    return HeldOutData(rows.name, rows.sample, val, rows.prices, int(rows.trained_on.sum()))
+    return HeldOutRows(rows.name, rows.sample, val, rows.prices, int(rows.trained_on.sum()))
 
 
 def _under_costs(

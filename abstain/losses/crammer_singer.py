@@ -133,7 +133,8 @@ class MultiplicativeCS(_CalibratedCS):
         if floor:
             self._departures.append(
                 f"MCS has a floor of {floor:g} added to psi(-r), which the paper's experiments "
-                "lack. Its calibration theorem covers that."
+                "lack. Its calibration theorem covers that. For the paper's exact objective, give "
+                "--method.floor 0 --method.soft_margin 0 --mend.enabled false."
             )
 
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:

@@ -24,15 +24,15 @@ class RowPrices:
     def choose(self, log_probabilities: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Return the cheapest answers and their acceptance, on the device of `rows`."""
         amounts = _of_rows(self.amounts, rows)
-        answer, acceptance = self.prices.choose(log_probabilities.numpy(force=True), amounts)
+        answer, acceptance = self.prices.choose(log_probabilities.detach().cpu().numpy(), amounts)
         device = rows.device
         return torch.tensor(answer).to(device), torch.tensor(acceptance).float().to(device)
 
     def paid(self, target: Tensor, decision: TensorDecision, rows: Tensor) -> Tensor:
         """Return the cost of the decision on each of these rows."""
         paid = self.prices.paid(
-            target.numpy(force=True),
-            decision.prediction.numpy(force=True),
+            target.detach().cpu().numpy(),
+            decision.prediction.detach().cpu().numpy(),
             _of_rows(self.amounts, rows),
             _of_rows(self.expert, rows),
         )

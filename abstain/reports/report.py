@@ -22,7 +22,7 @@ from abstain.reports.tables.latex import figures_latex, to_latex
 from abstain.reports.tables.plain import for_terminal, to_markdown
 from abstain.reports.tables.printed import printed_table
 from abstain.reports.tables.records import to_records
-from abstain.reports.tables.table import Table, make_table
+from abstain.reports.tables.table import ResultTable, make_table
 from abstain.runtime.errors import require
 from abstain.runtime.messages import pluralize, printable
 from abstain.runtime.text import to_csv
@@ -102,7 +102,7 @@ def tally(entries: Sequence[Entry]) -> str:
 def to_html(
     name: str,
     entries: Sequence[Entry],
-    table: Table,
+    table: ResultTable,
     pictures: Mapping[str, RenderedFigure],
     details: RunDetails | None,
 ) -> str:

@@ -65,8 +65,8 @@ class TorchScorer:
         """Turn what `run` has returned into predictions."""
         log_probabilities = self.module.surrogate.log_probabilities(logits)
         return Predictions.from_logits(
-            logits.numpy(force=True),
-            confidence.numpy(force=True),
+            logits.detach().cpu().numpy(),
+            confidence.detach().cpu().numpy(),
             log_probabilities=to_numpy(log_probabilities),
             features=to_numpy(features),
         )
@@ -80,7 +80,7 @@ class TorchScorer:
 
 
 def to_numpy(values: Tensor | None) -> np.ndarray | None:
-    return None if values is None else values.numpy(force=True)
+    return None if values is None else values.detach().cpu().numpy()
 
 
 def dump_weights(module: ScoringModule) -> bytes:

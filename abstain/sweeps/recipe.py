@@ -12,7 +12,7 @@ from abstain.runtime.errors import InputError, warn
 from abstain.training.commands import same_problem, with_users_settings
 from abstain.training.parts import load_config
 
-_OVERLAY_KEYS = ("pu", "finetune", "for_method", "when")  # each changes many other keys
+_OVERLAY_KEYS = ("pu", "finetune", "mend", "for_method", "when")  # each may change other keys
 _FOLLOW_OTHER_KEYS = ("seed", "data.seed", "cost", "costs")
 _FOLLOW_THE_METHOD = ("method", "mend", "model.rejector")
 

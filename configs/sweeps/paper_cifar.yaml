@@ -4,6 +4,8 @@ grid:
     method: [mcs, acs]
     mend.enabled: [false, true]
     seed: 0..2
+  - config: cifar_mcs  # with a floor
+    seed: 0..2
   - config: cifar_smooth
     method: [mcs, acs]
     seed: 0..2

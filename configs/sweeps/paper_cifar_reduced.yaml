@@ -14,3 +14,9 @@ grid:
     method.psi: hinge
     model.rejector: auto
     mend.enabled: [false, true]
+  - config: cifar_fast  # with a floor
+    trainer.max_epochs: 5
+    method: mcs
+    method.psi: hinge
+    method.floor: 1
+    method.soft_margin: 0.8

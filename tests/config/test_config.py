@@ -45,7 +45,7 @@ def test_the_order_of_flags_does_not_matter(cli):
     flags = ["--config vehicle", "--method.phi=exponential", "--method acs"]
     orders = itertools.permutations(flags)
     (printed,) = {cli(f"fit --print_config {' '.join(order)}").ok().out for order in orders}
-    arguments = {"phi": "exponential", "psi": "hinge", "alpha": None}
+    arguments = {"phi": "exponential", "psi": "hinge", "alpha": None, "soft_margin": 0}
     assert yaml.safe_load(printed)["method"] == {"class_path": "acs", "init_args": arguments}
 
 
@@ -157,3 +157,21 @@ def test_bad_input_gets_one_message_and_writes_nothing(cli, flags, message):
 def test_a_bad_file_gets_one_message(cli, text, message):
     Path("bad.yaml").write_bytes(text)
     cli("fit --config bad.yaml").refused(message)
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ({}, (1, 0.8, "scores", False)),
+        ({"method.soft_margin": 0.5}, (1, 0.5, "scores", False)),
+        ({"mend.enabled": False}, (0, 0, "auto", False)),
+        ({"mend.enabled": False, "method.floor": 2}, (2, 0, "auto", False)),
+        ({"mend.enabled": True}, (0, 0, "auto", True)),
+        ({"method": "acs"}, (None, 0, "auto", True)),
+    ],
+)
+def test_the_flagship_has_a_floor_unless_the_user_speaks_of_the_mend(flags, expected):
+    config = resolve("cifar_mcs", flags)
+    method = config["method"]["init_args"]
+    parts = config["model"]["rejector"], config["mend"]["enabled"]
+    assert (method.get("floor"), method["soft_margin"], *parts) == expected

@@ -97,8 +97,11 @@ def test_a_sent_run_imports_nothing_without_trust(cli, project):
 def test_a_forged_description_runs_nothing(cli, backbone):
     cli("fit --config vehicle --trainer.max_epochs 1 --run_dir run").ok()
     path = Path("run/model/model.json")
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"backbone": backbone}))
-    cli("test run").refused("--trust")
+    stored = json.loads(path.read_text())
+    scorer = stored["scorer"] | {"backbone": backbone}
+    for forged in (stored | {"scorer": scorer}, scorer | {"format": 1, "data": stored["data"]}):
+        path.write_text(json.dumps(forged))
+        cli("test run").refused("--trust")
     assert not Path("sprung").exists()
 
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from abstain.data.folds import SplitScheme, in_time, stratified
+
+from abstain.tables.splits import SplitScheme, in_time, stratified
 
 RANDOM = np.random.default_rng(0)
 TARGETS = RANDOM.permutation(np.repeat([0, 1, 2, 3], [700, 250, 49, 1]))

@@ -104,13 +104,12 @@ def test_another_language_goes_to_review_and_raises_an_alarm(fitted, cli):
     assert "n-grams unknown" in outcome.out
 
 
-def test_an_absent_text_column_counts_as_empty(fitted, cli):
+def test_a_text_may_be_empty_but_its_column_must_be_there(fitted, cli):
     table = messages(5, 1)
     table.assign(message="").to_csv("empty.csv", index=False)
     table.drop(columns="message").to_csv("absent.csv", index=False)
-    outcome = cli("predict run absent.csv").ok()
-    assert outcome.out == cli("predict run empty.csv").ok().out
-    assert "lacks 'message', which counts as empty" in outcome.err
+    assert len(cli("predict run empty.csv").ok().out.splitlines()) == 6
+    cli("predict run absent.csv").refused("lacks 'message'")
 
 
 @pytest.mark.slow

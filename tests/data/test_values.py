@@ -93,15 +93,12 @@ def test_a_new_cell_has_the_meaning_of_training_or_is_named(form, cell, value):
         assert read(schema, frame(cell)) == pytest.approx([value], abs=0.05)
 
 
-def test_padded_amounts_are_numbers_that_may_be_absent_and_codes_stay_codes():
+def test_padded_amounts_are_numbers_and_codes_stay_codes():
     padded, plain = case("padded.csv"), case("plain.csv")
     assert padded.corpus.schema.columns[0]["kind"] == plain.corpus.schema.columns[0]["kind"]
     assert torch.equal(padded.features[:, 0], plain.features[:, 0])
-    with pytest.warns(match="lacks 'amount', which counts as empty"):
-        (value,) = read(padded.corpus.schema, pd.DataFrame({"n": [1]}))
-    assert value == padded.corpus.schema.columns[0]["parts"][0]["fill"]
     with pytest.raises(InputError, match="lacks 'amount'"):
-        read(plain.corpus.schema, pd.DataFrame({"n": [1]}))
+        read(padded.corpus.schema, pd.DataFrame({"n": [1]}))
     assert trained_on(["007", "012", "130"] * 20).columns[0]["kind"] == "category"
     assert [c["name"] for c in trained_on([f"{n:05}" for n in range(60)]).columns] == ["noise"]
 

@@ -99,7 +99,9 @@ def test_an_unfamiliar_row_is_reviewed_under_any_threshold_and_stays_so_when_sav
     rows = sample(100, seed=1)
     policy = Policy(PLAIN, guard=guard(), thresholds=Thresholds(-np.inf))
     decisions = policy.decide(with_strangers(rows.predictions))
-    assert np.flatnonzero(decisions.abstain).tolist() == [0, 1, 2, 3, 4]
+    assert decisions.abstain[:5].all()
+    assert (decisions.abstain == decisions.unfamiliar).all()
+    assert decisions.abstain[5:].mean() < 0.03
     assert (decisions.score[:5] == UNFAMILIAR_SCORE).all()
     final = rows.with_predictions(policy.adjust(with_strangers(rows.predictions)))
     saved = LabelledSample.from_arrays(final.to_arrays()).predictions

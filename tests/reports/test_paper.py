@@ -11,7 +11,7 @@ import pytest
 
 import abstain
 from abstain.reports.tables.latex import to_latex
-from abstain.reports.tables.table import Line, Table
+from abstain.reports.tables.table import Line, ResultTable
 from tests.conftest import result_of
 
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
@@ -125,7 +125,7 @@ def test_long_names_and_many_rows_stay_on_the_page():
             lines = [
                 Line([f"{label} {n}", *["10.00 ± 10.00†"] * columns], ["x"]) for n in range(60)
             ]
-            table = Table(["method", *"x" * columns], [("title " * 12, lines)], ["caption"])
+            table = ResultTable(["method", *"x" * columns], [("title " * 12, lines)], ["caption"])
             Path("paper/table.tex").write_text(to_latex(table))
             assert compiled("table").count("10.00") == 120 * columns
 

@@ -77,4 +77,6 @@ def test_each_released_command_leads_to_the_folder_that_it_did():
         name, *flags = command.split()
         if default_folder(name, resolve(name, parse_flags(flags))).name != released:
             moved.add(name)
-    assert moved == {"table", "cifar_best"}
+    as_released = resolve("cifar_mcs", {"mend.enabled": True})
+    assert default_folder("cifar_mcs", as_released).name == expected["cifar_mcs"]
+    assert moved == {"table", "cifar_best", "cifar_mcs"}

@@ -67,7 +67,7 @@ def test_a_run_that_dies_in_every_epoch_ends_as_an_unbroken_one(
     assert_same_numbers("whole", "broken")
 
 
-@pytest.mark.parametrize(("name", "call"), [("_json", 1), ("_tensors", 2), ("_json", 3)])
+@pytest.mark.parametrize(("name", "call"), [("write_json", number) for number in (1, 3, 5)])
 def test_a_run_that_dies_at_its_start_or_end_goes_on(cli, monkeypatch, name, call):
     cli(f"{SHORT} --run_dir whole").ok()
     crash_at(monkeypatch, name, call)

@@ -41,6 +41,7 @@ FOLDER = (
 # For each command, flags to add one at a time.
 CHANGES = {
     VEHICLE: "cost=0.3 seed=1 method=acs method.phi=logistic method.psi=logistic method.alpha=3 "
+    "method.floor=1 method.soft_margin=0.5 "
     "model.backbone=tablenet model.backbone.hidden=[3] model.backbone.dropout=0.5 model.trees=3 "
     "model.boosting=3 model.linear=true model.kernel=true model.discriminant=true "
     "model.rejector=scores mend.enabled=true mend.cross_entropy=2 mend.fade=true data=synthetic "
@@ -119,6 +120,7 @@ def test_every_key_is_tried():
 
 def outcome_of(run):
     names = "metrics.csv", "model/weights.safetensors", "outputs/test.safetensors"
+    names += ("model/policy.json",)
     classes = json.loads(Path(run, "model/model.json").read_bytes())["data"]["columns"]
     return [Path(run, name).read_bytes() for name in names], classes
 
@@ -233,8 +235,6 @@ def test_a_users_loss_is_mended_only_if_asked(cli):
         more="--method own.Mine --mend.enabled true --model.guard false", run="mended"
     )
     assert "cross-entropy term" in cli(asked).ok().out
-    # As release 0.1.0 left it, where the recipe mended it unasked.
-    assert "finished already" in cli(fit_command(more="--method own.Mine", run="mended")).ok().err
 
 
 def backbone(name, **arguments):

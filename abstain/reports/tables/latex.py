@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from abstain.reports.figures.layout import RenderedFigure
-from abstain.reports.tables.table import Line, Section, Table
+from abstain.reports.tables.table import Line, ResultTable, Section
 from abstain.runtime.errors import warn
 
 _ESCAPES = {
@@ -48,7 +48,7 @@ def escape_latex(text: str) -> str:
     return "".join(map(escaped, text))
 
 
-def to_latex(table: Table, label: str = "results") -> str:
+def to_latex(table: ResultTable, label: str = "results") -> str:
     """Return the table as LaTeX.
 
     The table takes one column if it fits, and otherwise spans both. A table that is taller than a

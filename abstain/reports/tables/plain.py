@@ -4,12 +4,12 @@ import re
 import textwrap
 from itertools import islice
 
-from abstain.reports.tables.table import Table
+from abstain.reports.tables.table import ResultTable
 from abstain.runtime.messages import printable
 from abstain.runtime.text import text_table
 
 
-def for_terminal(table: Table) -> str:
+def for_terminal(table: ResultTable) -> str:
     """Return the table and its notes as aligned text, with a * in place of bold."""
     cells = [table.marked(line, printable, "*{}") for _, lines in table.sections for line in lines]
     header, *rows = text_table(table.header, cells, gap=2).splitlines()  # all sections align
@@ -34,7 +34,7 @@ def markdown_rows(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *rows))
 
 
-def to_markdown(table: Table) -> str:
+def to_markdown(table: ResultTable) -> str:
     parts = []
     for title, lines in table.sections:
         rows = [table.marked(line, escape_markdown, "**{}**") for line in lines]

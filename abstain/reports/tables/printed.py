@@ -9,14 +9,14 @@ from abstain.reports.rows import Block, Row
 from abstain.reports.statistics import LEVEL
 from abstain.reports.tables.table import (
     Cells,
-    Table,
+    ResultTable,
     in_own_unit,
     metric_cells,
     without_empty_columns,
 )
 
 
-def printed_table(blocks: Sequence[Block], options: ReportOptions | None = None) -> Table:
+def printed_table(blocks: Sequence[Block], options: ReportOptions | None = None) -> ResultTable:
     """Build the table for a paper. Its first note is the caption."""
     options = options or ReportOptions()
     rows = [row for block in blocks for row in block.rows]
@@ -47,7 +47,7 @@ def printed_table(blocks: Sequence[Block], options: ReportOptions | None = None)
     ]
     caption = _caption(blocks, options, compares=bool(ranked))
     return in_own_unit(
-        Table(header, list(zip(titles, lines, strict=True)), [caption, *footnotes]), blocks
+        ResultTable(header, list(zip(titles, lines, strict=True)), [caption, *footnotes]), blocks
     )
 
 

@@ -26,7 +26,7 @@ Section = tuple[str, list[Line]]  # (title, lines)
 
 
 @dataclass(frozen=True)
-class Table:
+class ResultTable:
     """A table of results: the column headings, one titled section per block, and the notes."""
 
     header: list[str]
@@ -41,7 +41,7 @@ class Table:
         ]
 
 
-def make_table(blocks: Sequence[Block], options: ReportOptions | None = None) -> Table:
+def make_table(blocks: Sequence[Block], options: ReportOptions | None = None) -> ResultTable:
     """Make the table for a screen, in which only a significant winner is bold."""
     options = options or ReportOptions()
     ranked = [column for column in options.chosen() if column.is_ranked]
@@ -74,10 +74,10 @@ def make_table(blocks: Sequence[Block], options: ReportOptions | None = None) ->
         legend.append(note)
     legend += notes.on_columns(header, options) + notes.on_shifts(blocks, options)
     legend += _provenance(blocks)
-    return in_own_unit(Table(header, list(zip(titles, lines, strict=True)), legend), blocks)
+    return in_own_unit(ResultTable(header, list(zip(titles, lines, strict=True)), legend), blocks)
 
 
-def in_own_unit(table: Table, blocks: Sequence[Block]) -> Table:
+def in_own_unit(table: ResultTable, blocks: Sequence[Block]) -> ResultTable:
     """If any block has custom costs, rename the loss to "cost" and note that it is not in %."""
     if all(block.costs.is_plain for block in blocks):
         return table
@@ -95,7 +95,7 @@ def in_own_unit(table: Table, blocks: Sequence[Block]) -> Table:
     unit = " A cost is the mean for a case, in the unit of its prices; beside c, it is in % too."
     mixed = any(block.costs.is_plain for block in blocks)
     first += unit if mixed else " But a cost is the mean for a case, in the unit of the prices."
-    return Table(list(map(renamed, table.header)), sections, [first, *others])
+    return ResultTable(list(map(renamed, table.header)), sections, [first, *others])
 
 
 def without_empty_columns(
