@@ -13,7 +13,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist wo
 # A node may have no network, so `make gpu` installs nothing. It takes PYTHON if given, else .venv's.
 ANY_PYTHON := $(if $(and $(filter file,$(origin PYTHON)),$(wildcard $(INSTALLED))),$(BIN)/python,$(PYTHON))
 
-.PHONY: help install demo reproduce reproduce-small results recipes field leaderboard benchmark benchmark-tables benchmark-text benchmark-costs benchmark-serving benchmark-commands benchmark-guard benchmark-rows benchmark-certificates gpu gpu-small test test-slow lint format check-wheel check-light slurm slurm-stop
+.PHONY: help install demo reproduce reproduce-small results flagship recipes field leaderboard benchmark benchmark-tables benchmark-text benchmark-costs benchmark-serving benchmark-commands benchmark-guard benchmark-rows benchmark-certificates gpu gpu-small test test-slow lint format check-wheel check-light slurm slurm-stop
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-23s %s\n", $$1, $$2}' Makefile
@@ -49,6 +49,10 @@ ifneq ($(wildcard runs/reproduce),)
 	$(BIN)/python -m reproduce.theory runs/reproduce --docs
 	$(BIN)/python -m reproduce.pu runs/reproduce --docs
 endif
+
+flagship: $(INSTALLED) ## train cifar_mcs for all 200 epochs, and write docs/results.md's table and figure
+	$(BIN)/abstain fit --config cifar_mcs --run_dir runs/flagship
+	$(BIN)/python -m reproduce.flagship runs/flagship
 
 recipes: $(INSTALLED) ## train cifar_fast and cifar_best, and write docs/results.md's table
 	$(BIN)/python -m reproduce.recipes runs/recipes

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import signal
@@ -22,6 +23,7 @@ USERS_DATA = data_folder()
 DEFERRING = [name for name in METHOD.builtin if name.startswith("defer_")]
 ABSTAINING = [name for name in METHOD.builtin if name not in DEFERRING]
 torch.set_num_threads(1)
+gc.set_threshold(50_000)  # at the usual 700, collecting takes a twentieth of the tests' time
 
 
 @pytest.fixture(autouse=True)

@@ -41,6 +41,7 @@ _LOGGERS = ("lightning.pytorch", "lightning.fabric")
 _SET_BY_LIGHTNING = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS", "CUBLAS_WORKSPACE_CONFIG")
 _USUAL_THRESHOLD = gc.get_threshold()[0]
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _PR_SET_PDEATHSIG = -1, -3, 1
+_PAUSED_THRESHOLD = 1_000_000
 _ENOUGH_FILES = 10_000
 _TRAINING = threading.RLock()
 _MANY_MODULES = 300
@@ -90,7 +91,8 @@ def _fail_together(message: str, status: int) -> int:
 
 def expect_imports() -> None:
     """Pause garbage collection until `prepare_process`, as big imports make no garbage."""
-    gc.set_threshold(1_000_000)
+    if gc.get_threshold()[0] == _USUAL_THRESHOLD:  # a program's own setting stays
+        gc.set_threshold(_PAUSED_THRESHOLD)
 
 
 def prepare_process() -> None:
@@ -99,7 +101,8 @@ def prepare_process() -> None:
     if len(sys.modules) > _frozen_modules + _MANY_MODULES:
         gc.freeze()  # so that later collections skip all that the imports have made
         _frozen_modules = len(sys.modules)
-    gc.set_threshold(_USUAL_THRESHOLD)
+    if gc.get_threshold()[0] == _PAUSED_THRESHOLD:
+        gc.set_threshold(_USUAL_THRESHOLD)
     for name in _LOGGERS:
         logging.getLogger(name).setLevel(logging.WARNING)
     ignore_noise()

@@ -121,9 +121,10 @@ def test_on_a_cpu_the_papers_config_says_how_long_it_takes(records, cli):
     assert "training will take about" in outcome.err
     assert "--config cifar_fast" in outcome.err
     at_the_start = outcome.err.partition("training will take")[0]
-    assert "cross-entropy term" in at_the_start
-    assert "--mend.enabled false gives the paper's exact objective" in at_the_start
-    assert "cross-entropy term" in outcome.out
+    assert "a floor of 1" in at_the_start
+    assert "--method.floor 0 --method.soft_margin 0 --mend.enabled false" in at_the_start
+    assert "The margin is soft for the first 80%" in outcome.out
+    assert "cross-entropy term" not in outcome.out
 
 
 def test_the_real_images(real_data):

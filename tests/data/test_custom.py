@@ -1,5 +1,6 @@
 """A user's LightningDataModule, and the options that any data has."""
 
+import multiprocessing
 from collections import namedtuple
 from functools import partial
 from pathlib import Path
@@ -224,12 +225,15 @@ def test_a_resumed_run_draws_the_same_batches(monkeypatch, workers):
         own = {"generator": torch.Generator().manual_seed(1), "persistent_workers": bool(workers)}
         return DataLoader(Jittered(rows), 16, shuffle=training, num_workers=workers, **own)
 
+    others = set(multiprocessing.active_children())
     run = partial(fit, Loaders(make), abstain.Chow(0.2), 4)
     with monkeypatch.context() as patch:
         crash_at(patch, "save_checkpoint", 3)
         with pytest.raises(Crash):
             run(run_dir="broken")
     assert_same_numbers(run(run_dir="broken"), run(run_dir="whole"))
+    for worker in set(multiprocessing.active_children()) - others:
+        worker.terminate()  # or the garbage collector waits five seconds for each
 
 
 @pytest.mark.parametrize(

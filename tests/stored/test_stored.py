@@ -31,8 +31,9 @@ def stored(request):
     shutil.unpack_archive(request.param, ".")
 
 
-def test_the_present_format_has_an_archive():
-    assert len(ARCHIVES) >= max(layout.FORMAT, folder.FORMAT)
+def test_each_released_format_has_an_archive():
+    unreleased = "## Unreleased" in (Path(__file__).parents[2] / "CHANGELOG.md").read_text("utf-8")
+    assert len(ARCHIVES) >= max(layout.FORMAT, folder.FORMAT) - unreleased
 
 
 def test_a_stored_model_decides_as_it_did(cli, stored):
@@ -79,4 +80,4 @@ def test_each_released_command_leads_to_the_folder_that_it_did():
             moved.add(name)
     as_released = resolve("cifar_mcs", {"mend.enabled": True})
     assert default_folder("cifar_mcs", as_released).name == expected["cifar_mcs"]
-    assert moved == {"table", "cifar_best", "cifar_mcs"}
+    assert moved == {"table", "images", "cifar_best", "cifar_mcs"}

@@ -66,7 +66,7 @@ def test_a_sweep_file_joins_its_grids_and_the_command_line_counts_over_it(cli):
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("paper_tables", 290), ("paper_cifar", 39), ("paper_cifar_reduced", 17)]
+    ("name", "count"), [("paper_tables", 290), ("paper_cifar", 42), ("paper_cifar_reduced", 18)]
 )
 def test_the_shipped_sweeps_resolve(cli, name, count):
     assert len(format_names(cli, f"--config configs/sweeps/{name}.yaml")) == count

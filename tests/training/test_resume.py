@@ -27,10 +27,10 @@ def crash_at(monkeypatch, name, call, after=False):
     owner = checkpoints if name == "save_checkpoint" else RunWriter
     real, calls = getattr(owner, name), []
 
-    def dying(*args):
+    def dying(*args, **options):
         calls.append(args)
         if len(calls) != call or after:
-            real(*args)
+            real(*args, **options)
         if len(calls) == call:
             raise Crash
 
