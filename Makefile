@@ -13,7 +13,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist wo
 # A node may have no network, so `make gpu` installs nothing. It takes PYTHON if given, else .venv's.
 ANY_PYTHON := $(if $(and $(filter file,$(origin PYTHON)),$(wildcard $(INSTALLED))),$(BIN)/python,$(PYTHON))
 
-.PHONY: help install demo reproduce reproduce-small results flagship recipes field leaderboard benchmark benchmark-tables benchmark-text benchmark-costs benchmark-serving benchmark-commands benchmark-guard benchmark-rows benchmark-certificates gpu gpu-small test test-slow lint format check-wheel check-light slurm slurm-stop
+.PHONY: help install demo reproduce reproduce-small results flagship recipes field leaderboard benchmark benchmark-tables benchmark-text benchmark-costs benchmark-serving benchmark-commands benchmark-guard benchmark-rows benchmark-certificates benchmark-year gpu gpu-small test test-slow lint format check-wheel check-light slurm slurm-stop
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-23s %s\n", $$1, $$2}' Makefile
@@ -90,6 +90,10 @@ benchmark-rows: $(INSTALLED) ## time fit and predict up to a million rows, and w
 benchmark-certificates: $(INSTALLED) ## simulate how often certificates break, and write docs/results.md's tables
 	$(BIN)/python -m benchmarks.certificates
 	$(BIN)/python -m benchmarks.promises
+	$(BIN)/python -m benchmarks.few_labels
+
+benchmark-year: $(INSTALLED) ## simulate a year of audits, monitoring and updates, and write docs/results.md's tables
+	$(BIN)/python -m benchmarks.year
 
 gpu: ## the GPU's tests, recipes, benchmarks and Table 1; MINUTES=9 OUT=folder; repeat it to go on
 	$(ANY_PYTHON) -m reproduce.gpu runs/gpu --minutes "$$MINUTES" --out "$$OUT"

@@ -2,6 +2,7 @@
 
 import warnings
 from argparse import ArgumentParser
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -10,17 +11,16 @@ import numpy as np
 import pandas as pd
 
 import abstain
-from abstain.api.monitor import open_monitor
 from abstain.data.public.uci_files import locate
 from abstain.reports.tables.plain import markdown_rows
 from abstain.runtime.messages import info, silence
 from abstain.runtime.process import exit_status
-from abstain.tables.delimited import Hints
 from benchmarks.costs import read_table
 from reproduce.pages import RESULTS, with_tables
 
 _COSTS = {"vehicle": 0.2, "satimage": 0.1, "german_credit": 0.2, "thyroid": 0.1}
 _SEEDS, _CONTINUOUS = 3, 20  # a column with more values than that
+_MATTERS = 1.1
 _YEARS, _BATCHES = (27_690, 39_130), 1000
 _UPDATED_AT, _AHEAD = (29_690, 31_690, 33_690), 2_000
 
@@ -38,24 +38,39 @@ def mean_cost(model: Any, rows: pd.DataFrame) -> float:
     return float(np.where(decided["abstain"], model.cost, wrong).mean())
 
 
+def unguarded(run: Any) -> Any:
+    model = abstain.load(run)
+    model.policy = replace(model.policy, guard=None)
+    return model
+
+
 def of_guard(run: Any, table: pd.DataFrame) -> dict[str, float]:
-    """The shares of broken test rows that go to review, and what the guard adds on clean ones."""
-    model, test = run.model, table.iloc[run.outputs["test"].index]
-    known, inputs = table.drop(test.index), table.columns.drop("class")
+    """Return the shares of broken test rows that go to review, and the guard's cost on clean ones.
 
-    def reviewed(rows: pd.DataFrame) -> float:
-        return float(model.predict(rows)["abstain"].mean())
+    A column counts if breaking it matters: without the guard, the cost then rises by a tenth.
+    """
+    model = run.model
+    plain = unguarded(run)
+    test = table.iloc[run.outputs["test"].index]
+    known = table.drop(test.index)
+    inputs = table.columns.drop("class")
 
-    found = {"clean": reviewed(test), "with": mean_cost(model, test)}
+    def reviewed(rows: pd.DataFrame, by: Any = model) -> float:
+        return float(by.predict(rows)["abstain"].mean())
+
+    shares = {"clean": reviewed(test), "unguarded": reviewed(test, plain)}
     for name in map(str, known[inputs].select_dtypes("number")):
-        if known[name].nunique() > _CONTINUOUS:
-            low, high, some = known[name].min(), known[name].max(), test[test[name] != 0]
-            found[f"times {name}"] = reviewed(some.assign(**{name: 1000 * some[name]}))
-            found[f"below {name}"] = reviewed(test.assign(**{name: low - (high - low) / 3}))
-    lot = np.random.default_rng(0).random((len(test), len(inputs))).argsort(1)
-    found["empty"] = reviewed(test[inputs].mask(lot < 0.75 * len(inputs)))
-    model.model.guard = None
-    return found | {"unguarded": reviewed(test), "without": mean_cost(model, test)}
+        if known[name].nunique() <= _CONTINUOUS:
+            continue
+        nonzero = test[test[name] != 0]
+        below = known[name].min() - np.ptp(known[name]) / 3
+        for kind, rows, value in (("times", nonzero, 1000 * nonzero[name]), ("below", test, below)):
+            broken = rows.assign(**{name: value})
+            if mean_cost(plain, broken) > _MATTERS * mean_cost(plain, rows):
+                shares[f"{kind} {name}"] = reviewed(broken)
+    lots = np.random.default_rng(0).random((len(test), len(inputs))).argsort(1)
+    shares["empty"] = reviewed(test[inputs].mask(lots < 0.75 * len(inputs)))
+    return shares | {"with": mean_cost(model, test), "without": mean_cost(plain, test)}
 
 
 def guard_table(folder: Path) -> str:
@@ -86,10 +101,10 @@ def drift_tables(folder: Path) -> dict[str, str]:
     first = table[: _YEARS[0]].sample(frac=1, random_state=0)
     half, other = first[: len(first) // 2], first[len(first) // 2 :].drop(columns="class")
     run = trained(folder / "bank", half, 0.1)
-    monitor, random = open_monitor(run.folder, certified=False, trust=()), np.random.default_rng(0)
+    random = np.random.default_rng(0)
 
     def alarms(rows: pd.DataFrame) -> list[str]:
-        return monitor.judge(rows.drop(columns="class", errors="ignore"), Hints()).alarms
+        return list(abstain.monitor(run, rows.drop(columns="class", errors="ignore"))["alarms"])
 
     sizes = np.exp(random.uniform(np.log(200), np.log(20_000), _BATCHES)).round()
     false = fmean(
@@ -122,9 +137,7 @@ def update_table(folder: Path, run: Any, table: pd.DataFrame) -> str:
                 )
                 for kind in ("rule", "trained")
             ]
-        old, unguarded = abstain.load(run), abstain.load(run)
-        unguarded.model.guard = None
-        models = unguarded, old, *(abstain.load(each["folder"]) for each in made)
+        models = unguarded(run), abstain.load(run), *(abstain.load(each["folder"]) for each in made)
         costs = (mean_cost(each, table[stop : stop + _AHEAD]) for each in models)
         lines.append([f"{stop - start:,}", *(f"{100 * each:.2f}" for each in costs)])
     header = ["Rows labelled", "old, no guard", "old", "a new rule", "trained again"]

@@ -9,7 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logit, ndtr
 
-from abstain.decisions.promises import ClassSamples, Promise, Thresholds, find_thresholds
+from abstain.decisions.guarantees import ThresholdSearch
+from abstain.decisions.predictions import Predictions
+from abstain.decisions.promises import Promise
+from abstain.decisions.sample import LabelledSample
+from abstain.decisions.thresholds import Thresholds
 from abstain.reports.tables.plain import markdown_rows
 from reproduce.pages import RESULTS, with_tables
 
@@ -33,10 +37,11 @@ class Outcome(NamedTuple):
     coverage: float
 
 
-def draw(random: np.random.Generator) -> ClassSamples:
+def draw(random: np.random.Generator) -> LabelledSample:
     target = (random.random(ROWS) < RARE).astype(int)
     odds = GAP * (random.normal(GAP * target) - _MIDDLE)
-    return ClassSamples(np.abs(odds), (odds > 0).astype(int), target)
+    predictions = Predictions.from_logits(np.column_stack([0 * odds, odds]), np.abs(odds))
+    return LabelledSample(predictions, target, np.arange(ROWS))
 
 
 def true_shares(found: Thresholds) -> np.ndarray:
@@ -55,12 +60,14 @@ def true_rate(promise: Promise, shares: np.ndarray) -> float:
     return float(1 - shares.sum())
 
 
-def simulate(promises: list[Promise]) -> Outcome:
+def simulate(promises: list[Promise], draws: int = DRAWS) -> Outcome:
     random = np.random.default_rng(0)
-    found = (find_thresholds(promises, draw(random), draw(random), DELTA) for _ in range(DRAWS))
+    found = (
+        ThresholdSearch(promises, draw(random), draw(random), DELTA).run() for _ in range(draws)
+    )
     shares = [true_shares(each) for each in found if each]
     broken = sum(any(true_rate(p, each) > p.limit for p in promises) for each in shares)
-    return Outcome(len(shares) / DRAWS, broken / DRAWS, float(np.mean([x.sum() for x in shares])))
+    return Outcome(len(shares) / draws, broken / draws, float(np.mean([x.sum() for x in shares])))
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ def table(run: Run, history: pd.DataFrame) -> str:
             "The best threshold on the same scores, test": result["test"]["best_threshold"],
         }
     else:
-        best = history.loc[history["val_abstention_loss"][::-1].idxmin()]
+        best = history[::-1].nsmallest(1, "val_abstention_loss").iloc[0]
         label = f"Ours, **stopped after {len(history)} of {total} epochs**"
         label += f": epoch {best['epoch']:.0f}, validation"
         rows = {label: {key: best[f"val_{key}"] for key in METRICS}}

@@ -47,8 +47,8 @@ def test_it_makes_the_tables_without_cifar_and_the_rest_once_that_is_there(real_
     assert "Missing" not in reproduce()
     assert finished("made/tables") == before
     rows = [row for row in table(PAPER / "table1.csv") if row["published_abstention_loss"]]
-    assert [row["variant"] for row in rows if row["method"] == "acs"] == list(VARIANTS)
-    assert len(rows) == 10
+    assert [row["variant"] for row in rows if row["method"] == "mcs"] == list(VARIANTS)
+    assert len(rows) == 11
     assert "reduced budget" in (PAPER / "table1.tex").read_text()
     for number in (2, 3, 4):
         assert (PAPER / f"figure{number}.png").stat().st_size > 20_000

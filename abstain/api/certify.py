@@ -1,6 +1,7 @@
 """`abstain certify` and `abstain test` as functions."""
 
-from collections.abc import Collection, Mapping
+import os
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,9 @@ from abstain.decisions.costs import Costs, costs_from
 from abstain.deploy import certify as certifying
 from abstain.deploy.assess import Assessment, assess
 from abstain.deploy.certify import Certified, Limits, NotCertified, parse_limits
-from abstain.deploy.held_out import HeldOutRows, new_test_data, saved_test_split
+from abstain.deploy.held_out import HeldOutRows, all_saved_rows, new_test_data, saved_test_split
 from abstain.deploy.run_model import VOIDED
+from abstain.deploy.sampled import parse_labels
 from abstain.reports.deployment import certification_text
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError, caller_wording, require, warn
@@ -25,12 +27,15 @@ _ON_THE_CPU = "has no effect here: INPUT and saved outputs use the CPU."
 
 def certify(
     run: Folder,
-    data: Folder | None = None,
+    data: Folder | Sequence[Folder] | None = None,
     *,
     max_error: Limits = None,
     max_missed: Limits = None,
     max_rejection: float | None = None,
     confidence: float = 0.9,
+    to_limit: bool = False,
+    labels: str | None = None,
+    id: str | None = None,
     trust: Collection[str] = (),
     **hints: str,
 ) -> dict[str, Any] | None:
@@ -40,19 +45,25 @@ def certify(
 
     Args:
         run: a run, or its folder.
-        data: the path of new labelled data. By default the saved test split, which needs no model.
+        data: the path of new labelled data, or several to pool. By default the saved test split,
+            which needs no model.
         max_error: the most that may be wrong, as a share of the answers. In a dict by class, of
             the answers that name it; there the key None stands for all.
         max_missed: by class, the most of its samples that may get a wrong answer.
         max_rejection: the most that may go to review, as a share of all.
         confidence: the chance with which the promise holds.
+        to_limit: go as far as the limits allow. By default the run's own rule is kept if it passes.
+        labels: "random" declares that the labelled rows were chosen at random.
+        id: the column that names each case, so that one in several files counts once.
         trust: the modules of the run's own code that may be imported.
         hints: `encoding`, `sheet`, `decimal` and `date_order`, for a table.
 
     Example:
         >>> certify("runs/biopsies", max_error=0.02)["threshold"]  # doctest: +SKIP
     """
-    outcome = certify_run(run, data, max_error, max_missed, max_rejection, confidence, trust, hints)
+    paths = [data] if isinstance(data, str | os.PathLike) else list(data or [])
+    limits = max_error, max_missed, max_rejection
+    outcome = certify_run(run, paths, limits, confidence, to_limit, labels, id, trust, hints)
     summary = certification_text(outcome)
     if isinstance(outcome, Certified):
         return outcome.certificate.to_json() | {"summary": summary}
@@ -63,20 +74,43 @@ def certify(
 
 def certify_run(
     run: Folder,
-    data: Folder | None,
-    max_error: Limits,
-    max_missed: Limits,
-    max_rejection: float | None,
+    paths: Sequence[Folder],
+    limits: tuple[Limits, Limits, float | None],
     confidence: float,
+    to_limit: bool,
+    labels: str | None,
+    id_column: str | None,
     trust: Collection[str],
     hints: Mapping[str, str],
 ) -> Certified | NotCertified:
-    """Do the work of `certify`, and return the certificate or the reasons why there is none."""
+    """Do the work of `certify`, and return the certificate or the reasons why there is none.
+
+    Args:
+        limits: `max_error`, `max_missed` and `max_rejection`.
+    """
     with opened(run, trust) as (stored, trusted):
-        limits = parse_limits(max_error, max_missed, max_rejection)
+        promises = parse_limits(*limits)
         require(0.5 <= confidence < 1, "--confidence", "from 0.5 to below 1", confidence)
-        held_out = _held_out(stored, data, None, trusted, hints)
-        return certifying.certify(stored, held_out, limits, confidence)
+        declared_random = parse_labels(labels)
+        stored.require_finished()
+        if paths:
+            held_out = new_test_data(
+                stored,
+                open_model(stored, trust=trusted),
+                *map(Path, paths),
+                hints=Hints(**hints),
+                declared_random=declared_random,
+                id_column=id_column,
+            )
+        else:
+            if id_column:
+                warn("--id has no effect without an INPUT.")
+            Hints(**hints).warn_if_given(ALL_HINTS, "without an INPUT")
+            if certifying.can_use_all_labels(stored):
+                held_out = all_saved_rows(stored, declared_random)
+            else:
+                held_out = saved_test_split(stored, None, declared_random)
+        return certifying.certify(stored, held_out, promises, confidence, to_limit)
 
 
 def test(
@@ -84,6 +118,7 @@ def test(
     data: Folder | None = None,
     *,
     certified: bool = False,
+    labels: str | None = None,
     cost: float | None = None,
     costs: Any = None,
     accelerator: str = "auto",
@@ -99,7 +134,9 @@ def test(
     Args:
         run: a run, or its folder.
         data: the path of new labelled data. By default the run's test split.
-        certified: apply the latest certificate's rule, and check its promises.
+        certified: apply the latest certificate's rule, and check its promises. Otherwise a file's
+            column `rule` may name a certificate, and by default the run's own rule applies.
+        labels: "random" declares that the labelled rows were chosen at random.
         cost: decide by this price of a review, where a wrong answer costs 1.
         costs: in its place, `Costs` or the path of their file.
         accelerator: where a run that reads its own data again runs its network.
@@ -113,7 +150,8 @@ def test(
     with opened(run, trust) as (stored, trusted):
         stored.require_finished()
         other_costs = costs_from(cost, costs)
-        if not (data or certified or other_costs) and stored.record().kind == "trained":
+        declared_random = parse_labels(labels)
+        if not (data or certified or other_costs or labels) and stored.record().kind == "trained":
             Hints(**hints).warn_if_given(ALL_HINTS, "without an INPUT")
             return _retest(stored, trusted, {"accelerator": accelerator, "devices": devices})
 
@@ -124,7 +162,9 @@ def test(
             warn(f"trainer.accelerator {accelerator} {_ON_THE_CPU}")
         if str(devices) != "1":
             warn(f"trainer.devices {devices} {_ON_THE_CPU}")
-        held_out = _held_out(stored, data, other_costs, trusted, hints)
+        held_out = _held_out(stored, data, other_costs, declared_random, trusted, hints)
+        if held_out.rule and not (certificate or other_costs):
+            certificate = stored.certificate(held_out.rule)
         assessment = assess(stored, held_out, certificate)
     result = dict(assessment.result)
     if other_costs:
@@ -138,16 +178,18 @@ def _held_out(
     run: Run,
     data: Folder | None,
     costs: Costs | None,
+    declared_random: bool,
     trust: Collection[str],
     hints: Mapping[str, str],
 ) -> HeldOutRows:
     """Score new data, or take the saved test split. Only new data or other costs need the model."""
-    run.require_finished()
+    reading = Hints(**hints)
     if data:
         model = open_model(run, trust=trust).with_costs(costs)
-        return new_test_data(run, model, Path(data), Hints(**hints))
-    Hints(**hints).warn_if_given(ALL_HINTS, "without an INPUT")
-    return saved_test_split(run, open_model(run, trust=trust).with_costs(costs) if costs else None)
+        return new_test_data(run, model, Path(data), hints=reading, declared_random=declared_random)
+    reading.warn_if_given(ALL_HINTS, "without an INPUT")
+    repriced = open_model(run, trust=trust).with_costs(costs) if costs else None
+    return saved_test_split(run, repriced, declared_random)
 
 
 def _retest(run: Run, trust: Collection[str], hardware: dict[str, Any]) -> Assessment:

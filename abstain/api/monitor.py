@@ -7,10 +7,12 @@ from typing import Any
 
 from abstain.api.load import open_exported
 from abstain.api.run import Folder, opened, optional_path
-from abstain.deploy.labelled import TrainingRows
+from abstain.deploy.labelled import RowReader, ScoredRows
 from abstain.deploy.monitor.baseline import Baseline
 from abstain.deploy.monitor.checks import Monitor
 from abstain.deploy.monitor.findings import Findings, require_free
+from abstain.deploy.sampled import deployed_certificate, parse_labels
+from abstain.deploy.training_rows import TrainingRows
 from abstain.runs import layout
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError, warn
@@ -23,6 +25,8 @@ def monitor(
     data: Any,
     *,
     certified: bool | None = None,
+    labels: str | None = None,
+    id: str | None = None,
     state: Folder | None = None,
     output: Folder | None = None,
     trust: Collection[str] = (),
@@ -33,7 +37,10 @@ def monitor(
     Args:
         run: a run, its folder, or an exported ONNX file.
         data: a table, its file, or a folder of images.
-        certified: watch the latest certificate's rule. By default it does if there is one.
+        certified: watch the latest certificate's rule, or with False the run's own. By default it
+            watches the rule that decided on the rows, and if they do not say, the latest.
+        labels: "random" declares that the labelled rows were chosen at random.
+        id: the column that names each case. By default a case is known by its inputs.
         state: the file with the labels' evidence. By default one in the run's monitor/, or for
             model.onnx in the folder model.monitor beside it.
         output: the page. By default one there too.
@@ -43,13 +50,15 @@ def monitor(
     Example:
         >>> monitor("runs/biopsies", "march.csv")["alarm"]  # doctest: +SKIP
     """
-    return monitor_batch(run, data, certified, state, output, trust, hints).to_dict()
+    return monitor_batch(run, data, certified, labels, id, state, output, trust, hints).to_dict()
 
 
 def monitor_batch(
     run: Folder,
     data: Any,
     certified: bool | None,
+    labels: str | None,
+    id_column: str | None,
     state: Folder | None,
     output: Folder | None,
     trust: Collection[str],
@@ -58,11 +67,13 @@ def monitor_batch(
     """Do the work of `monitor`: judge the batch, and write the page."""
     page = optional_path(output)
     with opened(run, trust) as (stored, trusted):
-        watcher = open_monitor(stored.folder, certified, trusted)
+        declared_random = parse_labels(labels)
         if page:
             require_free(page)
         batch = Path(data) if isinstance(data, os.PathLike) else data
-        findings = watcher.judge(batch, Hints(**hints), optional_path(state))
+        opening = _open_file if stored.folder.is_file() else _open_run
+        watcher, rows = opening(stored.folder, batch, certified, id_column, trusted, Hints(**hints))
+        findings = watcher.judge(rows, declared_random, id_column, optional_path(state))
         try:
             findings.write_page(page or watcher.folder / "report.html")
         except InputError as error:  # which must not hide an alarm
@@ -72,20 +83,43 @@ def monitor_batch(
     return findings
 
 
-def open_monitor(path: Path, certified: bool | None, trust: Collection[str]) -> Monitor:
-    """Return the monitor of a run or an ONNX file. By default it watches any certificate's rule."""
-    if path.is_file():
-        return _monitor_of_file(path, certified, trust)
+def _open_run(
+    path: Path,
+    data: Any,
+    certified: bool | None,
+    id_column: str | None,
+    trust: Collection[str],
+    hints: Hints,
+) -> tuple[Monitor, ScoredRows]:
+    """Score the batch with a run, and return the monitor of the rule that is to be watched."""
     run = Run(path)
-    run.require_finished()
+    model = open_model(run, trust=trust)
+    certificate = run.latest_certificate() if certified else None
+    reader = RowReader(
+        model, TrainingRows.of(run), hints, run.group_column(), id_column, keep_empty=True
+    )
+    rows = reader.read(data)
     if certified is None:
-        certified = bool(run.certificate_numbers())
-    model = open_model(run, certified, trust)
+        certificate = deployed_certificate(run, rows)
+        if certificate is None and run.certificate_numbers():
+            warn(
+                "the run's own rule decided on these rows, so no certificate's promise is watched. "
+                "To apply one, add --certified to predict."
+            )
+    model = model.with_certificate(certificate)
     baseline = Baseline.of(run, model.policy.thresholds)
-    return Monitor(str(path), path / layout.MONITOR, model, baseline, TrainingRows.of(run))
+    return Monitor(str(path), path / layout.MONITOR, model, baseline), rows
 
 
-def _monitor_of_file(path: Path, certified: bool | None, trust: Collection[str]) -> Monitor:
+def _open_file(
+    path: Path,
+    data: Any,
+    certified: bool | None,
+    id_column: str | None,
+    trust: Collection[str],
+    hints: Hints,
+) -> tuple[Monitor, ScoredRows]:
+    """Do the same for an ONNX file, which holds only one rule."""
     model = open_exported(path, bool(certified), trust)
     if certified is False and model.is_certified:
         raise InputError(
@@ -98,4 +132,7 @@ def _monitor_of_file(path: Path, certified: bool | None, trust: Collection[str])
             "the run again, or give its folder."
         )
     baseline = Baseline.model_validate(stored)
-    return Monitor(str(path), path.with_suffix(".monitor"), model, baseline, TrainingRows())
+    reader = RowReader(
+        model, TrainingRows(), hints, baseline.group_column, id_column, keep_empty=True
+    )
+    return Monitor(str(path), path.with_suffix(".monitor"), model, baseline), reader.read(data)

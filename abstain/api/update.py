@@ -3,6 +3,7 @@
 import hashlib
 import warnings
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +15,19 @@ from abstain.decisions.budget import parse_share
 from abstain.decisions.costs import Prices
 from abstain.decisions.guard import Guard
 from abstain.decisions.sample import LabelledSample
-from abstain.deploy.labelled import ScoredRows, TrainingRows, read_rows
+from abstain.deploy.labelled import RowReader, ScoredRows
+from abstain.deploy.sampled import deployed_certificate, parse_labels
+from abstain.deploy.training_rows import TrainingRows
 from abstain.deploy.update.compare import UpdateComparison, compare_runs
 from abstain.deploy.update.new_rule import write_new_rule
 from abstain.deploy.update.retraining import write_tables
-from abstain.deploy.update.sampling import UpdateSplit, split_for_update
+from abstain.deploy.update.sampling import UpdateSplit, sample_for_update, split_for_update
+from abstain.deploy.workload import Workload, usual_outcomes
 from abstain.runs.run import Run
 from abstain.runtime.errors import AbstainWarning, InputError, warn
 from abstain.runtime.process import importing_torch, training_context
 from abstain.scoring.loading import open_model
+from abstain.tables.checksums import file_checksum
 from abstain.tables.delimited import Hints
 from abstain.tables.schema import Schema
 
@@ -34,10 +39,14 @@ def update(
     *,
     retrain: bool = False,
     audit: float | str | None = None,
+    labels: str | None = None,
     trust: Collection[str] = (),
     **hints: str,
 ) -> dict[str, Any]:
     """Make a new run as `abstain update` does. Return its `folder`, and `old` and `new` metrics.
+
+    `difference` is the new run's cost less the old one's, and `low` and `high` are the ends of its
+    95% interval. They are None if the labels may not be a fair sample.
 
     Args:
         run: a run, or its folder.
@@ -45,15 +54,16 @@ def update(
         run_dir: the new run's folder. By default one beside the old.
         retrain: train again on the old rows and the new. Otherwise only the rule is new.
         audit: the audit's share, if the data lacks the unlabelled rows.
+        labels: "random" declares that the labelled rows were chosen at random.
         trust: the modules of the run's own code that may be imported.
         hints: `encoding`, `sheet`, `decimal` and `date_order`, for a table.
 
     Example:
         >>> update("runs/biopsies", "march.csv")["difference"]  # doctest: +SKIP
     """
-    comparison = update_run(run, data, run_dir, retrain, audit, trust, hints)
-    keys = "folder", "rows", "old", "new", "difference", "note"
-    return {key: getattr(comparison, key) for key in keys} | {"half": comparison.half_width}
+    comparison = update_run(run, data, run_dir, retrain, audit, labels, trust, hints)
+    keys = "folder", "rows", "old", "new", "difference", "low", "high", "note"
+    return {key: getattr(comparison, key) for key in keys}
 
 
 def update_run(
@@ -62,36 +72,42 @@ def update_run(
     run_dir: Folder | None,
     retrain: bool,
     audit: float | str | None,
+    labels: str | None,
     trust: Collection[str],
     hints: Mapping[str, str],
 ) -> UpdateComparison:
     """Make the new run, or find it if the same call has made it. The old run is only read."""
     with opened(run, trust) as (old, trusted):
         audited_share = None if audit is None else parse_share(audit, "--audit")
+        declared_random = parse_labels(labels)
         path = Path(data)
         reading = Hints(**hints)
         model = open_model(old, trust=trusted)
         config = old.config()
         _require_updatable(old, retrain)
-        group = config["data"]["init_args"].get("group_column")
         time = config["data"]["init_args"].get("time_column")
-        columns = [name for name in (group, time) if name]
-        rows = read_rows(model, TrainingRows.of(old), path, reading, False, columns)
-        split = split_for_update(rows, audited_share, config["seed"], group, time, reading)
+        reader = RowReader(
+            model, TrainingRows.of(old), reading, old.group_column(), columns=[time] if time else []
+        )
+        rows = reader.read(path)
+        certificate = deployed_certificate(old, rows)
+        thresholds = model.with_certificate(certificate).policy.thresholds
+        usual = Workload.of(usual_outcomes(old, thresholds))
+        sampled = sample_for_update(rows, thresholds, usual, declared_random, audited_share)
+        split = split_for_update(rows, sampled, audited_share, config["seed"], time, reading)
 
         digest = _digest(old, rows, split, retrain)
         new = Run(_new_folder(old, run_dir, digest))
         if retrain:
             _retrain(old, new, path, reading, rows, split, digest, trusted)
         elif not (new.finished and new.config().get("updated") == digest):
-            write_new_rule(old, model, rows, split, new.folder, digest, _fit_guard)
+            checksums = [file_checksum([path])] if path.is_file() else []
+            write_new_rule(old, model, rows, split, new.folder, digest, checksums, _fit_guard)
         with warnings.catch_warnings(action="ignore", category=AbstainWarning):  # said once already
-            rescored = read_rows(
-                open_model(new, trust=trusted), TrainingRows(), path, reading, False
-            )
+            rescored = replace(reader, model=open_model(new, trust=trusted)).read(path)
         if old.certificate_numbers():
             warn("the old run's certificates do not carry over. Certify the new one.")
-        return compare_runs(rows, rescored, split, new.folder)
+        return compare_runs(rows, certificate, rescored, split, new.folder)
 
 
 def _require_updatable(run: Run, retrain: bool) -> None:
@@ -124,11 +140,12 @@ def _new_folder(run: Run, run_dir: Folder | None, digest: str) -> Path:
     return folder
 
 
-def _fit_guard(schema: Schema, sample: LabelledSample, prices: Prices) -> Guard:
+def _fit_guard(schema: Schema, sample: LabelledSample, prices: Prices, like: Guard) -> Guard:
     from abstain.scoring.guarding import fit_guard  # a run with a guard has loaded torch already
 
     assert sample.predictions.features is not None
-    guard, _ = fit_guard(schema, sample.predictions.features, sample, prices)
+    unimportant = dict.fromkeys(np.flatnonzero(like.scale == 0).tolist(), 0.0)
+    guard, _ = fit_guard(schema, sample.predictions.features, sample, prices, unimportant)
     return guard
 
 

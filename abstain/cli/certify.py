@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from abstain.cli.flags import add_hints, add_run, hints_of, late_input, refuse_others
+from abstain.cli.flags import add_case_id, add_hints, add_labels, add_run, hints_of, refuse_others
 from abstain.runtime.errors import InputError
 from abstain.runtime.process import prepare_process
 
@@ -12,11 +12,11 @@ def describe(parser: ArgumentParser) -> None:
     parser.description = __doc__
     add_run(parser, certified=False)
     parser.add_argument(
-        "input",
+        "inputs",
         type=Path,
-        nargs="?",
+        nargs="*",
         metavar="INPUT",
-        help="new labelled data; else the test split",
+        help="new labelled data, which is pooled; by default the test split",
     )
     by_class = {
         "--max_error": ("[CLASS=]SHARE", "of all answers, as 0.02, or of those that name a class"),
@@ -26,11 +26,19 @@ def describe(parser: ArgumentParser) -> None:
         parser.add_argument(flag, action="append", default=[], metavar=metavar, help=meaning)
     parser.add_argument("--max_rejection", type=float, metavar="SHARE", help="of all, as 0.05")
     parser.add_argument("--confidence", type=float, default=0.9, help="by default 0.9")
+    parser.add_argument(
+        "--to_limit",
+        action="store_true",
+        help="go as far as the limits allow; by default the run's own rule is kept if it passes",
+    )
+    add_labels(parser)
+    add_case_id(parser)
     add_hints(parser)
 
 
 def run(arguments: Namespace, rest: list[str]) -> None:
-    late_input(arguments, rest)
+    while rest and not rest[0].startswith("-"):  # argparse leaves an INPUT that follows a flag
+        arguments.inputs.append(Path(rest.pop(0)))
     refuse_others("certify", rest)
     max_error = _limits("max_error", arguments.max_error)
     max_missed = _limits("max_missed", arguments.max_missed)
@@ -41,11 +49,12 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     prepare_process()
     outcome = certify_run(
         arguments.run,
-        arguments.input,
-        max_error,
-        max_missed,
-        arguments.max_rejection,
+        arguments.inputs,
+        (max_error, max_missed, arguments.max_rejection),
         arguments.confidence,
+        arguments.to_limit,
+        arguments.labels,
+        arguments.id,
         arguments.trust,
         hints_of(arguments),
     )

@@ -47,6 +47,7 @@ For your own data:
       --data.test_path FILE      test on this file; or --data.test_size 0 to train on all rows
   --config scores --data.path FILE --data.target COLUMN --data.scores PREFIX --cost C
       another model's probabilities; or --data.answer COLUMN --data.confidence COLUMN
+      --data.unlabelled FILE     more of its scores, on which `certify` places its thresholds
   --config images --data.path FOLDER --cost C
       --finetune true            train the pretrained network too
   --pu.positive CLASS --pu.prior P   only that class is labelled, and is a share P of all rows

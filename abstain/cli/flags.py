@@ -84,6 +84,18 @@ def add_costs(parser: ArgumentParser) -> None:
     group.add_argument("--costs", type=Path, metavar="FILE", help="a file of prices")
 
 
+def add_labels(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--labels", choices=["random"], help="declare that the labelled rows were chosen at random"
+    )
+
+
+def add_case_id(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--id", metavar="COLUMN", help="names each case, so that one in several files counts once"
+    )
+
+
 def add_hints(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("for a table that does not show how to read it")
     for name, meaning in _HINTS.items():

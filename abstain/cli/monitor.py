@@ -4,7 +4,7 @@ import json
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 
-from abstain.cli.flags import add_hints, add_run, hints_of, refuse_others
+from abstain.cli.flags import add_case_id, add_hints, add_labels, add_run, hints_of, refuse_others
 from abstain.runtime.errors import RunError
 from abstain.runtime.messages import info, printable
 from abstain.runtime.process import prepare_process
@@ -12,14 +12,16 @@ from abstain.runtime.process import prepare_process
 
 def describe(parser: ArgumentParser) -> None:
     parser.description = __doc__
-    parser.epilog = "It exits with 0 if all is well, 1 on an alarm, and 2 if it cannot judge."
+    parser.epilog = "It exits with 1 on an alarm, 2 on bad input, and otherwise 0."
     add_run(parser, certified=False)
     parser.add_argument("input", type=Path, metavar="INPUT", help="a table, or a folder of images")
     parser.add_argument(
         "--certified",
         action=BooleanOptionalAction,
-        help="watch the latest certificate's rule; by default, if there is one",
+        help="watch the latest certificate's rule; by default, the rule that decided",
     )
+    add_labels(parser)
+    add_case_id(parser)
     parser.add_argument("--json", action="store_true", help="print JSON in the place of the table")
     parser.add_argument("--output", type=Path, metavar="FILE", help="the page; by default in RUN")
     parser.add_argument(
@@ -38,6 +40,8 @@ def run(arguments: Namespace, rest: list[str]) -> None:
         arguments.run,
         arguments.input,
         arguments.certified,
+        arguments.labels,
+        arguments.id,
         arguments.state,
         arguments.output,
         arguments.trust,

@@ -3,15 +3,24 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from abstain.cli.flags import add_costs, add_hints, add_run, hints_of, late_input, refuse_others
+from abstain.cli.flags import (
+    add_costs,
+    add_hints,
+    add_labels,
+    add_run,
+    hints_of,
+    late_input,
+    refuse_others,
+)
 from abstain.config.slots import CONFIDENCE
-from abstain.runtime.errors import InputError, warn
+from abstain.runtime.errors import InputError, RunError, warn
 from abstain.runtime.messages import info
 from abstain.runtime.process import is_main_rank, prepare_process
 
 
 def describe(parser: ArgumentParser) -> None:
     parser.description = __doc__
+    parser.epilog = "With --certified, it exits with 1 if the samples break a promise."
     add_run(parser)
     parser.add_argument(
         "input", type=Path, nargs="?", metavar="INPUT", help="a table, or a folder of class folders"
@@ -39,6 +48,7 @@ def describe(parser: ArgumentParser) -> None:
         help="test the run, or a whole sweep, on a further set: noise-3, blur, corruptions-5, "
         "cifar10c-fog, held_out, or your own; may be repeated",
     )
+    add_labels(parser)
     add_costs(parser)
     add_hints(parser)
 
@@ -58,6 +68,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
         arguments.run,
         arguments.input,
         certified=arguments.certified,
+        labels=arguments.labels,
         cost=arguments.cost,
         costs=arguments.costs,
         accelerator=arguments.accelerator,
@@ -72,6 +83,11 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     for warning in review.warnings() if review else ():
         warn(warning)
     info(f"Rule: {assessment.rule}")
+    if assessment.is_broken and arguments.certified:
+        raise RunError(
+            "the certificate's promise is broken. The data has probably drifted: certify on new "
+            "labels, or train again."
+        )
 
 
 def _compare(arguments: Namespace) -> None:
@@ -80,6 +96,7 @@ def _compare(arguments: Namespace) -> None:
         raise InputError("beside --scores or --shift, give other data as --shift NAME=INPUT.")
     is_given = {
         "--certified": arguments.certified,
+        "--labels": arguments.labels is not None,
         "--cost": arguments.cost is not None,
         "--costs": arguments.costs is not None,
         "--trainer.devices": arguments.devices != "1",

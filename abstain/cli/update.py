@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from abstain.cli.flags import add_hints, add_run, hints_of, refuse_others
+from abstain.cli.flags import add_hints, add_labels, add_run, hints_of, refuse_others
 from abstain.runtime.messages import info
 from abstain.runtime.process import prepare_process
 
@@ -21,6 +21,7 @@ def describe(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--audit", metavar="N%", help="the audit's share, if INPUT lacks the unlabelled rows"
     )
+    add_labels(parser)
     add_hints(parser)
 
 
@@ -37,6 +38,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
         arguments.run_dir,
         arguments.retrain,
         arguments.audit,
+        arguments.labels,
         arguments.trust,
         hints_of(arguments),
     )

@@ -41,6 +41,7 @@ ADDED: Config = {
     "model.guard": False,
     "data.group_copies": True,
     "data.encoder": None,
+    "data.unlabelled": None,
 }
 _WRAPPERS = ("class_path", "init_args")
 

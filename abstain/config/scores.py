@@ -24,6 +24,7 @@ class ScoresData:
             instead name a single column.
         positive: the class that this single column scores.
         answer, confidence: the columns of the model's answer and confidence, instead of `scores`.
+        unlabelled: a further table of the model's scores, on which `certify` places its thresholds.
     """
 
     path: str
@@ -33,6 +34,7 @@ class ScoresData:
     positive: str | None = None
     answer: str | None = None
     confidence: str | None = None
+    unlabelled: str | None = None
     test_size: float = 0.5
     group_column: str | None = None
     time_column: str | None = None
@@ -90,7 +92,8 @@ def resolve_scores(name: str, flags: Mapping[str, Any]) -> Config:
     require(cost is None or 0 < cost < 1, "cost", "above 0 and below 1, a mistake's cost", cost)
     data = signature_of(ScoresData, "data").check(data)
     ScoresData(**data)  # runs the checks in `__post_init__`
-    data["path"] = str(Path(data["path"]).expanduser().absolute())
+    for key in filter(data.get, ("path", "unlabelled")):
+        data[key] = str(Path(data[key]).expanduser().absolute())
     return config | {
         "cost": cost,
         "seed": general["seed"],

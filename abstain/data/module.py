@@ -14,6 +14,7 @@ from torch import Tensor
 from abstain.data.loader import Loader, derived_seed
 from abstain.data.noise import LabelNoise
 from abstain.data.splits import FoldSplits, Splits
+from abstain.decisions.sampling import Doubt
 from abstain.losses.batch import Batch, Extras
 from abstain.losses.deferral import EXPERT
 from abstain.networks.encoders import Encoder
@@ -45,6 +46,9 @@ class Corpus:
         held_out: the test rows of the classes that were left out of training. They are in no split.
         source_row: each row's number in the original data set, [N], if some rows appear twice.
         ngrams: the weight of each n-gram in each row, as a sparse matrix, if a table has text.
+        group: a number that the rows of one group share, [N], if the rows come in groups.
+        sampling_weight: how many rows each one stands for, [N], if they were not sampled alike.
+        doubt: why the rows on which the run reports may not be a fair sample.
     """
 
     name: str
@@ -65,6 +69,9 @@ class Corpus:
     held_out: Tensor | None = None
     ngrams: Any = None
     source_row: Tensor | None = None
+    group: Tensor | None = None
+    sampling_weight: Tensor | None = None
+    doubt: Doubt | None = None
 
     def expert_on(self, rows: Tensor) -> Tensor | None:
         """Return the expert's answers for these rows, or None if there is no expert."""

@@ -77,6 +77,8 @@ class PUData(DataView):
             departures=corpus.departures if rule.labelled else (),  # they describe the test set
             posterior=None,
             repeat=None if corpus.repeat is None else corpus.repeat.repeat(2),
+            group=None if corpus.group is None else corpus.group.repeat(2),
+            sampling_weight=None,
             test_classes=(),
             source_row=torch.arange(self._source_size).repeat(2),
         )

@@ -8,9 +8,10 @@ from typing import Any, Self
 from abstain.decisions.costs import Costs
 from abstain.decisions.thresholds import Thresholds
 
-NO_DRIFT = (
-    "It assumes no drift: later data must come from the same distribution as these samples, and "
-    "the samples must be independent."
+NO_DRIFT = "It assumes no drift: later data must come from the same distribution as these samples."
+OUTDATED = (
+    "An earlier release made this certificate, and counted the rows of a group as independent. "
+    "Its promise may be false, so it must be made again with `abstain certify`."
 )
 OVER_ALL_CLASSES = "It holds over all classes together, not for each."
 
@@ -57,6 +58,8 @@ class Certificate:
         number: counts a run's certificates from 1.
         threshold: for every answer that is not in `class_thresholds`. It may be −∞.
         evidence: what was measured on the samples that showed the promises, as JSON values.
+        uncalibrated: whether the thresholds are for another model's own answer and its log-odds.
+        outdated: whether it counted grouped rows as independent, and so proves nothing.
     """
 
     number: int
@@ -65,6 +68,8 @@ class Certificate:
     threshold: float
     class_thresholds: dict[str, float] = field(default_factory=dict)
     evidence: dict[str, Any] = field(default_factory=dict)
+    uncalibrated: bool = False
+    outdated: bool = False
 
     @property
     def promise(self) -> str:
@@ -72,6 +77,8 @@ class Certificate:
 
     @property
     def assumption(self) -> str:
+        if self.outdated:
+            return OUTDATED
         if any(limit.class_name for limit in self.limits):
             return NO_DRIFT
         return f"{NO_DRIFT} {OVER_ALL_CLASSES}"
@@ -82,7 +89,7 @@ class Certificate:
 
     def thresholds(self, classes: Sequence[str]) -> Thresholds:
         by_class = {classes.index(name): value for name, value in self.class_thresholds.items()}
-        return Thresholds(self.threshold, by_class)
+        return Thresholds(self.threshold, by_class, self.uncalibrated)
 
     def describe_thresholds(self) -> str:
         shared = f"{self.threshold:.6g}"
@@ -106,6 +113,8 @@ class Certificate:
             "assumption": self.assumption,
             "threshold": self.threshold if math.isfinite(self.threshold) else None,
             "thresholds": self.class_thresholds,
+            "uncalibrated": self.uncalibrated,
+            "outdated": self.outdated,
             **self.evidence,
         }
 
@@ -115,7 +124,8 @@ class Certificate:
         threshold = -math.inf if stored["threshold"] is None else float(stored["threshold"])
         terms = stored["number"], limits, stored["confidence"], threshold, stored["thresholds"]
         other_keys = stored.keys() - cls(*terms).to_json().keys()
-        return cls(*terms, evidence={key: stored[key] for key in stored if key in other_keys})
+        evidence = {key: stored[key] for key in stored if key in other_keys}
+        return cls(*terms, evidence, stored["uncalibrated"], stored["outdated"])
 
 
 def describe_rule(costs: Costs, certificate: Certificate | None, has_guard: bool) -> str:
@@ -126,6 +136,8 @@ def describe_rule(costs: Costs, certificate: Certificate | None, has_guard: bool
             origin = f"the model's own, for a cost of {costs.review}"
         return f"{origin}: it abstains where the score is <= 0."
     origin = f"certificate {certificate.number}, that {certificate.promise}"
+    if certificate.outdated:
+        origin += " (it must be made again)"
     if not certificate.always_answers:
         return f"{origin}: it abstains where the score is <= {certificate.describe_thresholds()}."
     if has_guard:

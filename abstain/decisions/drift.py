@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
-from scipy.stats import fisher_exact
 
 LEAST_SHIFT = 0.1
 _STAKES = np.array([0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.7])  # fractions of wealth to bet
@@ -51,16 +50,25 @@ def shift_between(before: np.ndarray, after: np.ndarray, ordered: bool, level: f
     return Change(float(size), real=excess > critical_value, large=excess >= LEAST_SHIFT)
 
 
+def fisher_p_value(one: tuple[int, int], other: tuple[int, int]) -> float:
+    """Return the two-sided p-value of two equal rates, each given as (events, trials)."""
+    from scipy.stats import fisher_exact  # imported here, as the import is slow
+
+    return float(
+        fisher_exact([[events, trials - events] for events, trials in (one, other)]).pvalue
+    )
+
+
 def rate_change(before: tuple[int, int], after: tuple[int, int], level: float) -> Change:
     """Compare two rates, each given as (events, trials), by Fisher's exact test.
 
     A change is large from 10 percentage points, or from 3 if one rate is at least 1.5 × the other.
     """
     old, new = (events / trials for events, trials in (before, after))
-    p_value = fisher_exact([[events, trials - events] for events, trials in (before, after)]).pvalue
+    p_value = fisher_p_value(before, after)
     steep = max(old, new) >= 1.5 * min(old, new)
     least_change = 0.03 if steep else LEAST_SHIFT
-    return Change(new - old, real=bool(p_value < level), large=abs(new - old) >= least_change)
+    return Change(new - old, real=p_value < level, large=abs(new - old) >= least_change)
 
 
 def error_by_score(score: np.ndarray, wrong: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -80,31 +88,27 @@ def error_by_score(score: np.ndarray, wrong: np.ndarray) -> tuple[np.ndarray, np
 
 @dataclass
 class Evidence:
-    """An anytime-valid test of the hypothesis that an event's probability is at most `limit`.
+    """An anytime-valid test of the hypothesis that a rate or a mean cost is at most `limit`.
 
-    This is a test by betting. Each bettor stakes a fixed share of its wealth on every trial, at
+    This is a test by betting. Each bettor stakes a fixed share of its wealth on every unit, at
     odds that are fair at the limit. If the hypothesis holds, the total wealth ever reaches 1/δ with
     probability at most δ (Ville's inequality). Batch t adds new bettors with a total wealth of
     1/(t(t + 1)), so that a long good history cannot hide a recent rise.
     """
 
     limit: float
-    events: int = 0
-    trials: int = 0
     batches: int = 0
     log_wealth: list[float] = field(default_factory=list)
     peak: float = 0.0  # the logarithm of the highest total wealth so far
 
-    def add(self, events: int, trials: int) -> None:
-        """Update the bettors' wealth with one batch of trials."""
-        if not trials:
+    def add(self, events: np.ndarray, trials: np.ndarray, largest: float = 1) -> None:
+        """Update the bettors' wealth with a batch of units, each of at most `largest` trials."""
+        if not trials.any():
             return
-        self.events += events
-        self.trials += trials
         self.batches += 1
         new_log_wealth = -np.log(self.batches * (self.batches + 1) * len(_STAKES))
-        log_growth = events * np.log1p(_STAKES * (1 / self.limit - 1))
-        log_growth += (trials - events) * np.log1p(-_STAKES)
+        returns = (events / self.limit - trials) / largest
+        log_growth = np.log1p(_STAKES[:, None] * returns).sum(1)
         log_wealth = np.logaddexp(self.log_wealth or -np.inf, new_log_wealth) + log_growth
         self.log_wealth = log_wealth.tolist()
         log_reserve = -np.log(self.batches + 1)  # the wealth kept for later batches' bettors

@@ -1,59 +1,170 @@
-"""Thresholds with a guarantee on the error or rejection rate, which holds with probability 1 − δ.
+"""Thresholds that keep several promises together with probability 1 − δ.
 
-A sample is answered if its score is above the threshold. The test samples (`fresh`) must be
-independent, come from the same distribution as future samples, and have had no part in training or
-model selection. A sample that the guard flags has a score of −∞, and is never answered.
+This is Learn then Test (Angelopoulos et al.). A `guide` sample chooses which thresholds to test and
+how to share δ among them, and a `test` sample tests them. The test sample must be a fair sample of
+future rows, and neither the answers nor their ranking may have been learnt from its labels.
 """
 
 import math
-from typing import NamedTuple
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import betainc
+from scipy.special import bdtrik, ndtri
 
+from abstain.decisions.promises import Promise, total_above
+from abstain.decisions.rates import binomial_cdf
+from abstain.decisions.sample import LabelledSample
+from abstain.decisions.thresholds import Thresholds
+
+FAVOURITE_SHARE = 0.8  # the share of δ for the threshold that is likeliest to pass
 _GRID_SIZE = 200
-_FAVOURITE_SHARE = 0.7  # the share of δ for the threshold that is likeliest to pass
-_SIGNIFICANCE = 0.002  # the p-value below which a threshold's lower error is not put down to luck
+_AS_GOOD_AS_SURE = 0.95  # a predicted chance of passing, beyond which the margin decides
 
 
-class ScoredSamples(NamedTuple):
-    """Each sample's score, and whether its answer would be wrong."""
-
-    score: np.ndarray
-    wrong: np.ndarray
-
-    def above(self, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the numbers of answers and of errors at each threshold."""
-        order = np.argsort(self.score)
-        errors = np.concatenate([[0], self.wrong[order][::-1].cumsum()])
-        answers = len(order) - np.searchsorted(self.score[order], thresholds, side="right")
-        return answers, errors[answers]
-
-
-def binomial_cdf(events: np.ndarray, trials: np.ndarray, chance: float) -> np.ndarray:
-    """Return P(X ≤ events) for X ~ Binomial(trials, chance). Counts may be fractional."""
-    non_events = np.maximum(trials - events, 1e-300)
-    return np.where(events < trials, betainc(non_events, events + 1, 1 - chance), 1.0)
-
-
-def error_threshold(
-    fresh: ScoredSamples, guide: ScoredSamples, limit: float, delta: float
-) -> float | None:
-    """Return the lowest threshold whose error among answers is certified ≤ `limit`, or None.
-
-    This is Learn then Test (Angelopoulos et al.) with Wiens's fallback procedure. The thresholds
-    are tested from highest to lowest. Some start with a share of δ, and a threshold that passes
-    hands its significance level on to the next.
+@dataclass(frozen=True)
+class ThresholdSearch:
+    """Looks for certified thresholds. The model's own threshold is 0.
 
     Args:
-        fresh: the samples on which the thresholds are tested.
-        guide: the validation samples, which choose the thresholds and their shares of δ.
+        to_limit: go as far as the limits allow, rather than staying near the model's own rule.
+        preferred: without `to_limit`, the certified threshold that is closest to this one is taken.
     """
-    grid = grid_of(guide.score)
-    answers, errors = fresh.above(grid)
-    shares = delta * _delta_shares(guide, grid, len(fresh.score), limit, delta)
-    passed = grid[fallback(binomial_cdf(errors, answers, limit), shares)]
-    return float(passed[-1]) if len(passed) else None
+
+    promises: Sequence[Promise]
+    test: LabelledSample
+    guide: LabelledSample
+    delta: float
+    to_limit: bool = False
+    preferred: float = 0.0
+
+    def run(self) -> Thresholds | None:
+        if [promise.kind for promise in self.promises] == ["max_rejection"]:
+            shared = self._threshold_for_reviews()
+            return None if shared is None else Thresholds(shared)
+        class_promises = [x for x in self.promises if x.kind == "max_error" and x.label is not None]
+        if len(class_promises) == len(self.promises):
+            return self._separate_thresholds()
+
+        by_class = {int(x.label or 0): self._safe_threshold(x) for x in class_promises}
+        test = _decided_by_class(self.test, by_class)
+        guide = _decided_by_class(self.guide, by_class)
+        shared = replace(self, test=test, guide=guide)._shared_threshold()
+        return None if shared is None else Thresholds(shared, by_class)
+
+    def _threshold_for_reviews(self) -> float | None:
+        """Certify a limit on reviews alone.
+
+        Reviews only rise with the threshold, so no correction for multiple testing is needed.
+        """
+        (promise,) = self.promises
+        ranking = self.test.predictions.ranking
+        levels = np.unique(ranking[ranking > -np.inf])
+        if not len(levels):
+            return None
+        # Go a little below each score, so that rounding rejects none of the rows that tie with it.
+        candidates = levels - np.minimum(np.diff(levels, prepend=-np.inf) / 2, 1e-3)
+
+        def fails(threshold: float) -> bool:
+            rate = promise.rate(self.test, ranking > threshold)
+            return rate.p_value_below(promise.limit) > self.delta
+
+        passing = bisect_left(candidates.tolist(), True, key=fails)
+        if not passing:
+            return None
+        strictest = float(candidates[passing - 1])
+        return strictest if self.to_limit else min(strictest, self.preferred)
+
+    def _separate_thresholds(self) -> Thresholds | None:
+        """Certify a threshold for each promise's class separately, with an equal share of δ."""
+        by_class = {}
+        for promise in self.promises:
+            test = _answered_as(self.test, promise.label)
+            guide = _answered_as(self.guide, promise.label)
+            if not (len(test) and len(guide)):
+                return None
+            delta = self.delta / len(self.promises)
+            of_class = replace(self, promises=[promise], test=test, guide=guide, delta=delta)
+            threshold = of_class._shared_threshold()
+            if threshold is None:
+                return None
+            by_class[int(promise.label or 0)] = threshold
+        return Thresholds(self.preferred, by_class)
+
+    def _shared_threshold(self) -> float | None:
+        """Certify one threshold. Its p-value is the largest over the promises."""
+        grid = candidate_grid(self.promises, self.guide)
+        p_values = np.max([promise.p_values(self.test, grid) for promise in self.promises], axis=0)
+        passed = grid[fallback(p_values, self.delta * self._delta_shares(grid))]
+        if not len(passed):
+            return None
+        return float(passed[-1] if self.to_limit else passed[abs(passed - self.preferred).argmin()])
+
+    def _delta_shares(self, grid: np.ndarray) -> np.ndarray:
+        """Return each threshold's share of δ. The shares sum to 1.
+
+        Most goes to the favourite. In case that fails, the rest is divided among reserves, which
+        answer about all of the rows, a half, a quarter and so on.
+        """
+        favourite = self._favourite(grid)
+        rows = self._test_rows()
+        ranking = self.guide.predictions.ranking
+        answers = total_above(ranking, self.guide.row_weights, grid) * rows / len(self.guide)
+        fewest = fewest_trials(min(promise.limit for promise in self.promises), self.delta)
+        sizes = [rows / 2**n for n in range(6) if rows / 2**n >= 1.5 * fewest]
+        loosest = len(grid) - 1 if self.to_limit else max(favourite, (grid > 0).sum())
+        reserves = np.searchsorted(answers, sizes).clip(max=loosest)
+        shares = (
+            np.bincount(reserves, minlength=len(grid)) * (1 - FAVOURITE_SHARE) / max(1, len(sizes))
+        )
+        shares[favourite] += 1 - shares.sum()
+        return shares
+
+    def _favourite(self, grid: np.ndarray) -> int:
+        """Return the position of the threshold that is likeliest to pass.
+
+        The tests go on from the favourite to looser thresholds. So to reach the model's own rule,
+        the favourite must be at least as strict, unless that would halve its chance.
+        """
+        outlooks = [self._outlook(promise, grid) for promise in self.promises]
+        chance = np.prod([chance for chance, _ in outlooks], axis=0).clip(max=_AS_GOOD_AS_SURE)
+        margin = np.min([margin for _, margin in outlooks], axis=0)
+        best_first = np.lexsort((-margin, -chance.round(2)))
+        strict_enough = best_first[grid[best_first] >= 0]
+        if not self.to_limit and 2 * chance[strict_enough[0]] >= chance[best_first[0]]:
+            return int(strict_enough[0])
+        return int(best_first[0])
+
+    def _outlook(self, promise: Promise, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Predict each threshold's chance of passing, and its margin in standard errors."""
+        events, guide_trials = promise.counts(self.guide, grid)
+        # Add a standard error, or a threshold that was lucky in the guide would always look best.
+        rates = np.minimum(1, (events + np.sqrt(events)) / np.maximum(guide_trials, 1))
+        trials = guide_trials * self._test_rows() / len(self.guide)
+        limit = promise.limit
+        margin = np.sqrt(trials / (limit * (1 - limit))) * (limit - rates)
+        # The number of trials is random too, so count on one standard deviation fewer.
+        fewer = trials - np.sqrt(trials * (1 - guide_trials / len(self.guide)).clip(min=0))
+        allowed = most_events(fewer, limit, FAVOURITE_SHARE * self.delta)
+        return np.where(allowed < 0, 0, binomial_cdf(allowed.clip(min=0), trials, rates)), margin
+
+    def _test_rows(self) -> float:
+        """Return how many independent rows the test sample is worth at least."""
+        everything = self.test.rate(np.zeros(len(self.test)))
+        return float(everything.trials.sum() / everything.largest)
+
+    def _safe_threshold(self, promise: Promise) -> float:
+        """Choose a class's threshold from the guide alone.
+
+        It is the lowest threshold that should pass its test easily. If there is none, it is the one
+        with the largest margin.
+        """
+        grid = candidate_grid([promise], _answered_as(self.guide, promise.label))
+        grid = grid[grid >= 0]
+        _, margin = self._outlook(promise, grid)
+        safe = np.flatnonzero(margin >= 1.5 - ndtri(self.delta))
+        return float(grid[safe[-1] if len(safe) else margin.argmax()])
 
 
 def fallback(p_values: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -72,107 +183,60 @@ def fallback(p_values: np.ndarray, shares: np.ndarray) -> np.ndarray:
     return passed
 
 
-def labels_for_error(
-    fresh: ScoredSamples, limit: float, delta: float, guide: ScoredSamples | None = None
-) -> int | None:
-    """Estimate how many labels would certify some threshold; None if no number would.
-
-    The estimate pools the `fresh` samples with the validation samples, `guide`. Among many
-    thresholds, some look good by luck. So a threshold counts only if its error is significantly
-    lower than that of answering everything, and one standard error is added to its error.
-    """
-    pooled = fresh
-    if guide:
-        pooled = ScoredSamples(*map(np.concatenate, zip(fresh, guide, strict=True)))
-    answers, errors = pooled.above(grid_of(pooled.score))
-    rates = (errors + np.sqrt(errors)) / np.maximum(answers, 1)
-    significant = binomial_cdf(errors, answers, float(pooled.wrong.mean())) < _SIGNIFICANCE
-    candidates = (rates < limit) & (answers >= 0.05 * len(pooled.score))
-    candidates &= significant | (answers == answers[-1])
-    for growth in 1.1 ** np.arange(1, 100):
-        expected_answers = growth * answers[candidates] * len(fresh.score) / len(pooled.score)
-        p_values = binomial_cdf(rates[candidates] * expected_answers, expected_answers, limit)
-        if (p_values <= _FAVOURITE_SHARE * delta).any():
-            return math.ceil(growth * len(fresh.score))
-    return None
-
-
-def rejection_threshold(score: np.ndarray, limit: float, delta: float) -> float | None:
-    """Return the highest threshold whose rejection rate is certified ≤ `limit`, or None.
-
-    A threshold at the (k + 1)-th lowest score rejects more than `limit` of the population only if
-    at most k samples fell below the population's `limit` quantile. That count is binomial, so no
-    correction for multiple testing is needed.
-    """
-    p_values = binomial_cdf(np.arange(len(score)), np.array(len(score)), limit)
-    passing = int((p_values <= delta).sum())
-    if not passing:
-        return None
-    lowest_answered = np.sort(score)[passing - 1]
-    if lowest_answered == -np.inf:  # the guard alone refuses too many
-        return None
-    below = score[score < lowest_answered]
-    # Go a little below that score, so that rounding rejects none of the samples that tie with it.
-    gap = lowest_answered - below.max() if len(below) else 1.0
-    return float(lowest_answered - min(gap / 2, 1e-3))
-
-
-def labels_for_rejection(limit: float, delta: float) -> int:
-    """Return the fewest samples that can certify a rate ≤ `limit`, if none of them is an event."""
+def fewest_trials(limit: float, delta: float) -> int:
+    """Return the fewest trials that can certify a rate ≤ `limit`, if none of them is an event."""
     return math.ceil(math.log(delta) / math.log1p(-limit))
 
 
-def implied_cost(fresh: ScoredSamples, threshold: float) -> float:
+def most_events(trials: np.ndarray, limit: float, delta: float) -> np.ndarray:
+    """Return the most events with which so many trials certify a rate, or −1 if none would do."""
+    fewest = fewest_trials(limit, delta)
+    return np.where(trials < fewest, -1, np.floor(bdtrik(delta, trials.clip(min=fewest), limit)))
+
+
+def implied_cost(sample: LabelledSample, threshold: float) -> float:
     """Return the error rate near the threshold: the cost at which Chow's rule puts it there."""
-    order = np.argsort(fresh.score)
-    position = np.searchsorted(fresh.score[order], threshold)
+    ranking = sample.predictions.ranking
+    order = np.argsort(ranking)
+    position = np.searchsorted(ranking[order], threshold)
     size = len(order)
     half_width = max(15, min(round(size ** (2 / 3)), position, size - position))
-    return float(fresh.wrong[order][max(0, position - half_width) : position + half_width].mean())
+    near = order[max(0, position - half_width) : position + half_width]
+    return float(np.average(sample.wrong[near], weights=sample.row_weights[near]))
 
 
-def grid_of(score: np.ndarray) -> np.ndarray:
-    """Return candidate thresholds at quantiles of the scores, in descending order down to −∞.
+def candidate_grid(promises: Sequence[Promise], guide: LabelledSample) -> np.ndarray:
+    """Return thresholds in descending order, among them the model's own and −∞.
 
-    Each lies midway between two distinct scores, so that no tie is split.
+    The grid is finer among the scores of the missed rows of a class with a `max_missed` promise.
     """
-    score = score[score > -np.inf]
-    if not len(score):
-        return np.array([-np.inf])
+    ranking = guide.predictions.ranking
+    undecided = abs(ranking) < 1e300
+    protected = [promise.label for promise in promises if promise.kind == "max_missed"]
+    missed = [undecided & guide.wrong & (guide.target == label) for label in protected]
+    grids = (_quantile_gaps(ranking[rows]) for rows in [undecided, *missed] if rows.any())
+    return np.unique(np.concatenate([[-np.inf, 0.0], *grids]))[::-1]
+
+
+def _quantile_gaps(score: np.ndarray) -> np.ndarray:
+    """Return a threshold at each quantile, midway between two scores so that no tie is split."""
     distinct = np.unique(score)
     quantiles = np.quantile(score, np.arange(_GRID_SIZE) / _GRID_SIZE)
     steps = np.unique(np.searchsorted(distinct, quantiles))
     steps = steps[steps > 0]
-    return np.append(((distinct[steps - 1] + distinct[steps]) / 2)[::-1], -np.inf)
+    return (distinct[steps - 1] + distinct[steps]) / 2
 
 
-def _delta_shares(
-    validation: ScoredSamples, grid: np.ndarray, samples: int, limit: float, delta: float
-) -> np.ndarray:
-    """Return each threshold's share of δ, for a test on this many `samples`."""
-    answers, errors = validation.above(grid)
-    expected = samples * answers / len(validation.score)
-    # Add a standard error, or a threshold that was lucky in validation would always look best.
-    rates = np.minimum(1, (errors + np.sqrt(errors)) / np.maximum(answers, 1))
-    favourite = np.argmax(np.sqrt(expected) * (limit - rates))
-    return share_out(int(favourite), expected, samples, labels_for_rejection(limit, delta))
+def _answered_as(sample: LabelledSample, label: int | None) -> LabelledSample:
+    return sample.select(sample.predictions.answer == label)
 
 
-def share_out(favourite: int, expected: np.ndarray, samples: int, fewest: int) -> np.ndarray:
-    """Return each threshold's share of δ. The shares sum to 1.
-
-    Most goes to the favourite. In case that fails, the rest is divided among reserve thresholds,
-    which answer about all of the samples, a half, a quarter and so on.
-
-    Args:
-        favourite: the index of the threshold that is likeliest to pass.
-        expected: the expected number of answers at each threshold.
-        samples: the number of test samples.
-        fewest: the fewest answers with which a threshold can pass.
-    """
-    reserve_sizes = (samples / 2**n for n in range(6) if samples / 2**n >= 1.5 * fewest)
-    reserves = [min(np.searchsorted(expected, size), len(expected) - 1) for size in reserve_sizes]
-    reserve_counts = np.bincount(reserves, minlength=len(expected))
-    shares = reserve_counts * (1 - _FAVOURITE_SHARE) / max(1, len(reserves))
-    shares[favourite] += 1 - shares.sum()
-    return shares
+def _decided_by_class(sample: LabelledSample, by_class: dict[int, float]) -> LabelledSample:
+    """Decide the rows whose answer has its own threshold, so that no shared one affects them."""
+    predictions = sample.predictions
+    has_own = np.isin(predictions.answer, list(by_class))
+    reviewed = Thresholds(by_class=by_class).decide(predictions).abstain
+    return sample.with_predictions(
+        confidence=np.where(has_own, np.inf, predictions.confidence),
+        unfamiliar=predictions.unfamiliar | (has_own & reviewed),
+    )

@@ -9,6 +9,7 @@ import numpy as np
 
 from abstain.decisions.costs import Costs, Prices
 from abstain.decisions.predictions import Decisions
+from abstain.decisions.rates import Share
 from abstain.decisions.sample import LabelledSample
 from abstain.decisions.thresholds import (
     Thresholds,
@@ -19,7 +20,7 @@ from abstain.decisions.thresholds import (
 
 
 class Tally(NamedTuple):
-    """The numbers of wrong answers, abstentions and rows. Estimates for PU data are fractional."""
+    """The numbers of wrong answers, abstentions and rows. Estimates may be fractional."""
 
     errors: float
     abstentions: float
@@ -64,13 +65,18 @@ class RiskCoverage(NamedTuple):
     level: np.ndarray
 
     @classmethod
-    def of_rows(cls, confidence: np.ndarray, wrong: np.ndarray) -> Self:
-        """Return the curve with a point for each distinct confidence."""
+    def of_rows(
+        cls, confidence: np.ndarray, wrong: np.ndarray, weights: np.ndarray | None = None
+    ) -> Self:
+        """Return the curve with a point for each distinct confidence. Weights must be positive."""
         if np.isnan(confidence).any():
             raise ValueError("the confidence holds NaN, so the samples cannot be ranked")
-        order, levels, answers = descending_levels(confidence)
-        errors = wrong[order].cumsum()[answers - 1]
-        return cls(answers / len(wrong), errors / answers, levels)
+        if weights is None:
+            weights = np.ones(len(wrong), np.int64)
+        order, levels, rows = descending_levels(confidence)
+        answers = weights[order].cumsum()[rows - 1]
+        errors = (weights * wrong)[order].cumsum()[rows - 1]
+        return cls(answers / answers[-1], errors / answers, levels)
 
     def risk_at(self, coverage: Any) -> Any:
         """Return the error among this share of the surest rows. Ties are broken at random."""
@@ -106,7 +112,19 @@ class Outcomes:
         cls, sample: LabelledSample, prices: Prices, thresholds: Thresholds | None = None
     ) -> Self:
         """Decide on a model's final predictions, by its own threshold or by a certificate's."""
-        return cls(sample, (thresholds or Thresholds()).decide(sample.predictions), prices)
+        thresholds = thresholds or Thresholds()
+        ranked = sample.with_predictions(thresholds.ranked(sample.predictions))
+        return cls(ranked, thresholds.decide(sample.predictions), prices)
+
+    def select(self, rows: Any) -> Self:
+        """Return the outcomes of the rows that a mask or an array of positions picks."""
+        decisions = Decisions(
+            **{name: x[rows] for name, x in vars(self.decisions).items() if name != "details"}
+        )
+        return replace(self, sample=self.sample.select(rows), decisions=decisions)
+
+    def without_copies(self) -> Self:
+        return self if self.sample.repeat is None else self.select(~self.sample.repeat)
 
     def reviewing(self, rows: np.ndarray | bool) -> Self:
         """Return the outcomes of reviewing exactly the rows of this mask, or all rows, or none."""
@@ -121,7 +139,8 @@ class Outcomes:
     def tally(self) -> Tally:
         abstain = self.decisions.abstain
         if self.sample.has_true_labels:
-            return Tally(int(self.mistakes.sum()), int(abstain.sum()), len(abstain))
+            weights = self.sample.row_weights
+            return Tally((weights @ self.mistakes).item(), (weights @ abstain).item(), len(abstain))
         return _estimated_tally(self.sample, self.decisions.answer, abstain)
 
     def by_class(self) -> ClassTally:
@@ -130,27 +149,53 @@ class Outcomes:
         if sample.weights is None:
             masks = self.mistakes, abstain, np.ones_like(abstain)
             classes = len(self.prices.classes)
-            return ClassTally(*(np.bincount(sample.target[x], minlength=classes) for x in masks))
+            weights = sample.row_weights
+            return ClassTally(*(np.bincount(sample.target, weights * x, classes) for x in masks))
         rows_stood_for = sample.weights * (sample.target == 0).sum()
         missed = ~abstain[:, None] & (self.decisions.answer[:, None] != np.arange(2))
         masks = missed, abstain[:, None], np.ones_like(missed)
         return ClassTally(*((rows_stood_for * mask).sum(0).clip(min=0) for mask in masks))
 
-    def class_counts(self) -> list[dict[str, Any]]:
-        """Return each class's counts as JSON values.
+    def class_shares(self) -> list[dict[str, Any]]:
+        """Return each class's number of `samples`, and its shares, any of which may be None.
 
-        `samples`, `abstentions` and `missed` count the rows that truly have the class. With true
-        labels, `named` counts the answers that name it, and `named_wrongly` the wrong ones.
+        `reviewed`, `missed` and `error` are among the rows that truly have the class. With true
+        labels, `named_wrongly` is among the answers that name it.
         """
-        counts = self.by_class()._asdict()
-        if self.sample.has_true_labels:
-            answer = self.decisions.answer
-            classes = len(self.prices.classes)
-            counts["named"] = np.bincount(answer[~self.decisions.abstain], minlength=classes)
-            counts["named_wrongly"] = np.bincount(answer[self.mistakes], minlength=classes)
+        if not self.sample.has_true_labels:
+            return self._estimated_class_shares()
+        sample = self.sample
+        abstain = self.decisions.abstain
+        mistakes = self.mistakes
+        shares = []
+        for label, name in enumerate(self.prices.classes):
+            in_class = sample.target == label
+            shares.append(
+                {
+                    "class": name,
+                    "samples": int(in_class.sum()),
+                    "reviewed": sample.share(abstain, in_class),
+                    "missed": sample.share(mistakes, in_class),
+                    "error": sample.share(mistakes, in_class & ~abstain),
+                    "named_wrongly": sample.share(mistakes, self.decisions.prediction == label),
+                }
+            )
+        return shares
+
+    def _estimated_class_shares(self) -> list[dict[str, Any]]:
+        def estimate(events: float, trials: float) -> Share | None:
+            return Share(min(1, events / trials)) if trials > 0 else None
+
+        by_class = zip(self.prices.classes, *self.by_class(), strict=True)
         return [
-            {"class": name} | {key: values[number].item() for key, values in counts.items()}
-            for number, name in enumerate(self.prices.classes)
+            {
+                "class": name,
+                "samples": samples,
+                "reviewed": estimate(reviewed, samples),
+                "missed": estimate(missed, samples),
+                "error": estimate(missed, samples - reviewed),
+            }
+            for name, missed, reviewed, samples in by_class
         ]
 
     @property
@@ -161,13 +206,15 @@ class Outcomes:
     def paid(self) -> np.ndarray:
         """Return what each row costs. It needs true labels."""
         sample = self.sample
+        if not self.priced_by_row:  # which needs no table of all pairs of classes
+            return self.prices.costs.price(self.mistakes, self.decisions.abstain).astype(float)
         return self.prices.paid(
             sample.target, self.decisions.prediction, sample.predictions.amounts, sample.expert
         )
 
     def mean_cost(self) -> float:
         if self.priced_by_row:
-            return float(self.paid().mean())
+            return float((self.sample.row_weights * self.paid()).mean())
         return self.tally.mean_cost(self.prices.costs)
 
     def metrics(self) -> dict[str, Any]:
@@ -182,10 +229,12 @@ class Outcomes:
             return metrics
         deferred = self.decisions.abstain
         wrong = np.where(deferred, self.sample.expert, self.decisions.answer) != self.sample.target
+        weights = self.sample.row_weights
+        reviews = weights @ deferred
         return metrics | {
-            "system_error": float(wrong.mean()),
-            "coverage": float((~deferred).mean()),
-            "expert_error": float(wrong[deferred].mean()) if deferred.any() else None,
+            "system_error": float((weights * wrong).mean()),
+            "coverage": float((weights * ~deferred).mean()),
+            "expert_error": float(weights @ (wrong & deferred) / reviews) if reviews else None,
         }
 
 
@@ -194,7 +243,9 @@ def risk_coverage(sample: LabelledSample) -> RiskCoverage:
     answer = sample.predictions.answer
     ranking = sample.predictions.ranking
     if sample.has_true_labels:
-        return RiskCoverage.of_rows(ranking, sample.wrong)
+        counted = sample.row_weights > 0
+        weights = sample.row_weights[counted]
+        return RiskCoverage.of_rows(ranking[counted], sample.wrong[counted], weights)
 
     if sample.source_row is not None:
         # Rounding may give the two copies of a row different scores. A threshold between them would
@@ -210,18 +261,12 @@ def risk_coverage(sample: LabelledSample) -> RiskCoverage:
     return RiskCoverage(coverage, risk, levels)
 
 
-def cheapest_threshold(
-    sample: LabelledSample, prices: Prices, row_weights: np.ndarray | None = None
-) -> float:
-    """Return the threshold on the confidence at which a sample costs least. It may be infinite.
-
-    Args:
-        row_weights: how many rows each row stands for, if they were not sampled alike.
-    """
+def cheapest_threshold(sample: LabelledSample, prices: Prices) -> float:
+    """Return the threshold on the confidence at which a sample costs least. It may be infinite."""
     outcomes = Outcomes.of(sample, prices)
-    if row_weights is None and not outcomes.priced_by_row:
+    if not outcomes.priced_by_row:
         return risk_coverage(sample).best_threshold(prices.costs)
-    weights = 1 if row_weights is None else row_weights
+    weights = sample.row_weights
     answer_costs = weights * outcomes.reviewing(False).paid()
     review_costs = weights * outcomes.reviewing(True).paid()
     return best_threshold_by_row(sample.predictions.ranking, answer_costs, review_costs)

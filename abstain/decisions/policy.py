@@ -45,17 +45,14 @@ class Policy:
     def costs(self) -> Costs:
         return self.prices.costs
 
-    def fit(self, sample: LabelledSample, row_weights: np.ndarray | None = None) -> Self:
+    def fit(self, sample: LabelledSample) -> Self:
         """Fit the rule to a scorer's predictions on held-out rows.
 
         A rule on the confidence gets the cheapest offset. The other rules get a calibration.
-
-        Args:
-            row_weights: how many rows each row stands for, in choosing the offset.
         """
         predictions = sample.predictions
         if self.rule == "confidence":
-            threshold = cheapest_threshold(sample, self.prices, row_weights)
+            threshold = cheapest_threshold(sample, self.prices)
             return replace(self, offset=finite_threshold(threshold, predictions.confidence))
         assert predictions.log_probabilities is not None
         known = sample.target < predictions.log_probabilities.shape[1]
@@ -66,7 +63,9 @@ class Policy:
         """Decide on a scorer's predictions. With `details`, add what helps a reviewer."""
         final = self.adjust(predictions)
         decisions = self.thresholds.decide(final)
-        return replace(decisions, details=self._details(final)) if details else decisions
+        if not details:
+            return decisions
+        return replace(decisions, details=self._details(self.thresholds.ranked(final)))
 
     def adjust(self, predictions: Predictions) -> Predictions:
         """Return the model's final predictions: all that `decide` does before the thresholds.

@@ -9,6 +9,7 @@ import numpy as np
 # The `score` that is written for an unfamiliar row. It is below every threshold, and float32 holds
 # it exactly.
 UNFAMILIAR_SCORE = -(2.0**100)
+UNCALIBRATED_DECIMALS = 4  # so that equal confidences of different classes stay tied
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Predictions:
         log_probabilities: [N, K], if the method estimates probabilities.
         features: [N, F], the numbers by which the guard and the monitor compare rows.
         amounts: [N, A], the columns on which the prices depend.
+        uncalibrated: [N, K], another model's log-probabilities, if the scorer has read those.
     """
 
     logits: np.ndarray
@@ -32,6 +34,7 @@ class Predictions:
     log_probabilities: np.ndarray | None = None
     features: np.ndarray | None = None
     amounts: np.ndarray | None = None
+    uncalibrated: np.ndarray | None = None
 
     @classmethod
     def from_logits(
@@ -42,10 +45,11 @@ class Predictions:
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """Join predictions. A column is kept if all of them have it."""
         columns = {
             column.name: np.concatenate([getattr(part, column.name) for part in parts])
             for column in fields(cls)
-            if getattr(parts[0], column.name) is not None
+            if all(getattr(part, column.name) is not None for part in parts)
         }
         return cls(**columns)
 
@@ -56,6 +60,13 @@ class Predictions:
         """Return the rows that a mask, a slice or an array of positions picks."""
         columns = {name: values[rows] for name, values in vars(self).items() if values is not None}
         return type(self)(**columns)
+
+    def without_calibration(self) -> Self:
+        """Return the other model's own answers. The confidence is their log-odds."""
+        assert self.uncalibrated is not None
+        given = self.uncalibrated
+        confidence = top_log_odds(given).round(UNCALIBRATED_DECIMALS)
+        return replace(self, logits=given, answer=given.argmax(1), confidence=confidence)
 
     @property
     def best_guess(self) -> np.ndarray:

@@ -15,10 +15,20 @@ class Thresholds:
     Args:
         shared: the threshold for every answer that is not in `by_class`.
         by_class: the classes that have a threshold of their own, by number.
+        uncalibrated: whether they apply to another model's own answer and confidence.
     """
 
     shared: float = 0.0
     by_class: Mapping[int, float] = field(default_factory=dict)
+    uncalibrated: bool = False
+
+    @property
+    def are_the_models_own(self) -> bool:
+        return not (self.uncalibrated or self.shared or any(self.by_class.values()))
+
+    def ranked(self, predictions: Predictions) -> Predictions:
+        """Return the predictions with the answer and the confidence that these apply to."""
+        return predictions.without_calibration() if self.uncalibrated else predictions
 
     def for_answers(self, answers: np.ndarray) -> np.ndarray:
         """Return the threshold that applies to each of these answers."""
@@ -29,6 +39,7 @@ class Thresholds:
 
     def decide(self, predictions: Predictions) -> Decisions:
         """Review the unfamiliar rows, and those whose confidence is too low or is NaN."""
+        predictions = self.ranked(predictions)
         confident = predictions.confidence > self.for_answers(predictions.answer)
         return Decisions(
             answer=predictions.answer,

@@ -1,35 +1,45 @@
-"""Certifying a run on held-out rows, and checking a certificate on later ones."""
+"""Certifying a run on held-out rows."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from abstain.decisions import guarantees
+from abstain.decisions import all_labels
 from abstain.decisions.certificate import Certificate, Limit
 from abstain.decisions.costs import LOSS
+from abstain.decisions.guarantees import ThresholdSearch, implied_cost
+from abstain.decisions.labels_needed import LabelsNeeded, labels_needed
 from abstain.decisions.outcomes import Outcomes
-from abstain.decisions.promises import ClassSamples, Promise, find_thresholds
+from abstain.decisions.promises import Promise
+from abstain.decisions.sample import LabelledSample
+from abstain.decisions.sampling import REVIEW, Doubt
 from abstain.decisions.thresholds import Thresholds
 from abstain.deploy.held_out import HeldOutRows
+from abstain.deploy.sampled import labelled_part
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError, require, warn
 from abstain.tables.prices import find_class
 
 Limits = float | Mapping[Any, float] | None  # one for all classes, or by class, where None is all
-_BROKEN_LEVEL = 0.05
+_LEAST_GAIN = 0.25  # the share of all labels that must be calibration rows, for those to be used
 
 
 @dataclass(frozen=True)
 class Certified:
-    """A certificate that has been stored, with the outcomes of its rule and of the run's own."""
+    """A certificate that has been stored.
+
+    Args:
+        outcomes, uncertified: of its rule and of the run's own, on the rows that have a label.
+        unlabelled: the number of further rows, which have counted as the worst case.
+    """
 
     certificate: Certificate
     outcomes: Outcomes
     uncertified: Outcomes
+    unlabelled: int
 
 
 @dataclass(frozen=True)
@@ -38,28 +48,22 @@ class NotCertified:
 
     Args:
         data: what the samples are called.
-        unfamiliar: the share of them that the guard sends to review.
-        labels_needed: an estimate of how many would do in all, or None if no number would.
         earlier: the number of the certificate that still applies, if there is one.
+        doubt: why the samples may not be fair, if that is the cause.
+        unsupported: the promises that such samples can never show, if they can show others.
+        unfamiliar: the share of the samples that the guard sends to review.
+        labels_needed: how many new labels would do, or None if no number would.
     """
 
     limits: Sequence[Limit]
     confidence: float
     data: str
     samples: int
-    unfamiliar: float
-    labels_needed: int | None
     earlier: int | None
-
-
-@dataclass(frozen=True)
-class PromiseCheck:
-    """How one promise fares on a sample. "over" means beyond its limit, but perhaps by chance."""
-
-    limit: Limit
-    events: int
-    trials: int
-    verdict: Literal["kept", "over", "broken"]
+    doubt: Doubt | None = None
+    unsupported: Sequence[Limit] = ()
+    unfamiliar: float = 0.0
+    labels_needed: LabelsNeeded | None = None
 
 
 def parse_limits(max_error: Limits, max_missed: Limits, max_rejection: float | None) -> list[Limit]:
@@ -80,63 +84,132 @@ def parse_limits(max_error: Limits, max_missed: Limits, max_rejection: float | N
     return limits
 
 
+def can_use_all_labels(run: Run) -> bool:
+    """Return whether the run can be certified on its calibration rows too.
+
+    That takes another model's answers and ranking, which no cost may have changed.
+    """
+    has_scores = run.outputs("val").predictions.uncalibrated is not None
+    return has_scores and run.policy().rule == "probability"
+
+
 def certify(
-    run: Run, data: HeldOutRows, limits: Sequence[Limit], confidence: float
+    run: Run, data: HeldOutRows, limits: Sequence[Limit], confidence: float, to_limit: bool
 ) -> Certified | NotCertified:
     """Look for thresholds that are shown to keep all limits, and store them as a certificate."""
     limits = _with_class_spelling(limits, data.classes[: data.prices.answers])
-    data = _as_evidence(data)
-    run.checksum()  # to report damaged weights, whether or not anything is stored
     promises = [Promise.of(limit, data.classes) for limit in limits]
-    _warn_if_trivial(data, promises)
-    test = ClassSamples.of(data.sample)
-    thresholds = find_thresholds(promises, test, ClassSamples.of(data.val), 1 - confidence)
-    if thresholds is None:
-        needs = [_labels_needed(promise, data, 1 - confidence) for promise in promises]
-        return NotCertified(
-            limits,
-            confidence,
-            data.name,
-            samples=len(data.sample),
-            unfamiliar=float(data.sample.predictions.unfamiliar.mean()),
-            labels_needed=None if None in needs else max(filter(None, needs)),
-            earlier=max(run.certificate_numbers(), default=None),
-        )
+    data = _as_evidence(data, can_use_all_labels(run))
+    run.checksum()  # to report damaged weights, whether or not anything is stored
+    sample = data.sample
+    earlier = max(run.certificate_numbers(), default=None)
+    failure = NotCertified(limits, confidence, data.name, int(sample.labelled.sum()), earlier)
+    if sample.doubt:
+        pairs = zip(limits, promises, strict=True)
+        lost = [limit for limit, promise in pairs if not promise.survives(sample.doubt)]
+        if lost:
+            unsupported = lost if sample.doubt.absent else []
+            return replace(failure, doubt=sample.doubt, unsupported=unsupported)
 
-    if run.config()["data"]["init_args"].get("group_column"):
-        warn("rows of one group are seldom independent, so the confidence is overstated.")
-    outcomes = Outcomes.of(data.sample, data.prices, thresholds)
-    by_class = {data.classes[label]: value for label, value in thresholds.by_class.items()}
-    evidence = _evidence(data, outcomes, thresholds)
-    unnumbered = Certificate(0, limits, confidence, thresholds.shared, by_class, evidence)
-    uncertified = Outcomes.of(data.sample, data.prices)
-    certified = Certified(run.add_certificate(unnumbered), outcomes, uncertified)
+    _warn_if_trivial(data, promises)
+    found = _search(run, data, promises, 1 - confidence, to_limit)
+    if found is None:
+        return _explained(failure, data, promises)
+    thresholds, shown_on = found
+    labelled = labelled_part(shown_on, data.name)
+    outcomes = Outcomes.of(labelled, data.prices, thresholds)
+    unnumbered = Certificate(
+        0,
+        limits,
+        confidence,
+        thresholds.shared,
+        {data.classes[label]: value for label, value in thresholds.by_class.items()},
+        _evidence(data, shown_on, outcomes, thresholds),
+        thresholds.uncalibrated,
+    )
+    uncertified = Outcomes.of(labelled, data.prices)
+    unlabelled = len(shown_on) - len(labelled)
+    certified = Certified(run.add_certificate(unnumbered), outcomes, uncertified, unlabelled)
     _warn_if_looser(certified)
     _warn_of_rare_classes(promises, outcomes)
     return certified
 
 
-def check_promises(certificate: Certificate, outcomes: Outcomes) -> list[PromiseCheck]:
-    """Check each of a certificate's promises on these outcomes, and warn if one is broken."""
-    repeat = outcomes.sample.repeat
-    originals = True if repeat is None else ~repeat
-    checks = []
-    for limit in certificate.limits:
-        events, trials = Promise.of(limit, outcomes.prices.classes).count_in(outcomes, originals)
-        chance_of_fewer = guarantees.binomial_cdf(
-            np.array(events - 1), np.array(trials), limit.limit
+def _search(
+    run: Run, data: HeldOutRows, promises: Sequence[Promise], delta: float, to_limit: bool
+) -> tuple[Thresholds, LabelledSample] | None:
+    """Return certified thresholds with the sample that has shown them, or None.
+
+    The run's own rule is tested on the rows that it has not learnt from. Where the data holds many
+    others, most of δ goes to a test of the uncalibrated scores on all rows.
+    """
+    found = []
+    if data.trained_on.any():
+        all_rows_delta = delta * (1 if data.trained_on.all() else all_labels.SHARE_OF_DELTA)
+        delta -= all_rows_delta
+        cost_log_odds = run.policy().cost_log_odds
+        thresholds = all_labels.certify_uncalibrated(
+            promises, data.sample, run.unlabelled(), cost_log_odds, all_rows_delta, to_limit
         )
-        if events <= limit.limit * trials:
-            checks.append(PromiseCheck(limit, events, trials, "kept"))
-        elif chance_of_fewer < 1 - _BROKEN_LEVEL:
-            checks.append(PromiseCheck(limit, events, trials, "over"))
-        else:
-            checks.append(PromiseCheck(limit, events, trials, "broken"))
-            warn(
-                f"the promise of certificate {certificate.number} is broken. The data has probably "
-                "drifted: certify on new labels, or train again."
-            )
-    return checks
+        found.append((thresholds, data.sample))
+    if not data.trained_on.all():
+        unseen = data.sample.select(~data.trained_on)
+        found.insert(
+            0, (ThresholdSearch(promises, unseen, data.val, delta, to_limit).run(), unseen)
+        )
+
+    def preference(thresholds: Thresholds) -> tuple[bool, float]:
+        outcomes = Outcomes.of(data.labelled(), data.prices, thresholds)
+        if to_limit:  # go as far as the limits allow
+            reviews = outcomes.tally.abstentions
+            return True, -reviews if [x.kind for x in promises] == ["max_rejection"] else reviews
+        return not thresholds.are_the_models_own, outcomes.mean_cost()
+
+    passed = [(_within(sample, x), sample) for x, sample in found if x is not None]
+    return min(passed, key=lambda pair: preference(pair[0]), default=None)
+
+
+def _within(sample: LabelledSample, thresholds: Thresholds) -> Thresholds:
+    """If the sample lacks the doubtful rows, answer no row that is less sure than all it has."""
+    if not (sample.doubt and REVIEW in sample.doubt.absent):
+        return thresholds
+    least = float(np.nextafter(thresholds.ranked(sample.predictions).ranking.min(), -np.inf))
+    by_class = {label: max(value, least) for label, value in thresholds.by_class.items()}
+    return replace(thresholds, shared=max(thresholds.shared, least), by_class=by_class)
+
+
+def _explained(
+    failure: NotCertified, data: HeldOutRows, promises: Sequence[Promise]
+) -> NotCertified:
+    """Add the cause to a search that has found nothing."""
+    sample = data.sample
+    if not sample.labelled.all():
+        answered = sample.predictions.ranking > 0
+        unsupported = [
+            limit
+            for limit, promise in zip(failure.limits, promises, strict=True)
+            if _is_lost_to_blanks(promise, sample, answered)
+        ]
+        if unsupported:
+            return replace(failure, doubt=data.labelled().doubt, unsupported=unsupported)
+    known = sample
+    has_plain_validation = data.val.has_true_labels and not (
+        data.val.doubt or data.trained_on.any()
+    )
+    if has_plain_validation and sample.sampling_weight is None and data.val.sampling_weight is None:
+        known = LabelledSample.concatenate([sample, data.val.without_copies()])
+    return replace(
+        failure,
+        unfamiliar=float(np.average(sample.predictions.unfamiliar, weights=sample.row_weights)),
+        labels_needed=labels_needed(promises, known, 1 - failure.confidence),
+    )
+
+
+def _is_lost_to_blanks(promise: Promise, sample: LabelledSample, answered: np.ndarray) -> bool:
+    """Return whether the rows without a label could break a promise all by themselves."""
+    worst = promise.rate(sample, answered).estimate or 0
+    best = promise.rate(sample, answered, at_best=True).estimate or 0
+    return worst - best > promise.limit / 2
 
 
 def _with_class_spelling(limits: Sequence[Limit], classes: Sequence[str]) -> list[Limit]:
@@ -152,69 +225,60 @@ def _with_class_spelling(limits: Sequence[Limit], classes: Sequence[str]) -> lis
     return spelt
 
 
-def _as_evidence(data: HeldOutRows) -> HeldOutRows:
-    """Return the data without copies, or say why it can prove nothing."""
+def _as_evidence(data: HeldOutRows, can_use_all_labels: bool) -> HeldOutRows:
+    """Return the data without copies or useless training rows, or say why it can prove nothing."""
     if not data.sample.has_true_labels:
         raise InputError(
             "a certificate counts errors, and this run's test split has no negative labels to "
             f"count them by. Have a random sample labelled {data.classes[1]!r} or "
             f"{data.classes[0]!r}, and give it as INPUT."
         )
-    if data.trained_on:
-        raise InputError(
-            f"the model has seen {data.trained_on:,} of the samples of {data.name} in training, so "
-            "they prove nothing. Give new labelled data, or no INPUT for the test split."
-        )
-    originals = data.sample.without_copies()
-    if not len(originals):
+    kept = np.ones(len(data.sample), bool) if data.sample.repeat is None else ~data.sample.repeat
+    if not kept.any():
         raise InputError(
             f"all samples of {data.name} are copies of training rows, so they prove nothing. "
             "Give new labelled data as INPUT."
         )
-    copies = len(data.sample) - len(originals)
-    if copies:
-        warn(f"copies of other samples prove nothing more, and are left out: {copies:,}.")
-    return replace(data, sample=originals)
+    if not kept.all():
+        warn(f"copies of other samples prove nothing more, and are left out: {(~kept).sum():,}.")
+
+    trained_on = data.trained_on
+    if trained_on.any() and not data.is_separable:
+        trained_on = np.ones_like(trained_on)
+    if trained_on.any() and not (can_use_all_labels and trained_on.mean() >= _LEAST_GAIN):
+        kept &= ~trained_on
+        count = data.trained_on.sum()
+        seen = f"the model has seen {count:,} of the samples of {data.name} in training"
+        if not (kept & data.sample.labelled).any():
+            raise InputError(
+                f"{seen}, so they prove nothing. Give new labelled data, or no INPUT for the test "
+                "split."
+            )
+        warn(f"{seen}, so those are left out.")
+    sample = replace(data.sample.select(kept), repeat=None)
+    return replace(data, sample=sample, trained_on=trained_on[kept])
 
 
-def _evidence(data: HeldOutRows, outcomes: Outcomes, thresholds: Thresholds) -> dict[str, Any]:
-    """Return what a certificate records of the samples that have shown it."""
+def _evidence(
+    data: HeldOutRows, sample: LabelledSample, outcomes: Outcomes, thresholds: Thresholds
+) -> dict[str, Any]:
+    """Return what a certificate records of its sample. `outcomes` cover the labelled rows."""
+    reviewed = thresholds.decide(sample.predictions).abstain
     evidence = {
         "data": data.name,
-        "samples": len(data.sample),
+        "samples": len(outcomes.sample),
+        "groups": None if sample.group is None else len(np.unique(sample.group)),
         "made_at": datetime.now(UTC).isoformat(timespec="seconds"),
         **outcomes.metrics(),
-        "class_counts": outcomes.class_counts(),
+        "rejection_ratio": float(np.average(reviewed, weights=sample.row_weights)),
+        "class_shares": outcomes.class_shares(),
     }
-    if data.prices.costs.is_plain and not thresholds.by_class and data.val.expert is None:
-        scored = ClassSamples.of(data.sample).scored()
-        evidence["implied_cost"] = guarantees.implied_cost(scored, thresholds.shared)
-    return evidence
-
-
-def _labels_needed(promise: Promise, data: HeldOutRows, delta: float) -> int | None:
-    """Estimate how many labels in all would show this promise by itself."""
-    test = ClassSamples.of(data.sample)
-    fewest = guarantees.labels_for_rejection(promise.limit, delta)
-    if promise.kind == "max_rejection":
-        return fewest
-    if promise.kind == "max_missed":
-        rows_of_class = max(1, (test.target == promise.label).sum())
-        return math.ceil(1.5 * fewest * len(test.score) / rows_of_class)
-
-    def answers_concerned(samples: ClassSamples) -> guarantees.ScoredSamples:
-        return samples.scored(
-            slice(None) if promise.label is None else samples.answer == promise.label
+    has_one_threshold = not thresholds.by_class and data.val.expert is None
+    if data.prices.costs.is_plain and has_one_threshold and not outcomes.sample.doubt:
+        evidence["implied_cost"] = implied_cost(
+            outcomes.sample.weighted(outcomes.sample.row_weights), thresholds.shared
         )
-
-    concerned = answers_concerned(test)
-    if not len(concerned.score):
-        return None
-    validation = None
-    if data.val.has_true_labels:
-        validation = answers_concerned(ClassSamples.of(data.val.without_copies()))
-    needed = guarantees.labels_for_error(concerned, promise.limit, delta, validation)
-    return needed and math.ceil(needed * len(test.score) / len(concerned.score))
+    return evidence
 
 
 def _overall_error_limit(promises: Sequence[Promise]) -> float | None:
@@ -225,9 +289,10 @@ def _overall_error_limit(promises: Sequence[Promise]) -> float | None:
 def _warn_if_trivial(data: HeldOutRows, promises: Sequence[Promise]) -> None:
     """Warn if always naming the commonest class would keep the limit on the error."""
     limit = _overall_error_limit(promises)
-    counts = np.bincount(data.sample.target)
+    labelled = data.labelled()
+    counts = np.bincount(labelled.target, labelled.row_weights)
     error = 1 - counts.max() / counts.sum()
-    if limit is not None and error <= limit:
+    if limit is not None and error <= limit and not labelled.doubt:
         warn(
             f"always naming {data.classes[counts.argmax()]!r} errs on only {error:.2%}, which "
             "would pass already. So this limit says nothing about the rarer classes."
@@ -238,7 +303,7 @@ def _warn_if_looser(certified: Certified) -> None:
     before = certified.uncertified
     after = certified.outcomes
     more_answers = int(before.tally.abstentions - after.tally.abstentions)
-    if more_answers <= 0:
+    if more_answers <= 0 or after.mean_cost() <= before.mean_cost():
         return
     costs = after.prices.costs
     measure = LOSS if costs.is_plain else "the cost of a case"
@@ -260,6 +325,6 @@ def _warn_of_rare_classes(promises: Sequence[Promise], outcomes: Outcomes) -> No
         if often_missed and label not in protected:
             warn(
                 f"this promise hides the rare class {outcomes.prices.classes[label]!r}: "
-                f"{missed[label]:,} of its {rows[label]:,} samples get a wrong answer. To bound "
-                "that, add --max_missed for it."
+                f"{missed[label]:,.0f} of its {rows[label]:,.0f} samples get a wrong answer. To "
+                "bound that, add --max_missed for it."
             )

@@ -2,7 +2,7 @@
 
 import json
 from base64 import b64decode
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -91,7 +91,8 @@ class ExportedModel(Model):
         classes = scorer.schema.classes
         if metadata["certificate"]:
             certificate = Certificate.from_json(metadata["certificate"])
-            thresholds = certificate.thresholds(classes)
+            # The graph's score is already the one that the thresholds are for.
+            thresholds = replace(certificate.thresholds(classes), uncalibrated=False)
         else:
             certificate = None
             thresholds = Thresholds(

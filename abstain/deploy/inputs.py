@@ -32,7 +32,7 @@ from abstain.tables.image_files import (
     name_in,
     read_images,
 )
-from abstain.tables.names import as_text, format_names, positions, select
+from abstain.tables.names import format_names, positions, select
 from abstain.tables.parser import ColumnParser
 from abstain.tables.rates import MOST_VALUES
 from abstain.tables.schema import Schema
@@ -52,7 +52,7 @@ class InputBatch:
         ids: columns to copy to the output. For images, this is the column `file`.
         amounts: the columns on which the prices depend.
         hashes: a hash of each row, if the reader has `hashed` set.
-        typed: the parsed cells, if the reader has `labelled_only` set.
+        values: a table's parsed cells, if the reader has `hashed` set.
         extras: the cells of the reader's `optional` columns that are in the table.
     """
 
@@ -61,7 +61,7 @@ class InputBatch:
     ids: pd.DataFrame | None = None
     amounts: np.ndarray | None = None
     hashes: np.ndarray | None = None
-    typed: pd.DataFrame | None = None
+    values: pd.DataFrame | None = None
     extras: pd.DataFrame | None = None
 
 
@@ -72,7 +72,8 @@ class InputReader:
     Args:
         ids, amounts: columns that the table must have, for the `InputBatch` fields of those names.
         optional: columns to keep if the table has them.
-        labelled_only: whether to leave out the rows that have no label.
+        needs_labels: whether a table must have the target column, and images a class's folder.
+        keep_empty: whether to keep the rows of a file whose cells are all empty.
         hashed: whether to hash each row.
     """
 
@@ -81,7 +82,8 @@ class InputReader:
     ids: Sequence[str] = ()
     amounts: Sequence[str] = ()
     optional: Sequence[str] = ()
-    labelled_only: bool = False
+    needs_labels: bool = False
+    keep_empty: bool = True
     hashed: bool = False
 
     def batches(self, data: Any) -> Iterator[InputBatch]:
@@ -112,25 +114,23 @@ class InputReader:
         if not isinstance(data, str | Path):
             raise _wrong_input("a table file or a DataFrame", data)
         expected = [*kinds_of(columns), *self.ids, *self.amounts, self.schema.target or ""]
-        file = TableFile(Path(data), expected, self.hints, keep_empty=not self.labelled_only)
+        file = TableFile(Path(data), expected, self.hints, keep_empty=self.keep_empty)
         return self._table(file, columns)
 
     def _table(self, table: TableFile | FrameTable, columns: list[Column]) -> Iterator[InputBatch]:
         source = table.name
         parser = ColumnParser(source, self.hints, self.schema)
         amount_reader = AmountReader(self.amounts, source, self.hints)
-        # Columns that are clean already need no parsing, unless their parsed cells are wanted.
-        clean = CleanColumns([] if self.labelled_only or self.schema.scores else columns)
+        clean = CleanColumns([] if self.schema.scores else columns)  # which need no parsing
         unseen = _UnseenValues(columns)
         cut_texts = Counter[str]()
+        names = [column["name"] for column in columns]
         ngrams = sum(map(token_width, columns))
         batch_size = max(1, _NGRAMS_AT_ONCE // ngrams) if ngrams else _ROWS_AT_ONCE
 
         for chunk in table.chunks():
-            if self.labelled_only:
-                labels = as_text(select(chunk, [self.schema.target or ""], source).iloc[:, 0])
-                unseen.unlabelled += int((labels == "").sum())
-                chunk = chunk[labels != ""]
+            if self.needs_labels:
+                select(chunk, [self.schema.target or ""], source)
             values = clean.read(chunk)
             unparsed = [column for column in columns if column["name"] not in values]
             typed = None
@@ -149,7 +149,7 @@ class InputReader:
 
             for start in range(0, max(1, len(chunk)), batch_size):
                 rows = slice(start, start + batch_size)
-                arrays = [values[column["name"]][rows] for column in columns]
+                arrays = [values[name][rows] for name in names]
                 features = encode_values(arrays, columns, cut_texts)
                 yield InputBatch(
                     features,
@@ -157,7 +157,9 @@ class InputReader:
                     ids=None if ids is None else ids.iloc[rows],
                     amounts=None if amounts is None else amounts[rows],
                     hashes=fingerprints(features) if self.hashed else None,
-                    typed=typed.iloc[rows] if typed is not None and self.labelled_only else None,
+                    values=pd.DataFrame(dict(zip(names, arrays, strict=True)))
+                    if self.hashed
+                    else None,
                     extras=None if extras is None else extras.iloc[rows],
                 )
         unseen.report(source)
@@ -172,11 +174,11 @@ class InputReader:
     def _images(self, folder: Path) -> Iterator[InputBatch]:
         if self.ids:
             raise InputError("--id is for tables. Images are named in the column `file`.")
-        if folder.is_file() and not self.labelled_only:
+        if folder.is_file() and not self.needs_labels:
             paths = [folder]
             folder = folder.parent
         else:
-            paths = find_images(folder, self.labelled_only)
+            paths = find_images(folder, self.needs_labels)
         for start in range(0, len(paths), _IMAGES_AT_ONCE):
             batch = paths[start : start + _IMAGES_AT_ONCE]
             index = pd.RangeIndex(start, start + len(batch))
@@ -214,7 +216,6 @@ class _UnseenValues:
 
     def __init__(self, columns: list[Column]) -> None:
         self.columns = columns
-        self.unlabelled = 0
         self.empty = 0
         self.rows = Counter[str]()
         self.values: dict[str, list[str]] = defaultdict(list)
@@ -244,8 +245,6 @@ class _UnseenValues:
                 self.rows[name] += int((gaps_among(values) & ~empty).sum())
 
     def report(self, source: str) -> None:
-        if self.unlabelled:
-            warn(f"left out of {source} for want of a label: {pluralize(self.unlabelled, 'row')}.")
         if self.empty:
             warn(f"{source} has {pluralize(self.empty, 'row')} with nothing to decide by.")
         for column in self.columns:

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,67 +15,35 @@ from abstain.decisions.costs import Prices
 from abstain.decisions.outcomes import Outcomes
 from abstain.decisions.predictions import Predictions
 from abstain.decisions.sample import UNLABELLED, LabelledSample
+from abstain.decisions.sampling import lacking_groups
 from abstain.decisions.thresholds import Thresholds
 from abstain.deploy.inputs import InputBatch
 from abstain.deploy.model import Model
-from abstain.deploy.output import AUDIT
-from abstain.runs.run import Run
+from abstain.deploy.training_rows import TrainingRows
 from abstain.runtime.errors import InputError, warn
 from abstain.tables.answers import answers_in
-from abstain.tables.checksums import file_checksum, is_repeat
-from abstain.tables.copies import find_copies
+from abstain.tables.checksums import is_repeat
+from abstain.tables.copies import find_copies, find_score_copies
 from abstain.tables.delimited import Hints
 from abstain.tables.image_files import class_of
-from abstain.tables.names import as_text, codes, format_names, loose_name, respelt
-
-_FLAGS = {"1": True, "yes": True, "0": False, "no": False, "": False}  # as `loose_name` spells them
-
-
-@dataclass(frozen=True)
-class TrainingRows:
-    """What a run remembers of the data that it has learnt from.
-
-    Args:
-        hashes: one for each training and validation row.
-        checksum: that of the data's file.
-        has_true_labels: false for positive and unlabelled data.
-    """
-
-    hashes: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
-    checksum: str | None = None
-    has_true_labels: bool = True
-
-    @classmethod
-    def of(cls, run: Run) -> "TrainingRows":
-        return cls(run.seen(), run.record().data, run.outputs("val").has_true_labels)
-
-    def among(self, hashes: np.ndarray, data: Any, has_copies: bool) -> np.ndarray:
-        """Mark the training rows among new ones. Mark none if chance explains the equal rows."""
-        equal = np.isin(hashes, self.hashes)
-        if not equal.any():
-            return equal
-        is_file = isinstance(data, str | Path) and Path(data).is_file()
-        if is_file and file_checksum([Path(data)]) == self.checksum:
-            return equal
-        # Copies in the training data would pass for rows that are equal by chance.
-        known = np.unique(self.hashes) if has_copies else self.hashes
-        by_chance = 1 - (np.unique(known, return_counts=True)[1] == 1).sum() / len(known)
-        spread = np.sqrt(by_chance * (1 - by_chance) * (1 / len(hashes) + 2 / len(known)))
-        return equal & (equal.sum() > len(hashes) * (by_chance + 4 * spread + 0.005) + 1)
+from abstain.tables.marks import AUDIT, REVIEWED, RULE, name_hashes, parse_flags
+from abstain.tables.names import as_text, codes, format_names, respelt
 
 
 @dataclass(frozen=True)
 class ScoredRows:
-    """New rows, scored by a model.
+    """All rows of a file, with or without a label, scored by a model.
 
     Args:
         name: what messages call them.
-        sample: the model's final predictions, with the labels.
+        sample: the model's final predictions, with the labels, groups and copies.
         raw: the scorer's predictions, before the policy adjusted them.
         prices: the model's costs, for its classes and then any others among the labels.
         hashes: one for each row's inputs.
         trained_on: a mask of the rows that the model has learnt from.
+        is_separable: whether the other rows are still a fair sample without those.
         cells: those of the columns that were asked for which the table has.
+        ids: a hash of each row's cell in the id column, if one was named.
     """
 
     name: str
@@ -84,7 +52,9 @@ class ScoredRows:
     prices: Prices
     hashes: np.ndarray
     trained_on: np.ndarray
+    is_separable: bool
     cells: pd.DataFrame
+    ids: np.ndarray | None = None
 
     def outcomes(self, thresholds: Thresholds | None = None) -> Outcomes:
         return Outcomes.of(self.sample, self.prices, thresholds)
@@ -93,9 +63,8 @@ class ScoredRows:
         """Return a column of true and false, such as `predict` writes, if the table has it."""
         if column not in self.cells:
             return None
-        text = as_text(self.cells[column])
-        flags = text.map({cell: _FLAGS.get(loose_name(cell)) for cell in text.unique()})
-        unreadable = text[flags.isna()]
+        flags = parse_flags(self.cells[column])
+        unreadable = as_text(self.cells[column][flags.isna().to_numpy()])
         if len(unreadable):
             raise InputError(
                 f"in row {unreadable.index[0]} of {self.name}, {column!r} is "
@@ -104,82 +73,143 @@ class ScoredRows:
             )
         return flags.to_numpy(bool)
 
+    def case_hashes(self) -> np.ndarray:
+        """Return a hash of each row's inputs, amounts and group."""
+        columns = [self.hashes, self.sample.group, self.raw.amounts]
+        table = pd.concat([pd.DataFrame(x) for x in columns if x is not None], axis=1)
+        return pd.util.hash_pandas_object(table, index=False).to_numpy().view(np.int64)
 
-def read_rows(
-    model: Model,
-    training: TrainingRows,
-    data: Any,
-    hints: Hints,
-    labelled_only: bool,
-    columns: Sequence[str] = (),
-) -> ScoredRows:
-    """Read and score a table or a folder of images.
+
+@dataclass(frozen=True)
+class RowReader:
+    """Reads and scores a table or a folder of images.
 
     Args:
-        labelled_only: leave out the rows that have no label, and look for copies among the others.
+        group_column: the column that says which rows belong together, if the run has one.
+        id_column: the column that names each case, if the user has given one.
         columns: further columns to keep, if the table has them.
+        needs_labels: whether to refuse data that has no label at all.
+        keep_empty: whether a row counts if all of its cells are empty.
     """
-    name = str(data) if isinstance(data, str | Path) else "the frame"
-    schema = model.schema
-    target = schema.target or "label"
-    features = [column["name"] for column in schema.columns or []]
-    own_columns = [column for column in (AUDIT, "abstain") if column not in features]
-    wanted = [target, *own_columns, *filter(None, [schema.expert]), *columns]
-    reader = model.reader(hints, labelled_only=labelled_only, optional=wanted, hashed=True)
 
-    batches: list[InputBatch] = []
-    predictions: list[Predictions] = []
-    for batch in reader.batches(data):
-        if len(batch.index):
-            predictions.append(model.score(batch))
-            batches.append(replace(batch, inputs=None))  # images would fill the memory
-    if not batches:
-        if labelled_only:
-            raise InputError(f"{name} has no labelled row. Fill in its {schema.target!r}.")
-        raise InputError(f"{name} has no rows. Give a batch that has.")
+    model: Model
+    training: TrainingRows
+    hints: Hints
+    group_column: str | None = None
+    id_column: str | None = None
+    columns: Sequence[str] = ()
+    needs_labels: bool = False
+    keep_empty: bool = False
 
-    cells = pd.concat([_cells(batch) for batch in batches])
-    labels = _labels(batches, cells, target, model.classes, labelled_only)
-    allows_new_classes = training.has_true_labels or not labelled_only
-    classes, numbers = _number_labels(labels, model.classes, name, allows_new_classes)
-    hashes = np.concatenate([batch.hashes for batch in batches if batch.hashes is not None])
-    copies = _copies(model, batches, hashes, numbers) if labelled_only else None
-    expert = None
-    if labelled_only and schema.expert in cells:
-        expert = answers_in(cells[schema.expert], classes, name)
+    def read(self, data: Any) -> ScoredRows:
+        model = self.model
+        name = str(data) if isinstance(data, str | Path) else "the frame"
+        batches, raw = self._score(data, name)
+        cells = pd.concat([_cells(batch) for batch in batches])
+        labels = self._labels(batches, cells)
+        if self.needs_labels and (labels == "").all():
+            raise InputError(f"{name} has no labelled row. Fill in its {model.schema.target!r}.")
+        allows_new_classes = self.training.has_true_labels or not self.needs_labels
+        classes, target = _number_labels(labels, model.classes, name, allows_new_classes)
+        hashes = np.concatenate([batch.hashes for batch in batches if batch.hashes is not None])
+        copies = _copies(model, batches, raw, hashes, target)
 
-    raw = Predictions.concatenate(predictions)
-    sample = LabelledSample(
-        model.policy.adjust(raw),
-        numbers,
-        index=np.arange(len(numbers)),
-        expert=expert,
-        repeat=None if copies is None else is_repeat(copies),
-    )
-    prices = Prices(model.costs, classes, len(model.classes))
-    trained_on = training.among(hashes, data, has_copies=copies is not None)
-    return ScoredRows(name, sample, raw, prices, hashes, trained_on, cells)
+        sample = LabelledSample(
+            model.policy.adjust(raw),
+            target,
+            index=np.arange(len(target)),
+            expert=self._expert_answers(cells, target, classes, name),
+            repeat=None if copies is None else is_repeat(copies),
+        )
+        originals = True if sample.repeat is None else ~sample.repeat
+        # A table that release 0.1.0 trained on may have had such copies too.
+        has_copies = copies is not None and not model.schema.scores
+        trained_on = self.training.among(hashes, sample.labelled & originals, data, has_copies)
+        return ScoredRows(
+            name,
+            self._with_groups(sample, cells, name),
+            raw,
+            Prices(model.costs, classes, len(model.classes)),
+            hashes,
+            trained_on.rows,
+            trained_on.is_precise,
+            cells,
+            self._ids(batches, name),
+        )
+
+    def _score(self, data: Any, name: str) -> tuple[list[InputBatch], Predictions]:
+        schema = self.model.schema
+        features = [column["name"] for column in schema.columns or []]
+        marks = [column for column in (AUDIT, REVIEWED, RULE) if column not in features]
+        wanted = [self._target, *marks, schema.expert, self.group_column, *self.columns]
+        reader = self.model.reader(
+            self.hints,
+            ids=[self.id_column] if self.id_column else [],
+            optional=list(dict.fromkeys(filter(None, wanted))),
+            needs_labels=self.needs_labels,
+            keep_empty=self.keep_empty,
+            hashed=True,
+        )
+        batches = []
+        predictions = []
+        for batch in reader.batches(data):
+            if len(batch.index):
+                predictions.append(self.model.score(batch))
+                batches.append(replace(batch, inputs=None))  # images would fill the memory
+        if not batches:
+            raise InputError(f"{name} has no rows. Give a batch that has.")
+        return batches, Predictions.concatenate(predictions)
+
+    @property
+    def _target(self) -> str:
+        return self.model.schema.target or "label"
+
+    def _labels(self, batches: list[InputBatch], cells: pd.DataFrame) -> pd.Series:
+        """Return each row's label as text, which is empty if it has none."""
+        if self._target in cells:
+            return as_text(cells[self._target])
+        if self.model.schema.columns or batches[0].ids is None:
+            return pd.Series("", cells.index, "string")
+        # An image's label is its folder. In a batch to monitor, only one that names a class counts.
+        folders = pd.concat([batch.ids for batch in batches])["file"].map(class_of)
+        if not self.needs_labels:
+            folders = folders.where(codes(folders, self.model.classes) >= 0, "")
+        return as_text(folders)
+
+    def _expert_answers(
+        self, cells: pd.DataFrame, target: np.ndarray, classes: list[str], name: str
+    ) -> np.ndarray | None:
+        if not (self.needs_labels and self.model.schema.expert in cells):
+            return None
+        labelled = target != UNLABELLED
+        answers = target.copy()
+        answers[labelled] = answers_in(cells[self.model.schema.expert][labelled], classes, name)
+        return answers
+
+    def _with_groups(
+        self, sample: LabelledSample, cells: pd.DataFrame, name: str
+    ) -> LabelledSample:
+        column = self.group_column
+        if not column:
+            return sample
+        if column not in cells or (as_text(cells[column]) == "").any():
+            return replace(sample, doubt=lacking_groups(column, name))
+        return replace(sample, group=name_hashes(cells[column]))
+
+    def _ids(self, batches: list[InputBatch], name: str) -> np.ndarray | None:
+        if not self.id_column:
+            return None
+        ids = as_text(pd.concat([batch.ids for batch in batches])[self.id_column])
+        if (ids == "").any():
+            raise InputError(
+                f"row {ids.index[ids == ''][0]} of {name} has no {self.id_column!r}. Fill it in, "
+                "or remove that row."
+            )
+        return name_hashes(ids)
 
 
 def _cells(batch: InputBatch) -> pd.DataFrame:
     return pd.DataFrame(index=batch.index) if batch.extras is None else batch.extras
-
-
-def _labels(
-    batches: list[InputBatch],
-    cells: pd.DataFrame,
-    target: str,
-    classes: list[str],
-    labelled_only: bool,
-) -> pd.Series:
-    """Return each row's label as text, which is empty if it has none."""
-    if target in cells:
-        return as_text(cells[target])
-    if batches[0].ids is None:
-        return pd.Series("", cells.index, "string")
-    # An image's label is its folder. In a batch to monitor, only one that names a class counts.
-    folders = pd.concat([batch.ids for batch in batches])["file"].map(class_of)
-    return as_text(folders if labelled_only else folders.where(codes(folders, classes) >= 0, ""))
 
 
 def _number_labels(
@@ -213,12 +243,18 @@ def _number_labels(
 
 
 def _copies(
-    model: Model, batches: list[InputBatch], hashes: np.ndarray, target: np.ndarray
+    model: Model,
+    batches: list[InputBatch],
+    raw: Predictions,
+    hashes: np.ndarray,
+    target: np.ndarray,
 ) -> np.ndarray | None:
     """Return a number for each row that its copies share, or None if the rows have no copies."""
-    if model.schema.scores:  # equal scores are no sign of equal rows
-        return None
-    if batches[0].typed is None:
+    scores = model.schema.scores
+    if scores:
+        assert raw.features is not None
+        return None if scores["kind"] == "answer" else find_score_copies(raw.features, target)
+    if batches[0].values is None:
         return hashes
-    typed = pd.concat([batch.typed for batch in batches])
-    return find_copies(typed, target, model.schema.text_columns)
+    values = pd.concat([batch.values for batch in batches])
+    return find_copies(values, target, model.schema.text_columns)

@@ -10,16 +10,17 @@ import numpy as np
 import pandas as pd
 
 from abstain.decisions.budget import Budget, least_sure, parse_share
-from abstain.decisions.certificate import Certificate, describe_rule
+from abstain.decisions.certificate import OUTDATED, Certificate, describe_rule
 from abstain.decisions.costs import Costs, costs_from
 from abstain.decisions.policy import Policy
 from abstain.decisions.predictions import UNFAMILIAR_SCORE, Decisions, Predictions
 from abstain.deploy.inputs import InputBatch, InputReader
-from abstain.deploy.output import AUDIT, decision_columns, detail_columns, typed_classes
+from abstain.deploy.output import decision_columns, detail_columns, typed_classes
 from abstain.deploy.reasons import FAR, reasons_for
 from abstain.deploy.scorers import Scorer
 from abstain.runtime.errors import InputError, caller_wording, warn
 from abstain.tables.delimited import Hints
+from abstain.tables.marks import AUDIT, RULE, rule_name
 from abstain.tables.schema import Schema
 
 
@@ -57,6 +58,8 @@ class Model(ABC):
         certificate: the one whose thresholds `policy` has, if it has any but its own.
     """
 
+    has_other_costs = False  # than the run's own
+
     def __init__(
         self, schema: Schema, scorer: Scorer, policy: Policy, certificate: Certificate | None
     ) -> None:
@@ -64,6 +67,8 @@ class Model(ABC):
         self.scorer = scorer
         self.policy = policy
         self.certificate = certificate
+        if certificate and certificate.outdated:
+            warn(OUTDATED)
 
     @property
     def classes(self) -> list[str]:
@@ -153,6 +158,8 @@ class Model(ABC):
                     warn("this model gives no probabilities, so --details adds only runner_up.")
             if random and request.audit:
                 columns[AUDIT] = _draw_audit(random, len(batch.index), request.audit)
+            if request.audit or request.details:
+                columns[RULE] = self._rule_name(request)
             frame = pd.DataFrame(columns, batch.index, copy=False)
             yield frame if batch.ids is None else _with_ids(batch.ids, frame)
 
@@ -163,6 +170,12 @@ class Model(ABC):
     @cached_property
     def _typed_classes(self) -> pd.Series:
         return typed_classes(self.classes)
+
+    def _rule_name(self, request: Request) -> str:
+        name = rule_name(self.certificate.number if self.certificate else None)
+        if self.has_other_costs:
+            name += " under other costs"
+        return f"{name} within a budget" if request.budget else name
 
     def _decide_batch(self, batch: InputBatch, request: Request) -> _DecidedBatch:
         decisions = self.decide(batch, details=request.details or bool(request.budget))

@@ -10,10 +10,10 @@ from abstain.decisions.predictions import Decisions
 from abstain.runtime.errors import warn
 from abstain.runtime.messages import pluralize
 from abstain.runtime.text import escaped
+from abstain.tables.marks import AUDIT
 from abstain.tables.names import as_text
 
 OUTPUT_COLUMNS = ("prediction", "abstain", "score", "best_guess")
-AUDIT = "audit"
 
 
 def decision_columns(decisions: Decisions, names: pd.Series) -> dict[str, Any]:

@@ -63,6 +63,12 @@ class RunModel(Model):
     def backbone(self) -> Any:
         return self.network.get_submodule("predictor.backbone")
 
+    def with_certificate(self, certificate: Certificate | None) -> Self:
+        """Return a model that decides by this certificate, or this model if none is given."""
+        if certificate is None:
+            return self
+        return type(self)(self.record, self.scorer, self.policy, certificate, self._validation)
+
     def with_costs(self, costs: Costs | None) -> Self:
         if costs is None:
             return self
@@ -72,6 +78,7 @@ class RunModel(Model):
         if prices.costs == self.costs:
             return self
         model = copy(self)
+        model.has_other_costs = True
         model.policy = self._with_fee(prices) if self.policy.has_expert else self._repriced(prices)
         return model
 

@@ -82,6 +82,7 @@ class ColumnScorer:
             confidence=log_probabilities.max(1),
             log_probabilities=log_probabilities,
             features=inputs,
+            uncalibrated=log_probabilities,
         )
 
     def log_probabilities(self, logits: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Fitting the estimator's model on a table in memory. Nothing is written to disk."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -32,6 +33,9 @@ def fit_rule(table: pd.DataFrame, flags: dict[str, Any]) -> Fitted:
     config = _named(resolve_scores("scores", {"data.path": _NAME} | flags))
     scores = read_table(config, _as_table(table))
     scorer, contents = calibrate(config, scores)
+    # The estimator may have learnt from these rows, so no certificate may count their labels.
+    val = contents.outputs["val"].with_predictions(uncalibrated=None)
+    contents = replace(contents, outputs={"val": val})
     files = MemoryWriter()
     files.start(config, scores_record(scores), scores.split())
     files.finish(contents)

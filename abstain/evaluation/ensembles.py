@@ -180,5 +180,5 @@ def _averaged(mean: MeanOfRuns, samples: Sequence[LabelledSample]) -> LabelledSa
         places = torch.tensor(np.searchsorted(rows, sample.index))
         by_member[number, places] = logits[number]
         present[number, places] = True
-    union = LabelledSample.from_arrays(joined).select(first_places)
+    union = LabelledSample.from_arrays(joined, samples[0].doubt).select(first_places)
     return union.with_predictions(logits=mean.average(by_member, present).numpy())

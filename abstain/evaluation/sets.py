@@ -205,10 +205,13 @@ def _run_on_held_out(subject: Subject) -> LabelledSample:
 
 
 def _run_on_files(path: Path, subject: Subject) -> LabelledSample:
-    data = new_test_data(subject.run, subject.model, path, subject.hints)
-    if data.trained_on:
-        warn(f"{subject.run.folder} has seen {data.trained_on:,} of the samples of {path}.")
-    return data.sample
+    # A shifted set is meant to be unlike the usual rows, so that says nothing of its sampling.
+    data = new_test_data(
+        subject.run, subject.model, path, hints=subject.hints, declared_random=True
+    )
+    if data.trained_on.any():
+        warn(f"{subject.run.folder} has seen {data.trained_on.sum():,} of the samples of {path}.")
+    return data.labelled()
 
 
 def _run_on_arrays(path: Path, subject: Subject) -> LabelledSample:

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from abstain.decisions.costs import TIE_BREAK
 from abstain.decisions.guard import CLIP, Guard
 from abstain.decisions.policy import Policy
-from abstain.decisions.predictions import UNFAMILIAR_SCORE
+from abstain.decisions.predictions import UNCALIBRATED_DECIMALS, UNFAMILIAR_SCORE
 from abstain.deploy.run_model import RunModel
 from abstain.deploy.scorers import LEAST_PROBABILITY, ColumnScorer
 from abstain.losses.confidence import log_odds
@@ -60,13 +60,19 @@ class PolicyGraph(nn.Module):
         amounts: Tensor | None,
     ) -> dict[str, Tensor]:
         policy = self.policy
+        uncalibrated = logits
         if policy.rule != "confidence":
             assert log_probabilities is not None
             logits = self.calibration(log_probabilities) if self.calibration else log_probabilities
             log_probabilities = logits
+        if policy.thresholds.uncalibrated:
+            logits = uncalibrated
         best_guess = logits.argmax(1)
         answer = best_guess
-        if policy.rule == "confidence":
+        if policy.thresholds.uncalibrated:
+            scale = 10**UNCALIBRATED_DECIMALS
+            score = (scale * log_odds(logits)).round() / scale
+        elif policy.rule == "confidence":
             score = confidence.double() - policy.offset
         elif policy.rule == "probability":
             score = log_odds(logits) + policy.cost_log_odds

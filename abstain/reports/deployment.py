@@ -4,12 +4,12 @@ import textwrap
 from collections.abc import Sequence
 
 from abstain.decisions.certificate import Certificate, describe_limits
-from abstain.deploy.assess import Assessment
-from abstain.deploy.certify import Certified, NotCertified, PromiseCheck
+from abstain.deploy.assess import Assessment, PromiseCheck
+from abstain.deploy.certify import Certified, NotCertified
 from abstain.deploy.update.compare import UpdateComparison
-from abstain.reports.review import Review, class_table, share
+from abstain.reports.review import Review, class_table, describe_sampling, format_share
 from abstain.reports.run import closing_table
-from abstain.runtime.messages import pluralize
+from abstain.runtime.messages import pluralize, round_up
 from abstain.runtime.text import text_table
 
 
@@ -18,7 +18,7 @@ def certification_text(certification: Certified | NotCertified) -> str:
         return _wrapped(_why_not_certified(certification))
     certificate = certification.certificate
     closing = [certificate.assumption, "To apply it, add --certified to predict, test or export."]
-    by_class = class_table(certification.outcomes.class_counts())
+    by_class = class_table(certification.outcomes.class_shares())
     return "\n\n".join([_wrapped(_certified(certification)), by_class.text(), _wrapped(closing)])
 
 
@@ -26,7 +26,7 @@ def assessment_text(assessment: Assessment) -> str:
     parts = [closing_table(assessment.result)]
     review = review_of_assessment(assessment)
     if review:
-        parts += [review.summary().text(), class_table(review.outcomes.class_counts()).text()]
+        parts += [review.summary().text(), class_table(review.outcomes.class_shares()).text()]
     if assessment.certificate and assessment.promises:
         lines = [_verdict(assessment.certificate, check) for check in assessment.promises]
         parts.append("\n".join(lines))
@@ -42,38 +42,62 @@ def review_of_assessment(assessment: Assessment) -> Review | None:
 def update_text(comparison: UpdateComparison) -> str:
     costs = comparison.costs
     rows = []
-    for name, metrics in (("old", comparison.old), ("new", comparison.new)):
+    old_name = f"old, certificate {comparison.certificate}" if comparison.certificate else "old"
+    for name, metrics in ((old_name, comparison.old), ("new", comparison.new)):
         loss, *shares = metrics.values()
         cells = ["-" if value is None else f"{value:.2%}" for value in shares]
         rows.append([name, costs.with_unit(loss or 0), *cells])
     table = text_table(["", costs.heading, "error when answering", "rejection ratio"], rows)
-    verdict = "Chance may explain that."
-    if abs(comparison.difference) > comparison.half_width:
-        verdict = "The new run is cheaper." if comparison.difference < 0 else "Keep the old run."
-    difference = f"{costs.number(comparison.difference)} ± {costs.number(comparison.half_width)}"
     title = f"On {comparison.rows:,} labelled rows that neither has seen:"
-    closing = _wrapped([f"New less old: {difference}. {verdict}", comparison.note])
+    closing = _wrapped([_update_verdict(comparison), comparison.note])
     return "\n\n".join([title, table, closing])
+
+
+def _update_verdict(comparison: UpdateComparison) -> str:
+    number = comparison.costs.number
+    difference = f"New less old: {number(comparison.difference)}"
+    low = comparison.low
+    high = comparison.high
+    if low is None or high is None:
+        return f"{difference}. These labels cannot say which run is cheaper on all rows."
+    verdict = "Chance may explain that."
+    if high < 0:
+        verdict = "The new run is cheaper."
+    elif low > 0:
+        verdict = "Keep the old run."
+    return f"{difference}, and with 95% confidence from {number(low)} to {number(high)}. {verdict}"
 
 
 def _certified(certified: Certified) -> list[str]:
     certificate = certified.certificate
     evidence = certificate.evidence
-    tally = certified.outcomes.tally
-    when = f"where the score is above {certificate.describe_thresholds()}"
+    outcomes = certified.outcomes
+    sample = outcomes.sample
+    reviewed = outcomes.decisions.abstain
+    rule = f"Answer where the score is above {certificate.describe_thresholds()}."
     if certificate.always_answers:
-        when = "always, unless the row is unfamiliar" if tally.abstentions else "always"
+        rule = (
+            "Answer always, unless the row is unfamiliar." if reviewed.any() else "Answer always."
+        )
+    elif certificate.thresholds(outcomes.prices.classes).are_the_models_own:
+        rule = "The run's own rule keeps it, so that rule stays."
+    if certificate.uncalibrated:
+        rule += " The answers and scores are the model's own, without calibration."
     lines = [
         f"Certificate {certificate.number}: {certificate.promise}.",
         "",
-        f"Answer {when}. On the {tally.samples:,} samples of {evidence['data']}, with 95% "
-        "intervals:",
-        f"  sent to review            {share(tally.abstentions, tally.samples)}",
-        f"  error among the answers   {share(tally.errors, tally.answers)}",
+        f"{rule} On the {len(sample):,} samples of {evidence['data']}{describe_sampling(sample)}:",
+        f"  sent to review            {format_share(sample.share(reviewed))}",
+        f"  error among the answers   {format_share(sample.share(outcomes.mistakes, ~reviewed))}",
     ]
-    costs = certified.outcomes.prices.costs
+    if certified.unlabelled:
+        lines.append(
+            f"The promise holds whatever the classes of the {certified.unlabelled:,} further rows "
+            f"that have no label. With those, {evidence['rejection_ratio']:.1%} go to review."
+        )
+    costs = outcomes.prices.costs
     if not costs.is_plain:
-        with_certificate = costs.with_unit(certified.outcomes.mean_cost())
+        with_certificate = costs.with_unit(outcomes.mean_cost())
         without = costs.number(certified.uncertified.mean_cost())
         lines.append(f"A case costs {with_certificate}; uncertified, {without}.")
     elif "implied_cost" in evidence and not certificate.always_answers:
@@ -86,24 +110,15 @@ def _why_not_certified(failure: NotCertified) -> list[str]:
     promise = describe_limits(failure.limits, failure.confidence)
     lines = [
         f"Certificate: none. The {failure.samples:,} samples of {failure.data} do not show that "
-        f"{promise}."
+        f"{promise}.",
+        _advice(failure),
     ]
-    review_limits = [limit.limit for limit in failure.limits if limit.kind == "max_rejection"]
-    if failure.unfamiliar > min(review_limits, default=1):
+    if failure.unsupported:
+        subjects = ", or on how often ".join(limit.subject() for limit in failure.unsupported)
         lines.append(
-            f"The guard alone sends {failure.unfamiliar:.1%} of them to review, as unfamiliar."
-        )
-    elif failure.labels_needed is None:
-        lines.append(
-            "More labels are unlikely to help, as nothing shows that even the model's surest "
-            "answers are right often enough. Allow more error, or train a better model."
-        )
-    elif failure.labels_needed > failure.samples:
-        more = round(float(f"{failure.labels_needed - failure.samples:.2g}"))
-        lines.append(f"It would take about {pluralize(more, 'more label')}, given as INPUT.")
-    else:
-        lines.append(
-            "No threshold was shown to keep all its limits. Loosen one, or bring more labels."
+            "If some outcomes are never seen, such as those of refused cases, no number of such "
+            f"labels can support a limit on how often {subjects}. They can support "
+            "--max_error CLASS=SHARE for an answer whose outcome is always seen."
         )
     if failure.earlier:
         lines.append(
@@ -112,16 +127,40 @@ def _why_not_certified(failure: NotCertified) -> list[str]:
     return lines
 
 
+def _advice(failure: NotCertified) -> str:
+    if failure.doubt:
+        return str(failure.doubt)
+    review_limits = [limit.limit for limit in failure.limits if limit.kind == "max_rejection"]
+    if failure.unfamiliar > min(review_limits, default=1):
+        return f"The guard alone sends {failure.unfamiliar:.1%} of them to review, as unfamiliar."
+    needed = failure.labels_needed
+    if needed is None and len(failure.limits) > 1:
+        return "No threshold seems to keep all these limits together. Loosen one."
+    if needed is None:
+        return (
+            "More labels are unlikely to help, as nothing shows that even the model's surest "
+            "answers are right often enough. Allow more error, or train a better model."
+        )
+    labels = pluralize(round_up(needed.labels), "new label")
+    if needed.enough:
+        return f"It would take about {labels}, collected in the same way and given as INPUT."
+    return (
+        f"It would take at least {labels}, given as INPUT. These samples are too few to say "
+        "whether any number would do."
+    )
+
+
 def _verdict(certificate: Certificate, check: PromiseCheck) -> str:
     name = f"the promise of certificate {certificate.number}"
-    if not check.trials:
-        return f"These samples keep {name}."
     opening = {
         "kept": f"These samples keep {name}",
         "over": f"These samples are over {name}, though chance may explain that",
         "broken": f"These samples have broken {name}",
+        "unknown": f"These samples cannot show whether {name} holds",
     }[check.verdict]
-    found = f"{share(check.events, check.trials)} of {check.limit.subject()}"
+    if check.share is None:
+        return f"{opening}."
+    found = f"{format_share(check.share)} of {check.limit.subject()}"
     return f"{opening}: {found}, against a limit of {100 * check.limit.limit:g}%."
 
 

@@ -1,19 +1,19 @@
 """What a model means for those who review its doubtful cases, and for each class."""
 
-import math
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import betaincinv
 
+from abstain.decisions.cost_intervals import cost_interval
 from abstain.decisions.costs import LOSS, Costs
 from abstain.decisions.outcomes import Outcomes, risk_coverage
+from abstain.decisions.rates import Share
 from abstain.decisions.sample import LabelledSample
 from abstain.decisions.thresholds import Thresholds
-from abstain.runtime.messages import printable
+from abstain.runtime.messages import pluralize, printable
 from abstain.runtime.text import text_table
 
 ESTIMATES = "as estimated from the positives and the prior"
@@ -54,7 +54,7 @@ class Review:
 
     def summary(self) -> TextTable:
         """Compare the model with always naming one class."""
-        exact = self.outcomes.sample.has_true_labels
+        sample = self.outcomes.sample
         constant = self._best_constant()
         rules = {
             "this model": self.outcomes,
@@ -62,11 +62,11 @@ class Review:
         }
         rows = []
         for name, outcomes in rules.items():
-            errors, abstentions, samples = outcomes.tally
-            reviewed = share(abstentions, samples, exact) if outcomes is self.outcomes else "0%"
-            rows.append([name, reviewed, share(errors, samples, exact), _cost_cell(outcomes)])
-        caveat = "with 95% intervals" if exact else ESTIMATES
-        title = f"Of the {self.outcomes.tally.samples:,.0f} {self.kind}, {caveat}:"
+            reviewed, wrong = _workload(outcomes)
+            reviewed_cell = format_share(reviewed) if outcomes is self.outcomes else "0%"
+            rows.append([name, reviewed_cell, format_share(wrong), _cost_cell(outcomes)])
+        counted = f"{self.outcomes.tally.samples:,.0f} {self.kind}"
+        title = f"Of the {counted}{describe_sampling(sample)}:"
         heading = f"cost, {LOSS}" if self.costs.is_plain else f"{self.costs.heading} a case"
         return TextTable(title, ["", "sent to review", "wrong, not reviewed", heading], rows)
 
@@ -95,7 +95,12 @@ class Review:
         return TextTable(title, header, rows)
 
     def warnings(self) -> list[str]:
-        """Warn if most rows of any rarer class get a wrong answer."""
+        """Warn if the sample is in doubt, and if most rows of a rarer class get a wrong answer."""
+        doubt = self.outcomes.sample.doubt
+        on_doubt = [f"these figures may not hold for all rows. {doubt}"] if doubt else []
+        return on_doubt + self._missed_classes()
+
+    def _missed_classes(self) -> list[str]:
         missed, _, samples = self.outcomes.by_class()
         most_missed_first = np.argsort(-missed, kind="stable")
         failing = [k for k in most_missed_first if samples[k] < min(2 * missed[k], samples.max())]
@@ -115,45 +120,34 @@ class Review:
         val = Outcomes.of(self.val, self.outcomes.prices)
         if not self.costs.mistakes:
             return int(val.by_class().samples.argmax())
-        costs = [_always_naming(val, label).paid().sum() for label in range(val.prices.answers)]
+        costs = [_always_naming(val, label).mean_cost() for label in range(val.prices.answers)]
         return int(np.argmin(costs))
 
 
-def cost_half_width(outcomes: Outcomes) -> float:
-    """Return half a normal 95% interval of the mean cost, kept wide if few errors were seen."""
-    costs = outcomes.prices.costs
-    errors, abstentions, samples = outcomes.tally
-    if outcomes.priced_by_row:
-        paid = outcomes.paid()
-        worst = float(paid.max())
-        sum_of_squares = float(np.square(paid).sum())
-    else:
-        worst = costs.per_mistake
-        sum_of_squares = errors * worst**2 + abstentions * costs.per_review**2
-    variance = (sum_of_squares + 2 * worst**2) / samples - outcomes.mean_cost() ** 2
-    return 1.96 * math.sqrt(max(0, variance) / samples)
+def describe_sampling(sample: LabelledSample) -> str:
+    """Return what a table's title says of its rows and intervals, after it has named the rows."""
+    if not sample.has_true_labels:
+        return f", {ESTIMATES}"
+    if sample.doubt:
+        return ", which may not be a fair sample and so give no intervals"
+    groups = "" if sample.group is None else f" in {pluralize(sample.units.max() + 1, 'group')}"
+    weighted = "" if sample.sampling_weight is None else ", weighted to stand for all rows"
+    return f"{groups}{weighted}, with 95% intervals"
 
 
-def class_table(counts: list[dict[str, Any]]) -> TextTable:
-    """Lay out `Outcomes.class_counts`."""
-    exact = "named" in counts[0]
-    cell = partial(share, exact=exact)
-    rows = []
-    for of_class in counts:
-        samples = of_class["samples"]
-        reviewed = of_class["abstentions"]
-        missed = of_class["missed"]
-        row = [of_class["class"], f"{samples:,.0f}", cell(reviewed, samples), cell(missed, samples)]
-        row.append(cell(missed, samples - reviewed))
-        if exact:
-            row.append(cell(of_class["named_wrongly"], of_class["named"]))
-        rows.append(row)
-    header = ["class", "samples", "sent to review", "missed", "error among answers"]
+def class_table(class_shares: list[dict[str, Any]]) -> TextTable:
+    """Lay out `Outcomes.class_shares`."""
+    headings = {"reviewed": "sent to review", "missed": "missed", "error": "error among answers"}
     meaning = "A sample is missed if it gets a wrong answer."
-    if not exact:
-        return TextTable(f"By true class, {ESTIMATES}. {meaning}", header, rows)
-    title = f"By true class. {meaning} The last column is of the answers that name the class."
-    return TextTable(title, [*header, "wrong when named"], rows)
+    title = f"By true class, {ESTIMATES}. {meaning}"
+    if "named_wrongly" in class_shares[0]:
+        headings["named_wrongly"] = "wrong when named"
+        title = f"By true class. {meaning} The last column is of the answers that name the class."
+    rows = [
+        [x["class"], f"{x['samples']:,.0f}", *(format_share(x[key]) for key in headings)]
+        for x in class_shares
+    ]
+    return TextTable(title, ["class", "samples", *headings.values()], rows)
 
 
 def _always_naming(outcomes: Outcomes, label: int) -> Outcomes:
@@ -161,34 +155,32 @@ def _always_naming(outcomes: Outcomes, label: int) -> Outcomes:
     return replace(outcomes, decisions=replace(outcomes.decisions.reviewing(False), answer=answer))
 
 
+def _workload(outcomes: Outcomes) -> tuple[Share | None, Share | None]:
+    """Return the shares of all rows that go to review, and that get a wrong answer."""
+    sample = outcomes.sample
+    if sample.has_true_labels:
+        return sample.share(outcomes.decisions.abstain), sample.share(outcomes.mistakes)
+    errors, abstentions, samples = outcomes.tally
+    return Share(abstentions / samples), Share(errors / samples)
+
+
 def _cost_cell(outcomes: Outcomes) -> str:
     costs = outcomes.prices.costs
-    exact = outcomes.sample.has_true_labels
-    errors, abstentions, samples = outcomes.tally
-    mean = outcomes.mean_cost()
-    if costs.is_plain and not (exact and abstentions):
-        return share(costs.price(errors, abstentions), samples, exact)
-    if not exact:
-        return costs.number(mean)
-    half_width = cost_half_width(outcomes)
-    low = max(0, mean - half_width)
-    high = mean + half_width
+    has_true_labels = outcomes.sample.has_true_labels
+    cost = cost_interval(outcomes) if has_true_labels else Share(outcomes.mean_cost())
     if costs.is_plain:
-        return _with_interval(mean, low, min(1, high))
-    return f"{costs.number(mean)} ({costs.number(low)}-{costs.number(high)})"
+        return format_share(cost)
+    if cost.low is None or cost.high is None:
+        return costs.number(cost.value)
+    return f"{costs.number(cost.value)} ({costs.number(cost.low)}-{costs.number(cost.high)})"
 
 
-def share(events: float, trials: float, exact: bool = True) -> str:
-    """Format a share; for `exact` counts, with Clopper and Pearson's 95% interval."""
-    if trials <= 0:
+def format_share(share: Sequence[Any] | None) -> str:
+    """Format a `Share`, or the list that it is stored as, with any interval in brackets."""
+    if share is None:
         return "-"
-    if not exact:
-        return f"{min(1, events / trials):.1%}"
-    low = betaincinv(events, trials - events + 1, 0.025) if events else 0
-    high = betaincinv(events + 1, trials - events, 0.975) if events < trials else 1
-    return _with_interval(events / trials, low, high)
-
-
-def _with_interval(value: float, low: float, high: float) -> str:
+    value, low, high = share
+    if low is None:
+        return f"{value:.1%}"
     digits = 1 if high > 0.1 else 2
     return f"{value:.{digits}%} ({100 * low:.{digits}f}-{100 * high:.{digits}f})"

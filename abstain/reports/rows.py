@@ -75,7 +75,9 @@ class Row:
             return 0.0
         train, val, test = (self.finished[0].result[k]["samples"] for k in ("train", "val", "test"))
         # The validation rows of an ensemble are training rows too.
-        return float(test / (train if self.finished[0].result.get("folds") else train + val))
+        return float(
+            test / (max(train, val) if self.finished[0].result.get("folds") else train + val)
+        )
 
     def metric(self, metric: str, split: str = "test", rule: str | None = None) -> Estimate | None:
         """Estimate a metric over the seeds that have it.

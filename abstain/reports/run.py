@@ -41,7 +41,7 @@ class RunDetails:
         sections: dict[str, list[TextTable | None]] = {
             "What it costs": [signoff.comparison()],
             "The workload": [review.summary()],
-            "Each class": [class_table(review.outcomes.class_counts())],
+            "Each class": [class_table(review.outcomes.class_shares())],
             "The certificate": [signoff.certified_classes()],
             "The review budget": [signoff.budgets(), review.other_costs()],
         }
@@ -52,9 +52,9 @@ def describe_samples(result: dict[str, Any]) -> str:
     """Name the samples on which a run's reported metrics were measured."""
     if result["test"]:
         return "test samples"
-    if not result["epochs"]:
-        return "calibration samples"
-    return "out-of-fold samples" if result.get("folds") else "validation samples"
+    if result.get("folds"):
+        return "out-of-fold samples"
+    return "validation samples" if result["epochs"] else "calibration samples"
 
 
 def review_of(run: Run) -> Review:

@@ -7,9 +7,10 @@ from typing import Any
 
 from abstain.decisions.budget import least_sure
 from abstain.decisions.certificate import Certificate
+from abstain.decisions.cost_intervals import cost_interval
 from abstain.decisions.outcomes import Outcomes
 from abstain.decisions.summary import alternatives
-from abstain.reports.review import ESTIMATES, Review, TextTable, class_table, cost_half_width
+from abstain.reports.review import ESTIMATES, Review, TextTable, class_table
 
 CASES = 1000
 _BUDGETS = (0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 1)
@@ -76,8 +77,14 @@ class SignOff:
         source = f"The figures come from {outcomes.tally.samples:,.0f} {self.review.kind}"
         if not outcomes.sample.has_true_labels:
             return [*sentences, f"{source}, {ESTIMATES}."]
-        margin = money(CASES * cost_half_width(outcomes))
-        return [*sentences, f"{source}, so the model's cost may be off by up to {margin}."]
+        _, low, high = cost_interval(outcomes)
+        if low is None or high is None:
+            return [
+                *sentences,
+                f"{source}, which may not be a fair sample. {outcomes.sample.doubt}",
+            ]
+        interval = f"between {money(CASES * low)} and {money(CASES * high)}"
+        return [*sentences, f"{source}, so with 95% confidence the model's cost is {interval}."]
 
     def comparison(self) -> TextTable:
         model_cost = self.totals["this model"].cost
@@ -96,7 +103,10 @@ class SignOff:
         """Return the totals if exactly this share of the least sure rows were reviewed."""
         outcomes = self.review.outcomes
         ranking = outcomes.sample.predictions.ranking
-        return Totals.of(outcomes.reviewing(least_sure(ranking, round(share * len(ranking)))))
+        least_sure_first = ranking.argsort(kind="stable")
+        rows_stood_for = outcomes.sample.row_weights[least_sure_first].cumsum()
+        within_budget = rows_stood_for <= round(share * len(ranking)) + 1e-6
+        return Totals.of(outcomes.reviewing(least_sure(ranking, int(within_budget.sum()))))
 
     def budgets(self) -> TextTable:
         model = self.totals["this model"]
@@ -144,9 +154,11 @@ class SignOff:
 
     def certified_classes(self) -> TextTable | None:
         title = "Each class under the certificate's rule:"
-        evidence = self.certificate.evidence if self.certificate else {}
-        if "class_counts" in evidence:
-            return replace(class_table(evidence["class_counts"]), title=title)
+        if self.certificate is None or self.certificate.outdated:
+            return None
+        evidence = self.certificate.evidence
+        if "class_shares" in evidence:
+            return replace(class_table(evidence["class_shares"]), title=title)
         cells = evidence.get("classes")  # release 0.2.0 stored the table's text, and no counts
         return (
             TextTable(title, list(cells[0]), [list(x.values()) for x in cells]) if cells else None

@@ -12,6 +12,7 @@ import numpy as np
 
 from abstain.decisions.costs import Costs
 from abstain.decisions.policy import rule_on_probabilities
+from abstain.decisions.sampling import Doubt
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -76,13 +77,36 @@ def outputs(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return arrays | {"answer": arrays["scores"].argmax(1)}
 
 
-def certificate(stored: Json) -> Json:
-    """Upgrade a certificate of release 0.1.0, which held one promise and one threshold."""
+def doubt_on_outputs(arrays: Mapping[str, np.ndarray], config: Json) -> Doubt | None:
+    """Return a doubt for the outputs of format 1 if they came in groups, which it did not store."""
+    if "group" in arrays or not config["data"]["init_args"].get("group_column"):
+        return None
+    return Doubt(
+        "groups",
+        "An earlier release made this run, and did not store which rows belong to one group. Give "
+        "its table as INPUT; the rows that it has learnt from are then left out.",
+    )
+
+
+def certificate(stored: Json, grouped: bool) -> Json:
+    """Upgrade a certificate of format 1, which counted the rows of a `grouped` run as independent.
+
+    In release 0.1.0 it held one promise and one threshold.
+    """
+    upgraded = {"uncalibrated": False, "outdated": grouped} | stored
     if "promises" in stored:
-        return stored
+        return upgraded
     kinds = [kind for kind in ("max_error", "max_rejection") if kind in stored]
     promises = [{"kind": kind, "limit": stored[kind], "class": None} for kind in kinds]
-    return stored | {"promises": promises, "thresholds": {}}
+    return upgraded | {"promises": promises, "thresholds": {}}
+
+
+def monitor_state(stored: Json) -> Json:
+    """Upgrade a monitor's state of format 1, which held totals and digests, and no cases."""
+    if stored["format"] > 1:
+        return stored
+    earlier = {"evidence": stored["evidence"], "batches": stored["batches"]}
+    return {"owner": stored["owner"], "id_column": None, "cases": None, "earlier": earlier}
 
 
 def onnx_metadata(stored: Json) -> Json:
@@ -97,7 +121,7 @@ def onnx_metadata(stored: Json) -> Json:
         defaults["threshold"] = float(spelt[1]) if spelt else None
     upgraded = defaults | stored
     if upgraded["certificate"]:
-        upgraded["certificate"] = certificate(upgraded["certificate"])
+        upgraded["certificate"] = certificate(upgraded["certificate"], grouped=False)
     return upgraded
 
 

@@ -38,6 +38,7 @@ class RunRecord(Record):
         data: the checksum of its data.
         sources: the checksums of the user's source files, and of any weights that it is built on.
         parents: the ids of the runs that it was derived from or goes on from.
+        updated_on: the checksums of the files that updates have learnt from.
         legacy_reading: whether it reads its data as release 0.1.0 did.
     """
 
@@ -47,6 +48,7 @@ class RunRecord(Record):
     sources: dict[str, str] = {}
     parents: list[str] = []
     command: Command | None = None
+    updated_on: list[str] = []
     legacy_reading: bool = False
 
 

@@ -23,11 +23,12 @@ from abstain.decisions.certificate import Certificate
 from abstain.decisions.costs import Costs, Prices
 from abstain.decisions.policy import Policy
 from abstain.decisions.sample import LabelledSample
+from abstain.decisions.sampling import Doubt
 from abstain.decisions.summary import METRICS
 from abstain.runs import layout, migrate
 from abstain.runs.policies import unpack_policy
 from abstain.runs.records import ModelRecord, PolicyRecord, RunKind, RunRecord
-from abstain.runs.writer import RunContents, RunWriter, dump_arrays, lock_run
+from abstain.runs.writer import RunContents, RunWriter, dump_sample, lock_run
 from abstain.runtime.errors import InputError
 
 _RESULT_KEYS = "method cost seed data classes train val test epochs selected_epochs hardware"
@@ -93,11 +94,13 @@ class Run:
         contents: RunContents,
         sources: Mapping[str, str] | None = None,
         other_parents: Sequence["Run"] = (),
+        updated_on: Sequence[str] = (),
     ) -> "Run":
         """Write a run that is made from this one without training, unless `folder` has it already.
 
         Args:
             sources: checksums of what the new run depends on, besides this run's sources.
+            updated_on: checksums of the files that only the new run has learnt from.
         """
         parent = self.record()
         record = RunRecord(
@@ -105,6 +108,7 @@ class Run:
             data=parent.data,
             sources={**parent.sources, **(sources or {})},
             parents=[parent.id, *(run.record().id for run in other_parents)],
+            updated_on=[*parent.updated_on, *updated_on],
             legacy_reading=parent.legacy_reading,
         )
         derived = Run(folder)
@@ -152,6 +156,10 @@ class Run:
             config = _with_keys(yaml.safe_load(content), *_CONFIG_KEYS.split())
             if _with_keys(config["data"], "class_path", "init_args")["class_path"] != SCORES:
                 _with_keys(config, *_TRAINING_KEYS.split())
+            arguments = config["data"]["init_args"]
+            for key in ("path", "test_path"):
+                if isinstance(arguments.get(key), str):
+                    arguments[key] = self._moved_along(arguments[key])
             return config
 
     def split(self) -> dict[str, np.ndarray] | None:
@@ -189,6 +197,17 @@ class Run:
     def outputs(self, split: str) -> LabelledSample:
         """Return the model's final predictions on "val" or "test", with the truth."""
         return self._sample(layout.OUTPUTS.format(split=split))
+
+    def unlabelled(self) -> np.ndarray | None:
+        """Return the log-probabilities of the rows of `data.unlabelled`, if it had any."""
+        if not (self.folder / layout.UNLABELLED).exists():
+            return None
+        with self.reading(layout.UNLABELLED):
+            return self._arrays(layout.UNLABELLED)["uncalibrated"]
+
+    def group_column(self) -> str | None:
+        """Return the column that says which rows belong together, if its data has one."""
+        return self.config()["data"]["init_args"].get("group_column")
 
     def seen(self) -> np.ndarray:
         """Return the hashes of the training and validation rows, if its data has them."""
@@ -265,7 +284,7 @@ class Run:
     def add_shift(self, name: str, outputs: LabelledSample, record: dict[str, Any]) -> None:
         """Store the model's outputs on a further test set, and then their record."""
         with self._adding("Test") as writer:
-            writer.write(layout.SHIFT_OUTPUTS.format(name=name), dump_arrays(outputs.to_arrays()))
+            writer.write(layout.SHIFT_OUTPUTS.format(name=name), dump_sample(outputs))
             writer.write_json(layout.SHIFT.format(name=name), record)
 
     def certificate_numbers(self) -> list[int]:
@@ -279,12 +298,17 @@ class Run:
                 f"{self.folder} has no certificate. Make one with `abstain certify`, or leave out "
                 "--certified."
             )
-        name = layout.CERTIFICATE.format(number=numbers[-1])
+        return self.certificate(numbers[-1])
+
+    def certificate(self, number: int) -> Certificate:
+        name = layout.CERTIFICATE.format(number=number)
         with self.reading(name) as path:
             stored = self._json(name, "weights")
             if stored["weights"] != self.checksum():
                 raise InputError(f"{path} is for another model. Certify this one.")
-            return Certificate.from_json(migrate.certificate(stored))
+            if stored["format"] == 1:
+                stored = migrate.certificate(stored, grouped=bool(self.group_column()))
+            return Certificate.from_json(stored)
 
     def add_certificate(self, certificate: Certificate) -> Certificate:
         """Store a certificate under the next number, bound to this model, and return it."""
@@ -328,8 +352,20 @@ class Run:
             return load(path.read_bytes())
 
     def _sample(self, name: str) -> LabelledSample:
-        with self.reading(name):
-            return LabelledSample.from_arrays(migrate.outputs(self._arrays(name)))
+        arrays = self._arrays(name)
+        with self.reading(name) as path, safe_open(path, framework="numpy") as file:
+            stored = (file.metadata() or {}).get("doubt")
+            doubt = Doubt(*json.loads(stored)) if stored else None
+            if not doubt and self.started and self.is_from_earlier_release():
+                doubt = migrate.doubt_on_outputs(arrays, self.config())
+            return LabelledSample.from_arrays(migrate.outputs(arrays), doubt)
+
+    def _moved_along(self, path: str) -> str:
+        """Return where a table is now, if an update wrote it into this folder before that moved."""
+        inside = Path(path).parts[-3:]
+        moved = self.folder.joinpath(*inside)
+        is_own_table = inside[:1] == (layout.DATA,) and moved.is_file()
+        return str(moved.absolute()) if is_own_table and not Path(path).exists() else path
 
     def _has_format_1_model(self) -> bool:
         return (

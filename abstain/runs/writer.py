@@ -39,6 +39,7 @@ class RunContents:
         seen: the hashes of the rows that it has learnt from.
         reference: the distribution of each column, for `monitor`.
         thumbnails: by row, the images or texts that a report may show.
+        unlabelled: another model's log-probabilities for further rows, to place thresholds on.
     """
 
     model: ModelRecord
@@ -49,6 +50,7 @@ class RunContents:
     seen: np.ndarray | None = None
     reference: dict[str, Any] | None = None
     thumbnails: dict[int, dict[str, str]] = field(default_factory=dict)
+    unlabelled: np.ndarray | None = None
 
 
 def dump_config(config: Config) -> str:
@@ -56,9 +58,14 @@ def dump_config(config: Config) -> str:
     return yaml.dump(config, Dumper=dumper, sort_keys=False, allow_unicode=True)
 
 
-def dump_arrays(arrays: Mapping[str, np.ndarray]) -> bytes:
+def dump_arrays(arrays: Mapping[str, np.ndarray], metadata: dict[str, str] | None = None) -> bytes:
     """Return the arrays as a safetensors file."""
-    return save({name: np.asarray(values, order="C") for name, values in arrays.items()})
+    return save({name: np.asarray(values, order="C") for name, values in arrays.items()}, metadata)
+
+
+def dump_sample(sample: LabelledSample) -> bytes:
+    """Return a sample as a safetensors file, with any doubt in its metadata."""
+    return dump_arrays(sample.to_arrays(), sample.doubt and {"doubt": json.dumps(sample.doubt)})
 
 
 class RunWriter:
@@ -121,6 +128,8 @@ class RunWriter:
         """Write all that is left. The result comes last, since it marks the run as finished."""
         if contents.seen is not None and len(contents.seen):
             self.write(layout.SEEN, dump_arrays({"fingerprints": contents.seen}))
+        if contents.unlabelled is not None:
+            self.write(layout.UNLABELLED, dump_arrays({"uncalibrated": contents.unlabelled}))
         if contents.thumbnails:
             self.write_json(layout.THUMBNAILS, {"images": contents.thumbnails})
         if contents.reference:
@@ -132,7 +141,7 @@ class RunWriter:
         if arrays:
             self.write(layout.POLICY_ARRAYS, dump_arrays(arrays))
         for split, sample in contents.outputs.items():
-            self.write(layout.OUTPUTS.format(split=split), dump_arrays(sample.to_arrays()))
+            self.write(layout.OUTPUTS.format(split=split), dump_sample(sample))
         self.write_json(layout.RESULT, contents.result)
 
 

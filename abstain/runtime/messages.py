@@ -1,5 +1,6 @@
 """Talking to the user on stderr, around any progress bar."""
 
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -39,6 +40,16 @@ def format_duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:.0f} {unit}"
     return f"{max(seconds, 2):.0f} seconds"
+
+
+def round_up(estimate: float) -> int:
+    """Round an estimated count up to two significant digits.
+
+    >>> round_up(1234.5)
+    1300
+    """
+    step = 10 ** max(0, len(str(math.ceil(estimate))) - 2)
+    return int(math.ceil(estimate / step) * step)
 
 
 def pluralize(number: int, noun: str) -> str:

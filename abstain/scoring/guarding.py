@@ -1,6 +1,6 @@
 """Fitting a guard. It is as strict as it can be while it rarely flags normal rows."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from abstain.decisions.costs import Prices
 from abstain.decisions.guard import Guard, nearest_centre
 from abstain.decisions.outcomes import Outcomes
 from abstain.decisions.sample import LabelledSample
-from abstain.tables.columns import Roles, roles_of
+from abstain.tables.columns import Column, Roles, roles_of, spans
 from abstain.tables.schema import Schema
 
 # The most that the guard may add on the validation rows.
@@ -26,7 +26,11 @@ _MAX_CLUSTERED_ROWS = 10_000
 
 
 def fit_guard(
-    schema: Schema, known: np.ndarray, val: LabelledSample, prices: Prices
+    schema: Schema,
+    known: np.ndarray,
+    val: LabelledSample,
+    prices: Prices,
+    harmless: Mapping[int, float] | None = None,
 ) -> tuple[Guard, np.ndarray]:
     """Fit a guard to the `known` rows of features, and flag the validation rows.
 
@@ -35,10 +39,14 @@ def fit_guard(
 
     Args:
         val: final predictions, with their features.
+        harmless: the features that the decisions do not depend on. Each may leave its range by so
+            many times its width, and does not count in distances.
     """
     assert val.predictions.features is not None
     roles = roles_of(schema.columns) if schema.columns else _plain_roles(schema, known.shape[1])
     size = len(roles.gap)
+    harmless = harmless or {}
+    roles.compared[list(harmless)] = False
     known = known[:, :size].astype(np.float32, copy=False)
     features = val.predictions.features[:, :size].astype(np.float32, copy=False)
     guard = _permissive_guard(schema, roles, known)
@@ -50,7 +58,9 @@ def fit_guard(
     gaps = guard.count_gaps(features)
     most_gaps = allowance.strictest(gap_limits, lambda limit: gaps > limit)
 
-    low, high = _fit_bounds(known, features, roles.offset.astype(np.float32), allowance)
+    offset = roles.offset.astype(np.float32)
+    tolerated = _tolerated_range(columns, known, harmless)
+    low, high = _fit_bounds(known, features, offset, tolerated, allowance)
 
     centres, distances = _fit_centres(guard, known, features)
     usual_distance = np.sort(distances)[max(1, round(0.99 * len(distances))) - 1]
@@ -126,8 +136,28 @@ def _permissive_guard(schema: Schema, roles: Roles, known: np.ndarray) -> Guard:
     )
 
 
+def _tolerated_range(
+    columns: Sequence[Column], known: np.ndarray, harmless: Mapping[int, float]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a range for each feature that the bounds must include. For most, it is empty."""
+    low = np.full(known.shape[1], np.inf, np.float32)
+    high = -low
+    for feature, margin in harmless.items():
+        values = known[:, feature]
+        low[feature] = values.min() - margin * np.ptp(values)
+        high[feature] = values.max() + margin * np.ptp(values)
+    for column, span in spans(columns):
+        if column["kind"] == "text":  # no text has too few unknown words
+            low[span.start] = -np.inf
+    return low, high
+
+
 def _fit_bounds(
-    known: np.ndarray, features: np.ndarray, offset: np.ndarray, allowance: _Allowance
+    known: np.ndarray,
+    features: np.ndarray,
+    offset: np.ndarray,
+    tolerated: tuple[np.ndarray, np.ndarray],
+    allowance: _Allowance,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Choose a margin below and one above the known range, and return the bounds."""
     two_lowest: np.ndarray = torch.from_numpy(known).topk(2, 0, largest=False).values.numpy()
@@ -145,14 +175,16 @@ def _fit_bounds(
     def outside(margin: float, above: bool) -> np.ndarray:
         low, high = _bounds(others_lowest, others_highest, offset, margin)
         flags = np.zeros(len(features), bool)
-        flags[is_extreme] = (extreme > high if above else extreme < low).any(1)
+        too_low = extreme < np.minimum(low, tolerated[0])
+        too_high = extreme > np.maximum(high, tolerated[1])
+        flags[is_extreme] = (too_high if above else too_low).any(1)
         return flags
 
     margin_below = allowance.strictest(_MARGINS, lambda margin: outside(margin, above=False))
     margin_above = allowance.strictest(_MARGINS, lambda margin: outside(margin, above=True))
     low, _ = _bounds(lowest, highest, offset, margin_below)
     _, high = _bounds(lowest, highest, offset, margin_above)
-    return low, high
+    return np.minimum(low, tolerated[0]), np.maximum(high, tolerated[1])
 
 
 @np.errstate(over="ignore")

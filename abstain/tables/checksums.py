@@ -27,3 +27,12 @@ def file_checksum(paths: Iterable[Path]) -> str:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
+
+
+def share_with_an_equal(hashes: np.ndarray) -> float:
+    """Return the share of the rows that equal another of them.
+
+    It estimates the chance that one more row would equal one of these (Good and Turing).
+    """
+    single = (np.unique(hashes, return_counts=True)[1] == 1).sum()
+    return float(1 - single / len(hashes)) if len(hashes) else 0.0

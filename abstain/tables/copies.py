@@ -22,13 +22,10 @@ def find_copies(
     if not rows.size:
         return None
     groups = pd.factorize(pd.util.hash_pandas_object(rows, index=False))[0]
-    sizes = np.bincount(groups)
-    # A row that is far commoner than the others is a default, such as all zeros.
-    is_default = (sizes > 20 * np.median(sizes)) & (sizes > 0.02 * len(rows))
-    counted = ~is_default[groups]
-    sizes = sizes[~is_default]
-    if len(sizes) < _FEWEST_DISTINCT or sizes.sum() - len(sizes) < max(3, 0.01 * len(rows)):
+    counted = _may_be_copies(groups)
+    if not counted.any():
         return None
+    sizes = np.bincount(groups[counted])
     distinct = rows[counted & ~is_repeat(groups)]
     shares = (values.value_counts(normalize=True, dropna=False) for _, values in distinct.items())
     shares = (
@@ -38,7 +35,27 @@ def find_copies(
     expected_pairs = _pairs(sizes.sum()) * np.prod([(share**2).sum() for share in shares])
     if _pairs(sizes) < 10 * expected_pairs or disagreement(groups[counted], labels[counted]) > 0.25:
         return None
-    return pd.factorize(np.where(counted, groups, -1 - np.arange(len(rows))))[0]
+    return _numbered(groups, counted)
+
+
+def find_score_copies(scores: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
+    """Do as `find_copies` does, for rows of another model's scores. A label of -1 is unknown.
+
+    Rounded scores are often equal by chance, but their labels then differ as often as those of
+    neighbouring scores do. The labels of copies agree.
+    """
+    groups = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(scores), index=False))[0]
+    counted = _may_be_copies(groups)
+    if not counted.any():
+        return None
+    in_order = np.lexsort((groups, scores.max(1), scores.argmax(1)))
+    known = in_order[(counted & (labels >= 0))[in_order]]
+    by_group = pd.Series(labels[known]).groupby(groups[known], sort=False)
+    repeated = by_group.size() > 1
+    mixed = (by_group.nunique() > 1).sum()
+    first_labels = by_group.first()
+    unlike_neighbour = (repeated & (first_labels != first_labels.shift().bfill())).sum()
+    return _numbered(groups, counted) if unlike_neighbour >= 5 * max(1, mixed) else None
 
 
 def disagreement(groups: np.ndarray, labels: np.ndarray) -> float:
@@ -57,6 +74,22 @@ def joined(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     size = one.max() + other.max() + 2
     links = coo_array((np.ones(len(one)), (one, one.max() + 1 + other)), (size, size))
     return pd.factorize(csgraph.connected_components(links, directed=False)[1][one])[0]
+
+
+def _may_be_copies(groups: np.ndarray) -> np.ndarray:
+    """Return a mask of the rows that count as copies if any do. None does if few are equal."""
+    sizes = np.bincount(groups)
+    # A row that is far commoner than the others is a default, such as all zeros.
+    is_default = (sizes > 20 * np.median(sizes)) & (sizes > 0.02 * len(groups))
+    sizes = sizes[~is_default]
+    repeats = sizes.sum() - len(sizes)
+    is_enough = len(sizes) >= _FEWEST_DISTINCT and repeats >= max(3, 0.01 * len(groups))
+    return ~is_default[groups] & is_enough
+
+
+def _numbered(groups: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """Number the groups from 0. A row that is not `counted` is a group by itself."""
+    return pd.factorize(np.where(counted, groups, -1 - np.arange(len(groups))))[0]
 
 
 def _pairs(sizes: np.ndarray | pd.Series | int) -> float:

@@ -143,7 +143,9 @@ def format_names(names: Sequence[str], most: int = 5) -> str:
 
 def as_text(values: pd.Series) -> pd.Series:
     """Return cells as stripped strings, with "" for missing ones. Whole numbers have no `.0`."""
-    if not isinstance(values.dtype, pd.StringDtype):
+    if pd.api.types.is_integer_dtype(values.dtype):
+        values = values.astype("string")
+    elif not isinstance(values.dtype, pd.StringDtype):
         values = values.astype(object).map(_cell_text, na_action="ignore").astype("string")
     return values.fillna("").str.strip()
 

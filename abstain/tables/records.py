@@ -9,6 +9,7 @@ from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import pluralize
 from abstain.tables.delimited import Hints
 from abstain.tables.files import FrameTable, TableFile
+from abstain.tables.marks import sampling_of
 from abstain.tables.names import as_text, find_classes, find_column, sort_classes
 from abstain.tables.parser import ColumnParser
 from abstain.tables.schema import MOST_CLASSES, Schema
@@ -22,7 +23,8 @@ class LabelledTable:
     """A table read into memory, with its labels separated from the other columns.
 
     `labels` has every row's label, or "" for an unlabelled row. `rows` has the positions of the
-    labelled rows, and `cells` has their other columns.
+    labelled rows, and `cells` has their other columns. `sampling_weights` says how many rows each
+    row stands for, and `doubt` why the labelled rows may not be a fair sample.
 
     If `positive` is given, only those labels are kept. Every other label, even an empty one,
     becomes `UNKNOWN`.
@@ -68,6 +70,12 @@ class LabelledTable:
                 f"{pluralize(len(unlabelled), 'row')}, the first of them row {unlabelled[0]}."
             )
         self.cells = table.iloc[self.rows]
+        labelled = (self.labels != "").to_numpy(bool)
+        self.sampling_weights, self.doubt = sampling_of(table, labelled, Path(self.source).name)
+
+    @property
+    def has_unequal_weights(self) -> bool:
+        return bool(np.ptp(self.sampling_weights[self.rows]))
 
     def typed(self, trained: Schema) -> pd.DataFrame:
         """Parse the labelled rows in the same way as the training data that `trained` describes."""

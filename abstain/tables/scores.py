@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from abstain.config.scores import ScoresData
+from abstain.decisions.sampling import Doubt
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import pluralize
 from abstain.tables import splits
 from abstain.tables.amounts import AmountReader, check_scores
-from abstain.tables.checksums import file_checksum
+from abstain.tables.checksums import file_checksum, is_repeat
 from abstain.tables.columns import Column, encode
+from abstain.tables.copies import find_score_copies, joined
 from abstain.tables.delimited import Hints
 from abstain.tables.files import FrameTable
 from abstain.tables.kinds import kind_of
@@ -23,6 +25,7 @@ from abstain.tables.prices import find_class
 from abstain.tables.records import LabelledTable, class_names
 from abstain.tables.schema import Schema
 
+_FOLDS = 5
 _POSITIVE = ("1", "yes")  # as `loose_name` spells them, which turns True into "1"
 
 
@@ -30,7 +33,11 @@ _POSITIVE = ("1", "yes")  # as `loose_name` spells them, which turns True into "
 class ScoresTable:
     """The labelled rows of a table of another model's scores.
 
-    `rows` has their positions in the file, and `tested` is a mask of those in the test split.
+    Args:
+        rows: their positions in the file.
+        tested: a mask of those in the test split.
+        folds: with no test split, masks of the rows to calibrate and to validate on in each fold.
+        group, repeat, sampling_weight, doubt: as in a `LabelledSample`.
     """
 
     schema: Schema
@@ -39,6 +46,11 @@ class ScoresTable:
     amounts: np.ndarray
     rows: np.ndarray
     tested: np.ndarray
+    folds: list[splits.Pair]
+    group: np.ndarray | None
+    repeat: np.ndarray | None
+    sampling_weight: np.ndarray | None
+    doubt: Doubt | None
     notes: list[str]
     checksum: str
 
@@ -48,11 +60,15 @@ class ScoresTable:
         return {"train": rows[:0], "val": rows[~self.tested], "test": rows[self.tested]}
 
 
+def hints_of(data: ScoresData) -> Hints:
+    return Hints(data.encoding, data.sheet, data.decimal, data.date_order, prefix="--data.")
+
+
 def read_scores(
     data: ScoresData, seed: int, amounts: list[str], frame: FrameTable | None = None
 ) -> ScoresTable:
     """Read and split the file that `data` names, or a `frame` in its place."""
-    hints = Hints(data.encoding, data.sheet, data.decimal, data.date_order, prefix="--data.")
+    hints = hints_of(data)
     table = LabelledTable(frame or Path(data.path), data.target, hints)
     labels = table.labels.iloc[table.rows]
     semicolons = table.file.semicolons
@@ -75,7 +91,22 @@ def read_scores(
     columns = [_column(name, kind, classes, parser) for name, kind in kinds.items()]
     features = encode(typed, columns)
     targets = codes(labels, classes)
-    tested, method = _split(data, table, parser, targets, seed)
+    copies = find_score_copies(features, targets) if data.scores else None
+    split_values = _split_column(data, table, parser)
+    group = pd.factorize(split_values)[0] if data.group_column else None
+    units = group
+    if copies is not None:
+        units = copies if group is None else joined(group, copies)
+    scheme = splits.SplitScheme(seed, 1, 0.5, data.test_size)
+    if data.time_column:
+        method = "in order of time"
+        tested, _ = splits.in_time(scheme, split_values.to_numpy())
+    else:
+        method = "by group" if data.group_column else "stratified"
+        tested, _ = splits.stratified(scheme, targets, units)
+    if (~tested).sum() < 2 or (data.test_size and not tested.any()):
+        raise InputError(f"{table.source} has too few rows to split. Bring more.")
+    folds = [] if data.test_size else _folds(table, targets, units, seed)
 
     counts = np.bincount(targets[~tested], minlength=len(classes))
     rare = [name for name, count in zip(classes, counts, strict=True) if count < 5]
@@ -94,9 +125,23 @@ def read_scores(
         classes, shape, "float32", columns=columns, target=table.target, scores=settings
     )
     amount_values = AmountReader(amounts, table.source, hints).read(table.cells, typed, semicolons)
-    checksum = frame.checksum() if frame else file_checksum([Path(data.path)])
+    if data.unlabelled and not Path(data.unlabelled).is_file():
+        raise InputError(f"{data.unlabelled} is no file. Give a table as --data.unlabelled.")
+    paths = [Path(path) for path in (data.path, data.unlabelled) if path]
     return ScoresTable(
-        schema, features, targets, amount_values, table.rows, tested, notes, checksum
+        schema,
+        features,
+        targets,
+        amount_values,
+        table.rows,
+        tested,
+        folds,
+        group,
+        repeat=None if copies is None else is_repeat(copies),
+        sampling_weight=table.sampling_weights[table.rows] if table.has_unequal_weights else None,
+        doubt=table.doubt,
+        notes=notes,
+        checksum=frame.checksum() if frame else file_checksum(paths),
     )
 
 
@@ -178,27 +223,25 @@ def _column(name: str, kind: str, classes: list[str], parser: ColumnParser) -> C
     return {"name": name, "kind": kind, "parts": parts, "gaps": False, "spelling": spelling}
 
 
-def _split(
-    data: ScoresData, table: LabelledTable, parser: ColumnParser, targets: np.ndarray, seed: int
-) -> tuple[np.ndarray, str]:
-    """Return a mask of the test rows, and a phrase that says how they were chosen."""
-    scheme = splits.SplitScheme(seed, 1, 0.5, data.test_size)
-    groups = None
-    method = "stratified"
+def _split_column(data: ScoresData, table: LabelledTable, parser: ColumnParser) -> pd.Series:
+    """Return the parsed column of groups or times. It is empty if the config names neither."""
     split_column = data.group_column or data.time_column
-    if split_column:
-        name = find_column(split_column, table.cells.columns, table.source)
-        kind = "category" if data.group_column else kind_of(table.cells[name])
-        values = parser.typed(table.cells, {name: kind}, table.file.semicolons)[name]
-        if (values.isna() | (values == "")).any() or (data.time_column and kind == "category"):
-            what = "a group" if data.group_column else "a date or a number"
-            raise InputError(f"{name!r} decides the split, so each row must have {what} there.")
-        groups = pd.factorize(values)[0]
-        method = "by group" if data.group_column else "in order of time"
-    if data.time_column:
-        tested = splits.in_time(scheme, values.to_numpy())[0]
-    else:
-        tested = splits.stratified(scheme, targets, groups)[0]
-    if (~tested).sum() < 2 or (data.test_size and not tested.any()):
-        raise InputError(f"{table.source} has too few rows to split. Bring more.")
-    return tested, method
+    if not split_column:
+        return pd.Series()
+    name = find_column(split_column, table.cells.columns, table.source)
+    kind = "category" if data.group_column else kind_of(table.cells[name])
+    values = parser.typed(table.cells, {name: kind}, table.file.semicolons)[name]
+    if (values.isna() | (values == "")).any() or (data.time_column and kind == "category"):
+        what = "a group" if data.group_column else "a date or a number"
+        raise InputError(f"{name!r} decides the split, so each row must have {what} there.")
+    return values
+
+
+def _folds(
+    table: LabelledTable, targets: np.ndarray, units: np.ndarray | None, seed: int
+) -> list[splits.Pair]:
+    _, folds = splits.stratified(splits.SplitScheme(seed, _FOLDS, 0, 0), targets, units)
+    folds = [(calibrating, held_out) for calibrating, held_out in folds if held_out.any()]
+    if len(folds) < 2:
+        raise InputError(f"{table.source} has too few groups to split. Bring more.")
+    return folds

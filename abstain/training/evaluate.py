@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from lightning import seed_everything
 
@@ -25,9 +26,10 @@ from abstain.metrics.samples import NetworkOutputs, concatenate
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
 from abstain.scoring.guarding import fit_guard
+from abstain.scoring.harmless import harmless_features
 from abstain.scoring.module import ScoringModule
 from abstain.scoring.post_hoc import PostHocScore
-from abstain.scoring.scorer import load_module, to_numpy
+from abstain.scoring.scorer import TorchScorer, load_module, to_numpy
 from abstain.training.blending import blend_test_outputs
 from abstain.training.features import Features, compute_features
 from abstain.training.parts import make_data, make_risk
@@ -97,7 +99,9 @@ def fit_policy(setup: Setup, outputs: dict[str, NetworkOutputs]) -> tuple[Policy
     splits = {name: _with_features(sample, data) for name, sample in splits.items()}
     val = policy.adjust_sample(splits.pop("val"))
     known_rows = torch.cat([data.corpus.splits.train, data.corpus.splits.val]).unique()
-    guard, flagged = fit_guard(model.schema, data.inputs_of(known_rows).numpy(), val, policy.prices)
+    known = data.inputs_of(known_rows).numpy()
+    harmless = _harmless_features(setup, policy, val, known)
+    guard, flagged = fit_guard(model.schema, known, val, policy.prices, harmless)
     policy = replace(policy, guard=guard)
     tested = {name: policy.adjust_sample(sample) for name, sample in splits.items()}
     return policy, {"val": val.with_predictions(unfamiliar=flagged), **tested}
@@ -162,6 +166,7 @@ def _sample(
         amounts=of_rows(corpus.amounts),
     )
     labels = labels_under(risk, outputs.target) if split in corpus.estimated else None
+    is_reported = split == "test" or not len(corpus.splits.test)
     return LabelledSample(
         predictions,
         outputs.target.numpy(),
@@ -171,7 +176,24 @@ def _sample(
         posterior=of_rows(corpus.posterior),
         repeat=of_rows(corpus.repeat),
         source_row=of_rows(corpus.source_row),
+        group=of_rows(corpus.group),
+        sampling_weight=of_rows(corpus.sampling_weight) if is_reported else None,
+        doubt=corpus.doubt if is_reported else None,
     )
+
+
+def _harmless_features(
+    setup: Setup, policy: Policy, val: LabelledSample, known: np.ndarray
+) -> dict[int, float]:
+    columns = setup.model.schema.columns
+    if not columns or setup.model.schema.only_text:
+        return {}
+    scorer = TorchScorer(deepcopy(setup.model))
+
+    def raw_inputs(rows: np.ndarray) -> np.ndarray:
+        return next(setup.data.raw_inputs([torch.from_numpy(rows)])).numpy()
+
+    return harmless_features(columns, known, val, raw_inputs, scorer, policy)
 
 
 def _with_features(sample: LabelledSample, data: DataModule) -> LabelledSample:

@@ -13,6 +13,7 @@ import torch
 
 from abstain.config import Config
 from abstain.data.module import DataModule
+from abstain.decisions.sampling import equally_likely
 from abstain.decisions.summary import notable_samples, reported_split
 from abstain.ensembles.blend import Blend
 from abstain.losses.numerics import with_gradients
@@ -238,6 +239,8 @@ def _reference(data: DataModule) -> dict[str, Any] | None:
     if not columns:
         return None
     rows = data.corpus.splits.train[:MOST_ROWS]
+    if data.corpus.sampling_weight is not None:
+        rows = rows[equally_likely(data.corpus.sampling_weight[rows].numpy())]
     return describe_columns(data.inputs_of(rows).numpy(), columns)
 
 

@@ -11,11 +11,11 @@ from abstain.decisions.drift import Evidence, error_by_score, rate_change, shift
 def alarms(random, limit, chances, rows):
     evidence = Evidence(limit)
     for events in random.binomial(rows, chances):
-        evidence.add(int(events), rows)
+        evidence.add(np.arange(rows) < events, np.ones(rows))
     return evidence.refutes(0.05)
 
 
-@pytest.mark.parametrize(("limit", "rows"), [(0.05, 1), (0.02, 100), (0.3, 2000)])
+@pytest.mark.parametrize(("limit", "rows"), [(0.05, 1), (0.02, 100), (0.3, 500)])
 def test_at_the_limit_false_alarms_keep_their_rate_however_long_it_runs(limit, rows):
     random = np.random.default_rng(0)
     assert np.mean([alarms(random, limit, [limit] * 40, rows) for _ in range(200)]) <= 0.05
@@ -29,8 +29,8 @@ def test_a_broken_promise_is_found_even_after_a_long_good_past():
 def test_the_wealth_is_a_martingale_at_the_limit():
     def wealth(first, second):
         evidence = Evidence(0.2)
-        evidence.add(first, 3)
-        evidence.add(second, 2)
+        evidence.add(np.arange(3) < first, np.ones(3))
+        evidence.add(np.arange(2) < second, np.ones(2))
         return np.exp(evidence.log_wealth).sum() + 1 / 3
 
     chance = np.outer(stats.binom.pmf(range(4), 3, 0.2), stats.binom.pmf(range(3), 2, 0.2))

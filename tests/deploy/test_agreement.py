@@ -57,8 +57,10 @@ def saved_with_their_rows(run):
 
 
 def assert_same_decisions(one, other):
-    assert one["score"].to_numpy() == pytest.approx(other["score"].to_numpy(), rel=1e-4, abs=1e-3)
-    clear = np.abs(one["score"]) > 1e-3
+    rounding = max(1e-3, 2e-4 * np.median(np.abs(other["score"])))  # a score may be in euros
+    scores = [each["score"].to_numpy() for each in (one, other)]
+    assert scores[0] == pytest.approx(scores[1], rel=1e-4, abs=rounding)
+    clear = np.abs(one["score"]) > rounding
     columns = ["prediction", "abstain", "best_guess"]
     pd.testing.assert_frame_equal(one.loc[clear, columns], other.loc[clear, columns])
 

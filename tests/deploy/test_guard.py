@@ -26,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::abstain.runtime.errors.AbstainW
 def broken():
     rows, known = customers(8, seed=1), pd.read_csv("past.csv")
     rows.loc[0, "amount"], rows.loc[1, "amount"] = 412 * known["amount"].max(), -50
-    rows.loc[2, "age"] = 18 - (79 - 18) / 3
+    rows.loc[2, "amount"] = known["amount"].min() / 5
     rows.loc[3, ["amount", "age", "joined"]] = None
     rows.loc[4, "joined"] = pd.Timestamp("2040-01-01")
     return rows
@@ -39,11 +39,11 @@ def test_each_kind_of_broken_row_has_its_reason_also_in_onnx_and_under_any_rule(
     assert 412 <= int(reasons[0].split()[2].replace(",", "")) < 800
     assert reasons[0].endswith("times the largest seen")
     assert reasons[1].startswith("amount is -50, below the least seen")
-    assert reasons[2].startswith("age is -2.33")
+    assert "below the least seen" in reasons[2]
     assert reasons[3] == "3 of 4 inputs are empty or unseen"
     assert reasons[4:].isna().all()
 
-    cli("certify run --max_error 0.9").ok()
+    cli("certify run --max_error 0.9 --to_limit").ok()
     path = cli("export run --certified").ok().out.strip()
     expected, certified = [True] * 4 + [False] * 4, abstain.load("run", certified=True)
     for each in (certified, abstain.load(path)):
@@ -108,3 +108,32 @@ def test_a_row_within_all_ranges_is_unfamiliar_where_it_is_far_from_all_rows(emb
     guard, _ = fit_guard(schema, known, val, Prices(Costs(0.1), ["a", "b"], 2))
     assert guard.flags(new).mean() < 0.015
     assert guard.flags(new * np.resize([1, -1], 8)).all()
+
+
+def test_a_column_with_no_bearing_may_trend_while_one_that_matters_is_guarded(cli):
+    random = np.random.default_rng(0)
+
+    def table(rows, years):
+        signal = random.normal(size=rows)
+        label = np.where(random.logistic(size=rows) < 8 * signal, "yes", "no")
+        return pd.DataFrame(
+            {"signal": signal, "index": 100 + 10 * random.uniform(*years, rows), "label": label}
+        )
+
+    table(1000, (0, 1)).to_csv("past.csv", index=False)
+    cli(fit_command()).ok()
+    table(300, (0, 1)).to_csv("labelled.csv", index=False)
+    for run in ("run", abstain.update("run", "labelled.csv")["folder"]):
+        model = abstain.load(run)
+        assert model.predict(table(500, (1.3, 1.6)), details=True)["reason"].notna().mean() < 0.02
+        assert model.predict(table(500, (0, 1)).assign(signal=20))["abstain"].all()
+
+
+def test_a_text_is_never_refused_for_having_few_unknown_words():
+    column = {"name": "note", "kind": "text", "gaps": False}
+    column["parts"] = [{"part": x, "fill": 0.5, "offset": 0.0} for x in ("unknown", "length")]
+    known = np.random.default_rng(0).uniform([0.4, 3], [0.5, 4], (200, 2)).astype(np.float32)
+    val = sample_of(np.arange(200) % 2, np.zeros(200, int), np.ones(200), features=known)
+    schema = Schema(["a", "b"], [2], "float32", columns=[column])
+    guard, _ = fit_guard(schema, known, val, Prices(Costs(0.1), ["a", "b"], 2))
+    assert guard.flags(np.array([[0, 3.5], [0.9, 3.5]])).tolist() == [False, True]

@@ -107,10 +107,10 @@ def test_a_file_needs_only_what_is_listed_and_a_run_needs_no_onnxruntime(cli):
 def test_an_audit_is_a_fair_draw_that_changes_no_decision(cli):
     model, table = abstain.load("run"), customers(30, seed=1)
     draws = [model.predict(table, audit="5%", seed=seed) for seed in range(200)]
-    assert draws[0].drop(columns="audit").equals(model.predict(table))
+    assert draws[0].drop(columns=["audit", "rule"]).equals(model.predict(table))
     marks = np.array([each["audit"] for each in draws])
     assert marks.mean() == pytest.approx(0.05, abs=0.004)
     assert marks.sum(0).max() < 25
-    assert cli("predict run past.csv --audit 2%").ok().out.count(",true\n") == 30
+    assert cli("predict run past.csv --audit 2%").ok().out.count(",true,own\n") == 30
     cli("predict run past.csv --audit 2").refused("such as 2%")
     cli("predict run past.csv --seed 1").refused("--audit")

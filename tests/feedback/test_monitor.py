@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import abstain
@@ -26,7 +27,8 @@ def check(found, kind):
 
 
 def trials(state="run/monitor/certified1.json"):
-    return json.loads(Path(state).read_text())["evidence"][0]["trials"]
+    cases = pd.DataFrame(json.loads(Path(state).read_text())["cases"])
+    return (~cases["reviewed"]).sum()
 
 
 def test_it_names_the_column_that_moved_and_is_quiet_on_fresh_rows(cli):
@@ -50,11 +52,13 @@ def test_it_names_the_column_that_moved_and_is_quiet_on_fresh_rows(cli):
 def test_what_it_cannot_judge_is_never_an_all_clear(cli):
     table = customers(200, seed=1)
     cli("monitor run", saved(table[:0])).refused("no rows")
-    cli("monitor run", saved(table[:20])).refused("too few")
+    cli("monitor run", saved(table[:20].drop(columns="label"))).refused("too few")
     cli("monitor run", saved(table.drop(columns="amount"))).refused("amount")
     reviewed = abstain.load("run").predict(table)["abstain"]
     only_reviewed = table.assign(label=table["label"].where(reviewed))
-    cli("monitor run", saved(only_reviewed)).refused("--audit")
+    printed = cli("monitor run", saved(only_reviewed)).ok().out
+    assert "too few labels to tell" in printed.splitlines()[0]
+    assert "--audit" in printed
     cli("monitor run --state s.json", saved(table)).ok()
     cli("monitor run new.csv --output past.csv").refused("in the way")
     cli("monitor run new.csv --state past.csv").refused("not a monitor's state")
@@ -63,7 +67,7 @@ def test_what_it_cannot_judge_is_never_an_all_clear(cli):
 
 
 def test_labels_add_up_over_batches_each_once_until_the_promise_is_broken(cli, monkeypatch):
-    cli("certify run --max_error 0.3", saved(customers(2000, seed=5))).ok()
+    cli("certify run --max_error 0.3 --to_limit", saved(customers(2000, seed=5))).ok()
     model, table = abstain.load("run", certified=True), customers(600, seed=1)
     answered = ~model.predict(table)["abstain"]
     for rows in (table[:300], table[:300][::-1], table[:300]):
@@ -76,11 +80,12 @@ def test_labels_add_up_over_batches_each_once_until_the_promise_is_broken(cli, m
     assert "300 of these rows had come before" in cli("monitor run new.csv").ok().out
     assert trials() == answered.sum()
 
-    later = customers(3000, seed=2).assign(label="NA")
+    later = customers(3000, seed=2)
+    later["label"] = np.roll(later["label"], 1)
     marks = model.predict(later, audit="3%", seed=0)
     known = marks["audit"] | marks["abstain"]
     outcome = cli(
-        "monitor run", saved(later.assign(audit=marks["audit"], label=np.where(known, "NA", "")))
+        "monitor run", saved(later.assign(audit=marks["audit"], label=later["label"].where(known)))
     )
     assert outcome.status == 1
     assert trials() == answered.sum() + (marks["audit"] & ~marks["abstain"]).sum()

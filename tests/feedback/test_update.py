@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 
 import abstain
-from abstain.runs.run import Run
 from tests.conftest import contents, result_of
-from tests.saved import saved_outputs
 from tests.tables import customers, fit_command
 
 pytestmark = [
@@ -66,11 +64,9 @@ def test_reviewed_and_audited_rows_are_weighted_to_stand_for_the_whole_batch():
         made = abstain.update("run", path, audit=audit)
         assert made["old"]["abstention_loss"] == pytest.approx(truth, abs=0.015)
         assert made["old"]["rejection_ratio"] == pytest.approx(marks["abstain"].mean(), abs=0.03)
-        tested = saved_outputs(Run(made["folder"]), "test").index.numpy()
-        share = (
-            (marks if path == "whole.csv" else marks[known])["abstain"].to_numpy()[tested].mean()
-        )
-        assert share == pytest.approx(marks["abstain"].mean(), abs=0.06)
+        rejection = result_of(made["folder"])["test"]["rejection_ratio"]
+        later = abstain.load(made["folder"]).predict(table)["abstain"].mean()
+        assert rejection == pytest.approx(later, abs=0.06)
 
 
 def test_with_labels_on_reviewed_rows_alone_no_answered_row_is_taken_back(cli):

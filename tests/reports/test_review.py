@@ -5,7 +5,7 @@ from scipy.stats import binomtest
 from abstain.decisions.costs import Costs, Prices
 from abstain.decisions.outcomes import Outcomes
 from abstain.decisions.summary import notable_samples
-from abstain.reports.review import Review, class_table, share
+from abstain.reports.review import Review, class_table, format_share
 from tests.samples import sample_of
 
 
@@ -26,7 +26,7 @@ def figures(row):
 @pytest.mark.parametrize("events", [0, 7, 40])
 def test_intervals_are_exact(events):
     low, high = binomtest(events, 40).proportion_ci()
-    assert share(events, 40).endswith(
+    assert format_share(SOME.select(slice(40)).share(np.arange(40) < events)).endswith(
         f"({100 * low:.2f}-{100 * high:.2f})"
         if high < 0.1
         else f"({100 * low:.1f}-{100 * high:.1f})"
@@ -37,7 +37,7 @@ def test_the_figures_are_those_counted_by_hand():
     ours, commonest = REVIEW.summary().rows
     assert figures(ours) == ["13.0%", "6.0%", "7.3%"]
     assert (commonest[0], figures(commonest)) == ("always name 'fine'", ["0%", "10.0%", "10.0%"])
-    assert figures(class_table(REVIEW.outcomes.class_counts()).rows[1]) == [
+    assert figures(class_table(REVIEW.outcomes.class_shares()).rows[1]) == [
         "10",
         "30.0%",
         "60.0%",

@@ -35,21 +35,33 @@ def assert_same_numbers(text, expected):
         assert float(number) == pytest.approx(float(other), rel=1e-4, abs=last_digit), text
 
 
+# What CHANGELOG.md lists as added or corrected since, by command.
+CHANGED = {
+    "test": r"(?m)^((?:this model|always name).*) \([^(]*\)$",  # the interval of the cost
+    "report": r"(?m)^((?:this model|always name).*) \([^(]*\)$|so\s(?:with|the\smodel's)[^.]*\.",
+    "monitor": r"(?m)^(?:answered|cost,|'.*' among reviewed).*()|This batch's labels[^`]*?file\.",
+    "certify": r"Answer where.*?\. |It would take.*()",
+}
+
+
 def comparable(command, text):
-    """Under a certificate that always answers, that release's estimate ignored the batch."""
-    return re.sub("error, estimated.*", "", text) if command.startswith("monitor scores") else text
+    if command.startswith("monitor scores"):  # that release's estimate ignored such a batch
+        text = re.sub("error, estimated.*", "", text)
+    return re.sub(CHANGED[command.split()[0]], r"\1", text)
 
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_command_prints_what_the_release_printed(cli, command):
     name, run = command.split()[:2]
     before = contents(run)
-    outcome = cli(command)
+    outcome = cli(command + " --to_limit" * command.startswith("certify blend"))
     expected = expected_path(command).read_text()
     assert outcome.status == (name == "monitor" and "ALARM" in expected), outcome.err
     if name == "predict":
         decisions, released = (pd.read_csv(io.StringIO(text)) for text in (outcome.out, expected))
-        pd.testing.assert_frame_equal(decisions, released, rtol=1e-4, atol=1e-3)
+        pd.testing.assert_frame_equal(
+            decisions.drop(columns="rule", errors="ignore"), released, rtol=1e-4, atol=1e-3
+        )
     else:
         assert_same_numbers(*(comparable(command, text) for text in (outcome.out, expected)))
     kept = {path: content for path, content in before.items() if "monitor" not in path.parts}

@@ -80,7 +80,7 @@ def test_a_finished_run_is_found_by_its_command_tested_and_reported(cli, folders
     before, folder = contents("runs"), folders[name]
     loss = f"{result_of(folder)['test']['abstention_loss']:.2%}"
     # That release did not store the command, so the folder of a changed recipe has to be named.
-    changed = RUNS[name].split()[1] in ("table", "cifar_best")
+    changed = RUNS[name].split()[1] in ("table", "images", "cifar_best")
     named = f"--run_dir {folder}" if changed else ""
     assert f"{folder} has finished already" in cli(f"fit {RUNS[name]} {SHORT} {named}").ok().err
     assert contents("runs") == before

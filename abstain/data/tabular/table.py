@@ -13,6 +13,7 @@ from abstain.data.module import Corpus
 from abstain.data.own import OwnData
 from abstain.data.splits import FoldSplits, number_folds
 from abstain.data.tabular.features import TableFeatures
+from abstain.decisions.sampling import Doubt, lacking_groups
 from abstain.networks.text import TextEncoder
 from abstain.runtime.errors import InputError, require, warn
 from abstain.runtime.messages import pluralize
@@ -26,7 +27,8 @@ from abstain.tables.delimited import Hints
 from abstain.tables.files import FrameTable
 from abstain.tables.kinds import KINDS
 from abstain.tables.leaks import warn_of_groups, warn_of_leaks
-from abstain.tables.names import format_names, respelt, select
+from abstain.tables.marks import name_hashes
+from abstain.tables.names import format_names, positions, respelt, select
 from abstain.tables.rates import MOST_VALUES
 from abstain.tables.records import LabelledTable, class_names
 from abstain.tables.schema import Schema
@@ -130,6 +132,9 @@ class Table(OwnData):
             f"{len(classes)} classes in {schema.target!r} ({format_names(classes)})."
         )
         pretrained = [f"Pretrained: {self.encoder}, frozen."] if self.encoder else []
+        group, doubt = self._groups(files, survey)
+        weights = np.concatenate([file.sampling_weights for file in files])
+        is_weighted = any(file.has_unequal_weights for file in files)
         return Corpus(
             self.paths[0].stem,
             torch.from_numpy(targets),
@@ -150,6 +155,9 @@ class Table(OwnData):
             amounts=self._amounts(files, survey, schema) if self.amount_columns else None,
             expert=_expert_answers(files, survey.expert, [*classes, *test_classes]),
             ngrams=encoded.ngrams,
+            group=group,
+            sampling_weight=torch.from_numpy(weights) if is_weighted else None,
+            doubt=doubt or files[-1].doubt,
         )
 
     def raw_inputs(self, batches: list[Tensor]) -> Iterator[Tensor]:
@@ -177,6 +185,20 @@ class Table(OwnData):
             reader = AmountReader(self.amount_columns, file.source, self.hints)
             part[file.rows] = reader.read(file.cells, typed, file.file.semicolons)
         return torch.from_numpy(np.concatenate(parts))
+
+    def _groups(
+        self, files: list[LabelledTable], survey: ColumnSurvey
+    ) -> tuple[Tensor | None, Doubt | None]:
+        """Return the number of each row's group, or a doubt if the test file does not say."""
+        if not survey.group:
+            return None, None
+        parts = [np.zeros(len(file.labels), np.int64) for file in files]
+        for file, part in zip(files, parts, strict=True):
+            (place,) = positions([survey.group], list(file.cells.columns))
+            if place < 0:
+                return None, lacking_groups(survey.group, Path(file.source).name)
+            part[file.rows] = name_hashes(file.cells.iloc[:, place])
+        return torch.from_numpy(pd.factorize(np.concatenate(parts))[0]), None
 
     def _targets(self, files: list[LabelledTable]) -> tuple[np.ndarray, list[str]]:
         """Return each row's class, or -1 where it has no label, and the names of the classes."""

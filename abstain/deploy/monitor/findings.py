@@ -2,6 +2,7 @@
 
 import textwrap
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from abstain.runtime.files import write_atomically
 from abstain.runtime.messages import pluralize, printable
 from abstain.runtime.text import text_table
 
+TOO_FEW = "too few labels to tell"
 _COLUMNS_SHOWN = 5
 _GENERATOR_TAG = '<meta name="generator" content="abstain monitor">'
 
@@ -18,7 +20,7 @@ _GENERATOR_TAG = '<meta name="generator" content="abstain monitor">'
 class Check:
     """One comparison of an observed value, `found`, with its `expected` value.
 
-    `status` is "alarm", "ok", or the reason why a change does not count as an alarm.
+    `status` is "alarm", "ok", `TOO_FEW`, or the reason why a change does not count as an alarm.
     """
 
     kind: str
@@ -59,13 +61,25 @@ class Findings:
     def alarms(self) -> list[str]:
         return [check.name for check in self.checks if check.status == "alarm"]
 
+    @property
+    def status(self) -> str:
+        """The verdict on the whole batch: "alarm", `TOO_FEW` or "ok"."""
+        statuses = {check.status for check in self.checks}
+        return next((status for status in ("alarm", TOO_FEW) if status in statuses), "ok")
+
     def headline(self) -> str:
-        verdict = pluralize(len(self.alarms), "alarm") if self.alarms else "no alarm"
+        verdicts = {"ok": "no alarm", TOO_FEW: f"no alarm, but {TOO_FEW}"}
+        verdict = verdicts.get(self.status) or pluralize(len(self.alarms), "alarm")
         return f"{self.batch}, {pluralize(self.rows, 'row')}: {verdict}"
 
     def to_dict(self) -> dict[str, Any]:
         findings = {key: value for key, value in asdict(self).items() if key != "page"}
-        return {"alarm": bool(self.alarms), "alarms": self.alarms, **findings}
+        return {
+            "alarm": bool(self.alarms),
+            "status": self.status,
+            "alarms": self.alarms,
+            **findings,
+        }
 
     def text(self) -> str:
         """Return the findings as terminal text, without the columns that have drifted least."""
@@ -84,17 +98,21 @@ class Findings:
         return "\n".join([printable(self.headline()), "", table, "", *lines])
 
     def write_page(self, path: Path) -> None:
-        from jinja2 import Environment, StrictUndefined
-
-        environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-        template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
         try:
-            write_atomically(path, template.render(found=self))
+            write_atomically(path, _template().render(found=self))
         except OSError as error:
             raise InputError(
                 f"cannot write {path}: {error.strerror}. Give another --output."
             ) from None
         self.page = path
+
+
+@cache
+def _template() -> Any:
+    from jinja2 import Environment, StrictUndefined
+
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    return environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
 
 
 def require_free(page: Path) -> None:

@@ -1,53 +1,119 @@
-"""The monitor's saved state: the evidence against each promise, and the batches seen so far."""
+"""The monitor's saved state: each case that counts as evidence, with its latest label."""
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
+from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from filelock import FileLock
 
-from abstain.decisions.drift import Evidence
+from abstain.decisions.sample import UNLABELLED
+from abstain.deploy.cases import NEW, match_cases
+from abstain.runs import migrate
 from abstain.runtime.errors import InputError
 from abstain.runtime.files import write_atomically
 
-FORMAT = 1
+FORMAT = 2
+NO_ID = 0  # in the place of the hash of an id or a group
+# A case's columns. The first three are hashes. `batch` numbers the files that have added cases.
+CASE_TYPES = {
+    "inputs": "int64",
+    "id": "int64",
+    "group": "int64",
+    "batch": "int64",
+    "lacks": "int64",
+    "answer": "int64",
+    "reviewed": "bool",
+    "target": "int64",
+    "paid": "float64",
+}
+
+
+class Lacks(IntEnum):
+    """Which kind of row a case's file seemed to have left out. It limits what the case can show."""
+
+    NOTHING = 0
+    REVIEWS = 1
+    AN_ANSWER = 2
+
+
+def _no_cases() -> pd.DataFrame:
+    return pd.DataFrame(columns=list(CASE_TYPES)).astype(CASE_TYPES)
 
 
 @dataclass
 class State:
-    evidence: list[Evidence]
-    batches: list[dict[str, Any]]
+    """The cases so far.
 
-    def count(self, row_hashes: np.ndarray) -> int:
-        """Record a batch by the hashes of its rows, and return how many leading rows are not new.
+    Args:
+        id_column: the column from which the cases' ids were read, if any.
+        earlier: the `evidence` and `batches` of a release that kept no cases.
+    """
 
-        For a batch seen before, in any row order, that is all of its rows. For a file that has
-        grown since it was seen, it is the rows that the file had then.
+    cases: pd.DataFrame = field(default_factory=_no_cases)
+    id_column: str | None = None
+    earlier: dict[str, Any] | None = None
+
+    def add(self, rows: pd.DataFrame, id_column: str | None, is_fair: bool) -> np.ndarray:
+        """Take in a file's sampled rows, and return a mask of those whose case was known.
+
+        A known case takes the row's values, unless that would erase its label. New cases are added
+        only if the rows are a fair sample.
         """
-        sizes = {batch["rows"] for batch in self.batches if batch["rows"] <= len(row_hashes)}
-        prefixes = ({"rows": size, "digest": _digest(row_hashes[:size])} for size in sizes)
-        seen_rows = max((batch["rows"] for batch in prefixes if batch in self.batches), default=0)
-        if seen_rows < len(row_hashes):
-            self.batches.append({"rows": len(row_hashes), "digest": _digest(row_hashes)})
-        return int(seen_rows)
+        if id_column and id_column != self.id_column:
+            self.cases["id"] = NO_ID
+            self.id_column = id_column
+        places = self._find(rows, has_ids=bool(id_column))
+        is_known = places != NEW
+        known = rows[is_known].set_axis(places[is_known])
+        if id_column:
+            self.cases.loc[known.index, "id"] = known["id"]
+        corrected = known[known["target"] != UNLABELLED].drop(columns=["id", "group", "lacks"])
+        self.cases.loc[corrected.index, corrected.columns] = corrected
+        if is_fair and not is_known.all():
+            batch = self.cases["batch"].to_numpy().max(initial=0) + 1
+            new = rows[~is_known].assign(batch=batch)
+            self.cases = pd.concat([self.cases, new], ignore_index=True)
+        return is_known
+
+    def counted_earlier(self, row_hashes: np.ndarray) -> int:
+        """Return how many of a file's leading rows an earlier release has counted already."""
+        batches = self.earlier["batches"] if self.earlier else []
+        sizes = (x["rows"] for x in batches if _digest(row_hashes[: x["rows"]]) == x["digest"])
+        return int(max(sizes, default=0))
+
+    def _find(self, rows: pd.DataFrame, has_ids: bool) -> np.ndarray:
+        """Return the position of each row's case: by its id, or else by its inputs."""
+        cases = self.cases
+        places = np.full(len(rows), NEW)
+        if has_ids:
+            named = cases[cases["id"] != NO_ID]
+            places = np.append(named.index, NEW)[pd.Index(named["id"]).get_indexer(rows["id"])]
+            cases = cases[cases["id"] == NO_ID]
+        unknown = places == NEW
+        inputs = rows["inputs"].to_numpy()[unknown]
+        found = match_cases(cases["inputs"].to_numpy(), cases["batch"].to_numpy(), inputs)
+        places[unknown] = np.append(cases.index, NEW)[found]
+        return places
 
 
 def _digest(row_hashes: np.ndarray) -> str:
     return hashlib.sha256(np.sort(row_hashes).tobytes()).hexdigest()[:32]
 
 
-def read_state(path: Path, owner: dict[str, Any], limits: Sequence[float]) -> State:
+def read_state(path: Path, owner: dict[str, Any]) -> State:
     """Read the state, or return a new one if the file does not exist.
 
     `owner` identifies the model and its rule. A file saved for another owner is refused.
     """
     if not path.exists():
-        return State([Evidence(limit) for limit in limits], [])
+        return State()
     try:
         saved = json.loads(path.read_bytes())
         if saved["format"] > FORMAT:
@@ -56,11 +122,9 @@ def read_state(path: Path, owner: dict[str, Any], limits: Sequence[float]) -> St
             raise InputError(
                 f"{path} is the state of another model or certificate. Give another --state."
             )
-        pairs = zip(limits, saved["evidence"], strict=True)
-        batches = [
-            {"rows": int(batch["rows"]), "digest": batch["digest"]} for batch in saved["batches"]
-        ]
-        return State([Evidence(**fields) for _, fields in pairs], batches)
+        saved = migrate.monitor_state(saved)
+        cases = pd.DataFrame(saved["cases"], columns=list(CASE_TYPES)).astype(CASE_TYPES)
+        return State(cases, saved["id_column"], saved["earlier"])
     except InputError:
         raise
     except (OSError, ValueError, LookupError, TypeError):
@@ -68,7 +132,7 @@ def read_state(path: Path, owner: dict[str, Any], limits: Sequence[float]) -> St
 
 
 @contextmanager
-def editing_state(path: Path, owner: dict[str, Any], limits: Sequence[float]) -> Iterator[State]:
+def editing_state(path: Path, owner: dict[str, Any]) -> Iterator[State]:
     """Lock the state file, yield the state, and then save it.
 
     The save is atomic, so if the process is killed, the batch is counted either fully or not at
@@ -77,8 +141,9 @@ def editing_state(path: Path, owner: dict[str, Any], limits: Sequence[float]) ->
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_name(f".{path.name}.lock")):
-            state = read_state(path, owner, limits)
+            state = read_state(path, owner)
             yield state
-            write_atomically(path, json.dumps({"format": FORMAT, "owner": owner, **asdict(state)}))
+            content = vars(state) | {"cases": {x: state.cases[x].tolist() for x in CASE_TYPES}}
+            write_atomically(path, json.dumps({"format": FORMAT, "owner": owner, **content}))
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}. Give another --state.") from None

@@ -1,10 +1,10 @@
 """Comparing an updated run with the old one, on labelled rows that neither has learnt from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
+from abstain.decisions.certificate import Certificate
+from abstain.decisions.cost_intervals import difference_interval
 from abstain.decisions.costs import Costs
 from abstain.decisions.outcomes import Outcomes
 from abstain.deploy.labelled import ScoredRows
@@ -17,49 +17,56 @@ class UpdateComparison:
 
     Args:
         folder: the new run's.
+        certificate: the number of the certificate by which the old run decides, if by any.
         difference: the new run's mean cost less the old run's.
-        half_width: half of the 95% interval of that difference.
+        low, high: the 95% interval of that difference, or None if the labels may not be fair.
         note: says how the rows were weighted.
     """
 
     folder: Path
     costs: Costs
+    certificate: int | None
     rows: int
     old: dict[str, float | None]
     new: dict[str, float | None]
     difference: float
-    half_width: float
+    low: float | None
+    high: float | None
     note: str
 
 
 def compare_runs(
-    old: ScoredRows, new: ScoredRows, split: UpdateSplit, folder: Path
+    old: ScoredRows,
+    certificate: Certificate | None,
+    new: ScoredRows,
+    split: UpdateSplit,
+    folder: Path,
 ) -> UpdateComparison:
-    """Compare two models' decisions on the same rows, each row with its weight."""
-    weights = split.weights[split.compared] / split.weights[split.compared].sum()
-    before = Outcomes.of(old.sample.select(split.compared), old.prices)
-    after = Outcomes.of(new.sample.select(split.compared), new.prices)
-    differences = after.paid() - before.paid()
-    mean_difference = float(weights @ differences)
-    standard_error = np.sqrt(np.square(weights * (differences - mean_difference)).sum())
+    """Compare the old model under its deployed rule with the new one, on the same rows."""
+    before = old.outcomes(certificate.thresholds(old.prices.classes) if certificate else None)
+    after = new.outcomes()
+    old_metrics, new_metrics = (_weighted(x, split).metrics() for x in (before, after))
+    difference = new_metrics["abstention_loss"] - old_metrics["abstention_loss"]
+    low = high = None
+    if not split.doubt:
+        strata = split.strata(old.sample.labelled)
+        low, high = difference_interval(before, after, split.sampled.sampling.random, strata)
+        low = min(low, difference)
+        high = max(high, difference)
     return UpdateComparison(
         folder,
         old.prices.costs,
-        rows=len(weights),
-        old=_weighted_metrics(before, weights),
-        new=_weighted_metrics(after, weights),
-        difference=mean_difference,
-        half_width=float(1.96 * standard_error),
-        note=split.note,
+        certificate.number if certificate else None,
+        int(split.compared.sum()),
+        old_metrics,
+        new_metrics,
+        difference,
+        low,
+        high,
+        split.note,
     )
 
 
-def _weighted_metrics(outcomes: Outcomes, weights: np.ndarray) -> dict[str, float | None]:
-    answered = float(weights @ ~outcomes.decisions.abstain)
-    return {
-        "abstention_loss": float(weights @ outcomes.paid()),
-        "misclassification_error": float(weights @ outcomes.mistakes) / answered
-        if answered
-        else None,
-        "rejection_ratio": max(0, 1 - answered),
-    }
+def _weighted(outcomes: Outcomes, split: UpdateSplit) -> Outcomes:
+    sample = outcomes.sample.weighted(split.weights * split.compared)
+    return replace(outcomes.select(split.compared), sample=sample)

@@ -1,6 +1,6 @@
 """A run with the old scorer, and a policy that is fitted to new rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from abstain.decisions.costs import Prices
 from abstain.decisions.guard import Guard
 from abstain.decisions.policy import Policy, rule_on_probabilities
 from abstain.decisions.sample import LabelledSample
+from abstain.decisions.sampling import equally_likely
 from abstain.decisions.summary import summarise
 from abstain.deploy.labelled import ScoredRows
 from abstain.deploy.run_model import RunModel
@@ -19,8 +20,9 @@ from abstain.runs.writer import RunContents
 from abstain.tables.schema import Schema
 from abstain.tables.spread import describe_columns
 
-# Fits a guard to a sample's features. It needs torch, as every run with a guard does.
-GuardFitter = Callable[[Schema, LabelledSample, Prices], Guard]
+_FEWEST_TEST_ROWS = 5
+# Fits a guard like the given one to a sample. It needs torch, as every run with a guard does.
+GuardFitter = Callable[[Schema, LabelledSample, Prices, Guard], Guard]
 
 
 def write_new_rule(
@@ -30,22 +32,30 @@ def write_new_rule(
     split: UpdateSplit,
     folder: Path,
     digest: str,
+    checksums: Sequence[str],
     fit_guard: GuardFitter,
 ) -> None:
-    """Fit a new policy for the run's scorer, and write the new run to `folder`."""
+    """Fit a new policy for the run's scorer, and write the new run to `folder`.
+
+    Args:
+        checksums: that of the new rows' file, if they are in one.
+    """
     raw = rows.sample.with_predictions(rows.raw)
     policy = _refit(model, raw.select(split.learnt), split)
     if model.policy.guard is not None:  # rows that people have now labelled are familiar
         learnt = policy.adjust_sample(raw.select(split.learnt))
-        widened = model.policy.guard.widened(fit_guard(model.schema, learnt, rows.prices))
-        policy = replace(policy, guard=widened)
+        guard = model.policy.guard
+        policy = replace(
+            policy, guard=guard.widened(fit_guard(model.schema, learnt, rows.prices, guard))
+        )
     final = policy.adjust_sample(raw)
+    if final.group is not None:
+        final = replace(final, group=final.units)  # a hash could give away a group's name
 
-    fair = np.zeros_like(split.learnt) if split.fair is None else split.fair
-    enough_fair = (fair & split.learnt).sum() >= FEWEST_LABELS / 2
-    outputs = {"val": final.select(fair & split.learnt if enough_fair else split.learnt)}
-    if enough_fair and (fair & split.compared).any():
-        outputs["test"] = final.select(fair & split.compared)
+    outputs = {"val": replace(final.weighted(split.weights * split.learnt), doubt=split.doubt)}
+    test = replace(split.sampled.sample(final, split.compared), doubt=split.doubt)
+    if split.has_answered_rows and len(test) >= _FEWEST_TEST_ROWS:
+        outputs["test"] = test
 
     fitted = "The threshold is" if policy.rule == "confidence" else "The probabilities are"
     result = run.result() | summarise(outputs, rows.prices)
@@ -58,14 +68,14 @@ def write_new_rule(
 
     reference = None
     if model.schema.columns and rows.raw.features is not None:
-        # A file with unlabelled rows is a whole batch. Any other may hold too many doubtful rows.
-        only_fair = enough_fair and rows.sample.labelled.all()
-        features = rows.raw.features[fair] if only_fair else rows.raw.features
-        reference = describe_columns(features, model.schema.columns)
+        random = split.sampled.sampling.random
+        typical = random if random.sum() >= FEWEST_LABELS else equally_likely(split.weights)
+        reference = describe_columns(rows.raw.features[typical], model.schema.columns)
     seen = np.concatenate([run.seen(), rows.hashes[split.learnt]])
     weights = model.scorer.weights()
     contents = RunContents(model.record, weights, policy, outputs, result, seen, reference)
-    run.derive(folder, "updated", run.config() | {"updated": digest}, contents)
+    config = run.config() | {"updated": digest}
+    run.derive(folder, "updated", config, contents, updated_on=checksums)
 
 
 def _refit(model: RunModel, learnt: LabelledSample, split: UpdateSplit) -> Policy:
@@ -76,7 +86,8 @@ def _refit(model: RunModel, learnt: LabelledSample, split: UpdateSplit) -> Polic
 
     # The new rows may have classes that the model lacks, and those need prices too.
     classes = [*prices.classes, *map(str, range(len(prices.classes), learnt.target.max() + 1))]
-    fitted = Policy(replace(prices, classes=classes)).fit(learnt, split.weights[split.learnt])
-    if split.fair is None:  # nothing is known of the rows that the old rule answered
+    weighted = learnt.weighted(split.weights[split.learnt])
+    fitted = Policy(replace(prices, classes=classes)).fit(weighted)
+    if not split.has_answered_rows:
         return Policy(prices, offset=min(fitted.offset, model.policy.offset))
     return Policy(prices, offset=fitted.offset)

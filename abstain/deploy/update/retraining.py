@@ -54,7 +54,7 @@ def write_tables(
         new = _spelt_alike(LabelledTable(path, target, hints), schema, others)
     labelled = rows.sample.labelled
     new[target] = np.array(rows.prices.classes)[rows.sample.target[labelled]]
-    tested = split.compared & (False if split.fair is None else split.fair)
+    tested = split.compared & split.fair()
 
     kinds = {column["name"]: column["kind"] for column in schema.columns or []}
     data |= dict.fromkeys(_HINTS)

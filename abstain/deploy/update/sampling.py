@@ -6,18 +6,27 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from abstain.decisions.sampling import Doubt, doubt_from_blanks, equally_likely, has_few_blanks
+from abstain.decisions.thresholds import Thresholds
 from abstain.deploy.labelled import ScoredRows
-from abstain.deploy.output import AUDIT
+from abstain.deploy.sampled import SampledRows
+from abstain.deploy.workload import Workload
 from abstain.runtime.errors import InputError
 from abstain.runtime.messages import pluralize
 from abstain.tables import splits
 from abstain.tables.delimited import Hints
 from abstain.tables.kinds import kind_of
-from abstain.tables.names import as_text, select
+from abstain.tables.marks import AUDIT, REVIEWED
+from abstain.tables.names import select
 from abstain.tables.parser import ColumnParser
 
 FEWEST_LABELS = 30
 _COMPARED_SHARE = 0.3
+_ONLY_REVIEWS = Doubt(
+    "selected",
+    "Only reviewed rows have labels, so these figures say nothing of the rows that the old model "
+    "answers.",
+)
 
 
 @dataclass(frozen=True)
@@ -27,17 +36,36 @@ class UpdateSplit:
     Args:
         learnt: the labelled rows that the update learns from.
         compared: the labelled rows on which the old and the new run are compared.
-        weights: how many rows each labelled row stands for, and 0 for the others.
-        fair: labelled rows that all had the same chance of being in this mask. It is None if no
-            answered row has a label.
+        weights: an estimate of how many rows each of those stands for, and 0 for the others.
+        sampled: the sampling as far as it is certain, on which intervals and promises may rest.
+        doubt: why the labelled rows may not speak for the batch.
         note: tells the user how the rows were weighted.
     """
 
     learnt: np.ndarray
     compared: np.ndarray
     weights: np.ndarray
-    fair: np.ndarray | None
+    sampled: SampledRows
+    doubt: Doubt | None
     note: str
+
+    @property
+    def has_answered_rows(self) -> bool:
+        """Whether the labels say anything of the rows that the old rule answers."""
+        return self.doubt != _ONLY_REVIEWS
+
+    def fair(self) -> np.ndarray:
+        """Return a mask of labelled rows that were all equally likely to be in it, if any are."""
+        return equally_likely(self.sampled.weights * (self.weights > 0)) & (self.doubt is None)
+
+    def strata(self, labelled: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Return the kinds of row that were sampled alike, each with its compared fair sample."""
+        reviewed = self.sampled.reviewed
+        sample = self.compared & (self.sampled.weights > 0)
+        if self.sampled.sampling.chosen.all() and not np.ptp(self.sampled.weights[sample]):
+            return [(np.ones_like(reviewed), sample)]
+        of_reviewed = self.compared if has_few_blanks(labelled[reviewed]) else sample
+        return [(reviewed, reviewed & of_reviewed), (~reviewed, ~reviewed & sample)]
 
 
 class _LabelChances(NamedTuple):
@@ -47,46 +75,73 @@ class _LabelChances(NamedTuple):
     answered: float
 
 
+def sample_for_update(
+    rows: ScoredRows,
+    thresholds: Thresholds | None,
+    usual: Workload,
+    declared_random: bool,
+    audit: float | None,
+) -> SampledRows:
+    """Work out the sampling. With an `audit` share, the file has only reviewed and audited rows."""
+    if audit is None or audit == 1:
+        return SampledRows.of(rows, thresholds, usual, declared_random or audit == 1)
+    reviewed = rows.flags(REVIEWED)
+    if reviewed is None:
+        reviewed = rows.outcomes(thresholds).decisions.abstain
+    if (~reviewed).any() and rows.sample.labelled[~reviewed].mean() < 0.9:
+        raise InputError(
+            f"{rows.name} shows by itself how many rows were audited. Leave out --audit."
+        )
+    audited = rows.flags(AUDIT)
+    if audited is None:  # any random share of the reviewed rows does as well as the audit's own
+        audited = ~reviewed | (np.random.default_rng(0).random(len(reviewed)) < audit)
+    return SampledRows.of(rows, thresholds, usual, declared_random, audited, audit)
+
+
 def split_for_update(
     rows: ScoredRows,
+    sampled: SampledRows,
     audit: float | None,
     seed: int,
-    group_column: str | None,
     time_column: str | None,
     hints: Hints,
 ) -> UpdateSplit:
     """Split the labelled rows that the model has not trained on. `audit` is the audited share."""
-    groups = select(rows.cells, [group_column], rows.name)[group_column] if group_column else None
+    if rows.sample.doubt:
+        raise InputError(str(rows.sample.doubt))
     times = _times(rows, time_column, hints) if time_column else None
-    usable = rows.sample.labelled & ~rows.trained_on
+    reviewed = sampled.reviewed
+    # An answered row that has a label without being audited may have it because it went wrong.
+    labelled = rows.sample.labelled & (reviewed | (sampled.weights > 0))
+    usable = labelled & ~rows.trained_on
     if usable.sum() < FEWEST_LABELS:
         raise InputError(
             f"{rows.name} has {pluralize(int(usable.sum()), 'labelled row')} that the model has "
             f"not trained on. An update needs {FEWEST_LABELS}."
         )
-    reviewed = rows.flags("abstain")
-    if reviewed is None:
-        reviewed = rows.outcomes().decisions.abstain
-    chances = _label_chances(rows, reviewed, audit)
+    chances = _label_chances(rows.name, labelled, sampled, audit)
     row_chances = np.where(reviewed, chances.reviewed, chances.answered)
     weights = np.where(usable, 1 / np.maximum(row_chances, 1e-12), 0)
-    fair = None
-    if min(chances):  # thin out the likelier kind of row until both are equally likely
-        draws = np.random.default_rng(seed).random(len(usable))
-        fair = usable & (draws * row_chances < min(chances))
 
     scheme = splits.SplitScheme(seed, folds=1, val_size=0.5, test_size=_COMPARED_SHARE)
     if times is not None:
         held_out, _ = splits.in_time(scheme, times[usable])
     else:  # copies stay on one side, as the rows of a group do
-        units = rows.hashes if groups is None else as_text(groups).to_numpy()
-        strata = 2 * rows.sample.target + reviewed
+        units = rows.hashes if rows.sample.group is None else rows.sample.group
+        # No certificate may change the split, or a repeated update would compare on learnt rows.
+        recorded = rows.flags(REVIEWED)
+        doubted = rows.outcomes().decisions.abstain if recorded is None else recorded
+        strata = 2 * rows.sample.target + doubted
         held_out, _ = splits.stratified(scheme, strata[usable], pd.factorize(units[usable])[0])
     if min(held_out.sum(), (~held_out).sum()) < 5:
         raise InputError(f"the rows of {rows.name} are too much alike to split. Bring others.")
     compared = np.zeros_like(usable)
     compared[usable] = held_out
-    return UpdateSplit(usable & ~compared, compared, weights, fair, _describe(chances))
+    doubt = sampled.doubt or doubt_from_blanks(rows.sample.labelled[sampled.weights > 0], rows.name)
+    if not chances.answered:
+        doubt = _ONLY_REVIEWS
+    note = str(doubt) if doubt else _describe(chances)
+    return UpdateSplit(usable & ~compared, compared, weights, sampled, doubt, note)
 
 
 def _times(rows: ScoredRows, column: str, hints: Hints) -> np.ndarray:
@@ -97,37 +152,29 @@ def _times(rows: ScoredRows, column: str, hints: Hints) -> np.ndarray:
     return times.to_numpy()
 
 
-def _label_chances(rows: ScoredRows, reviewed: np.ndarray, audit: float | None) -> _LabelChances:
-    labelled = rows.sample.labelled
-    audited = rows.flags(AUDIT)
+def _label_chances(
+    name: str, labelled: np.ndarray, sampled: SampledRows, audit: float | None
+) -> _LabelChances:
+    reviewed = sampled.reviewed
     of_reviewed = float(labelled[reviewed].mean()) if reviewed.any() else 1.0
     of_answered = float(labelled[~reviewed].mean()) if not reviewed.all() else 1.0
     if not labelled[~reviewed].any():
-        is_whole_batch = audit == 1 and reviewed.all()
+        is_whole_batch = sampled.is_declared and reviewed.all()
         return _LabelChances(of_reviewed, of_reviewed if is_whole_batch else 0.0)
 
-    if audit is None and audited is not None and audited[~reviewed].all() and not audited.all():
+    random = sampled.sampling.random
+    if audit is None and not random.all():
         # The file has only reviewed and audited rows. The audit draws from both kinds alike.
-        audit = float(audited[reviewed].mean())
+        audit = float(random[reviewed].mean())
         if not audit:
             raise InputError(
-                f"{rows.name} has only the reviewed and the audited rows, so it does not show how "
-                "many were answered. Give the audit's share, as in --audit 2%."
+                f"{name} has only the reviewed and the audited rows, so it does not show how many "
+                "were answered. Give the audit's share, as in --audit 2%."
             )
-    if audit is not None and of_answered < 0.9:
-        raise InputError(
-            f"{rows.name} shows by itself how many rows were audited. Leave out --audit."
-        )
     return _LabelChances(of_reviewed or of_answered, of_answered * (audit or 1))
 
 
 def _describe(chances: _LabelChances) -> str:
-    if not chances.answered:
-        return (
-            "Only reviewed rows have labels, so these figures say nothing of the rows that the old "
-            "model answers. To learn about those, use `predict --audit 2%`. If this is a whole "
-            "batch, of which it answered none, say so with --audit 100%."
-        )
     if abs(chances.reviewed / chances.answered - 1) < 0.01:
         return "All rows count alike. If the unreviewed ones are only an audit, give its --audit."
     return (

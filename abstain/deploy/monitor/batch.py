@@ -1,0 +1,123 @@
+"""A batch that the monitor is shown, and the parts of it that are fair samples."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from abstain.decisions.outcomes import Outcomes
+from abstain.decisions.sampling import REVIEW, Doubt, has_few_blanks
+from abstain.deploy.cases import occurrences
+from abstain.deploy.labelled import ScoredRows
+from abstain.deploy.monitor.state import NO_ID, Lacks, State
+from abstain.deploy.sampled import SampledRows, labelled_part
+from abstain.tables.checksums import is_repeat
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A file's rows. The masks are over all of them.
+
+    Args:
+        outcomes: the decisions of the rule that is watched.
+    """
+
+    rows: ScoredRows
+    sampled: SampledRows
+    outcomes: Outcomes
+
+    @cached_property
+    def originals(self) -> np.ndarray:
+        """A mask that leaves out copies. Of several rows with one id, it keeps the last."""
+        if self.rows.ids is not None:
+            return ~is_repeat(self.rows.ids[::-1])[::-1]
+        repeat = self.rows.sample.repeat
+        return np.ones(len(self.rows.sample), bool) if repeat is None else ~repeat
+
+    @property
+    def random(self) -> np.ndarray:
+        """A mask of a simple random sample, with or without labels."""
+        return self.sampled.sampling.random & self.originals
+
+    @cached_property
+    def fair(self) -> Outcomes:
+        """The weighted sample by which the limits are judged."""
+        among = self.originals & ~self.rows.trained_on
+        sample = self.sampled.sample(self.outcomes.sample, among)
+        decisions = self.outcomes.select(among & (self.sampled.weights > 0)).decisions
+        return Outcomes(sample, decisions, self.outcomes.prices)
+
+    @property
+    def doubt(self) -> Doubt | None:
+        """Why the labelled rows of that sample may not speak for the batch."""
+        return labelled_part(self.fair.sample, self.rows.name).doubt
+
+    def fair_reviews(self) -> np.ndarray:
+        """Return a mask of labelled rows that speak for all that the rule sends to review."""
+        doubted = self.outcomes.decisions.abstain & self.originals
+        labelled = self.rows.sample.labelled
+        # A file of reviewed and audited rows has all doubted rows only if this rule chose them.
+        has_all = self.sampled.sampling.random.all() or self.sampled.reviewed[doubted].all()
+        for rows in (doubted & has_all, doubted & self.sampled.sampling.chosen):
+            if rows.any() and has_few_blanks(labelled[rows]) and not self.sampled.doubt:
+                return rows & labelled
+        return np.zeros_like(doubted)
+
+    def whole_size(self) -> float:
+        """Estimate the rows of the whole batch, of which the file may hold only a part."""
+        random = self.sampled.sampling.random
+        reviewed = self.sampled.reviewed
+        audited_share = random[reviewed].mean() if reviewed.any() else 1
+        return float(random.sum() / audited_share) if audited_share else len(random)
+
+    def add_to(self, state: State, id_column: str | None) -> int:
+        """Add the rows that were all equally likely to get a label. Return how many were known."""
+        rows = self.rows
+        inputs = rows.case_hashes()
+        chosen = self._equally_likely(inputs) & self.originals & ~rows.trained_on
+        counted = state.counted_earlier(rows.hashes)
+        chosen[:counted] = False
+        labelled = rows.sample.labelled
+        doubt = self.sampled.doubt
+        # A whole batch with few labels would only fill the state with cases that never get one.
+        is_audit = not self.sampled.sampling.chosen.all()
+        is_worth_keeping = is_audit or 2 * labelled[chosen].sum() >= chosen.sum()
+        is_fair = is_worth_keeping and (doubt is None or bool(doubt.absent))
+
+        decisions = self.outcomes.decisions
+        least_cost = decisions.abstain * self.outcomes.prices.costs.review
+        cases = pd.DataFrame(
+            {
+                "inputs": inputs,
+                "id": NO_ID if rows.ids is None else rows.ids,
+                "group": NO_ID if rows.sample.group is None else rows.sample.group,
+                "lacks": int(_lacks(doubt)),
+                "answer": decisions.answer.astype(np.int64),
+                "reviewed": decisions.abstain,
+                "target": rows.sample.target,
+                "paid": np.where(labelled, self.outcomes.paid(), least_cost),
+            }
+        )
+        return counted + int(state.add(cases[chosen], id_column, is_fair).sum())
+
+    def _equally_likely(self, inputs: np.ndarray) -> np.ndarray:
+        """Return the chosen rows, thinned if some were likelier than others to get a label.
+
+        A row's lot comes from its inputs, so that it is the same in every file.
+        """
+        chosen = self.sampled.sampling.chosen
+        weights = self.sampled.weights
+        if not self.sampled.is_declared:
+            return chosen
+        if not chosen.all():  # an audit
+            return chosen & (weights > 0)
+        numbered = pd.DataFrame({"inputs": inputs}).assign(copy=occurrences(inputs))
+        lots = pd.util.hash_pandas_object(numbered, index=False).to_numpy() / 2**64
+        return lots * weights.max() < weights
+
+
+def _lacks(doubt: Doubt | None) -> Lacks:
+    if doubt is None or not doubt.absent:
+        return Lacks.NOTHING
+    return Lacks.REVIEWS if list(doubt.absent) == [REVIEW] else Lacks.AN_ANSWER

@@ -1,0 +1,151 @@
+"""Finding the fair sample in a file that has come back with labels."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from abstain.decisions import sampling as rules
+from abstain.decisions.certificate import Certificate
+from abstain.decisions.outcomes import Outcomes
+from abstain.decisions.sample import LabelledSample
+from abstain.decisions.sampling import REVIEW, Doubt, Sampling
+from abstain.decisions.thresholds import Thresholds
+from abstain.deploy.labelled import ScoredRows
+from abstain.deploy.workload import Workload
+from abstain.runs.run import Run
+from abstain.runtime.errors import require
+from abstain.tables.marks import AUDIT, REVIEWED, RULE, rule_numbers
+
+
+@dataclass(frozen=True)
+class SampledRows:
+    """How the rows of a file were sampled. All arrays have an entry for each row.
+
+    Args:
+        reviewed: the rows that went to review, by the file's own column if it has one.
+        weights: how many rows each row stands for, or 0 if it is not part of the sample. A row may
+            be part of it and have no label.
+        doubt: why the rows, or the groups, of the sample may not be what they seem.
+        is_declared: whether the user has said that chance decided which rows have a label.
+    """
+
+    reviewed: np.ndarray
+    sampling: Sampling
+    weights: np.ndarray
+    doubt: Doubt | None
+    is_declared: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        rows: ScoredRows,
+        thresholds: Thresholds | None,
+        usual: Workload,
+        declared_random: bool,
+        audited: np.ndarray | None = None,
+        audit_share: float | None = None,
+    ) -> Self:
+        """Work out the sampling from the columns `abstain` and `audit`, or else check it.
+
+        Args:
+            thresholds, usual: a rule, and what it does on the run's held-out rows.
+            audited, audit_share: what the user has said of an audit that the file does not show.
+        """
+        outcomes = rows.outcomes(thresholds)
+        labelled = rows.sample.labelled
+        reviewed = rows.flags(REVIEWED)
+        if reviewed is None:
+            reviewed = outcomes.decisions.abstain
+        if audited is None:
+            audited = rows.flags(AUDIT)
+        sampling = Sampling.of_all(len(labelled))
+        if audited is not None:
+            sampling = Sampling.of_audit(labelled, reviewed, audited, audit_share)
+
+        doubt = rows.sample.doubt
+        if declared_random:
+            if sampling.random.all():
+                sampling = Sampling.of_all(len(labelled))
+            weights = rules.without_random_blanks(sampling.weights, labelled, reviewed)
+            return cls(reviewed, sampling, weights, doubt, is_declared=True)
+        action = np.where(reviewed, REVIEW, outcomes.decisions.answer)
+        weights = rules.without_stray_blanks(sampling.weights, labelled, action)
+        is_audit = audited is not None and bool(audited.any())
+        random = outcomes.select(sampling.random)
+        doubt = doubt or _doubt_from_classes(rows, weights, usual)
+        doubt = doubt or _doubt_from_decisions(random, usual, rows.name, is_audit)
+        return cls(reviewed, sampling, weights, doubt)
+
+    def sample(
+        self, of_all_rows: LabelledSample, among: np.ndarray | bool = True
+    ) -> LabelledSample:
+        """Return the fair sample, with its weights and any doubt."""
+        return replace(of_all_rows.weighted(self.weights * among), doubt=self.doubt)
+
+
+def parse_labels(labels: str | None) -> bool:
+    """Return whether `--labels` declares a fair sample."""
+    require(labels in (None, "random"), "--labels", "random", labels)
+    return labels == "random"
+
+
+def labelled_part(sample: LabelledSample, name: str) -> LabelledSample:
+    """Return the rows that have a label. They are in doubt if other rows lack one."""
+    doubt = sample.doubt or rules.doubt_from_blanks(sample.labelled, name)
+    return replace(sample.select(sample.labelled), doubt=doubt)
+
+
+def recorded_rule(run: Run, rows: ScoredRows) -> int | None:
+    """Return the number of the certificate that the column `rule` names, or 0 for the run's own.
+
+    If it names several rules, the latest counts. If it names none of this run's, return None.
+    """
+    named = rule_numbers(rows.cells[RULE]) if RULE in rows.cells else []
+    return max({0, *run.certificate_numbers()}.intersection(named), default=None)
+
+
+def deployed_certificate(run: Run, rows: ScoredRows) -> Certificate | None:
+    """Return the certificate whose rule decided on these rows, or None for the run's own rule.
+
+    The column `rule` says which. Otherwise it is the rule that agrees best with the column
+    `abstain`, and without that column it is the latest.
+    """
+    number = recorded_rule(run, rows)
+    if number is not None:
+        return run.certificate(number) if number else None
+    numbers = run.certificate_numbers()
+    reviewed = rows.flags(REVIEWED)
+    if reviewed is None:
+        return run.certificate(numbers[-1]) if numbers else None
+
+    def agreement(certificate: Certificate | None) -> int:
+        thresholds = certificate.thresholds(rows.prices.classes) if certificate else None
+        return int((rows.outcomes(thresholds).decisions.abstain == reviewed).sum())
+
+    return max([*map(run.certificate, reversed(numbers)), None], key=agreement)
+
+
+def _doubt_from_classes(rows: ScoredRows, weights: np.ndarray, usual: Workload) -> Doubt | None:
+    labelled = rows.sample.labelled[weights > 0]
+    if usual.true_classes is None or labelled.sum() <= (~labelled).sum():
+        return None  # the blanks then speak for themselves
+    sample = rows.sample.select((weights > 0) & rows.sample.labelled)
+    return rules.doubt_from_classes(
+        sample.target, sample.effective_size, usual.true_classes, rows.name
+    )
+
+
+def _doubt_from_decisions(
+    random: Outcomes, usual: Workload, name: str, is_audit: bool
+) -> Doubt | None:
+    workload = Workload.of(random)
+    # Unfamiliar rows show that the data has changed, and not that doubtful ones were picked out.
+    doubtful, usually = (
+        (x.counts(x.reviewed - x.unfamiliar)[0], x.counts(1 - x.unfamiliar)[0])
+        for x in (workload, usual)
+    )
+    classes = random.prices.classes[: random.prices.answers]
+    return rules.doubt_from_reviews(doubtful, usually, name, is_audit) or rules.doubt_from_absence(
+        workload.action_counts(), usual.action_counts(), classes, name
+    )

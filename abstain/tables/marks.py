@@ -1,0 +1,58 @@
+"""The columns in which `predict` records how it decided, when a file comes back with labels."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from abstain.decisions.sampling import Doubt, Sampling, doubt_from_blanks, without_stray_blanks
+from abstain.tables.names import as_text, loose_name, positions
+
+REVIEWED = "abstain"
+AUDIT = "audit"
+RULE = "rule"
+_FLAGS = {"1": True, "yes": True, "0": False, "no": False, "": False}  # as `loose_name` spells them
+
+
+def rule_name(certificate: int | None) -> str:
+    """Return what the column `rule` calls a certificate's rule, or else the model's own."""
+    return f"certificate {certificate}" if certificate else "own"
+
+
+def rule_numbers(cells: pd.Series) -> list[int]:
+    """Return the numbers of the certificates that a column `rule` names, and 0 for the own rule."""
+    matches = (re.match(r"own\b|certificate (\d+)", x.casefold()) for x in as_text(cells).unique())
+    return [int(match[1] or 0) for match in matches if match]
+
+
+def parse_flags(cells: pd.Series) -> pd.Series:
+    """Return True or False for each cell, or a missing value where it is neither."""
+    numbers, distinct = pd.factorize(cells, use_na_sentinel=False)
+    flags = np.array([_FLAGS.get(loose_name(x)) for x in as_text(pd.Series(distinct))], object)
+    return pd.Series(flags[numbers], cells.index)
+
+
+def name_hashes(cells: pd.Series) -> np.ndarray:
+    """Return a number for each cell of ids or groups. It is the same in any file that has it."""
+    # A spreadsheet may drop a whole number's leading zeros, or add `.0` to it.
+    names = as_text(cells).str.replace(r"^0*(\d+)(\.0+)?$", r"\1", regex=True)
+    return pd.util.hash_array(names.to_numpy(object)).view(np.int64)
+
+
+def sampling_of(
+    table: pd.DataFrame, labelled: np.ndarray, name: str
+) -> tuple[np.ndarray, Doubt | None]:
+    """Return the sampling weight of each row of a table to fit on, and any doubt of its labels."""
+    places = positions([REVIEWED, AUDIT], list(table.columns))
+    flags = [parse_flags(table.iloc[:, place]) for place in places if place >= 0]
+    weights = np.ones(len(table))
+    reviewed = np.zeros(len(table), bool)
+    if len(flags) == 2 and all(column.notna().all() for column in flags):
+        reviewed, audited = (column.to_numpy(bool) for column in flags)
+        if reviewed.all():
+            return weights, Doubt("selected", f"All rows of {name} had been sent to review.")
+        if not reviewed.any():
+            return weights, Doubt("selected", f"No row of {name} had been sent to review.")
+        weights = Sampling.of_audit(labelled, reviewed, audited).weights
+    weights = without_stray_blanks(weights, labelled, reviewed)
+    return weights, doubt_from_blanks(labelled[weights > 0], name)

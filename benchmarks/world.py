@@ -1,0 +1,133 @@
+"""Made-up cases for `benchmarks.year`, for which every rate and cost is known.
+
+A case is "bad" with the chance `prior`. A model sees x ~ N(±GAP/2, 1), and reports log-odds that
+are half as high again as the true ones.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+from scipy.stats import norm
+
+import abstain
+
+GAP = 3.0
+_OVERCONFIDENCE = 1.5
+_OWN_NOISE = 0.1  # the share of x's variance that the rows of a group do not share
+_LOG_AMOUNT = 4.5, 1.3  # its mean and standard deviation
+_REVIEW = 0.15
+_PRICED_REVIEW = 5.0
+_FALSE_ALARM_PRICE = 20.0
+
+
+class Truth(NamedTuple):
+    """A rule's true rates and cost."""
+
+    error: float
+    missed: float
+    coverage: float
+    cost: float
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """How cases arise, and how their labels come back.
+
+    Args:
+        promise: the arguments of `abstain.certify`.
+        rows: the cases of a month. The first labelled table has twice as many.
+        largest_group: each customer has from 1 to so many cases, with one class and similar scores.
+        has_amounts: whether missing a bad case costs a log-normal amount.
+        audit: the audited share. Only audited and reviewed cases then get a label.
+        only_labelled: whether files leave out the cases that get no label.
+        is_late: whether the labels of right answers come a month after the others.
+        overlaps: whether each file also repeats the month before, in a shuffled order.
+        has_id: whether the monitor is told the column that names each case.
+    """
+
+    promise: dict[str, Any] = field(default_factory=lambda: {"max_error": 0.02})
+    rows: int = 1000
+    prior: float = 0.5
+    largest_group: int = 1
+    has_amounts: bool = False
+    audit: float | None = None
+    only_labelled: bool = False
+    is_late: bool = False
+    overlaps: bool = False
+    has_id: bool = False
+
+    @property
+    def prices(self) -> dict[str, Any]:
+        """The argument of `abstain.fit` that gives the costs."""
+        if not self.has_amounts:
+            return {"cost": _REVIEW}
+        mistakes: list[dict[str, Any]] = [
+            {"truth": "bad", "answer": "good", "cost": {"column": "amount", "times": 1}},
+            {"truth": "good", "answer": "bad", "cost": _FALSE_ALARM_PRICE},
+        ]
+        return {"costs": abstain.Costs(review=_PRICED_REVIEW, mistakes=mistakes)}
+
+    def draw(self, random: np.random.Generator, rows: int, flipped: float = 0.0) -> pd.DataFrame:
+        """Draw cases. A share of the good ones may have turned bad without the model noticing."""
+        sizes = random.integers(1, self.largest_group + 1, rows)
+        group = np.repeat(np.arange(rows), sizes)[:rows]
+        is_bad = (random.random(rows) < self.prior)[group]
+        shared = np.sqrt(1 - _OWN_NOISE) * random.normal(size=rows)[group]
+        x = GAP * (is_bad - 0.5) + shared + np.sqrt(_OWN_NOISE) * random.normal(size=rows)
+        is_bad |= (random.random(rows) < flipped)[group]
+        first = random.integers(2**40)
+        return pd.DataFrame(
+            {
+                "case": first + np.arange(rows),
+                "customer": first + group,
+                "p_bad": self._reported(x),
+                "amount": random.lognormal(*_LOG_AMOUNT, rows),
+                "label": np.where(is_bad, "bad", "good"),
+            }
+        )
+
+    def truth(self, model: Any) -> Truth:
+        """Integrate a model's decisions over all cases."""
+        grid = self._grid
+        answer = model.predict(grid)["prediction"].fillna("").to_numpy(str)
+        missed = grid["bad"] * (answer == "good")
+        false_alarms = grid["good"] * (answer == "bad")
+        reviewed = ((grid["bad"] + grid["good"]) * (answer == "")).sum()
+        errors = missed.sum() + false_alarms.sum()
+        cost = errors + _REVIEW * reviewed
+        if self.has_amounts:
+            cost = missed @ grid["amount"] + _FALSE_ALARM_PRICE * false_alarms.sum()
+            cost += _PRICED_REVIEW * reviewed
+        error = errors / max(1 - reviewed, 1e-12)
+        return Truth(error, missed.sum() / self.prior, 1 - reviewed, cost)
+
+    def is_broken(self, truth: Truth) -> bool:
+        if "max_error" in self.promise:
+            return bool(truth.error > self.promise["max_error"])
+        return bool(truth.missed > self.promise["max_missed"]["bad"])
+
+    def _reported(self, x: np.ndarray) -> np.ndarray:
+        return expit(_OVERCONFIDENCE * (GAP * x + logit(self.prior)))
+
+    @cached_property
+    def _grid(self) -> pd.DataFrame:
+        """A fine grid of cases, each with its share of all cases if `bad` and if `good`."""
+        deviations = np.linspace(-4, 6, 31) if self.has_amounts else np.zeros(1)
+        x, z = (
+            a.ravel()
+            for a in np.meshgrid(np.linspace(-6, 6, 8000 // len(deviations) + 300), deviations)
+        )
+        bad = norm.pdf(x - GAP / 2) * norm.pdf(z)
+        good = norm.pdf(x + GAP / 2) * norm.pdf(z)
+        return pd.DataFrame(
+            {
+                "p_bad": self._reported(x),
+                "amount": np.exp(_LOG_AMOUNT[0] + _LOG_AMOUNT[1] * z),
+                "bad": self.prior * bad / bad.sum(),
+                "good": (1 - self.prior) * good / good.sum(),
+            }
+        )

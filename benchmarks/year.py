@@ -1,0 +1,208 @@
+"""A year of use through the public API, in worlds where the truth is known.
+
+A model is fitted and certified. For eight months it decides, is audited and is monitored. Then it
+is tested, updated and certified again. In the last four months, good cases turn bad unnoticed.
+"""
+
+import tempfile
+import warnings
+from argparse import ArgumentParser
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import chdir
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import binom
+from threadpoolctl import threadpool_limits
+
+import abstain
+from abstain.decisions.cost_intervals import cost_interval
+from abstain.reports.tables.plain import markdown_rows
+from abstain.runtime.messages import info, silence
+from benchmarks.world import Scenario
+from reproduce.pages import RESULTS, with_tables
+
+DRAWS = 200
+LEVEL = 0.05  # for all checks together
+_GOOD_MONTHS = 8
+_FLIPPED = 0.15
+_RARE = {"max_missed": {"bad": 0.2}}
+SCENARIOS = {
+    "All labels": Scenario(),
+    "An audit": Scenario(rows=2000, audit=0.1),
+    "An audit, only labelled rows": Scenario(rows=2000, audit=0.1, only_labelled=True),
+    "Groups": Scenario({"max_error": 0.04}, rows=2000, largest_group=12),
+    "Late labels, with an id": Scenario(is_late=True, overlaps=True, has_id=True),
+    "Groups, an audit, overlapping files": Scenario(
+        {"max_error": 0.04}, rows=2000, largest_group=12, audit=0.1, overlaps=True
+    ),
+    "A rare class, an audit": Scenario(_RARE, rows=3000, prior=0.05, audit=0.1),
+    "A rare class, skewed amounts, late labels": Scenario(
+        _RARE, rows=2000, prior=0.05, has_amounts=True, audit=0.2, is_late=True, overlaps=True
+    ),
+}
+# Each way to fail, and the share of the draws in which it may happen.
+PROMISED = {
+    "Certificate broken": 0.1,
+    "Second one broken": 0.1,
+    "False alarm on a limit": 0.06,
+    "False alarm on drift": 0.01,
+    "Cost outside interval": 0.05,
+    "Update outside interval": 0.05,
+}
+
+
+@dataclass
+class Deployment:
+    """A run in use, and the cases that it has decided, month by month."""
+
+    scenario: Scenario
+    random: np.random.Generator
+    model: Any
+    months: list[pd.DataFrame] = field(default_factory=list)
+
+    def next_month(self, flipped: float = 0.0) -> list[dict[str, Any]]:
+        """Decide a month's cases, show the monitor what is known, and return its alarms."""
+        scenario = self.scenario
+        cases = scenario.draw(self.random, scenario.rows, flipped)
+        if scenario.audit:
+            seed = int(self.random.integers(2**31))
+            decided = self.model.predict(cases, audit=scenario.audit, seed=seed)
+            cases = cases.join(decided[["abstain", "audit", "rule"]])
+            cases["label"] = cases["label"].where(cases["abstain"] | cases["audit"], "")
+        else:
+            decided = self.model.predict(cases)
+        is_right = (decided["prediction"] == cases["label"]).fillna(False).to_numpy(bool)
+        known = cases.assign(label=cases["label"].mask(is_right & scenario.is_late, ""))
+        if scenario.overlaps:
+            known = pd.concat([*self.months[-1:], known]).sample(frac=1, random_state=self.random)
+        self.months.append(cases)
+        findings = abstain.monitor(
+            "run", self._as_saved(known), id="case" if scenario.has_id else None
+        )
+        return [check for check in findings["checks"] if check["status"] == "alarm"]
+
+    def save(self, first: int, last: int) -> str:
+        """Save some months, with all the labels that they will get, and return the file's name."""
+        name = f"months {first}-{last}.parquet"
+        self._as_saved(pd.concat(self.months[first - 1 : last])).to_parquet(name, index=False)
+        return name
+
+    def _as_saved(self, cases: pd.DataFrame) -> pd.DataFrame:
+        kept = cases[cases["label"] != ""] if self.scenario.only_labelled else cases
+        return kept.reset_index(drop=True)
+
+
+def one_year(scenario: Scenario, seed: int) -> dict[str, float]:
+    """Simulate a year in the working folder, and return what happened."""
+    random = np.random.default_rng(seed)
+    scenario.draw(random, 2 * scenario.rows).to_parquet("past.parquet")
+    data = {"data.path": "past.parquet", "data.target": "label", "data.scores": "p_bad"}
+    if scenario.largest_group > 1:
+        data["data.group_column"] = "customer"
+    abstain.fit("scores", run_dir="run", overrides=data, **scenario.prices)
+    certified = bool(abstain.certify("run", **scenario.promise))
+    deployment = Deployment(scenario, random, abstain.load("run", certified))
+    truth = scenario.truth(deployment.model)
+    broken = certified and scenario.is_broken(truth)
+    year = {"issued": certified, "coverage": truth.coverage if certified else np.nan}
+    year["Certificate broken"] = broken
+
+    alarms = [deployment.next_month() for _ in range(_GOOD_MONTHS)]
+    lasting = {x["kind"] for month in alarms for x in month if x["kind"] in ("promise", "cost")}
+    year["False alarm on a limit"] = bool(lasting) and not broken
+    year["False alarm on drift"] = any(x["kind"] not in lasting for x in alarms[-1])
+
+    tested = abstain.test("run", deployment.save(_GOOD_MONTHS, _GOOD_MONTHS), certified=certified)
+    assert tested.outcomes is not None
+    _, low, high = cost_interval(tested.outcomes)
+    year["Cost outside interval"] = (
+        np.nan if low is None or high is None else not low <= truth.cost <= high
+    )
+    year |= _update(deployment, truth.cost)
+
+    for month in range(1, 13 - _GOOD_MONTHS):
+        if deployment.next_month(_FLIPPED):
+            return year | {"noticed": month}
+    return year | {"noticed": np.inf}
+
+
+def _update(deployment: Deployment, old_cost: float) -> dict[str, float]:
+    """Update on three months, and certify on all the labels of five that it has not learnt from."""
+    scenario = deployment.scenario
+    first = deployment.save(1, 3)
+    update = abstain.update("run", first, "new")
+    difference = scenario.truth(abstain.load("new")).cost - old_cost
+    missed = np.nan if update["low"] is None else not update["low"] <= difference <= update["high"]
+    certified = bool(abstain.certify("new", [first, deployment.save(3, 5)], **scenario.promise))
+    broken = certified and scenario.is_broken(scenario.truth(abstain.load("new", certified=True)))
+    return {
+        "Update outside interval": missed,
+        "issued again": certified,
+        "Second one broken": broken,
+    }
+
+
+def _in_new_folder(scenario: Scenario, seed: int) -> dict[str, float]:
+    quiet = warnings.catch_warnings(action="ignore")
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), silence(), quiet:
+        return one_year(scenario, seed)
+
+
+def simulate(scenario: Scenario, draws: int, mapping: Any = map) -> pd.DataFrame:
+    """Return a row for each simulated year. `mapping` may run them in parallel."""
+    return pd.DataFrame(mapping(partial(_in_new_folder, scenario), range(draws)), dtype=float)
+
+
+def excesses(years: pd.DataFrame) -> list[str]:
+    """Name the failures that are significantly too common, by Bonferroni's correction."""
+    level = LEVEL / (len(SCENARIOS) * len(PROMISED))
+    return [
+        name
+        for name, promised in PROMISED.items()
+        if binom.sf(years[name].sum() - 1, years[name].count(), promised) < level
+    ]
+
+
+def tables(results: dict[str, pd.DataFrame]) -> dict[str, str]:
+    def percent(shares: pd.Series) -> str:
+        return f"{100 * shares.mean():.1f}"
+
+    failures = [["Allowed", *(f"{100 * share:g}" for share in PROMISED.values())]]
+    gains = []
+    for name, years in results.items():
+        too_common = excesses(years)
+        cells = (percent(years[x]) + " **too many**" * (x in too_common) for x in PROMISED)
+        failures.append([name, *cells])
+        given = years["Cost outside interval"].notna() & years["Update outside interval"].notna()
+        shares = years["issued"], years["coverage"], years["issued again"], given
+        noticed = (years["noticed"] <= months for months in (1, 4))
+        gains.append([name, *map(percent, shares), *map(percent, noticed)])
+    header = ["Certified", "Its coverage", "Certified again", "Both intervals given"]
+    header += ["Fault noticed in a month", "In four months"]
+    return {
+        "year": markdown_rows(["Failures (%)", *PROMISED], failures),
+        "year_gains": markdown_rows(["Shares (%)", *header], gains),
+    }
+
+
+def main(draws: int) -> int:
+    results = {}
+    with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
+        for name, scenario in SCENARIOS.items():
+            results[name] = simulate(scenario, draws, partial(pool.map, chunksize=5))
+            info(f"{name}: done")
+    made = tables(results)
+    if draws == DRAWS:
+        RESULTS.write_text(with_tables(RESULTS, made), encoding="utf-8")
+    print("\n\n".join(made.values()))
+    return int(any(map(excesses, results.values())))
+
+
+if __name__ == "__main__":
+    parser = ArgumentParser(prog="python -m benchmarks.year", description=__doc__)
+    parser.add_argument("--draws", type=int, default=DRAWS, help="other numbers write no docs")
+    raise SystemExit(main(parser.parse_args().draws))

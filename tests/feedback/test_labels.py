@@ -1,0 +1,131 @@
+"""What `monitor` and `update` make of labels that are late, corrected, repeated or few."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import abstain
+from tests.feedback.conftest import GROUPED, WORLD, audited, cases, fit, saved
+
+pytestmark = pytest.mark.filterwarnings("ignore::abstain.runtime.errors.AbstainWarning")
+
+
+def promise(table, **arguments):
+    checks = abstain.monitor("run", table, **arguments)["checks"]
+    return next(check for check in checks if check["kind"] == "promise")
+
+
+@pytest.fixture
+def certified(run):
+    assert abstain.certify(run, max_error=0.03)
+    return abstain.load(run, certified=True)
+
+
+@pytest.mark.parametrize("column", ["case", None])
+def test_each_case_counts_once_whatever_the_order_overlap_and_delay(certified, column):
+    table = cases(1000, seed=1, flipped=0.2).query("p_bad < 0.99")[:900]  # of which none are equal
+    random = np.random.default_rng(0)
+    for start in (600, 0, 300, 150):
+        part = table[start : start + 300].sample(frac=1, random_state=random)
+        promise(part.assign(label=part["label"].mask(random.random(len(part)) < 0.4)), id=column)
+    for start in range(0, 900, 200):
+        last = promise(table[start : start + 250][::-1], id=column)
+    wrong = (certified.predict(table)["prediction"] != table["label"]).dropna()
+    assert last["name"] == f"error, on {len(wrong):,} rows"
+    assert (last["found"], last["status"]) == (pytest.approx(wrong.mean()), "alarm")
+
+
+def test_a_correction_takes_an_alarm_back(certified):
+    table = cases(1000, seed=1)
+    mistyped = table.assign(
+        label=table["label"].mask(
+            table.index < 40, table["label"].map({"bad": "good", "good": "bad"})
+        )
+    )
+    assert promise(mistyped, id="case")["status"] == "alarm"
+    promise(table[:40], id="case")
+    assert promise(table.drop(columns="label"))["status"] != "alarm"
+    assert promise(table) == promise(table, state="fresh.json")
+
+
+def test_new_cases_with_equal_inputs_are_not_taken_for_old_ones():
+    run = fit(cases(3000, seed=0).round({"p_bad": 2}))
+    counts = []
+    for seed in (1, 2, 2):
+        rounded = cases(1000, seed).round({"p_bad": 2})
+        counts.append(promise(rounded)["name"])
+    answers = [
+        (~run.model.predict(cases(1000, x).round({"p_bad": 2}))["abstain"]).sum() for x in (1, 2)
+    ]
+    assert counts == [f"error, on {x:,} rows" for x in (answers[0], sum(answers), sum(answers))]
+
+
+def test_mistakes_that_are_reported_first_raise_no_alarm(certified):
+    table = audited(cases(20_000, seed=1), 0.2, certified=True)
+    is_right = (certified.predict(table)["prediction"] == table["label"]).fillna(False)
+    assert (
+        promise(table.assign(label=table["label"].mask(is_right)))["status"]
+        == "too few labels to tell"
+    )
+    assert promise(table)["status"] == "ok"
+
+
+def test_too_few_labels_are_no_all_clear_and_the_advised_audit_tells(cli, certified):
+    table = cases(20_000, seed=1)
+    printed = cli("monitor run", saved(audited(table, 0.005, certified=True))).ok().out
+    assert "no alarm, but too few labels to tell" in printed
+    share = printed.replace("\n", " ").split("--audit ")[1].split("`")[0]
+    assert abstain.monitor("run", audited(table, share, certified=True))["status"] == "ok"
+
+
+def test_it_watches_the_cost_and_the_classes(certified):
+    def alarms(table):
+        findings = abstain.monitor("run", table, state=f"{len(table)}.json", labels="random")
+        return {
+            check["name"].split(",")[0]
+            for check in findings["checks"]
+            if check["status"] == "alarm"
+        }
+
+    assert "cost" in alarms(cases(2000, seed=1, flipped=0.2))
+    assert {"'bad' among reviewed", "'good' among reviewed"} & alarms(
+        cases(5000, seed=1, flipped=0.5)
+    )
+    table = cases(3000, seed=1)
+    assert {"answered 'bad'", "answered 'good'"} & alarms(
+        table.assign(p_bad=1 - table["p_bad"]).drop(columns="label")
+    )
+
+
+def test_every_command_judges_the_rule_that_decided(cli, run):
+    assert abstain.certify(run, max_error=0.05, to_limit=True)
+    table = cases(5000, seed=1)
+    for is_certified, rule in ((False, "the model's own"), (True, "certificate 1")):
+        marked = audited(table, 0.2, certified=is_certified)
+        assert abstain.test(run, saved(marked)).rule.startswith(rule)
+        for file in (marked, marked.drop(columns="rule")):
+            assert abstain.monitor(run, file)["rule"].startswith(rule)
+            reviewed = abstain.update(run, saved(file))["old"]["rejection_ratio"]
+            assert reviewed == pytest.approx(marked["abstain"].mean(), abs=0.02)
+
+
+def test_clean_groups_raise_no_alarm():
+    fit(cases(10_000, 0, GROUPED), group_column="customer")
+    assert not any(
+        abstain.monitor("run", cases(300, seed, GROUPED))["alarm"] for seed in range(1, 13)
+    )
+
+
+def test_an_update_has_an_honest_interval_and_can_be_certified_on_all_unseen_labels(cli, run):
+    first, second = (saved(audited(cases(4000, x), 0.1), f"{x}.csv") for x in (1, 2))
+    update = abstain.update(run, first, "new")
+    difference = WORLD.truth(abstain.load("new")).cost - WORLD.truth(run.model).cost
+    assert update["low"] <= difference <= update["high"] < update["low"] + 0.05
+    alone, pooled = (
+        abstain.certify("new", x, max_rejection=0.5) for x in (second, [first, second])
+    )
+    assert pooled["samples"] >= alone["samples"] + update["rows"]
+
+    saved(pd.read_csv(first).drop(columns=["abstain", "audit", "rule"]))
+    assert "cannot say which run is cheaper" in cli("update run new.csv").ok().out
+    assert abstain.update(run, "new.csv", labels="random")["low"] is not None
