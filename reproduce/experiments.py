@@ -23,7 +23,12 @@ from abstain.training.parts import make_data
 from abstain.training.trainer import make_trainer
 
 _SMALL = {"trainer.max_epochs": "2", "trainer.limit_train_batches": "3"}
-_SMALL_CIFAR = {"model.backbone.width": "2", "data.val_size": "0.01"}
+_SMALL_CIFAR = {
+    "model.backbone.width": "2",
+    "model.whitening": "false",
+    "model.mirror": "false",
+    "data.val_size": "0.01",
+}
 # Roughly, on one core of an AMD EPYC: an epoch of one member of a stack, averaged over the tables.
 _TABLE_EPOCH_SECONDS = 0.008
 _STARTING_SECONDS = 40

@@ -20,7 +20,7 @@ class HandedObjects:
         self._handed: dict[str, Any] = {}
 
     def handed_in(self) -> AbstractContextManager[None]:
-        """Return a context in which those names can be resolved."""
+        """Return a context in which a config's names for the caller's objects can be resolved."""
         return handed_in(self._handed)
 
     def add(self, name: str, value: Any) -> str:

@@ -43,7 +43,7 @@ class Calibration:
 
     @classmethod
     def fit(cls, log_probabilities: np.ndarray, target: np.ndarray) -> Self:
-        """Return the most probable calibration for these held-out rows, under the prior."""
+        """Fit slopes and biases to held-out rows. A prior keeps neighbouring slopes close."""
         from scipy.optimize import minimize  # which is slow to import
 
         step = math.ceil(log_probabilities.size / _MAX_VALUES)

@@ -249,7 +249,10 @@ def _copies(
     hashes: np.ndarray,
     target: np.ndarray,
 ) -> np.ndarray | None:
-    """Return a number for each row that its copies share, or None if the rows have no copies."""
+    """Return an id for each row, which is the same for rows that are copies of each other.
+
+    For tables and scores, return None if no rows are equal, or if chance explains those that are.
+    """
     scores = model.schema.scores
     if scores:
         assert raw.features is not None

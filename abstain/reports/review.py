@@ -95,7 +95,7 @@ class Review:
         return TextTable(title, header, rows)
 
     def warnings(self) -> list[str]:
-        """Warn if the sample is in doubt, and if most rows of a rarer class get a wrong answer."""
+        """Return warnings that the rows may not be a fair sample, or a rare class is missed."""
         doubt = self.outcomes.sample.doubt
         on_doubt = [f"these figures may not hold for all rows. {doubt}"] if doubt else []
         return on_doubt + self._missed_classes()

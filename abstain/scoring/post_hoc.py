@@ -126,7 +126,12 @@ class PostHocScore(nn.Module):
 
 
 def require_usable_as_rule(model: ModelRecord, calibrated: bool, true_labels: bool) -> None:
-    """Refuse a model whose post-hoc score cannot be its rule."""
+    """Raise an InputError if the model has a post-hoc score but cannot abstain by it.
+
+    Args:
+        calibrated: whether the run decides by calibrated probabilities, which rules out any score.
+        true_labels: whether the true classes are known. Some scores need them.
+    """
     if not model.post_hoc:
         return
     reason: str | None = "it decides by calibrated probabilities and their expected cost"

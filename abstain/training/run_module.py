@@ -254,7 +254,7 @@ class RunModule(AbstentionModule):
         self.criterion = torch.tensor(losses, dtype=torch.float64).view(self.shape)
 
     def log_epoch(self) -> None:
-        """Log the epoch's metrics, so that callbacks and schedulers can monitor them."""
+        """Log the epoch's metrics for callbacks, and step any ReduceLROnPlateau scheduler."""
         values = {name: torch.nan if x is None else x for name, x in self.metrics[0].items()}
         if self.automatic_optimization:  # else there is no logger, nor any callback but ours
             self.log_dict(values)

@@ -83,7 +83,7 @@ class Baseline(Record):
 
 
 def margins_above(thresholds: Thresholds, outcomes: Outcomes) -> np.ndarray:
-    """Return how far each answered row's score lies above its threshold. −∞ counts as 0."""
+    """Return each answered row's score minus its threshold, taking a threshold of −∞ as 0."""
     answered = ~outcomes.decisions.abstain
     applied = thresholds.for_answers(outcomes.decisions.answer[answered])
     finite = np.where(np.isfinite(applied), applied, 0)

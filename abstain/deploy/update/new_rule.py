@@ -79,7 +79,10 @@ def write_new_rule(
 
 
 def _refit(model: RunModel, learnt: LabelledSample, split: UpdateSplit) -> Policy:
-    """Calibrate the probabilities anew, or move the threshold of a scorer that has none."""
+    """Return a policy with the probabilities calibrated anew on the newly labelled rows.
+
+    If the model has no probabilities, or decides by a post-hoc score, fit only the threshold.
+    """
     prices = model.policy.prices
     if learnt.predictions.log_probabilities is not None and not model.record.post_hoc:
         return Policy(prices, rule_on_probabilities(prices.costs)).fit(learnt)
