@@ -1,4 +1,4 @@
-"""The time of `predict` beside a scikit-learn forest's, on bank_marketing. It writes the docs."""
+"""The time of `predict` beside a scikit-learn forest's, on two tables. It writes the docs."""
 
 import subprocess
 import sys
@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import joblib
 import pandas as pd
@@ -16,11 +17,14 @@ import pandas as pd
 import abstain
 from abstain.reports.tables.plain import markdown_rows
 from abstain.runtime.process import exit_status
+from benchmarks import tables
 from benchmarks.costs import read_table
 from benchmarks.peers import make_peers
 from reproduce.pages import ROOT, with_tables
 
-_TRAINED_ON, _MANY = 10_000, 100_000
+_SMALL = 3000
+_TRAINED_ON = 10_000
+_MANY = 100_000
 _FIRST_ANSWER = """
 import pandas, {0}
 {0}.load({1!r}).predict(pandas.read_csv({2!r}))
@@ -48,24 +52,45 @@ def first_answer(module: str, model: Path, row: Path) -> float:
     return int(subprocess.check_output([sys.executable, "-c", code])) * 1024 / 1e6
 
 
+def fitted(known: pd.DataFrame, folder: Path) -> tuple[Any, Path, Any]:
+    """Return our model for these rows, its ONNX file, and a forest."""
+    path = folder.with_suffix(".csv")
+    known.to_csv(path, index=False)
+    flags = {"data.path": path, "data.target": "class", "cost": 0.1, "wandb.enabled": False}
+    run = abstain.fit("table", run_dir=folder, overrides=flags)
+    forest = make_peers(0)["forest"].fit(known.drop(columns="class"), known["class"])
+    return abstain.load(run), abstain.export(run), forest
+
+
+def timings(
+    title: str, models: tuple[Any, Path, Any], later: pd.DataFrame
+) -> list[tuple[str, list[float]]]:
+    ours, file, forest = models
+    many = later.sample(_MANY, replace=True, random_state=0)
+    lines = []
+    for source, model in (("the run", ours), ("ONNX", abstain.load(file))):
+        for name, rows, pairs in (("one row", later[:1], 200), (f"{_MANY:,} rows", many, 5)):
+            both = partial(model.predict, rows), partial(forest.predict, rows)
+            lines.append((f"{title}: {name}, from {source}", alternating(*both, pairs)))
+    return lines
+
+
 def main(folder: Path) -> None:
     warnings.simplefilter("ignore")
     folder.mkdir(parents=True, exist_ok=True)
-    table = read_table("bank_marketing").sample(frac=1, random_state=0)
-    known, later = table[:_TRAINED_ON], table[_TRAINED_ON:].drop(columns="class")
-    known.to_csv(path := folder / "known.csv", index=False)
-    flags = {"data.path": path, "data.target": "class", "cost": 0.1, "wandb.enabled": False}
-    run = abstain.fit("table", run_dir=folder / "run", overrides=flags)
-    ours, file = abstain.load(run), abstain.export(run)
-    forest = make_peers(0)["forest"].fit(known.drop(columns="class"), known["class"])
-    joblib.dump(forest, pickled := folder / "forest.joblib")
-    later[:1].to_csv(row := folder / "row.csv", index=False)
+    small = tables.read_table("satimage").sample(frac=1, random_state=0)
+    models = fitted(small[:_SMALL], folder / "satimage")
+    lines = timings("satimage", models, small[_SMALL:].drop(columns="class"))
 
-    many, lines = later.sample(_MANY, replace=True, random_state=0), list[tuple[str, list[float]]]()
-    for source, model in (("the run", ours), ("ONNX", abstain.load(file))):
-        for name, rows, pairs in (("One row", pd.read_csv(row), 200), (f"{_MANY:,} rows", many, 5)):
-            both = partial(model.predict, rows), partial(forest.predict, rows)
-            lines.append((f"{name}, from {source}", alternating(*both, pairs)))
+    table = read_table("bank_marketing").sample(frac=1, random_state=0)
+    later = table[_TRAINED_ON:].drop(columns="class")
+    models = fitted(table[:_TRAINED_ON], folder / "bank_marketing")
+    lines += timings("bank_marketing", models, later)
+    _, file, forest = models
+    pickled = folder / "forest.joblib"
+    joblib.dump(forest, pickled)
+    row = folder / "row.csv"
+    later[:1].to_csv(row, index=False)
     starts = (
         partial(first_answer, "abstain", file, row),
         partial(first_answer, "joblib", pickled, row),

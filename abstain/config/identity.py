@@ -42,6 +42,7 @@ ADDED: Config = {
     "data.group_copies": True,
     "data.encoder": None,
     "data.unlabelled": None,
+    "data.min_rows": 5,
 }
 _WRAPPERS = ("class_path", "init_args")
 

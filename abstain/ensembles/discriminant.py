@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from abstain.ensembles.members import FoldRows, Member
 from abstain.losses.numerics import soft_clip
+from abstain.tables.privacy import MIN_ROWS
 
 MOST_WEIGHTS = 2**15  # classes × inputs², which is also the work for each row in serving
 _POOLED_ROWS = (10.0, 100.0, 10_000.0)  # weights to try for the pooled covariance, in rows
@@ -67,6 +68,8 @@ class Discriminant(Member):
         points = self._points(rows.inputs(train)).double()
         labels = rows.labels[train]
         by_class = [points[labels == label] for label in range(self.classes)]
+        # The mean and covariance of a few rows would give them away. Their class gets the pooled.
+        by_class = [x if len(x[:1000].unique(dim=0)) >= MIN_ROWS else x[:0] for x in by_class]
         counts = labels.bincount(minlength=self.classes).double()
         means = torch.stack([group.sum(0) / (len(group) + 0.5) for group in by_class])
         centred = (group - mean for group, mean in zip(by_class, means, strict=True))

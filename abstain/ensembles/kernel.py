@@ -1,6 +1,6 @@
 """Kernel ridge regression on one-hot labels, which does well on small tables."""
 
-from itertools import product
+import math
 
 import torch
 from torch import Tensor, nn
@@ -8,24 +8,26 @@ from torch.nn import functional as F
 
 from abstain.ensembles.members import FoldRows, Member
 from abstain.losses.numerics import soft_clip
+from abstain.tables.privacy import MIN_ROWS
 
 MOST_ROWS = 6000
+_MOST_CENTRES = 256
 _SHARPNESS = (0.25, 0.7, 2.0, 6.0)  # values to try for γ × the median squared distance
-_RIDGES = (0.01, 0.1, 1.0)
-_TUNING_ROWS = 1500  # the most training rows per fold while those two are tuned
+_RIDGES = (0.003, 0.01, 0.1, 1.0)
+_JITTER = 1e-5  # keeps the coefficients small enough for float32
 _TARGET_SCALE = 7.0
 _BATCH_SIZE = 512
 
 
 class KernelRidge(Member):
-    """RBF kernel ridge regression, with dual coefficients averaged over the folds.
+    """RBF kernel ridge regression in Nyström's approximation, averaged over the folds.
 
-    The fitted model stores the training rows.
+    Its basis functions lie on the means of small clusters, so it stores no training row.
     """
 
     name = "kernel"
-    centres: Tensor  # the standardised training rows
-    heights: Tensor  # the dual coefficients
+    centres: Tensor  # standardised
+    heights: Tensor  # the coefficient of each centre, for each class
     sharpness: Tensor  # γ in exp(−γ · squared distance)
     bias: Tensor
 
@@ -45,36 +47,57 @@ class KernelRidge(Member):
         all_rows = torch.cat([split for fold in rows.folds for split in fold]).unique()
         if len(all_rows) > MOST_ROWS:
             return None
-        centres = soft_clip(self.standardise(rows.inputs(all_rows)))
-        distances = _squared_distances(centres.double(), centres.double())
-        median_distance = float(distances[:: len(all_rows) // 100 + 1].median()) or 1.0
+        points = soft_clip(self.standardise(rows.inputs(all_rows))).double()
+        distinct = points.unique(dim=0)
+        if len(distinct) < MIN_ROWS:
+            return None
+        cluster_size = max(MIN_ROWS, math.ceil(len(distinct) / _MOST_CENTRES))
+        centres = torch.stack([cluster.mean(0) for cluster in _clusters(distinct, cluster_size)])
+        distances = _squared_distances(points, centres)
+        between_centres = _squared_distances(centres, centres)
+        some_points = points[:: len(points) // 100 + 1]
+        median_distance = float(_squared_distances(some_points, points).median()) or 1.0
         targets = _TARGET_SCALE * F.one_hot(rows.labels[all_rows], self.classes).double()
 
-        def solve(train: Tensor, val: Tensor, sharpness: float, ridge: float) -> tuple[Tensor, ...]:
-            """Fit one fold. Return its validation logits, dual coefficients and bias."""
+        def solve(train: Tensor, val: Tensor, gamma: float) -> tuple[Tensor, Tensor, Tensor]:
+            """Fit one fold. Return each ridge's validation logits and heights, and the bias."""
             train_index = torch.searchsorted(all_rows, train)
-            val_index = torch.searchsorted(all_rows, val)
-            gamma = sharpness / median_distance
-            gram = _rbf_kernel(distances[train_index[:, None], train_index], gamma)
-            gram.diagonal().add_(ridge)
+            basis = _rbf_kernel(distances[train_index], gamma)
+            penalty = _rbf_kernel(between_centres, gamma) + _JITTER * torch.eye(len(centres))
+            systems = basis.T @ basis + torch.tensor(_RIDGES)[:, None, None] * penalty
             bias = targets[train_index].mean(0)
-            dual = torch.cholesky_solve(targets[train_index] - bias, torch.linalg.cholesky(gram))
-            logits = _rbf_kernel(distances[val_index[:, None], train_index], gamma) @ dual + bias
-            return logits.float(), torch.zeros_like(targets).index_add_(0, train_index, dual), bias
+            moments = (basis.T @ (targets[train_index] - bias)).expand(len(_RIDGES), -1, -1)
+            heights = torch.cholesky_solve(moments, torch.linalg.cholesky(systems))
+            val_basis = _rbf_kernel(distances[torch.searchsorted(all_rows, val)], gamma)
+            return (val_basis @ heights + bias).float(), heights, bias
 
-        def validation_loss(setting: tuple[float, float]) -> float:
-            folds = rows.first_folds()
-            logits = [solve(train[:_TUNING_ROWS], val, *setting)[0] for train, val in folds]
-            return rows.validation_loss(logits)
-
-        sharpness, ridge = min(product(_SHARPNESS, _RIDGES), key=validation_loss)
-        solutions = [solve(train, val, sharpness, ridge) for train, val in rows.folds]
-        val_logits, duals, biases = zip(*solutions, strict=True)
-        self.heights = torch.stack(duals).mean(0).float()
+        losses = {}
+        for gamma in (sharpness / median_distance for sharpness in _SHARPNESS):
+            by_fold = [solve(train, val, gamma)[0] for train, val in rows.first_folds()]
+            for ridge in range(len(_RIDGES)):
+                losses[gamma, ridge] = rows.validation_loss([logits[ridge] for logits in by_fold])
+        gamma, ridge = min(losses, key=losses.__getitem__)
+        solutions = [solve(train, val, gamma) for train, val in rows.folds]
+        val_logits, heights, biases = zip(*solutions, strict=True)
+        self.heights = torch.stack(heights).mean(0)[ridge].float()
         self.bias = torch.stack(biases).mean(0).float()
-        self.centres = centres
-        self.sharpness = torch.tensor(sharpness / median_distance)
-        return list(val_logits)
+        self.centres = centres.float()
+        self.sharpness = torch.tensor(gamma)
+        return [logits[ridge] for logits in val_logits]
+
+
+def _clusters(points: Tensor, size: int) -> list[Tensor]:
+    """Halve the points along their main direction again and again, down to at least `size`."""
+    count = len(points) // size
+    if count < 2:
+        return [points]
+    centred = points - points.mean(0)
+    direction = centred[centred.square().sum(1).argmax()]
+    for _ in range(4):  # power iteration
+        direction = F.normalize(centred.T @ (centred @ direction), dim=0)
+    in_order = points[(centred @ direction).argsort(stable=True)]
+    middle = count // 2 * len(points) // count
+    return _clusters(in_order[:middle], size) + _clusters(in_order[middle:], size)
 
 
 def _squared_distances(points: Tensor, centres: Tensor) -> Tensor:

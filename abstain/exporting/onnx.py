@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import textwrap
 import warnings
 from base64 import b64encode
 from collections.abc import Collection
@@ -22,6 +23,7 @@ from abstain.deploy.monitor.baseline import Baseline
 from abstain.deploy.output import OUTPUT_COLUMNS
 from abstain.deploy.run_model import RunModel
 from abstain.ensembles.tree_operator import CompiledForests
+from abstain.exporting.contents import describe_contents
 from abstain.exporting.graph import ModelGraph
 from abstain.runs import layout
 from abstain.runs.run import Run
@@ -50,6 +52,7 @@ def export_run(run: Run, output: Path | None, certified: bool, trust: Collection
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}. Give another --output.") from None
     info(f"Rule: {model.rule}")
+    info(textwrap.fill(describe_contents(run, model), 100))
     return path
 
 

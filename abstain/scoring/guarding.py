@@ -10,7 +10,9 @@ from abstain.decisions.costs import Prices
 from abstain.decisions.guard import Guard, nearest_centre
 from abstain.decisions.outcomes import Outcomes
 from abstain.decisions.sample import LabelledSample
+from abstain.tables.checksums import fingerprints, is_repeat
 from abstain.tables.columns import Column, Roles, roles_of, spans
+from abstain.tables.privacy import MIN_ROWS
 from abstain.tables.schema import Schema
 
 # The most that the guard may add on the validation rows.
@@ -233,10 +235,14 @@ def _fit_centres(
 
 
 def _k_means(points: np.ndarray, count: int) -> np.ndarray:
-    """Run ten rounds of k-means from the first points. Unlike scikit-learn's, it is repeatable."""
+    """Run ten rounds of k-means from the first points. Unlike scikit-learn's, it is repeatable.
+
+    The centre of a cluster with few different rows would give them away, so it is left out.
+    """
     centres = points[:count].copy()
     for _ in range(10):
         _, nearest = nearest_centre(points, centres)
         for number in np.unique(nearest):
             centres[number] = points[nearest == number].mean(0)
-    return centres
+    sizes = np.bincount(nearest[~is_repeat(fingerprints(points))], minlength=len(centres))
+    return centres[sizes >= MIN_ROWS] if sizes.max() >= MIN_ROWS else points.mean(0, keepdims=True)

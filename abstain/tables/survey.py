@@ -26,6 +26,7 @@ from abstain.tables.names import (
     positions,
 )
 from abstain.tables.parser import AS_WRITTEN, ColumnParser
+from abstain.tables.privacy import common_values
 from abstain.tables.records import LabelledTable
 from abstain.tables.text import numbering
 
@@ -85,18 +86,26 @@ class ColumnSurvey:
         texts = [name for name in kept if self.kinds[name] == "text"]
         self.copies = find_copies(self.typed[kept], targets, texts)
 
-    def fit_columns(self, rows: np.ndarray, most: int) -> list[Column]:
+    def fit_columns(
+        self, rows: np.ndarray, most: int, units: np.ndarray, min_rows: int
+    ) -> list[Column]:
         """Learn the encoding of each usable column, and return their descriptions.
 
         Args:
             rows: the positions, among the labelled rows, of the rows to fit on.
             most: the maximum number of categories to keep for a column.
+            units: for each of these rows, the number of its group, or else its own.
+            min_rows: in how many of those units a category must occur.
         """
         columns = []
         for name, kind in self.kinds.items():
             values = self.typed[name].iloc[rows]
-            column = fit_column(name, kind, values, name != self.time, most)
             reason = self._drop_reason(name, kind)
+            if kind == "category":
+                values = common_values(values, units, min_rows)
+                if not reason and (values == "").all():
+                    reason = f"no value is in {min_rows} rows or groups"
+            column = fit_column(name, kind, values, name != self.time, most)
             if not reason and not width(column):
                 reason = "constant"
             if reason:

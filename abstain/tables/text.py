@@ -7,7 +7,7 @@ and `tokens`, the most token ids that a row can hold.
 
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, pairwise
@@ -18,6 +18,7 @@ import pandas as pd
 
 from abstain.runtime.errors import requires_extra, warn
 from abstain.runtime.messages import pluralize
+from abstain.tables.privacy import without_identifiers
 
 MOST_CHARACTERS = 10_000
 MOST_SLOTS = 4096
@@ -80,14 +81,26 @@ class Vocabulary(NamedTuple):
     unknown: dict[str, float]
 
 
-def fit_vocabulary(values: pd.Series, most: int) -> Vocabulary:
-    """Keep up to `most` n-grams, each of which is in at least two of these texts."""
-    texts = values[values != ""].drop_duplicates()
-    texts = texts.sample(frac=1, random_state=0)
-    texts = texts[texts.str.len().clip(upper=MOST_CHARACTERS).cumsum() <= _COUNTED_CHARACTERS]
-    counts = Counter(chain.from_iterable(map(ngrams, texts)))
+def fit_vocabulary(values: pd.Series, units: np.ndarray, most: int, min_rows: int) -> Vocabulary:
+    """Keep up to `most` n-grams, each of which is in `min_rows` different texts, and at least two.
+
+    Args:
+        units: for each text, the number of its group, or else of its row. A unit counts once.
+        min_rows: above 1, it also keeps e-mail addresses and long numbers out.
+    """
+    cells = pd.DataFrame({"text": values.to_numpy(object), "unit": units})
+    cells = cells[cells["text"] != ""].drop_duplicates("text").sample(frac=1, random_state=0)
+    lengths = cells["text"].map(len).clip(upper=MOST_CHARACTERS)
+    cells = cells[lengths.cumsum() <= _COUNTED_CHARACTERS]
+    texts = cells["text"].tolist()
+    by_unit: dict[int, list[str]] = defaultdict(list)
+    for text, unit in zip(texts, cells["unit"], strict=True):
+        by_unit[unit].append(without_identifiers(text[:MOST_CHARACTERS]) if min_rows > 1 else text)
+    counts = Counter[str]()
+    for unit_texts in by_unit.values():
+        counts.update(set(chain.from_iterable(map(ngrams, unit_texts))))
     ranked = sorted(counts.values(), reverse=True)
-    min_count = max(2, ranked[most] + 1 if len(ranked) > most else 0)
+    min_count = max(2, min_rows, ranked[most] + 1 if len(ranked) > most else 0)
     unknown = {}
     longest = 0
     for text in texts:

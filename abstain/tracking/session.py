@@ -91,6 +91,10 @@ def _start(settings: Mapping[str, Any], folder: Path, init: dict[str, Any]) -> A
     import wandb
 
     packages = init.pop("list_packages", True)
+    config = init.get("config")
+    init["config"] = _without_folders(config)
+    # W&B's own metadata has the command line and the working folder, which would name them again.
+    private = {"x_disable_meta": True} if init["config"] != config else {}
 
     def start(mode: Any) -> Any:
         limits = {"init_timeout": settings["timeout"], "finish_timeout": settings["timeout"]}
@@ -103,7 +107,13 @@ def _start(settings: Mapping[str, Any], folder: Path, init: dict[str, Any]) -> A
             project=project_of(settings),
             entity=settings["entity"],
             group=settings["group"],
-            settings={"console": "off", "silent": True, "x_save_requirements": packages, **limits},
+            settings={
+                "console": "off",
+                "silent": True,
+                "x_save_requirements": packages,
+                **limits,
+                **private,
+            },
             **init,
         )
         atexit.unregister(_tear_down)
@@ -127,6 +137,16 @@ def _start(settings: Mapping[str, Any], folder: Path, init: dict[str, Any]) -> A
     run = start("offline")
     info(f"W&B is {reason}. To upload later: abstain upload {shlex.quote(str(folder))}")
     return run
+
+
+def _without_folders(setting: Any) -> Any:
+    """Cut each absolute path in a config down to its file's name."""
+    if isinstance(setting, dict):
+        return {key: _without_folders(value) for key, value in setting.items()}
+    if isinstance(setting, list):
+        return [_without_folders(value) for value in setting]
+    is_path = isinstance(setting, str) and Path(setting).is_absolute()
+    return Path(setting).name if is_path else setting
 
 
 def _finish(run: Any, exit_code: int, folder: Path) -> None:

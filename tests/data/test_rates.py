@@ -10,7 +10,7 @@ from abstain.runs.run import Run
 from abstain.training.parts import load_config, make_data
 from tests.conftest import result_of
 from tests.saved import saved_outputs
-from tests.tables import ALL_MEMBERS, fit_command
+from tests.tables import fit_command
 
 
 def shops(rows=6000, seed=0, signal=True):
@@ -24,12 +24,12 @@ def shops(rows=6000, seed=0, signal=True):
 
 
 def test_a_thousand_values_are_learnt(cli):
-    shops().to_csv("past.csv", index=False)
-    assert "by their class rates" in cli(fit_command(more=ALL_MEMBERS)).ok().err
+    shops(12_000).to_csv("past.csv", index=False)
+    assert "by their class rates" in cli(fit_command(more="--model.boosting 30")).ok().err
     assert result_of("run")["test"]["abstention_loss"] < 0.02  # 0.1 with the commonest 200 alone
     saved = saved_outputs(Run(Path("run")), "test")
     with pytest.warns(UserWarning, match="unseen"):
-        found = abstain.load("run").predict(shops().iloc[saved.index])
+        found = abstain.load("run").predict(shops(12_000).iloc[saved.index])
     assert found["score"].to_numpy() == pytest.approx(saved.acceptance.numpy(), abs=0.01)
     shops(2000, seed=1).to_csv("new.csv", index=False)
     cli("monitor run new.csv").ok()
@@ -48,7 +48,7 @@ def test_no_row_sees_its_own_label(settings):
 def test_a_test_rows_rate_is_the_smoothed_share_among_the_known_rows():
     (table := shops()).to_csv("past.csv", index=False)
     test = (data := Table(0, "past.csv", "label")).corpus.splits.test.numpy()
-    known = table.drop(test)
+    known = table.drop(test).groupby("shop").filter(lambda rows: len(rows) >= 5)
     groups = (known["label"] - known["label"].mean()).groupby(known["shop"])
     expected = table["shop"][test].map(groups.sum() / (groups.size() + 10)).fillna(0)
     assert abs(data.features[test, 1].numpy()) == pytest.approx(abs(expected) * 2**0.5, abs=1e-3)

@@ -81,7 +81,7 @@ def test_it_learns_from_text_and_columns_together_and_says_which_is_which(fitted
 def test_the_other_commands_take_it(fitted, cli):
     assert f"{result_of('run')['test']['abstention_loss']:.2%}" in cli("test run").ok().out
     cli("certify run new.csv --max_error 0.05").ok()
-    cli("certify run past.csv --max_error 0.05").refused("past.csv")
+    assert "has seen 480" in cli("certify run past.csv --max_error 0.05").ok().err
     cli("monitor run new.csv").ok()
     cli("update run new.csv --run_dir rule").ok()
     cli("update run new.csv --retrain --run_dir again").ok()

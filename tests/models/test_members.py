@@ -5,8 +5,8 @@ from catboost import CatBoostClassifier
 from scipy.sparse import random_array
 from scipy.stats import multivariate_t
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
-from sklearn.kernel_ridge import KernelRidge as TheirKernelRidge
-from sklearn.linear_model import LogisticRegression
+from sklearn.kernel_approximation import Nystroem
+from sklearn.linear_model import LogisticRegression, Ridge
 from torch import nn
 
 from abstain.ensembles import discriminant, linear
@@ -95,16 +95,19 @@ def test_the_linear_member_is_logistic_regression(monkeypatch):
     )
 
 
-def test_the_kernel_member_is_kernel_ridge_regression(monkeypatch):
+def test_the_kernel_member_is_ridge_regression_on_nystroems_features(monkeypatch):
     monkeypatch.setattr("abstain.ensembles.kernel._RIDGES", (0.1,))
+    monkeypatch.setattr("abstain.ensembles.kernel._JITTER", 1e-8)
     (inputs, target), member = lacking_a_class(), KernelRidge(3, nn.Identity())
     held, _ = member.fit(rows_of(inputs, target))
 
     points, wanted, expected = soft_clip(inputs).numpy(), 7 * np.eye(3)[target], []
     for rows in (FIRST, SECOND):
-        theirs = TheirKernelRidge(0.1, kernel="rbf", gamma=float(member.sharpness))
+        basis = Nystroem(gamma=float(member.sharpness), n_components=len(member.centres))
+        features = basis.fit(member.centres.double().numpy()).transform(points.astype(float))
         mean = wanted[rows].mean(0)
-        expected.append(theirs.fit(points[rows], wanted[rows] - mean).predict(points) + mean)
+        theirs = Ridge(0.1, fit_intercept=False).fit(features[rows], wanted[rows] - mean)
+        expected.append(theirs.predict(features) + mean)
     assert held.numpy() == pytest.approx(expected[0][SECOND], abs=0.01)
     assert member(inputs).numpy() == pytest.approx(np.mean(expected, 0), abs=0.01)
 

@@ -12,7 +12,8 @@ from abstain.runs.run import Run
 from abstain.tracking.run import WandbRun
 from abstain.tracking.session import unsent
 from tests.conftest import in_process_of_its_own, result_of
-from tests.tracking.recordings import log_in, recorded, values
+from tests.tables import customers, fit_command
+from tests.tracking.recordings import log_in, recorded, records, values
 
 SHORT = "fit --config satimage --trainer.max_epochs 3"
 
@@ -131,3 +132,16 @@ def test_a_users_own_logger_leaves_our_curves_whole(cli):
     ours = [entry["val/abstention_loss"] for entry in history if "val/abstention_loss" in entry]
     assert ours == pytest.approx([row["val_abstention_loss"] for row in Run(Path("run")).metrics()])
     assert sum("val_abstention_loss" in entry for entry in history) >= 3
+
+
+def test_no_folder_of_the_users_own_data_is_recorded(cli):
+    Path("secret").mkdir()
+    customers(200).to_csv("secret/past.csv", index=False)
+    cli(fit_command("secret/past.csv")).ok()
+    (run, *_), _, _ = recorded("run")
+    assert values(run.config.update)["data"]["init_args"]["path"] == "past.csv"
+    (recording,) = Path("run").glob("wandb/offline-run-*/*.wandb")
+    assert b"secret" not in recording.read_bytes()
+    assert not any(
+        record.HasField("environment") and record.environment.args for record in records(recording)
+    )

@@ -72,7 +72,7 @@ CHANGES = {
     "data.group_column=joined data.time_column=joined data.test_path=other.csv data.folds=3 "
     "data.val_size=0.3 data.sheet=one data.encoding=cp1252 model.trees=2 "
     "model.random_forest=true model.guard=false model.boosting=9 model.linear=true "
-    "model.kernel=true model.discriminant=true",
+    "model.kernel=true model.discriminant=true data.min_rows=1000",
     f"{TABLE} --data.test_path other.csv": "data.test_size=0.3",
     f"{TABLE} --data.path past.parquet": "data.decimal=, data.date_order=dmy data.encoding=utf-8",
     f"{TABLE} --data.path {CASES}/repeated.csv": "data.group_copies=false",

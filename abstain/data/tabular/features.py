@@ -42,6 +42,8 @@ class TableFeatures:
     Args:
         typed: the parsed cells, indexed by row number. Rows that it lacks have no label.
         encoder: the name of the pretrained text encoder, if any.
+        units: for each training and validation row, the number of its group, or else its own.
+        min_rows: in how many of those units an n-gram must occur.
     """
 
     dense: np.ndarray  # the network's inputs, [N, F]
@@ -57,6 +59,8 @@ class TableFeatures:
         targets: np.ndarray,
         folded: FoldSplits,
         encoder: str | None,
+        units: np.ndarray,
+        min_rows: int,
     ) -> None:
         self.columns = columns
         self.folded = folded
@@ -83,7 +87,9 @@ class TableFeatures:
             self.values[-1][rows] = values
             if column["kind"] == "text":
                 known_cells = cells.loc[folded.known]
-                description, self._unknown[name] = fit_vocabulary(known_cells, max_ngrams)
+                description, self._unknown[name] = fit_vocabulary(
+                    known_cells, units, max_ngrams, min_rows
+                )
                 column.update(description)
             elif len(column.get("categories", ())) > MOST_CATEGORIES:
                 self._rates[name] = ClassRates(self.values[-1], targets, folded.known)

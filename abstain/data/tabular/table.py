@@ -29,6 +29,7 @@ from abstain.tables.kinds import KINDS
 from abstain.tables.leaks import warn_of_groups, warn_of_leaks
 from abstain.tables.marks import name_hashes
 from abstain.tables.names import format_names, positions, respelt, select
+from abstain.tables.privacy import MIN_ROWS
 from abstain.tables.rates import MOST_VALUES
 from abstain.tables.records import LabelledTable, class_names
 from abstain.tables.schema import Schema
@@ -68,10 +69,12 @@ class Table(OwnData):
         positive: list[str] | None = None,
         group_copies: bool = True,
         encoder: str | None = None,
+        min_rows: int = MIN_ROWS,
     ) -> None:
         super().__init__(seed, batch_size, folds, val_size, 0 if test_path else test_size)
         for name, kind in (types or {}).items():
             require(kind in KINDS, f"data.types.{name}", f"one of {', '.join(KINDS)}", kind)
+        require(min_rows >= 1, "data.min_rows", "at least 1", min_rows)
         if group_column and time_column:
             raise InputError(
                 "rows cannot be split both by group and by time. Give one of --data.group_column "
@@ -87,6 +90,7 @@ class Table(OwnData):
         self.hints = Hints(encoding, sheet, decimal, date_order, prefix="--data.")
         self.group_copies = group_copies
         self.encoder = encoder
+        self.min_rows = min_rows
 
     def load(self) -> Corpus:
         sources = [self.in_memory or self.paths[0], *self.paths[1:]]
@@ -102,7 +106,10 @@ class Table(OwnData):
 
         use_class_rates = self.class_rates and not self.legacy_reading
         max_categories = MOST_VALUES if use_class_rates else MOST_CATEGORIES
-        columns = survey.fit_columns(np.searchsorted(main_file.rows, folded.known), max_categories)
+        known = np.searchsorted(main_file.rows, folded.known)
+        groups = _joined_groups(survey)
+        units = known if groups is None or self.min_rows == 1 else groups[known]
+        columns = survey.fit_columns(known, max_categories, units, self.min_rows)
         schema = Schema(classes, [], "float32", columns=columns, target=main_file.target)
         schema = replace(schema, date_order=survey.parser.date_order, expert=survey.expert)
         typed = survey.typed[[column["name"] for column in columns]].set_axis(main_file.rows)
@@ -110,7 +117,7 @@ class Table(OwnData):
             file.typed(schema).set_axis(len(main_file.labels) + file.rows) for file in files[1:]
         ]
         typed = pd.concat([typed, *test_tables])
-        encoded = TableFeatures(typed, columns, targets, folded, self.encoder)
+        encoded = TableFeatures(typed, columns, targets, folded, self.encoder, units, self.min_rows)
         self.encoded = encoded
         encoded.encode_all(" and ".join(file.source for file in files), self.accelerator)
         self.features = torch.from_numpy(encoded.dense)
@@ -216,9 +223,7 @@ class Table(OwnData):
         """Return the split of the rows, and a sentence that describes it."""
         rows = records.rows
         scheme = self.scheme
-        groups = survey.groups
-        if survey.copies is not None:
-            groups = survey.copies if groups is None else joined(groups, survey.copies)
+        groups = _joined_groups(survey)
         if survey.times is not None:
             masks = splitting.in_time(scheme, survey.times)
             how = "in order of time"
@@ -261,6 +266,13 @@ class Table(OwnData):
             elif np.isin(row_hashes[rows], row_hashes[main_rows]).mean() > 0.5:
                 warn(f"most rows of {other.source} are training rows, which flatters its figures.")
         return repeat
+
+
+def _joined_groups(survey: ColumnSurvey) -> np.ndarray | None:
+    """Return an id for each row that its group and its copies share, if there are any."""
+    if survey.copies is None:
+        return survey.groups
+    return survey.copies if survey.groups is None else joined(survey.groups, survey.copies)
 
 
 def _expert_answers(

@@ -1,0 +1,43 @@
+"""Saying what an exported file holds of the training data."""
+
+from abstain.deploy.run_model import RunModel
+from abstain.runs.run import Run
+from abstain.scoring.scorer import TorchScorer
+from abstain.tables.privacy import MIN_ROWS
+from abstain.tables.text import numbering
+
+
+def describe_contents(run: Run, model: RunModel) -> str:
+    """Return a few sentences for whoever is about to hand the file on."""
+    columns = model.schema.columns or []
+    held = ["the weights", "the class names"]
+    if columns:
+        held.append("each column's name and histogram, with its least and greatest value")
+    if not model.schema.scores:
+        values = sum(len(column.get("categories", ())) for column in columns)
+        ngrams = sum(len(numbering(column.get("vocabulary", ""))) for column in columns)
+        counts = {"category values": values, "words and parts of words": ngrams}
+        held += [f"{count:,} {kind}" for kind, count in counts.items() if count]
+    sentences = [f"The file holds {'; '.join(held)}."]
+
+    min_rows = run.min_rows()
+    if columns and not model.schema.scores and min_rows > 1:
+        sentences.append(f"Each value or word is from at least {min_rows} rows or groups.")
+    elif columns and not model.schema.scores:
+        sentences.append("A value or a word may be from a single row, and so give away its class.")
+    if model.record.post_hoc == "knn":
+        sentences.append("The score knn keeps the network's features of the training rows.")
+    if run.record().keeps_rare_values and _may_hold_rows(model):
+        sentences.append(
+            "An earlier release made this run, so its kernel member or its guard may hold whole "
+            f"training rows. A new run holds only means over {MIN_ROWS} rows or more."
+        )
+    sentences.append("This is no formal privacy: any model may betray what it has learnt from.")
+    return " ".join(sentences)
+
+
+def _may_hold_rows(model: RunModel) -> bool:
+    if model.policy.guard is not None:
+        return True
+    weights = model.scorer.module.state_dict() if isinstance(model.scorer, TorchScorer) else {}
+    return any(key.endswith("kernel.centres") and weights[key].numel() for key in weights)
