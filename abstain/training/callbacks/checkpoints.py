@@ -2,6 +2,7 @@
 
 import io
 import time
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from abstain.metrics.samples import Metrics
 from abstain.runs.writer import RunWriter
-from abstain.runtime.errors import InputError
+from abstain.runtime.errors import DivergedError, InputError
 from abstain.runtime.files import write_atomically
 from abstain.tracking.run import WandbRun
 from abstain.training.run_module import LEADERS, RunModule
@@ -82,6 +83,7 @@ class Checkpointing(Checkpoint):
 
     Short epochs are saved several at a time, so that saving takes at most a fiftieth of the time.
     A killed run then loses only the epochs since the last save, and repeats them exactly on resume.
+    A run that fails or is stopped still writes the metrics of all the epochs that it completed.
     """
 
     TRAINING_PER_SAVING = 50.0
@@ -137,12 +139,24 @@ class Checkpointing(Checkpoint):
     ) -> None:
         checkpoint[_KEY] = {"tally": asdict(self.state), "stage_ended": _ends_stage(trainer)}
 
+    def on_exception(
+        self, trainer: Trainer, module: LightningModule, exception: BaseException
+    ) -> None:
+        # A resumed run cuts metrics.csv back to its checkpoint, but W&B cannot take an epoch back.
+        if isinstance(exception, DivergedError):
+            self.tracker.flush()
+        with suppress(OSError):  # which must not hide the cause of the failure
+            self._write_rows()
+
+    def _write_rows(self) -> None:
+        for member, rows in self._rows.items():
+            self._rows[member] = []
+            self.writers[member].add_epochs(rows)
+
     def _save(self, trainer: Trainer) -> None:
         self.tracker.flush()
         started = time.monotonic()
-        for member, rows in self._rows.items():
-            self.writers[member].add_epochs(rows)
-            rows.clear()
+        self._write_rows()
         if self.path:
             trainer.save_checkpoint(self.path, weights_only=False)
         now = time.monotonic()
