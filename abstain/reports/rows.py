@@ -25,13 +25,14 @@ COSTS = ("abstention_loss", "never_abstain", "always_abstain", "best_threshold",
 class Row:
     """The runs of one config, one per seed.
 
-    `shown` holds the settings that distinguish this row from the others on its data set. `name` is
-    the user's display name for its method.
+    `varied` holds the settings that vary among the rows of its data set, and `shown` those of them
+    that its label shows. `name` is the user's display name for its method.
     """
 
     entries: list[Entry]
     shown: Settings = field(default_factory=dict)
     name: str = ""
+    varied: Settings = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.data = self.entries[0].data
@@ -165,7 +166,8 @@ def make_rows(entries: Iterable[Entry], select: Sequence[str] = ()) -> list[Row]
         if len({row.method for row in group}) > 1:
             swept.add("method")
         for row in group:
-            row.shown = {key: row.settings[key] for key in keys if key in row.settings}
+            row.varied = {key: row.settings[key] for key in keys if key in row.settings}
+            row.shown = row.varied
     if not select:
         return rows
     keys = [_selectable(plain_key(key), swept) for key in select]

@@ -84,6 +84,8 @@ def test_other_configs_are_never_averaged_and_select_looks_at_validation_alone(c
     ]
     (chosen,) = reported(cli, "--select optimizer.lr")
     assert (chosen["optimizer.lr"], chosen["test_abstention_loss"]) == ("0.001", "0.2")
+    (named,) = reported(cli, "--select optimizer.lr --names mcs=Ours")
+    assert (named["name"], named["optimizer.lr"]) == ("Ours", "0.001")
     cli("report sweep --select seed").refused("cannot choose")
     cli("report sweep --select optimiser.lr").refused("optimizer.lr")
 

@@ -10,6 +10,7 @@ from abstain.reports.figures.layout import (
     RenderedFigure,
     figure_style,
     line_style,
+    wrap_label,
 )
 from abstain.reports.signoff import CASES, SignOff
 
@@ -32,9 +33,8 @@ def cost_by_budget(signoff: SignOff) -> RenderedFigure:
     panel.plot(percent, costs, **style | {"marker": None})
     handles = panel.plot(*point, markersize=9, markeredgecolor="white", **style)
     handles.append(panel.axhline(signoff.totals[legend[1]].cost, color=GREY, linestyle=":"))
-    panel.set(xlabel=x_name, ylabel=y_name, xlim=(-1, 101))
+    panel.set(xlabel=x_name, ylabel=wrap_label(y_name, 40), xlim=(-1, 101))
     panel.set_ylim(bottom=0)
-    panel.get_gridspec().update(left=0.12)  # leave room for long tick labels
     panel.yaxis.set_major_formatter(lambda value, _: signoff.money(value))
     series = [
         Series(legend[0], y_name, percent, costs),

@@ -55,6 +55,7 @@ _FALLBACKS = (
 )
 _WIDTH = 9.0  # inches
 _LINE_HEIGHT = 0.15  # inches
+_EDGE = 0.005  # the least space left of an axis label, as a share of the figure's width
 
 
 @dataclass(frozen=True)
@@ -177,7 +178,8 @@ class FigureLayout:
         self.figure = Figure(figsize=(_WIDTH, total))
         margins = {"left": 0.075, "right": 0.985, "top": 1 - top / total, "bottom": bottom / total}
         spaces = {"wspace": 0.27, "hspace": 0.55 / (height - 0.55)}
-        self.axes = self.figure.subplots(*shape, squeeze=False, gridspec_kw=margins | spaces)
+        self.figure.subplots_adjust(**margins, **spaces)
+        self.axes = self.figure.subplots(*shape, squeeze=False)
         self.figure.text(0.015, 1 - 0.1 / total, title, va="top", size=11, weight="bold")
         self.figure.text(0.015, 1 - 0.33 / total, "\n".join(above), va="top")
         self.figure.text(
@@ -186,6 +188,7 @@ class FigureLayout:
 
     def picture(self, handles: Sequence[Any], printed: Printed | None = None) -> RenderedFigure:
         """Add the legend and render the figure. `printed`, if given, supplies the PDF and CSV."""
+        self._make_room_for_y_labels()
         self.figure.legend(
             handles,
             self._legend,
@@ -201,6 +204,13 @@ class FigureLayout:
             self.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
         files = (printed.pdf, printed.csv) if printed else (pdf.getvalue(), None)
         return RenderedFigure(self.title, self._caption, png.getvalue(), *files)
+
+    def _make_room_for_y_labels(self) -> None:
+        """Widen the left margin if long tick labels have pushed an axis label off the figure."""
+        boxes = [panel.yaxis.get_tightbbox() for panel in self.axes[:, 0]]
+        leftmost = min((box.x0 / self.figure.bbox.width for box in boxes if box), default=_EDGE)
+        shortfall = max(0.0, _EDGE - leftmost)
+        self.figure.subplots_adjust(left=self.figure.subplotpars.left + shortfall)
 
 
 def make_caption(rows: Sequence[Row], remark: str, in_print: str | None = None) -> Caption:

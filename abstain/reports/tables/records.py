@@ -12,7 +12,7 @@ from abstain.reports.rows import Block, Row
 def to_records(blocks: Sequence[Block], columns: Sequence[Column] = ()) -> list[dict[str, Any]]:
     """Return one dict per row, with the standard metrics and those of any extra `columns`."""
     setting_columns = dict.fromkeys(
-        key for block in blocks for row in block.rows for key in row.shown
+        key for block in blocks for row in block.rows for key in row.varied
     )
     has_custom_costs = not all(block.costs.is_plain for block in blocks)
     has_names = any(row.name for block in blocks for row in block.rows)
@@ -21,7 +21,7 @@ def to_records(blocks: Sequence[Block], columns: Sequence[Column] = ()) -> list[
         | ({"costs": str(row.costs)} if has_custom_costs else {})
         | ({"name": row.label} if has_names else {})
         | setting_columns
-        | row.shown
+        | row.varied
         | _standard_fields(block, row)
         | {key: value for column in columns for key, value in _column_fields(row, column).items()}
         for block in blocks
