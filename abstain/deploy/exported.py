@@ -28,13 +28,16 @@ class OnnxScorer:
     """Runs an exported graph, which holds both a run's scorer and its policy.
 
     The graph has four outputs, which other programs rely on. The outputs for `--details` are
-    described in its metadata, and are added when they are first needed.
+    described in its metadata, and are added when they are first needed. It keeps the file's
+    content, so it can be pickled, and does not depend on the file afterwards.
     """
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._session = _open_session(path)
-        self._modified = path.stat().st_mtime_ns
+        try:
+            self._content = path.read_bytes()
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}.") from None
         try:
             stored = json.loads(self._session.get_modelmeta().custom_metadata_map["abstain"])
             if stored["format"] > FORMAT:
@@ -47,6 +50,11 @@ class OnnxScorer:
             raise
         except (KeyError, TypeError, ValueError):
             raise InputError(f"{path} is not from `abstain export`. Give one that is.") from None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the sessions, which cannot be pickled. A copy opens its own."""
+        sessions = ("_session", "_session_with_details")
+        return {name: value for name, value in vars(self).items() if name not in sessions}
 
     def score(self, inputs: np.ndarray, amounts: np.ndarray | None = None) -> Predictions:
         """Return the final predictions, which no policy has to adjust."""
@@ -72,12 +80,15 @@ class OnnxScorer:
         return {output.name: values[: len(inputs)] for output, values in outputs}
 
     @cached_property
+    def _session(self) -> Any:
+        return _open_session(self.path, self._content)
+
+    @cached_property
     def _session_with_details(self) -> Any:
         if not self.metadata["details"]:
             raise InputError(f"{self.path} is too old for --details and --budget. Export it again.")
-        if not self.path.is_file() or self.path.stat().st_mtime_ns != self._modified:
-            raise InputError(f"{self.path} has changed since it was loaded. Load it again.")
-        return _open_session(self.path, b64decode(self.metadata["details"]))
+        # Protobuf merges an appended message into the model.
+        return _open_session(self.path, self._content + b64decode(self.metadata["details"]))
 
 
 class ExportedModel(Model):
@@ -134,15 +145,14 @@ class ExportedModel(Model):
         )
 
 
-def _open_session(path: Path, appended: bytes = b"") -> Any:
-    """Open the file in onnxruntime. Protobuf merges an `appended` message into the model."""
+def _open_session(path: Path, content: bytes) -> Any:
+    """Open a model in onnxruntime. `path` is where it came from, for the error message."""
     with requires_extra("onnx"):
         import onnxruntime
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     try:
-        source = path.read_bytes() + appended if appended else path
-        return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
     except Exception as error:  # onnxruntime's errors share no base class
         cause = first_sentence(error).rpartition(": ")[2]
         raise InputError(

@@ -194,7 +194,8 @@ class Model(ABC):
         if any(limit.kind != "max_rejection" for limit in limits):
             raise InputError(
                 "--budget would answer rows that the certificate sends to review, and so void its "
-                "promise. Leave out one of them, or add --max_rejection to the certificate."
+                "promise. Leave out --budget, or use the run's own rule. To limit the reviews and "
+                "keep a promise, certify with --max_rejection too, and predict without --budget."
             )
 
 
