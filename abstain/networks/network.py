@@ -57,6 +57,7 @@ class Network(nn.Module):
         self.preprocess = preprocess
         self.mirror = mirror
         backbone, features = make_backbone()
+        _enter_training_mode(backbone)
         self.predictor = Predictor(backbone, features, classes)
         self.rejector: nn.Module | None = None
         if rejector == "features":
@@ -64,7 +65,9 @@ class Network(nn.Module):
         elif rejector == "scores":
             self.rejector = ScoreRejector(classes)
         elif rejector == "separate":
-            self.rejector = SeparateRejector(*make_backbone())
+            second_backbone, second_features = make_backbone()
+            _enter_training_mode(second_backbone)
+            self.rejector = SeparateRejector(second_backbone, second_features)
 
     @property
     def features(self) -> int:
@@ -104,6 +107,25 @@ class Network(nn.Module):
         frozen = nn.ModuleList(part for name, part in self.named_children() if name not in parts)
         with _in_eval_mode(frozen), frozen_weights(frozen.parameters()):
             yield
+
+
+def _enter_training_mode(network: nn.Module) -> None:
+    """Put a network, and any network within it, into training mode if it arrived in eval mode.
+
+    Lightning keeps each module's mode, and `from_pretrained` returns a network in eval mode. A
+    frozen network keeps its mode, and so does a single layer of a network in training mode, such as
+    a batch norm whose statistics the user has fixed.
+    """
+    weights = list(network.parameters())
+    if weights and not any(weight.requires_grad for weight in weights):
+        return
+    if not network.training:
+        network.train()
+        return
+    for part in network.children():
+        has_layers = bool(list(part.children()))
+        if has_layers:
+            _enter_training_mode(part)
 
 
 @contextmanager
