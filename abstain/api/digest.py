@@ -1,47 +1,71 @@
-"""A digest of a live object's code and settings, so that a run notices when they have changed.
+"""A digest of a live object, so that a run notices when the object has changed.
 
-The digest leaves out weights, because a script that rebuilds its network must still be able to
-resume its run.
+It covers the object's structure (its code, settings and shapes) and its contents (the lists, arrays
+and tensors that it holds or reads). It leaves out weights, because a script that rebuilds its
+network must still be able to resume its run.
 """
 
 import dis
 import hashlib
 import inspect
+import math
 import sys
-from collections.abc import Iterator, Mapping
-from functools import partial
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from enum import Enum
+from functools import cached_property, partial
+from itertools import pairwise
 from pathlib import Path, PurePath
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
+import numpy as np
+import pandas as pd
+import torch
 from torch import Tensor, nn
 
+from abstain.config.slots import DATA, METHOD, Slot
 from abstain.config.sources import is_installed
 from abstain.losses.surrogate import Surrogate
 
 _SCALARS = (bool, int, float, str, bytes, PurePath, type(None))
-_MOST_ITEMS = 1000  # a longer collection is data, which has its own checksum
+_PRINTABLE = (np.generic, Enum, complex, range, slice, torch.dtype)
+_MOST_ITEMS = 1000  # in a data set, a longer collection is data, which has its own checksum
+_MODULE_INTERNALS = set(vars(nn.Module()))
+
+Parts = Callable[[Any], list[Any]]
 
 
-def digest_of(value: Any) -> str:
-    return hashlib.sha256("\0".join(_tokens(value, {})).encode()).hexdigest()[:8]
+def digest_of(value: Any, slot: Slot) -> str:
+    """Return the digest of an object's structure and contents, as the `slot` of a run."""
+    return _digest(value, lambda part: [*_structure(part), *_contents(part, slot)])
 
 
-def _tokens(value: Any, seen: dict[int, Any]) -> Iterator[str]:
+def structure_digest_of(value: Any) -> str:
+    """Return the digest by which release 0.2.0 knew an object. It leaves out the contents."""
+    return _digest(value, _structure)
+
+
+def _digest(value: Any, parts_of: Parts) -> str:
+    return hashlib.sha256("\0".join(_tokens(value, parts_of, {})).encode()).hexdigest()[:8]
+
+
+def _tokens(value: Any, parts_of: Parts, seen: dict[int, Any]) -> Iterator[str]:
     """Yield the strings to hash for a value and, recursively, for its parts."""
     if isinstance(value, _SCALARS):
         yield repr(value)
     elif isinstance(value, frozenset | set):
-        yield from sorted("".join(_tokens(member, seen)) for member in value)
+        yield from sorted("".join(_tokens(member, parts_of, seen)) for member in value)
     elif id(value) not in seen:
         seen[id(value)] = value  # keep a reference, so that no other object can reuse its id
         yield getattr(value, "__name__", "") if callable(value) else ""
-        for part in _parts(value):
-            yield from _tokens(part, seen)
+        for part in parts_of(value):
+            yield from _tokens(part, parts_of, seen)
 
 
-def _parts(value: Any) -> list[Any]:
-    """Return the components of a value that contribute to its digest."""
+def _structure(value: Any) -> list[Any]:
+    """Return a value's code, settings and shapes. The names in stored runs depend on these."""
     if isinstance(value, tuple | list | Mapping):
         items = value.items() if isinstance(value, Mapping) else value
         return list(items) if len(value) <= _MOST_ITEMS else []
@@ -50,13 +74,7 @@ def _parts(value: Any) -> list[Any]:
     if isinstance(value, FunctionType):
         return _function_parts(value) if _is_user_code(value) else []
     if isinstance(value, type):
-        namespaces = (vars(base) for base in value.__mro__ if _is_user_code(base))
-        members = (
-            pair
-            for namespace in namespaces
-            for pair in namespace.items()
-            if _is_hashed_member(*pair)
-        )
+        members = (pair for pair in _user_members(value) if _is_structural_member(*pair))
         return [*members, *(base.__name__ for base in value.__mro__)]
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
@@ -68,6 +86,8 @@ def _parts(value: Any) -> list[Any]:
         settings = {k: v for k, v in vars(value).items() if k[0] != "_" and k != "training"}
         buffers = value.buffers(recurse=False) if isinstance(value, Surrogate) else ()
         numbers = [buffer.item() for buffer in buffers if not buffer.ndim]
+        for name in _computed_weights(value) & settings.keys():
+            settings[name] = nn.Parameter(settings[name].detach(), settings[name].requires_grad)
         return [type(value), settings, numbers, *value.parameters(False), *value.children()]
     # For any other object, use only its constructor arguments. The rest may be mutable state.
     code = getattr(type(value).__init__, "__code__", None)
@@ -84,24 +104,141 @@ def _parts(value: Any) -> list[Any]:
 
 
 def _function_parts(function: FunctionType) -> list[Any]:
-    """Return a function's code, its defaults, and the globals and closure variables that it reads.
-
-    Variables that are lists are left out, because they are often logs that grow during a run.
-    """
-    variables = [function.__globals__.get(name) for name in _global_names(function.__code__)]
-    variables += [cell.cell_contents for cell in function.__closure__ or ()]
+    """Return a function's code, its defaults, and the variables that it reads, except lists."""
     defaults = function.__defaults__, function.__kwdefaults__
-    return [function.__code__, *defaults, *(x for x in variables if not isinstance(x, list))]
+    variables = (value for _, value in _variables(function) if not isinstance(value, list))
+    return [function.__code__, *defaults, *variables]
 
 
-def _global_names(code: CodeType) -> Iterator[str]:
-    yield from (op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL")
-    for inner in code.co_consts:
-        yield from _global_names(inner) if isinstance(inner, CodeType) else ()
+def _computed_weights(module: nn.Module) -> set[str]:
+    """Return the attributes that weight norm, spectral norm or pruning compute from parameters."""
+    sources = (name for name, _ in module.named_parameters(recurse=False))
+    names = {source.rpartition("_")[0] for source in sources}
+    return {name for name in names if isinstance(vars(module).get(name), Tensor)}
 
 
-def _is_hashed_member(name: str, member: Any) -> bool:
+def _is_structural_member(name: str, member: Any) -> bool:
     return isinstance(member, FunctionType) or not (name[0] == "_" or isinstance(member, list))
+
+
+def _contents(value: Any, slot: Slot) -> list[Any]:
+    """Return what else determines a value's behaviour, besides its `_structure`."""
+    most_items = _MOST_ITEMS if slot is DATA else math.inf
+    if isinstance(value, _PRINTABLE):
+        return [repr(value)]
+    if isinstance(value, Tensor) and _is_weight(value, slot):
+        return []
+    if isinstance(value, Tensor | np.ndarray | pd.Series | pd.DataFrame):
+        return [_elements(value)] if math.prod(value.shape) <= most_items else []
+    if isinstance(value, tuple | list | Mapping):
+        items = value.items() if isinstance(value, Mapping) else value
+        return list(items) if _MOST_ITEMS < len(value) <= most_items else []
+    if isinstance(value, FunctionType):
+        return _lists_read_by(value) if _is_user_code(value) else []
+    if isinstance(value, type):
+        return _class_contents(value)
+    if isinstance(value, nn.Module):
+        return _module_contents(value, slot)
+    if isinstance(value, property):
+        return [value.fget]
+    if isinstance(value, cached_property):
+        return [value.func]
+    if isinstance(value, SimpleNamespace | Namespace):
+        return [vars(value)]
+    if inspect.ismethod(value):
+        return [value.__self__]
+    return []
+
+
+def _is_weight(tensor: Tensor, slot: Slot) -> bool:
+    """Return whether a tensor is learnt, or computed from one that is.
+
+    A frozen parameter is a weight in a backbone, but a constant in a method.
+    """
+    if tensor.requires_grad or nn.parameter.is_lazy(tensor):
+        return True
+    return isinstance(tensor, nn.Parameter) and slot is not METHOD
+
+
+def _elements(array: Tensor | np.ndarray | pd.Series | pd.DataFrame) -> Any:
+    """Return a checksum of an array's numbers, or its elements if they are Python objects."""
+    if isinstance(array, Tensor):
+        dense = array.detach().cpu().to_dense()
+        array = (dense.double() if dense.is_floating_point() else dense).numpy(force=True)
+    values = np.asarray(array)
+    if values.dtype == object:
+        return values.tolist()
+    return hashlib.sha256(values.tobytes()).hexdigest(), values.shape, str(values.dtype)
+
+
+def _lists_read_by(function: FunctionType) -> list[Any]:
+    logs = _log_names([function])
+    variables = _variables(function)
+    return [value for name, value in variables if isinstance(value, list) and name not in logs]
+
+
+def _class_contents(definition: type) -> list[Any]:
+    """Return a class's lists, and its members with a leading underscore."""
+    members = _user_members(definition)
+    logs = _log_names(member for _, member in members if isinstance(member, FunctionType))
+    return [
+        (name, member)
+        for name, member in members
+        if not _is_structural_member(name, member)
+        and not name.startswith(("__", "_abc_"))
+        and name not in logs
+    ]
+
+
+def _module_contents(module: nn.Module, slot: Slot) -> list[Any]:
+    """Return a module's attributes with a leading underscore, and in a method also its buffers.
+
+    The buffers of a backbone are weights, which its run stores.
+    """
+    contents: list[Any] = []
+    if _is_user_code(type(module)):
+        attributes = vars(module).items()
+        contents += [(k, x) for k, x in attributes if k[0] == "_" and k not in _MODULE_INTERNALS]
+    if slot is METHOD:
+        buffers = module.buffers(recurse=False)
+        # A Surrogate's single numbers are part of its structure.
+        contents += [x for x in buffers if x.ndim or not isinstance(module, Surrogate)]
+    return contents
+
+
+def _variables(function: FunctionType) -> list[tuple[str, Any]]:
+    """Return the name and value of each global and closure variable that a function reads."""
+    code = function.__code__
+    names = (op.argval for op in _instructions(code) if op.opname == "LOAD_GLOBAL")
+    variables = [(name, function.__globals__.get(name)) for name in names]
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # the enclosing function has not assigned the variable
+            variables.append((name, cell.cell_contents))
+    return variables
+
+
+def _log_names(functions: Iterable[FunctionType]) -> set[Any]:
+    """Return the names that these functions append to. Such a log grows during a run."""
+    return {
+        loaded.argval
+        for function in functions
+        for loaded, following in pairwise(_instructions(function.__code__))
+        if following.argval in ("append", "extend")
+    }
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """Yield the instructions of some code, and then those of the functions that it defines."""
+    yield from dis.get_instructions(code)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _instructions(inner)
+
+
+def _user_members(definition: type) -> list[tuple[str, Any]]:
+    """Return the members that a class and its bases define in the user's code."""
+    bases = filter(_is_user_code, definition.__mro__)
+    return [pair for base in bases for pair in vars(base).items()]
 
 
 def _is_user_code(definition: type | FunctionType) -> bool:

@@ -11,6 +11,7 @@ import pandas as pd
 from abstain.api.handed import HandedObjects
 from abstain.api.run import FinishedRun, Folder, opened, optional_path
 from abstain.config.live import live_name
+from abstain.config.slots import METHOD
 from abstain.reports.further import FurtherTests
 from abstain.runtime.errors import InputError
 from abstain.runtime.process import importing_torch
@@ -108,4 +109,4 @@ def _named(function: Callable[..., Any], objects: HandedObjects) -> str:
     from abstain.api.digest import digest_of
 
     name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
-    return objects.add(live_name(name, digest_of(function)), function)
+    return objects.add(live_name(name, digest_of(function, METHOD)), function)

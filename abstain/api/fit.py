@@ -108,7 +108,7 @@ def plan_run(
             from abstain.api.objects import Objects
             from abstain.training import commands, origin, unused
             from abstain.training import fit as _  # noqa: F401  so that all is imported here
-        live = Objects()
+        live = Objects([run_dir, settings.get("extend")])
         with training_context(), live.handed_in():
             flags = live.flags(settings)
             if not is_command():

@@ -23,6 +23,9 @@ class HandedObjects:
         """Return a context in which a config's names for the caller's objects can be resolved."""
         return handed_in(self._handed)
 
+    def warn_of_edits(self) -> None:
+        """Warn of any method or backbone that has changed since it was handed in."""
+
     def add(self, name: str, value: Any) -> str:
         """Let the name stand for the value, and return the name."""
         self._handed[name] = value

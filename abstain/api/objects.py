@@ -4,10 +4,11 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy, deepcopy
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -15,12 +16,14 @@ import numpy as np
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
-from abstain.api.digest import digest_of
+from abstain.api.digest import digest_of, structure_digest_of
 from abstain.api.handed import HandedObjects, is_plain, kind_in_words
-from abstain.config.live import TRAINER_KEY, find_live, live_name
+from abstain.config.live import TRAINER_KEY, find_live, live_name, live_names_in, shown_name
 from abstain.config.slots import BACKBONE, DATA, LR_SCHEDULER, METHOD, OPTIMIZER, Slot
+from abstain.losses.copying import copy_module
 from abstain.losses.surrogate import Surrogate, cost_of
-from abstain.runtime.errors import InputError
+from abstain.runs.run import Run
+from abstain.runtime.errors import InputError, warn
 
 _SLOTS = {slot.key: slot for slot in (METHOD, BACKBONE, DATA, OPTIMIZER, LR_SCHEDULER)}
 _EXPECTED = {
@@ -35,12 +38,25 @@ _EXPECTED = {
 class Objects(HandedObjects):
     """Registers the live objects of one API call under names that a config can refer to.
 
-    With `many`, each object must be usable for several runs, as in a sweep.
+    Args:
+        folders: the runs or sweeps that the call names. If release 0.2.0 made one, its objects keep
+            the names that they have there.
+        many: whether each object must be usable for several runs, as in a sweep.
     """
 
-    def __init__(self, many: bool = False) -> None:
+    def __init__(self, folders: Iterable[Any] = (), many: bool = False) -> None:
         super().__init__()
+        self.folders = [Path(folder) for folder in folders if folder]
         self.many = many
+        self._digests: dict[str, tuple[Slot, Any, str]] = {}  # by name: slot, object and digest
+
+    def warn_of_edits(self) -> None:
+        for name, (slot, value, digest) in self._digests.items():
+            if slot in (METHOD, BACKBONE) and digest_of(value, slot) != digest:
+                warn(
+                    f"{shown_name(name)}, or a value that it reads, has changed since it was "
+                    "handed in. The run's model now uses the changed one."
+                )
 
     def flags(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Return the settings as plain values. A Surrogate instance also supplies the cost."""
@@ -104,6 +120,21 @@ class Objects(HandedObjects):
             self._handed[name] = target
         return bool(spec["class_path"] == name)
 
+    def _name_of(self, slot: Slot, value: Any) -> str:
+        named = value.func if isinstance(value, partial) else value
+        label = re.sub(r"\W", "", getattr(named, "__name__", type(named).__name__))
+        digest = digest_of(value, slot)
+        name = live_name(label, digest)
+        earlier_name = live_name(label, structure_digest_of(value))
+        if earlier_name != name and earlier_name in _names_from_earlier_releases(self.folders):
+            warn(
+                f"an earlier release made this run, and did not record the lists, arrays and "
+                f"tensors that {label} reads. If you have changed those, train in a new folder."
+            )
+            name = earlier_name
+        self._digests[name] = slot, value, digest
+        return name
+
     def _spec(self, slot: Slot, value: Any) -> dict[str, Any]:
         """Return the config entry for a class, function or instance, registering it if needed."""
         base = resolve_name(slot.base or "")
@@ -123,12 +154,12 @@ class Objects(HandedObjects):
         if inspect.isclass(value) or (inspect.isfunction(value) and slot is not DATA):
             name = _import_path(slot, value)
             if not name:
-                name = _name_of(value)
+                name = self._name_of(slot, value)
                 self._handed[name] = value
             return {"class_path": name, **arguments}
         parameters = inspect.signature(value).parameters.values()
         exposed = [p for p in parameters if p.name in (*slot.supplied, *arguments)]
-        name = _name_of(value)
+        name = self._name_of(slot, value)
         self._register(name, value, inspect.Signature(exposed), base)
         return {"class_path": name, **arguments}
 
@@ -143,7 +174,7 @@ class Objects(HandedObjects):
             )
         returns = Dataset if isinstance(value, Dataset) else resolve_name(slot.base or "")
         make = partial(_copied, slot, value)
-        name = _name_of(value)
+        name = self._name_of(slot, value)
         self._register(name, make, inspect.Signature(), returns)
         return {"class_path": name}
 
@@ -197,14 +228,23 @@ def _copied(slot: Slot, value: Any) -> Any:
     """Return a copy, so that the caller's object is unchanged and the call can be repeated."""
     if slot is DATA:
         return copy(value)
-    module = deepcopy(value).cpu()
-    return module if module.training else module.train()
+    module = copy_module(value).cpu()
+    return module.train() if slot is METHOD and not module.training else module
 
 
-def _name_of(value: Any) -> str:
-    named = value.func if isinstance(value, partial) else value
-    name = getattr(named, "__name__", type(named).__name__)
-    return live_name(re.sub(r"\W", "", name), digest_of(value))
+def _names_from_earlier_releases(folders: Iterable[Path]) -> Iterator[str]:
+    """Yield the names of live objects in those runs and trials that an earlier release made."""
+    for folder in folders:
+        for run in map(Run, [folder, *folder.glob("*/")]):
+            if run.started and run.is_from_earlier_release():
+                yield from live_names_in(run.config())
+
+
+def stored_name_of(slot: Slot, value: Any) -> str | None:
+    """Return the importable name, if any, of a class, a function or an instance's class."""
+    target = value.func if isinstance(value, partial) else value
+    is_definition = inspect.isclass(target) or inspect.isfunction(target)
+    return _import_path(slot, target if is_definition else type(target))
 
 
 def _import_path(slot: Slot, target: Any) -> str | None:

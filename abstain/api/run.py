@@ -12,7 +12,7 @@ import pandas as pd
 from abstain.api.handed import HandedObjects
 from abstain.config.imports import named_modules
 from abstain.config.live import is_live, shown_name
-from abstain.config.slots import BACKBONE, METHOD
+from abstain.config.slots import BACKBONE, METHOD, short_name
 from abstain.decisions.costs import Costs
 from abstain.decisions.summary import reported_split
 from abstain.decisions.thresholds import Thresholds
@@ -34,7 +34,8 @@ class FinishedRun:
         self.folder = Path(folder).absolute()
         self.objects = objects
         self.trust = trust
-        with opened(self, ()) as (run, _):
+        with caller_wording():
+            run = Run(self.folder)
             run.require_finished()
             self.result = run.result()
             self.config = run.config()
@@ -102,9 +103,9 @@ def open_run(
     if method is None and backbone is None:
         return FinishedRun(folder, HandedObjects(), trusted)
     with caller_wording(), importing_torch():
-        from abstain.api.objects import Objects
+        from abstain.api.objects import Objects, stored_name_of
 
-    objects = Objects()
+    objects = Objects([folder])
     run = FinishedRun(folder, objects, trusted)
     stored_method = run.config["method"]
     stored_backbone = run.config.get("model", {}).get("backbone", stored_method)
@@ -114,13 +115,19 @@ def open_run(
             name = spec["class_path"]
             if given is None:
                 continue
+            argument = slot.key.removeprefix("model.")
             if is_live(name):
-                if not objects.stand_in(slot, name, given) and slot is METHOD:
-                    warn(f"this method's code or settings are not those of {shown_name(name)}.")
+                if not objects.stand_in(slot, name, given):
+                    warn(
+                        f"this {argument}'s code or settings are not those of {shown_name(name)}, "
+                        "or it is given in another form. Its model may decide differently."
+                    )
                 continue
             home = getattr(given, "func", given).__module__
             if "." in name and not name.startswith(f"{home}."):
                 raise InputError(f"the run's {slot.key} is {name}. Give that, or trust its module.")
+            if short_name(stored_name_of(slot, given) or "") != short_name(name):
+                warn(f"the run's {argument} is {name}, so its model does not use the one given.")
             trusted += named_modules({"class_path": name})
     return run
 
@@ -131,6 +138,7 @@ def opened(run: Folder, trust: Collection[str]) -> Iterator[tuple[Run, list[str]
     objects = run.objects if isinstance(run, FinishedRun) else HandedObjects()
     trusted = as_list(trust) + (list(run.trust) if isinstance(run, FinishedRun) else [])
     with caller_wording(), objects.handed_in():
+        objects.warn_of_edits()
         yield Run(Path(run)), trusted
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from abstain.api.fit import config_name, settings_of_call
 from abstain.api.run import Folder, optional_path
+from abstain.config.live import live_names_in, shown_name
 from abstain.runs.sweep_folder import SweepFolder
 from abstain.runtime.errors import InputError, caller_wording, is_command, require, warn
 from abstain.runtime.process import importing_torch, training_context
@@ -84,7 +85,7 @@ def sweep(
     with caller_wording(), importing_torch():
         from abstain.api.objects import Objects
 
-    objects = Objects(many=True)
+    objects = Objects([sweep_dir, extend], many=True)
     with caller_wording(), training_context(), objects.handed_in():
         parts = {
             "method": method,
@@ -110,9 +111,23 @@ def sweep(
         }
         shared = {key: value for key, value in flags.items() if key not in parts}
         planned = plan_sweep(name, points, shared, extend, sweep_dir, repeated, stack)
+        if extend:
+            _require_same_objects(planned, points, extend)
         run_sweep(planned, executor, workers, slurm_from_files | slurm)
         planned.require_success()
     return FinishedSweep(planned.folder.path.absolute())
+
+
+def _require_same_objects(planned: "Sweep", points: Sequence[Point], earlier: Folder) -> None:
+    """Refuse a live object that no trial of the extended sweep was made with."""
+    stored = {name for trial in planned.grid for name in live_names_in(trial.config)}
+    handed = {name for point in points for name in live_names_in(point.flags)}
+    others = handed - stored
+    if others:
+        raise InputError(
+            f"no trial of {Path(earlier)} was made with this {shown_name(min(others))}. Hand in "
+            "the same objects, with the same code and values, or leave out extend."
+        )
 
 
 def take_slurm_settings(

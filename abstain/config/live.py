@@ -54,7 +54,12 @@ def has_live(config: Mapping[str, Any]) -> bool:
     """Return whether a config refers to any live object."""
     if TRAINER_KEY in config["trainer"]:
         return True
-    return any(is_live(value) for _, value in leaves(config, ()))
+    return bool(live_names_in(config))
+
+
+def live_names_in(config: Mapping[str, Any]) -> set[str]:
+    """Return the names of the live classes, functions and instances in a config, or in flags."""
+    return {value for _, value in leaves(config, ()) if is_live(value)}
 
 
 def has_part(trainer: Mapping[str, Any], key: str) -> bool:
