@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 from abstain.data.module import Corpus, DataModule
 from abstain.data.samples import MixedModesError, Samples, bands_of, collate, shape_mismatch_error
 from abstain.data.scaling import moments
-from abstain.data.splits import Splits, split_rows
+from abstain.data.splits import FoldSplits, Splits, split_rows, with_every_class_in_training
 from abstain.runtime.errors import InputError, require, warn
 from abstain.runtime.text import format_value
 from abstain.tables.checksums import fingerprints
@@ -30,7 +30,10 @@ class DatasetModule(DataModule):
 
     If the test Dataset has the same class as the training Dataset, `shared` holds the constructor
     arguments that it inherited, and `differing` holds the names of the arguments that differ.
+    `trains_every_class` says whether a new split leaves each class at least one training row.
     """
+
+    trains_every_class = True
 
     def __init__(
         self,
@@ -56,6 +59,19 @@ class DatasetModule(DataModule):
         self.differing = {"class_path"}
 
     def load(self) -> Corpus:
+        corpus = self._load_with_split()
+        if self.stored_split or not self.trains_every_class:
+            return corpus
+        # Only now are the labels known. The scaling and the checksum depend on the split, so a
+        # corrected split means reading the rows again, just as when the run is reopened.
+        splits = with_every_class_in_training(corpus.splits, corpus.targets, len(self.parts[0]))
+        if len(splits.train) == len(corpus.splits.train):
+            return corpus
+        self.stored_split = FoldSplits(splits, ()).to_arrays()
+        return self._load_with_split()
+
+    def _load_with_split(self) -> Corpus:
+        """Build and read the Datasets, with the stored split if there is one, else a random one."""
         with isolate_rng():  # a Dataset that draws its data must draw the same on every start
             seed_everything(self.seed, verbose=False)
             self.parts = [make() for make in self.factories]

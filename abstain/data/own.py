@@ -33,7 +33,7 @@ class OwnData(DataModule):
         super().__init__(seed, 1 if batch_size is None else batch_size, val_size=val_size)
         require(1 <= folds <= 20, "data.folds", "from 1 to 20", folds)
         require(0 <= test_size < 1, "data.test_size", "at least 0 and below 1", test_size)
-        self.scheme = SplitScheme(seed, folds, val_size, test_size)
+        self.scheme = SplitScheme(seed, folds, val_size, test_size, trains_every_class=True)
         self._batch_size_is_fixed = batch_size is not None
 
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:

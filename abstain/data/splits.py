@@ -76,6 +76,25 @@ def split_rows(
     return Splits(train, val.sort().values, test.sort().values)
 
 
+def with_every_class_in_training(splits: Splits, targets: Tensor, rows: int) -> Splits:
+    """Move one row of each class that has no training row to training, from validation if possible.
+
+    Only the first `rows` rows can move, since any others are a separate test set.
+    """
+    movable = torch.cat([splits.val, splits.test[splits.test < rows]])
+    untrained = movable[~torch.isin(targets[movable], targets[splits.train])]
+    _, first_of_class = np.unique(targets[untrained].numpy(), return_index=True)
+    moved = untrained[first_of_class]
+    val = splits.val[~torch.isin(splits.val, moved)]
+    test = splits.test[~torch.isin(splits.test, moved)]
+    if not len(val) or not len(test):
+        raise InputError(
+            f"{pluralize(rows, 'row')} are too few to train on each of {len(targets.unique()):,} "
+            "classes, and to validate and test too. Bring more rows, or merge rare classes."
+        )
+    return Splits(torch.cat([moved, splits.train]), val, test)
+
+
 def number_folds(
     scheme: SplitScheme,
     rows: np.ndarray,

@@ -10,12 +10,16 @@ Pair = tuple[np.ndarray, np.ndarray]  # masks of the rows to train and to valida
 
 
 class SplitScheme(NamedTuple):
-    """How to split the rows. With one fold, `val_size` is the validation share of non-test rows."""
+    """How to split the rows. With one fold, `val_size` is the validation share of non-test rows.
+
+    With `trains_every_class`, a stratified split leaves each class at least one training row.
+    """
 
     seed: int
     folds: int
     val_size: float
     test_size: float
+    trains_every_class: bool = False
 
 
 def stratified(
@@ -38,7 +42,10 @@ def stratified(
         """Take evenly spaced groups from a random start, but never the only one of a class."""
         taken = np.diff(np.floor(np.arange(len(candidates) + 1) * share + random.random())) > 0
         alone = np.bincount(classes[candidates])[classes[candidates]] == 1  # needed for training
-        return candidates[taken & ~alone]
+        chosen = candidates[taken & ~alone]
+        if scheme.trains_every_class:
+            return _leaving_every_class(chosen, candidates, groups, targets)
+        return chosen
 
     test_groups = take_share(order, scheme.test_size)
     rest = order[~np.isin(order, test_groups)]
@@ -49,6 +56,19 @@ def stratified(
     test = np.isin(groups, test_groups)
     val_masks = [np.isin(groups, fold_groups) for fold_groups in val_groups]
     return test, [(~test & ~val, val) for val in val_masks]
+
+
+def _leaving_every_class(
+    chosen: np.ndarray, candidates: np.ndarray, groups: np.ndarray, targets: np.ndarray
+) -> np.ndarray:
+    """Return the `chosen` groups, less one for each class that the other `candidates` lack."""
+    while True:
+        is_chosen = np.isin(groups, chosen)
+        is_left = np.isin(groups, candidates) & ~is_chosen
+        is_needed = is_chosen & ~np.isin(targets, targets[is_left])
+        if not is_needed.any():
+            return chosen
+        chosen = chosen[chosen != groups[is_needed][0]]
 
 
 def in_time(scheme: SplitScheme, times: np.ndarray) -> tuple[np.ndarray, list[Pair]]:

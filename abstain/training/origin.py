@@ -4,23 +4,27 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from torch import Tensor
 
 from abstain.config import Config
 from abstain.config.identity import differences
+from abstain.config.live import is_live, shown_name
 from abstain.config.sources import source_checksums
 from abstain.data.experts import labels_file
-from abstain.data.module import Corpus
+from abstain.data.module import Corpus, DataModule
+from abstain.deploy.training_rows import TrainingRows
 from abstain.runs import layout
-from abstain.runs.records import networks_of
+from abstain.runs.records import ModelRecord, networks_of
 from abstain.runs.run import Run
-from abstain.runtime.errors import InputError
+from abstain.runtime.errors import InputError, warn
 from abstain.scoring.module import ScoringModule
 from abstain.scoring.scorer import load_weights
-from abstain.tables.checksums import file_checksum
+from abstain.tables.checksums import file_checksum, fingerprints
 from abstain.tables.schema import Schema
 
 _PREDICTOR = ("network.preprocess.", "network.predictor.")
 _HEAD = "network.predictor.head."
+_ONE_NETWORK = "init_from is for one network, not an ensemble. Add --data.folds 1."
 
 
 def with_origin(config: Config) -> Config:
@@ -73,6 +77,20 @@ def data_origin(config: Config, run: Run) -> Run | None:
     return run if run.started else next(iter(earlier_runs(config)), None)
 
 
+def lacks_stored_split(run: Run | None) -> bool:
+    """Return whether there is a run whose split must be computed again, as its release did."""
+    return run is not None and run.split() is None
+
+
+def inherited_columns(config: Config, like: Run | None) -> Schema:
+    """Return the schema whose encoding of a table a run with `init_from` must use.
+
+    A finished run has it in its own model, and so no longer needs the run that it started from.
+    """
+    run = like if like and like.finished else Run(Path(config["init_from"]))
+    return _network_record(run).data
+
+
 def checksums_of(config: Config) -> dict[str, str]:
     """Return checksums of the user's source files, the `init_from` run and the expert's labels."""
     checksums = source_checksums(config)
@@ -84,16 +102,15 @@ def checksums_of(config: Config) -> dict[str, str]:
     return checksums
 
 
-def inherited_schema(config: Config, corpus: Corpus) -> Schema:
+def inherited_schema(config: Config, data: DataModule) -> Schema:
     """Return the schema with the scaling that the weights of `init_from` were trained for."""
+    corpus = data.corpus
     if "init_from" not in config:
         return corpus.schema
     run = Run(Path(config["init_from"]))
-    record = run.model_record()
-    if record.scorer.kind == "columns":
-        raise InputError(f"{run.folder} has no network, as it is a run from scores.")
-    if corpus.folds or record.scorer.kind != "network":
-        raise InputError("init_from is for one network, not an ensemble. Add --data.folds 1.")
+    record = _network_record(run)
+    if corpus.folds:
+        raise InputError(_ONE_NETWORK)
     _refuse_leak(run, corpus)
     current = corpus.schema
     earlier = record.data
@@ -104,6 +121,7 @@ def inherited_schema(config: Config, corpus: Corpus) -> Schema:
         )
     if earlier.classes != current.classes and "freeze" in config:
         raise InputError(f"{run.folder} has other classes, so its predictor cannot stay frozen.")
+    _refuse_learnt_rows(run, data)
     return replace(current, mean=earlier.mean, std=earlier.std, edges=earlier.edges)
 
 
@@ -128,6 +146,12 @@ def load_initial_weights(config: Config, model: ScoringModule) -> str:
     parts = "predictor" if same_classes else "backbone"
     (earlier,) = networks_of(record.scorer)
     current = model.network_record
+    earlier_backbone = earlier.backbone["class_path"]
+    if is_live(earlier_backbone) and earlier_backbone != current.backbone["class_path"]:
+        warn(
+            f"this backbone's code or settings are not those of {shown_name(earlier_backbone)} in "
+            f"{run.folder}, so the weights from there may not suit it."
+        )
     same_method = earlier.method["class_path"] == current.method["class_path"]
     same_rejector = earlier.rejector == current.rejector
     if same_classes and same_method and same_rejector and "freeze" not in config:
@@ -144,6 +168,16 @@ def _finished(folder: str) -> Run:
     run = Run(Path(folder))
     run.require_finished()
     return run
+
+
+def _network_record(run: Run) -> ModelRecord:
+    """Return the record of a run's model, which must be one network."""
+    record = run.model_record()
+    if record.scorer.kind == "columns":
+        raise InputError(f"{run.folder} has no network, as it is a run from scores.")
+    if record.scorer.kind != "network":
+        raise InputError(_ONE_NETWORK)
+    return record
 
 
 def _with_same_split(config: Config, earlier: Config) -> Config:
@@ -165,4 +199,30 @@ def _refuse_leak(run: Run, corpus: Corpus) -> None:
         raise InputError(
             f"{run.folder} has learnt from {seen:,} of this run's test rows. Leave out "
             "--data.seed, and give its --data.test_size."
+        )
+
+
+def _refuse_learnt_rows(run: Run, data: DataModule) -> None:
+    """Look for the earlier run's rows in another table. Refuse them as test rows, or else warn."""
+    corpus = data.corpus
+    if not corpus.schema.columns or run.record().data == corpus.checksum:
+        return
+    training_rows = TrainingRows.of(run)
+
+    def count_learnt(rows: Tensor) -> int:
+        hashes = fingerprints(next(data.raw_inputs([rows])).cpu().numpy())
+        labelled = np.ones(len(rows), bool)
+        return int(training_rows.among(hashes, labelled, None, has_copies=False).rows.sum())
+
+    tested = count_learnt(corpus.splits.test)
+    if tested:
+        raise InputError(
+            f"{run.folder} has learnt from {tested:,} of this run's test rows. Give only new rows, "
+            "or test on new ones with --data.test_path."
+        )
+    validated = count_learnt(corpus.splits.val)
+    if validated:
+        warn(
+            f"{run.folder} has learnt from {validated:,} of this run's validation rows, so the "
+            "rule may refuse too little."
         )

@@ -21,7 +21,9 @@ from abstain.data.held_out import HeldOutData
 from abstain.data.images.augment import AugmentedData
 from abstain.data.module import DataModule
 from abstain.data.noise import LabelNoise
+from abstain.data.own import OwnData
 from abstain.data.pu import PUData
+from abstain.data.tabular.inherited import InheritedColumns
 from abstain.data.tabular.table import Table
 from abstain.decisions.costs import Costs
 from abstain.losses.deferral import Deferring
@@ -33,7 +35,7 @@ from abstain.scoring.module import method_cost
 from abstain.tables.files import FrameTable
 from abstain.tables.image_files import load_image
 from abstain.training.optimizers import Optimizers
-from abstain.training.origin import with_origin
+from abstain.training.origin import inherited_columns, lacks_stored_split, with_origin
 
 _DOWNLOAD_TIMEOUT = 60
 
@@ -154,8 +156,12 @@ def make_data(
     data.accelerator = str(config["trainer"]["accelerator"])
     if like and _splits_alike(like.config(), config):
         data.stored_split = like.split()
+    if lacks_stored_split(like):
+        _split_as_earlier_releases(data)
     if isinstance(data, DatasetModule) and "test_dataset" in makers:
         _compare_datasets(data, spec["init_args"]["dataset"], spec["init_args"]["test_dataset"])
+    if isinstance(data, Table) and "init_from" in config:
+        data = InheritedColumns(data, inherited_columns(config, like))
     if "augment" in config and data.augment:
         data = AugmentedData(data, Augment(**config["augment"]))
     if expert and not expert.column:
@@ -163,6 +169,14 @@ def make_data(
     if "held_out" in spec:
         data = HeldOutData(data, spec["held_out"])
     return PUData(data, rule) if rule else data
+
+
+def _split_as_earlier_releases(data: DataModule) -> None:
+    """Let the split leave a class without a training row, as it could before runs stored it."""
+    if isinstance(data, OwnData):
+        data.scheme = data.scheme._replace(trains_every_class=False)
+    elif isinstance(data, DatasetModule):
+        data.trains_every_class = False
 
 
 def _splits_alike(one: Config, other: Config) -> bool:

@@ -112,7 +112,7 @@ def set_up(config: Config, data: DataModule) -> Setup:
     corpus = data.corpus
     risk = make_risk(config)
     parts = ModelParts(**{key: x for key, x in config["model"].items() if key != "backbone"})
-    schema = inherited_schema(config, corpus)
+    schema = inherited_schema(config, data)
     _check_trainer(config["trainer"], corpus)
     for key in ("whitening", "identity_init", "mirror"):
         if getattr(parts, key):

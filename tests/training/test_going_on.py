@@ -3,9 +3,11 @@
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 
+import abstain
 from abstain.runs.run import Run
 from abstain.scoring.scorer import load_weights
 from tests import pictures
@@ -72,6 +74,29 @@ def test_it_starts_from_the_weights(cli):
     cli(f"{VEHICLE} --trainer.max_epochs 4 --run_dir base").ok()
     again = f"{VEHICLE} --init_from base --optimizer.lr 0 --trainer.max_epochs 1 --run_dir next"
     cli(again).refused("has changed")
+
+
+def test_it_starts_from_the_weights_on_new_rows_of_the_same_columns(cli):
+    past = customers(300)
+    new = customers(300, seed=1)
+    past.to_csv("past.csv", index=False)
+    new[new.columns[::-1]].to_csv("new.csv", index=False)
+    one_network = "--data.folds 1 --method chow --model.guard false"
+    cli(fit_command(more=one_network, run="base")).ok()
+    frozen = f"{one_network} --init_from base --freeze predictor"
+    table = cli(fit_command("new.csv", frozen)).ok().out
+    assert_same_predictor("base", "run")
+    tested = abstain.open_run("run").outputs["test"]
+    for folder in ("base", "run"):
+        predicted = abstain.load(folder).predict(new.loc[tested.index])
+        assert list(predicted["best_guess"]) == list(tested["best_guess"])
+    assert list(predicted["score"]) == pytest.approx(list(tested["score"]), abs=1e-5)
+
+    pd.concat([past, new]).to_csv("both.csv", index=False)
+    cli(fit_command("both.csv", frozen, "leaky")).refused("has learnt from", "--data.test_path")
+    cli(fit_command("new.csv", f"{frozen} --data.drop age", "less")).refused("columns", "'age'")
+    shutil.rmtree("base")
+    assert table.startswith(cli("test run").ok().out)
 
 
 @pytest.mark.parametrize("more", ["", "--trainer.gradient_clip_val 9 --model.backbone.dropout 0.1"])
