@@ -2,14 +2,14 @@
 
 import json
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from abstain.config.imports import search_in
 from abstain.data.module import DataModule
 from abstain.runs.run import Run
 from abstain.runs.sweep_folder import SweepFolder, Trial
 from abstain.runtime.errors import InputError
-from abstain.training.origin import data_origin
+from abstain.training.origin import data_origin, lacks_stored_split
 from abstain.training.parts import make_data
 from abstain.training.setup import Setup, set_up
 from abstain.training.stack.eligibility import stack_key
@@ -25,7 +25,7 @@ class Inspector:
     def __init__(self, folder: SweepFolder) -> None:
         self.folder = folder
         self._data: dict[tuple[str, int | None], DataModule] = {}
-        self._checksums: dict[tuple[str, int], str] = {}
+        self._checksums: dict[tuple[str, int, bool], str] = {}
         self._epochs: dict[str, int | None] = {}
         self._stack_keys: dict[str, str | None] = {}
 
@@ -71,25 +71,29 @@ class Inspector:
         origin = data_origin(config, Run(self.folder.run(trial)))
         legacy_reading = bool(origin and origin.record().legacy_reading)
         search_in(config["import_path"])
-        spec = json.dumps([*map(config.get, ("data", "pu", "costs", "expert")), legacy_reading])
+        settings = map(config.get, ("data", "pu", "costs", "expert", "init_from"))
+        spec = json.dumps([*settings, legacy_reading, lacks_stored_split(origin)])
         data = self._data.get((spec, config["seed"])) or self._data.get((spec, None))
         if data is None:
             data = make_data(config, like=origin)
             self._data[spec, config["seed"] if data.small else None] = data
         return data
 
-    def refuse_stale(self, all_trials: Iterable[Trial], grid: Sequence[Trial]) -> None:
-        """Raise if a source file or data set has changed since one of `all_trials` was trained.
+    def refuse_stale(self, grid: Sequence[Trial], repeated: Sequence[Trial]) -> None:
+        """Raise if a source file or data set has changed since a trial in the folder was trained.
 
-        Only the files and data that `grid` uses are compared. This keeps a sweep folder from mixing
-        two versions of them.
+        Only the files and data that `grid` uses are compared, and the `repeated` trials are exempt.
+        This keeps a sweep folder from mixing two versions of them.
         """
         folder = self.folder
+        existing = folder.read().trials if folder.started else {}
+        all_trials = existing | {trial.name: trial for trial in grid}
+        repeated_names = {trial.name for trial in repeated}
         code = {name: checksum for trial in grid for name, checksum in trial.code.items()}
         grid_data = {json.dumps(trial.config["data"]) for trial in grid}
-        for trial in all_trials:
+        for trial in all_trials.values():
             run = Run(folder.run(trial))
-            if not run.started:
+            if not run.started or trial.name in repeated_names:
                 continue
             record = run.record()
             shares_data = json.dumps(trial.config["data"]) in grid_data
@@ -106,10 +110,11 @@ class Inspector:
 
     def _checksum(self, trial: Trial) -> str:
         config = trial.config
-        key = (json.dumps(config["data"]), config["seed"])
+        run = Run(self.folder.run(trial))
+        key = (json.dumps(config["data"]), config["seed"], lacks_stored_split(run))
         if key not in self._checksums:
             data = self.data(trial)
             if data.batch_seed != config["seed"]:
-                data = make_data(config, like=Run(self.folder.run(trial)))
+                data = make_data(config, like=run)
             self._checksums[key] = data.corpus.checksum
         return self._checksums[key]

@@ -32,12 +32,8 @@ def plan(
         workers: the number of jobs that can run at once.
     """
     inspector = Inspector(folder)
-    repeated_names = {trial.name for trial in repeated}
     valid_names = {trial.name for trial in grid if inspector.check(trial)}
-    existing = folder.read().trials if folder.started else {}
-    all_trials = existing | {trial.name: trial for trial in grid}
-    kept = (trial for trial in all_trials.values() if trial.name not in repeated_names)
-    inspector.refuse_stale(kept, grid)
+    inspector.refuse_stale(grid, repeated)
 
     with folder.editing() as manifest:
         _set_aside(folder, repeated)

@@ -20,6 +20,7 @@ from abstain.sweeps.executors.slurm import Cluster
 from abstain.sweeps.executors.supervisor import run_by_supervisor
 from abstain.sweeps.extension import extended_trials
 from abstain.sweeps.grid import Axes, Point
+from abstain.sweeps.inspection import Inspector
 from abstain.sweeps.jobs import Job
 from abstain.sweeps.planning import plan
 from abstain.sweeps.progress import SweepProgress
@@ -76,7 +77,11 @@ class Sweep:
             raise InputError("a stack can only be extended as a stack. Leave out --stack.")
 
     def listing(self) -> str:
-        """Return one line for each trial: its name, the planned action and its swept values."""
+        """Return one line for each trial: its name, the planned action and its swept values.
+
+        Like running the sweep, this refuses trials whose source files or data have changed.
+        """
+        Inspector(self.folder).refuse_stale(self.grid, self.repeated)
         actions = {"finished": "skip", "failed": "retry", "pending": "run"}
         repeated = {trial.name for trial in self.repeated}
         lines = []

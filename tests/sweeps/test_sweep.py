@@ -76,6 +76,8 @@ def test_a_folder_never_mixes_two_versions_of_a_source_file(cli):
     before = contents("sweep")
     Path("own.py").write_text(OWN_LOSSES + "\nCHANGED = True\n")
     cli(f"{SWEEP} --method own.Slow seed=0,1").refused("own", "--rerun method=own.Slow")
+    cli(f"{SWEEP} --method own.Slow --dry_run").refused("own", "--rerun method=own.Slow")
+    assert "rerun" in cli(f"{SWEEP} --method own.Slow --dry_run --rerun method=own.Slow").ok().out
     assert contents("sweep") == before
     cli(f"{SWEEP} --method own.Slow seed=0,1 --rerun method=own.Slow").ok()
     assert len(finished()) == 2
