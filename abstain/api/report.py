@@ -20,6 +20,7 @@ def report(
     order: Sequence[str] = (),
     spread: str = "ci95",
     select: Sequence[str] = (),
+    samples: bool = False,
     output: Folder | None = None,
 ) -> pd.DataFrame:
     """Write the tables, figures and page of `abstain report`, and return the rows of table.csv.
@@ -31,12 +32,13 @@ def report(
         order: the methods to put first.
         spread: what follows ±: "ci95", half the 95% interval, or "std".
         select: swept keys, of which only the value that is best on validation data is kept.
+        samples: show a single run's most doubtful texts or images, and its worst mistakes.
         output: by default report/ in the first folder.
 
     Example:
         >>> report("runs/sweep-vehicle", columns=["abstention_loss", "aurc"])  # doctest: +SKIP
     """
-    written = make_report(folders, columns, names or {}, order, spread, select, output)
+    written = make_report(folders, columns, names or {}, order, spread, select, samples, output)
     return pd.DataFrame(written.records)
 
 
@@ -47,10 +49,13 @@ def make_report(
     order: Sequence[str],
     spread: str,
     select: Sequence[str],
+    samples: bool,
     output: Folder | None,
 ) -> Report:
     """Do the work of `report`, and return all that the command prints too."""
     paths = [folders] if isinstance(folders, str | os.PathLike) else folders
     with caller_wording():
-        options = ReportOptions(as_list(select), as_list(columns), names, as_list(order), spread)
+        options = ReportOptions(
+            as_list(select), as_list(columns), names, as_list(order), spread, samples
+        )
         return write_report(list(map(Path, paths)), optional_path(output), options)

@@ -28,6 +28,11 @@ def describe(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--spread", default="ci95", metavar="ci95|std", help="half the 95%% interval, by default"
     )
+    parser.add_argument(
+        "--samples",
+        action="store_true",
+        help="show some of a run's own texts or images on the page",
+    )
     parser.add_argument("--output", type=Path, metavar="DIR", help="by default report/ inside it")
 
 
@@ -48,6 +53,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
         order=_items(arguments.order),
         spread=arguments.spread,
         select=arguments.select,
+        samples=arguments.samples,
         output=arguments.output,
     )
     print(report.text)

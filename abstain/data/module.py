@@ -89,6 +89,7 @@ class DataModule(LightningDataModule, ABC):
         seed: the seed of the split.
         batch_seed: the seed of the training batches.
         legacy_reading: whether the run was started by release 0.1.0, and must read data as it did.
+        keeps_rare_values: whether an earlier release started it, whose tables kept rare values.
         stored_split: the split that the run has already stored, if any.
     """
 
@@ -96,6 +97,7 @@ class DataModule(LightningDataModule, ABC):
     augment = True
     accelerator = "auto"
     legacy_reading = False
+    keeps_rare_values = False
     stored_split: dict[str, np.ndarray] | None = None
     noise: LabelNoise | None = None
     amount_columns: Sequence[str] = ()
@@ -254,6 +256,7 @@ class DataView(DataModule):
         self.source = source
         self.small = source.small
         self.legacy_reading = source.legacy_reading
+        self.keeps_rare_values = source.keeps_rare_values
         self.batch_seed = source.batch_seed if seed is None else seed
         self.noise = source.noise
 

@@ -20,14 +20,15 @@ def describe_contents(run: Run, model: RunModel) -> str:
         held += [f"{count:,} {kind}" for kind, count in counts.items() if count]
     sentences = [f"The file holds {'; '.join(held)}."]
 
-    min_rows = run.min_rows()
+    is_earlier = run.record().keeps_rare_values
+    min_rows = 1 if is_earlier else run.config()["data"]["init_args"].get("min_rows", 1)
     if columns and not model.schema.scores and min_rows > 1:
         sentences.append(f"Each value or word is from at least {min_rows} rows or groups.")
     elif columns and not model.schema.scores:
         sentences.append("A value or a word may be from a single row, and so give away its class.")
     if model.record.post_hoc == "knn":
         sentences.append("The score knn keeps the network's features of the training rows.")
-    if run.record().keeps_rare_values and _may_hold_rows(model):
+    if is_earlier and _may_hold_rows(model):
         sentences.append(
             "An earlier release made this run, so its kernel member or its guard may hold whole "
             f"training rows. A new run holds only means over {MIN_ROWS} rows or more."

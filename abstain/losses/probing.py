@@ -4,13 +4,13 @@ So a method need not declare which parts of the network it trains or reads.
 """
 
 from collections.abc import Iterator
-from copy import deepcopy
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from abstain.losses.batch import Batch, Output, describe
+from abstain.losses.copying import copy_module
 from abstain.losses.numerics import with_gradients
 from abstain.losses.risks import LossAt, mean_risk
 from abstain.losses.surrogate import Stage, Surrogate, overrides, take_terms
@@ -102,7 +102,7 @@ def _parts_trained_by_objective(method: Surrogate, classes: int, sample: Sample)
     Both the start and the end of training are tried, since a loss may begin with a warm-up.
     """
     name = type(method).__name__
-    method = deepcopy(method)
+    method = copy_module(method)
     batch = sample.batch
     risk_calls = []
 

@@ -87,7 +87,7 @@ def coverage_of(metric: str) -> float | None:
 
 @dataclass(frozen=True)
 class ReportOptions:
-    """The arguments of `abstain.report` that shape its tables.
+    """The arguments of `abstain.report` that shape its tables and its page.
 
     Two fields come from the runs, not the user. `shifts` names their extra test sets, and
     `deferral` says whether all of them defer to an expert.
@@ -98,6 +98,7 @@ class ReportOptions:
     names: Mapping[str, str] = field(default_factory=dict)
     order: Sequence[str] = ()
     spread: str = "ci95"
+    samples: bool = False
     shifts: Sequence[str] = ()
     deferral: bool = False
 

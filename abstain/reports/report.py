@@ -23,7 +23,7 @@ from abstain.reports.tables.plain import for_terminal, to_markdown
 from abstain.reports.tables.printed import printed_table
 from abstain.reports.tables.records import to_records
 from abstain.reports.tables.table import ResultTable, make_table
-from abstain.runtime.errors import require
+from abstain.runtime.errors import require, warn
 from abstain.runtime.messages import pluralize, printable
 from abstain.runtime.text import to_csv
 
@@ -59,7 +59,9 @@ def make_report(
     table = make_table(blocks, options)
     figures = make_figures(blocks)
     is_single_run = len(entries) == 1 and entries[0].status == "finished"
-    details = run_details(entries[0].run) if is_single_run else None
+    details = run_details(entries[0].run, options.samples) if is_single_run else None
+    if options.samples and not (details and details.galleries):
+        warn("--samples has no effect, as it is for a single run on your own texts or images.")
     if details:
         figures = {"review-budget": cost_by_budget(details.signoff), **figures}
     files: Files = {

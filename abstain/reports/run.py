@@ -63,7 +63,7 @@ def review_of(run: Run) -> Review:
     return Review(outcomes, run.outputs("val"), describe_samples(result))
 
 
-def run_details(run: Run) -> RunDetails:
+def run_details(run: Run, with_samples: bool) -> RunDetails:
     review = review_of(run)
     result = run.result()
     certificate = None
@@ -71,7 +71,8 @@ def run_details(run: Run) -> RunDetails:
     with suppress(InputError):
         certificate = run.latest_certificate()
     notes = [*result["notes"], *result["choices"]]
-    return RunDetails(SignOff(review, certificate), notes, _galleries(run, review.outcomes))
+    galleries = _galleries(run, review.outcomes) if with_samples else {}
+    return RunDetails(SignOff(review, certificate), notes, galleries)
 
 
 def _galleries(run: Run, outcomes: Outcomes) -> dict[str, list[dict[str, Any]]]:

@@ -40,6 +40,8 @@ class RunRecord(Record):
         parents: the ids of the runs that it was derived from or goes on from.
         updated_on: the checksums of the files that updates have learnt from.
         legacy_reading: whether it reads its data as release 0.1.0 did.
+        keeps_rare_values: whether it ignores `data.min_rows`, as the runs of earlier releases and
+            those built on them do.
     """
 
     id: str = ""
@@ -50,6 +52,7 @@ class RunRecord(Record):
     command: Command | None = None
     updated_on: list[str] = []
     legacy_reading: bool = False
+    keeps_rare_values: bool = True
 
 
 class NetworkRecord(Record):

@@ -110,6 +110,7 @@ class Run:
             parents=[parent.id, *(run.record().id for run in other_parents)],
             updated_on=[*parent.updated_on, *updated_on],
             legacy_reading=parent.legacy_reading,
+            keeps_rare_values=parent.keeps_rare_values,
         )
         derived = Run(folder)
         with derived.create(config, record, self.split()) as writer:

@@ -9,7 +9,7 @@ from abstain.data.module import DataModule
 from abstain.runs.run import Run
 from abstain.runs.sweep_folder import SweepFolder, Trial
 from abstain.runtime.errors import InputError
-from abstain.training.origin import data_origin, lacks_stored_split
+from abstain.training.origin import data_origin, lacks_stored_split, reading_of
 from abstain.training.parts import make_data
 from abstain.training.setup import Setup, set_up
 from abstain.training.stack.eligibility import stack_key
@@ -69,10 +69,9 @@ class Inspector:
     def data(self, trial: Trial) -> DataModule:
         config = trial.config
         origin = data_origin(config, Run(self.folder.run(trial)))
-        legacy_reading = bool(origin and origin.record().legacy_reading)
         search_in(config["import_path"])
         settings = map(config.get, ("data", "pu", "costs", "expert", "init_from"))
-        spec = json.dumps([*settings, legacy_reading, lacks_stored_split(origin)])
+        spec = json.dumps([*settings, reading_of(origin)])
         data = self._data.get((spec, config["seed"])) or self._data.get((spec, None))
         if data is None:
             data = make_data(config, like=origin)

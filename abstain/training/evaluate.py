@@ -19,6 +19,7 @@ from abstain.decisions.predictions import Predictions
 from abstain.decisions.sample import LabelledSample
 from abstain.decisions.summary import summarise
 from abstain.ensembles.blend import Blend
+from abstain.losses.copying import copy_module
 from abstain.losses.deferral import tuning
 from abstain.losses.outcomes import EstimatedLabels
 from abstain.losses.risks import Risk, labels_under, mean_risk
@@ -188,7 +189,7 @@ def _harmless_features(
     columns = setup.model.schema.columns
     if not columns or setup.model.schema.only_text:
         return {}
-    scorer = TorchScorer(deepcopy(setup.model))
+    scorer = TorchScorer(copy_module(setup.model))
 
     def raw_inputs(rows: np.ndarray) -> np.ndarray:
         return next(setup.data.raw_inputs([torch.from_numpy(rows)])).numpy()

@@ -34,7 +34,7 @@ from abstain.training.blending import blend_test_outputs, complete_blend
 from abstain.training.callbacks.checkpoints import TrainingState
 from abstain.training.evaluate import fit_policy, run_networks, tune_method
 from abstain.training.extension import checkpoints_in, copy_checkpoints, require_checkpoints
-from abstain.training.origin import checksums_of, data_origin, earlier_runs
+from abstain.training.origin import checksums_of, data_origin, earlier_runs, reading_of
 from abstain.training.parts import make_data
 from abstain.training.setup import Setup, set_up
 from abstain.training.stages import train
@@ -222,11 +222,11 @@ def _contents(
 
 def _shared_data(configs: Sequence[Config], runs: Sequence[Run]) -> list[DataModule]:
     """Return each run's data. Runs of one seed that read their data alike share one DataModule."""
-    modules: dict[tuple[int, bool], DataModule] = {}
+    modules: dict[tuple[int, tuple[bool, ...]], DataModule] = {}
     data = []
     for config, run in zip(configs, runs, strict=True):
         origin = data_origin(config, run)
-        key = config["seed"], bool(origin and origin.record().legacy_reading)
+        key = config["seed"], reading_of(origin)
         if key not in modules:
             modules[key] = make_data(config, like=origin)
         data.append(modules[key])
@@ -255,6 +255,7 @@ def _record(
         parents=[run.record().id for run in parents],
         command=command,
         legacy_reading=data.legacy_reading,
+        keeps_rare_values=data.keeps_rare_values,
     )
 
 

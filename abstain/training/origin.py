@@ -91,6 +91,14 @@ def inherited_columns(config: Config, like: Run | None) -> Schema:
     return _network_record(run).data
 
 
+def reading_of(origin: Run | None) -> tuple[bool, ...]:
+    """Return a key that is equal for runs which read data in the same release's way."""
+    if origin is None:
+        return False, False, False
+    record = origin.record()
+    return record.legacy_reading, record.keeps_rare_values, lacks_stored_split(origin)
+
+
 def checksums_of(config: Config) -> dict[str, str]:
     """Return checksums of the user's source files, the `init_from` run and the expert's labels."""
     checksums = source_checksums(config)

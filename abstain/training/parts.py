@@ -153,6 +153,7 @@ def make_data(
         data.class_rates = not (rule or data.noise or "held_out" in spec)
         data.in_memory = table
     data.legacy_reading = legacy_reading
+    data.keeps_rare_values = bool(like and like.record().keeps_rare_values)
     data.accelerator = str(config["trainer"]["accelerator"])
     if like and _splits_alike(like.config(), config):
         data.stored_split = like.split()

@@ -108,8 +108,9 @@ class Table(OwnData):
         max_categories = MOST_VALUES if use_class_rates else MOST_CATEGORIES
         known = np.searchsorted(main_file.rows, folded.known)
         groups = _joined_groups(survey)
-        units = known if groups is None or self.min_rows == 1 else groups[known]
-        columns = survey.fit_columns(known, max_categories, units, self.min_rows)
+        min_rows = 1 if self.keeps_rare_values else self.min_rows
+        units = known if groups is None or min_rows == 1 else groups[known]
+        columns = survey.fit_columns(known, max_categories, units, min_rows)
         schema = Schema(classes, [], "float32", columns=columns, target=main_file.target)
         schema = replace(schema, date_order=survey.parser.date_order, expert=survey.expert)
         typed = survey.typed[[column["name"] for column in columns]].set_axis(main_file.rows)
@@ -117,7 +118,7 @@ class Table(OwnData):
             file.typed(schema).set_axis(len(main_file.labels) + file.rows) for file in files[1:]
         ]
         typed = pd.concat([typed, *test_tables])
-        encoded = TableFeatures(typed, columns, targets, folded, self.encoder, units, self.min_rows)
+        encoded = TableFeatures(typed, columns, targets, folded, self.encoder, units, min_rows)
         self.encoded = encoded
         encoded.encode_all(" and ".join(file.source for file in files), self.accelerator)
         self.features = torch.from_numpy(encoded.dense)

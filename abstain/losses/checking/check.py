@@ -1,7 +1,6 @@
 """Check numerically whether the minimiser of a method's conditional risk follows Chow's rule."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import replace
 
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor
 from abstain.losses.checking.decisions import ABSTAIN, OTHER, Minimisers, posteriors, search
 from abstain.losses.checking.growth import NEAR, Growth, steps
 from abstain.losses.checking.verdict import CounterExample, Verdict
+from abstain.losses.copying import copy_module
 from abstain.losses.deferral import Deferral
 from abstain.losses.numerics import with_gradients
 from abstain.losses.probing import learning_parts
@@ -53,7 +53,7 @@ def check_calibration(method: Surrogate, classes: Sequence[int] = CLASSES) -> Ve
     require(valid, "classes", f"a list of whole numbers from 2 to {MOST_CLASSES}", classes)
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(0)
-        method = deepcopy(method).cpu().double().eval()
+        method = copy_module(method).cpu().double().eval()
         if defers:
             return _check_deferral(method, counts)
         return _check(method, counts)
