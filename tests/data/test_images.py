@@ -69,7 +69,7 @@ def test_from_a_folder_to_decisions(cli, flags, monkeypatch):
     monkeypatch.setattr(embeddings, "read_images", None)  # embeddings are computed once
     cli("test run").ok()
     shutil.rmtree("pics")
-    cli("report run").ok()
+    cli("report run --samples").ok()
     page = Path("run/report/report.html").read_text()
     assert page.count("data:image/jpeg") >= 12
     assert "<b>level" not in page

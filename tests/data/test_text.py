@@ -132,7 +132,7 @@ def test_odd_cells_work_and_the_report_shows_them_as_text(cli):
     outcome = cli("predict run past.csv").ok()
     assert len(outcome.out.splitlines()) == 1 + len(table)
     assert "in 1 row of past.csv, 'message' is cut short" in outcome.err
-    cli("report run --output page").ok()
+    cli("report run --output page --samples").ok()
     (page,) = (each.read_text(encoding="utf-8") for each in Path("page").glob("*.html"))
     assert html.escape(MARKUP) in page
     assert MARKUP not in page
