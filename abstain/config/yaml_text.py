@@ -1,6 +1,10 @@
-"""Parsing YAML with size limits, since aliases can expand a few lines into billions of values."""
+"""Parsing YAML with the checks that PyYAML lacks.
 
-from dataclasses import dataclass
+Aliases can expand a few lines into billions of values, and a repeated key would replace a value.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
@@ -10,6 +14,7 @@ from abstain.runtime.errors import InputError
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
 MAX_BYTES = 1_000_000
+_MERGE_KEY = "<<"
 
 
 @dataclass
@@ -19,6 +24,15 @@ class _Extent:
     values: int = 1
     letters: int = 0
     depth: int = 0
+
+
+@dataclass
+class _Collection:
+    """A mapping or a sequence that is being parsed, with the line of each key so far."""
+
+    is_mapping: bool
+    nodes: int = 0
+    key_lines: dict[str, int] = field(default_factory=dict)
 
 
 def parse_yaml(text: str | bytes, origin: str, loader: Any = yaml.SafeLoader) -> Any:
@@ -38,11 +52,11 @@ def parse_yaml(text: str | bytes, origin: str, loader: Any = yaml.SafeLoader) ->
 
 
 def check_limits(text: str | bytes, origin: str) -> None:
-    """Refuse YAML that is too deep or too large, without loading it. May raise `YAMLError`."""
+    """Refuse YAML that is too deep, is too large or repeats a key. May raise `YAMLError`."""
     require_within(origin, letters=len(text))
     anchors: dict[str | None, _Extent] = {}
     unclosed = [_Extent(values=0)]
-    for event in yaml.parse(text, yaml.SafeLoader):
+    for event in _with_unique_keys(yaml.parse(text, yaml.SafeLoader), origin):
         if isinstance(event, yaml.CollectionStartEvent):
             unclosed.append(
                 anchors.setdefault(event.anchor, _Extent()) if event.anchor else _Extent()
@@ -65,6 +79,34 @@ def check_limits(text: str | bytes, origin: str) -> None:
         parent.letters += node.letters
         parent.depth = max(parent.depth, node.depth)
         require_within(origin, parent.values, parent.letters, parent.depth)
+
+
+def _with_unique_keys(events: Iterable[Any], origin: str) -> Iterator[Any]:
+    """Yield the parser's events, and raise `InputError` at a key that its mapping already has."""
+    unclosed = [_Collection(is_mapping=False)]
+    for event in events:
+        parent = unclosed[-1]
+        is_key = parent.is_mapping and parent.nodes % 2 == 0
+        if is_key and isinstance(event, yaml.ScalarEvent) and event.value != _MERGE_KEY:
+            line = event.start_mark.line + 1 if event.start_mark else 1
+            if event.value in parent.key_lines:
+                raise _repeated_key(origin, event.value, parent.key_lines[event.value], line)
+            parent.key_lines[event.value] = line
+        if isinstance(event, yaml.NodeEvent):
+            parent.nodes += 1
+        if isinstance(event, yaml.CollectionStartEvent):
+            unclosed.append(_Collection(isinstance(event, yaml.MappingStartEvent)))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            unclosed.pop()
+        yield event
+
+
+def _repeated_key(origin: str, key: str, first_line: int, line: int) -> InputError:
+    lines = f"line {line}" if line == first_line else f"lines {first_line} and {line}"
+    return InputError(
+        f"{origin} has the key {key[:60]!r} twice, in {lines}. Remove one, or add a dash if a new "
+        "item of a list starts there."
+    )
 
 
 def require_within(origin: str, values: int = 0, letters: int = 0, depth: int = 0) -> None:
