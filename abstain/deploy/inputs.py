@@ -33,6 +33,7 @@ from abstain.tables.image_files import (
     read_images,
 )
 from abstain.tables.names import format_names, positions, select
+from abstain.tables.nested import with_parts
 from abstain.tables.parser import ColumnParser
 from abstain.tables.rates import MOST_VALUES
 from abstain.tables.schema import Schema
@@ -127,8 +128,10 @@ class InputReader:
         names = [column["name"] for column in columns]
         ngrams = sum(map(token_width, columns))
         batch_size = max(1, _NGRAMS_AT_ONCE // ngrams) if ngrams else _ROWS_AT_ONCE
+        other_names = [*self.ids, *self.amounts, *self.optional, self.schema.target or ""]
 
-        for chunk in table.chunks():
+        for nested_chunk in table.chunks():
+            chunk = with_parts(nested_chunk, source, columns, other_names)
             if self.needs_labels:
                 select(chunk, [self.schema.target or ""], source)
             values = clean.read(chunk)

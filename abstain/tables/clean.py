@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from abstain.tables.columns import Column, gaps_among
+from abstain.tables.nested import may_be_nested
 from abstain.tables.parser import LARGEST
 
 _FEW_ROWS = 32
@@ -21,7 +22,10 @@ class CleanColumns:
     """Reads those of a model's `columns` that need no parsing. The rest go to `ColumnParser`."""
 
     def __init__(self, columns: Sequence[Column]) -> None:
-        self.columns = columns
+        # The parser checks the numbers of a column that had % signs in training.
+        self.columns = [
+            column for column in columns if not column.get("spelling", {}).get("percent")
+        ]
         self._codes = {
             column["name"]: {name: number for number, name in enumerate(column["categories"])}
             for column in columns
@@ -92,11 +96,11 @@ def _distinct(cells: pd.Series) -> tuple[np.ndarray | slice, list[object]]:
     """Return an index and a list of values, such that indexing the values gives the cells.
 
     A missing cell becomes "", and any other cell that is not a string or an integer becomes None. A
-    short column is not deduplicated, so its index is a full slice.
+    column that is short, or may hold lists, is not deduplicated, so its index is a full slice.
     """
-    is_short = len(cells) <= _FEW_ROWS
+    keep_all = len(cells) <= _FEW_ROWS or may_be_nested(cells)
     index, values = (
-        (slice(None), cells.array) if is_short else cells.factorize(use_na_sentinel=False)
+        (slice(None), cells.array) if keep_all else cells.factorize(use_na_sentinel=False)
     )
     cleaned: list[object] = []
     for value in values.tolist():

@@ -1,18 +1,15 @@
-"""Reading the rows of a CSV or TSV file, detecting its encoding and its delimiter."""
+"""Reading the rows of a CSV or TSV file, and the user's hints about a file's format."""
 
 import codecs
 import csv
 import io
 import re
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-
-from charset_normalizer import from_bytes
 
 from abstain.runtime.errors import InputError, require, warn
+from abstain.tables.header import HEADER_SEARCH_ROWS, header_index
+from abstain.tables.text_file import LONGEST_LINE, TextFile
 
 
 @dataclass(frozen=True)
@@ -51,98 +48,67 @@ class Hints:
 
 
 ALL_HINTS = "encoding sheet decimal date_order"
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _DELIMITERS = "\t;|,"  # the earlier wins a tie, as commas also occur inside numbers
-_SAMPLE = 2**20
-_LONGEST_LINE = 2**24
+_NO_DELIMITER = "\x1f"  # a control character, so that each line of text is one cell
+_CELL = re.compile(f' *"[^"]*"|[^{_DELIMITERS}]+')
+_SNIFFED_CHARACTERS = 8192
 
 
 class Delimited:
-    """A CSV or TSV file. Its delimiter is detected, and so is its encoding unless hinted."""
+    """A CSV or TSV file. `expected` has column names that identify its header."""
 
-    def __init__(self, path: Path, hints: Hints) -> None:
-        self.path = path
-        self.hints = hints
-        self.encoding = hints.encoding or _encoding(path, hints)
-        with path.open(encoding=self.encoding, errors="replace", newline="") as file:
-            sample = file.read(_SAMPLE).removeprefix("\ufeff")
-        if "\0" in sample:
-            raise InputError(
-                f"{path} is not a text file. Save it as CSV, Parquet or xlsx, or name its "
-                f"encoding with {hints.prefix}encoding."
-            )
-        declared = re.match(r"sep=(.)\s", sample)
+    def __init__(self, file: TextFile, expected: Sequence[str]) -> None:
+        self.file = file
+        declared = re.match(r"sep=(.)\s", file.start)
         if declared:
             self.delimiter = declared[1]
         else:
-            self.delimiter = max(_DELIMITERS, key=lambda mark: _consistent_rows(sample, mark))
+            self.delimiter = _delimiter(_from_header(file.start, expected))
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """Yield each row with the number of its line."""
-        csv.field_size_limit(_LONGEST_LINE)
+        csv.field_size_limit(LONGEST_LINE)
         line = 1
-        with self.path.open(encoding=self.encoding, newline="") as file:
-            reader = csv.reader(
-                self._lines(file), delimiter=self.delimiter, skipinitialspace=True, strict=True
-            )
-            try:
-                for row in reader:
-                    yield line, row
-                    line = reader.line_num + 1
-            except csv.Error as error:
-                raise InputError(
-                    f"{self.path} has a stray quotation mark in line {line:,} or soon after, or a "
-                    f"cell of over {_LONGEST_LINE:,} characters ({error}). Close the mark, or "
-                    "double it inside a quoted cell."
-                ) from None
-            except UnicodeError:
-                raise InputError(
-                    f"{self.path} is not {self.encoding} text. Save it as UTF-8, or name its "
-                    f"encoding with {self.hints.prefix}encoding."
-                ) from None
+        reader = csv.reader(
+            self._lines(), delimiter=self.delimiter, skipinitialspace=True, strict=True
+        )
+        try:
+            for row in reader:
+                yield line, row
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise InputError(
+                f"{self.file.path} has a stray quotation mark in line {line:,} or soon after, or a "
+                f"cell of over {LONGEST_LINE:,} characters ({error}). Close the mark, or double it "
+                "inside a quoted cell."
+            ) from None
 
-    def _lines(self, file: io.TextIOBase) -> Iterator[str]:
+    def _lines(self) -> Iterator[str]:
         """Yield lines without spaces after a closing quotation mark, which `csv` would refuse."""
         mark = re.escape(self.delimiter)
         closing = f'(?<=[^"{mark} ]")|(?<=[ {mark}]"")|(?<=^"")'
         spaces = re.compile(f"(?:{closing}) +(?=[\r\n{mark}]|$)")
-        for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), start=1):
-            if len(line) == _LONGEST_LINE:
-                raise InputError(
-                    f"line {number:,} of {self.path} is over the limit of {_LONGEST_LINE:,} "
-                    "characters. Shorten its longest cell."
-                )
-            yield (spaces.sub("", line) if '" ' in line else line).removeprefix("\ufeff")
+        for line in self.file.lines():
+            yield spaces.sub("", line) if '" ' in line else line
 
 
-def _encoding(path: Path, hints: Hints) -> str:
-    """Detect the encoding from the first lines that are not ASCII, as a file may be huge."""
-    with path.open("rb") as file:
-        blocks = iter(lambda: b"".join(file.readlines(_SAMPLE)), b"")
-        sample = next((block for block in blocks if not block.isascii()), b"")
-    # In UTF-16 and UTF-32, a line of bytes can end in the middle of a character, so pad it.
-    sample += bytes(-len(sample) % 4)
-    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
-    # Ignore charset_normalizer's ranking: it mistakes UTF-8 with few accents for Windows-1252.
-    possible = {name for match in matches for name in match.could_be_from_charset}
-    for name in _ENCODINGS[:-1]:
-        if name in possible:
-            return name
-    if b"\0" not in sample[:4]:
-        warn(
-            f"{path} is not UTF-8, so it is read as Windows-1252. If its letters come out wrong, "
-            f"name its encoding with {hints.prefix}encoding."
-        )
-    return "cp1252"
+def _from_header(text: str, expected: Sequence[str]) -> list[str]:
+    """Return the lines from the header on. The search for it splits at every possible delimiter."""
+    lines = [line for line in io.StringIO(text, newline="") if line.strip(_DELIMITERS + ' "\r\n')]
+    rows = [_CELL.findall(line) for line in lines[:HEADER_SEARCH_ROWS]]
+    rows = [[cell.strip(' "') for cell in row] for row in rows]
+    return lines[header_index(rows, expected) :] if rows else [""]
 
 
-def _consistent_rows(sample: str, delimiter: str) -> int:
-    """Score a delimiter: the most rows, among the first, that it splits into equally many cells."""
-    widths: Counter[int] = Counter()
-    with suppress(csv.Error):
-        lines = io.StringIO(sample, newline="")
-        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
-            widths[len(row)] += len(row) > 1
-            if widths.total() == 200:
-                break
-    return max(widths.values(), default=0)
+def _delimiter(lines: list[str]) -> str:
+    """Return the delimiter of lines that start with the header. Only one in the header counts."""
+    header_marks = _CELL.sub("", lines[0])
+    candidates = [mark for mark in _DELIMITERS if mark in header_marks]
+    # The sniffer would take apostrophes for quotation marks.
+    sample = "".join(lines)[:_SNIFFED_CHARACTERS].replace("'", "")
+    sniffer = csv.Sniffer()
+    sniffer.preferred = candidates
+    try:
+        return sniffer.sniff(sample, "".join(candidates)).delimiter
+    except csv.Error:  # there is one column, or the rows differ in length
+        return max(candidates, key=header_marks.count, default=_NO_DELIMITER)

@@ -12,12 +12,13 @@ import pandas as pd
 from abstain.runtime.errors import InputError, first_sentence, warn
 from abstain.runtime.messages import pluralize
 from abstain.tables.delimited import Delimited, Hints
-from abstain.tables.names import format_names, normalize_name
+from abstain.tables.header import HEADER_SEARCH_ROWS, column_names, header_index
+from abstain.tables.json_lines import is_json, json_chunks
+from abstain.tables.nested import flatten
+from abstain.tables.text_file import TextFile
 from abstain.tables.workbook import sheet_rows
 
-MOST_COLUMNS = 20_000
 _CHUNK_CELLS = 500_000
-_HEADER_SEARCH_ROWS = 50
 
 Rows = Iterator[tuple[int, list[Any]]]
 
@@ -38,14 +39,17 @@ class FrameTable:
         yield self.frame
 
     def checksum(self) -> str:
-        row_hashes = pd.util.hash_pandas_object(self.frame, index=False).to_numpy()
+        frame = flatten(self.frame, self.name).cells
+        row_hashes = pd.util.hash_pandas_object(frame, index=False).to_numpy()
         return hashlib.sha256(
-            repr(self.frame.columns.tolist()).encode() + row_hashes.tobytes()
+            repr(frame.columns.tolist()).encode() + row_hashes.tobytes()
         ).hexdigest()
 
 
 class TableFile:
-    """A CSV, Parquet or xlsx file. A chunk's index holds each row's line number or row number.
+    """A CSV, JSON Lines, Parquet or xlsx file. A chunk's index holds the line or row numbers.
+
+    A cell may hold a list or a dict, which `abstain.tables.nested` turns into columns.
 
     Args:
         expected: column names that identify the header, in case other lines come before it.
@@ -64,7 +68,7 @@ class TableFile:
         self.semicolons = False
         if not path.is_file():
             state = "is not a regular file" if path.exists() else "does not exist"
-            raise InputError(f"{path} {state}. Give a CSV, TSV, Parquet or xlsx file.")
+            raise InputError(f"{path} {state}. Give a CSV, TSV, JSON Lines, Parquet or xlsx file.")
 
     def chunks(self) -> Iterator[pd.DataFrame]:
         """Yield the table in chunks: at least one, which may have no rows."""
@@ -82,11 +86,17 @@ class TableFile:
                     sheet_rows(self.path, self.expected, self.hints), text=False
                 )
             else:
-                source = Delimited(self.path, self.hints)
-                self.semicolons = source.delimiter == ";"
-                yield from self._chunks_from_rows(source.rows(), text=True)
+                yield from self._text()
         except OSError as error:
             raise InputError(f"cannot read {self.path}: {error.strerror or error}.") from None
+
+    def _text(self) -> Iterator[pd.DataFrame]:
+        file = TextFile(self.path, self.hints.encoding, self.hints.prefix)
+        if is_json(file):
+            return json_chunks(file, self.keep_empty)
+        source = Delimited(file, self.expected)
+        self.semicolons = source.delimiter == ";"
+        return self._chunks_from_rows(source.rows(), text=True)
 
     def _parquet(self) -> Iterator[pd.DataFrame]:
         from pyarrow import ArrowException, parquet
@@ -95,7 +105,7 @@ class TableFile:
             with parquet.ParquetFile(self.path, pre_buffer=False) as file:
                 names = column_names(file.schema_arrow.names, str(self.path))
                 rows_read = 0
-                for batch in file.iter_batches(max(1, _CHUNK_CELLS // max(1, len(names)))):
+                for batch in file.iter_batches(max(1, _CHUNK_CELLS // _values_per_row(file))):
                     frame = batch.to_pandas(ignore_metadata=True, integer_object_nulls=True)
                     frame.index += 1 + rows_read
                     rows_read += len(frame)
@@ -111,13 +121,13 @@ class TableFile:
     def _chunks_from_rows(self, rows: Rows, text: bool) -> Iterator[pd.DataFrame]:
         """Find the header, and yield the rows below it in chunks. `text` is true for a CSV file."""
         rows, ahead = tee(rows)
-        top_rows = list(islice(filter(_is_filled, ahead), _HEADER_SEARCH_ROWS))
+        top_rows = list(islice(filter(_is_filled, ahead), HEADER_SEARCH_ROWS))
         if not top_rows:
             raise InputError(f"{self.path} is empty. It needs a header, and a row for each record.")
         del ahead  # otherwise `tee` would keep every row in memory
-        header_index = self._header_index([row for _, row in top_rows])
-        line, header = top_rows[header_index]
-        if header_index:
+        rows_above = header_index([row for _, row in top_rows], self.expected)
+        line, header = top_rows[rows_above]
+        if rows_above:
             warn(f"the header of {self.path} is in line {line}. What stands above it is skipped.")
         names = column_names(header, str(self.path))
         rows = dropwhile(lambda numbered: numbered[0] <= line, rows)
@@ -130,17 +140,6 @@ class TableFile:
             yield frame.astype("string") if text else frame.mask(frame == "").infer_objects()
             if len(chunk) < rows_per_chunk:
                 return
-
-    def _header_index(self, rows: list[list[Any]]) -> int:
-        """Return the index of the header: the first row with the most expected names.
-
-        In a tie, a row that has over half as many names as the widest row is preferred.
-        """
-        cells = [{normalize_name(str(cell)) for cell in row} - {""} for row in rows]
-        expected = set(map(normalize_name, self.expected))
-        widest = max(map(len, cells))
-        scores = [(len(row & expected), 2 * len(row) > widest) for row in cells]
-        return scores.index(max(scores))
 
     def _padded_rows(self, rows: Rows, header: list[Any], text: bool) -> Rows:
         """Pad rows to the header's width. Skip repeated headers, which concatenated files have."""
@@ -166,6 +165,15 @@ class TableFile:
             )
 
 
+def _values_per_row(parquet_file: Any) -> int:
+    """Return the mean number of values in a Parquet file's first rows, counting those in lists."""
+    if not parquet_file.metadata.num_rows:
+        return 1
+    group = parquet_file.metadata.row_group(0)
+    values = sum(group.column(number).num_values for number in range(group.num_columns))
+    return max(1, group.num_columns, values // max(1, group.num_rows))
+
+
 def _is_filled(numbered: tuple[int, list[Any]]) -> bool:
     return any(str(cell).strip() for cell in numbered[1])
 
@@ -182,19 +190,3 @@ def _with_empty(rows: Rows, width: int, text: bool) -> Rows:
             yield line, [""] * width
         elif width == 1 or not text:
             blank_lines.append(line)
-
-
-def column_names(header: Sequence[Any], source: str) -> list[str]:
-    """Return the column names in a header, naming blank ones by position. Refuse duplicates."""
-    if len(header) > MOST_COLUMNS:
-        raise InputError(
-            f"{source} has {len(header):,} columns, and the limit is {MOST_COLUMNS:,}. Drop some."
-        )
-    names = [str(cell).strip() or f"column {n}" for n, cell in enumerate(header, start=1)]
-    duplicates = [name for name, count in Counter(names).items() if count > 1]
-    if duplicates:
-        raise InputError(
-            f"{source} has several columns named {format_names(duplicates)}. Give it a header "
-            "with a different name for each column."
-        )
-    return names

@@ -14,10 +14,15 @@ def is_frame(data: Any) -> bool:
 
 
 def as_frame(data: Any) -> pd.DataFrame:
-    """Return a pandas DataFrame, with periods as their start times and sparse columns dense."""
+    """Return a pandas DataFrame.
+
+    Periods become their start times, sparse columns dense, and Arrow's lists and structs objects.
+    """
     if not isinstance(data, pd.DataFrame):
         import pyarrow
 
+        if hasattr(data, "to_arrow"):  # pyarrow cannot convert the lists of text in polars' stream
+            data = data.to_arrow()
         data = pyarrow.table(data).to_pandas(ignore_metadata=True, integer_object_nulls=True)
     frame: pd.DataFrame = data.copy(deep=False)
     for number, dtype in enumerate(data.dtypes.tolist()):
@@ -28,4 +33,6 @@ def as_frame(data: Any) -> pd.DataFrame:
             frame.isetitem(number, data.iloc[:, number].dt.to_timestamp())
         elif isinstance(dtype, pd.SparseDtype):
             frame.isetitem(number, data.iloc[:, number].sparse.to_dense())
+        elif isinstance(dtype, pd.ArrowDtype) and dtype.type in (list, dict):
+            frame.isetitem(number, data.iloc[:, number].astype(object))
     return frame

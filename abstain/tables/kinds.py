@@ -31,6 +31,8 @@ def kind_of(values: pd.Series, legacy_reading: bool = False) -> str:
     if is_datetime64_any_dtype(values):
         return "date"
     cells = as_text(values)
+    if numbers.are_plain(cells) and (cells != "").any():
+        return "number"
     counts = cells.value_counts(sort=False)
     counts = counts[~is_gap(counts.index.to_series())]
     rows = counts.sum()
@@ -45,8 +47,8 @@ def kind_of(values: pd.Series, legacy_reading: bool = False) -> str:
             fits.any() and (fits.all() or few_odd_rows or (fits.mean() >= 0.8 and fits.sum() > 10))
         )
 
-    point, comma = numbers.readable(numbers.undecorated(text)).values()
-    if nearly_all(point | comma):
+    undecorated = numbers.undecorated(text)
+    if nearly_all(numbers.readable(undecorated, ".") | numbers.readable(undecorated, ",")):
         varied = not legacy_reading and distinct > max(10, min(MOST_CATEGORIES, rows / 2))
         is_code = text.str.fullmatch("0[0-9]+").any() and not varied  # such as 007
         return "category" if is_code else "number"

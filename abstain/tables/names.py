@@ -151,6 +151,8 @@ def as_text(values: pd.Series) -> pd.Series:
 
 
 def _cell_text(value: object) -> str:
+    if isinstance(value, np.ndarray):  # Parquet gives arrays where JSON gives lists
+        return str(value.tolist())
     whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e16
     return f"{value:.0f}" if whole else str(value)
 

@@ -7,6 +7,7 @@ _NUMBER_PATTERNS = {
     ".": r"[+-]?(?:(?:[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]*)?|\.[0-9]+)" + _EXPONENT,
     ",": r"[+-]?(?:(?:[0-9]+|[1-9][0-9]{0,2}(?:\.[0-9]{3})+)(?:,[0-9]+)?|,[0-9]+)" + _EXPONENT,
 }
+_PLAIN = r"(?:-?(?:0|[1-9][0-9]*)(?:[.,][0-9]+)?(?:[eE][+-]?[0-9]+)?)?"
 _SPACE = "[ \u00a0\u202f'’]"
 _DECORATED = "[^0-9.,eE+-]|-$"
 
@@ -26,11 +27,14 @@ def undecorated(text: pd.Series) -> pd.Series:
     return text
 
 
-def readable(text: pd.Series) -> dict[str, pd.Series]:
-    """Return, for each decimal mark, which of these undecorated cells are numbers."""
-    return {
-        mark: text.str.fullmatch(pattern).astype(bool) for mark, pattern in _NUMBER_PATTERNS.items()
-    }
+def are_plain(text: pd.Series) -> bool:
+    """Return whether all cells are empty or are numbers as programs write them, such as -1.5."""
+    return bool(text.str.fullmatch(_PLAIN).all())
+
+
+def readable(text: pd.Series, mark: str) -> pd.Series:
+    """Return a mask of the undecorated cells that are numbers with this decimal mark."""
+    return text.str.fullmatch(_NUMBER_PATTERNS[mark]).astype(bool)
 
 
 def to_numbers(text: pd.Series, mark: str) -> pd.Series:

@@ -2,9 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import partial
 from numbers import Number
+from typing import Any
 
+import numpy as np
 import pandas as pd
 from pandas.api.types import (
     is_bool_dtype,
@@ -19,6 +22,7 @@ from abstain.tables.columns import kinds_of
 from abstain.tables.delimited import Hints
 from abstain.tables.names import as_text, is_gap, select
 from abstain.tables.schema import Schema
+from abstain.tables.stacked import StackedText
 
 LARGEST = 1e30
 AS_WRITTEN = ("category", "text")  # these kinds stay strings, with "" for a missing value
@@ -38,6 +42,8 @@ class Spelling:
         semicolons: whether the file's delimiter is a semicolon.
         unit: the unit written with each number, or "" for none.
         order: the order of a date's fields: dmy, mdy or ymd.
+        percent: whether every number but 0 has a % sign.
+        at_most_100: whether they all have that sign, and none is over 100%.
     """
 
     decimal: str | None = None
@@ -45,6 +51,18 @@ class Spelling:
     semicolons: bool = False
     unit: str = ""
     order: str | None = None
+    percent: bool = False
+    at_most_100: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields to store. Those on % signs are left out unless they are set.
+
+        A column without them is then described as in earlier runs, with which it may be compared.
+        """
+        fields = asdict(self)
+        if not self.percent:
+            del fields["percent"], fields["at_most_100"]
+        return fields
 
     def mark_of(self, cells: pd.Series, semicolons: bool) -> str | None:
         """Return the decimal mark for ambiguous cells such as 1,234, or None if it is unclear.
@@ -80,6 +98,7 @@ class ColumnParser:
             if "spelling" in column
         }
         self._written_kinds: set[str] = set()
+        self._warnings: set[str] = set()
         self.may_retype = not trained  # whether errors may suggest changing a column's kind
 
     @property
@@ -115,37 +134,29 @@ class ColumnParser:
             elif kind in AS_WRITTEN:
                 columns[name] = as_text(values).str.normalize("NFC")
             else:
-                written[name] = as_text(values)
+                written[name] = values if _holds_text(values) else as_text(values)
         self._written_kinds |= {kinds[name] for name in written}
 
-        numeric_cells = {
-            name: _numeric_cells(frame[name]) for name in written if kinds[name] == "number"
-        }
-        number_texts = {
-            name: written[name].where(numeric.isna(), "") for name, numeric in numeric_cells.items()
-        }
-        for name, parsed in self._amounts(number_texts, semicolons).items():
-            columns[name] = parsed.where(numeric_cells[name].isna(), numeric_cells[name].to_numpy())
+        number_texts = {name: text for name, text in written.items() if kinds[name] == "number"}
+        columns |= self._amounts(frame, number_texts, semicolons)
         columns |= self._dates(
-            {name: text for name, text in written.items() if kinds[name] == "date"}
+            {name: as_text(text) for name, text in written.items() if kinds[name] == "date"}
         )
 
-        for name, text in written.items():
-            unit = self.spellings[name].unit
-            advice = "Mend or empty that cell"
-            if self.may_retype:
-                advice += f", or give --data.types '{{{name}: category}}'"
-            if unit == units.SECONDS:
-                expected = "time"
-            elif unit:
-                expected = f"{kinds[name]} of {unit}"
-            else:
-                expected = kinds[name]
-            wrong = text[columns[name].isna() & ~is_gap(text)]
-            self._refuse(wrong, f"which is not a {expected} as the others are", f"{advice}.")
-        for name in (name for name, kind in kinds.items() if kind == "number"):
-            huge = frame[name][columns[name].abs() > LARGEST]
-            self._refuse(huge, "which is too large a number", "Mend or empty that cell.")
+        stack = StackedText(written, frame.index)
+        missing = {name: pd.isna(columns[name].to_numpy()) for name in written}
+        incomplete = [name for name in written if missing[name].any()]
+        for name, gaps in stack.apply(is_gap, incomplete).items():
+            unreadable = missing[name] & ~gaps
+            if unreadable.any():
+                self._refuse_unreadable(stack.column(name)[unreadable], kinds[name])
+        number_columns = {name: columns[name] for name in kinds if kinds[name] == "number"}
+        for name, values in number_columns.items():
+            huge = abs(values.to_numpy()) > LARGEST
+            if huge.any():
+                advice = "Mend or empty that cell."
+                self._refuse(frame[name][huge], "which is too large a number", advice)
+        self._check_percent_signs(number_columns, stack)
         return pd.DataFrame({name: columns[name] for name in kinds})
 
     def warn_of_unused_hints(self) -> None:
@@ -153,36 +164,48 @@ class ColumnParser:
             if kind not in self._written_kinds:
                 self.hints.warn_if_given(hint, f"on {self.source}, where no {kind} is text")
 
-    def _amounts(self, written: dict[str, pd.Series], semicolons: bool) -> dict[str, pd.Series]:
-        """Parse number columns from text, removing units and converting times to seconds."""
-        seconds = {}
-        plain = {}
+    def _amounts(
+        self, frame: pd.DataFrame, written: dict[str, pd.Series], semicolons: bool
+    ) -> dict[str, pd.Series]:
+        """Parse number columns from text, removing units and converting times to seconds.
+
+        `written` holds the text of those columns of `frame`. A cell that is a number is kept.
+        """
+        numeric_cells = {}
+        parsed = {}
+        unitless = {}
         for name, text in written.items():
-            spelling = self.spellings[name]
-            if self.trained:
-                spelling.unit = self._trained_spellings.get(name, spelling).unit
-            elif not self.legacy_reading:
-                distinct = text.drop_duplicates()
-                spelling.unit = units.unit_of(distinct[~is_gap(distinct)].head(1000))
-            if spelling.unit == units.SECONDS:
-                seconds[name] = units.to_seconds(text)
+            if _may_hold_numbers(frame[name]):
+                numeric_cells[name] = _numeric_cells(frame[name])
+                text = text.where(np.isnan(numeric_cells[name]), "")
+            unit = self._unit(name, text)
+            if unit == units.SECONDS:
+                parsed[name] = units.to_seconds(as_text(text)).to_numpy()
             else:
-                text = units.without_unit(text, spelling.unit) if spelling.unit else text
-                plain[name] = numbers.undecorated(text)
-        return seconds | self._numbers(plain, semicolons)
+                unitless[name] = units.without_unit(as_text(text), unit) if unit else text
+        stack = StackedText(unitless, frame.index, numbers.undecorated)
+        parsed |= self._numbers(stack, list(unitless), semicolons)
+        for name, values in numeric_cells.items():
+            parsed[name] = np.where(np.isnan(values), parsed[name], values)
+        return {name: pd.Series(values, frame.index, name=name) for name, values in parsed.items()}
 
-    def _numbers(self, plain: dict[str, pd.Series], semicolons: bool) -> dict[str, pd.Series]:
+    def _unit(self, name: str, text: pd.Series) -> str:
+        """Determine the unit of a number column, and return it."""
+        spelling = self.spellings[name]
+        if self.trained:
+            spelling.unit = self._trained_spellings.get(name, spelling).unit
+        elif self.legacy_reading or numbers.are_plain(text):
+            spelling.unit = ""
+        else:
+            distinct = as_text(text).drop_duplicates()
+            spelling.unit = units.unit_of(distinct[~is_gap(distinct)].head(1000))
+        return spelling.unit
+
+    def _numbers(
+        self, stack: StackedText, names: list[str], semicolons: bool
+    ) -> dict[str, np.ndarray]:
         """Determine the decimal mark of each undecorated column, and parse the column."""
-        ambiguous = {}
-        for name, text in plain.items():
-            spelling = self.spellings[name]
-            if not spelling.decimal:
-                point, comma = numbers.readable(text).values()
-                if (point != comma).any():
-                    spelling.decimal = "." if point.sum() >= comma.sum() else ","
-                marks = "[.,]" if semicolons or self._may_group_by_points(name) else ","
-                ambiguous[name] = text[point & comma & text.str.contains(marks)]
-
+        ambiguous = self._find_marks(stack, names, semicolons)
         shared_mark = _only({spelling.decimal for spelling in self.spellings.values()})
         # If one column's decimal mark differs from training, the other columns' marks may too.
         matches_training = not any(
@@ -191,29 +214,111 @@ class ColumnParser:
         )
         for name, cells in ambiguous.items():
             spelling = self.spellings[name]
-            if len(cells) and not spelling.decimal:
-                in_training = self._trained_spellings.get(name) if matches_training else None
-                spelling.decimal = (
-                    self.hints.decimal
-                    or (in_training and in_training.mark_of(cells, semicolons))
-                    or shared_mark
+            in_training = self._trained_spellings.get(name) if matches_training else None
+            spelling.decimal = (
+                self.hints.decimal
+                or (in_training and in_training.mark_of(cells, semicolons))
+                or shared_mark
+            )
+            if not spelling.decimal:
+                self._refuse_ambiguous(
+                    cells, "a fraction or in the thousands", "decimal", "'.' or ','"
                 )
-                if not spelling.decimal:
-                    self._refuse_ambiguous(
-                        cells, "a fraction or in the thousands", "decimal", "'.' or ','"
-                    )
 
+        marks = {
+            name: self.hints.decimal or self.spellings[name].decimal or shared_mark or "."
+            for name in names
+        }
+        if not self.trained:
+            self._record_marks(stack, marks, semicolons)
         parsed = {}
-        for name, text in plain.items():
-            spelling = self.spellings[name]
-            mark = self.hints.decimal or spelling.decimal or shared_mark or "."
-            parsed[name] = numbers.to_numbers(text, mark)
-            if not self.trained and text.str.contains("[.,]").any():
-                grouped = text.str.contains("," if mark == "." else ".", regex=False).any()
-                spelling.decimal = mark
-                spelling.grouped = bool(grouped)
-                spelling.semicolons = semicolons
+        for mark in ".,":
+            marked = [name for name in names if marks[name] == mark]
+            parsed |= stack.apply(partial(numbers.to_numbers, mark=mark), marked)
         return parsed
+
+    def _find_marks(
+        self, stack: StackedText, names: list[str], semicolons: bool
+    ) -> dict[str, pd.Series]:
+        """Set each decimal mark that a column shows. Return the other columns' ambiguous cells."""
+        unknown = [name for name in names if not self.spellings[name].decimal]
+        fits_point = stack.apply(partial(numbers.readable, mark="."), unknown)
+        fits_comma = stack.apply(partial(numbers.readable, mark=","), unknown)
+        undecided = []
+        for name in unknown:
+            if (fits_point[name] == fits_comma[name]).all():
+                undecided.append(name)
+            elif fits_point[name].sum() >= fits_comma[name].sum():
+                self.spellings[name].decimal = "."
+            else:
+                self.spellings[name].decimal = ","
+
+        points = stack.contains(".", undecided)
+        commas = stack.contains(",", undecided)
+        ambiguous = {}
+        for name in undecided:
+            has_mark = commas[name]
+            if semicolons or self._may_group_by_points(name):
+                has_mark = has_mark | points[name]
+            is_ambiguous = fits_point[name] & has_mark
+            if is_ambiguous.any():
+                ambiguous[name] = stack.column(name)[is_ambiguous]
+        return ambiguous
+
+    def _record_marks(self, stack: StackedText, marks: dict[str, str], semicolons: bool) -> None:
+        """Record how the training data uses points and commas, given each column's decimal mark."""
+        points = stack.contains(".", marks)
+        commas = stack.contains(",", marks)
+        for name, mark in marks.items():
+            if points[name].any() or commas[name].any():
+                spelling = self.spellings[name]
+                spelling.decimal = mark
+                spelling.grouped = bool((commas if mark == "." else points)[name].any())
+                spelling.semicolons = semicolons
+
+    def _check_percent_signs(self, columns: dict[str, pd.Series], stack: StackedText) -> None:
+        """Record which number columns of the training data have % signs, or compare new data's."""
+        signs = stack.contains("%", columns)
+        for name, values in columns.items():
+            sizes = abs(values.to_numpy())
+            signed = signs.get(name, np.zeros(len(sizes), bool))
+            unsigned = (sizes > 0) & ~signed
+            if not self.trained:
+                spelling = self.spellings[name]
+                spelling.percent = bool(signed.any() and not unsigned.any())
+                spelling.at_most_100 = spelling.percent and not (sizes > 1).any()
+            elif name in self._trained_spellings:
+                in_training = self._trained_spellings[name]
+                if in_training.percent and unsigned.any():
+                    self._report_missing_signs(values[unsigned], in_training)
+                elif not in_training.percent and signed.any():
+                    self._report_new_signs(name)
+
+    def _report_missing_signs(self, values: pd.Series, in_training: Spelling) -> None:
+        """Refuse numbers that can hardly be fractions, and warn that others are read as such."""
+        if in_training.at_most_100:
+            self._refuse(
+                as_text(values[values.abs() > 1]),
+                "without the % sign that it had in training",
+                "Write 12% either with its sign or as 0.12.",
+            )
+        self._warn_once(
+            f"in {self.source}, {values.name!r} lacks the % signs that it had in training. Its "
+            "numbers are read as fractions, so 0.5 is 50%."
+        )
+
+    def _report_new_signs(self, name: str) -> None:
+        median = self._columns[name]["parts"][0]["fill"]
+        if abs(median) > 1:  # otherwise the training data may well have held fractions
+            self._warn_once(
+                f"in {self.source}, {name!r} has % signs, so 50% is read as 0.5. Its median in "
+                f"training was {median:.6g}. If that was a percentage too, remove the signs."
+            )
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            warn(message)
 
     def _may_group_by_points(self, name: str) -> bool:
         """Return whether the training data suggests that 8.500 in this column is 8500."""
@@ -278,6 +383,19 @@ class ColumnParser:
             )
         return bool(year_first)
 
+    def _refuse_unreadable(self, cells: pd.Series, kind: str) -> None:
+        unit = self.spellings[str(cells.name)].unit
+        advice = "Mend or empty that cell"
+        if self.may_retype:
+            advice += f", or give --data.types '{{{cells.name}: category}}'"
+        if unit == units.SECONDS:
+            expected = "time"
+        elif unit:
+            expected = f"{kind} of {unit}"
+        else:
+            expected = kind
+        self._refuse(cells, f"which is not a {expected} as the others are", f"{advice}.")
+
     def _refuse_ambiguous(self, cells: pd.Series, readings: str, hint: str, values: str) -> None:
         advice = f"Say which with {self.hints.prefix}{hint} {values}."
         self._refuse(cells, f"which may be {readings}", advice)
@@ -290,12 +408,17 @@ class ColumnParser:
             )
 
 
-def _numeric_cells(values: pd.Series) -> pd.Series:
+def _holds_text(values: pd.Series) -> bool:
+    return isinstance(values.dtype, pd.StringDtype)
+
+
+def _may_hold_numbers(values: pd.Series) -> bool:
+    return is_object_dtype(values.dtype) or isinstance(values.dtype, pd.CategoricalDtype)
+
+
+def _numeric_cells(values: pd.Series) -> np.ndarray:
     """Return the cells that are already numbers and need no parsing, with NaN for the others."""
-    if not (is_object_dtype(values) or isinstance(values.dtype, pd.CategoricalDtype)):
-        return pd.Series(float("nan"), values.index)
-    cells = values.astype(object)
-    return cells.where(cells.map(lambda cell: isinstance(cell, Number))).astype("float64")
+    return np.array([cell if isinstance(cell, Number) else np.nan for cell in values], np.float64)
 
 
 def _only(values: set[str | None]) -> str | None:

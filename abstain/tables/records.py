@@ -11,6 +11,7 @@ from abstain.tables.delimited import Hints
 from abstain.tables.files import FrameTable, TableFile
 from abstain.tables.marks import sampling_of
 from abstain.tables.names import as_text, find_classes, find_column, sort_classes
+from abstain.tables.nested import flatten, require_lengths
 from abstain.tables.parser import ColumnParser
 from abstain.tables.schema import MOST_CLASSES, Schema
 
@@ -24,7 +25,8 @@ class LabelledTable:
 
     `labels` has every row's label, or "" for an unlabelled row. `rows` has the positions of the
     labelled rows, and `cells` has their other columns. `sampling_weights` says how many rows each
-    row stands for, and `doubt` why the labelled rows may not be a fair sample.
+    row stands for, and `doubt` why the labelled rows may not be a fair sample. `list_lengths`
+    and `uneven` describe the columns that came from lists, as in `FlatTable`.
 
     If `positive` is given, only those labels are kept. Every other label, even an empty one,
     becomes `UNKNOWN`.
@@ -48,11 +50,17 @@ class LabelledTable:
         chunks = []
         cell_count = 0
         for chunk in self.file.chunks():
-            self.target = find_column(target, chunk.columns, self.source)
+            if "." not in target:  # so it is no nested field, and a mistake can be named at once
+                find_column(target, chunk.columns, self.source)
             cell_count += chunk.size
             self._check_limit(cell_count, MOST_CELLS, "cells")
             chunks.append(chunk)
-        table = pd.concat([chunk for chunk in chunks if len(chunk)] or chunks)
+        flat = flatten(pd.concat([chunk for chunk in chunks if len(chunk)] or chunks), self.source)
+        table = flat.cells
+        self._check_limit(table.size, MOST_CELLS, "cells")
+        self.list_lengths = flat.list_lengths
+        self.uneven = flat.uneven
+        self.target = find_column(target, table.columns, self.source)
         self.labels = as_text(table.pop(self.target))
         if positive:
             values = list(self.labels.unique())
@@ -79,6 +87,7 @@ class LabelledTable:
 
     def typed(self, trained: Schema) -> pd.DataFrame:
         """Parse the labelled rows in the same way as the training data that `trained` describes."""
+        require_lengths(self.list_lengths, trained.columns or [], self.source)
         parser = ColumnParser(self.source, self.file.hints, trained)
         return parser.as_trained(self.cells, self.file.semicolons)
 

@@ -1,7 +1,6 @@
 """Deciding how to use each column of a user's table, and describing that to the user."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -25,6 +24,7 @@ from abstain.tables.names import (
     normalize_name,
     positions,
 )
+from abstain.tables.nested import parts_of
 from abstain.tables.parser import AS_WRITTEN, ColumnParser
 from abstain.tables.privacy import common_values
 from abstain.tables.records import LabelledTable
@@ -51,11 +51,14 @@ class ColumnSurvey:
         self.legacy_reading = legacy_reading
         if isinstance(drop, str):
             drop = [drop] if positions([drop], self.names)[0] >= 0 else drop.split(",")
-        self.left_out = {self._find(name): "as you asked" for name in drop}
+        self.left_out = {part: "as you asked" for name in drop for part in self._find_all(name)}
         self.expert = self._find(expert_column) if expert_column else None
         if self.expert:
             self.left_out[self.expert] = "the expert's answers"
         self.declared = {self._find(name): kind for name, kind in types.items()}
+        for name in records.uneven:
+            if name in self.names and name not in self.declared:
+                self.left_out.setdefault(name, "its lists differ in length")
         self.group = self._find(group_column) if group_column else None
         self.time = self._find(time_column) if time_column else None
 
@@ -127,7 +130,10 @@ class ColumnSurvey:
         """Return the keys of a column's description that say how to parse it in new data."""
         if self.legacy_reading or self.kinds[name] in AS_WRITTEN:
             return {}
-        return {"spelling": asdict(self.parser.spellings[name])}
+        keys: Column = {"spelling": self.parser.spellings[name].to_dict()}
+        if name in self.records.list_lengths:
+            keys["list_length"] = self.records.list_lengths[name]
+        return keys
 
     def _warn(self, columns: Sequence[Column]) -> None:
         for column in columns:
@@ -195,6 +201,12 @@ class ColumnSurvey:
             values = values[~is_repeat(self.copies)]
         reason = reason_to_drop(name, values, kind)
         return reason if name not in self.declared or reason == "empty" else None
+
+    def _find_all(self, name: str) -> list[str]:
+        """Return the column of this name, or else the columns made from its dicts or lists."""
+        is_column = positions([name], self.names)[0] >= 0
+        parts = [] if is_column else parts_of(name, self.names)
+        return parts or [self._find(name)]
 
     def _find(self, name: str) -> str:
         if normalize_name(name) == normalize_name(self.records.target) and name not in self.names:

@@ -9,9 +9,8 @@ from typing import Any
 
 from abstain.runtime.errors import InputError, first_sentence, unknown_name, warn
 from abstain.tables.delimited import Hints
+from abstain.tables.header import HEADER_SEARCH_ROWS
 from abstain.tables.names import format_names, normalize_name, positions
-
-_HEADER_SEARCH_ROWS = 50
 
 
 def sheet_rows(
@@ -49,7 +48,7 @@ def _choose_sheet(book: Any, path: Path, expected: Sequence[str], hints: Hints) 
         if sheet.sheet_state != "visible":
             continue
         sheet.reset_dimensions()
-        top = islice(sheet.iter_rows(values_only=True), _HEADER_SEARCH_ROWS)
+        top = islice(sheet.iter_rows(values_only=True), HEADER_SEARCH_ROWS)
         cells = {normalize_name(str(cell)) for row in top for cell in row}
         match_counts[sheet.title] = len(cells.intersection(map(normalize_name, expected)))
     best = [title for title, number in match_counts.items() if number == max(match_counts.values())]

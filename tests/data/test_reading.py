@@ -23,6 +23,10 @@ def csv(**options):
     return TABLE.to_csv(index=False, **options)
 
 
+def json_lines():
+    return TABLE.to_json(orient="records", lines=True, date_format="iso", force_ascii=False)
+
+
 def read(content, **options):
     Path("t").write_bytes(content.encode() if isinstance(content, str) else content)
     data = Table(0, "t", options.pop("target", "label"), **options)
@@ -65,6 +69,8 @@ VARIANTS = {
     "zoned": lambda: csv(date_format="%Y-%m-%dT02:00:00+02:00"),
     "parquet": lambda: TABLE.astype({"region": "category"}).to_parquet(),
     "xlsx": titled_workbook,
+    "json lines": json_lines,
+    "json lines from PowerShell": lambda: json_lines().replace("\n", "\r\n\r\n").encode("utf-16"),
 }
 
 
@@ -76,6 +82,35 @@ def test_a_variant_gives_the_same_features(variant, monkeypatch):
     assert other.corpus.schema.classes == ["007", "=risky", "NA"]
     assert torch.equal(other.corpus.targets, clean.corpus.targets)
     torch.testing.assert_close(other.features, clean.features, rtol=0, atol=0)
+
+
+def cells_of(content, expected):
+    Path("t").write_text(content, newline="")
+    (chunk,) = files.TableFile(Path("t"), expected, Hints()).chunks()
+    return chunk.to_dict("list")
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        ["block my card", "more money; today", "a loan, in full"],
+        ["a; b", "c; d", "e; f"],
+        ["yes|no", "a\tb", 'say "x"; "y"; z', "two\nlines"],
+    ],
+)
+def test_one_column_may_hold_any_delimiter(messages):
+    content = pd.DataFrame({"message": messages}).to_csv(index=False)
+    assert cells_of(content, ["message", "team"]) == {"message": messages}
+
+
+@pytest.mark.parametrize("delimiter", ",;|\t")
+@pytest.mark.parametrize("title", ["", "Label\nExported, today\n\n"])
+@pytest.mark.parametrize("name", ["x", "amount, EUR", "income; gross", "two\nlines"])
+def test_the_delimiter_is_found_among_others_in_the_cells(delimiter, title, name):
+    for cells in (["1,5", "2,5"], ["a|b|c", "d|e|f"], ["it's", "a, 'b', c"], ["a; b", "c"]):
+        table = {name: cells * 3, "n": ["1"] * 6, "label": ["x"] * 6}
+        content = title + pd.DataFrame(table).to_csv(index=False, sep=delimiter)
+        assert cells_of(content, ["label"]) == table
 
 
 def test_the_features_are_the_values():
@@ -157,6 +192,8 @@ def spoilt(column, value):
         ("a,label\n", {}, "no row with a 'label'"),
         (b"\x89PNG\0\0\0", {}, "not a text file"),
         (b"PK\x03\x04junk", {}, "not a readable xlsx"),
+        (TABLE.to_json(orient="records", date_format="iso"), {}, "line 1 of t is not a JSON obj"),
+        (json_lines()[:-9], {}, "line 80 of t is not a JSON object.*JSON Lines"),
         (b"PAR1junk", {}, "not a readable Parquet"),
         (csv().encode("cp1252"), {"encoding": "utf-8"}, "not utf-8 text"),
         (csv().replace("age", "amount"), {}, "several columns named 'amount'"),

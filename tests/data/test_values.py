@@ -7,6 +7,7 @@ import warnings
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -18,8 +19,10 @@ import torch
 import abstain
 from abstain.data.tabular.table import Table
 from abstain.deploy.inputs import InputReader
-from abstain.runtime.errors import InputError
+from abstain.runtime.errors import AbstainWarning, InputError
+from abstain.tables import numbers
 from abstain.tables.delimited import Hints
+from abstain.tables.parser import ColumnParser
 from tests.tables import CASES, fit_command
 
 pytestmark = pytest.mark.filterwarnings("ignore::abstain.runtime.errors.AbstainWarning")
@@ -91,6 +94,46 @@ def test_a_new_cell_has_the_meaning_of_training_or_is_named(form, cell, value):
             read(schema, frame(cell))
     else:
         assert read(schema, frame(cell)) == pytest.approx([value], abs=0.05)
+
+
+@pytest.mark.parametrize("as_given", [str, float])
+def test_percent_signs_that_new_data_lacks_are_reported(as_given):
+    schema = trained_on([f"{n / 100}%" for n in WHOLE])
+    with warnings.catch_warnings(action="error"):
+        assert read(schema, frame("12%", "0")) == pytest.approx([0.12, 0], abs=1e-6)
+    with pytest.warns(AbstainWarning, match="'x' lacks the % signs"):
+        assert read(schema, frame(as_given(0.12))) == pytest.approx([0.12], abs=1e-6)
+    with pytest.raises(InputError, match=r"row 1 .* 'x' is '12.5', without the % sign"):
+        read(schema, frame(as_given(0.5), as_given(12.5)))
+
+    growth = trained_on([f"{n / 10}%" for n in WHOLE])
+    with pytest.warns(AbstainWarning, match="'x' lacks the % signs"):
+        assert read(growth, frame(as_given(2.5))) == pytest.approx([2.5])
+
+
+def test_percent_signs_that_training_lacked_are_reported():
+    with pytest.warns(AbstainWarning, match="'x' has % signs"):
+        read(trained_on(WHOLE / 100), frame("12%"))
+    fractions = trained_on(WHOLE / 10_000)
+    with warnings.catch_warnings(action="error"):
+        assert read(fractions, frame("12%")) == pytest.approx([0.12], abs=1e-6)
+
+
+def test_a_wide_table_is_parsed_in_as_few_calls_as_a_narrow_one(monkeypatch):
+    values = np.random.default_rng(0).integers(1, 10**6, (5, 300)) / 100
+    cells = pd.DataFrame(values).add_prefix("x").map("{:,.2f}".format).astype("string")
+    cells["x7"] = cells["x7"].str.translate(str.maketrans(".,", ",."))
+    cells.loc[2, "x9"] = "n/a"
+    values[2, 9] = np.nan
+    to_numbers = Mock(wraps=numbers.to_numbers)
+    monkeypatch.setattr(numbers, "to_numbers", to_numbers)
+    parsed = ColumnParser("t", Hints()).typed(cells, dict.fromkeys(cells, "number"))
+    np.testing.assert_array_equal(parsed, values)
+    assert to_numbers.call_count == 2  # once for each decimal mark
+
+    cells.loc[3, "x200"] = "many"
+    with pytest.raises(InputError, match="row 3 of t, 'x200' is 'many'"):
+        ColumnParser("t", Hints()).typed(cells, dict.fromkeys(cells, "number"))
 
 
 def test_padded_amounts_are_numbers_and_codes_stay_codes():
