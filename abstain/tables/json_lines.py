@@ -28,7 +28,7 @@ def json_chunks(file: TextFile, keep_empty: bool) -> Iterator[pd.DataFrame]:
     """
     fields = list(dict.fromkeys(field for _, _, record in _records(file) for field in record))
     names = column_names(fields, str(file.path))
-    records = {}
+    records: dict[int, dict[str, Any]] = {}
     characters = 0
     for number, line, record in _records(file):
         if characters >= _CHUNK_CHARACTERS:

@@ -102,6 +102,11 @@ def frame_of_fields(records: Mapping[Any, Mapping[Any, Any]], fields: list[Any])
     return pd.DataFrame(rows, list(records), fields, dtype=object).convert_dtypes()
 
 
+def is_nested(cells: pd.Series) -> bool:
+    """Return whether any cell is a dict or a list."""
+    return may_be_nested(cells) and not all(isinstance(cell, Hashable) for cell in cells)
+
+
 def may_be_nested(cells: pd.Series) -> bool:
     """Return False if it is quick to see that no cell is a dict or a list."""
     return is_object_dtype(cells.dtype) and infer_dtype(cells).startswith("mixed")
@@ -121,7 +126,7 @@ class _Flattener:
         }
 
     def flatten(self, frame: pd.DataFrame, level: int = 0) -> pd.DataFrame:
-        nested = {name for name, cells in frame.items() if _is_nested(cells)}
+        nested = {name for name, cells in frame.items() if is_nested(cells)}
         if not nested:
             return frame
         pieces = [
@@ -168,10 +173,6 @@ def _wrong_length(place: str, name: str, length: int, trained_length: int) -> In
         f"in {place}, {name!r} is a list of length {length:,}, and in training its length was "
         f"{trained_length:,}. Make the lists in the same way as for training."
     )
-
-
-def _is_nested(cells: pd.Series) -> bool:
-    return may_be_nested(cells) and not all(isinstance(cell, Hashable) for cell in cells)
 
 
 def _is_plain(cells: pd.Series) -> bool:

@@ -231,7 +231,7 @@ class ColumnParser:
         }
         if not self.trained:
             self._record_marks(stack, marks, semicolons)
-        parsed = {}
+        parsed: dict[str, np.ndarray] = {}
         for mark in ".,":
             marked = [name for name in names if marks[name] == mark]
             parsed |= stack.apply(partial(numbers.to_numbers, mark=mark), marked)

@@ -34,7 +34,7 @@ class StackedText:
     def apply(self, function: CellFunction, wanted: Collection[str]) -> dict[str, np.ndarray]:
         """Apply a function that treats each cell by itself, and return the `wanted` columns."""
         wanted = set(wanted)
-        results = {}
+        results: dict[str, np.ndarray] = {}
         for names, text in self._blocks:
             if not wanted.isdisjoint(names):
                 arrays = function(text).to_numpy().reshape(len(names), len(self.index))

@@ -18,6 +18,7 @@ from abstain.runtime.errors import InputError
 from abstain.tables import json_lines
 from abstain.tables.delimited import Hints
 from abstain.tables.files import FrameTable
+from tests.tables import fit_command
 
 pytestmark = pytest.mark.filterwarnings("ignore::abstain.runtime.errors.AbstainWarning")
 RANDOM = np.random.default_rng(0)
@@ -146,3 +147,12 @@ def test_commands_read_a_models_json_lines(cli):
     plain = abstain.load("run").predict(pd.DataFrame({"p.yes": chances, "p.no": 1 - chances}))
     assert list(output["score"]) == pytest.approx(list(plain["score"]), abs=1e-4)
     cli("test run t.jsonl").ok()
+
+
+def test_a_run_learns_from_an_embedding(cli):
+    vectors = np.random.default_rng(1).normal(size=(300, 3))
+    table = pd.DataFrame({"vector": list(vectors), "label": np.where(vectors[:, 1] > 0, "a", "b")})
+    table[:200].to_parquet("past.parquet")
+    cli(fit_command("past.parquet")).ok()
+    guesses = abstain.load("run").predict(table[200:])["best_guess"]
+    assert (guesses == table["label"][200:]).mean() > 0.9
