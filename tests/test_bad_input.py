@@ -12,7 +12,7 @@ from matplotlib import font_manager
 
 from abstain.reports.figures import layout
 from abstain.runtime import files
-from abstain.tables import delimited
+from abstain.tables import text_file
 from tests.conftest import contents
 from tests.tables import CASES, customers, fit_command
 
@@ -54,7 +54,7 @@ def test_flags_and_bases_have_the_same_limits(cli):
 
 
 def test_a_huge_cell_is_not_blamed_on_a_quote(cli, monkeypatch):
-    monkeypatch.setattr(delimited, "_LONGEST_LINE", 1000)
+    monkeypatch.setattr(text_file, "LONGEST_LINE", 1000)
     customers().assign(id=["x" * 2000 * (row == 3) for row in range(400)]).to_csv("past.csv")
     cli(fit_command()).refused("line 5 of", "limit of 1,000 characters")
 

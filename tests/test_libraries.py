@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from abstain.tables import delimited
-from abstain.tables.delimited import Delimited, Hints
+from abstain.tables import text_file
+from abstain.tables.delimited import Delimited
+from abstain.tables.text_file import TextFile
 
 WORDS = {
     "western": [
@@ -43,7 +44,7 @@ WORDS = {
 )
 def test_the_detected_encoding_gives_back_any_text(monkeypatch, encoding, mark, sample):
     """However few or odd its letters, and however late the first of them comes."""
-    monkeypatch.setattr(delimited, "_SAMPLE", sample)
+    monkeypatch.setattr(text_file, "_SAMPLE", sample)
     draw, words = random.Random(0), WORDS["western"] + WORDS["any"] * (encoding != "cp1252")
     for _ in range(150):
         rows = [["a", "b"]] * draw.choice([1, 50])
@@ -52,7 +53,8 @@ def test_the_detected_encoding_gives_back_any_text(monkeypatch, encoding, mark, 
         Path("table.csv").write_bytes(mark + text.encode(encoding))
         with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always")
-            assert [row for _, row in Delimited(Path("table.csv"), Hints()).rows()] == rows
+            file = TextFile(Path("table.csv"), None, "--")
+            assert [row for _, row in Delimited(file, ["a"]).rows()] == rows
         assert bool(warned) == (encoding == "cp1252" and not text.isascii())
 
 

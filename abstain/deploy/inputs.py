@@ -16,7 +16,6 @@ from abstain.tables.amounts import AmountReader, check_scores
 from abstain.tables.checksums import fingerprints
 from abstain.tables.clean import CleanColumns
 from abstain.tables.columns import (
-    MOST_CATEGORIES,
     Column,
     encode_values,
     gaps_among,
@@ -35,7 +34,6 @@ from abstain.tables.image_files import (
 from abstain.tables.names import format_names, positions, select
 from abstain.tables.nested import with_parts
 from abstain.tables.parser import ColumnParser
-from abstain.tables.rates import MOST_VALUES
 from abstain.tables.schema import Schema
 from abstain.tables.text import token_width, warn_of_cuts
 
@@ -259,10 +257,8 @@ class _UnseenValues:
                 filled = " The median fills it." if column["kind"] != "text" else ""
                 warn(f"{where} has a gap, which it never had in training.{filled}")
                 continue
-            is_truncated = len(column["categories"]) in (MOST_CATEGORIES, MOST_VALUES)
-            rare = ", or too rare," if is_truncated else ""
             warn(
-                f"{where} has a value unseen{rare} in training, such as "
+                f"{where} has a value unseen, or too rare, in training, such as "
                 f"{format_names(self.values[name])}. The model decides by the other columns."
             )
 

@@ -8,6 +8,7 @@ from pandas.api.types import infer_dtype, is_datetime64_any_dtype, is_object_dty
 
 from abstain.tables.kinds import kind_of
 from abstain.tables.names import as_text, normalize_name
+from abstain.tables.nested import is_nested
 from abstain.tables.parser import holds_numbers
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
@@ -18,6 +19,8 @@ def with_plain_types(frame: pd.DataFrame) -> pd.DataFrame:
     """Return the frame with columns of floats, dates or text, as a table file would have them."""
 
     def stored(values: pd.Series) -> pd.Series:
+        if is_nested(values):
+            return values
         if is_object_dtype(values) and infer_dtype(values) in _NUMBERS:
             return values.astype("Float64")
         if holds_numbers(values):

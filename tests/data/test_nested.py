@@ -156,3 +156,12 @@ def test_a_run_learns_from_an_embedding(cli):
     cli(fit_command("past.parquet")).ok()
     guesses = abstain.load("run").predict(table[200:])["best_guess"]
     assert (guesses == table["label"][200:]).mean() > 0.9
+
+
+def test_the_estimator_learns_from_an_embedding():
+    vectors = np.random.default_rng(1).normal(size=(200, 3))
+    table = pd.DataFrame({"vector": list(vectors), "tags": [["a"], ["b", "c"]] * 100})
+    labels = (vectors[:, 1] > 0).astype(int)
+    quick = {"trainer.max_epochs": 2, "data.folds": 2, "model.trees": 5, "model.boosting": 0}
+    classifier = abstain.AbstainingClassifier(cost=0.2, settings=quick).fit(table, labels)
+    assert (classifier.predict_proba(table).argmax(1) == labels).mean() > 0.9
