@@ -20,8 +20,8 @@ class ScoresData:
     """The keys under `data` in a run from scores.
 
     Args:
-        scores: the prefix of the score columns, one for each class. With two classes, it may
-            instead name a single column.
+        scores: the prefix of the score columns, one for each class; or their names, in a list or
+            with commas between them. With two classes, it may instead name a single column.
         positive: the class that this single column scores.
         answer, confidence: the columns of the model's answer and confidence, instead of `scores`.
         unlabelled: a further table of the model's scores, on which `certify` places its thresholds.
@@ -29,7 +29,7 @@ class ScoresData:
 
     path: str
     target: str
-    scores: str | None = None
+    scores: str | list[str] | None = None
     logits: bool = False
     positive: str | None = None
     answer: str | None = None
@@ -48,8 +48,8 @@ class ScoresData:
         by_answer = bool(self.answer and self.confidence)
         if bool(self.scores) == by_answer or bool(self.answer) != bool(self.confidence):
             raise InputError(
-                "name the model's columns: either --data.scores PREFIX, or both --data.answer and "
-                "--data.confidence."
+                "name the model's columns: either --data.scores PREFIX or A,B,C, or both "
+                "--data.answer and --data.confidence."
             )
         if by_answer and (self.logits or self.positive):
             raise InputError("--data.logits and --data.positive are for --data.scores.")

@@ -10,9 +10,16 @@ from abstain.decisions.calibration import Calibration
 from abstain.decisions.costs import Costs, Prices
 from abstain.decisions.guard import Guard
 from abstain.decisions.outcomes import cheapest_threshold
-from abstain.decisions.predictions import Decisions, Predictions, softmax, top_log_odds
+from abstain.decisions.predictions import (
+    UNFAMILIAR_SCORE,
+    Decisions,
+    Predictions,
+    log_odds_of,
+    softmax,
+)
 from abstain.decisions.sample import LabelledSample
 from abstain.decisions.thresholds import Thresholds, finite_threshold
+from abstain.runtime.errors import InputError
 
 Rule = Literal["confidence", "probability", "expected_cost"]
 
@@ -24,8 +31,9 @@ class Policy:
     Args:
         rule: where the score that decides comes from.
             "confidence": the scorer's own confidence, less `offset`.
-            "probability": the log-odds of the likeliest class, less those of 1 − c (Chow's rule).
-            "expected_cost": the expected cost of a review, less that of the cheapest answer.
+            "probability": the log-odds of the best guess, less those of 1 − c (Chow's rule).
+            "expected_cost": the expected cost of a review, less that of the answer. That is the
+                cheapest answer if mistakes differ in price, and otherwise the best guess.
         calibration: applied to the scorer's probabilities, under the last two rules.
         guard: flags the unfamiliar rows, which go to review whatever their score.
         thresholds: what the score must exceed for a row to be answered. It is 0 unless a
@@ -56,6 +64,10 @@ class Policy:
             return replace(self, offset=finite_threshold(threshold, predictions.confidence))
         assert predictions.log_probabilities is not None
         known = sample.target < predictions.log_probabilities.shape[1]
+        if predictions.uncalibrated is not None:  # another model, which may have failed on a row
+            known &= ~predictions.unfamiliar
+        if not known.any():
+            raise InputError("no row to calibrate on has a score and a known class. Bring more.")
         calibration = Calibration.fit(predictions.log_probabilities[known], sample.target[known])
         return replace(self, calibration=calibration)
 
@@ -85,18 +97,18 @@ class Policy:
         assert log_probabilities is not None
         if self.calibration is not None:
             log_probabilities = self.calibration.apply(log_probabilities)
-        if self.rule == "expected_cost":
+        calibrated = replace(
+            predictions, logits=log_probabilities, log_probabilities=log_probabilities
+        )
+        answer = calibrated.best_guess
+        if self.rule == "probability":
+            confidence = log_odds_of(log_probabilities, answer) + self.cost_log_odds
+        elif self.costs.mistakes:
             answer, confidence = self.prices.choose(log_probabilities, predictions.amounts)
         else:
-            answer = log_probabilities.argmax(1)
-            confidence = top_log_odds(log_probabilities) + self.cost_log_odds
-        return replace(
-            predictions,
-            logits=log_probabilities,
-            log_probabilities=log_probabilities,
-            answer=answer,
-            confidence=confidence,
-        )
+            expected = self.prices.expected(softmax(log_probabilities), predictions.amounts)
+            confidence = expected[:, -1] - expected[np.arange(len(answer)), answer]
+        return replace(calibrated, answer=answer, confidence=confidence)
 
     def adjust_sample(self, sample: LabelledSample) -> LabelledSample:
         """Return the sample with the final predictions in the place of the scorer's."""
@@ -126,7 +138,9 @@ class Policy:
             review_cost = np.array(self.costs.per_review)
         details |= {"probabilities": probabilities, "expected_cost": answer_cost}
         if not self.has_expert:
-            details["review_gain"] = answer_cost - review_cost
+            # The probabilities of an unfamiliar row mean little, so it heads the queue.
+            gain = answer_cost - review_cost
+            details["review_gain"] = np.where(final.unfamiliar, -UNFAMILIAR_SCORE, gain)
         return details
 
 

@@ -20,11 +20,13 @@ class Predictions:
         logits: [N, K], one for each class. K is 0 for an ONNX file, which does not give them.
         answer: the class that each row gets, unless it goes to review.
         confidence: higher for surer rows, and above 0 where the model would answer.
-        unfamiliar: whether the row is unlike the training data, and so must go to review.
+        unfamiliar: whether the row must go to review, because it is unlike the training data or
+            another model has given it no usable score.
         log_probabilities: [N, K], if the method estimates probabilities.
         features: [N, F], the numbers by which the guard and the monitor compare rows.
         amounts: [N, A], the columns on which the prices depend.
         uncalibrated: [N, K], another model's log-probabilities, if the scorer has read those.
+        given_answer: the class that another model has named, if it names one; −1 where it has not.
     """
 
     logits: np.ndarray
@@ -35,6 +37,7 @@ class Predictions:
     features: np.ndarray | None = None
     amounts: np.ndarray | None = None
     uncalibrated: np.ndarray | None = None
+    given_answer: np.ndarray | None = None
 
     @classmethod
     def from_logits(
@@ -64,14 +67,20 @@ class Predictions:
     def without_calibration(self) -> Self:
         """Return the other model's own answers. The confidence is their log-odds."""
         assert self.uncalibrated is not None
-        given = self.uncalibrated
-        confidence = top_log_odds(given).round(UNCALIBRATED_DECIMALS)
-        return replace(self, logits=given, answer=given.argmax(1), confidence=confidence)
+        confidence = top_log_odds(self.uncalibrated).round(UNCALIBRATED_DECIMALS)
+        predictions = replace(self, logits=self.uncalibrated, confidence=confidence)
+        return replace(predictions, answer=predictions.best_guess)
 
     @property
     def best_guess(self) -> np.ndarray:
-        """The likeliest class. It differs from the answer where mistakes differ in price."""
-        return self.logits.argmax(1) if self.logits.shape[1] else self.answer
+        """The class that another model has named, or else the likeliest class.
+
+        It differs from the answer where mistakes differ in price.
+        """
+        likeliest = self.logits.argmax(1) if self.logits.shape[1] else self.answer
+        if self.given_answer is None:
+            return likeliest
+        return np.where(self.given_answer >= 0, self.given_answer, likeliest)
 
     @property
     def ranking(self) -> np.ndarray:
@@ -122,10 +131,17 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     return np.exp(log_softmax(logits.astype(np.float64)))
 
 
+def log_odds_of(logits: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Return ln(p / (1 − p)) for the probability p of one class in each row."""
+    rows = np.arange(len(logits))
+    others = logits.astype(np.float64)
+    others[rows, classes] = -np.inf
+    return logits[rows, classes] - np.logaddexp.reduce(np.sort(others, axis=1), axis=1)
+
+
 def top_log_odds(logits: np.ndarray) -> np.ndarray:
     """Return ln(p / (1 − p)) for each row's highest probability p.
 
     Unlike p, which rounds to 1, the log-odds keep very sure rows in their order.
     """
-    ordered = np.sort(logits.astype(np.float64), axis=1)
-    return ordered[:, -1] - np.logaddexp.reduce(ordered[:, :-1], axis=1)
+    return log_odds_of(logits, logits.argmax(1))

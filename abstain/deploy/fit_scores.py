@@ -13,6 +13,7 @@ from abstain.decisions.policy import Policy, rule_on_probabilities
 from abstain.decisions.sample import LabelledSample
 from abstain.decisions.sampling import equally_likely
 from abstain.deploy.inputs import InputReader
+from abstain.deploy.score_order import warn_of_wrong_order
 from abstain.deploy.scorers import ColumnScorer
 from abstain.runs.records import ColumnsRecord, ModelRecord, RunRecord
 from abstain.runs.result import describe_choices, make_result
@@ -66,6 +67,7 @@ def calibrate(config: Config, table: ScoresTable) -> tuple[ColumnScorer, RunCont
     prices = prices_for(Costs.of(config), table.schema.classes)
     calibrating = ~table.tested
     scorer, policy, final = _fit_rule(table, prices, calibrating)
+    warn_of_wrong_order(table, scorer.score(table.features))
     outputs = {"val": final.select(calibrating), "test": final.select(table.tested)}
     if table.folds:
         parts = [

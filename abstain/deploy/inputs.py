@@ -12,7 +12,7 @@ import pandas as pd
 from abstain.runtime.batches import count_rows
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import pluralize
-from abstain.tables.amounts import AmountReader, check_scores
+from abstain.tables.amounts import AmountReader
 from abstain.tables.checksums import fingerprints
 from abstain.tables.clean import CleanColumns
 from abstain.tables.columns import (
@@ -33,8 +33,8 @@ from abstain.tables.image_files import (
 )
 from abstain.tables.names import format_names, positions, select
 from abstain.tables.nested import with_parts
-from abstain.tables.parser import ColumnParser
 from abstain.tables.schema import Schema
+from abstain.tables.score_cells import parser_for
 from abstain.tables.text import token_width, warn_of_cuts
 
 _ROWS_AT_ONCE = 4096
@@ -118,8 +118,8 @@ class InputReader:
 
     def _table(self, table: TableFile | FrameTable, columns: list[Column]) -> Iterator[InputBatch]:
         source = table.name
-        parser = ColumnParser(source, self.hints, self.schema)
-        amount_reader = AmountReader(self.amounts, source, self.hints)
+        parser = parser_for(source, self.hints, self.schema)
+        amount_reader = AmountReader(self.amounts, source, self.hints, self.schema)
         clean = CleanColumns([] if self.schema.scores else columns)  # which need no parsing
         unseen = _UnseenValues(columns)
         cut_texts = Counter[str]()
@@ -141,8 +141,6 @@ class InputReader:
                     column["name"]: values_of(typed[str(column["name"])], column)
                     for column in unparsed
                 }
-                if self.schema.scores:
-                    check_scores(typed, self.schema.scores, source)
             unseen.note(values, typed)
             ids = select(chunk, self.ids, source) if self.ids else None
             extras = self._extras(chunk) if self.optional else None

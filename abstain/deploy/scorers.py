@@ -8,9 +8,9 @@ import numpy as np
 from abstain.decisions.predictions import Predictions, log_softmax
 from abstain.runs.writer import dump_arrays
 from abstain.tables.schema import Schema
+from abstain.tables.score_format import LEAST_PROBABILITY, NO_SCORE, ScoreFormat
 
 CONFUSION_KEY = "network.confusion"  # in the weights file
-LEAST_PROBABILITY = 1e-7  # below this, float32 cannot tell 1 − p from 0
 
 
 class Scorer(Protocol):
@@ -40,15 +40,14 @@ class RunScorer(Scorer, Protocol):
 class ColumnScorer:
     """Turns another model's scores into log-probabilities, which the policy then calibrates.
 
+    A row with no usable score, or whose answer is no class, is marked as unfamiliar.
+
     Args:
-        kind: "probabilities" or "logits", with a column for each class, or one column for the class
-            `positive`; or "answer", with a one-hot answer and then a confidence from 0 to `top`.
+        score_format: what the inputs mean. An answer is one-hot, and its confidence follows it.
         confusion: for each answer, how its mistakes are shared among the true classes.
     """
 
-    kind: str
-    positive: int | None = None
-    top: float = 1
+    score_format: ScoreFormat
     confusion: np.ndarray | None = None
 
     method_name = "scores"
@@ -57,11 +56,11 @@ class ColumnScorer:
     @classmethod
     def of(cls, schema: Schema, confusion: np.ndarray | None = None) -> Self:
         assert schema.scores
-        return cls(**schema.scores, confusion=confusion)
+        return cls(ScoreFormat(**schema.scores), confusion)
 
     def fit(self, inputs: np.ndarray, target: np.ndarray) -> Self:
         """Learn which classes each answer is mistaken for. Other kinds have nothing to learn."""
-        if self.kind != "answer":
+        if self.score_format.kind != "answer":
             return self
         answers = inputs[:, :-1]
         classes = answers.shape[1]
@@ -70,20 +69,22 @@ class ColumnScorer:
         return replace(self, confusion=counts / counts.sum(1, keepdims=True))
 
     def score(self, inputs: np.ndarray) -> Predictions:
-        values = self._answer_probabilities(inputs) if self.kind == "answer" else inputs
-        if self.positive is not None:
-            negative = np.zeros_like(values) if self.kind == "logits" else 1 - values
-            values = np.concatenate([negative, values] if self.positive else [values, negative], 1)
-        if self.kind != "logits":
-            values = np.log(values.clip(min=LEAST_PROBABILITY))
-        log_probabilities = log_softmax(values)
-        return Predictions.from_logits(
+        unscored = (inputs == NO_SCORE).any(1)
+        given_answer = None
+        if self.score_format.kind == "answer":
+            has_answer = inputs[:, :-1].max(1) > 0
+            given_answer = np.where(has_answer, inputs[:, :-1].argmax(1), -1)
+            unscored = unscored | ~has_answer
+        log_probabilities = log_softmax(np.where(unscored[:, None], 0, self._logits(inputs)))
+        predictions = Predictions.from_logits(
             log_probabilities,
             confidence=log_probabilities.max(1),
             log_probabilities=log_probabilities,
             features=inputs,
             uncalibrated=log_probabilities,
+            given_answer=given_answer,
         )
+        return replace(predictions, answer=predictions.best_guess, unfamiliar=unscored)
 
     def log_probabilities(self, logits: np.ndarray) -> np.ndarray:
         return logits
@@ -91,8 +92,23 @@ class ColumnScorer:
     def weights(self) -> bytes:
         return dump_arrays({} if self.confusion is None else {CONFUSION_KEY: self.confusion})
 
-    def _answer_probabilities(self, inputs: np.ndarray) -> np.ndarray:
-        """Spread the doubt over the other classes. An answer that is no class gives all zeros."""
-        answer = inputs[:, :-1]
-        doubt = 0.5 * (1 - inputs[:, -1:] / self.top)
-        return answer * (1 - doubt) + answer @ self.confusion * doubt
+    def _logits(self, inputs: np.ndarray) -> np.ndarray:
+        score_format = self.score_format
+        if score_format.kind == "logits":
+            logits = inputs / score_format.temperature
+            return self._with_other_class(logits, np.zeros_like(logits))
+        values = inputs[:, -1:] if score_format.kind == "answer" else inputs
+        if score_format.logarithms:
+            values = np.exp(values)
+        if score_format.kind == "answer":  # spread the doubt over the other classes
+            answer = inputs[:, :-1]
+            doubt = 0.5 * (1 - values / score_format.top)
+            values = answer * (1 - doubt) + answer @ self.confusion * doubt
+        probabilities = self._with_other_class(values, 1 - values)
+        return np.log(probabilities.clip(min=LEAST_PROBABILITY))
+
+    def _with_other_class(self, values: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """Add the negative class's column, if the model scores only the positive class."""
+        if self.score_format.positive is None:
+            return values
+        return np.concatenate([other, values] if self.score_format.positive else [values, other], 1)

@@ -67,10 +67,13 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
         self.settings = settings
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "AbstainingClassifier":
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
+    ) -> "AbstainingClassifier":
         """Train on all rows. `out_of_fold_` then holds the metrics to expect.
 
-        Rows are repeated in proportion to `sample_weight`, with all copies in one fold.
+        Rows are repeated in proportion to `sample_weight`, with all copies in one fold. Rows with
+        the same value in `groups` share a fold too.
         """
         if y is None:
             raise ValueError(
@@ -81,7 +84,11 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
             if self.costs:
                 explicit_cost = None if self.cost == _DEFAULT_COST else self.cost
                 costs = costs_from(explicit_cost, self.costs)
-        frame = self._frame(X, reset=True, amounts=costs.columns if costs else [])
+        settings = dict(self.settings or {})
+        amounts = costs.columns if costs else []
+        frame = self._frame(X, reset=True, needed=[*amounts, *tables.split_columns(settings)])
+        if groups is not None:
+            frame, settings = tables.with_groups(frame, groups, settings)
         target = tables.target_name(y, frame)
         y = column_or_1d(y, warn=True)
         check_consistent_length(frame, y)
@@ -91,7 +98,6 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         if self.abstain_label in np.unique(y).tolist():
             raise ValueError(f"abstain_label {self.abstain_label!r} is a class. Choose another.")
 
-        settings = dict(self.settings or {})
         seed = self._seed()
         rows = tables.resampled(sample_weight, len(y), seed)
         classes = np.unique(y[rows])
@@ -102,14 +108,20 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
                 raise ValueError(
                     "sample_weight is for the table recipe. Fit the estimator yourself."
                 )
-            self.estimator_, scores = wrapped.fitted_with_scores(self.estimator, X, y, seed)
+            frame = tables.with_plain_types(frame)
+            with reworded(_for_python):
+                groups = tables.split_values(frame, settings, tables.GROUP_KEY)
+                times = tables.split_values(frame, settings, tables.TIME_KEY)
+            self.estimator_, rows, scores = wrapped.fitted_with_scores(
+                self.estimator, X, y, seed, groups, times
+            )
             classes = self.estimator_.classes_
         self._names = tables.label_names(classes, settings)
         labels = np.array(self._names)[pd.Index(classes).get_indexer(pd.Index(y[rows]))]
         if self.estimator is None:
             table, settings = self._for_recipe(frame, rows, settings)
         else:
-            table = tables.with_plain_types(frame).assign(**self._score_columns(scores))
+            table = frame.iloc[rows].assign(**self._score_columns(scores))
             logits = wrapped.scoring_method(self.estimator_) != "predict_proba"
             settings = {"data.scores": _SCORE_PREFIX, "data.logits": logits, **settings}
         settings = {"data.target": target, "data.test_size": 0, **settings, "seed": seed}
@@ -175,7 +187,7 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         table = tables.with_plain_types(frame).iloc[rows]
         # This name is longer than every column's name, so it cannot clash with one.
         row_column = "y" + "_" * max(map(len, frame.columns)) + "row"
-        grouped = "data.group_column" in settings or "data.time_column" in settings
+        grouped = bool(tables.split_columns(settings))
         if len(rows) > len(set(rows)) and not grouped:  # keep all copies of a row in one fold
             table = table.assign(**{row_column: rows})
             settings = settings | {"data.group_column": row_column}
@@ -206,7 +218,7 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         """Return the model's final predictions."""
         check_is_fitted(self, "model_")
         model = self.model_
-        frame = self._frame(X, reset=False, amounts=model.costs.columns)
+        frame = self._frame(X, reset=False, needed=model.costs.columns)
         if self.estimator is not None:
             frame = frame.assign(**self._score_columns(wrapped.scores_of(self.estimator_, X)))
         batches = model.reader(Hints(prefix="")).batches(frame)
@@ -214,12 +226,12 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
             [model.policy.adjust(model.score(batch)) for batch in batches]
         )
 
-    def _frame(self, X: Any, reset: bool, amounts: list[str]) -> pd.DataFrame:
+    def _frame(self, X: Any, reset: bool, needed: list[str]) -> pd.DataFrame:
         """Return X as a DataFrame.
 
-        A wrapped estimator may accept any kind of X, so then only the `amounts` columns are kept.
+        A wrapped estimator may accept any kind of X, so then only the `needed` columns are kept.
         """
-        if self.estimator is not None and not amounts:
+        if self.estimator is not None and not needed:
             validate_data(self, X, reset=reset, skip_check_array=True)
             return pd.DataFrame(index=range(X.shape[0] if hasattr(X, "shape") else len(X)))
         if is_frame(X):
@@ -231,7 +243,8 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         names = getattr(self, "feature_names_in_", [f"x{n}" for n in range(X.shape[1])])
         frame = pd.DataFrame(X).set_axis(column_names(list(names), "X"), axis=1).infer_objects()
         if self.estimator is not None:
-            frame = frame[[find_column(name, frame.columns, "X") for name in amounts]]
+            kept = {find_column(name, frame.columns, "X") for name in needed}
+            frame = frame[[name for name in frame.columns if name in kept]]
         return frame.reset_index(drop=True)
 
     def _seed(self) -> int:

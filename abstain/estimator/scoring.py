@@ -9,6 +9,7 @@ from sklearn.metrics import make_scorer
 from sklearn.utils import column_or_1d
 
 from abstain.decisions.costs import Costs
+from abstain.deploy.model import Model
 from abstain.runtime.errors import require
 from abstain.tables.amounts import AmountReader
 from abstain.tables.delimited import Hints
@@ -57,14 +58,16 @@ class _CostScorer:
         prices = prices_for(self.costs, list(as_text(classes.to_series())), len(known))
         answers = classes.get_indexer(pd.Index(np.where(abstained, known[0], predictions)))
         target = classes.get_indexer(pd.Index(y))
-        paid = prices.paid(target, np.where(abstained, -1, answers), self._amounts(X))
+        paid = prices.paid(target, np.where(abstained, -1, answers), self._amounts(estimator, X))
         return -float(np.average(paid, weights=sample_weight))
 
-    def _amounts(self, X: Any) -> np.ndarray | None:
+    def _amounts(self, estimator: Any, X: Any) -> np.ndarray | None:
         if not self.costs.columns:
             return None
         frame = as_frame(X) if is_frame(X) else pd.DataFrame(X).add_prefix("x")
-        reader = AmountReader(self.costs.columns, "X", Hints(prefix=""))
+        model = getattr(estimator, "model_", None)
+        trained = model.schema if isinstance(model, Model) else None
+        reader = AmountReader(self.costs.columns, "X", Hints(prefix=""), trained)
         return reader.read(frame, frame.iloc[:, :0], semicolons=False)
 
 

@@ -5,12 +5,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_datetime64_any_dtype, is_object_dtype
+from sklearn.utils import check_consistent_length, column_or_1d
 
+from abstain.tables.delimited import Hints
 from abstain.tables.kinds import kind_of
 from abstain.tables.names import as_text, normalize_name
 from abstain.tables.nested import is_nested
-from abstain.tables.parser import holds_numbers
+from abstain.tables.parser import ColumnParser, holds_numbers
+from abstain.tables.scores import parse_split_column
 
+GROUP_KEY = "data.group_column"
+TIME_KEY = "data.time_column"
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 _MOST_COPIES = 10
 
@@ -27,7 +32,7 @@ def with_plain_types(frame: pd.DataFrame) -> pd.DataFrame:
             return values.astype("float64")
         return values if is_datetime64_any_dtype(values) else as_text(values)
 
-    return pd.DataFrame({name: stored(values) for name, values in frame.items()})
+    return pd.DataFrame({name: stored(values) for name, values in frame.items()}, frame.index)
 
 
 def declared_categories(frame: pd.DataFrame) -> dict[str, str]:
@@ -63,6 +68,34 @@ def target_name(y: Any, frame: pd.DataFrame) -> str:
         if normalize_name(preferred) not in taken
         else "y" + "_" * max(map(len, frame.columns))
     )
+
+
+def with_groups(
+    frame: pd.DataFrame, groups: Any, settings: dict[str, Any]
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Return the frame with a column of `groups`, and the settings that split by that column."""
+    if split_columns(settings):
+        raise ValueError("give only one of groups, data.group_column and data.time_column.")
+    groups = column_or_1d(np.asarray(groups, dtype=object))
+    check_consistent_length(frame, groups)
+    taken = {normalize_name(name) for name in frame.columns}
+    name = "group"
+    while name in taken:
+        name += "_"
+    return frame.assign(**{name: as_text(pd.Series(groups))}), settings | {GROUP_KEY: name}
+
+
+def split_columns(settings: dict[str, Any]) -> list[str]:
+    """Return the columns of groups and of times that the settings name."""
+    return [settings[key] for key in (GROUP_KEY, TIME_KEY) if settings.get(key)]
+
+
+def split_values(frame: pd.DataFrame, settings: dict[str, Any], key: str) -> np.ndarray | None:
+    """Return the groups or the times, if the setting `key` names a column of them."""
+    if not settings.get(key):
+        return None
+    parser = ColumnParser("X", Hints(date_order=settings.get("data.date_order"), prefix="--data."))
+    return parse_split_column(settings[key], key == TIME_KEY, frame, parser).to_numpy()
 
 
 def resampled(weights: Any, rows: int, seed: int) -> np.ndarray:

@@ -1,5 +1,7 @@
 """A model as one torch module that can be traced. Tests hold it equal to `Policy.decide`."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -10,10 +12,22 @@ from abstain.decisions.guard import CLIP, Guard
 from abstain.decisions.policy import Policy
 from abstain.decisions.predictions import UNCALIBRATED_DECIMALS, UNFAMILIAR_SCORE
 from abstain.deploy.run_model import RunModel
-from abstain.deploy.scorers import LEAST_PROBABILITY, ColumnScorer
+from abstain.deploy.scorers import ColumnScorer
 from abstain.losses.confidence import log_odds
 from abstain.networks.calibration import CalibrationLayer
 from abstain.scoring.scorer import TorchScorer
+from abstain.tables.score_format import LEAST_PROBABILITY, NO_SCORE
+
+
+class _Scored(NamedTuple):
+    """The fields of `Predictions` that a scorer gives, under the names that `PolicyGraph` takes."""
+
+    logits: Tensor
+    confidence: Tensor
+    log_probabilities: Tensor | None
+    features: Tensor | None = None
+    unfamiliar: Tensor | None = None
+    given_answer: Tensor | None = None
 
 
 class ModelGraph(nn.Module):
@@ -31,7 +45,7 @@ class ModelGraph(nn.Module):
         self.policy = PolicyGraph(model.policy)
 
     def forward(self, inputs: Tensor, amounts: Tensor | None = None) -> dict[str, Tensor]:
-        outputs: dict[str, Tensor] = self.policy(*self.scorer(inputs), amounts)
+        outputs: dict[str, Tensor] = self.policy(**self.scorer(inputs)._asdict(), amounts=amounts)
         return outputs
 
 
@@ -58,6 +72,8 @@ class PolicyGraph(nn.Module):
         log_probabilities: Tensor | None,
         features: Tensor | None,
         amounts: Tensor | None,
+        unfamiliar: Tensor | None = None,
+        given_answer: Tensor | None = None,
     ) -> dict[str, Tensor]:
         policy = self.policy
         uncalibrated = logits
@@ -68,6 +84,9 @@ class PolicyGraph(nn.Module):
         if policy.thresholds.uncalibrated:
             logits = uncalibrated
         best_guess = logits.argmax(1)
+        if given_answer is not None:
+            best_guess = torch.where(given_answer >= 0, given_answer, best_guess)
+        rivals = logits.scatter(1, best_guess[:, None], -torch.inf)
         answer = best_guess
         if policy.thresholds.uncalibrated:
             scale = 10**UNCALIBRATED_DECIMALS
@@ -76,12 +95,18 @@ class PolicyGraph(nn.Module):
             score = confidence.double() - policy.offset
         elif policy.rule == "probability":
             score = log_odds(logits) + policy.cost_log_odds
-        else:
+            if given_answer is not None:  # which need not be the likeliest class
+                score = _log_odds_of(logits, answer, rivals) + policy.cost_log_odds
+        elif policy.costs.mistakes:
             answer, score = self._cheapest(logits.double().softmax(1), amounts)
+        else:
+            expected = self._expected(logits.double().softmax(1), amounts)
+            score = expected[:, -1] - expected.gather(1, answer[:, None])[:, 0]
 
         abstain = ~(score > self.thresholds[answer])
         if self.guard is not None:
             unfamiliar = self.guard(features)
+        if unfamiliar is not None:
             abstain = abstain | unfamiliar
             score = score.masked_fill(unfamiliar, UNFAMILIAR_SCORE)
         outputs = {
@@ -90,11 +115,15 @@ class PolicyGraph(nn.Module):
             "score": score,
             "best_guess": best_guess,
             "answer": answer + 0,  # two outputs cannot be the same tensor
-            "runner_up": logits.scatter(1, best_guess[:, None], -torch.inf).argmax(1),
+            "runner_up": rivals.argmax(1),
         }
         if log_probabilities is None:
             return outputs
-        return outputs | self._costs(log_probabilities.double().softmax(1), answer, amounts)
+        outputs |= self._costs(log_probabilities.double().softmax(1), answer, amounts)
+        if unfamiliar is not None and "review_gain" in outputs:
+            gain = outputs["review_gain"]
+            outputs["review_gain"] = gain.masked_fill(unfamiliar, -UNFAMILIAR_SCORE)
+        return outputs
 
     def _cheapest(self, probabilities: Tensor, amounts: Tensor | None) -> tuple[Tensor, Tensor]:
         expected = self._expected(probabilities, amounts)
@@ -126,6 +155,13 @@ class PolicyGraph(nn.Module):
         if not self.policy.has_expert:
             outputs["review_gain"] = answer_cost - review_cost
         return outputs
+
+
+def _log_odds_of(logits: Tensor, answer: Tensor, rivals: Tensor) -> Tensor:
+    """Return the answer's log-odds. `rivals` are the logits, with −∞ for the answer."""
+    second = rivals.double().amax(1, keepdim=True)  # without it, the exported sum would underflow
+    margin = logits.double().gather(1, answer[:, None]) - second
+    return margin[:, 0] - (rivals.double() - second).logsumexp(1)
 
 
 class _GuardGraph(nn.Module):
@@ -169,9 +205,11 @@ class _NetworkGraph(nn.Module):
         self.module = scorer.module  # registered, so that tracing finds the weights
         self.fused = scorer.fused
 
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+    def forward(self, inputs: Tensor) -> _Scored:
         logits, confidence, features = self.scorer.run(inputs)
-        return logits, confidence, self.module.surrogate.log_probabilities(logits), features
+        return _Scored(
+            logits, confidence, self.module.surrogate.log_probabilities(logits), features
+        )
 
 
 class _ColumnGraph(nn.Module):
@@ -181,21 +219,42 @@ class _ColumnGraph(nn.Module):
 
     def __init__(self, scorer: ColumnScorer) -> None:
         super().__init__()
-        self.scorer = scorer
+        self.score_format = scorer.score_format
         if scorer.confusion is not None:
             self.register_buffer("confusion", torch.tensor(scorer.confusion))
 
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
-        scorer = self.scorer
-        values = inputs
-        if scorer.kind == "answer":
+    def forward(self, inputs: Tensor) -> _Scored:
+        unscored = (inputs == NO_SCORE).any(1)
+        given_answer = None
+        if self.score_format.kind == "answer":
+            has_answer = inputs[:, :-1].amax(1) > 0
+            given_answer = torch.where(has_answer, inputs[:, :-1].argmax(1), -1)
+            unscored = unscored | ~has_answer
+        log_probabilities = self._logits(inputs).masked_fill(unscored[:, None], 0).log_softmax(1)
+        return _Scored(
+            log_probabilities,
+            log_probabilities.amax(1),
+            log_probabilities,
+            unfamiliar=unscored,
+            given_answer=given_answer,
+        )
+
+    def _logits(self, inputs: Tensor) -> Tensor:
+        score_format = self.score_format
+        if score_format.kind == "logits":
+            logits = inputs / score_format.temperature
+            return self._with_other_class(logits, torch.zeros_like(logits))
+        values = inputs[:, -1:] if score_format.kind == "answer" else inputs
+        if score_format.logarithms:
+            values = values.exp()
+        if score_format.kind == "answer":
             answer = inputs[:, :-1]
-            doubt = 0.5 * (1 - inputs[:, -1:] / scorer.top)
+            doubt = 0.5 * (1 - values / score_format.top)
             values = answer * (1 - doubt) + answer @ self.confusion * doubt
-        if scorer.positive is not None:
-            negative = torch.zeros_like(values) if scorer.kind == "logits" else 1 - values
-            values = torch.cat([negative, values] if scorer.positive else [values, negative], 1)
-        if scorer.kind != "logits":
-            values = values.clamp(min=LEAST_PROBABILITY).log()
-        log_probabilities = values.log_softmax(1)
-        return log_probabilities, log_probabilities.amax(1), log_probabilities, None
+        probabilities = self._with_other_class(values, 1 - values)
+        return probabilities.clamp(min=LEAST_PROBABILITY).log()
+
+    def _with_other_class(self, values: Tensor, other: Tensor) -> Tensor:
+        if self.score_format.positive is None:
+            return values
+        return torch.cat([other, values] if self.score_format.positive else [values, other], 1)

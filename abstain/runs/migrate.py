@@ -126,7 +126,12 @@ def onnx_metadata(stored: Json) -> Json:
 
 
 def _schema(stored: Json) -> Json:
-    """Drop the mark by which a column could be absent from new data."""
+    """Drop the mark by which a column could be absent from new data.
+
+    A run from scores is opened with today's scorer, which knows the mark of a row with no score.
+    """
+    if stored.get("scores"):
+        stored = stored | {"scores": stored["scores"] | {"knows_no_score": True}}
     if not stored.get("columns"):
         return stored
     columns = [{key: x[key] for key in x if key != "optional"} for x in stored["columns"]]

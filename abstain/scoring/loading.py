@@ -28,8 +28,6 @@ def _open_scorer(run: Run, record: ModelRecord, trust: Collection[str]) -> RunSc
     arrays = run.weight_arrays(lambda key: key == CONFUSION_KEY)
     with run.reading(layout.WEIGHTS):
         scorer = ColumnScorer.of(record.data)
-        return (
-            ColumnScorer.of(record.data, arrays[CONFUSION_KEY])
-            if scorer.kind == "answer"
-            else scorer
-        )
+        if scorer.score_format.kind != "answer":
+            return scorer
+        return ColumnScorer.of(record.data, arrays[CONFUSION_KEY])

@@ -22,8 +22,9 @@ class Schema:
         encoder: the pretrained network, for images or text.
         embedded_from: the shape of the image or encoded row that a frozen encoder takes, if any.
         text: the number of column `features`, the number of `topics`, and any `encoder`'s config.
-        scores: if the columns are another model's scores, the arguments of `GivenScores`.
+        scores: if the columns are another model's scores, the fields of their `ScoreFormat`.
         expert: the name of the table column that holds an expert's answers.
+        amount_columns: how the training data wrote each column that the costs depend on.
     """
 
     classes: list[str]
@@ -40,6 +41,7 @@ class Schema:
     scores: dict[str, Any] | None = None
     expert: str | None = None
     text: dict[str, Any] | None = None
+    amount_columns: list[dict[str, Any]] | None = None
 
     def __post_init__(self) -> None:
         if len(self.classes) < 2:

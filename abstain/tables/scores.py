@@ -2,7 +2,6 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,18 +11,25 @@ from abstain.decisions.sampling import Doubt
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import pluralize
 from abstain.tables import splits
-from abstain.tables.amounts import AmountReader, check_scores
+from abstain.tables.amounts import AmountReader, describe_amounts
 from abstain.tables.checksums import file_checksum, is_repeat
 from abstain.tables.columns import Column, encode
 from abstain.tables.copies import find_score_copies, joined
 from abstain.tables.delimited import Hints
 from abstain.tables.files import FrameTable
 from abstain.tables.kinds import kind_of
-from abstain.tables.names import as_text, codes, find_column, format_names, loose_name
+from abstain.tables.names import as_text, codes, find_column, format_names, loose_name, positions
 from abstain.tables.parser import ColumnParser
 from abstain.tables.prices import find_class
 from abstain.tables.records import LabelledTable, class_names
 from abstain.tables.schema import Schema
+from abstain.tables.score_cells import (
+    complete_scores,
+    number_columns,
+    parse_scores,
+    warn_of_unscored,
+)
+from abstain.tables.score_format import NO_SCORE, ScoreFormat, infer_format
 
 _FOLDS = 5
 _POSITIVE = ("1", "yes")  # as `loose_name` spells them, which turns True into "1"
@@ -74,20 +80,21 @@ def read_scores(
     semicolons = table.file.semicolons
     classes = class_names(labels)
     column_finder = _score_columns if data.scores else _answer_columns
-    names, classes, settings = column_finder(data, table, classes)
+    names, classes, declared = column_finder(data, table, classes)
     kinds = dict.fromkeys(names, "number") | ({} if data.scores else {names[0]: "category"})
     parser = ColumnParser(table.source, hints)
-    typed = parser.typed(table.cells, kinds, semicolons)
+    typed = parse_scores(parser, table.cells, kinds, semicolons)
+    score_format = infer_format(declared, typed[number_columns(typed, declared)].to_numpy())
+    typed = complete_scores(typed, score_format, table.source)
+    _check_unscored(typed, table.source)
     if not data.scores:
-        settings["top"] = next((top for top in (1, 5, 10) if typed[names[1]].max() <= top), 100)
         answers = typed[names[0]]
-        others = answers[codes(answers, classes) < 0]
+        others = answers[(codes(answers, classes) < 0) & (answers != "")]
         if len(others):
             warn(
                 f"in {pluralize(len(others), 'row')}, {names[0]!r} is no class, such as "
-                f"{format_names(list(others.unique()), 3)}. That counts as no answer."
+                f"{format_names(list(others.unique()), 3)}. Such rows go to review."
             )
-    check_scores(typed, settings, table.source)
     columns = [_column(name, kind, classes, parser) for name, kind in kinds.items()]
     features = encode(typed, columns)
     targets = codes(labels, classes)
@@ -112,19 +119,24 @@ def read_scores(
     rare = [name for name, count in zip(classes, counts, strict=True) if count < 5]
     if rare:
         warn(f"with under 5 rows to calibrate on, the chance of {format_names(rare)} is a guess.")
-    of_class = f" of {classes[settings['positive']]!r}" if "positive" in settings else ""
     notes = [
         f"{Path(data.path).name}: {pluralize(len(labels), 'row')}, {len(classes)} classes in "
         f"{table.target!r} ({format_names(classes)}).",
-        f"The model's {settings['kind']}{of_class}: {format_names(names)}.",
+        f"The model's {_describe(score_format, classes)}: {format_names(names)}.",
         f"Split, {method}: {(~tested).sum():,} rows to calibrate on, and "
         f"{tested.sum():,} to test on.",
     ]
-    shape = [features.shape[1]]
     schema = Schema(
-        classes, shape, "float32", columns=columns, target=table.target, scores=settings
+        classes,
+        [features.shape[1]],
+        "float32",
+        columns=columns,
+        target=table.target,
+        scores=asdict(score_format),
+        amount_columns=describe_amounts(amounts, table, parser),
     )
-    amount_values = AmountReader(amounts, table.source, hints).read(table.cells, typed, semicolons)
+    amount_reader = AmountReader(amounts, table.source, hints, schema)
+    amount_values = amount_reader.read(table.cells, typed, semicolons)
     if data.unlabelled and not Path(data.unlabelled).is_file():
         raise InputError(f"{data.unlabelled} is no file. Give a table as --data.unlabelled.")
     paths = [Path(path) for path in (data.path, data.unlabelled) if path]
@@ -145,26 +157,41 @@ def read_scores(
     )
 
 
+def _check_unscored(typed: pd.DataFrame, source: str) -> None:
+    """Warn of rows with no usable score, and refuse a table in which most rows have none."""
+    unscored = typed.index[typed.iloc[:, -1] == NO_SCORE]
+    if 2 * len(unscored) > len(typed):
+        raise InputError(
+            f"most rows of {source}, such as row {unscored[0]}, have no usable score in "
+            f"{format_names(list(typed.columns))}. Name the columns that hold the model's numbers."
+        )
+    if len(unscored):
+        warn_of_unscored(unscored, source)
+
+
+def _describe(score_format: ScoreFormat, classes: list[str]) -> str:
+    """Say what the columns are read as."""
+    if score_format.kind == "answer":
+        scale = "as a logarithm" if score_format.logarithms else f"from 0 to {score_format.top}"
+        return f"answer, and its confidence {scale}"
+    name = "log-probabilities" if score_format.logarithms else score_format.kind
+    if score_format.positive is None:
+        return name
+    return f"{name} of {classes[score_format.positive]!r}"
+
+
 def _score_columns(
     data: ScoresData, table: LabelledTable, classes: list[str]
-) -> tuple[list[str], list[str], dict[str, Any]]:
+) -> tuple[list[str], list[str], ScoreFormat]:
     """Find the columns of probabilities or logits.
 
-    Returns their names in class order, the classes, and the settings for `Schema.scores`. A class
-    that has a column but never occurs as a label is added after the other classes.
+    Returns their names in class order, the classes, and the format that the config declares. A
+    class that has a column but never occurs as a label is added after the other classes.
     """
-    prefix = (data.scores or "").casefold()
-    settings = {"kind": "logits" if data.logits else "probabilities"}
-    columns = [str(name) for name in table.cells.columns]
-    names = [name for name in columns if name.casefold() == prefix]
-    names = names or [name for name in columns if name.casefold().startswith(prefix)]
-    if not names:
-        raise InputError(
-            f"no column of {table.source} starts with {data.scores!r}. It has "
-            f"{format_names(columns, most=12)}."
-        )
+    kind = "logits" if data.logits else "probabilities"
+    names, prefix = _named_columns(data, table, classes)
     if len(names) == 1 and len(classes) == 2:
-        return names, classes, {**settings, "positive": _positive_class(data, names[0], classes)}
+        return names, classes, ScoreFormat(kind, _positive_class(data, names[0], prefix, classes))
     if data.positive:
         raise InputError("--data.positive is for one column of two classes. Leave it out.")
     endings = pd.Series([name[len(prefix) :] for name in names], dtype="string")
@@ -173,14 +200,44 @@ def _score_columns(
     if lacking:
         raise InputError(
             f"{table.source} must have one column for the class {lacking[0]!r}, named "
-            f"{data.scores}{lacking[0]}. It has {format_names(names, most=12)}."
+            f"{prefix}{lacking[0]}. It has {format_names(names, most=12)}."
         )
     extra_columns = [column for column, code in enumerate(column_classes) if code < 0]
     order = [*map(column_classes.index, range(len(classes))), *extra_columns]
-    return [names[column] for column in order], [*classes, *endings[extra_columns]], settings
+    ordered_names = [names[column] for column in order]
+    return ordered_names, [*classes, *endings[extra_columns]], ScoreFormat(kind)
 
 
-def _positive_class(data: ScoresData, column: str, classes: list[str]) -> int:
+def _named_columns(
+    data: ScoresData, table: LabelledTable, classes: list[str]
+) -> tuple[list[str], str]:
+    """Return the columns that `data.scores` names, and the prefix before the class in each name."""
+    assert data.scores
+    columns = [str(name) for name in table.cells.columns]
+    requested = data.scores
+    if isinstance(requested, str):
+        split_columns = positions(filter(None, [data.group_column, data.time_column]), columns)
+        candidates = [name for place, name in enumerate(columns) if place not in split_columns]
+        prefix = requested.casefold()
+        names = [name for name in candidates if name.casefold() == prefix]
+        names = names or [name for name in candidates if name.casefold().startswith(prefix)]
+        if names:
+            return names, requested
+        if "," not in requested:
+            raise InputError(
+                f"no column of {table.source} starts with {requested!r}. It has "
+                f"{format_names(columns, most=12)}."
+            )
+        requested = requested.split(",")
+    names = list(dict.fromkeys(find_column(name, columns, table.source) for name in requested))
+    if (codes(pd.Series(names), classes) >= 0).any():
+        return names, ""
+    starts = [names[0][: end + 1] for end, letter in enumerate(names[0]) if not letter.isalnum()]
+    prefixes = [start for start in starts if all(name.startswith(start) for name in names)]
+    return names, max(prefixes, key=len, default="")
+
+
+def _positive_class(data: ScoresData, column: str, prefix: str, classes: list[str]) -> int:
     """Return the index of the class that a single score column refers to.
 
     It is `data.positive` if set, else the class that the column's name ends with, else the
@@ -188,7 +245,7 @@ def _positive_class(data: ScoresData, column: str, classes: list[str]) -> int:
     """
     if data.positive:
         return classes.index(find_class(data.positive, classes, "--data.positive"))
-    ending = pd.Series([column[len(data.scores or "") :] or column.rpartition("_")[2]])
+    ending = pd.Series([column[len(prefix) :] or column.rpartition("_")[2]])
     index = int(codes(ending, classes)[0])
     if index >= 0:
         return index
@@ -203,8 +260,8 @@ def _positive_class(data: ScoresData, column: str, classes: list[str]) -> int:
 
 def _answer_columns(
     data: ScoresData, table: LabelledTable, classes: list[str]
-) -> tuple[list[str], list[str], dict[str, Any]]:
-    """Find the answer and confidence columns. Returns the same three things as `_of_scores`."""
+) -> tuple[list[str], list[str], ScoreFormat]:
+    """Find the answer and confidence columns. Returns what `_score_columns` does."""
     requested = data.answer or "", data.confidence or ""
     names = [find_column(name, table.cells.columns, table.source) for name in requested]
     if (codes(as_text(table.cells[names[0]]), classes) < 0).all():
@@ -212,27 +269,35 @@ def _answer_columns(
             f"no answer in {names[0]!r} of {table.source} is among the classes, "
             f"{format_names(classes)}. Spell them alike."
         )
-    return names, classes, {"kind": "answer"}
+    return names, classes, ScoreFormat("answer")
 
 
 def _column(name: str, kind: str, classes: list[str], parser: ColumnParser) -> Column:
     if kind == "category":
         return {"name": name, "kind": kind, "categories": classes, "gap": None}
-    parts = [{"part": "value", "fill": 0.0, "offset": 0.0}]
+    parts = [{"part": "value", "fill": NO_SCORE, "offset": 0.0}]
     spelling = asdict(parser.spellings[name])
     return {"name": name, "kind": kind, "parts": parts, "gaps": False, "spelling": spelling}
 
 
 def _split_column(data: ScoresData, table: LabelledTable, parser: ColumnParser) -> pd.Series:
     """Return the parsed column of groups or times. It is empty if the config names neither."""
-    split_column = data.group_column or data.time_column
-    if not split_column:
+    name = data.group_column or data.time_column
+    if not name:
         return pd.Series()
-    name = find_column(split_column, table.cells.columns, table.source)
-    kind = "category" if data.group_column else kind_of(table.cells[name])
-    values = parser.typed(table.cells, {name: kind}, table.file.semicolons)[name]
-    if (values.isna() | (values == "")).any() or (data.time_column and kind == "category"):
-        what = "a group" if data.group_column else "a date or a number"
+    is_time = bool(data.time_column)
+    return parse_split_column(name, is_time, table.cells, parser, table.file.semicolons)
+
+
+def parse_split_column(
+    name: str, is_time: bool, cells: pd.DataFrame, parser: ColumnParser, semicolons: bool = False
+) -> pd.Series:
+    """Parse the column of groups or of times that decides a split. Refuse any gap in it."""
+    name = find_column(name, cells.columns, parser.source)
+    kind = kind_of(cells[name]) if is_time else "category"
+    values = parser.typed(cells, {name: kind}, semicolons)[name]
+    if (values.isna() | (values == "")).any() or (is_time and kind == "category"):
+        what = "a date or a number" if is_time else "a group"
         raise InputError(f"{name!r} decides the split, so each row must have {what} there.")
     return values
 

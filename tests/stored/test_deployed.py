@@ -12,6 +12,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from abstain.decisions.predictions import UNFAMILIAR_SCORE
 from tests.conftest import contents, result_of
 from tests.stored.deployed import COMMANDS, RUNS, expected_path
 
@@ -59,6 +60,11 @@ def test_a_command_prints_what_the_release_printed(cli, command):
     assert outcome.status == (name == "monitor" and "ALARM" in expected), outcome.err
     if name == "predict":
         decisions, released = (pd.read_csv(io.StringIO(text)) for text in (outcome.out, expected))
+        if "review_gain" in released and not run.endswith(".onnx"):
+            # A row that the guard refuses now heads the queue.
+            released.loc[
+                released["score"] < UNFAMILIAR_SCORE / 2, "review_gain"
+            ] = -UNFAMILIAR_SCORE
         pd.testing.assert_frame_equal(
             decisions.drop(columns="rule", errors="ignore"), released, rtol=1e-4, atol=1e-3
         )

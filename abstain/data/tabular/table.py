@@ -18,7 +18,7 @@ from abstain.networks.text import TextEncoder
 from abstain.runtime.errors import InputError, require, warn
 from abstain.runtime.messages import pluralize
 from abstain.tables import splits as splitting
-from abstain.tables.amounts import AmountReader
+from abstain.tables.amounts import AmountReader, describe_amounts
 from abstain.tables.answers import answers_in
 from abstain.tables.checksums import file_checksum, is_repeat
 from abstain.tables.columns import MOST_CATEGORIES
@@ -113,6 +113,8 @@ class Table(OwnData):
         columns = survey.fit_columns(known, max_categories, units, min_rows)
         schema = Schema(classes, [], "float32", columns=columns, target=main_file.target)
         schema = replace(schema, date_order=survey.parser.date_order, expert=survey.expert)
+        amount_columns = describe_amounts(self.amount_columns, main_file, survey.parser)
+        schema = replace(schema, amount_columns=amount_columns)
         typed = survey.typed[[column["name"] for column in columns]].set_axis(main_file.rows)
         test_tables = [
             file.typed(schema).set_axis(len(main_file.labels) + file.rows) for file in files[1:]
