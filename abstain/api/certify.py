@@ -106,7 +106,7 @@ def certify_run(
             if id_column:
                 warn("--id has no effect without an INPUT.")
             Hints(**hints).warn_if_given(ALL_HINTS, "without an INPUT")
-            if certifying.can_use_all_labels(stored):
+            if certifying.can_use_all_labels(stored, promises):
                 held_out = all_saved_rows(stored, declared_random)
             else:
                 held_out = saved_test_split(stored, None, declared_random)

@@ -5,6 +5,7 @@ answer and confidence have learnt nothing from them. A threshold on those can be
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -35,7 +36,7 @@ def certify_uncalibrated(
 
     def shifted(predictions: Predictions) -> Predictions:
         given = predictions.without_calibration()
-        return Predictions.from_logits(given.logits, given.confidence + cost_log_odds)
+        return replace(given, confidence=given.confidence + cost_log_odds)
 
     test = sample.with_predictions(shifted(sample.predictions))
     if unlabelled is None:
@@ -43,7 +44,7 @@ def certify_uncalibrated(
     else:
         given = Predictions.from_logits(unlabelled, unlabelled.max(1), uncalibrated=unlabelled)
         guide = _labelled_by_model(shifted(given), np.ones(len(given)))
-    preferred = _matching_threshold(test.predictions.ranking, sample.predictions.ranking > 0)
+    preferred = _matching_threshold(test.predictions.confidence, sample.predictions.ranking > 0)
     found = ThresholdSearch(promises, test, guide, delta, to_limit, preferred).run()
     if found is None:
         return None

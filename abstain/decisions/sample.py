@@ -204,6 +204,8 @@ class LabelledSample:
             arrays["amounts"] = predictions.amounts
         if predictions.uncalibrated is not None:
             arrays["uncalibrated"] = predictions.uncalibrated
+        if predictions.given_answer is not None:
+            arrays["given_answer"] = predictions.given_answer
         return arrays | self._optional_columns()
 
     @classmethod
@@ -216,6 +218,7 @@ class LabelledSample:
             unfamiliar=arrays["acceptance"] == UNFAMILIAR_SCORE,
             amounts=arrays.get("amounts"),
             uncalibrated=arrays.get("uncalibrated"),
+            given_answer=arrays.get("given_answer"),
         )
         columns = {name: arrays.get(name) for name in _OPTIONAL_COLUMNS}
         return cls(predictions, arrays["target"], arrays["index"], doubt=doubt, **columns)

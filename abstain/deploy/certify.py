@@ -84,13 +84,16 @@ def parse_limits(max_error: Limits, max_missed: Limits, max_rejection: float | N
     return limits
 
 
-def can_use_all_labels(run: Run) -> bool:
-    """Return whether the run can be certified on its calibration rows too.
+def can_use_all_labels(run: Run, limits: Sequence[Limit]) -> bool:
+    """Return whether to certify the run on its calibration rows too.
 
     That takes another model's answers and ranking, which no cost may have changed.
     """
-    has_scores = run.outputs("val").predictions.uncalibrated is not None
-    return has_scores and run.policy().rule == "probability"
+    if run.outputs("val").predictions.uncalibrated is None or run.policy().rule != "probability":
+        return False
+    # Beside other limits, a class's threshold is chosen before the test, and that needs labels.
+    kinds = {limit.kind == "max_error" and limit.class_name is not None for limit in limits}
+    return len(kinds) == 1 or not run.result()["test"]
 
 
 def certify(
@@ -99,7 +102,7 @@ def certify(
     """Look for thresholds that are shown to keep all limits, and store them as a certificate."""
     limits = _with_class_spelling(limits, data.classes[: data.prices.answers])
     promises = [Promise.of(limit, data.classes) for limit in limits]
-    data = _as_evidence(data, can_use_all_labels(run))
+    data = _as_evidence(data, can_use_all_labels(run, limits))
     run.checksum()  # to report damaged weights, whether or not anything is stored
     sample = data.sample
     earlier = max(run.certificate_numbers(), default=None)

@@ -121,7 +121,7 @@ class InputReader:
         parser = parser_for(source, self.hints, self.schema)
         amount_reader = AmountReader(self.amounts, source, self.hints, self.schema)
         clean = CleanColumns([] if self.schema.scores else columns)  # which need no parsing
-        unseen = _UnseenValues(columns)
+        unseen = _UnseenValues(columns, are_scores=bool(self.schema.scores))
         cut_texts = Counter[str]()
         names = [column["name"] for column in columns]
         ngrams = sum(map(token_width, columns))
@@ -213,8 +213,11 @@ class _UnseenValues:
     The counts cover all chunks of a table, so that each column gets at most one warning.
     """
 
-    def __init__(self, columns: list[Column]) -> None:
+    def __init__(self, columns: list[Column], are_scores: bool) -> None:
         self.columns = columns
+        self.consequence = (
+            "Such rows go to review." if are_scores else "The model decides by the other columns."
+        )
         self.empty = 0
         self.rows = Counter[str]()
         self.values: dict[str, list[str]] = defaultdict(list)
@@ -257,7 +260,7 @@ class _UnseenValues:
                 continue
             warn(
                 f"{where} has a value unseen, or too rare, in training, such as "
-                f"{format_names(self.values[name])}. The model decides by the other columns."
+                f"{format_names(self.values[name])}. {self.consequence}"
             )
 
 

@@ -15,7 +15,7 @@ from abstain.decisions.costs import Costs, costs_from
 from abstain.decisions.policy import Policy
 from abstain.decisions.predictions import UNFAMILIAR_SCORE, Decisions, Predictions
 from abstain.deploy.inputs import InputBatch, InputReader
-from abstain.deploy.output import decision_columns, detail_columns, typed_classes
+from abstain.deploy.output import decision_columns, detail_columns, given_answers, typed_classes
 from abstain.deploy.reasons import FAR, reasons_for
 from abstain.deploy.scorers import Scorer
 from abstain.runtime.errors import InputError, caller_wording, warn
@@ -49,6 +49,7 @@ class _DecidedBatch:
     index: pd.Index
     ids: pd.DataFrame | None
     decisions: Decisions
+    answer_cells: pd.DataFrame | None  # another model's answers, if it gives any
 
 
 class Model(ABC):
@@ -144,7 +145,7 @@ class Model(ABC):
         Args:
             ids: columns of the data to copy to the output.
         """
-        batches = self.reader(hints, ids).batches(data)
+        batches = self.reader(hints, ids, optional=self._answer_columns).batches(data)
         decided: Iterable[_DecidedBatch] = (self._decide_batch(x, request) for x in batches)
         if request.budget:
             self._require_budget_keeps_promises()
@@ -152,6 +153,8 @@ class Model(ABC):
         random = np.random.default_rng(request.seed) if request.audit else None
         for number, batch in enumerate(decided):
             columns = decision_columns(batch.decisions, self._typed_classes)
+            if batch.answer_cells is not None:
+                columns["best_guess"] = given_answers(batch.answer_cells.iloc[:, 0], self.classes)
             if request.details:
                 columns |= detail_columns(batch.decisions, self._typed_classes, self.classes)
                 if number == 0 and "probabilities" not in batch.decisions.details:
@@ -171,6 +174,12 @@ class Model(ABC):
     def _typed_classes(self) -> pd.Series:
         return typed_classes(self.classes)
 
+    @cached_property
+    def _answer_columns(self) -> list[str]:
+        """The name of the column with another model's answers, if there is one."""
+        columns = self.schema.columns if self.schema.scores else None
+        return [column["name"] for column in columns or [] if column["kind"] == "category"]
+
     def _rule_name(self, request: Request) -> str:
         name = rule_name(self.certificate.number if self.certificate else None)
         if self.has_other_costs:
@@ -187,7 +196,7 @@ class Model(ABC):
                 features = batch.inputs[unfamiliar]
                 reasons[unfamiliar] = reasons_for(features, self.schema.columns, self.guard_limits)
             decisions = replace(decisions, details=decisions.details | {"reason": reasons})
-        return _DecidedBatch(batch.index, batch.ids, decisions)
+        return _DecidedBatch(batch.index, batch.ids, decisions, batch.extras)
 
     def _require_budget_keeps_promises(self) -> None:
         limits = self.certificate.limits if self.certificate else []

@@ -11,7 +11,7 @@ from abstain.runtime.errors import warn
 from abstain.runtime.messages import pluralize
 from abstain.runtime.text import escaped
 from abstain.tables.marks import AUDIT
-from abstain.tables.names import as_text
+from abstain.tables.names import as_text, codes
 
 OUTPUT_COLUMNS = ("prediction", "abstain", "score", "best_guess")
 
@@ -24,6 +24,22 @@ def decision_columns(decisions: Decisions, names: pd.Series) -> dict[str, Any]:
         "score": decisions.score,
         "best_guess": names.array.take(decisions.best_guess),
     }
+
+
+def given_answers(cells: pd.Series, classes: list[str]) -> Any:
+    """Return another model's answers in the type of the classes, also those that are no class.
+
+    An answer is missing if its cell is empty, or if that type cannot hold it.
+    """
+    text = as_text(cells)
+    numbers = codes(text, classes)
+    others = list(text[(numbers < 0) & (text != "")].unique())
+    dtype = typed_classes(classes).dtype
+    if dtype != "string":
+        others = [name for name in others if typed_classes([*classes, name]).dtype == dtype]
+    names = [*classes, *others]
+    numbers = np.where(numbers < 0, pd.Index(names).get_indexer(pd.Index(text)), numbers)
+    return typed_classes(names).array.take(numbers, allow_fill=True)
 
 
 def detail_columns(decisions: Decisions, names: pd.Series, classes: list[str]) -> dict[str, Any]:

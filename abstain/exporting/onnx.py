@@ -191,6 +191,7 @@ def _metadata(model: RunModel) -> dict[str, Any]:
         "target": schema.target,
         "date_order": schema.date_order,
         "scores": schema.scores,
+        "amount_columns": schema.amount_columns,
         "threshold": model.threshold if math.isfinite(model.threshold) else None,
         "certificate": certificate,
         "guard": model.guard_limits,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -80,7 +80,7 @@ def describe_amounts(
         # The parser needs only the size of a usual amount. The median itself is someone's data.
         magnitude = 10.0 ** math.floor(math.log10(max(1, values.median())))
         parts = [{"part": "value", "fill": magnitude, "offset": 0.0}]
-        spelling = asdict(parser.spellings[name])
+        spelling = parser.spellings[name].to_dict()
         columns.append({"name": name, "kind": "number", "parts": parts, "spelling": spelling})
     return columns or None
 

@@ -9,13 +9,15 @@ from pandas.api.types import is_numeric_dtype
 from abstain.runtime.errors import InputError, warn
 from abstain.tables.columns import kinds_of
 from abstain.tables.delimited import Hints
-from abstain.tables.names import as_text, format_names, is_gap, select
+from abstain.tables.names import format_names, is_gap, select
 from abstain.tables.parser import LARGEST, ColumnParser
 from abstain.tables.schema import Schema
 from abstain.tables.score_format import NO_SCORE, ScoreFormat, has_few_strays
+from abstain.tables.stacked import StackedText
 
 # Infinity, or a number of 1e30 or more, such as the least float32, with which models mask a class.
 _INFINITE = r"[-−+]?(?:inf|infinity|∞|[0-9.,]+e\+?(?:[3-9][0-9]|[1-9][0-9]{2}))"
+_PLAIN_NUMBER = r"-?[0-9.,]+(?:e-[0-9]+)?"
 _WORDS = r"[a-z<\[{#]"  # the start of a message, such as "timeout" or "#VALUE!"
 _FAILED = -1  # what scripts often write in the place of a probability or a confidence
 
@@ -67,27 +69,39 @@ def parse_scores(
     """Parse the columns in `kinds`, allowing infinities. A row with a message gets no numbers."""
     names = [name for name, kind in kinds.items() if kind == "number"]
     parsable = {name: cells[name] for name in kinds}
+    texts = {name: parsable[name] for name in names if not is_numeric_dtype(parsable[name])}
+    meanings = StackedText(texts, cells.index).apply(_meanings, texts)
     infinities = np.zeros((len(cells), len(names)))
     has_message = np.zeros(len(cells), bool)
     for number, name in enumerate(names):
-        column = cells[name]
-        if is_numeric_dtype(column):
-            floats = column.astype("float64")
-            infinite = (floats.abs() >= LARGEST).to_numpy(bool)
-            negative = (floats < 0).to_numpy(bool)
-            parsable[name] = floats.mask(infinite)
+        if name in texts:
+            meaning = meanings[name]
         else:
-            text = as_text(column).str.lower()
-            infinite = text.str.fullmatch(_INFINITE).to_numpy(bool)
-            negative = text.str.match("[-−]").to_numpy(bool)
-            words = text.str.match(_WORDS) & ~is_gap(text) & ~text.isin(["true", "false"])
-            has_message |= words.to_numpy(bool) & ~infinite
-            parsable[name] = column.astype(object).mask(infinite | words.to_numpy(bool), "")
-        infinities[infinite, number] = np.where(negative[infinite], -np.inf, np.inf)
+            floats = parsable[name].astype("float64").to_numpy()
+            meaning = np.where(abs(floats) >= LARGEST, np.copysign(np.inf, floats), 0)
+        is_special = meaning != 0
+        if is_special.any():
+            has_message |= np.isnan(meaning)
+            infinities[:, number] = meaning
+            parsable[name] = parsable[name].mask(is_special)
     typed = parser.typed(pd.DataFrame(parsable), kinds, semicolons)
     values = np.where(infinities == 0, typed[names].to_numpy(), infinities)
     values[has_message] = np.nan
     return _with_numbers(typed, names, values)
+
+
+def _meanings(cells: pd.Series) -> pd.Series:
+    """Return ±∞ for a cell that spells an infinity, NaN for a message, and 0 for any other."""
+    meanings = np.zeros(len(cells))
+    is_unusual = ~cells.str.fullmatch(_PLAIN_NUMBER).to_numpy(bool)
+    text = cells[is_unusual].str.lower()
+    is_message = text.str.match(_WORDS) & ~is_gap(text) & ~text.isin(["true", "false"])
+    infinities = np.where(text.str.match("[-−]").to_numpy(bool), -np.inf, np.inf)
+    others = np.where(is_message.to_numpy(bool), np.nan, 0)
+    meanings[is_unusual] = np.where(
+        text.str.fullmatch(_INFINITE).to_numpy(bool), infinities, others
+    )
+    return pd.Series(meanings)
 
 
 def number_columns(typed: pd.DataFrame, score_format: ScoreFormat) -> list[str]:

@@ -276,7 +276,7 @@ def _column(name: str, kind: str, classes: list[str], parser: ColumnParser) -> C
     if kind == "category":
         return {"name": name, "kind": kind, "categories": classes, "gap": None}
     parts = [{"part": "value", "fill": NO_SCORE, "offset": 0.0}]
-    spelling = asdict(parser.spellings[name])
+    spelling = parser.spellings[name].to_dict()
     return {"name": name, "kind": kind, "parts": parts, "gaps": False, "spelling": spelling}
 
 

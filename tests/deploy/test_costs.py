@@ -57,7 +57,8 @@ def test_the_result_is_what_the_decisions_cost_by_hand(cli, run):
     )
     assert list(automated) == list(np.where(lending < refusing, "good", "bad"))
     assert list(said["expected_cost"]) == pytest.approx(list(np.minimum(lending, refusing)))
-    assert list(said["review_gain"]) == pytest.approx(list(said["expected_cost"] - 100))
+    gains = np.where(said["reason"].isna(), said["expected_cost"] - 100, 2.0**100)
+    assert list(said["review_gain"]) == pytest.approx(list(gains))
     assert list(said["abstain"]) == list(said["review_gain"] >= 0)
     assert (
         list(said["best_guess"])

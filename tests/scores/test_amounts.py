@@ -61,3 +61,9 @@ def test_the_scores_decide_a_mark_that_the_amounts_leave_open():
 def test_a_mark_that_training_never_showed_is_asked_for():
     with pytest.raises(ValueError, match="a fraction or in the thousands"):
         amount_read(fit("scores", "{:.0f}".format).model, "8.500")
+
+
+@pytest.mark.slow
+def test_an_onnx_file_keeps_the_spelling_too():
+    exported = abstain.load(abstain.export(fit("scores"), "model.onnx"))
+    assert amount_read(exported, "8.500") == 8500

@@ -305,3 +305,25 @@ def test_an_onnx_file_reviews_failed_requests_too(write, data):
     models = run.model, abstain.load(abstain.export(run, "model.onnx"))
     decided = [model.predict(table, details=True) for model in models]
     pd.testing.assert_frame_equal(*decided, rtol=1e-3, atol=1e-3)
+
+
+def test_the_best_guess_is_the_given_answer_also_where_the_labels_lack_it():
+    probabilities, labels = outputs(3)
+    model = fit(answers(probabilities), labels, ANSWER).model
+    decided = model.predict(pd.DataFrame({"Said": ["dog", "ANT", None], "sure": 1.0}))
+    assert list(decided["best_guess"].fillna("")) == ["dog", "ant", ""]
+
+
+def test_the_saved_outputs_keep_the_given_answer():
+    table, labels = biased_answers()
+    saved = fit(table, labels, ANSWER).outputs["test"]
+    assert list(saved["best_guess"]) == list(table["said"][saved.index])
+
+
+def test_a_certificate_on_all_labels_counts_failed_requests_as_reviews(cli):
+    probabilities, labels = outputs(2)
+    table = by_class(probabilities)
+    table[:240] = np.nan
+    run = fit(table, labels, PREFIX)
+    assert "Certificate: none" in cli(f"certify {run.folder} --max_rejection 0.3").out
+    assert "Certificate 1" in cli(f"certify {run.folder} --max_error 0.2").ok().out

@@ -192,7 +192,7 @@ class Table(OwnData):
         parts = [np.zeros((len(file.labels), len(self.amount_columns))) for file in files]
         for file, part in zip(files, parts, strict=True):
             typed = survey.typed if file is files[0] else file.typed(schema)
-            reader = AmountReader(self.amount_columns, file.source, self.hints)
+            reader = AmountReader(self.amount_columns, file.source, self.hints, schema)
             part[file.rows] = reader.read(file.cells, typed, file.file.semicolons)
         return torch.from_numpy(np.concatenate(parts))
 
