@@ -24,7 +24,8 @@ $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "abstain needs Python 3.11 or later. Name one with: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 ifneq ($(TORCH_INDEX),)
-	$(BIN)/python -m pip install -c constraints.txt --index-url "$(TORCH_INDEX)" torch torchvision
+# Their dependencies come from PyPI in the next step. Older pips reject some in PyTorch's index.
+	$(BIN)/python -m pip install -c constraints.txt --no-deps --index-url "$(TORCH_INDEX)" torch torchvision
 endif
 	$(BIN)/python -m pip install -c constraints.txt -e '.[dev]'
 	touch $@

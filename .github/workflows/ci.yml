@@ -19,6 +19,8 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: constraints.txt
+      # Slurm listens on the address of the host's name, and the tests allow only loopback.
+      - run: sudo hostname localhost
       - run: bash .ci/run
         env:
           TORCH_INDEX: https://download.pytorch.org/whl/cpu

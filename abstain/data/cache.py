@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock
 from platformdirs import user_cache_path
 
 from abstain.runtime.errors import InputError
+from abstain.runtime.locks import Lock
 
 
 def data_folder() -> Path:
@@ -20,7 +20,7 @@ def data_folder() -> Path:
 @contextmanager
 def download_lock(name: str) -> Iterator[None]:
     """Wait until no other process is fetching this data set, and keep them out meanwhile."""
-    lock = FileLock(data_folder() / f".{name}.lock")
+    lock = Lock(data_folder() / f".{name}.lock")
     try:
         data_folder().mkdir(parents=True, exist_ok=True)
         lock.acquire()

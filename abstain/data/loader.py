@@ -3,6 +3,7 @@
 import hashlib
 import random
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -49,6 +50,22 @@ def take(values: Tensor, batches: list[Tensor], device: torch.device | None) -> 
     """Return `values[rows]` for each batch of rows, moved to the device in a single copy."""
     taken = values.index_select(0, torch.cat(batches))
     return taken.to(device).split([len(batch) for batch in batches])
+
+
+def prefetched(read: Callable[[Tensor], Tensor], batches: list[Tensor]) -> Iterator[Tensor]:
+    """Yield `read(rows)` for each batch, while another thread already reads the next batch.
+
+    `read` must draw no random numbers, since the order of the draws would depend on timing.
+    """
+    if not batches:
+        return
+    with ThreadPoolExecutor(max_workers=1) as thread:
+        current = thread.submit(read, batches[0])
+        for rows in batches[1:]:
+            following = thread.submit(read, rows)
+            yield current.result()
+            current = following
+        yield current.result()
 
 
 class Loader:

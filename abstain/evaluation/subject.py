@@ -17,8 +17,10 @@ from abstain.decisions.predictions import Predictions
 from abstain.decisions.sample import LabelledSample
 from abstain.deploy.run_model import RunModel
 from abstain.runs.run import Run
-from abstain.runtime.errors import InputError
+from abstain.runtime.errors import InputError, warn
+from abstain.runtime.gpus import without_tf32
 from abstain.scoring.loading import open_model
+from abstain.scoring.module import ScoringModule
 from abstain.scoring.scorer import TorchScorer
 from abstain.tables.delimited import Hints
 from abstain.training.evaluate import reopen_data
@@ -63,14 +65,20 @@ class Subject:
         return replace(prices, classes=[*prices.classes, *(f"unknown class {n}" for n in unknown)])
 
     @torch.no_grad()
+    @without_tf32()
     def predictions(self, batches: Iterable[Any], amounts: np.ndarray | None = None) -> Predictions:
         """Return the model's final predictions for raw inputs, computed on its `device`."""
         scorer = self.scorer
         modules = [module for module in (scorer.module, scorer.fused) if module]
+        device = self.device
+        if device.type == "mps" and _needs_float64(scorer.module):
+            device = torch.device("cpu")
+            if self.accelerator != "auto":
+                warn("this model needs float64, which Apple's GPUs lack, so it runs on the CPU.")
         try:
             for module in modules:
-                module.to(self.device)
-            moved = (move_data_to_device(inputs, self.device) for inputs in batches)
+                module.to(device)
+            moved = (move_data_to_device(inputs, device) for inputs in batches)
             parts = [scorer.predictions(*scorer.run(inputs)) for inputs in moved]
         finally:
             for module in modules:
@@ -90,3 +98,9 @@ class Subject:
 
         with self.scorer.module.network.register_forward_hook(record):
             yield features
+
+
+def _needs_float64(module: ScoringModule) -> bool:
+    """Return whether the module holds float64, or has a post-hoc score, which computes in it."""
+    tensors = [*module.parameters(), *module.buffers()]
+    return module.confidence is not None or any(x.dtype == torch.float64 for x in tensors)

@@ -8,7 +8,15 @@ from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
 from abstain.losses.outcomes import Counts, Curve, Labels, UnitCosts
-from abstain.metrics.functional import check_cost, checked_guess, count, count_with_expert
+from abstain.metrics.functional import (
+    check_cost,
+    checked_guess,
+    count,
+    count_with_expert,
+    curve_on,
+    result_on,
+    widest_float,
+)
 
 
 class _CountMetric(Metric):
@@ -52,7 +60,8 @@ class AbstentionLoss(_CountMetric):
         self.cost = cost
 
     def compute(self) -> Tensor:
-        return Counts(*self.counts).abstention_loss(UnitCosts(self.cost))
+        loss = Counts(*self.counts).abstention_loss(UnitCosts(self.cost))
+        return result_on(self.counts.device, loss)
 
 
 class DeferralLoss(AbstentionLoss):
@@ -96,7 +105,7 @@ class MisclassificationError(_CountMetric):
     higher_is_better = False
 
     def compute(self) -> Tensor:
-        return Counts(*self.counts).misclassification_error()
+        return result_on(self.counts.device, Counts(*self.counts).misclassification_error())
 
 
 class RejectionRatio(_CountMetric):
@@ -114,7 +123,7 @@ class RejectionRatio(_CountMetric):
     """
 
     def compute(self) -> Tensor:
-        return Counts(*self.counts).rejection_ratio()
+        return result_on(self.counts.device, Counts(*self.counts).rejection_ratio())
 
 
 class _CurveMetric(Metric):
@@ -129,18 +138,19 @@ class _CurveMetric(Metric):
         self.add_state("rows", [], dist_reduce_fx="cat")
 
     def update(self, preds: Tensor, acceptance: Tensor, target: Tensor) -> None:
-        dtype = torch.float32 if acceptance.is_mps else torch.float64
+        dtype = widest_float(acceptance.device)
         wrong = checked_guess(preds, acceptance, target) != target
         self.rows.append(torch.stack([wrong.to(dtype), acceptance.detach().to(dtype)], dim=1))
 
     def sync(self, *args: Any, **kwargs: Any) -> None:
         if not len(self.rows):  # a rank without data still needs a [0, 2] tensor for the gather
-            self.rows.append(torch.empty(0, 2, dtype=torch.float64, device=self.device))
+            self.rows.append(torch.empty(0, 2, dtype=widest_float(self.device), device=self.device))
         super().sync(*args, **kwargs)
 
     def _curve(self) -> Curve:
         wrong, acceptance = dim_zero_cat(self.rows).unbind(1)
-        return Labels(torch.zeros_like(wrong)).curve(wrong, acceptance)
+        curve = Labels(torch.zeros_like(wrong)).curve(wrong, acceptance)
+        return curve_on(acceptance.device, curve)
 
 
 class RiskCoverageCurve(_CurveMetric):

@@ -1,5 +1,9 @@
-"""Metrics as pure functions. They count in int64 and divide in float64, on the CPU."""
+"""Metrics as pure functions. They count in int64 and divide in float64.
 
+A result is on the device of the inputs, where a distributed logger can reduce it.
+"""
+
+import torch
 from torch import Tensor
 
 from abstain.losses.outcomes import Counts, Curve, Labels, UnitCosts
@@ -9,6 +13,20 @@ from abstain.runtime.errors import require
 
 def check_cost(cost: float) -> None:
     require(0 <= cost <= 1, "cost", "between 0 and 1", cost)
+
+
+def widest_float(device: torch.device) -> torch.dtype:
+    """Return float64, or float32 on Apple's GPUs, which have no float64."""
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
+def result_on(device: torch.device, value: Tensor) -> Tensor:
+    """Move a result to the device from the CPU, where it was computed."""
+    return value.to(widest_float(device)).to(device)
+
+
+def curve_on(device: torch.device, curve: Curve) -> Curve:
+    return Curve(*(result_on(device, values) for values in curve))
 
 
 def checked_guess(preds: Tensor, acceptance: Tensor, target: Tensor) -> Tensor:
@@ -46,7 +64,8 @@ def abstention_loss(preds: Tensor, acceptance: Tensor, target: Tensor, cost: flo
         tensor(0.3000, dtype=torch.float64)
     """
     check_cost(cost)
-    return count(preds, acceptance, target).abstention_loss(UnitCosts(cost))
+    counts = count(preds, acceptance, target)
+    return result_on(acceptance.device, counts.abstention_loss(UnitCosts(cost)))
 
 
 def count_with_expert(preds: Tensor, acceptance: Tensor, target: Tensor, expert: Tensor) -> Counts:
@@ -75,7 +94,8 @@ def deferral_loss(
         tensor(0.2500, dtype=torch.float64)
     """
     check_cost(cost)
-    return count_with_expert(preds, acceptance, target, expert).abstention_loss(UnitCosts(cost))
+    counts = count_with_expert(preds, acceptance, target, expert)
+    return result_on(acceptance.device, counts.abstention_loss(UnitCosts(cost)))
 
 
 def misclassification_error(preds: Tensor, acceptance: Tensor, target: Tensor) -> Tensor:
@@ -92,7 +112,8 @@ def misclassification_error(preds: Tensor, acceptance: Tensor, target: Tensor) -
         >>> misclassification_error(preds, torch.tensor([2.0, 1.0, 1.0, -1.0]), target)
         tensor(0.3333, dtype=torch.float64)
     """
-    return count(preds, acceptance, target).misclassification_error()
+    counts = count(preds, acceptance, target)
+    return result_on(acceptance.device, counts.misclassification_error())
 
 
 def rejection_ratio(preds: Tensor, acceptance: Tensor, target: Tensor) -> Tensor:
@@ -109,7 +130,8 @@ def rejection_ratio(preds: Tensor, acceptance: Tensor, target: Tensor) -> Tensor
         >>> rejection_ratio(preds, torch.tensor([2.0, 1.0, 1.0, -1.0]), target)
         tensor(0.2500, dtype=torch.float64)
     """
-    return count(preds, acceptance, target).rejection_ratio()
+    counts = count(preds, acceptance, target)
+    return result_on(acceptance.device, counts.rejection_ratio())
 
 
 def risk_coverage_curve(preds: Tensor, acceptance: Tensor, target: Tensor) -> Curve:
@@ -126,7 +148,8 @@ def risk_coverage_curve(preds: Tensor, acceptance: Tensor, target: Tensor) -> Cu
         >>> risk_coverage_curve(preds, torch.tensor([2.0, 1.0, 1.0, -1.0]), target).coverage
         tensor([0.2500, 0.7500, 1.0000], dtype=torch.float64)
     """
-    return Labels(target).curve(checked_guess(preds, acceptance, target), acceptance)
+    guess = checked_guess(preds, acceptance, target)
+    return curve_on(acceptance.device, Labels(target).curve(guess, acceptance))
 
 
 def aurc(preds: Tensor, acceptance: Tensor, target: Tensor) -> Tensor:

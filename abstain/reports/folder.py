@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from filelock import FileLock
-
 from abstain.reports.figures.layout import RenderedFigure
 from abstain.runtime.errors import InputError
 from abstain.runtime.files import write_atomically
+from abstain.runtime.locks import Lock
 
 _MANIFEST = ".made"  # lists the files that the last report wrote
 _LOCK = ".lock"
@@ -31,7 +30,7 @@ def replace_made(folder: Path, files: Files) -> None:
     """
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / _LOCK):
+        with Lock(folder / _LOCK):
             manifest = folder / _MANIFEST
             earlier = set(manifest.read_text("utf-8").splitlines()) if manifest.is_file() else set()
             present = {path.name for path in folder.iterdir()}

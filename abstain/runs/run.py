@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import yaml
-from filelock import FileLock
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load
 
@@ -30,6 +29,7 @@ from abstain.runs.policies import unpack_policy
 from abstain.runs.records import ModelRecord, PolicyRecord, RunKind, RunRecord
 from abstain.runs.writer import RunContents, RunWriter, dump_sample, lock_run
 from abstain.runtime.errors import InputError
+from abstain.runtime.locks import Lock
 
 _RESULT_KEYS = "method cost seed data classes train val test epochs selected_epochs hardware"
 _CONFIG_KEYS = "cost seed method data"
@@ -376,7 +376,7 @@ class Run:
     @contextmanager
     def _adding(self, verb: str) -> Iterator[RunWriter]:
         try:
-            with FileLock(self.folder / layout.LOCK):
+            with Lock(self.folder / layout.LOCK):
                 yield RunWriter(self.folder)
         except OSError as error:
             raise InputError(

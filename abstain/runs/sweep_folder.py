@@ -10,12 +10,13 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from abstain.config import Config
 from abstain.runs import layout
 from abstain.runtime.errors import InputError
 from abstain.runtime.files import PARTIAL, write_atomically
+from abstain.runtime.locks import Lock
 
 FORMAT = 1
 MANIFEST = "sweep.json"
@@ -116,17 +117,21 @@ class SweepFolder:
             content = {"format": FORMAT, **vars(manifest), "trials": trials}
             write_atomically(self.path / MANIFEST, json.dumps(content) + "\n")
 
-    def locked(self, name: str = "sweep", blocking: bool = True) -> Any:
+    def locked(self, name: str = "sweep", blocking: bool = True) -> ExitStack:
         """Acquire the lock called `name`. The default one guards the manifest and results.csv."""
+        lock = Lock(self.path / _LOCKS / name)
         try:
             (self.path / _LOCKS).mkdir(parents=True, exist_ok=True)
-            return FileLock(self.path / _LOCKS / name).acquire(blocking=blocking)
+            lock.acquire(blocking)
         except Timeout:
             raise
         except OSError as error:
             raise InputError(
                 f"cannot write to {self.path}: {error.strerror}. Give another --sweep_dir."
             ) from None
+        held = ExitStack()
+        held.callback(lock.release)
+        return held
 
     def hold(self, trials: Iterable[Trial], blocking: bool) -> ExitStack:
         """Lock these trials against other sweeps until the returned `ExitStack` is closed.

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import yaml
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from safetensors.numpy import save
 
 from abstain.config import Config
@@ -24,6 +24,7 @@ from abstain.runs.policies import pack_policy
 from abstain.runs.records import ModelRecord, RunRecord
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.files import PARTIAL, write_atomically
+from abstain.runtime.locks import Lock
 from abstain.runtime.text import to_csv
 
 Epoch = Mapping[str, float | None]  # a row of metrics.csv
@@ -176,9 +177,9 @@ class MemoryWriter(RunWriter):
 
 @contextmanager
 def lock_run(folder: Path) -> Iterator[RunWriter]:
-    """Lock a folder that is new, empty or a run's. The lock ends with the process at the latest."""
+    """Lock a folder that is new, empty or a run's. A killed process does not keep the lock."""
     _require_usable(folder)
-    lock = FileLock(folder / layout.LOCK)
+    lock = Lock(folder / layout.LOCK)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire(blocking=False)
@@ -203,6 +204,7 @@ def _require_usable(folder: Path) -> None:
         return
     names = {path.name.removesuffix(PARTIAL) for path in folder.iterdir()}
     if layout.LOCK in names:  # so these files are from a start that was cut short
-        names -= {layout.LOCK, layout.CONFIG, layout.SPLIT, layout.RUN, layout.DATA}
+        names -= {layout.CONFIG, layout.SPLIT, layout.RUN, layout.DATA}
+        names = {name for name in names if not name.startswith(layout.LOCK)}
     if names:
         raise InputError(f"{folder} holds other files. Give --run_dir a new or empty folder.")

@@ -38,7 +38,12 @@ _NOISE = (
 )
 _FULL_INSTALL = ("torch", "lightning", "torchmetrics", "torchvision", "wandb", "wandb_workspaces")
 _LOGGERS = ("lightning.pytorch", "lightning.fabric")
-_SET_BY_LIGHTNING = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS", "CUBLAS_WORKSPACE_CONFIG")
+_SET_BY_TRAINING = (
+    "PL_GLOBAL_SEED",
+    "PL_SEED_WORKERS",
+    "CUBLAS_WORKSPACE_CONFIG",
+    "CUDA_VISIBLE_DEVICES",
+)
 _USUAL_THRESHOLD = gc.get_threshold()[0]
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _PR_SET_PDEATHSIG = -1, -3, 1
 _PAUSED_THRESHOLD = 1_000_000
@@ -164,7 +169,9 @@ def _tune_libc() -> None:
     if hasattr(libc, "mallopt"):
         libc.mallopt(_M_MMAP_THRESHOLD, 2**31 - 1)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-    if not is_main_rank():  # a rank must not outlive a killed rank 0, holding its GPU
+    # A node's first rank starts the node's other ranks. If it is killed, they must not live on and
+    # hold their GPUs. The first rank itself may outlive the shell that started it.
+    if os.environ.get("LOCAL_RANK", "0") != "0":
         libc.prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
 
 
@@ -207,8 +214,16 @@ def isolated() -> Iterator[None]:
     import torch
     from lightning.pytorch.utilities.seed import isolate_rng
 
+    from abstain.runtime.gpus import hide_unusable_gpus
+
     with _TRAINING, warnings.catch_warnings(), ExitStack() as undo:
-        (generators := isolate_rng()).__enter__()
+        former = {name: os.environ[name] for name in _SET_BY_TRAINING if name in os.environ}
+        undo.callback(os.environ.update, former)
+        for variable in _SET_BY_TRAINING:
+            undo.callback(os.environ.pop, variable, None)
+        hide_unusable_gpus()  # before their random generators are read
+        generators = isolate_rng()
+        generators.__enter__()
         undo.callback(generators.__exit__, None, None, None)  # it restores nothing after an error
         ignore_noise()
         undo.callback(torch.set_num_threads, torch.get_num_threads())
@@ -226,10 +241,6 @@ def isolated() -> Iterator[None]:
         for logger in map(logging.getLogger, _LOGGERS):
             undo.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.WARNING)
-        former = {name: os.environ[name] for name in _SET_BY_LIGHTNING if name in os.environ}
-        undo.callback(os.environ.update, former)
-        for variable in _SET_BY_LIGHTNING:
-            undo.callback(os.environ.pop, variable, None)
         try:
             yield
         except StoppedError as stop:

@@ -10,6 +10,7 @@ from torch import Tensor
 from abstain.data.module import DataModule
 from abstain.decisions.sample import LabelledSample
 from abstain.losses.batch import Batch
+from abstain.runtime.gpus import without_tf32
 from abstain.scoring.module import ScoringModule
 from abstain.scoring.post_hoc import PostHocScore
 
@@ -34,6 +35,7 @@ class Features:
 
 
 @torch.no_grad()
+@without_tf32()
 def compute_features(
     model: ScoringModule, data: DataModule, device: torch.device, train: bool
 ) -> Features:

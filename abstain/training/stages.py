@@ -8,6 +8,7 @@ from typing import Any, cast
 import torch
 from lightning import Callback, LightningDataModule, Trainer
 from lightning.pytorch.callbacks import StochasticWeightAveraging
+from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from torch import Tensor
 
@@ -38,7 +39,7 @@ from abstain.training.setup import Setup
 from abstain.training.stack.data import gather_data
 from abstain.training.stack.module import StackModule
 from abstain.training.stack.sharing import find_leaders
-from abstain.training.trainer import make_trainer, misconfigured
+from abstain.training.trainer import make_trainer, misconfigured, synchronise_batch_norm
 
 
 def train(
@@ -112,6 +113,8 @@ class _Training:
             for member, stage in zip(self.members, stages, strict=True):
                 network = cast(Network, member.model.network)
                 method = member.model.surrogate
+                if settings.get("sync_batchnorm") and isinstance(trainer.strategy, DDPStrategy):
+                    synchronise_batch_norm(network)
                 frozen.enter_context(network.training_only(stage.trains))
                 # DDP fails on a weight that gets no gradient, as the method's do in a warm-up.
                 unused = set(method.parameters()) - set(stage.loss.parameters())

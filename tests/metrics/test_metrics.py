@@ -17,6 +17,7 @@ from abstain.decisions.outcomes import RiskCoverage
 from abstain.decisions.summary import summarise
 from abstain.metrics.samples import SampleStats
 from tests.samples import sample_of
+from tests.training.pretend_device import DEVICE, PretendDevice
 
 COST = 0.3
 
@@ -87,6 +88,23 @@ def test_function_and_batched_class_match_numpy(name, dtype):
     for part in zip(*(each.split(110) for each in everything), strict=True):
         check(name, metric(*part), *part)
     check(name, pickle.loads(pickle.dumps(metric)).compute(), *everything)
+
+
+@pytest.mark.parametrize("name", [*METRICS, "deferral"])
+def test_a_result_is_on_the_device_of_the_inputs(name):
+    """NCCL cannot reduce a logged value that is on the CPU."""
+    make, function, *_ = METRICS.get(name, (abstain.DeferralLoss, abstain.deferral_loss))
+    inputs = samples()
+    if name == "deferral":
+        inputs = (*inputs, inputs[2].roll(1))
+    expected = function(*inputs)
+    with PretendDevice():
+        moved = [tensor.to(DEVICE) for tensor in inputs]
+        metric = make().to(DEVICE)
+        for result in (function(*moved), metric(*moved), metric.compute()):
+            result = torch.stack(list(result)) if name == "curve" else result
+            assert result.device == DEVICE
+            assert np.array_equal(result.cpu().numpy(), np.asarray(expected, float))
 
 
 def rank_main(rank, rendezvous):

@@ -31,7 +31,10 @@ def cluster():
     script = Path(__file__).parents[1] / "slurm-cluster"
     with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
         Path(folder).chmod(0o755)
-        slurm("bash", script, "start", folder)
+        started = subprocess.run(["bash", script, "start", folder], capture_output=True, text=True)
+        if started.returncode == 77:
+            pytest.skip(started.stderr)
+        assert started.returncode == 0, started.stderr
         os.environ["SLURM_CONF"] = f"{folder}/slurm.conf"
         yield
         slurm("bash", script, "stop", folder)

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -13,7 +15,13 @@ from abstain.config.trainer import TRAINER_DEFAULTS
 from abstain.runs.run import Run
 from abstain.scoring.scorer import load_module
 from abstain.training.trainer import make_trainer
-from tests.conftest import assert_same_numbers, in_process_of_its_own, result_of, start_and_await
+from tests.conftest import (
+    assert_same_numbers,
+    command_line,
+    in_process_of_its_own,
+    result_of,
+    start_and_await,
+)
 from tests.saved import saved_outputs
 
 pytestmark = pytest.mark.slow
@@ -69,6 +77,37 @@ def test_the_batch_size_is_the_global_one(cli):
     one, two = Run(Path("one")), Run(Path("two"))
     torch.testing.assert_close(load_module(one).state_dict(), load_module(two).state_dict())
     assert one.metrics() == [pytest.approx(row) for row in two.metrics()]
+
+
+def test_two_nodes_with_one_slurm_task_each_take_the_steps_of_one_process(cli):
+    command = (
+        "fit --config vehicle --method acs --trainer.max_epochs 2 "
+        "--optimizer SGD --optimizer.lr 0.1 --trainer.precision 64-true"
+    )
+    cli(f"{command} --trainer.accelerator cpu --run_dir one").ok()
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        os.environ["MASTER_PORT"] = str(unused.getsockname()[1])
+    os.environ.update(SLURM_NTASKS="2", SLURM_NNODES="2", SLURM_NODELIST="127.0.0.1,127.0.0.1")
+    os.environ.update(SLURM_JOB_NAME="job", SLURM_STEP_ID="0", SLURM_LOCALID="0")
+    nodes = [
+        subprocess.Popen(
+            command_line(f"{command} {TWO} --trainer.num_nodes 2 --run_dir four"),
+            env=os.environ | {"SLURM_NODEID": number, "SLURM_PROCID": number},
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for number in "01"
+    ]
+    try:
+        printed = [node.communicate(timeout=300)[0] for node in nodes]
+    finally:
+        for node in nodes:
+            node.kill()
+    assert [node.returncode for node in nodes] == [0, 0]
+    assert ["L0-1-c" in text for text in printed] == [True, False]
+    assert result_of("four")["hardware"]["devices"] == 4
+    expected = load_module(Run(Path("one"))).state_dict()
+    torch.testing.assert_close(load_module(Run(Path("four"))).state_dict(), expected)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's signals")

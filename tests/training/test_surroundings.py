@@ -62,6 +62,44 @@ def test_tasks_are_ranks_where_srun_has_started_one_for_each_device(monkeypatch)
     assert not isinstance(made.strategy.cluster_environment, SLURMEnvironment)
 
 
+@pytest.mark.parametrize(("devices", "rank"), [(1, 1), (2, 2), ("auto", 1)])
+def test_a_task_on_each_node_is_that_nodes_first_rank(monkeypatch, devices, rank):
+    monkeypatch.setattr(trainers, "set_rank", lambda rank: None)
+    monkeypatch.setattr(trainers.rank_zero_only, "rank", 0)
+    os.environ.update(SRUN, SLURM_NTASKS="2", SLURM_PROCID="1", SLURM_LOCALID="0")
+    os.environ.update(SLURM_NODEID="1", SLURM_NODELIST="node[3-4]", SLURM_JOB_ID="42")
+    settings = TRAINER_DEFAULTS | {"accelerator": "cpu", "devices": devices, "num_nodes": 2}
+    made = trainers.make_trainer(settings)
+    assert made.global_rank == rank
+    environment = made.strategy.cluster_environment
+    assert (environment.main_address, environment.main_port) == ("node3", 15042)
+
+
+@pytest.mark.parametrize("variables", [{}, {"SLURM_NTASKS": "2", "SLURMD_NODENAME": "a"}])
+def test_nodes_that_cannot_find_each_other_are_refused(variables):
+    os.environ.update(variables)
+    with pytest.raises(InputError, match=r"srun.*MASTER_PORT"):
+        trainers.make_trainer(TRAINER_DEFAULTS | {"accelerator": "cpu", "num_nodes": 2})
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's signals")
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [({"NODE_RANK": "1"}, 0), ({"NODE_RANK": "1", "LOCAL_RANK": "1"}, signal.SIGKILL)],
+)
+def test_only_a_rank_that_another_has_started_dies_with_its_parent(variables, expected):
+    code = (
+        "import ctypes, sys\n"
+        "from abstain.runtime.process import prepare_process\n"
+        "prepare_process()\n"
+        "number = ctypes.c_int()\n"
+        "ctypes.CDLL(None).prctl(2, ctypes.byref(number))  # PR_GET_PDEATHSIG\n"
+        "sys.exit(number.value)\n"
+    )
+    done = subprocess.run([sys.executable, "-c", code], env=os.environ | variables)
+    assert done.returncode == expected
+
+
 def test_synchronised_batch_norm_keeps_timms_activation():
     backbone, images = (
         timm.create_model("test_efficientnet", num_classes=0),
@@ -69,10 +107,9 @@ def test_synchronised_batch_norm_keeps_timms_activation():
     )
     module = abstain.AbstentionModule(backbone, abstain.Chow(0.2), 2, backbone.num_features).eval()
     before = module(images).features
-    settings = TRAINER_DEFAULTS | {"accelerator": "cpu", "devices": 2, "sync_batchnorm": True}
-    plugin = trainers.make_trainer(settings).strategy._layer_sync
-    for step in (plugin.apply, plugin.revert, plugin.apply):  # as over two stages
-        assert torch.equal(step(module).eval()(images).features, before)
+    for _ in range(2):  # as over two stages
+        trainers.synchronise_batch_norm(module.network)
+        assert torch.equal(module(images).features, before)
     assert any(isinstance(each, torch.nn.SyncBatchNorm) for each in module.modules())
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from abstain.data.embeddings import Embedder
 from abstain.networks.pretrained import Pretrained
 from abstain.runtime.errors import InputError, first_sentence
+from abstain.runtime.gpus import without_tf32
 from abstain.runtime.messages import info
 from abstain.tables.image_files import READER_VERSION, read_images
 
@@ -27,6 +28,7 @@ class ImageEmbedder(Embedder):
     def key(self, items: Sequence[Path], fingerprints: bytes) -> bytes:
         return f"{self.name} {self.size} {READER_VERSION}".encode() + fingerprints
 
+    @without_tf32()  # as on the CPU, where `predict` embeds images
     def compute(self, items: Sequence[Path]) -> Tensor:
         batches = torch.from_numpy(read_images(items, self.size)).split(_BATCH_SIZE)
         try:

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from abstain.data.images.augment import random_flip
 from abstain.data.images.embeddings import ImageEmbedder
+from abstain.data.loader import prefetched
 from abstain.data.module import Corpus
 from abstain.data.own import OwnData
 from abstain.data.scaling import moments
@@ -116,10 +117,11 @@ class Images(OwnData):
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
         if self.small:
             return super().read(batches, training)
-        return (self._pixels(rows.tolist(), training) for rows in batches)
+        images = self.raw_inputs(batches)
+        return map(random_flip, images) if training and self.augment else images
 
     def raw_inputs(self, batches: list[Tensor]) -> Iterator[Tensor]:
-        return (self._pixels(rows.tolist(), training=False) for rows in batches)
+        return prefetched(self._pixels, batches)
 
     def frozen_encoder(self) -> Pretrained | None:
         return Pretrained([3, self.size, self.size], self.encoder).fetch() if self.small else None
@@ -165,6 +167,6 @@ class Images(OwnData):
             classes, [len(mean)], "float32", mean, scale, encoder=self.encoder, embedded_from=pixels
         )
 
-    def _pixels(self, rows: list[int], training: bool) -> Tensor:
-        images = torch.from_numpy(read_images([self.paths[row] for row in rows], self.size))
-        return random_flip(images) if training and self.augment else images
+    def _pixels(self, rows: Tensor) -> Tensor:
+        paths = [self.paths[row] for row in rows.tolist()]
+        return torch.from_numpy(read_images(paths, self.size))

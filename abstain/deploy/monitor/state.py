@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from filelock import FileLock
 
 from abstain.decisions.sample import UNLABELLED
 from abstain.deploy.cases import NEW, match_cases
 from abstain.runs import migrate
 from abstain.runtime.errors import InputError
 from abstain.runtime.files import write_atomically
+from abstain.runtime.locks import Lock
 
 FORMAT = 2
 NO_ID = 0  # in the place of the hash of an id or a group
@@ -140,7 +140,7 @@ def editing_state(path: Path, owner: dict[str, Any]) -> Iterator[State]:
     """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_name(f".{path.name}.lock")):
+        with Lock(path.with_name(f".{path.name}.lock")):
             state = read_state(path, owner)
             yield state
             content = vars(state) | {"cases": {x: state.cases[x].tolist() for x in CASE_TYPES}}

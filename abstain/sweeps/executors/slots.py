@@ -9,11 +9,16 @@ import torch
 
 from abstain.runs.sweep_folder import Trial
 from abstain.runtime.errors import InputError
+from abstain.runtime.gpus import hide_unusable_gpus
+
+# A step of these networks is mostly Python, so one job leaves a GPU nearly idle.
+_SMALL_BACKBONES = ("mlp", "tablenet")
+_SMALL_JOBS_PER_GPU = 4  # each takes some hundred megabytes of the GPU's memory to start CUDA
 
 
 @dataclass
 class Slots:
-    """One slot for each worker. A slot has a share of the cores, and one GPU if there are any."""
+    """One slot for each worker. A slot has a share of the cores, and a GPU if there are any."""
 
     workers: int
     cores: int
@@ -42,7 +47,8 @@ class Slots:
                     "Lower --trainer.devices, or raise --workers."
                 )
         total_devices = sum(trainer["devices"] for trainer in trainers)
-        return cls(min(workers or len(gpus) or cores, total_devices), cores, gpus)
+        workers = workers or _default_workers(grid, cores, len(gpus))
+        return cls(min(workers, total_devices), cores, gpus)
 
     def take(self, devices: int, may_use_gpu: bool) -> list[int] | None:
         """Take a job's slots, each on a different GPU. Return None if too few are free."""
@@ -75,7 +81,22 @@ class Slots:
         return variables
 
 
+def _default_workers(grid: Sequence[Trial], cores: int, gpus: int) -> int:
+    """Return one worker for each GPU, or several for small networks. Without GPUs, one per core."""
+    if not gpus:
+        return cores
+    if not all(map(_can_share_gpu, grid)):
+        return gpus
+    return max(gpus, min(cores, gpus * _SMALL_JOBS_PER_GPU))
+
+
+def _can_share_gpu(trial: Trial) -> bool:
+    backbone = trial.config["model"]["backbone"]["class_path"]
+    return backbone in _SMALL_BACKBONES and trial.config["trainer"]["devices"] == 1
+
+
 def _visible_gpus() -> list[str]:
+    hide_unusable_gpus()
     count = torch.cuda.device_count()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return visible.split(",")[:count] if visible else [str(number) for number in range(count)]
