@@ -50,7 +50,7 @@ class Lock:
         marker = self._path.with_name(self._path.name + _MARKER_SUFFIX)
         # filelock advises its lease instead. But a lease expires only while a contender watches it,
         # so a requeued stack would wait out each of its many locks in turn.
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        with warnings.catch_warnings(action="ignore"):
             lock = SoftFileLock(marker, lifetime=_EXPIRY_SECONDS)
         self._held.enter_context(lock.acquire(blocking=blocking))
         released = threading.Event()

@@ -66,7 +66,7 @@ class TestOldDriver:
 
     def test_a_program_keeps_its_environment(self):
         with pytest.warns(AbstainWarning, match="too old"):
-            abstain.fit("vehicle", {"trainer.max_epochs": 1}, run_dir="run")
+            abstain.fit("vehicle", run_dir="run", overrides={"trainer.max_epochs": 1})
         assert "CUDA_VISIBLE_DEVICES" not in os.environ
 
     def test_a_sweep_shares_out_no_gpu(self):
