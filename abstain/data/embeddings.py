@@ -14,6 +14,7 @@ from torch import Tensor
 
 from abstain.data.cache import data_folder, download_lock
 from abstain.runtime.files import write_atomically
+from abstain.runtime.gpus import hide_unusable_gpus
 from abstain.runtime.messages import format_duration, info
 
 _ITEMS_PER_FILE = 512
@@ -30,6 +31,7 @@ class Embedder(ABC):
     samples: str
 
     def __init__(self, accelerator: str) -> None:
+        hide_unusable_gpus()
         on_gpu = accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available()
         self.device = torch.device("cuda" if on_gpu else "cpu")
 

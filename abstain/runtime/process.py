@@ -85,7 +85,8 @@ def exit_status(work: Callable[[], None]) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    print(message, file=sys.stderr)
+    with suppress(OSError):  # on a full disk, the status must still tell what happened
+        print(message, file=sys.stderr)
     return status
 
 
