@@ -170,6 +170,7 @@ def test_the_plain_loop_nears_the_bayes_loss(cli, capsys):
     assert float(capsys.readouterr().out) == NEAR_BAYES
 
 
+@pytest.mark.slow
 def test_the_readmes_module_nears_the_bayes_loss(cli, capsys):
     follow("../README.md", cli)
     printed = re.search(r"test_abstention_loss\W+([\d.]+)", capsys.readouterr().out)

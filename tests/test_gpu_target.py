@@ -47,6 +47,7 @@ def chores(monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_a_failure_stops_nothing_and_is_tried_again_after_the_rest(chores):
     Path("a.fails").touch()
     Path("c.hangs").touch()
@@ -61,6 +62,7 @@ def test_a_failure_stops_nothing_and_is_tried_again_after_the_rest(chores):
     assert Journal(Path("work")).steps["b"]["figures"] == {"figure": 7}
 
 
+@pytest.mark.slow
 def test_a_step_that_never_fits_in_the_limit_makes_way(chores):
     Path("a.hangs").touch()
     assert [chores(seconds=5)[0] for _ in range(2)] == [["a"], ["a"]]

@@ -67,6 +67,7 @@ def test_the_run_gives_frames_that_agree_with_its_result_and_its_model(own):
     assert np.allclose(again["score"], test["score"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_live_run_is_reported_and_certified_anywhere_but_its_model_needs_the_objects(cli, own):
     parts = {"method": own.Squared(0.3), "backbone": own.net()}
     run = abstain.fit(**parts, data=own.Blobs(), run_dir="run", overrides=epochs(3))

@@ -94,6 +94,7 @@ def test_what_an_objective_cannot_have_gets_a_message(cli):
     cli(fit_command(more="--method own.Remembering --data.folds 2")).refused("--data.folds 1")
 
 
+@pytest.mark.slow
 def test_a_stack_keeps_each_members_state_and_terms(cli):
     Path("own.py").write_text(OWN)
     common = "--config vehicle --method own.Remembering --trainer.max_epochs 3"

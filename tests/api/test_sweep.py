@@ -15,6 +15,7 @@ from tests.api.conftest import OWN, as_notebook, epochs
 from tests.conftest import assert_same_numbers
 
 
+@pytest.mark.slow
 def test_a_trial_of_live_parts_is_the_lone_run_and_each_seed_has_its_own_weights(own, capsys):
     parts = {"backbone": own.net, "data": own.Blobs()}
     methods = [own.Squared, partial(own.Squared, gap=2.0), "chow"]

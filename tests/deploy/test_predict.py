@@ -92,6 +92,7 @@ def test_new_labelled_rows_are_scored_as_by_hand(cli):
     assert contents("run") == before
 
 
+@pytest.mark.slow
 def test_deployment_imports_no_slow_framework():
     code = """if 1:
         import sys

@@ -22,6 +22,7 @@ def mean_probability(members, temperatures, inputs):
     return (scores / temperatures[:, None, None]).softmax(-1).mean(0)
 
 
+@pytest.mark.slow
 def test_each_config_gets_a_run_that_averages_its_seeds(cli):
     cli(f"{SWEEP} method=mcs,chow seed=0..2 --data.seed 5").ok()
     assert "mcs × 3" in cli("ensemble s").ok().out

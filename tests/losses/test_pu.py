@@ -40,6 +40,7 @@ def test_upu_and_pn_are_unbiased(risk, share):
     assert abs(estimates.mean() - true_risk()) < 3 * estimates.std() / DRAWS**0.5
 
 
+@pytest.mark.slow
 def test_nnpu_has_a_positive_bias_that_vanishes_and_no_larger_squared_error():
     biases = []
     for size in (5, 20, 80):

@@ -56,6 +56,7 @@ def test_a_row_holds_the_corrected_interval_and_the_published_figure(cli):
         assert row["budget"].startswith("reduced budget")
 
 
+@pytest.mark.slow
 def test_bold_needs_a_paired_test_that_allows_for_the_overlap(cli):
     cli(f"{SWEEP} method=mcs,acs seed=0..4").ok()
     splits = np.array([0.1, 0.3, 0.2, 0.4, 0.25])
@@ -73,6 +74,7 @@ def test_bold_needs_a_paired_test_that_allows_for_the_overlap(cli):
     assert re.search(r"textbf\{25\.00.*dagger\$\}", Path("sweep/report/table.tex").read_text())
 
 
+@pytest.mark.slow
 def test_other_configs_are_never_averaged_and_select_looks_at_validation_alone(cli):
     cli(f"{SWEEP} seed=0,1 --optimizer.lr 0.1").ok()
     cli(f"{SWEEP} seed=0,1 --optimizer.lr 0.001").ok()

@@ -20,6 +20,7 @@ SHORT = "fit --config satimage --trainer.max_epochs 3"
 pytestmark = pytest.mark.usefixtures("wandb_on")
 
 
+@pytest.mark.slow
 def test_without_a_login_it_records_offline_what_the_folder_holds():
     outcome = in_process_of_its_own(
         f"{SHORT} --run_dir run --wandb.project p --wandb.entity e"
@@ -97,6 +98,7 @@ def test_a_service_that_never_answers_means_offline(server):
     assert sum("epoch" in entry for entry in recorded("run")[1]) == 3
 
 
+@pytest.mark.slow
 def test_with_a_login_it_goes_online_and_a_stalled_upload_cannot_hold_the_run(server):
     streamed = []
 

@@ -123,6 +123,7 @@ def test_bad_settings_get_one_message(cli, flags, message):
     cli(f"{OWN} {flags}").refused(message)
 
 
+@pytest.mark.slow
 def test_on_mnist_upu_overfits_and_nnpu_does_not(cli, real_data):
     real_data("MNIST")
     ends = {}
