@@ -95,9 +95,7 @@ def _open_run(
     run = Run(path)
     model = open_model(run, trust=trust)
     certificate = run.latest_certificate() if certified else None
-    reader = RowReader(
-        model, TrainingRows.of(run), hints, run.group_column(), id_column, keep_empty=True
-    )
+    reader = RowReader(model, TrainingRows.of(run), hints, run.group_column(), id_column)
     rows = reader.read(data)
     if certified is None:
         certificate = deployed_certificate(run, rows)
@@ -132,7 +130,5 @@ def _open_file(
             "the run again, or give its folder."
         )
     baseline = Baseline.model_validate(stored)
-    reader = RowReader(
-        model, TrainingRows(), hints, baseline.group_column, id_column, keep_empty=True
-    )
+    reader = RowReader(model, TrainingRows(), hints, baseline.group_column, id_column)
     return Monitor(str(path), path.with_suffix(".monitor"), model, baseline), reader.read(data)

@@ -140,7 +140,8 @@ class Outcomes:
         abstain = self.decisions.abstain
         if self.sample.has_true_labels:
             weights = self.sample.row_weights
-            return Tally((weights @ self.mistakes).item(), (weights @ abstain).item(), len(abstain))
+            abstentions = len(abstain) if abstain.all() else (weights @ abstain).item()
+            return Tally((weights @ self.mistakes).item(), abstentions, len(abstain))
         return _estimated_tally(self.sample, self.decisions.answer, abstain)
 
     def by_class(self) -> ClassTally:

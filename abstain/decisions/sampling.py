@@ -18,8 +18,8 @@ FEW_BLANKS = 0.05  # the share of a sample that may simply lack its label
 _LEVEL = 0.001  # below this p-value, something speaks against a fair sample
 _MOST_ODDS_RATIO = 2  # of a doubtful row, between a fair sample and the run's held-out rows
 COLLECT = (
-    "Label the rows that `abstain predict --audit 2%` marks, and keep its columns `abstain` and "
-    "`audit`."
+    "A fair sample takes a label on every row that `abstain predict` marks under --audit, in a "
+    "file that keeps its columns `abstain` and `audit`."
 )
 DECLARE = "If the labelled rows were chosen at random, say so with --labels random."
 

@@ -92,9 +92,9 @@ def _check(limit: Limit, of_all_rows: Outcomes, labelled: Outcomes, level: float
     worst = promise.rate(sample, answered)
     best = promise.rate(sample, answered, at_best=True)
     verdict: Verdict
-    if sample.doubt and not promise.survives(sample.doubt):
+    if worst.estimate is None or (sample.doubt and not promise.survives(sample.doubt)):
         verdict = "unknown"
-    elif (worst.estimate or 0) <= limit.limit:
+    elif worst.estimate <= limit.limit:
         verdict = "kept"
     elif best.p_value_above(limit.limit) <= level:
         verdict = "broken"

@@ -133,8 +133,9 @@ def certify(
     uncertified = Outcomes.of(labelled, data.prices)
     unlabelled = len(shown_on) - len(labelled)
     certified = Certified(run.add_certificate(unnumbered), outcomes, uncertified, unlabelled)
-    _warn_if_looser(certified)
-    _warn_of_rare_classes(promises, outcomes)
+    if not labelled.doubt:
+        _warn_if_looser(certified)
+        _warn_of_rare_classes(promises, outcomes)
     return certified
 
 
@@ -168,16 +169,20 @@ def _search(
             return True, -reviews if [x.kind for x in promises] == ["max_rejection"] else reviews
         return not thresholds.are_the_models_own, outcomes.mean_cost()
 
-    passed = [(_within(sample, x), sample) for x, sample in found if x is not None]
+    passed = [(_within(sample, promises, x), sample) for x, sample in found if x is not None]
     return min(passed, key=lambda pair: preference(pair[0]), default=None)
 
 
-def _within(sample: LabelledSample, thresholds: Thresholds) -> Thresholds:
+def _within(
+    sample: LabelledSample, promises: Sequence[Promise], thresholds: Thresholds
+) -> Thresholds:
     """If the sample lacks the doubtful rows, answer no row that is less sure than all it has."""
     if not (sample.doubt and REVIEW in sample.doubt.absent):
         return thresholds
     least = float(np.nextafter(thresholds.ranked(sample.predictions).ranking.min(), -np.inf))
     by_class = {label: max(value, least) for label, value in thresholds.by_class.items()}
+    if all(promise.label is not None for promise in promises):
+        return replace(thresholds, by_class=by_class)
     return replace(thresholds, shared=max(thresholds.shared, least), by_class=by_class)
 
 

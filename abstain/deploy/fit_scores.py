@@ -21,7 +21,7 @@ from abstain.runs.run import Run
 from abstain.runs.writer import RunContents
 from abstain.runtime.errors import InputError
 from abstain.runtime.messages import info, pluralize
-from abstain.tables.checksums import fingerprints
+from abstain.tables.checksums import fingerprints, with_amounts
 from abstain.tables.files import FrameTable
 from abstain.tables.prices import prices_for
 from abstain.tables.schema import Schema
@@ -86,13 +86,14 @@ def calibrate(config: Config, table: ScoresTable) -> tuple[ColumnScorer, RunCont
     }
     known = table.features[calibrating]
     typical = known[equally_likely(outputs["val"].row_weights)]
+    hashes = with_amounts(fingerprints(table.features), final.predictions.amounts)
     contents = RunContents(
         ModelRecord(data=table.schema, scorer=ColumnsRecord()),
         scorer.weights(),
         policy,
         outputs,
         result,
-        seen=fingerprints(known if table.repeat is None else known[~table.repeat[calibrating]]),
+        seen=hashes[calibrating if table.repeat is None else calibrating & ~table.repeat],
         reference=describe_columns(typical, table.schema.columns or []),
         unlabelled=unlabelled,
     )

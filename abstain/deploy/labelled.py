@@ -22,12 +22,14 @@ from abstain.deploy.model import Model
 from abstain.deploy.training_rows import TrainingRows
 from abstain.runtime.errors import InputError, warn
 from abstain.tables.answers import answers_in
-from abstain.tables.checksums import is_repeat
+from abstain.tables.checksums import is_repeat, with_amounts
 from abstain.tables.copies import find_copies, find_score_copies
 from abstain.tables.delimited import Hints
 from abstain.tables.image_files import class_of
 from abstain.tables.marks import AUDIT, REVIEWED, RULE, name_hashes, parse_flags
 from abstain.tables.names import as_text, codes, format_names, respelt
+
+_MOST_CORRECTIONS = 0.02  # the share of a file's rows that may repeat an id with other inputs
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,6 @@ class RowReader:
         id_column: the column that names each case, if the user has given one.
         columns: further columns to keep, if the table has them.
         needs_labels: whether to refuse data that has no label at all.
-        keep_empty: whether a row counts if all of its cells are empty.
     """
 
     model: Model
@@ -99,7 +100,6 @@ class RowReader:
     id_column: str | None = None
     columns: Sequence[str] = ()
     needs_labels: bool = False
-    keep_empty: bool = False
 
     def read(self, data: Any) -> ScoredRows:
         model = self.model
@@ -121,10 +121,9 @@ class RowReader:
             expert=self._expert_answers(cells, target, classes, name),
             repeat=None if copies is None else is_repeat(copies),
         )
-        originals = True if sample.repeat is None else ~sample.repeat
-        # A table that release 0.1.0 trained on may have had such copies too.
-        has_copies = copies is not None and not model.schema.scores
-        trained_on = self.training.among(hashes, sample.labelled & originals, data, has_copies)
+        equal = np.isin(hashes, self.training.hashes)
+        equal |= np.isin(with_amounts(hashes, raw.amounts), self.training.hashes)
+        trained_on = self.training.among(equal, sample, data, has_copies=copies is not None)
         return ScoredRows(
             name,
             self._with_groups(sample, cells, name),
@@ -134,7 +133,7 @@ class RowReader:
             trained_on.rows,
             trained_on.is_precise,
             cells,
-            self._ids(batches, name),
+            self._ids(batches, hashes, name),
         )
 
     def _score(self, data: Any, name: str) -> tuple[list[InputBatch], Predictions]:
@@ -147,7 +146,7 @@ class RowReader:
             ids=[self.id_column] if self.id_column else [],
             optional=list(dict.fromkeys(filter(None, wanted))),
             needs_labels=self.needs_labels,
-            keep_empty=self.keep_empty,
+            keep_empty=False,
             hashed=True,
         )
         batches = []
@@ -196,7 +195,7 @@ class RowReader:
             return replace(sample, doubt=lacking_groups(column, name))
         return replace(sample, group=name_hashes(cells[column]))
 
-    def _ids(self, batches: list[InputBatch], name: str) -> np.ndarray | None:
+    def _ids(self, batches: list[InputBatch], hashes: np.ndarray, name: str) -> np.ndarray | None:
         if not self.id_column:
             return None
         ids = as_text(pd.concat([batch.ids for batch in batches])[self.id_column])
@@ -205,7 +204,15 @@ class RowReader:
                 f"row {ids.index[ids == ''][0]} of {name} has no {self.id_column!r}. Fill it in, "
                 "or remove that row."
             )
-        return name_hashes(ids)
+        id_hashes = name_hashes(ids)
+        # A few rows may be corrections of earlier ones.
+        differing = is_repeat(id_hashes) & ~is_repeat(id_hashes ^ hashes)
+        if differing.sum() > max(1, _MOST_CORRECTIONS * len(ids)):
+            raise InputError(
+                f"{self.id_column!r} does not identify the cases of {name}: different rows have "
+                f"{ids[differing].iloc[0][:60]!r} there. Give another --id, or none."
+            )
+        return id_hashes
 
 
 def _cells(batch: InputBatch) -> pd.DataFrame:
@@ -236,7 +243,8 @@ def _number_labels(
             f"classes, {format_names(classes)}. Spell them as in training."
         )
     warn(
-        f"the model does not know {format_names(new_classes)}, so any answer there counts as wrong."
+        f"the model does not know {format_names(new_classes)}, so any answer there counts as "
+        "wrong. If that is no class, leave such cells empty."
     )
     numbers[unknown] = len(classes) + new_numbers
     return [*classes, *new_classes], numbers

@@ -1,16 +1,20 @@
 """Recognising, among new rows, those that a run has learnt from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from abstain.config.slots import SCORES
+from abstain.decisions.sample import LabelledSample
 from abstain.runs.run import Run
 from abstain.tables.checksums import file_checksum, share_with_an_equal
 
 _MOST_EQUAL_BY_CHANCE = 0.05  # beyond this share, leaving out equal rows would bias the others
+# A part of a file, such as its surest rows, may be equal to others so many times as often.
+_DENSER = 3
 
 
 class Recognised(NamedTuple):
@@ -26,42 +30,62 @@ class TrainingRows:
 
     Args:
         hashes: one for each training and validation row.
-        checksums: those of the files that the rows came from.
-        tested: the positions of the test rows in the first file, if the run has cut them from it.
+        files: by each file's checksum, the positions of those rows in it, if they are known.
         has_true_labels: false for positive and unlabelled data.
+        are_scores: whether the rows are another model's scores, which are often equal by chance.
     """
 
     hashes: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
-    checksums: Sequence[str] = ()
-    tested: np.ndarray | None = None
+    files: Mapping[str, np.ndarray | None] = field(default_factory=dict)
     has_true_labels: bool = True
+    are_scores: bool = False
 
     @classmethod
     def of(cls, run: Run) -> Self:
         record = run.record()
-        has_true_labels = run.outputs("val").has_true_labels
-        tested = None
-        if has_true_labels and record.kind != "updated" and run.result()["test"]:
-            tested = run.outputs("test").index
-        return cls(run.seen(), [record.data, *record.updated_on], tested, has_true_labels)
+        val = run.outputs("val")
+        are_scores = run.config()["data"]["class_path"] == SCORES
+        files: dict[str, np.ndarray | None] = dict.fromkeys([record.data, *record.updated_on])
+        split = run.split()
+        if record.kind == "scores":
+            files[record.data] = val.index
+        elif are_scores and split:
+            files[record.data] = split["val"]
+        if record.kind == "updated" and record.updated_on:
+            files[record.updated_on[-1]] = val.index
+        return cls(run.seen(), files, val.has_true_labels, are_scores)
 
     def among(
-        self, hashes: np.ndarray, labelled: np.ndarray, data: Any, has_copies: bool
+        self, equal: np.ndarray, sample: LabelledSample, data: Any, has_copies: bool
     ) -> Recognised:
-        """Find the training rows among new ones. Mark none if chance explains the equal rows."""
-        equal = np.isin(hashes, self.hashes)
+        """Find the training rows among new ones. Mark none if chance explains the equal rows.
+
+        Args:
+            equal: a mask of the rows whose hash is among the training rows'.
+        """
         if not equal.any():
             return Recognised(equal)
         is_file = isinstance(data, str | Path) and Path(data).is_file()
-        checksum = file_checksum([Path(data)]) if is_file else None
-        if checksum == self.checksums[0] and self.tested is not None:
-            return Recognised(equal & ~np.isin(np.arange(len(hashes)), self.tested))
+        checksum = file_checksum([Path(data)]) if is_file else ""
+        positions = self.files.get(checksum)
+        if positions is not None:
+            return Recognised(np.isin(np.arange(len(equal)), positions))
 
-        # Copies in the training data would pass for rows that are equal by chance.
-        chance = 0.0 if has_copies else share_with_an_equal(self.hashes)
-        judged = equal[labelled] if labelled.any() else equal
-        spread = np.sqrt(chance * (1 - chance) * (1 / len(judged) + 2 / len(self.hashes)))
-        is_beyond_chance = judged.sum() > len(judged) * (chance + 4 * spread + 0.005) + 1
-        if is_beyond_chance or checksum in self.checksums:
+        # A table of release 0.1.0 has its copies among the hashes, where they look like chance.
+        chance = 0.0 if has_copies and not self.are_scores else share_with_an_equal(self.hashes)
+        originals = np.ones_like(equal) if sample.repeat is None else ~sample.repeat
+        is_recognised = (
+            checksum in self.files
+            or self._exceeds(equal[originals], chance * (_DENSER if self.are_scores else 1))
+            or self._exceeds(equal[originals & sample.labelled], chance * _DENSER)
+        )
+        if is_recognised:
             return Recognised(equal, is_precise=chance <= _MOST_EQUAL_BY_CHANCE)
         return Recognised(np.zeros_like(equal))
+
+    def _exceeds(self, equal: np.ndarray, chance: float) -> bool:
+        """Return whether clearly more rows are equal than this chance explains."""
+        if not len(equal) or chance >= 1:
+            return False
+        spread = np.sqrt(chance * (1 - chance) * (1 / len(equal) + 2 / len(self.hashes)))
+        return bool(equal.sum() > len(equal) * (chance + 4 * spread + 0.005) + 1)

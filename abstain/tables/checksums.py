@@ -13,6 +13,11 @@ def fingerprints(inputs: Iterable[np.ndarray]) -> np.ndarray:
     return np.frombuffer(bytearray().join(hashes), dtype="<i8")
 
 
+def with_amounts(hashes: np.ndarray, amounts: np.ndarray | None) -> np.ndarray:
+    """Mix any amounts into the rows' hashes. They tell apart rows whose scores are equal."""
+    return hashes if amounts is None else hashes ^ fingerprints(amounts.astype(np.float64))
+
+
 def is_repeat(groups: np.ndarray) -> np.ndarray:
     """Return a mask of the rows whose group already occurred in an earlier row."""
     repeat = np.ones(len(groups), bool)

@@ -1,10 +1,13 @@
 """What `monitor` and `update` make of labels that are late, corrected, repeated or few."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import abstain
+from benchmarks.world import Scenario
 from tests.feedback.conftest import GROUPED, WORLD, audited, cases, fit, saved
 
 pytestmark = pytest.mark.filterwarnings("ignore::abstain.runtime.errors.AbstainWarning")
@@ -129,3 +132,33 @@ def test_an_update_has_an_honest_interval_and_can_be_certified_on_all_unseen_lab
     saved(pd.read_csv(first).drop(columns=["abstain", "audit", "rule"]))
     assert "cannot say which run is cheaper" in cli("update run new.csv").ok().out
     assert abstain.update(run, "new.csv", labels="random")["low"] is not None
+
+
+def test_rounded_scores_under_real_costs_are_told_from_the_rows_that_were_learnt_from(cli):
+    world = Scenario(prior=0.2, has_amounts=True)
+    data = {"data.path": saved(cases(3000, 0, world).round(3), "past.csv"), "data.target": "label"}
+    run = abstain.fit(
+        "scores", run_dir="run", overrides=data | {"data.scores": "p_bad"}, **world.prices
+    )
+    table = cases(3000, 1, world).round(3)
+    granted = (run.model.predict(table)["prediction"] == "good").fillna(False)
+    saved(table.assign(label=table["label"].where(granted)))
+    assert abstain.certify(run, "new.csv", max_error={"good": 0.05})["samples"] == granted.sum()
+
+    unseen = abstain.update(run, saved(table), "new")["rows"]
+    for file in ("new.csv", saved(table[::-1], "sorted.csv")):
+        assert abstain.certify("new", file, max_rejection=0.9)["samples"] == unseen
+
+
+def test_a_wrong_id_is_refused_empty_rows_are_skipped_and_no_case_of_a_class_shows_nothing(
+    cli, run
+):
+    table = cases(300, seed=1)
+    saved(table.assign(branch=table.index % 4))
+    for command in ("monitor run new.csv", "certify run new.csv --max_error 0.1"):
+        cli(f"{command} --id branch").refused("does not identify")
+    Path("new.csv").write_text(Path("new.csv").read_text() + ",,,,,\n")
+    assert "300 rows" in cli("monitor run new.csv --id case").ok().out
+    cli("certify run --max_missed bad=0.3").ok()
+    saved(table.query("label == 'good'")[:5])
+    assert "cannot show whether" in cli("test run new.csv --certified").ok().out

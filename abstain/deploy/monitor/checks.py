@@ -93,5 +93,6 @@ def _note_other_decisions(batch: Batch, findings: Findings) -> None:
     if differs.mean() > _MOST_OTHER_DECISIONS:
         findings.notes.append(
             f"The column `abstain` differs from this rule in {pluralize(differs.sum(), 'row')}, as "
-            "it would after --budget or other costs. The figures are those of this rule."
+            "it would after --budget, under other costs, or if the inputs were overwritten. The "
+            "figures are those of this rule."
         )

@@ -38,8 +38,9 @@ class LimitChecks:
             findings.notes.append(self._advice(unclear))
         if watched:
             findings.notes.append(
-                f"The limits are tested on the labels of all batches in {path}. Such an alarm "
-                "stays until you certify again or delete that file."
+                f"Where a line counts rows, its expected value is a limit. That is tested on all "
+                f"labels in {path}, and its alarm stays until you certify again or delete "
+                "that file."
             )
 
     def _check(self, watched: Watched, totals: Totals) -> Check:

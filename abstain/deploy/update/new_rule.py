@@ -17,6 +17,7 @@ from abstain.deploy.run_model import RunModel
 from abstain.deploy.update.sampling import FEWEST_LABELS, UpdateSplit
 from abstain.runs.run import Run
 from abstain.runs.writer import RunContents
+from abstain.tables.checksums import with_amounts
 from abstain.tables.schema import Schema
 from abstain.tables.spread import describe_columns
 
@@ -71,7 +72,8 @@ def write_new_rule(
         random = split.sampled.sampling.random
         typical = random if random.sum() >= FEWEST_LABELS else equally_likely(split.weights)
         reference = describe_columns(rows.raw.features[typical], model.schema.columns)
-    seen = np.concatenate([run.seen(), rows.hashes[split.learnt]])
+    hashes = with_amounts(rows.hashes, rows.raw.amounts) if model.schema.scores else rows.hashes
+    seen = np.concatenate([run.seen(), hashes[split.learnt]])
     weights = model.scorer.weights()
     contents = RunContents(model.record, weights, policy, outputs, result, seen, reference)
     config = run.config() | {"updated": digest}
