@@ -37,7 +37,8 @@ class ImageRow(Row):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.variant = variant(self.settings)
-        self.shown = {"variant": self.variant}
+        self.varied = {"variant": self.variant}
+        self.shown = self.varied
         self.published = published_row(self.data, self.cost, self.method)
 
     @property

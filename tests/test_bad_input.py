@@ -62,7 +62,7 @@ def test_a_huge_cell_is_not_blamed_on_a_quote(cli, monkeypatch):
 # Each file of a run, and the commands that read it.
 READERS = {
     "run.json": ["fit", "test run", "report run", "certify run new.csv --max_error 0.5"],
-    "config.yaml": ["fit", "test run", "report run", "certify run --max_rejection 0.5"],
+    "config.yaml": ["fit", "test run", "report run", "certify run new.csv --max_rejection 0.5"],
     "result.json": [
         "fit",
         "test run",

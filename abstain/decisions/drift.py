@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
 LEAST_SHIFT = 0.1
 _STAKES = np.array([0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.7])  # fractions of wealth to bet
@@ -112,7 +111,7 @@ class Evidence:
         log_wealth = np.logaddexp(self.log_wealth or -np.inf, new_log_wealth) + log_growth
         self.log_wealth = log_wealth.tolist()
         log_reserve = -np.log(self.batches + 1)  # the wealth kept for later batches' bettors
-        self.peak = max(self.peak, float(logsumexp([*log_wealth, log_reserve])))
+        self.peak = max(self.peak, float(np.logaddexp.reduce([*log_wealth, log_reserve])))
 
     def refutes(self, delta: float) -> bool:
         """Return whether the hypothesis is rejected at significance level `delta`."""

@@ -2,13 +2,14 @@
 
 The independent unit is a group, or else a row. Plain rows get the exact binomial test. Other units
 get Gaffke's test for a bounded mean, which equals the binomial test on plain rows.
+
+SciPy is imported where it is used, because `predict` needs none of it.
 """
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betainc, betaincinv, ndtr
 
 _TAIL = 0.025  # on each side of a 95% interval
 
@@ -70,7 +71,7 @@ class Rate:
             return self.lowest, self.highest
         if self.is_binomial:
             return _clopper_pearson(self.events.sum(), self.trials.sum(), tail)
-        from scipy.optimize import brentq  # which is slow to import
+        from scipy.optimize import brentq
 
         low = self.lowest
         high = self.highest
@@ -88,11 +89,15 @@ class Rate:
 
 def binomial_cdf(events: np.ndarray, trials: np.ndarray, chance: np.ndarray | float) -> np.ndarray:
     """Return P(X ≤ events) for X ~ Binomial(trials, chance). Counts may be fractional."""
+    from scipy.special import betainc
+
     non_events = np.maximum(trials - events, 1e-300)
     return np.where(events < trials, betainc(non_events, events + 1, 1 - chance), 1.0)
 
 
 def _clopper_pearson(events: float, trials: float, tail: float) -> tuple[float, float]:
+    from scipy.special import betaincinv
+
     low = betaincinv(events, trials - events + 1, tail) if events else 0
     high = betaincinv(events + 1, trials - events, 1 - tail) if events < trials else 1
     return float(low), float(high)
@@ -105,6 +110,7 @@ def _gaffke(values: np.ndarray) -> float:
     chance itself, also far out in the tail.
     """
     from scipy.optimize import brentq
+    from scipy.special import ndtr
 
     values = values[values != 0]
     if not (values < 0).any():

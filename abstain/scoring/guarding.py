@@ -237,12 +237,17 @@ def _fit_centres(
 def _k_means(points: np.ndarray, count: int) -> np.ndarray:
     """Run ten rounds of k-means from the first points. Unlike scikit-learn's, it is repeatable.
 
-    The centre of a cluster with few different rows would give them away, so it is left out.
+    The centre of a cluster with few different rows would give them away. So it moves to the mean of
+    the nearest different rows, of which there are enough.
     """
     centres = points[:count].copy()
     for _ in range(10):
         _, nearest = nearest_centre(points, centres)
         for number in np.unique(nearest):
             centres[number] = points[nearest == number].mean(0)
-    sizes = np.bincount(nearest[~is_repeat(fingerprints(points))], minlength=len(centres))
-    return centres[sizes >= MIN_ROWS] if sizes.max() >= MIN_ROWS else points.mean(0, keepdims=True)
+    is_first = ~is_repeat(fingerprints(points))
+    distinct = points[is_first]
+    for number in np.flatnonzero(np.bincount(nearest[is_first], minlength=len(centres)) < MIN_ROWS):
+        distances = np.square(distinct - centres[number]).sum(1)
+        centres[number] = distinct[distances.argsort(kind="stable")[:MIN_ROWS]].mean(0)
+    return centres

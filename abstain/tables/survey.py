@@ -108,6 +108,8 @@ class ColumnSurvey:
                 values = common_values(values, units, min_rows)
                 if not reason and (values == "").all():
                     reason = f"no value is in {min_rows} rows or groups"
+                    if name in self.declared:
+                        warn(f"{name!r} is left out, as {reason}. See --data.min_rows.")
             column = fit_column(name, kind, values, name != self.time, most)
             if not reason and not width(column):
                 reason = "constant"

@@ -64,7 +64,7 @@ def test_from_a_folder_to_decisions(cli, flags, monkeypatch):
     assert said["file"][0] == "<b>level/1.JPG"
     tested = said["score"][saved.index.numpy()]
     assert list(tested) == pytest.approx(saved.acceptance.tolist(), abs=0.01, rel=1e-3)
-    cli("certify run pics --max_error 0.2").refused("has seen 48")
+    assert "has seen 48" in cli("certify run pics --max_error 0.2").ok().err
 
     monkeypatch.setattr(embeddings, "read_images", None)  # embeddings are computed once
     cli("test run").ok()

@@ -51,7 +51,7 @@ def test_the_documented_caller_agrees_with_predict_on_an_ensemble(cli):
 def test_the_documented_caller_agrees_on_a_category_of_many_values(cli):
     table = customers(1200).assign(shop=[f"s{min(n % 400, 300)}" for n in range(1200)])
     table.to_csv("shops.csv", index=False)
-    assert "class rates" in cli(fit_command("shops.csv", run="shops")).ok().err
+    assert "class rates" in cli(fit_command("shops.csv", "--data.min_rows 1", run="shops")).ok().err
     with pytest.warns(UserWarning, match="unseen"):
         expected = abstain.load("shops").predict(table)["prediction"]
     said = documented_caller()(cli("export shops").ok().out.strip(), table)

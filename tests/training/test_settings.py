@@ -68,7 +68,7 @@ CHANGES = {
     f"{CYCLE} --optimizer SGD": "optimizer.momentum=0.5",
     PU: "pu.positive=van pu.prior=0.4 pu.labelled=30 risk=upu risk.beta=9 risk.gamma=0.1",
     f"{PU} --risk pn --pu.negatives 9": "pu.negatives=20",
-    TABLE: "data.path=other.csv data.target=region data.drop=age data.types={id: category} "
+    TABLE: "data.path=other.csv data.target=region data.drop=age data.types={age: category} "
     "data.group_column=joined data.time_column=joined data.test_path=other.csv data.folds=3 "
     "data.val_size=0.3 data.sheet=one data.encoding=cp1252 model.trees=2 "
     "model.random_forest=true model.guard=false model.boosting=9 model.linear=true "
