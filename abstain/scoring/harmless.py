@@ -15,13 +15,14 @@ from abstain.decisions.sample import LabelledSample
 from abstain.deploy.scorers import Scorer
 from abstain.tables.columns import Column, spans
 
-_MARGINS = (1, 2, 4, 10, 100, 1e4)  # how far beyond its range to move a column, in widths of it
+# How far beyond its range to move a column, in widths of it. Further out, a value is no trend.
+_MARGINS = (1, 2, 4, 10)
 _MOST_COLUMNS = 20
 _PROBED_ROWS = 300
 _BINS = 5
 _LEAST_ASSOCIATION = 0.01  # Pearson's χ² per row, beyond what chance gives
 _MOST_CHANGED_ANSWERS = 0.01  # as a share of the rows
-_MOST_NEW_ANSWERS = 0.1  # the share of the rows that would no longer go to review
+_MOST_CHANGED_REVIEWS = 0.1  # the share of the rows that would enter or leave the review
 
 
 def harmless_features(
@@ -52,9 +53,10 @@ def harmless_features(
         moved[:, feature] = value
         after = decide(moved)
         changed_answers = ~after.abstain & (after.answer != before.answer)
-        new_answers = before.abstain.mean() - after.abstain.mean()
+        changed_reviews = before.abstain != after.abstain
         return bool(
-            changed_answers.mean() <= _MOST_CHANGED_ANSWERS and new_answers <= _MOST_NEW_ANSWERS
+            changed_answers.mean() <= _MOST_CHANGED_ANSWERS
+            and changed_reviews.mean() <= _MOST_CHANGED_REVIEWS
         )
 
     before = decide(inputs)
