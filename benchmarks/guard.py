@@ -12,9 +12,15 @@ import pandas as pd
 
 import abstain
 from abstain.data.public.uci_files import locate
+from abstain.deploy.labelled import RowReader
+from abstain.deploy.monitor.baseline import Baseline
+from abstain.deploy.monitor.checks import Monitor
+from abstain.deploy.training_rows import TrainingRows
 from abstain.reports.tables.plain import markdown_rows
+from abstain.runs.run import Run
 from abstain.runtime.messages import info, silence
 from abstain.runtime.process import exit_status
+from abstain.tables.delimited import Hints
 from benchmarks.costs import read_table
 from reproduce.pages import RESULTS, with_tables
 
@@ -103,8 +109,14 @@ def drift_tables(folder: Path) -> dict[str, str]:
     run = trained(folder / "bank", half, 0.1)
     random = np.random.default_rng(0)
 
+    # `abstain.monitor` would load the model anew for each of a thousand batches.
+    baseline = Baseline.of(Run(run.folder), run.model.policy.thresholds)
+    monitor = Monitor("bank", folder, run.model, baseline)
+    reader = RowReader(run.model, TrainingRows(), Hints())
+
     def alarms(rows: pd.DataFrame) -> list[str]:
-        return list(abstain.monitor(run, rows.drop(columns="class", errors="ignore"))["alarms"])
+        scored = reader.read(rows.drop(columns="class", errors="ignore"))
+        return monitor.judge(scored, declared_random=False, id_column=None, path=None).alarms
 
     sizes = np.exp(random.uniform(np.log(200), np.log(20_000), _BATCHES)).round()
     false = fmean(
