@@ -123,7 +123,7 @@ class RowReader:
         )
         equal = np.isin(hashes, self.training.hashes)
         equal |= np.isin(with_amounts(hashes, raw.amounts), self.training.hashes)
-        trained_on = self.training.among(equal, sample, data, has_copies=copies is not None)
+        trained_on = self.training.among(equal, sample.labelled, sample.repeat, data)
         return ScoredRows(
             name,
             self._with_groups(sample, cells, name),

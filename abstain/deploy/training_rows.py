@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from abstain.config.slots import SCORES
-from abstain.decisions.sample import LabelledSample
 from abstain.runs.run import Run
 from abstain.tables.checksums import file_checksum, share_with_an_equal
 
@@ -56,12 +55,18 @@ class TrainingRows:
         return cls(run.seen(), files, val.has_true_labels, are_scores)
 
     def among(
-        self, equal: np.ndarray, sample: LabelledSample, data: Any, has_copies: bool
+        self,
+        equal: np.ndarray,
+        labelled: np.ndarray | bool = True,
+        repeat: np.ndarray | None = None,
+        data: Any = None,
     ) -> Recognised:
         """Find the training rows among new ones. Mark none if chance explains the equal rows.
 
         Args:
             equal: a mask of the rows whose hash is among the training rows'.
+            labelled, repeat: masks of the rows that have a label, and of any copies.
+            data: where the rows come from, which may be a file that the run knows.
         """
         if not equal.any():
             return Recognised(equal)
@@ -72,12 +77,13 @@ class TrainingRows:
             return Recognised(np.isin(np.arange(len(equal)), positions))
 
         # A table of release 0.1.0 has its copies among the hashes, where they look like chance.
-        chance = 0.0 if has_copies and not self.are_scores else share_with_an_equal(self.hashes)
-        originals = np.ones_like(equal) if sample.repeat is None else ~sample.repeat
+        may_hold_copies = repeat is not None and not self.are_scores
+        chance = 0.0 if may_hold_copies else share_with_an_equal(self.hashes)
+        originals = np.ones_like(equal) if repeat is None else ~repeat
         is_recognised = (
             checksum in self.files
             or self._exceeds(equal[originals], chance * (_DENSER if self.are_scores else 1))
-            or self._exceeds(equal[originals & sample.labelled], chance * _DENSER)
+            or self._exceeds(equal[originals & labelled], chance * _DENSER)
         )
         if is_recognised:
             return Recognised(equal, is_precise=chance <= _MOST_EQUAL_BY_CHANCE)

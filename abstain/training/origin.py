@@ -219,8 +219,7 @@ def _refuse_learnt_rows(run: Run, data: DataModule) -> None:
 
     def count_learnt(rows: Tensor) -> int:
         hashes = fingerprints(next(data.raw_inputs([rows])).cpu().numpy())
-        labelled = np.ones(len(rows), bool)
-        return int(training_rows.among(hashes, labelled, None, has_copies=False).rows.sum())
+        return int(training_rows.among(np.isin(hashes, training_rows.hashes)).rows.sum())
 
     tested = count_learnt(corpus.splits.test)
     if tested:
