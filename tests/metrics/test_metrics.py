@@ -123,8 +123,11 @@ def rank_main(rank, rendezvous):
 
 @pytest.mark.slow
 def test_two_processes_match_numpy(tmp_path):
+    command = [sys.executable, "-m", __name__]
     ranks = [
-        subprocess.Popen([sys.executable, Path(__file__), str(rank), tmp_path / "rendezvous"])
+        subprocess.Popen(
+            [*command, str(rank), tmp_path / "rendezvous"], cwd=Path(__file__).parents[2]
+        )
         for rank in range(2)
     ]
     try:
