@@ -18,7 +18,7 @@ from abstain.deploy.workload import Workload, usual_outcomes
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import pluralize
-from abstain.tables.checksums import is_repeat
+from abstain.tables.checksums import is_last
 from abstain.tables.delimited import Hints
 
 
@@ -136,8 +136,8 @@ def new_test_data(
 
 def _declared(sample: LabelledSample, declared_random: bool) -> LabelledSample:
     """Drop a doubt about which rows were labelled, if the user has said that chance decided."""
-    is_answered = declared_random and sample.doubt and sample.doubt.kind == "selected"
-    return replace(sample, doubt=None) if is_answered else sample
+    is_overruled = declared_random and sample.doubt and sample.doubt.kind == "selected"
+    return replace(sample, doubt=None) if is_overruled else sample
 
 
 def _last_mentions(files: Sequence[ScoredRows], sampled: Sequence[SampledRows]) -> list[np.ndarray]:
@@ -152,7 +152,7 @@ def _last_mentions(files: Sequence[ScoredRows], sampled: Sequence[SampledRows]) 
             is_new = match_cases(keys, batches, new_keys) == NEW
         else:
             new_keys = rows.ids[in_sample]
-            is_new = ~np.isin(new_keys, keys) & ~is_repeat(new_keys[::-1])[::-1]
+            is_new = ~np.isin(new_keys, keys) & is_last(new_keys)
         masks.append(np.isin(np.arange(len(rows.sample)), in_sample[is_new]))
         keys = np.append(keys, new_keys[is_new])
         batches = np.append(batches, np.full(is_new.sum(), number))

@@ -75,6 +75,11 @@ class ScoredRows:
             )
         return flags.to_numpy(bool)
 
+    def reviewed(self, thresholds: Thresholds | None = None) -> np.ndarray:
+        """Return a mask of the rows that went to review: by their column, or else by this rule."""
+        recorded = self.flags(REVIEWED)
+        return self.outcomes(thresholds).decisions.abstain if recorded is None else recorded
+
     def case_hashes(self) -> np.ndarray:
         """Return a hash of each row's inputs, amounts and group."""
         columns = [self.hashes, self.sample.group, self.raw.amounts]

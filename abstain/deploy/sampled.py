@@ -54,9 +54,7 @@ class SampledRows:
         """
         outcomes = rows.outcomes(thresholds)
         labelled = rows.sample.labelled
-        reviewed = rows.flags(REVIEWED)
-        if reviewed is None:
-            reviewed = outcomes.decisions.abstain
+        reviewed = rows.reviewed(thresholds)
         if audited is None:
             audited = rows.flags(AUDIT)
         sampling = Sampling.of_all(len(labelled))
@@ -140,12 +138,19 @@ def _doubt_from_decisions(
     random: Outcomes, usual: Workload, name: str, is_audit: bool
 ) -> Doubt | None:
     workload = Workload.of(random)
-    # Unfamiliar rows show that the data has changed, and not that doubtful ones were picked out.
-    doubtful, usually = (
-        (x.counts(x.reviewed - x.unfamiliar)[0], x.counts(1 - x.unfamiliar)[0])
-        for x in (workload, usual)
-    )
+    counts = _doubtful_counts(workload)
+    doubt = rules.doubt_from_reviews(counts, _doubtful_counts(usual), name, is_audit)
+    if doubt:
+        return doubt
     classes = random.prices.classes[: random.prices.answers]
-    return rules.doubt_from_reviews(doubtful, usually, name, is_audit) or rules.doubt_from_absence(
-        workload.action_counts(), usual.action_counts(), classes, name
-    )
+    return rules.doubt_from_absence(workload.action_counts(), usual.action_counts(), classes, name)
+
+
+def _doubtful_counts(workload: Workload) -> tuple[int, int]:
+    """Return the number of familiar rows that go to review, and the number of all familiar rows.
+
+    Unfamiliar rows show that the data has changed, and not that doubtful ones were picked out.
+    """
+    doubtful, _ = workload.counts(workload.reviewed - workload.unfamiliar)
+    familiar, _ = workload.counts(1 - workload.unfamiliar)
+    return doubtful, familiar

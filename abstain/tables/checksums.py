@@ -25,6 +25,11 @@ def is_repeat(groups: np.ndarray) -> np.ndarray:
     return repeat
 
 
+def is_last(keys: np.ndarray) -> np.ndarray:
+    """Return a mask of the rows whose key occurs in no later row."""
+    return ~is_repeat(keys[::-1])[::-1]
+
+
 def file_checksum(paths: Iterable[Path]) -> str:
     """Return one SHA-256 checksum for the contents of all these files, in this order."""
     digest = hashlib.sha256()

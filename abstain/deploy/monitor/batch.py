@@ -12,7 +12,7 @@ from abstain.deploy.cases import occurrences
 from abstain.deploy.labelled import ScoredRows
 from abstain.deploy.monitor.state import NO_ID, Lacks, State
 from abstain.deploy.sampled import SampledRows, labelled_part
-from abstain.tables.checksums import is_repeat
+from abstain.tables.checksums import is_last
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Batch:
     def originals(self) -> np.ndarray:
         """A mask that leaves out copies. Of several rows with one id, it keeps the last."""
         if self.rows.ids is not None:
-            return ~is_repeat(self.rows.ids[::-1])[::-1]
+            return is_last(self.rows.ids)
         repeat = self.rows.sample.repeat
         return np.ones(len(self.rows.sample), bool) if repeat is None else ~repeat
 

@@ -16,7 +16,7 @@ from abstain.runtime.messages import pluralize
 from abstain.tables import splits
 from abstain.tables.delimited import Hints
 from abstain.tables.kinds import kind_of
-from abstain.tables.marks import AUDIT, REVIEWED
+from abstain.tables.marks import AUDIT
 from abstain.tables.names import select
 from abstain.tables.parser import ColumnParser
 
@@ -85,9 +85,7 @@ def sample_for_update(
     """Work out the sampling. With an `audit` share, the file has only reviewed and audited rows."""
     if audit is None or audit == 1:
         return SampledRows.of(rows, thresholds, usual, declared_random or audit == 1)
-    reviewed = rows.flags(REVIEWED)
-    if reviewed is None:
-        reviewed = rows.outcomes(thresholds).decisions.abstain
+    reviewed = rows.reviewed(thresholds)
     if (~reviewed).any() and rows.sample.labelled[~reviewed].mean() < 0.9:
         raise InputError(
             f"{rows.name} shows by itself how many rows were audited. Leave out --audit."
@@ -129,9 +127,7 @@ def split_for_update(
     else:  # copies stay on one side, as the rows of a group do
         units = rows.hashes if rows.sample.group is None else rows.sample.group
         # No certificate may change the split, or a repeated update would compare on learnt rows.
-        recorded = rows.flags(REVIEWED)
-        doubted = rows.outcomes().decisions.abstain if recorded is None else recorded
-        strata = 2 * rows.sample.target + doubted
+        strata = 2 * rows.sample.target + rows.reviewed()
         held_out, _ = splits.stratified(scheme, strata[usable], pd.factorize(units[usable])[0])
     if min(held_out.sum(), (~held_out).sum()) < 5:
         raise InputError(f"the rows of {rows.name} are too much alike to split. Bring others.")
