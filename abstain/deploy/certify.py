@@ -102,6 +102,7 @@ def certify(
     """Look for thresholds that are shown to keep all limits, and store them as a certificate."""
     limits = _with_class_spelling(limits, data.classes[: data.prices.answers])
     promises = [Promise.of(limit, data.classes) for limit in limits]
+    _require_fair_reviews(data, limits)
     data = _as_evidence(data, can_use_all_labels(run, limits))
     run.checksum()  # to report damaged weights, whether or not anything is stored
     sample = data.sample
@@ -231,6 +232,19 @@ def _with_class_spelling(limits: Sequence[Limit], classes: Sequence[str]) -> lis
     if len({(limit.kind, limit.class_name) for limit in spelt}) < len(spelt):
         raise InputError("a class has two limits of one kind. Leave one out.")
     return spelt
+
+
+def _require_fair_reviews(data: HeldOutRows, limits: Sequence[Limit]) -> None:
+    """Refuse a limit on reviews where leaving out the training rows would hide reviews.
+
+    Only labelled rows are learnt from. If others lack a label, those are mostly the answered ones.
+    """
+    limits_reviews = any(limit.kind == "max_rejection" for limit in limits)
+    if limits_reviews and data.trained_on.any() and not data.sample.labelled.all():
+        raise InputError(
+            f"the model has learnt from labelled rows of {data.name}, and the rest has too many "
+            "unlabelled rows to show how many go to review. Give a new batch for --max_rejection."
+        )
 
 
 def _as_evidence(data: HeldOutRows, can_use_all_labels: bool) -> HeldOutRows:

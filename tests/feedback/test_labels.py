@@ -162,3 +162,11 @@ def test_a_wrong_id_is_refused_empty_rows_are_skipped_and_no_case_of_a_class_sho
     cli("certify run --max_missed bad=0.3").ok()
     saved(table.query("label == 'good'")[:5])
     assert "cannot show whether" in cli("test run new.csv --certified").ok().out
+
+
+def test_the_rows_that_an_update_leaves_over_certify_no_false_limit_on_reviews(cli, run):
+    table = cases(6000, seed=1)
+    saved(table.assign(label=table["label"].where(run.model.predict(table)["abstain"])))
+    abstain.update(run, "new.csv", "new")
+    too_low = 0.7 * (1 - WORLD.truth(abstain.load("new")).coverage)
+    cli(f"certify new new.csv --max_rejection {too_low}").refused("Give a new batch")
