@@ -10,8 +10,8 @@ from pathlib import Path
 # It may run in a Python that abstain was never installed into.
 _NEEDED = (
     "charset_normalizer docstring_parser filelock jinja2 joblib jsonargparse lazy_loader lightning "
-    "matplotlib pandas platformdirs psutil pyarrow pytest safetensors scipy tabulate torch "
-    "torchvision"
+    "matplotlib pandas platformdirs psutil pyarrow pydantic pytest safetensors scipy sklearn "
+    "tabulate torch torchvision"
 )
 
 

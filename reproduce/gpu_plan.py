@@ -63,8 +63,9 @@ def _steps(journal: Journal, small: bool) -> Iterator[Step]:
     """A generator, since the last steps depend on what the benchmarks have measured."""
     more = _SMALL * small
     tests = [path for path in sorted(ROOT.glob("tests/**/test_*.py")) if _needs_gpu(path)]
-    workers = ["--numprocesses=4"] if torch.cuda.is_available() and find_spec("xdist") else []
-    pytest = ["pytest", "-q", "-m", "gpu", *workers, *map(str, tests)]
+    parallel = torch.cuda.is_available() and find_spec("xdist")
+    workers = ["--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal"] if parallel else []
+    pytest = ["pytest", "-q", "--tb=short", "-m", "gpu", *workers, *map(str, tests)]
     yield Step("tests", pytest, lambda printed: {"tests": printed.splitlines()[-1]}, resumes=False)
 
     fits = [("cifar_fast", "chow"), ("cifar_gpu", "chow")]
