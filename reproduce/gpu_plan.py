@@ -24,7 +24,8 @@ from reproduce.steps import ROOT, Journal, Step
 from reproduce.table1 import cifar_files
 
 SUMMARY = "gpu.json"
-_SECONDS_TO_REPORT, _TRIALS_A_GPU, _LOG_LINES = 25, 3, 40
+_SECONDS_TO_REPORT, _TRIALS_A_GPU, _LOG_LINES = 25, 4, 40
+_FIRST_BENCHMARKS = ("resnet", COMPILING)
 _WORTH_COMPILING = 1.2  # times as quick a step; the trials share the cost of compiling in its cache
 _SMALL = [
     "--model.backbone.width=2",
@@ -68,14 +69,17 @@ def _steps(journal: Journal, small: bool) -> Iterator[Step]:
     pytest = ["pytest", "-q", "--tb=short", "-m", "gpu", *workers, *map(str, tests)]
     yield Step("tests", pytest, lambda printed: {"tests": printed.splitlines()[-1]}, resumes=False)
 
-    fits = [("cifar_fast", "chow"), ("cifar_gpu", "chow")]
-    fits += [] if small else [("cifar_fast", "mcs"), ("cifar_fast", "acs")]
-    for config, method in fits:  # in half precision, which cifar_fast leaves off for a CPU's sake
-        yield fit_step(journal.folder, config, method, 0, ["--trainer.precision=auto", *more])
+    def fit(config: str, method: str) -> Step:
+        # In half precision, which cifar_fast leaves off for a CPU's sake.
+        return fit_step(journal.folder, config, method, 0, ["--trainer.precision=auto", *more])
 
-    for name in on_gpu(small):
+    def benchmark(name: str) -> Step:
         pair = ["benchmarks.pair", name, *["--small"] * small]
-        yield Step(f"benchmark {name}", pair, json.loads, resumes=False)
+        return Step(f"benchmark {name}", pair, json.loads, resumes=False)
+
+    yield fit("cifar_fast", "chow")
+    yield fit("cifar_gpu", "chow")
+    yield from map(benchmark, _FIRST_BENCHMARKS)
 
     journal.content.setdefault("compile", not small and _compiling_pays(journal))
     sweep = ["abstain", "sweep", f"--sweep_dir={journal.folder / 'paper'}", *more]
@@ -85,7 +89,10 @@ def _steps(journal: Journal, small: bool) -> Iterator[Step]:
         sweep.append(f"--workers={_TRIALS_A_GPU * gpus}")
     yield Step("paper mcs", [*sweep, "--config=paper_cifar_mcs"])
     yield Step("paper one seed", [*sweep, "--config=paper_cifar", "seed=0"])
+    yield from (benchmark(name) for name in on_gpu(small) if name not in _FIRST_BENCHMARKS)
     if not small:
+        yield fit("cifar_fast", "mcs")
+        yield fit("cifar_fast", "acs")
         yield Step("paper three seeds", [*sweep, "--config=paper_cifar"])
 
 
@@ -96,7 +103,7 @@ def _needs_gpu(path: Path) -> bool:
 
 def _compiling_pays(journal: Journal) -> bool:
     name = f"benchmark {COMPILING}"
-    if journal.status("tests") != "done" or journal.status(name) != "done":
+    if journal.status(name) != "done":
         return False
     compiled, eager = journal.steps[name]["figures"]["costs"]
     return bool(eager["seconds"] > _WORTH_COMPILING * compiled["seconds"])
