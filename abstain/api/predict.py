@@ -21,6 +21,7 @@ def write_predictions(
     costs: Any,
     budget: str | None,
     details: bool,
+    reasons: bool,
     audit: str | None,
     seed: int | None,
     ids: Sequence[str],
@@ -29,7 +30,7 @@ def write_predictions(
     hints: Mapping[str, str],
 ) -> Model:
     """Write the decisions as CSV, a batch at a time, and return the model that made them."""
-    request = Request.parse(budget, details, audit, seed)
+    request = Request.parse(budget, details, audit, seed, reasons)
     model: Model = load(run, certified, trust).with_costs(costs_from(cost, costs))
     frames = model.predict_in_batches(data, request, Hints(**hints), list(dict.fromkeys(ids)))
     write_decisions(frames, file, escape)

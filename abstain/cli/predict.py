@@ -21,7 +21,14 @@ def describe(parser: ArgumentParser) -> None:
         help="copy this column of INPUT to the output; may be repeated",
     )
     parser.add_argument(
-        "--details", action="store_true", help="add probabilities, costs, runner-up and reason"
+        "--details",
+        action="store_true",
+        help="add probabilities, costs, the runner-up, and the reason of an unfamiliar row",
+    )
+    parser.add_argument(
+        "--reasons",
+        action="store_true",
+        help="give every row a reason, with the inputs that pushed it either way; this is slower",
     )
     parser.add_argument(
         "--budget", metavar="N|N%", help="review at most so many rows, those that gain most"
@@ -50,6 +57,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
         costs=arguments.costs,
         budget=arguments.budget,
         details=arguments.details,
+        reasons=arguments.reasons,
         audit=arguments.audit,
         seed=arguments.seed,
         ids=arguments.id,

@@ -86,7 +86,9 @@ class OnnxScorer:
     @cached_property
     def _session_with_details(self) -> Any:
         if not self.metadata["details"]:
-            raise InputError(f"{self.path} is too old for --details and --budget. Export it again.")
+            raise InputError(
+                f"{self.path} is too old for --details, --reasons and --budget. Export it again."
+            )
         # Protobuf merges an appended message into the model.
         return _open_session(self.path, self._content + b64decode(self.metadata["details"]))
 
@@ -129,6 +131,22 @@ class ExportedModel(Model):
 
     def score(self, batch: InputBatch) -> Predictions:
         return self.scorer.score(batch.inputs, batch.amounts)
+
+    def class_scores(self, inputs: np.ndarray) -> np.ndarray:
+        """Without probabilities, the best guess scores 2, the runner-up 1, and other classes 0."""
+        # The amounts bear only on the answer, and not on the probabilities.
+        amounts = np.zeros((len(inputs), len(self.costs.columns))) if self.costs.columns else None
+        outputs = self.scorer.run(inputs, amounts, details=True)
+        if "probabilities" in outputs:
+            return np.log(outputs["probabilities"].clip(min=np.finfo(np.float64).tiny))
+        labels = np.arange(len(self.classes))
+        is_first = outputs["best_guess"][:, None] == labels
+        is_second = outputs["runner_up"][:, None] == labels
+        return 2.0 * is_first + is_second
+
+    def reference(self) -> dict[str, Any] | None:
+        baseline = self.scorer.metadata["baseline"]
+        return baseline["reference"] if baseline else None
 
     def decide(self, batch: InputBatch, details: bool = False) -> Decisions:
         """Return the graph's own decisions. Without `details`, a reviewed row's answer is −1."""

@@ -16,7 +16,10 @@ from abstain.decisions.policy import Policy
 from abstain.decisions.predictions import UNFAMILIAR_SCORE, Decisions, Predictions
 from abstain.deploy.inputs import InputBatch, InputReader
 from abstain.deploy.output import decision_columns, detail_columns, given_answers, typed_classes
-from abstain.deploy.reasons import FAR, reasons_for
+from abstain.deploy.reasons.attribution import Attribution
+from abstain.deploy.reasons.batch import reasons_of
+from abstain.deploy.reasons.unfamiliar import FAR, UNSCORED, reasons_for
+from abstain.deploy.reasons.verdicts import Verdicts
 from abstain.deploy.scorers import Scorer
 from abstain.runtime.errors import InputError, caller_wording, warn
 from abstain.tables.delimited import Hints
@@ -32,24 +35,34 @@ class Request:
     details: bool = False
     audit: float | None = None
     seed: int | None = None
+    reasons: bool = False
 
     @classmethod
-    def parse(cls, budget: Any, details: bool, audit: Any, seed: int | None) -> Self:
+    def parse(
+        cls, budget: Any, details: bool, audit: Any, seed: int | None, reasons: bool = False
+    ) -> Self:
         if seed is not None and (audit is None or seed < 0):
             raise InputError("--seed is for drawing the rows of --audit, and must be 0 or more.")
         limit = None if budget is None else Budget.parse(budget)
         share = None if audit is None else parse_share(audit, "--audit")
-        return cls(limit, details, share, seed)
+        return cls(limit, details, share, seed, reasons)
 
 
 @dataclass(frozen=True)
 class _DecidedBatch:
-    """The decisions on one batch, with what identifies its rows."""
+    """The decisions on one batch, with what identifies its rows.
+
+    Args:
+        inputs: kept only if reasons are wanted.
+        over_budget: the rows that are answered only because the budget is spent.
+    """
 
     index: pd.Index
     ids: pd.DataFrame | None
     decisions: Decisions
     answer_cells: pd.DataFrame | None  # another model's answers, if it gives any
+    inputs: InputBatch | None
+    over_budget: np.ndarray
 
 
 class Model(ABC):
@@ -106,6 +119,20 @@ class Model(ABC):
     def with_costs(self, costs: Costs | None) -> Self:
         """Return a model that decides by these costs, or this model if none are given."""
 
+    @abstractmethod
+    def class_scores(self, inputs: np.ndarray) -> np.ndarray:
+        """Return [N, classes]: log-probabilities, or whatever else ranks the classes of a row."""
+
+    @abstractmethod
+    def reference(self) -> dict[str, Any] | None:
+        """Return the histogram of each column in its training rows, if it has kept them."""
+
+    def attribution(self) -> Attribution | None:
+        """Return what weighs its columns, or None if it has none, or reads another's scores."""
+        if not self.schema.columns or self.schema.scores:
+            return None
+        return Attribution(self.class_scores, self.schema.columns, self.reference())
+
     def score(self, batch: InputBatch) -> Predictions:
         """Return the scorer's predictions for a batch, before the policy has adjusted them."""
         return replace(self.scorer.score(batch.inputs), amounts=batch.amounts)
@@ -121,6 +148,7 @@ class Model(ABC):
         costs: Any = None,
         budget: int | str | None = None,
         details: bool = False,
+        reasons: bool = False,
         audit: float | str | None = None,
         seed: int | None = None,
         **hints: str,
@@ -132,10 +160,28 @@ class Model(ABC):
         """
         with caller_wording():
             model = self.with_costs(costs_from(cost, costs))
-            request = Request.parse(budget, details, audit, seed)
+            request = Request.parse(budget, details, audit, seed, reasons)
             frames = list(model.predict_in_batches(data, request, Hints(**hints)))
         frame = pd.concat(frames) if len(frames) > 1 else frames[0]
         return frame if isinstance(data, pd.DataFrame) else frame.reset_index(drop=True)
+
+    def importance(self, data: Any, **hints: str) -> pd.Series:
+        """Return how much each column matters in the rows of a table or its file.
+
+        The shares add up to 1, and the largest comes first. No labels are needed.
+        """
+        with caller_wording():
+            attribution = self.attribution()
+            if attribution is None:
+                raise InputError(
+                    "this model has no columns of its own to rank: its inputs are images, arrays "
+                    "or another model's scores."
+                )
+            batches = InputReader(self.schema, Hints(**hints)).batches(data)
+            inputs = np.concatenate([batch.inputs for batch in batches])
+            if not len(inputs):
+                raise InputError("the table has no rows to rank the columns on.")
+        return pd.Series(attribution.importance(inputs), name="importance")
 
     def predict_in_batches(
         self, data: Any, request: Request, hints: Hints, ids: Sequence[str] = ()
@@ -145,7 +191,10 @@ class Model(ABC):
         Args:
             ids: columns of the data to copy to the output.
         """
-        batches = self.reader(hints, ids, optional=self._answer_columns).batches(data)
+        quoted = self._answer_columns
+        if request.reasons:
+            quoted = [column["name"] for column in self.schema.columns or []]
+        batches = self.reader(hints, ids, optional=quoted).batches(data)
         decided: Iterable[_DecidedBatch] = (self._decide_batch(x, request) for x in batches)
         if request.budget:
             self._require_budget_keeps_promises()
@@ -159,6 +208,8 @@ class Model(ABC):
                 columns |= detail_columns(batch.decisions, self._typed_classes, self.classes)
                 if number == 0 and "probabilities" not in batch.decisions.details:
                     warn("this model gives no probabilities, so --details adds only runner_up.")
+            if request.reasons:
+                columns["reason"] = pd.array(self._reasons(batch), "string")
             if random and request.audit:
                 columns[AUDIT] = _draw_audit(random, len(batch.index), request.audit)
             if request.audit or request.details:
@@ -187,16 +238,41 @@ class Model(ABC):
         return f"{name} within a budget" if request.budget else name
 
     def _decide_batch(self, batch: InputBatch, request: Request) -> _DecidedBatch:
-        decisions = self.decide(batch, details=request.details or bool(request.budget))
+        needs_details = request.details or request.reasons or bool(request.budget)
+        decisions = self.decide(batch, needs_details)
         if request.details and self.guard_limits:
-            unfamiliar = decisions.unfamiliar
-            reasons = np.full(len(unfamiliar), None)
-            reasons[unfamiliar] = FAR
-            if self.schema.columns:
-                features = batch.inputs[unfamiliar]
-                reasons[unfamiliar] = reasons_for(features, self.schema.columns, self.guard_limits)
+            reasons = self._unfamiliarity(batch, decisions.unfamiliar)
             decisions = replace(decisions, details=decisions.details | {"reason": reasons})
-        return _DecidedBatch(batch.index, batch.ids, decisions, batch.extras)
+        return _DecidedBatch(
+            batch.index,
+            batch.ids,
+            decisions,
+            answer_cells=batch.extras if self._answer_columns else None,
+            inputs=batch if request.reasons else None,
+            over_budget=np.zeros(len(batch.index), bool),
+        )
+
+    def _unfamiliarity(self, batch: InputBatch, unfamiliar: np.ndarray) -> np.ndarray:
+        """Return why each row of this mask is unfamiliar, and None for the other rows."""
+        reasons = np.full(len(unfamiliar), None)
+        reasons[unfamiliar] = UNSCORED if self.schema.scores else FAR
+        if self.schema.columns and self.guard_limits:
+            features = batch.inputs[unfamiliar]
+            reasons[unfamiliar] = reasons_for(features, self.schema.columns, self.guard_limits)
+        return reasons
+
+    def _reasons(self, batch: _DecidedBatch) -> list[str]:
+        assert batch.inputs is not None
+        verdicts = Verdicts(
+            batch.decisions,
+            batch.inputs.amounts,
+            batch.over_budget,
+            self._unfamiliarity(batch.inputs, batch.decisions.unfamiliar),
+            self.policy,
+            self.classes,
+            is_certified=self.certificate is not None,
+        )
+        return reasons_of(batch.inputs, verdicts, self.attribution(), self.schema)
 
     def _require_budget_keeps_promises(self) -> None:
         limits = self.certificate.limits if self.certificate else []
@@ -222,7 +298,8 @@ def _within_budget(budget: Budget, batches: list[_DecidedBatch]) -> Iterator[_De
         )
     ends = np.cumsum([len(batch.index) for batch in batches])
     for batch, mask in zip(batches, np.split(reviewed, ends[:-1]), strict=True):
-        yield replace(batch, decisions=batch.decisions.reviewing(mask))
+        over_budget = batch.decisions.abstain & ~mask
+        yield replace(batch, decisions=batch.decisions.reviewing(mask), over_budget=over_budget)
 
 
 def _draw_audit(random: np.random.Generator, rows: int, share: float) -> np.ndarray:

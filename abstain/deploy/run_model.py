@@ -13,7 +13,7 @@ from abstain.decisions.policy import Policy
 from abstain.decisions.predictions import Predictions
 from abstain.decisions.sample import LabelledSample
 from abstain.deploy.model import Model
-from abstain.deploy.scorers import RunScorer
+from abstain.deploy.scorers import RunScorer, class_scores
 from abstain.runs.records import ModelRecord
 from abstain.runtime.errors import InputError
 from abstain.tables.prices import prices_for
@@ -30,6 +30,7 @@ class RunModel(Model):
     Args:
         policy: the run's own. A `certificate` replaces its thresholds.
         validation: returns the run's saved validation outputs, to calibrate on for other costs.
+        histograms: returns the run's `reference`, which reasons compare a row with.
     """
 
     scorer: RunScorer
@@ -41,6 +42,7 @@ class RunModel(Model):
         policy: Policy,
         certificate: Certificate | None,
         validation: Callable[[], LabelledSample],
+        histograms: Callable[[], dict[str, Any] | None] | None = None,
     ) -> None:
         if certificate:
             policy = replace(policy, thresholds=certificate.thresholds(record.data.classes))
@@ -48,6 +50,7 @@ class RunModel(Model):
         self.record = record
         self._run_policy = policy
         self._validation = validation
+        self._histograms = histograms
 
     @property
     def method(self) -> Any:
@@ -67,7 +70,9 @@ class RunModel(Model):
         """Return a model that decides by this certificate, or this model if none is given."""
         if certificate is None:
             return self
-        return type(self)(self.record, self.scorer, self.policy, certificate, self._validation)
+        return type(self)(
+            self.record, self.scorer, self.policy, certificate, self._validation, self._histograms
+        )
 
     def with_costs(self, costs: Costs | None) -> Self:
         if costs is None:
@@ -81,6 +86,12 @@ class RunModel(Model):
         model.has_other_costs = True
         model.policy = self._with_fee(prices) if self.policy.has_expert else self._repriced(prices)
         return model
+
+    def class_scores(self, inputs: np.ndarray) -> np.ndarray:
+        return class_scores(self.scorer, self.policy, inputs)
+
+    def reference(self) -> dict[str, Any] | None:
+        return self._histograms() if self._histograms else None
 
     def readjust(self, saved: Predictions) -> Predictions:
         """Return the run's saved predictions as they would have been under this model's costs."""

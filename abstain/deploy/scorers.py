@@ -5,6 +5,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
+from abstain.decisions.policy import Policy
 from abstain.decisions.predictions import Predictions, log_softmax
 from abstain.runs.writer import dump_arrays
 from abstain.tables.schema import Schema
@@ -34,6 +35,16 @@ class RunScorer(Scorer, Protocol):
 
     def weights(self) -> bytes:
         """Return its weights as a safetensors file."""
+
+
+def class_scores(scorer: Scorer, policy: Policy, inputs: np.ndarray) -> np.ndarray:
+    """Return log-probabilities, with any calibration. A method that has none gives logits."""
+    predictions = scorer.score(inputs)
+    if predictions.log_probabilities is None:
+        return predictions.logits
+    if policy.calibration is None:
+        return predictions.log_probabilities
+    return policy.calibration.apply(predictions.log_probabilities)
 
 
 @dataclass(frozen=True)

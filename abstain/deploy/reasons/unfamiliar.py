@@ -1,4 +1,4 @@
-"""Plain-language reasons for why the guard sent a row to review."""
+"""Plain-language reasons for why a row is unfamiliar."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from abstain.tables.columns import Column, gaps_in, spans
 
 FAR = "it is far from all that the model has trained on"
+UNSCORED = "the other model has given no usable score or answer"
 _MIN_MULTIPLE = 3  # from this multiple of the largest value seen, report the multiple instead
 
 

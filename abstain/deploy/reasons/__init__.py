@@ -1,0 +1,1 @@
+"""A reason for each decision: why it was made, and which inputs pushed it either way."""
