@@ -50,6 +50,9 @@ def test_each_kind_of_broken_row_has_its_reason_also_in_onnx_and_under_any_rule(
         decided = each.predict(rows, details=True)
         assert list(decided["abstain"]) == list(decided["score"] <= each.threshold) == expected
         assert decided["reason"].equals(reasons)
+    explained = certified.predict(rows, reasons=True)["reason"]
+    assert explained[3].startswith(f"Sent to review: {reasons[3]}.")
+    assert list(abstain.load(path).predict(rows, reasons=True)["reason"]) == list(explained)
     assert [x is None for x in documented_caller()(path, rows)] == expected
     dear = abstain.Costs(review=100, mistake=1)
     assert list(model.predict(rows, costs=dear)["abstain"]) == expected
