@@ -13,7 +13,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist wo
 # A node may have no network, so `make gpu` installs nothing. It takes PYTHON if given, else .venv's.
 ANY_PYTHON := $(if $(and $(filter file,$(origin PYTHON)),$(wildcard $(INSTALLED))),$(BIN)/python,$(PYTHON))
 
-.PHONY: help install demo reproduce reproduce-small results flagship recipes field leaderboard benchmark benchmark-tables benchmark-text benchmark-costs benchmark-serving benchmark-commands benchmark-guard benchmark-rows benchmark-certificates benchmark-year gpu gpu-small test test-slow lint format check-wheel check-light slurm slurm-stop
+.PHONY: help install demo reproduce reproduce-small results flagship recipes field leaderboard benchmark benchmark-tables benchmark-text benchmark-costs benchmark-serving benchmark-reasons benchmark-commands benchmark-guard benchmark-rows benchmark-certificates benchmark-year gpu gpu-small test test-slow lint format check-wheel check-light slurm slurm-stop
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-23s %s\n", $$1, $$2}' Makefile
@@ -78,6 +78,9 @@ benchmark-costs: $(INSTALLED) ## the same under real costs, beside calibrated pe
 
 benchmark-serving: $(INSTALLED) ## time predict beside a forest, and write docs/performance.md's table
 	$(BIN)/python -m benchmarks.serving runs/benchmark-serving
+
+benchmark-reasons: $(INSTALLED) ## time reasons beside plain decisions, and write docs/reasons.md's table
+	$(BIN)/python -m benchmarks.reasons runs/benchmark-reasons
 
 benchmark-commands: $(INSTALLED) ## time whole commands on a run from scores, and write docs/performance.md's table
 	$(BIN)/python -m benchmarks.commands

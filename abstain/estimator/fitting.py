@@ -1,5 +1,6 @@
 """Fitting the estimator's model on a table in memory. Nothing is written to disk."""
 
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -71,5 +72,6 @@ def _as_table(table: pd.DataFrame) -> FrameTable:
 
 def _fitted(scorer: RunScorer, contents: RunContents, files: MemoryWriter) -> Fitted:
     validation = partial(dict(contents.outputs).__getitem__, "val")
-    model = RunModel(contents.model, scorer, contents.policy, None, validation)
+    histograms = partial(copy, contents.reference)  # unlike a lambda, it can be pickled
+    model = RunModel(contents.model, scorer, contents.policy, None, validation, histograms)
     return Fitted(model, contents.result["val"], files)

@@ -17,7 +17,8 @@ def open_model(run: Run, certified: bool = False, trust: Collection[str] = ()) -
     certificate = run.latest_certificate() if certified else None
     record = run.model_record()
     scorer = _open_scorer(run, record, trust)
-    return RunModel(record, scorer, run.policy(record), certificate, partial(run.outputs, "val"))
+    validation = partial(run.outputs, "val")
+    return RunModel(record, scorer, run.policy(record), certificate, validation, run.reference)
 
 
 def _open_scorer(run: Run, record: ModelRecord, trust: Collection[str]) -> RunScorer:

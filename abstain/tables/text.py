@@ -28,7 +28,8 @@ _FEWEST_SLOTS = 256
 _COUNTED_CHARACTERS = 10**7
 _WORD = re.compile(r"[^\s!-/:-@\[-`{-~]+")  # unlike \w, it keeps the vowel signs of Indic scripts
 # Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese put no space between words.
-_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+UNSPACED_SIGNS = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_UNSPACED = re.compile(f"[{UNSPACED_SIGNS}]")
 
 
 def is_free_text(values: pd.Series) -> bool:

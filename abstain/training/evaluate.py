@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from abstain.decisions.policy import Policy
 from abstain.decisions.predictions import Predictions
 from abstain.decisions.sample import LabelledSample
 from abstain.decisions.summary import summarise
+from abstain.deploy.reasons.attribution import IMPORTANCE_DRAWS, Attribution
+from abstain.deploy.scorers import class_scores
 from abstain.ensembles.blend import Blend
 from abstain.losses.copying import copy_module
 from abstain.losses.deferral import tuning
@@ -106,6 +109,25 @@ def fit_policy(setup: Setup, outputs: dict[str, NetworkOutputs]) -> tuple[Policy
     policy = replace(policy, guard=guard)
     tested = {name: policy.adjust_sample(sample) for name, sample in splits.items()}
     return policy, {"val": val.with_predictions(unfamiliar=flagged), **tested}
+
+
+def column_importance(
+    setup: Setup, policy: Policy, held_out: LabelledSample, reference: dict[str, Any] | None
+) -> dict[str, float] | None:
+    """Return how much each column of a table matters in the held-out rows.
+
+    It is None for a single column, and for a pretrained text encoder, which would take minutes.
+    """
+    schema = setup.model.schema
+    if len(schema.columns or []) < 2 or schema.encoder:
+        return None
+    rows = np.random.default_rng(0).permutation(held_out.index)[:IMPORTANCE_DRAWS]
+    inputs = next(setup.data.raw_inputs([torch.from_numpy(rows)])).cpu().numpy()
+    scorer = TorchScorer(copy_module(setup.model).cpu())
+    attribution = Attribution(
+        partial(class_scores, scorer, policy), schema.columns or [], reference
+    )
+    return attribution.importance(inputs)
 
 
 def reopen_data(run: Run, trust: Collection[str], trainer_settings: Config) -> DataModule:

@@ -32,7 +32,7 @@ from abstain.tables.spread import MOST_ROWS, describe_columns
 from abstain.tracking.run import WandbRun
 from abstain.training.blending import blend_test_outputs, complete_blend
 from abstain.training.callbacks.checkpoints import TrainingState
-from abstain.training.evaluate import fit_policy, run_networks, tune_method
+from abstain.training.evaluate import column_importance, fit_policy, run_networks, tune_method
 from abstain.training.extension import checkpoints_in, copy_checkpoints, require_checkpoints
 from abstain.training.origin import checksums_of, data_origin, earlier_runs, reading_of
 from abstain.training.parts import make_data
@@ -215,6 +215,8 @@ def _contents(
     thumbnails = setup.data.thumbnails(shown.index[doubtful + mistaken].tolist())
     model.encoder = setup.data.frozen_encoder()
     weights = dump_weights(model)
+    if trained.config["data"]["class_path"] == "table":
+        result["importance"] = column_importance(setup, policy, shown, reference)
     return RunContents(
         model.record, weights, policy, splits, result, corpus.seen, reference, thumbnails
     )

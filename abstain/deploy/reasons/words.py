@@ -9,9 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from abstain.tables.text import MOST_CHARACTERS
+from abstain.tables.text import MOST_CHARACTERS, UNSPACED_SIGNS
 
-UNSPACED_SIGNS = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 # A word with the spaces after it. In a script without spaces, two signs count as a word.
 _PIECE = re.compile(rf"(?:[{UNSPACED_SIGNS}]{{1,2}}|[^\s{UNSPACED_SIGNS}]+)\s*")
 
