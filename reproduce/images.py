@@ -84,5 +84,5 @@ class ImageRow(Row):
 def image_rows(entries: Sequence[Entry]) -> list[ImageRow]:
     """In the order of Table 1."""
     marked = [replace(each, remarks=[*each.remarks, _OVER_IMAGES]) for each in entries]
-    rows = [ImageRow(row.entries) for row in make_rows(marked)]
+    rows = [ImageRow(row.entries, cites_paper=True) for row in make_rows(marked)]
     return sorted(rows, key=lambda r: (METHODS.index(r.method), ("", *VARIANTS).index(r.variant)))

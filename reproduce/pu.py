@@ -108,7 +108,7 @@ def main(arguments: Namespace) -> None:
         return
     finish_sweep("pu", sweep)
 
-    rows = make_rows(read_entries(sweep))
+    rows = make_rows(read_entries(sweep), cite_paper=True)
     curves = {row.settings["risk"]: row for row in rows if "trainer.test_curves" in row.settings}
     shown = [curves[risk] for risk in _RISKS]
     made = tables(shown, [row for row in rows if row not in shown])

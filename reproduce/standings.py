@@ -23,7 +23,7 @@ def trial_metrics(entries: Sequence[Entry]) -> pd.DataFrame:
         | {f"test_{name}": entry.result["test"][name] for name in _FIGURES}
         | {"val_abstention_loss": entry.result["val"]["abstention_loss"], "overlap": row.overlap}
         | {"budget": notes.budget(row)}
-        for row in make_rows(entries)
+        for row in make_rows(entries, cite_paper=True)
         for entry in row.finished
     ]
     return pd.DataFrame(records).round(8)

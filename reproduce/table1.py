@@ -8,6 +8,7 @@ from abstain.reports import notes
 from abstain.reports.figures.dynamics import dynamics
 from abstain.reports.figures.effects import cost_effect
 from abstain.reports.folder import Files, figure_files
+from abstain.reports.options import ReportOptions
 from abstain.reports.rows import cost_series, make_blocks
 from abstain.reports.tables.plain import to_markdown
 from abstain.reports.tables.records import to_records
@@ -18,6 +19,8 @@ from reproduce.claims import compare
 from reproduce.images import METHODS, VARIANTS, ImageRow
 from reproduce.pages import Record, in_percent
 
+# Each of the paper's tables stands beside its published figures, and is tested by itself.
+AS_PUBLISHED = ReportOptions(published=True, corrected=False)
 _COST, _NEARLY_ALL = 0.1, 0.95
 _DYNAMICS = {"figure2": ("cs", "mcs"), "figure3": ("ce", "ramaswamy", "two_stage", "acs")}
 _WHY_IT_REFUSES = {
@@ -32,7 +35,7 @@ def cifar_files(rows: Sequence[ImageRow]) -> Files:
     rows = [row for row in rows if row.finished]
     blocks = make_blocks(rows)
     chow = next((row for row in rows if row.method == "chow"), None)
-    records = to_records(blocks)
+    records = to_records(blocks, AS_PUBLISHED)
     for record, row in zip(records, (row for block in blocks for row in block.rows), strict=True):
         gap = row.less(chow) if chow and row is not chow and row.cost == chow.cost else None
         record |= {"less_chow": gap and gap.mean, "less_chow_ci95": gap and gap.half}

@@ -45,7 +45,7 @@ def main(arguments: Namespace) -> None:
     prepare_process()
     sweep = arguments.folder / "sample_size"
     finish_sweep("sample_size", sweep, *_SMALL * arguments.small)
-    lines = size_series(make_rows(read_entries(sweep)))
+    lines = size_series(make_rows(read_entries(sweep), cite_paper=True))
     info("Minimising the conditional risks of Theorem 5.1.")
     figures = {"theorem": theorem(), "sample-size": sample_effect(lines)}
     deliver(arguments.folder / "theory", {"sample_size": _table(lines)}, figures, arguments.docs)

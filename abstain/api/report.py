@@ -20,6 +20,8 @@ def report(
     order: Sequence[str] = (),
     spread: str = "ci95",
     select: Sequence[str] = (),
+    against: str | None = None,
+    published: bool = False,
     samples: bool = False,
     output: Folder | None = None,
 ) -> pd.DataFrame:
@@ -32,13 +34,17 @@ def report(
         order: the methods to put first.
         spread: what follows ±: "ci95", half the 95% interval, or "std".
         select: swept keys, of which only the value that is best on validation data is kept.
+        against: the method to test against each other one, with Holm's correction.
+        published: show the figures of Zhang et al., and how the runs depart from their protocol.
         samples: show a single run's most doubtful texts or images, and its worst mistakes.
         output: by default report/ in the first folder.
 
     Example:
         >>> report("runs/sweep-vehicle", columns=["abstention_loss", "aurc"])  # doctest: +SKIP
     """
-    written = make_report(folders, columns, names or {}, order, spread, select, samples, output)
+    written = make_report(
+        folders, columns, names or {}, order, spread, select, against, published, samples, output
+    )
     return pd.DataFrame(written.records)
 
 
@@ -49,6 +55,8 @@ def make_report(
     order: Sequence[str],
     spread: str,
     select: Sequence[str],
+    against: str | None,
+    published: bool,
     samples: bool,
     output: Folder | None,
 ) -> Report:
@@ -56,6 +64,13 @@ def make_report(
     paths = [folders] if isinstance(folders, str | os.PathLike) else folders
     with caller_wording():
         options = ReportOptions(
-            as_list(select), as_list(columns), names, as_list(order), spread, samples
+            as_list(select),
+            as_list(columns),
+            names,
+            as_list(order),
+            spread,
+            samples,
+            against,
+            published,
         )
         return write_report(list(map(Path, paths)), optional_path(output), options)

@@ -22,9 +22,21 @@ def describe(parser: ArgumentParser) -> None:
 
     best = "keep only the value of this swept setting that is best on validation data"
     repeatable("--select", "KEY", best)
-    repeatable("--columns", "METRIC,…", "such as abstention_loss,aurc,augrc,error@90")
+    repeatable(
+        "--columns", "METRIC,…", "such as abstention_loss,aurc,auroc,ece,error@90,coverage@5"
+    )
     repeatable("--names", "METHOD=NAME", "what to call a method, as in chow=Softmax")
     repeatable("--order", "METHOD,…", "the methods to put first")
+    parser.add_argument(
+        "--against",
+        metavar="METHOD",
+        help="test this method against each other one, with Holm's correction",
+    )
+    parser.add_argument(
+        "--published",
+        action="store_true",
+        help="show the figures of Zhang et al., and how the runs depart from their protocol",
+    )
     parser.add_argument(
         "--spread", default="ci95", metavar="ci95|std", help="half the 95%% interval, by default"
     )
@@ -53,6 +65,8 @@ def run(arguments: Namespace, rest: list[str]) -> None:
         order=_items(arguments.order),
         spread=arguments.spread,
         select=arguments.select,
+        against=arguments.against,
+        published=arguments.published,
         samples=arguments.samples,
         output=arguments.output,
     )

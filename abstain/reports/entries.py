@@ -11,8 +11,10 @@ from abstain.config.identity import Settings, data_name, grouped, settings_of
 from abstain.config.live import with_shown_names
 from abstain.decisions.costs import Costs
 from abstain.decisions.outcomes import RiskCoverage, risk_coverage
+from abstain.decisions.sample import LabelledSample
 from abstain.decisions.summary import reported_split
-from abstain.reports.options import ReportOptions, coverage_of, split_metric
+from abstain.reports.metrics import measure, output_metric
+from abstain.reports.options import ReportOptions, split_metric
 from abstain.reports.review import ESTIMATES
 from abstain.reports.run import describe_samples
 from abstain.runs import layout
@@ -32,10 +34,17 @@ _ALTERNATIVES = {
 
 @dataclass
 class Entry:
-    """One run in a report. `test_set` is a hash that is equal for runs tested on the same rows."""
+    """One run in a report.
+
+    Args:
+        data: the name of its data set, with any label noise, held-out classes and expert.
+        source: that name without them.
+        test_set: a hash that is equal for runs tested on the same rows.
+    """
 
     run: Run
     data: str
+    source: str
     settings: Settings
     status: Status
     costs: Costs
@@ -45,20 +54,20 @@ class Entry:
     split: str = "test"
     remarks: list[str] = field(default_factory=list)
     shifts: dict[str, dict[str, Any]] = field(default_factory=dict)
-    _risks: dict[tuple[str, str], float] = field(default_factory=dict)
+    _measured: dict[tuple[str, str, str], float | None] = field(default_factory=dict)
 
     def value(self, metric: str, split: str = "test", rule: str | None = None) -> float | None:
         """Return a metric of the run's own rule, or of an alternative one."""
         shift, metric = split_metric(metric)
         if shift and shift not in self.shifts:
             return None
-        coverage = coverage_of(metric)
-        if coverage:
-            key = (metric, shift or split)
-            if key not in self._risks:
-                curve = risk_coverage(self.run.shift_outputs(shift)) if shift else self.curve(split)
-                self._risks[key] = float(curve.risk_at(coverage))
-            return self._risks[key]
+        if output_metric(metric):
+            key = (metric, split, shift)
+            if key not in self._measured:
+                sample = self.run.shift_outputs(shift) if shift else self.outputs(split)
+                val = self.outputs("val")
+                self._measured[key] = measure(metric, sample, val, self.run.prices())
+            return self._measured[key]
         if metric in _ALTERNATIVES:
             metric, rule = _ALTERNATIVES[metric]
         part = self.shifts[shift]["metrics"] if shift else self.result[split]
@@ -66,7 +75,10 @@ class Entry:
         return value
 
     def curve(self, split: str = "test") -> RiskCoverage:
-        return risk_coverage(self.run.outputs(self.split if split == "test" else split))
+        return risk_coverage(self.outputs(split))
+
+    def outputs(self, split: str = "test") -> LabelledSample:
+        return self.run.outputs(self.split if split == "test" else split)
 
 
 def read_entries(*paths: Path) -> list[Entry]:
@@ -161,7 +173,7 @@ def _entry(run: Run, config: Config, status: Status) -> Entry:
     expert = config.get("expert")
     if expert:
         name += f" with the expert {' '.join(map(format_value, expert.values()))}"
-    return Entry(run, name, settings_of(config), status, Costs.of(config))
+    return Entry(run, name, data_name(config), settings_of(config), status, Costs.of(config))
 
 
 def _load_results(entry: Entry) -> Entry:

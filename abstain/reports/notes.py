@@ -1,15 +1,24 @@
 """Notes for tables and captions: training budgets, departures from the paper, and legends."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 
 from abstain.config.identity import grouped
 from abstain.decisions.costs import LOSS
-from abstain.reports.options import ReportOptions, coverage_of, split_metric
-from abstain.reports.published import fuller_budget, is_cut
+from abstain.reports.metrics import ECE_BINS, ON_PROBABILITIES, needs_temperature, percent_in
+from abstain.reports.options import ReportOptions, split_metric
+from abstain.reports.published import fuller_budget, is_cut, without_comparison
 from abstain.reports.rows import Block, Row
+from abstain.reports.significance import BETTER, WORSE, PairedTests, named_row
+from abstain.reports.statistics import LEVEL
 from abstain.runtime.messages import pluralize
 
 _MEANINGS = {
+    "auroc": "for telling right answers from wrong ones by their confidence; higher is better",
+    "ece": f"the expected calibration error of the likeliest class, over {ECE_BINS} bins",
+    "nll": "the negative log-likelihood, in nats",
+    "balanced_loss": f"the mean over the true classes of the {LOSS} in each",
+    "balanced_error": "the mean over the true classes of the error among each one's answers",
     "error_without_abstention": "the error with no abstention",
     "best_threshold": f"the {LOSS} of the best softmax threshold on validation data",
     "excess_risk": f"{LOSS} less the Bayes risk",
@@ -22,7 +31,7 @@ _MEANINGS = {
 def budget(row: Row, compared: bool = True) -> str:
     """Describe a row's training budget: its network and its number of epochs.
 
-    If `compared` is true and the paper's budget is larger, mention that budget too.
+    If `compared` is true and the row cites the paper, mention the paper's budget if it is larger.
     """
     settings = row.settings
     network = settings.get("model.backbone")
@@ -43,7 +52,7 @@ def budget(row: Row, compared: bool = True) -> str:
     epochs = pluralize(
         settings["trainer.max_epochs"], "partial epoch" if is_cut(settings) else "epoch"
     )
-    paper_budget = fuller_budget(row.data, settings) if compared else None
+    paper_budget = fuller_budget(row.data, settings) if compared and row.cites_paper else None
     if paper_budget:
         return f"reduced budget: {network}, {epochs} (the paper: {paper_budget})"
     return f"{network}, {epochs}"
@@ -74,6 +83,12 @@ def hardware(rows: Iterable[Row]) -> str:
     return ", ".join(dict.fromkeys(names))
 
 
+def brief_departures(rows: Sequence[Row]) -> list[str]:
+    """List the changes to the methods and the protocol, with no mention of the paper."""
+    sentences = departures(rows, without_comparison)
+    return [re.sub(r"(?i)^(\w+): (?=\1 )", "", sentence) for sentence in sentences]
+
+
 def departures(rows: Sequence[Row], shorten: Callable[[str], str] = str) -> list[str]:
     """List the departures from the paper. One that applies to only some methods names them."""
     methods: dict[str, dict[str, None]] = {}
@@ -93,19 +108,25 @@ def remarks(rows: Iterable[Row]) -> list[str]:
     return list(dict.fromkeys(all_remarks))
 
 
-def what_is_shown(blocks: Sequence[Block], options: ReportOptions, among: str = "seeds") -> str:
+def what_is_shown(
+    blocks: Sequence[Block], options: ReportOptions, among: str = "seeds", subject: str = "figures"
+) -> str:
     """Return the note that explains what the table's cells hold."""
+    in_nats = [split_metric(column.metric)[1] == "nll" for column in options.chosen()]
+    figures = f"Test {subject} in {'nats' if all(in_nats) else '%'}"
+    if any(in_nats) and not all(in_nats):
+        figures += ", but NLL in nats"
     has_error = any(column.metric == "misclassification_error" for column in options.chosen())
     if not any(len(row.finished) > 1 for block in blocks for row in block.rows):
         error = " The error is among the answers." if has_error else ""
-        return "Test figures in %." + error
+        return f"{figures}." + error
     spread = "their standard deviation"
     if options.spread == "ci95":
         spread = "half its 95% interval, widened where the splits overlap"
     error = (
         " The error is among the answers; where some seeds gave none, brackets count the others."
     )
-    note = f"Test figures in %: the mean over {among} ± {spread}."
+    note = f"{figures}: the mean over {among} ± {spread}."
     return note + error if has_error else note
 
 
@@ -132,14 +153,77 @@ def on_columns(header: Sequence[str], options: ReportOptions) -> list[str]:
             note += " Always abstaining costs c."
         notes.append(note)
     for column in options.chosen():
-        coverage = coverage_of(column.metric)
-        if coverage:
-            notes.append(f"{column.heading}: the error among the surest {100 * coverage:g}%.")
-        elif column.metric in _MEANINGS:
-            notes.append(f"{column.heading}: {_MEANINGS[column.metric]}.")
+        meaning = _meaning(column.metric)
+        if meaning:
+            notes.append(f"{column.heading}: {meaning}.")
     if options.select:
         notes.append(f"Chosen by mean validation {LOSS}: {', '.join(options.select)}.")
     return notes
+
+
+def _meaning(metric: str) -> str | None:
+    if metric.startswith("error@"):
+        return f"the error among the surest {percent_in(metric):g}%"
+    if metric.startswith("coverage@"):
+        return (
+            "the largest share of these rows that a threshold answers with at most "
+            f"{percent_in(metric):g}% error; higher is better"
+        )
+    return _MEANINGS.get(metric)
+
+
+def on_temperatures(blocks: Sequence[Block], options: ReportOptions) -> list[str]:
+    """Return a note naming the methods whose ECE or NLL needed a temperature, if there are any."""
+    chosen = {split_metric(column.metric)[1] for column in options.chosen()}
+    metrics = [metric.upper() for metric in ON_PROBABILITIES if metric in chosen]
+    if not metrics:
+        return []
+    runs: dict[str, list[bool]] = {}
+    for row in (row for block in blocks for row in block.finished):
+        fitted = (needs_temperature(entry.outputs("val")) for entry in row.finished)
+        runs.setdefault(row.objective, []).extend(fitted)
+    methods = [
+        name if all(fitted) else f"{name} ({sum(fitted)} of {len(fitted)} runs)"
+        for name, fitted in runs.items()
+        if any(fitted)
+    ]
+    if not methods:
+        return []
+    return [
+        f"{' and '.join(metrics)} of {', '.join(methods)}: from a softmax with a temperature "
+        "fitted on validation rows, as their outputs hold no probabilities."
+    ]
+
+
+def paired_test(blocks: Sequence[Block], tests: PairedTests, options: ReportOptions) -> str:
+    """Name the test behind a table's marks, with its corrections and its level."""
+    corrections = []
+    if any(row.overlap for block in blocks for row in block.finished):
+        corrections.append("Nadeau and Bengio's correction")
+    if options.corrected and tests.count > 1:
+        corrections.append(f"Holm's correction for {tests.count:,} comparisons")
+    with_corrections = f", with {' and '.join(corrections)}" if corrections else ""
+    return f"a two-sided paired t-test over the seeds{with_corrections}, at p < {LEVEL}"
+
+
+def on_against(blocks: Sequence[Block], tests: PairedTests, options: ReportOptions) -> str:
+    """Explain the marks of --against, and say where its method has nothing to be tested with."""
+    assert options.against
+    references = {block: named_row(block, options.against) for block in blocks}
+    rivals = [row for block in blocks for row in block.finished if row is not references[block]]
+    name = next(row.objective for row in references.values() if row)
+    if any(row.objective == name for row in rivals):  # only its settings tell it from them
+        name = options.against
+    if not tests.count:
+        return f"Nothing is tested against {name}, as no other row shares two splits with it."
+    note = (
+        f"{WORSE} worse and {BETTER} better than {name}, by {paired_test(blocks, tests, options)}."
+    )
+    tested = {row for (row, _), gap in tests.gaps.items() if gap.p is not None}
+    untested = [f"{row.label} on {row.data}" for row in rivals if row not in tested]
+    if untested:
+        note += f" Not tested, for lack of two shared splits: {', '.join(dict.fromkeys(untested))}."
+    return note
 
 
 def on_shifts(blocks: Sequence[Block], options: ReportOptions) -> list[str]:

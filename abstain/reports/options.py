@@ -1,16 +1,22 @@
 """The options of a report, and the metrics that can be its columns."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from abstain.decisions.costs import LOSS
 from abstain.decisions.summary import DEFERRAL_METRICS, METRICS
-from abstain.runtime.errors import require, unknown_name
+from abstain.reports.metrics import output_metric
+from abstain.runtime.errors import InputError, require, unknown_name
 
 HEADINGS = {
     **METRICS,
     "aurc": "AURC",
     "augrc": "AUGRC",
+    "auroc": "AUROC",
+    "ece": "ECE",
+    "nll": "NLL",
+    "balanced_loss": f"balanced {LOSS}",
+    "balanced_error": "balanced error",
     "error_without_abstention": "full error",
     "best_threshold": "threshold",
     "excess_risk": "excess",
@@ -18,11 +24,11 @@ HEADINGS = {
     "always_abstain": "expert",
 }
 SPREADS = ("ci95", "std")
-_AT_COVERAGE = re.compile(r"error@(\d+(?:\.\d+)?)%?")
 # No row is marked as best in these columns. The error and coverage metrics trade off against each
 # other, and the expert's loss does not belong to any model.
 _UNRANKED = (
     "misclassification_error",
+    "balanced_error",
     "rejection_ratio",
     "coverage",
     "expert_error",
@@ -46,16 +52,9 @@ class Column:
         """Parse a column name such as aurc, val_abstention_loss, error@90 or noise-3/aurc."""
         shift, slash, metric = name.rpartition("/")
         metric = metric if shift else metric.removeprefix("val_").removeprefix("test_")
-        if match := _AT_COVERAGE.fullmatch(metric):
-            percent = float(match[1])
-            require(
-                1 < percent <= 100, f"the coverage of {name}", "in %, above 1 up to 100", percent
-            )
-            metric = f"error@{percent:g}"
-        elif metric not in HEADINGS:
-            raise unknown_name(
-                "column", name, HEADINGS, ", or error@90 for the error at 90% coverage"
-            )
+        metric = output_metric(metric) or metric
+        if metric not in HEADINGS and not output_metric(metric):
+            raise unknown_name("column", name, [*HEADINGS, "error@90", "coverage@5"])
         return cls(
             shift + slash + metric, "val" if name.startswith("val_") and not shift else "test"
         )
@@ -79,18 +78,13 @@ def split_metric(metric: str) -> tuple[str, str]:
     return shift, name
 
 
-def coverage_of(metric: str) -> float | None:
-    """Return the coverage of a metric such as error@90, as a share."""
-    match = _AT_COVERAGE.fullmatch(metric)
-    return float(match[1]) / 100 if match else None
-
-
 @dataclass(frozen=True)
 class ReportOptions:
     """The arguments of `abstain.report` that shape its tables and its page.
 
     Two fields come from the runs, not the user. `shifts` names their extra test sets, and
-    `deferral` says whether all of them defer to an expert.
+    `deferral` says whether all of them defer to an expert. Only the reproduction of the paper turns
+    `corrected` off, as each of its tables is tested by itself.
     """
 
     select: Sequence[str] = ()
@@ -99,6 +93,9 @@ class ReportOptions:
     order: Sequence[str] = ()
     spread: str = "ci95"
     samples: bool = False
+    against: str | None = None
+    published: bool = False
+    corrected: bool = True
     shifts: Sequence[str] = ()
     deferral: bool = False
 
@@ -110,7 +107,19 @@ class ReportOptions:
         require(
             names_are_text, "--names", "methods, each with what to call it, as text", self.names
         )
-        self.chosen()
+        names_a_method = isinstance(self.against, str) and bool(self.against.strip())
+        require(self.against is None or names_a_method, "--against", "one method", self.against)
+        ranked = [column for column in self.chosen() if column.is_ranked]
+        if self.against and not ranked:
+            raise InputError(
+                "--against needs a test metric that can be better or worse by itself. Add one, "
+                "such as abstention_loss, to --columns."
+            )
+
+    def compared_metrics(self) -> list[str]:
+        """Return the metrics in which rows are tested: those of the ranked columns, or the loss."""
+        metrics = [column.metric for column in self.chosen() if column.is_ranked]
+        return metrics or ["abstention_loss"]
 
     def chosen(self) -> list[Column]:
         """Return the columns that the user asked for, or else the default columns."""

@@ -1,6 +1,7 @@
 """The results in the paper's Tables 1 to 4, which are single runs, and their training budget."""
 
 import csv
+import re
 from functools import cache
 from pathlib import Path
 
@@ -53,6 +54,17 @@ def fuller_budget(data: str, settings: Settings) -> str | None:
         settings["model.backbone"] == "resnet" and settings["model.backbone.depth"] < _CIFAR_DEPTH
     )
     return f"ResNet-{_CIFAR_DEPTH}, {_EPOCHS} epochs" if less_training or smaller_network else None
+
+
+def without_comparison(departure: str) -> str:
+    """Shorten a departure from the paper to what was done.
+
+    In a user's own report, "the paper" would be read as meaning their paper.
+
+    >>> without_comparison("MCS has a floor of 0.1, which the paper's experiments lack. It helps.")
+    'MCS has a floor of 0.1.'
+    """
+    return re.split(r"\. |, not |, which the paper", departure)[0].rstrip(".") + "."
 
 
 def is_cut(settings: Settings) -> bool:

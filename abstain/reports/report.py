@@ -5,6 +5,7 @@ import textwrap
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,14 +15,18 @@ from abstain.reports.entries import Entry, options_for, read_entries
 from abstain.reports.figures.budget import cost_by_budget
 from abstain.reports.figures.choice import make_figures
 from abstain.reports.figures.layout import RenderedFigure
+from abstain.reports.figures.ranks import critical_difference
 from abstain.reports.folder import Files, figure_files, replace_made
 from abstain.reports.options import ReportOptions
-from abstain.reports.rows import Block, Row, arrange, make_blocks, make_rows
+from abstain.reports.rows import Row, arrange, make_blocks, make_rows
 from abstain.reports.run import RunDetails, run_details
+from abstain.reports.significance import table_tests
+from abstain.reports.summary import make_summary
 from abstain.reports.tables.latex import figures_latex, to_latex
 from abstain.reports.tables.plain import for_terminal, to_markdown
 from abstain.reports.tables.printed import printed_table
 from abstain.reports.tables.records import to_records
+from abstain.reports.tables.summary import summary_latex, summary_records, summary_table
 from abstain.reports.tables.table import ResultTable, make_table
 from abstain.runtime.errors import require, warn
 from abstain.runtime.messages import pluralize, printable
@@ -44,11 +49,12 @@ def write_report(paths: Sequence[Path], output: Path | None, options: ReportOpti
     entries = read_entries(*paths)
     name = " + ".join(path.resolve().name for path in paths)
     options = options_for(entries, options)
-    rows = arrange(make_rows(entries, options.select), options.names, options.order)
+    rows = make_rows(entries, options.select, cite_paper=options.published)
+    rows = arrange(rows, options.names, options.order)
     text, files = make_report(name, entries, rows, options)
     folder = output or paths[0] / ("report-merged" if paths[1:] else "report")
     replace_made(folder, files)
-    return Report(text, _records(make_blocks(rows), options), folder)
+    return Report(text, to_records(make_blocks(rows), options), folder)
 
 
 def make_report(
@@ -57,22 +63,36 @@ def make_report(
     """Return the report's terminal text and its files by name, without writing anything."""
     blocks = make_blocks(rows)
     table = make_table(blocks, options)
-    figures = make_figures(blocks)
+    tests = table_tests(blocks, options)
+    if options.against and not tests.count:
+        warn(f"--against has no effect, as no other row shares two splits with {options.against}.")
+    if options.published and "paper" not in table.header:
+        warn("--published shows no figures, as the paper has none for these rows and columns.")
+    figures = make_figures(blocks, options.spread)
+    summary = make_summary(blocks, options)
+    over_data_sets = summary_table(summary, tests, options) if summary else None
+    if summary and len(summary.ranked) > 1:
+        figures = {"critical-difference": critical_difference(summary), **figures}
     is_single_run = len(entries) == 1 and entries[0].status == "finished"
     details = run_details(entries[0].run, options.samples) if is_single_run else None
     if options.samples and not (details and details.galleries):
         warn("--samples has no effect, as it is for a single run on your own texts or images.")
     if details:
         figures = {"review-budget": cost_by_budget(details.signoff), **figures}
+    label = re.sub(r"[^A-Za-z0-9]+", "-", name)
     files: Files = {
         "table.md": to_markdown(table),
-        "table.tex": to_latex(printed_table(blocks, options), re.sub(r"[^A-Za-z0-9]+", "-", name)),
-        "table.csv": to_csv(_records(blocks, options)),
+        "table.tex": to_latex(printed_table(blocks, options), label),
+        "table.csv": to_csv(to_records(blocks, options)),
         "figures.tex": figures_latex(figures),
-        PAGE: to_html(name, entries, table, figures, details),
+        PAGE: to_html(name, entries, table, over_data_sets, figures, details),
     }
     parts = [tally(entries)] if len(entries) > 1 else []
     parts.append(for_terminal(table))
+    if summary and over_data_sets:
+        files["summary.csv"] = to_csv(summary_records(summary, tests, options))
+        files["summary.tex"] = summary_latex(over_data_sets, f"{label}-summary")
+        parts.append(for_terminal(replace(over_data_sets, notes=over_data_sets.notes[:1])))
     if details:
         signoff = details.signoff
         warnings = signoff.review.warnings()
@@ -89,11 +109,6 @@ def _paragraph(sentences: Sequence[str]) -> str:
     return textwrap.fill(printable(" ".join(sentences)), 100)
 
 
-def _records(blocks: Sequence[Block], options: ReportOptions) -> list[dict[str, Any]]:
-    is_customized = options.columns or options.spread == "std" or options.shifts or options.deferral
-    return to_records(blocks, options.chosen() if is_customized else ())
-
-
 def tally(entries: Sequence[Entry]) -> str:
     """Return a sentence that counts the finished, failed and pending trials."""
     counts = Counter(entry.status for entry in entries)
@@ -105,6 +120,7 @@ def to_html(
     name: str,
     entries: Sequence[Entry],
     table: ResultTable,
+    summary: ResultTable | None,
     pictures: Mapping[str, RenderedFigure],
     details: RunDetails | None,
 ) -> str:
@@ -114,6 +130,7 @@ def to_html(
         name=name,
         tally=tally(entries),
         table=table,
+        summary=summary,
         details=details,
         failures=[entry for entry in entries if entry.status == "failed"],
         figures={

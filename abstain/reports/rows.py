@@ -10,15 +10,23 @@ from statistics import fmean
 
 from abstain.config.identity import Settings, grouped, plain_key, varying
 from abstain.reports.entries import Entry
+from abstain.reports.metrics import higher_is_better
 from abstain.reports.options import split_metric
 from abstain.reports.published import published
-from abstain.reports.statistics import LEVEL, Estimate, estimate
+from abstain.reports.statistics import Estimate, estimate
 from abstain.runtime.errors import InputError, unknown_name
 from abstain.runtime.text import format_value
 
 SIZE = "data.samples"
 # The metrics that are costs.
-COSTS = ("abstention_loss", "never_abstain", "always_abstain", "best_threshold", "excess_risk")
+COSTS = (
+    "abstention_loss",
+    "balanced_loss",
+    "never_abstain",
+    "always_abstain",
+    "best_threshold",
+    "excess_risk",
+)
 
 
 @dataclass(eq=False)
@@ -26,13 +34,15 @@ class Row:
     """The runs of one config, one per seed.
 
     `varied` holds the settings that vary among the rows of its data set, and `shown` those of them
-    that its label shows. `name` is the user's display name for its method.
+    that its label shows. `name` is the user's display name for its method. `cites_paper` says
+    whether tables and captions compare the row with the paper by Zhang et al.
     """
 
     entries: list[Entry]
     shown: Settings = field(default_factory=dict)
     name: str = ""
     varied: Settings = field(default_factory=dict)
+    cites_paper: bool = False
 
     def __post_init__(self) -> None:
         self.data = self.entries[0].data
@@ -52,15 +62,22 @@ class Row:
         """The name of the row's method in labels and notes."""
         return self.name or str(self.method)
 
+    @property
+    def aliases(self) -> list[str]:
+        """All that a user may call the row: its whole label, its method, and its display names."""
+        settings = (f"{key}={format_value(value)}" for key, value in self.varied.items())
+        return [" ".join([self.method, *settings]), self.method, self.label, self.objective]
+
     def label_without(self, *keys: str) -> str:
         shown = _without(self.shown, *keys)
         return " ".join([self.objective, *(f"{k}={format_value(v)}" for k, v in shown.items())])
 
     def number(self, metric: str, value: float) -> str:
-        """Format a metric: a cost in its unit, and a share in %."""
-        return (
-            self.costs.number(value) if split_metric(metric)[1] in COSTS else f"{100 * value:.2f}"
-        )
+        """Format a metric: a cost in its unit, a log-likelihood in nats, and a share in %."""
+        _, name = split_metric(metric)
+        if name in COSTS:
+            return self.costs.number(value)
+        return f"{value:.3f}" if name == "nll" else f"{100 * value:.2f}"
 
     def scale(self, metric: str) -> int:
         """Return a metric's plotting factor: 1 for a cost in a custom unit, else 100 for %."""
@@ -110,7 +127,7 @@ class Row:
         return estimate([ours[key] - theirs[key] for key in ours if key in theirs], self.overlap)
 
 
-@dataclass
+@dataclass(eq=False)
 class Block:
     """The rows of one data set and cost."""
 
@@ -118,46 +135,35 @@ class Block:
 
     def __post_init__(self) -> None:
         self.data = self.rows[0].data
+        self.source = self.rows[0].entries[0].source
         self.cost = self.rows[0].cost
         self.costs = self.rows[0].costs
         self.finished = [row for row in self.rows if row.finished]
-        self._gaps: dict[str, dict[Row, Estimate | None]] = {}
+        self._best: dict[str, Row | None] = {}
 
-    def lowest(self, metric: str = "abstention_loss") -> Row | None:
-        """Return the row with the lowest mean test metric, the first in a tie."""
-        means = {}
-        for row in self.finished:
-            value = row.metric(metric)
-            if value:
-                means[row] = value.mean
-        return min(means, key=lambda row: means[row], default=None)
-
-    def gaps(self, metric: str = "abstention_loss") -> dict[Row, Estimate | None]:
-        """Return the paired difference from the lowest row, for each of the other rows."""
-        if metric not in self._gaps:
-            best = self.lowest(metric)
-            others = (row for row in self.finished if row is not best)
-            self._gaps[metric] = {row: row.less(best, metric) for row in others if best}
-        return self._gaps[metric]
-
-    def is_winner(self, row: Row, metric: str = "abstention_loss") -> bool:
-        """Return whether the row beats every other row in a paired test.
-
-        All of the tests must pass, so no correction for multiple comparisons is needed.
-        """
-        gaps = self.gaps(metric)
-        beaten = [g and g.mean > 0 and g.p is not None and g.p < LEVEL for g in gaps.values()]
-        return row in self.finished and row not in gaps and bool(beaten) and all(beaten)
+    def best(self, metric: str = "abstention_loss") -> Row | None:
+        """Return the row with the best mean test metric, the first in a tie."""
+        if metric not in self._best:
+            means = {}
+            for row in self.finished:
+                value = row.metric(metric)
+                if value:
+                    means[row] = value.mean
+            choose = max if higher_is_better(split_metric(metric)[1]) else min
+            self._best[metric] = choose(means, key=lambda row: means[row], default=None)
+        return self._best[metric]
 
 
-def make_rows(entries: Iterable[Entry], select: Sequence[str] = ()) -> list[Row]:
+def make_rows(
+    entries: Iterable[Entry], select: Sequence[str] = (), cite_paper: bool = False
+) -> list[Row]:
     """Group the entries into one row per config.
 
     Among rows that differ only in the settings named in `select`, keep the one with the lowest
     validation loss.
     """
     groups = grouped(entries, lambda entry: sorted(_shared_settings(entry).items()))
-    rows = [Row(group) for group in groups]
+    rows = [Row(group, cites_paper=cite_paper) for group in groups]
     swept: set[str] = set()
     for group in grouped(rows, lambda row: row.data):
         keys = varying([_without(row.settings, "cost", "costs") for row in group])

@@ -13,6 +13,7 @@ from abstain.decisions.summary import (
     notable_samples,
     reported_split,
 )
+from abstain.reports.published import without_comparison
 from abstain.reports.review import ESTIMATES, Review, TextTable, class_table
 from abstain.reports.signoff import SignOff
 from abstain.runs.run import Run
@@ -139,8 +140,8 @@ def closing_table(result: dict[str, Any]) -> str:
             f"model's excess over it {format_cost(test['excess_risk'])}."
         )
     if result["departures"]:
-        lines.append("Departures from the paper:")
-        for departure in result["departures"]:
+        lines.append("Changes to the method or the protocol:")
+        for departure in map(without_comparison, result["departures"]):
             lines += textwrap.wrap(departure, 88, initial_indent="- ", subsequent_indent="  ")
     return "\n".join(lines)
 

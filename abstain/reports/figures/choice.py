@@ -16,7 +16,7 @@ from abstain.reports.rows import Block, Row, cost_series, size_series
 T = TypeVar("T")
 
 
-def make_figures(blocks: Sequence[Block]) -> dict[str, RenderedFigure]:
+def make_figures(blocks: Sequence[Block], spread: str) -> dict[str, RenderedFigure]:
     """Draw a report's figures, and return them by file name without the extension."""
     figures: dict[str, RenderedFigure] = {}
     finished = (block for block in blocks if block.finished)
@@ -29,7 +29,7 @@ def make_figures(blocks: Sequence[Block]) -> dict[str, RenderedFigure]:
         trained = [row for row in best_rows if row.finished[0].result["epochs"]]
         if trained:
             figures[f"{stem}-dynamics"] = dynamics(trained, remark)
-        figures[f"{stem}-risk-coverage"] = risk_coverage(best_rows, remark)
+        figures[f"{stem}-risk-coverage"] = risk_coverage(best_rows, spread, remark)
         cost_lines = cost_series([row for block in group for row in block.rows])
         if cost_lines:
             figures[f"{stem}-cost"] = cost_effect(*_best(cost_lines, _series_loss))

@@ -12,11 +12,17 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from abstain.reports.figures.layout import GREY, Printed, line_style, logarithmic, wrap_label
+from abstain.reports.figures.layout import (
+    BAND_OPACITY,
+    Printed,
+    line_style,
+    logarithmic,
+    wrap_label,
+)
 from abstain.runtime.text import to_csv
 
 WIDTH = 3.25  # inches
-_STYLE: dict[Any, Any] = {"font.size": 8, "lines.linewidth": 1.1, "lines.markersize": 4}
+PRINT_STYLE: dict[Any, Any] = {"font.size": 8, "lines.linewidth": 1.1, "lines.markersize": 4}
 
 
 @dataclass(frozen=True)
@@ -36,18 +42,23 @@ class Series:
 
 
 def column_figure(
-    series: Sequence[Series], x_name: str, panels: Sequence[str], log: bool = False
+    series: Sequence[Series],
+    x_name: str,
+    panels: Sequence[str],
+    log: bool = False,
+    top: float = 104,
 ) -> Printed:
     """Draw one panel per quantity in `panels`, stacked vertically, and return the PDF and CSV.
 
-    Each line has its own marker. With `log`, both axes are logarithmic.
+    Each line has its own marker. With `log`, both axes are logarithmic. An axis in % ends at `top`
+    at the latest.
     """
     labels = list(dict.fromkeys(curve.label for curve in series))
     legend = [wrap_label(label, 44) for label in labels]
     columns = 2 if max(map(len, labels)) <= 18 else 1
     legend_lines = -(-sum(label.count("\n") + 1 for label in legend) // columns)
     height = (2.0 if len(panels) == 1 else 1.15 * len(panels)) + 0.4 + 0.16 * legend_lines
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(PRINT_STYLE):
         figure = Figure(figsize=(WIDTH, height), layout="constrained")
         axes = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
         for panel, quantity in zip(axes, panels, strict=True):
@@ -59,7 +70,8 @@ def column_figure(
                 logarithmic(panel)
             elif quantity.endswith("%"):  # an interval may reach beyond 0% or 100%
                 low, high = panel.get_ylim()
-                panel.set_ylim(max(low, -0.04 * min(high, 100)), min(high, 104))
+                high = min(high, top)
+                panel.set_ylim(max(low, -0.04 * min(high, 100)), high)
         integer_x = all(np.asarray(curve.x).dtype.kind == "i" for curve in series)
         if integer_x and not log:
             axes[-1].xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
@@ -87,7 +99,9 @@ def _draw(panel: Any, series: Series, number: int, line_count: int) -> None:
     if series.band and points <= 12:
         panel.vlines(series.x, *series.band, color=style["color"], linewidth=0.6)
     elif series.band:
-        panel.fill_between(series.x, *series.band, color=GREY, alpha=0.15, linewidth=0)
+        panel.fill_between(
+            series.x, *series.band, color=style["color"], alpha=BAND_OPACITY, linewidth=0
+        )
 
 
 def _records(series: Series, x_name: str) -> list[dict[str, Any]]:

@@ -29,6 +29,7 @@ GREY = "#777777"
 _COLOURS = (BLUE, VERMILION, GREEN, "#CC79A7", "#E69F00", "#56B4E9", "#000000", GREY)
 _MARKERS = "osD^vPX*"
 _DASHES = ("-", "--", "-.", ":")
+BAND_OPACITY = 0.12
 MOST = len(_COLOURS)  # the maximum number of lines in a figure
 AXES = {
     "abstention_loss": "L0-1-c, %",
@@ -216,8 +217,10 @@ class FigureLayout:
 def make_caption(rows: Sequence[Row], remark: str, in_print: str | None = None) -> Caption:
     below = [" ".join([remark, *notes.remarks(rows)])]
     departures = notes.departures(rows, notes.first_sentence)
-    if departures:
+    if departures and rows[0].cites_paper:
         below.append(" ".join(["Departures from the paper:", *departures]))
+    elif departures:
+        below.append(" ".join(notes.brief_departures(rows)))
     training = f"{notes.seeds(rows)}; {notes.budgets(rows, compared=False)}."
     printed = " ".join([in_print or remark, training, *notes.remarks(rows)])
     return Caption(f"{notes.seeds(rows)}; {notes.budgets(rows)}", below, printed)

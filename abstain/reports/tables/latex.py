@@ -20,6 +20,8 @@ _ESCAPES = {
     "-": "-{}",
     "±": r"$\pm$",
     "†": r"$^\dagger$",
+    "•": r"$^\bullet$",
+    "◦": r"$^\circ$",
     "–": "--",
     "ß": r"\ss{}",
 }
@@ -31,7 +33,7 @@ _LETTER_WIDTH = 4.3  # in \footnotesize
 _CELL_GAP = 6
 _MIN_LABEL_WIDTH = 70
 # The widths of narrow and wide characters, relative to an ordinary letter.
-_RELATIVE_WIDTHS = dict.fromkeys(" .,:;il()[]-†", 0.62) | dict.fromkeys("±@%=mwMW", 1.6)
+_RELATIVE_WIDTHS = dict.fromkeys(" .,:;il()[]-†•◦", 0.62) | dict.fromkeys("±@%=mwMW", 1.6)
 _MAX_LINES_PER_PAGE = 44
 
 
@@ -48,21 +50,24 @@ def escape_latex(text: str) -> str:
     return "".join(map(escaped, text))
 
 
+def _escape_cell(text: str) -> str:
+    """Escape a cell. A last • or ◦ hangs into the gap after it, so that figures stay aligned."""
+    if text.endswith(("•", "◦")):
+        return rf"{escape_latex(text[:-1])}\rlap{{{escape_latex(text[-1])}}}"
+    return escape_latex(text)
+
+
 def to_latex(table: ResultTable, label: str = "results") -> str:
     """Return the table as LaTeX.
 
     The table takes one column if it fits, and otherwise spans both. A table that is taller than a
     page is split into several parts.
     """
-    lines = [line for _, section_lines in table.sections for line in section_lines]
-    label_width, *other_widths = (
-        _CELL_GAP + max(_width(name), *(_width(line.cells[n], name in line.bold) for line in lines))
-        for n, name in enumerate(table.header)
-    )
+    label_width, *other_widths = _column_widths(table)
     metrics_width = sum(other_widths)
     fits_column = label_width + metrics_width <= _COLUMN_WIDTH
     label_room = (_COLUMN_WIDTH if fits_column else _PAGE_WIDTH) - metrics_width
-    if label_room < min(label_width, _MIN_LABEL_WIDTH):
+    if not fits_page(table):
         warn("table.tex is wider than a page. Choose fewer --columns.")
     wrap_labels = label_width > label_room
     label_spec = "l"
@@ -94,14 +99,22 @@ def to_latex(table: ResultTable, label: str = "results") -> str:
                 title_width = min(label_width, max(label_room, 0)) + metrics_width - 3 * _CELL_GAP
                 title_spec = rf"@{{}}p{{{title_width:.0f}pt}}"
             heading = rf"{{{len(table.header)}}}{{{title_spec}}}{{\emph{{{escape_latex(title)}}}}}"
-            text += [r"\midrule", rf"\multicolumn{heading} \\"]
+            text.append(r"\midrule")
+            if title:
+                text.append(rf"\multicolumn{heading} \\")
             for line in section_lines:
-                text.append(row(table.marked(line, escape_latex, r"\textbf{{{}}}")))
+                text.append(row(table.marked(line, _escape_cell, r"\textbf{{{}}}")))
         text += [r"\bottomrule", r"\end{tabular}"]
         if number == len(parts) - 1:
             text += [r"\par\smallskip\raggedright", *notes]
         text += [rf"\end{{{environment}}}"]
     return "\n".join(text) + "\n"
+
+
+def fits_page(table: ResultTable) -> bool:
+    """Return whether the table fits across a page, with its labels wrapped if need be."""
+    label_width, *other_widths = _column_widths(table)
+    return min(label_width, _MIN_LABEL_WIDTH) + sum(other_widths) <= _PAGE_WIDTH
 
 
 def figures_latex(figures: Mapping[str, RenderedFigure]) -> str:
@@ -116,6 +129,14 @@ def figures_latex(figures: Mapping[str, RenderedFigure]) -> str:
             r"\end{figure}",
         ]
     return "\n".join(text) + "\n"
+
+
+def _column_widths(table: ResultTable) -> list[float]:
+    lines = [line for _, section_lines in table.sections for line in section_lines]
+    return [
+        _CELL_GAP + max(_width(name), *(_width(line.cells[n], name in line.bold) for line in lines))
+        for n, name in enumerate(table.header)
+    ]
 
 
 def _width(text: str, bold: bool = False) -> float:

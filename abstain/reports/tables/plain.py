@@ -16,9 +16,11 @@ def for_terminal(table: ResultTable) -> str:
     text = []
     remaining = iter(rows)
     for title, lines in table.sections:
-        text += [printable(title), header, *islice(remaining, len(lines)), ""]
+        if title:
+            text.append(printable(title))
+        text += [header, *islice(remaining, len(lines)), ""]
     for note in table.notes:
-        starred = re.sub("^Bold marks|(?<=\\. )Bold marks", "A * marks", note)
+        starred = re.sub("(?:^|(?<=\\. ))Bold(?: marks|:)", "A * marks", note)
         text += textwrap.wrap(printable(starred), 100, subsequent_indent="  ")
     return "\n".join(text)
 

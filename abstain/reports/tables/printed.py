@@ -1,17 +1,18 @@
 """The table for a paper, with each column's best value in bold and a self-contained caption."""
 
-import re
 from collections.abc import Sequence
 
 from abstain.reports import notes
-from abstain.reports.options import ReportOptions
+from abstain.reports.metrics import higher_is_better
+from abstain.reports.options import Column, ReportOptions, split_metric
 from abstain.reports.rows import Block, Row
-from abstain.reports.statistics import LEVEL
+from abstain.reports.significance import PairedTests, table_tests
 from abstain.reports.tables.table import (
     Cells,
     ResultTable,
     in_own_unit,
-    metric_cells,
+    metric_cell,
+    published_cells,
     without_empty_columns,
 )
 
@@ -20,7 +21,8 @@ def printed_table(blocks: Sequence[Block], options: ReportOptions | None = None)
     """Build the table for a paper. Its first note is the caption."""
     options = options or ReportOptions()
     rows = [row for block in blocks for row in block.rows]
-    ranked = {column.heading: column.metric for column in options.chosen() if column.is_ranked}
+    ranked = [column for column in options.chosen() if column.is_ranked]
+    tests = table_tests(blocks, options)
     seed_counts_differ = len({len(row.finished) for row in rows}) > 1
     any_failed = any(row.count("failed") for row in rows)
 
@@ -30,10 +32,12 @@ def printed_table(blocks: Sequence[Block], options: ReportOptions | None = None)
             ("seeds", str(len(row.finished)) if seed_counts_differ else ""),
             ("failed", str(row.count("failed")) if any_failed else ""),
         ]
-        for name, text in metric_cells(row, options):
-            is_winner = name in ranked and block.is_winner(row, ranked[name])
-            cells.append((name, text + "†" if is_winner else text))
-        return cells, [name for name, metric in ranked.items() if _is_lowest(block, row, metric)]
+        for column in options.chosen():
+            text = metric_cell(row, column.metric, column.split, options.spread)
+            if column.is_ranked:
+                text += significance_mark(block, row, column.metric, tests, options)
+            cells += [(column.heading, text), *published_cells(row, column, options)]
+        return cells, [x.heading for x in ranked if has_best_mean(block, row, x.metric)]
 
     header, lines = without_empty_columns(blocks, line)
     titles = [f"{block.data}, {block.costs}" for block in blocks]
@@ -41,45 +45,54 @@ def printed_table(blocks: Sequence[Block], options: ReportOptions | None = None)
         *notes.on_columns(header, options),
         *notes.on_shifts(blocks, options),
         *notes.fixed_test_sets(blocks),
-        *(re.sub(r"(?i)^(\w+): (?=\1 )", "", note) for note in notes.departures(rows, _brief)),
+        *notes.brief_departures(rows),
         *notes.remarks(rows),
         f"Training: {notes.budgets(rows, compared='paper' in header)}.",
     ]
-    caption = _caption(blocks, options, compares=bool(ranked))
+    finished = [row for row in rows if row.finished]
+    sentences = [
+        notes.what_is_shown(blocks, options, notes.seeds(finished) if finished else ""),
+        on_marks(blocks, tests, options, ranked),
+        *notes.on_temperatures(blocks, options),
+    ]
+    caption = " ".join(filter(None, sentences))
     return in_own_unit(
         ResultTable(header, list(zip(titles, lines, strict=True)), [caption, *footnotes]), blocks
     )
 
 
-def _brief(departure: str) -> str:
-    """Shorten a departure from the paper to what was done, without the comparison.
+def significance_mark(
+    block: Block, row: Row, metric: str, tests: PairedTests, options: ReportOptions
+) -> str:
+    """Return the mark that follows a figure, which is often empty. `on_marks` explains it."""
+    if options.against:
+        return tests.mark(row, metric)
+    return "†" if tests.is_winner(block, row, metric) else ""
 
-    In a user's own paper, "the paper" would be read as meaning that paper.
-    """
-    return notes.first_sentence(departure.partition(", not ")[0])
 
-
-def _is_lowest(block: Block, row: Row, metric: str) -> bool:
-    """Return whether the block has several finished rows and this one is lowest after rounding."""
-    best = block.lowest(metric)
-    lowest = best and best.metric(metric)
+def has_best_mean(block: Block, row: Row, metric: str) -> bool:
+    """Return whether the block has several finished rows and this one is best after rounding."""
+    best_row = block.best(metric)
+    best = best_row and best_row.metric(metric)
     estimate = row.metric(metric)
-    if not (lowest and estimate and block.finished[1:]):
+    if not (best and estimate and block.finished[1:]):
         return False
-    return row.number(metric, estimate.mean) == row.number(metric, lowest.mean)
+    return row.number(metric, estimate.mean) == row.number(metric, best.mean)
 
 
-def _caption(blocks: Sequence[Block], options: ReportOptions, compares: bool) -> str:
-    rows = [row for block in blocks for row in block.finished]
-    repeated = any(len(row.finished) > 1 for row in rows)
-    caption = notes.what_is_shown(blocks, options, notes.seeds(rows) if rows else "")
-    if not repeated:
-        caption += " One seed, so there is no spread and no test."
-    if compares and any(block.finished[1:] for block in blocks):
-        caption += " Bold: the lowest mean."
-        if repeated:
-            caption += " †: below every other by a two-sided paired t-test over the seeds"
-            if any(row.overlap for row in rows):
-                caption += ", with Nadeau and Bengio's correction"
-            caption += f", at p < {LEVEL}."
-    return caption
+def on_marks(
+    blocks: Sequence[Block], tests: PairedTests, options: ReportOptions, ranked: Sequence[Column]
+) -> str:
+    """Return the sentences of a caption that explain the bold figures and the marks, if any."""
+    repeated = any(len(row.finished) > 1 for block in blocks for row in block.finished)
+    sentences = [] if repeated else ["One seed, so there is no spread and no test."]
+    if ranked and any(block.finished[1:] for block in blocks):
+        any_rising = any(higher_is_better(split_metric(column.metric)[1]) for column in ranked)
+        sentences.append(f"Bold: the {'best' if any_rising else 'lowest'} mean.")
+        if repeated and options.against:
+            sentences.append(notes.on_against(blocks, tests, options))
+        elif repeated:
+            relation = "better than" if any_rising else "below"
+            test = notes.paired_test(blocks, tests, options)
+            sentences.append(f"†: {relation} every other by {test}.")
+    return " ".join(sentences)

@@ -5,12 +5,23 @@ from typing import Any
 
 from abstain.decisions.summary import METRICS
 from abstain.reports import notes
-from abstain.reports.options import Column
+from abstain.reports.options import Column, ReportOptions
 from abstain.reports.rows import Block, Row
+from abstain.reports.significance import PairedTests, against_best, table_tests
+
+_LOSS = "abstention_loss"
 
 
-def to_records(blocks: Sequence[Block], columns: Sequence[Column] = ()) -> list[dict[str, Any]]:
-    """Return one dict per row, with the standard metrics and those of any extra `columns`."""
+def to_records(
+    blocks: Sequence[Block], options: ReportOptions | None = None
+) -> list[dict[str, Any]]:
+    """Return one dict per row, with the standard metrics and any that the options add."""
+    options = options or ReportOptions()
+    is_customized = options.columns or options.spread == "std" or options.shifts or options.deferral
+    columns = options.chosen() if is_customized else []
+    metrics = options.compared_metrics()
+    loss_tests = against_best(blocks, metrics if _LOSS in metrics else [_LOSS], options.corrected)
+    method_tests = table_tests(blocks, options) if options.against else None
     setting_columns = dict.fromkeys(
         key for block in blocks for row in block.rows for key in row.varied
     )
@@ -22,8 +33,9 @@ def to_records(blocks: Sequence[Block], columns: Sequence[Column] = ()) -> list[
         | ({"name": row.label} if has_names else {})
         | setting_columns
         | row.varied
-        | _standard_fields(block, row)
+        | _standard_fields(block, row, loss_tests)
         | {key: value for column in columns for key, value in _column_fields(row, column).items()}
+        | (_against_fields(row, metrics, method_tests) if method_tests else {})
         for block in blocks
         for row in block.rows
     ]
@@ -39,14 +51,24 @@ def _column_fields(row: Row, column: Column) -> dict[str, Any]:
     }
 
 
-def _standard_fields(block: Block, row: Row) -> dict[str, Any]:
+def _against_fields(row: Row, metrics: Sequence[str], tests: PairedTests) -> dict[str, Any]:
+    fields = {}
+    for metric in metrics:
+        gap = tests.gaps.get((row, metric))
+        fields[f"test_{metric}_difference"] = gap and gap.mean
+        fields[f"test_{metric}_p_against"] = gap and gap.p
+    return fields
+
+
+def _standard_fields(block: Block, row: Row, tests: PairedTests) -> dict[str, Any]:
     record: dict[str, Any] = {"seeds": len(row.finished)}
     record |= {status: row.count(status) for status in ("failed", "pending")}
     for metric in (*METRICS, "aurc", "augrc", "excess_risk"):
         estimate = row.metric(metric)
         record[f"test_{metric}"] = estimate and estimate.mean
         record[f"test_{metric}_ci95"] = estimate and estimate.half
-    record |= {f"published_{metric}": row.published.get(metric) for metric in METRICS}
+    published = row.published if row.cites_paper else {}
+    record |= {f"published_{metric}": published.get(metric) for metric in METRICS}
     losses = {
         "val": row.metric("abstention_loss", split="val"),
         "never_abstain": row.metric("abstention_loss", rule="never_abstain"),
@@ -55,10 +77,10 @@ def _standard_fields(block: Block, row: Row) -> dict[str, Any]:
     record |= {
         f"{name}_abstention_loss": estimate and estimate.mean for name, estimate in losses.items()
     }
-    gap = block.gaps().get(row)
+    departures = notes.departures([row]) if row.cites_paper else notes.brief_departures([row])
     return record | {
-        "p_against_lowest": gap and gap.p,
-        "bold": block.is_winner(row),
+        "p_against_lowest": tests.p(row, _LOSS),
+        "bold": tests.is_winner(block, row, _LOSS),
         "budget": notes.budget(row),
-        "departures": " ".join(notes.departures([row]) + notes.remarks([row])),
+        "departures": " ".join(departures + notes.remarks([row])),
     }

@@ -7,9 +7,10 @@ from abstain.config.identity import grouped
 from abstain.decisions.costs import LOSS
 from abstain.decisions.summary import METRICS
 from abstain.reports import notes
-from abstain.reports.options import ReportOptions
+from abstain.reports.options import Column, ReportOptions
 from abstain.reports.rows import Block, Row
-from abstain.reports.statistics import LEVEL, Estimate
+from abstain.reports.significance import PairedTests, table_tests
+from abstain.reports.statistics import LEVEL, format_p
 
 Cells = list[tuple[str, str]]  # (heading, text) pairs
 
@@ -45,6 +46,7 @@ def make_table(blocks: Sequence[Block], options: ReportOptions | None = None) ->
     """Make the table for a screen, in which only a significant winner is bold."""
     options = options or ReportOptions()
     ranked = [column for column in options.chosen() if column.is_ranked]
+    tests = table_tests(blocks, options)
 
     def line(block: Block, row: Row) -> tuple[Cells, list[str]]:
         cells = [("method", row.label), ("seeds", str(len(row.finished)))]
@@ -52,29 +54,52 @@ def make_table(blocks: Sequence[Block], options: ReportOptions | None = None) ->
             ("failed", str(row.count("failed"))),
             ("pending", str(row.count("pending") or "")),
         ]
-        cells += metric_cells(row, options)
+        for column in options.chosen():
+            text = metric_cell(row, column.metric, column.split, options.spread)
+            if options.against and column.is_ranked:
+                cells.append((column.heading, text + tests.mark(row, column.metric)))
+                cells.append(("p", format_p(tests.p(row, column.metric))))
+            else:
+                cells.append((column.heading, text))
+            cells += published_cells(row, column, options)
         if not options.columns:
             for metric, name in (("never_abstain", "never"), ("best_threshold", "threshold")):
                 estimate = row.metric(metric)
                 cells.append((name, row.number(metric, estimate.mean) if estimate else "-"))
-            cells.append(("p", p_value(block.gaps().get(row))))
-        return cells, [column.heading for column in ranked if block.is_winner(row, column.metric)]
+        if not (options.columns or options.against):
+            cells.append(("p", format_p(tests.p(row, "abstention_loss"))))
+        won = [column.heading for column in ranked if tests.is_winner(block, row, column.metric)]
+        return cells, won
 
     header, lines = without_empty_columns(blocks, line)
     titles = (f"{block.data}, {block.costs}, {notes.budgets(block.rows)}" for block in blocks)
     legend = [notes.what_is_shown(blocks, options), *notes.fixed_test_sets(blocks)]
-    if ranked and any(len(block.finished) > 1 for block in blocks):
-        subject = "a figure" if options.columns or ranked[1:] else f"an {LOSS}"
-        note = (
-            f"Bold marks {subject} below every other of its data set and cost, each by a paired "
-            f"test at p < {LEVEL}."
-        )
-        if "p" in header:
-            note += " p is that of the test against the lowest."
-        legend.append(note)
-    legend += notes.on_columns(header, options) + notes.on_shifts(blocks, options)
+    if options.against:
+        legend.append(notes.on_against(blocks, tests, options))
+        if tests.count:
+            legend.append("Bold marks it where all others are worse. Each p is corrected.")
+    elif ranked and any(len(block.finished) > 1 for block in blocks):
+        legend.append(_on_bold(header, tests, options))
+    legend += notes.on_columns(header, options)
+    legend += notes.on_temperatures(blocks, options)
+    legend += notes.on_shifts(blocks, options)
     legend += _provenance(blocks)
     return in_own_unit(ResultTable(header, list(zip(titles, lines, strict=True)), legend), blocks)
+
+
+def _on_bold(header: Sequence[str], tests: PairedTests, options: ReportOptions) -> str:
+    """Explain what is bold, and the column p, in a table that tests against the best rows."""
+    is_loss_alone = not options.columns and len(options.compared_metrics()) == 1
+    subject = f"an {LOSS} below" if is_loss_alone else "a figure better than"
+    note = (
+        f"Bold marks {subject} every other of its data set and cost, each by a paired test at "
+        f"p < {LEVEL}."
+    )
+    if "p" in header:
+        note += " p is that of the test against the lowest."
+    if options.corrected and tests.count > 1:
+        note += f" The tests have Holm's correction for all {tests.count:,} possible comparisons."
+    return note
 
 
 def in_own_unit(table: ResultTable, blocks: Sequence[Block]) -> ResultTable:
@@ -115,48 +140,41 @@ def without_empty_columns(
     return [all_rows[0][n][0] for n in kept], lines
 
 
-def metric_cells(row: Row, options: ReportOptions) -> Cells:
-    """Return a row's cells for the chosen metrics.
+def published_cells(row: Row, column: Column, options: ReportOptions) -> Cells:
+    """Return the paper's figure for a column, if it was asked for and the paper has that metric."""
+    if not (options.published and column.split == "test" and column.metric in METRICS):
+        return []
+    return [("paper", f"{100 * row.published[column.metric]:.2f}" if row.published else "")]
 
-    With the default columns, each metric that the paper reports is followed by the published value.
+
+def metric_cell(
+    row: Row, metric: str, split: str = "test", spread: str = "ci95", seeds: int | None = None
+) -> str:
+    """Format a metric as "mean ± spread", adding the number of seeds if some lack the metric.
+
+    `seeds` is how many there should be. By default it is as many as the row has finished.
     """
-    cells = []
-    for column in options.chosen():
-        cells.append(
-            (column.heading, metric_cell(row, column.metric, column.split, options.spread))
-        )
-        if not options.columns and column.metric in METRICS:
-            cells.append(
-                ("paper", f"{100 * row.published[column.metric]:.2f}" if row.published else "")
-            )
-    return cells
-
-
-def metric_cell(row: Row, metric: str, split: str = "test", spread: str = "ci95") -> str:
-    """Format a metric as "mean ± spread", adding the number of seeds if some lack the metric."""
     estimate = row.metric(metric, split)
     if estimate is None:
         return "-"
     width = estimate.std if spread == "std" else estimate.half
     interval = "" if width is None else f" ± {row.number(metric, width)}"
-    seed_count = f" ({estimate.count})" if estimate.count < len(row.finished) else ""
+    seed_count = f" ({estimate.count})" if estimate.count < (seeds or len(row.finished)) else ""
     return f"{row.number(metric, estimate.mean)}{interval}{seed_count}"
 
 
-def p_value(gap: Estimate | None) -> str:
-    if gap is None or gap.p is None:
-        return ""
-    return "<0.001" if gap.p < 0.001 else f"{gap.p:.3f}"
-
-
 def _provenance(blocks: Sequence[Block]) -> list[str]:
-    """Return notes on departures from the paper, on how metrics were measured, and on hardware."""
+    """Return notes on changes to the methods, on how metrics were measured, and on hardware."""
     rows = [row for block in blocks for row in block.rows]
-    sentences = [
-        f"Departure from the paper on {group[0].data}. {sentence}"
-        for group in grouped(rows, lambda row: row.data)
-        for sentence in notes.departures(group)
-    ]
+    sentences = []
+    for group in grouped(rows, lambda row: row.data):
+        data = group[0].data
+        if group[0].cites_paper:
+            sentences += [
+                f"Departure from the paper on {data}. {x}" for x in notes.departures(group)
+            ]
+        else:
+            sentences += [f"Note on {data}. {x}" for x in notes.brief_departures(group)]
     sentences += notes.remarks(rows)
     names = notes.hardware(rows)
     if names:

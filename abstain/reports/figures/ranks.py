@@ -1,0 +1,175 @@
+"""The critical-difference diagram: the methods' mean ranks, with bars over those that are alike."""
+
+import io
+import math
+from collections.abc import Sequence
+from itertools import combinations
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from abstain.decisions.costs import LOSS
+from abstain.reports.figures.column import PRINT_STYLE, WIDTH
+from abstain.reports.figures.layout import (
+    BLUE,
+    Caption,
+    FigureLayout,
+    Printed,
+    RenderedFigure,
+    figure_style,
+    wrap_label,
+)
+from abstain.reports.statistics import LEVEL, format_p
+from abstain.reports.summary import RankTests, Summary, rank_tests
+from abstain.runtime.messages import pluralize
+from abstain.runtime.text import to_csv
+
+_MOST_METHODS = 24
+_BAR = {"color": BLUE, "linewidth": 3, "solid_capstyle": "round"}
+# These lengths are in inches.
+_AXIS_HEIGHT = 0.42
+_BAR_SPACING = 0.08
+_TEXT_HEIGHT = 0.125
+_LABEL_GAP = 0.05
+
+Clique = tuple[int, int]  # the places of its first and last method
+
+
+@figure_style()
+def critical_difference(summary: Summary) -> RenderedFigure:
+    """Draw the mean ranks of a summary that ranks at least two methods."""
+    tests = rank_tests(summary)
+    ordered = sorted(summary.mean_ranks.items(), key=lambda pair: pair[1])
+    ranks = dict(ordered[:_MOST_METHODS])
+    bars = cliques(list(ranks), tests.different)
+    plain = all(block.costs.is_plain for block in summary.blocks)
+    heading = summary.heading if plain else summary.heading.replace(LOSS, "cost")
+    title = f"Mean ranks by {heading} over {pluralize(summary.data_sets, 'data set')}"
+    remark = _remark(summary, tests)
+
+    with matplotlib.rc_context(PRINT_STYLE):
+        figure = Figure(figsize=(WIDTH, 1))
+        panel = figure.add_axes((0, 0, 1, 1))
+        height = _draw(panel, ranks, len(ordered), bars, label_width=17) + _AXIS_HEIGHT
+        figure.set_figheight(height)
+        box = panel.get_position()
+        panel.set_position((box.x0, 0, box.width, 1 - _AXIS_HEIGHT / height))
+        pdf = io.BytesIO()
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    records = [
+        {"method": label, "mean_rank": rank, "differs_from": _rivals(label, summary, tests)}
+        for label, rank in ordered
+    ]
+
+    caption = Caption("", [remark], remark)
+    layout = FigureLayout(title, caption, (1, 1), height + 1, ["no significant difference"])
+    panel = layout.axes[0, 0]
+    _draw(panel, ranks, len(ordered), bars, label_width=40)
+    box = panel.get_position()
+    room = _AXIS_HEIGHT / layout.figure.get_figheight()
+    panel.set_position((box.x0, box.y0 - room, box.width, box.height))
+    return layout.picture([Line2D([], [], **_BAR)], Printed(pdf.getvalue(), to_csv(records)))
+
+
+def cliques(methods: Sequence[str], different: set[frozenset[str]]) -> list[Clique]:
+    """Return the longest stretches of neighbouring methods of which no two differ.
+
+    >>> cliques("abcd", {frozenset("ac"), frozenset("ad"), frozenset("cd")})
+    [(0, 1), (1, 2)]
+    """
+
+    def are_alike(first: int, last: int) -> bool:
+        return different.isdisjoint(map(frozenset, combinations(methods[first : last + 1], 2)))
+
+    stretches: list[Clique] = []
+    for first in range(len(methods)):
+        last = max(end for end in range(first, len(methods)) if are_alike(first, end))
+        if last > first and not (stretches and last <= stretches[-1][1]):
+            stretches.append((first, last))
+    return stretches
+
+
+def _draw(
+    panel: Axes, ranks: dict[str, float], worst: int, bars: Sequence[Clique], label_width: int
+) -> float:
+    """Draw the diagram across its figure, and return the inches that it needs below its axis.
+
+    The better half of the methods is named on the left, and the rest on the right.
+    """
+    values = list(ranks.values())
+    for number, (first, last) in enumerate(bars, start=1):
+        ends = values[first], values[last]
+        panel.plot(ends, [number * _BAR_SPACING] * 2, marker="|", clip_on=False, zorder=3, **_BAR)
+
+    labels = list(ranks)
+    middle = math.ceil(len(labels) / 2)
+    overhang = 0.04 * (worst - 1)
+    sides = (
+        (labels[:middle], 1 - overhang, "right", -2),
+        (labels[middle:][::-1], worst + overhang, "left", 2),
+    )
+    bottom = 0.0
+    margins = []
+    for side, edge, alignment, offset in sides:
+        depth = len(bars) * _BAR_SPACING + _LABEL_GAP
+        widths = []
+        for label in side:
+            rank = ranks[label]
+            text = wrap_label(f"{label} ({rank:.2f})", label_width)
+            text_height = _TEXT_HEIGHT * len(text.splitlines()) + _LABEL_GAP
+            y = depth + text_height / 2
+            panel.plot([rank, rank, edge], [0, y, y], color="black", linewidth=0.7, clip_on=False)
+            annotation = panel.annotate(
+                text,
+                (edge, y),
+                (offset, 0),
+                textcoords="offset points",
+                ha=alignment,
+                va="center",
+                annotation_clip=False,
+            )
+            widths.append(annotation.get_window_extent().width)
+            depth += text_height
+        bottom = max(bottom, depth)
+        margins.append(max(widths) / panel.figure.bbox.width + 0.05)
+
+    box = panel.get_position()
+    panel.set_position((margins[0], box.y0, 1 - sum(margins), box.height))
+    panel.set(xlim=(1, worst), ylim=(bottom, 0), yticks=[], xlabel="mean rank")
+    panel.grid(visible=False)
+    panel.spines[["left", "bottom"]].set_visible(False)
+    panel.spines["top"].set_visible(True)
+    panel.xaxis.tick_top()
+    panel.xaxis.set_label_position("top")
+    panel.xaxis.set_major_locator(MaxNLocator(7, integer=True))
+    return bottom
+
+
+def _rivals(label: str, summary: Summary, tests: RankTests) -> str:
+    different = (other for other in summary.ranked if {label, other} in tests.different)
+    return "; ".join(different)
+
+
+def _remark(summary: Summary, tests: RankTests) -> str:
+    sentences = [
+        "Rank 1 is the best. A bar joins methods of which no two differ by Wilcoxon's signed-rank "
+        f"test over the data sets, with Holm's correction, at p < {LEVEL}."
+    ]
+    if tests.friedman_p is not None:
+        p = format_p(tests.friedman_p)
+        relation = f"< {p[1:]}" if p.startswith("<") else f"= {p}"
+        consequence = ", so no pair is tested" if tests.friedman_p >= LEVEL else ""
+        sentences.append(f"Friedman's test gives p {relation}{consequence}.")
+    if summary.data_sets < tests.data_sets_needed:
+        sentences.append(
+            f"It takes at least {tests.data_sets_needed} data sets to tell any two of "
+            f"{len(summary.ranked)} methods apart, so the bar does not show that they are equal."
+        )
+    if len(summary.ranked) > _MOST_METHODS:
+        sentences.append(f"Only the best {_MOST_METHODS} of {len(summary.ranked)} are drawn.")
+    if len(summary.ranked) < len(summary.methods):
+        sentences.append("Methods that lack a data set are left out.")
+    return " ".join(sentences)
