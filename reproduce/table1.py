@@ -20,7 +20,7 @@ from reproduce.images import METHODS, VARIANTS, ImageRow
 from reproduce.pages import Record, in_percent
 
 # Each of the paper's tables stands beside its published figures, and is tested by itself.
-AS_PUBLISHED = ReportOptions(published=True, corrected=False)
+AS_PUBLISHED = ReportOptions(published=True, corrected=False, summarised=False)
 _COST, _NEARLY_ALL = 0.1, 0.95
 _DYNAMICS = {"figure2": ("cs", "mcs"), "figure3": ("ce", "ramaswamy", "two_stage", "acs")}
 _WHY_IT_REFUSES = {

@@ -84,7 +84,7 @@ class ReportOptions:
 
     Two fields come from the runs, not the user. `shifts` names their extra test sets, and
     `deferral` says whether all of them defer to an expert. Only the reproduction of the paper turns
-    `corrected` off, as each of its tables is tested by itself.
+    off `corrected`, for Holm's correction, and `summarised`, for the table over all data sets.
     """
 
     select: Sequence[str] = ()
@@ -96,6 +96,7 @@ class ReportOptions:
     against: str | None = None
     published: bool = False
     corrected: bool = True
+    summarised: bool = True
     shifts: Sequence[str] = ()
     deferral: bool = False
 

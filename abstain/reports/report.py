@@ -69,7 +69,7 @@ def make_report(
     if options.published and "paper" not in table.header:
         warn("--published shows no figures, as the paper has none for these rows and columns.")
     figures = make_figures(blocks, options.spread)
-    summary = make_summary(blocks, options)
+    summary = make_summary(blocks, options) if options.summarised else None
     over_data_sets = summary_table(summary, tests, options) if summary else None
     if summary and len(summary.ranked) > 1:
         figures = {"critical-difference": critical_difference(summary), **figures}

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import abstain
 from abstain.reports.tables.latex import to_latex
@@ -92,6 +93,12 @@ def test_each_figure_has_the_numbers_behind_it(sweeps):
     assert list(ends["value"]) == pytest.approx(
         list(100 * table.xs(0.2, level=1)["never_abstain_abstention_loss"])
     )
+    at_end = [
+        result_of(x)["test"]["never_abstain"]["abstention_loss"]
+        for x in sweeps[0].glob("*mcs-c0.2*")
+    ]
+    half_width = 100 * stats.t.ppf(0.975, 2) * np.std(at_end, ddof=1) * np.sqrt(1 / 3 + 169 / 677)
+    assert ends["high"].iloc[0] - ends["value"].iloc[0] == pytest.approx(half_width)
     last = pd.read_csv("paper/vehicle-dynamics.csv").query("line == 'mcs' and epoch == 8")
     histories = [abstain.open_run(each).history.loc[8] for each in sweeps[0].glob("*mcs-c0.2*")]
     assert last["value"].iloc[0] == pytest.approx(
@@ -142,7 +149,11 @@ def test_label_noise_sets_the_problem_and_the_splits_seed_is_a_seed(cli):
 
 def test_bad_options_are_named(cli, sweeps):
     for flags, phrase in (
-        ("--columns auroc", "Did you mean aurc"),
+        ("--columns augcr", "Did you mean augrc"),
+        ("--columns coverage@0.05", "Write coverage@5 for 5%"),
+        ("--columns coverage@100", "below 100"),
+        ("--against chw", "Did you mean chow"),
+        ("--against chow --columns rejection_ratio", "--columns"),
         ("--columns error@0.9", "in %"),
         ("--names chw=Chow", "Did you mean chow"),
         ("--names chow", "METHOD=NAME"),

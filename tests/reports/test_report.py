@@ -41,7 +41,7 @@ def reported(cli, flags=""):
 
 def test_a_row_holds_the_corrected_interval_and_the_published_figure(cli):
     cli(f"{SWEEP} method=mcs,ce seed=0..4").ok()
-    for row in reported(cli):
+    for row in reported(cli, "--published"):
         ours = [each for each in results() if each["method"] == row["method"]]
         losses = [float(each["test_abstention_loss"]) for each in ours]
         tested = result_of(f"sweep/{ours[0]['trial']}")["test"]["samples"]
@@ -190,7 +190,7 @@ def test_the_page_in_a_browser(nasty_report):
         assert page.locator("th[scope=row]").count() == 8
         assert page.get_by_text(NASTY).count() == 5
         widths = page.locator("img").evaluate_all("all => all.map(each => each.naturalWidth)")
-        assert len(widths) == 6
+        assert len(widths) == 7
         assert min(widths) > 800
         page.set_viewport_size({"width": 375, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") == 375

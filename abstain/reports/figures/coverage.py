@@ -30,7 +30,8 @@ def _curve(row: Row, spread: str) -> Series:
     if len(risks) < 2:
         return Series(row.label, _RISK, _PERCENT, mean)
     width = risks.std(0, ddof=1) if spread == "std" else half_widths(risks, row.overlap)
-    return Series(row.label, _RISK, _PERCENT, mean, (mean - width, mean + width))
+    band = (mean - width).clip(min=0), (mean + width).clip(max=100)
+    return Series(row.label, _RISK, _PERCENT, mean, band)
 
 
 @figure_style()

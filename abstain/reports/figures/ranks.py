@@ -50,28 +50,17 @@ def critical_difference(summary: Summary) -> RenderedFigure:
     title = f"Mean ranks by {heading} over {pluralize(summary.data_sets, 'data set')}"
     remark = _remark(summary, tests)
 
-    with matplotlib.rc_context(PRINT_STYLE):
-        figure = Figure(figsize=(WIDTH, 1))
-        panel = figure.add_axes((0, 0, 1, 1))
-        height = _draw(panel, ranks, len(ordered), bars, label_width=17) + _AXIS_HEIGHT
-        figure.set_figheight(height)
-        box = panel.get_position()
-        panel.set_position((box.x0, 0, box.width, 1 - _AXIS_HEIGHT / height))
-        pdf = io.BytesIO()
-        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     records = [
         {"method": label, "mean_rank": rank, "differs_from": _rivals(label, summary, tests)}
         for label, rank in ordered
     ]
 
+    pdf, height = _in_print(ranks, len(ordered), bars)
+
     caption = Caption("", [remark], remark)
-    layout = FigureLayout(title, caption, (1, 1), height + 1, ["no significant difference"])
-    panel = layout.axes[0, 0]
-    _draw(panel, ranks, len(ordered), bars, label_width=40)
-    box = panel.get_position()
-    room = _AXIS_HEIGHT / layout.figure.get_figheight()
-    panel.set_position((box.x0, box.y0 - room, box.width, box.height))
-    return layout.picture([Line2D([], [], **_BAR)], Printed(pdf.getvalue(), to_csv(records)))
+    layout = FigureLayout(title, caption, (1, 1), height + 0.5, ["no significant difference"])
+    _draw(layout.axes[0, 0], ranks, len(ordered), bars, label_width=40)
+    return layout.picture([Line2D([], [], **_BAR)], Printed(pdf, to_csv(records)))
 
 
 def cliques(methods: Sequence[str], different: set[frozenset[str]]) -> list[Clique]:
@@ -92,12 +81,25 @@ def cliques(methods: Sequence[str], different: set[frozenset[str]]) -> list[Cliq
     return stretches
 
 
+def _in_print(ranks: dict[str, float], worst: int, bars: Sequence[Clique]) -> tuple[bytes, float]:
+    """Return the PDF for one column of a paper, and its height in inches."""
+    with matplotlib.rc_context(PRINT_STYLE):
+        figure = Figure(figsize=(WIDTH, 1))
+        height = _AXIS_HEIGHT + _draw(figure.subplots(), ranks, worst, bars, label_width=17)
+        figure.set_figheight(height)
+        figure.subplots_adjust(bottom=0, top=1 - _AXIS_HEIGHT / height)
+        pdf = io.BytesIO()
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return pdf.getvalue(), height
+
+
 def _draw(
     panel: Axes, ranks: dict[str, float], worst: int, bars: Sequence[Clique], label_width: int
 ) -> float:
     """Draw the diagram across its figure, and return the inches that it needs below its axis.
 
-    The better half of the methods is named on the left, and the rest on the right.
+    The better half of the methods is named on the left, and the rest on the right. The axis runs
+    from 1 to `worst`.
     """
     values = list(ranks.values())
     for number, (first, last) in enumerate(bars, start=1):
@@ -136,8 +138,7 @@ def _draw(
         bottom = max(bottom, depth)
         margins.append(max(widths) / panel.figure.bbox.width + 0.05)
 
-    box = panel.get_position()
-    panel.set_position((margins[0], box.y0, 1 - sum(margins), box.height))
+    panel.figure.subplots_adjust(left=margins[0], right=1 - margins[1])
     panel.set(xlim=(1, worst), ylim=(bottom, 0), yticks=[], xlabel="mean rank")
     panel.grid(visible=False)
     panel.spines[["left", "bottom"]].set_visible(False)

@@ -57,11 +57,11 @@ def _escape_cell(text: str) -> str:
     return escape_latex(text)
 
 
-def to_latex(table: ResultTable, label: str = "results") -> str:
+def to_latex(table: ResultTable, label: str = "results", widen: bool = False) -> str:
     """Return the table as LaTeX.
 
     The table takes one column if it fits, and otherwise spans both. A table that is taller than a
-    page is split into several parts.
+    page is split into several parts. `widen` doubles the gaps between columns, if there is room.
     """
     label_width, *other_widths = _column_widths(table)
     metrics_width = sum(other_widths)
@@ -73,6 +73,8 @@ def to_latex(table: ResultTable, label: str = "results") -> str:
     label_spec = "l"
     if wrap_labels:
         label_spec = f"p{{{max(label_room, _MIN_LABEL_WIDTH) - _CELL_GAP:.0f}pt}}"
+    has_room = label_room - label_width >= _CELL_GAP * len(other_widths)
+    half_gap = _CELL_GAP if widen and has_room else _CELL_GAP // 2
     environment = "table" if fits_column else "table*"
     caption, *notes = map(escape_latex, table.notes)
 
@@ -88,7 +90,7 @@ def to_latex(table: ResultTable, label: str = "results") -> str:
             rf"\begin{{{environment}}}[tp]",
             rf"\caption{{{'Continued.' if number else caption}}}",
             rf"\label{{tab:{label}{label_suffix}}}",
-            r"\centering\footnotesize\setlength{\tabcolsep}{3pt}\smallskip",
+            rf"\centering\footnotesize\setlength{{\tabcolsep}}{{{half_gap}pt}}\smallskip",
             rf"\begin{{tabular}}{{@{{}}{label_spec}{'r' * len(other_widths)}@{{}}}}",
             r"\toprule",
             row([escape_latex(name) for name in table.header]),

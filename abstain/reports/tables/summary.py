@@ -48,7 +48,7 @@ def summary_latex(table: ResultTable, label: str) -> str:
     """
     for layout in (table, _transposed(table)):
         if fits_page(layout):
-            return to_latex(layout, label)
+            return to_latex(layout, label, widen=True)
     parts = [[1]]
     for column in range(2, len(table.header)):
         if fits_page(_with_columns(table, [*parts[-1], column])):
