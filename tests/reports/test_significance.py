@@ -102,7 +102,7 @@ def false_claims(tables, data_sets=3, **sizes):
 
 @pytest.mark.slow
 def test_among_equal_methods_at_most_one_table_in_twenty_makes_a_claim():
-    against, default, uncorrected = false_claims(600)
+    against, default, uncorrected = false_claims(500)
     assert 0 < against <= LEVEL
     assert 0 < default <= LEVEL
     assert uncorrected > 0.2

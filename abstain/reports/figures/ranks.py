@@ -4,11 +4,13 @@ import io
 import math
 from collections.abc import Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.markers import TICKLEFT, TICKRIGHT
 from matplotlib.ticker import MaxNLocator
 
 from abstain.decisions.costs import LOSS
@@ -35,7 +37,17 @@ _BAR_SPACING = 0.08
 _TEXT_HEIGHT = 0.125
 _LABEL_GAP = 0.05
 
+_LABEL_OFFSET = 6  # points
+_PADDING = 0.04  # beside the labels, as a share of the figure's width
+
 Clique = tuple[int, int]  # the places of its first and last method
+
+
+class Reach(NamedTuple):
+    """A label's width as a share of the figure's, and its line's share of the axis from its end."""
+
+    width: float
+    from_end: float
 
 
 @figure_style()
@@ -85,7 +97,7 @@ def _in_print(ranks: dict[str, float], worst: int, bars: Sequence[Clique]) -> tu
     """Return the PDF for one column of a paper, and its height in inches."""
     with matplotlib.rc_context(PRINT_STYLE):
         figure = Figure(figsize=(WIDTH, 1))
-        height = _AXIS_HEIGHT + _draw(figure.subplots(), ranks, worst, bars, label_width=17)
+        height = _AXIS_HEIGHT + _draw(figure.subplots(), ranks, worst, bars, label_width=18)
         figure.set_figheight(height)
         figure.subplots_adjust(bottom=0, top=1 - _AXIS_HEIGHT / height)
         pdf = io.BytesIO()
@@ -108,45 +120,66 @@ def _draw(
 
     labels = list(ranks)
     middle = math.ceil(len(labels) / 2)
-    overhang = 0.04 * (worst - 1)
-    sides = (
-        (labels[:middle], 1 - overhang, "right", -2),
-        (labels[middle:][::-1], worst + overhang, "left", 2),
-    )
     bottom = 0.0
-    margins = []
-    for side, edge, alignment, offset in sides:
+    reaches: list[list[Reach]] = []
+    for side, is_left in ((labels[:middle], True), (labels[middle:][::-1], False)):
         depth = len(bars) * _BAR_SPACING + _LABEL_GAP
-        widths = []
+        reaches.append([])
         for label in side:
             rank = ranks[label]
             text = wrap_label(f"{label} ({rank:.2f})", label_width)
             text_height = _TEXT_HEIGHT * len(text.splitlines()) + _LABEL_GAP
-            y = depth + text_height / 2
-            panel.plot([rank, rank, edge], [0, y, y], color="black", linewidth=0.7, clip_on=False)
-            annotation = panel.annotate(
-                text,
-                (edge, y),
-                (offset, 0),
-                textcoords="offset points",
-                ha=alignment,
-                va="center",
-                annotation_clip=False,
-            )
-            widths.append(annotation.get_window_extent().width)
+            width = _draw_method(panel, text, rank, depth + text_height / 2, is_left)
+            from_end = (rank - 1 if is_left else worst - rank) / (worst - 1)
+            reaches[-1].append(Reach(width, from_end))
             depth += text_height
         bottom = max(bottom, depth)
-        margins.append(max(widths) / panel.figure.bbox.width + 0.05)
 
-    panel.figure.subplots_adjust(left=margins[0], right=1 - margins[1])
+    left, right = _margins(reaches)
+    panel.figure.subplots_adjust(left=left, right=1 - right)
     panel.set(xlim=(1, worst), ylim=(bottom, 0), yticks=[], xlabel="mean rank")
     panel.grid(visible=False)
     panel.spines[["left", "bottom"]].set_visible(False)
     panel.spines["top"].set_visible(True)
     panel.xaxis.tick_top()
     panel.xaxis.set_label_position("top")
-    panel.xaxis.set_major_locator(MaxNLocator(7, integer=True))
+    panel.xaxis.set_major_locator(MaxNLocator(9, integer=True))
     return bottom
+
+
+def _draw_method(panel: Axes, text: str, rank: float, depth: float, is_left: bool) -> float:
+    """Draw a line down from the rank to a label. Return its width, as a share of the figure's."""
+    panel.plot([rank, rank], [0, depth], color="black", linewidth=0.7, clip_on=False)
+    marker = TICKLEFT if is_left else TICKRIGHT
+    panel.plot(
+        rank, depth, marker=marker, color="black", markeredgewidth=0.7, markersize=4, clip_on=False
+    )
+    annotation = panel.annotate(
+        text,
+        (rank, depth),
+        (-_LABEL_OFFSET if is_left else _LABEL_OFFSET, 0),
+        textcoords="offset points",
+        ha="right" if is_left else "left",
+        va="center",
+        annotation_clip=False,
+    )
+    return float(annotation.get_window_extent().width / panel.figure.bbox.width)
+
+
+def _margins(reaches: Sequence[Sequence[Reach]]) -> list[float]:
+    """Return the left and right margins that keep all labels in the figure, as shares of its width.
+
+    A label may lie under the axis. So narrower margins make a longer axis, which again allows
+    narrower margins. A few rounds of that come close to the least.
+    """
+    axis_width = 0.0
+    for _ in range(4):
+        margins = [
+            _PADDING + max(0, *(reach.width - reach.from_end * axis_width for reach in side))
+            for side in reaches
+        ]
+        axis_width = 1 - sum(margins)
+    return margins
 
 
 def _rivals(label: str, summary: Summary, tests: RankTests) -> str:

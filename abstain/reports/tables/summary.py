@@ -122,8 +122,10 @@ def _notes(summary: Summary, tests: PairedTests, options: ReportOptions) -> list
         footnotes.append("A method that lacks a data set has no rank.")
     if any(len({len(row.finished) for row in block.finished}) > 1 for block in blocks):
         footnotes.append("Brackets count the seeds of a figure that lacks some.")
-    if _one_cost_each(blocks):
-        by_cost = grouped(blocks, lambda block: str(block.costs))
+    by_cost = grouped(blocks, lambda block: str(block.costs))
+    if len(by_cost) == 1:
+        footnotes.append(f"Costs: {blocks[0].costs} on every data set.")
+    elif _one_cost_each(blocks):
         costs = (f"{x[0].costs} on {', '.join(block.data for block in x)}" for x in by_cost)
         footnotes.append(f"Costs: {'; '.join(costs)}.")
     footnotes += [
