@@ -85,7 +85,7 @@ def against_method(blocks: Sequence[Block], metrics: Sequence[str], method: str)
     known = {key for block in blocks for row in block.rows for key in row.aliases}
     if method not in known:
         raise unknown_name("method", method, known)
-    references = {}
+    references: dict[tuple[Block, str], Row] = {}
     for block in blocks:
         reference = named_row(block, method)
         if reference:

@@ -4,7 +4,7 @@ import io
 import math
 from collections.abc import Sequence
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -30,7 +30,7 @@ from abstain.runtime.messages import pluralize
 from abstain.runtime.text import to_csv
 
 _MOST_METHODS = 24
-_BAR = {"color": BLUE, "linewidth": 3, "solid_capstyle": "round"}
+_BAR: dict[str, Any] = {"color": BLUE, "linewidth": 3, "solid_capstyle": "round"}
 # These lengths are in inches.
 _AXIS_HEIGHT = 0.42
 _BAR_SPACING = 0.08
@@ -39,6 +39,7 @@ _LABEL_GAP = 0.05
 
 _LABEL_OFFSET = 6  # points
 _PADDING = 0.04  # beside the labels, as a share of the figure's width
+_WIDEST_MARGIN = 0.45  # so that an axis remains beside the widest of letters
 
 Clique = tuple[int, int]  # the places of its first and last method
 
@@ -178,8 +179,8 @@ def _margins(reaches: Sequence[Sequence[Reach]]) -> list[float]:
             _PADDING + max(0, *(reach.width - reach.from_end * axis_width for reach in side))
             for side in reaches
         ]
-        axis_width = 1 - sum(margins)
-    return margins
+        axis_width = max(0, 1 - sum(margins))
+    return [min(margin, _WIDEST_MARGIN) for margin in margins]
 
 
 def _rivals(label: str, summary: Summary, tests: RankTests) -> str:

@@ -74,10 +74,11 @@ def summary_records(
     mean_ranks = summary.mean_ranks
     records = []
     for label, rows in summary.methods.items():
-        record = {"method": label, "metric": summary.metric, "mean_rank": mean_ranks.get(label)}
+        record: dict[str, Any] = {"method": label, "metric": summary.metric}
+        record["mean_rank"] = mean_ranks.get(label)
         for heading, block in zip(headings, summary.blocks, strict=True):
             row = rows.get(block)
-            estimate = row and row.metric(summary.metric)
+            estimate = row.metric(summary.metric) if row else None
             record |= {
                 heading: estimate and estimate.mean,
                 f"{heading}_ci95": estimate and estimate.half,
