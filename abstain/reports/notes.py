@@ -115,7 +115,7 @@ def what_is_shown(
     in_nats = [split_metric(column.metric)[1] == "nll" for column in options.chosen()]
     figures = f"Test {subject} in {'nats' if all(in_nats) else '%'}"
     if any(in_nats) and not all(in_nats):
-        figures += ", but NLL in nats"
+        figures += ", and NLL in nats"
     has_error = any(column.metric == "misclassification_error" for column in options.chosen())
     if not any(len(row.finished) > 1 for block in blocks for row in block.rows):
         error = " The error is among the answers." if has_error else ""
@@ -191,7 +191,7 @@ def on_temperatures(blocks: Sequence[Block], options: ReportOptions) -> list[str
         return []
     return [
         f"{' and '.join(metrics)} of {', '.join(methods)}: from a softmax with a temperature "
-        "fitted on validation rows, as their outputs hold no probabilities."
+        "fitted on validation rows, as those runs saved no probabilities."
     ]
 
 
@@ -216,9 +216,8 @@ def on_against(blocks: Sequence[Block], tests: PairedTests, options: ReportOptio
         name = options.against
     if not tests.count:
         return f"Nothing is tested against {name}, as no other row shares two splits with it."
-    note = (
-        f"{WORSE} worse and {BETTER} better than {name}, by {paired_test(blocks, tests, options)}."
-    )
+    test = paired_test(blocks, tests, options)
+    note = f"A {WORSE} means worse and a {BETTER} better than {name}, by {test}."
     tested = {row for (row, _), gap in tests.gaps.items() if gap.p is not None}
     untested = [f"{row.label} on {row.data}" for row in rivals if row not in tested]
     if untested:

@@ -31,6 +31,7 @@ def summary_of(means):
     return make_summary(blocks_of(losses), OPTIONS)
 
 
+@pytest.mark.slow
 def test_a_sweep_over_two_data_sets(cli):
     grid = "method=mcs,chow optimizer.lr=0.1,0.001 seed=0,1 --mend.enabled true"
     cli(f"sweep --config vehicle,yeast {grid} --trainer.max_epochs 1 --sweep_dir s").ok()

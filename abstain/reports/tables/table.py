@@ -77,7 +77,7 @@ def make_table(blocks: Sequence[Block], options: ReportOptions | None = None) ->
     if options.against:
         legend.append(notes.on_against(blocks, tests, options))
         if tests.count:
-            legend.append("Bold marks it where all others are worse. Each p is corrected.")
+            legend.append("Bold marks that method where all others are worse. Each p is corrected.")
     elif ranked and any(len(block.finished) > 1 for block in blocks):
         legend.append(_on_bold(header, tests, options))
     legend += notes.on_columns(header, options)
