@@ -200,6 +200,8 @@ class LabelledSample:
             "acceptance": predictions.score,
             "answer": predictions.answer,
         }
+        if predictions.log_probabilities is not None:
+            arrays["log_probabilities"] = predictions.log_probabilities
         if predictions.amounts is not None:
             arrays["amounts"] = predictions.amounts
         if predictions.uncalibrated is not None:
@@ -216,6 +218,7 @@ class LabelledSample:
             answer=arrays["answer"],
             confidence=arrays["acceptance"],
             unfamiliar=arrays["acceptance"] == UNFAMILIAR_SCORE,
+            log_probabilities=arrays.get("log_probabilities"),
             amounts=arrays.get("amounts"),
             uncalibrated=arrays.get("uncalibrated"),
             given_answer=arrays.get("given_answer"),

@@ -172,7 +172,8 @@ def _averaged(mean: MeanOfRuns, samples: Sequence[LabelledSample]) -> LabelledSa
         return samples[0].with_predictions(logits=mean.average(torch.stack(logits)).numpy())
 
     arrays = [sample.to_arrays() for sample in samples]
-    joined = {key: np.concatenate([x[key] for x in arrays]) for key in arrays[0]}
+    shared = [key for key in arrays[0] if all(key in x for x in arrays)]
+    joined = {key: np.concatenate([x[key] for x in arrays]) for key in shared}
     rows, first_places = np.unique(joined["index"], return_index=True)
     by_member = torch.zeros(len(samples), len(rows), logits[0].shape[1])
     present = torch.zeros(by_member.shape[:2], dtype=torch.bool)

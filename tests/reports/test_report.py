@@ -187,8 +187,8 @@ def test_the_page_in_a_browser(nasty_report):
             page.on(kind, lambda event: events.append(getattr(event, "url", event)))
         page.goto(alone.as_uri())
         assert events == [alone.as_uri()]
-        assert page.locator("th[scope=row]").count() == 8
-        assert page.get_by_text(NASTY).count() == 5
+        assert page.locator("th[scope=row]").count() == 10
+        assert page.get_by_text(NASTY).count() == 6
         widths = page.locator("img").evaluate_all("all => all.map(each => each.naturalWidth)")
         assert len(widths) == 7
         assert min(widths) > 800

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 from sklearn.metrics import roc_auc_score
+from torch.nn.functional import nll_loss
 
 import abstain
 from abstain.reports.figures.ranks import critical_difference
@@ -46,18 +47,22 @@ def test_a_sweep_over_two_data_sets(cli):
     table = pd.read_csv("s/report/table.csv", index_col=["dataset", "method"])
     rate = table.loc["yeast", "chow"]["optimizer.lr"]
     areas = []
+    cross_entropies = []
     for run in map(abstain.open_run, Path("s").glob("yeast-chow-*")):
         if run.config["optimizer"]["init_args"]["lr"] == rate:
             test = saved_outputs(run, "test")
             areas.append(roc_auc_score(~test.wrong, test.acceptance))
+            cross_entropies.append(nll_loss(test.log_probabilities, test.target).item())
+    assert table["test_nll"]["yeast", "chow"] == pytest.approx(np.mean(cross_entropies))
     assert summary["yeast"]["chow"] == pytest.approx(np.mean(areas))
     assert summary["yeast_p_against"]["chow"] == table["test_auroc_p_against"]["yeast", "chow"]
 
     caption = Path("s/report/table.tex").read_text().splitlines()[2]
-    assert "NLL of Ours" in caption
+    assert "NLL of Ours: " in caption
     assert "temperature fitted on validation rows" in caption
     assert "critical-difference.pdf" in Path("s/report/figures.tex").read_text()
     assert Path("s/report/critical-difference.pdf").read_bytes().startswith(b"%PDF")
+    assert "Over the data sets" in Path("s/report/report.html").read_text()
     assert table["published_abstention_loss"].isna().all()
     for name in ("table.md", "table.tex", "table.csv", "summary.tex"):
         text = Path("s/report", name).read_text()

@@ -82,7 +82,7 @@ def test_the_mend_changes_only_losses_whose_rejector_decides_and_says_so(cli, me
     command = f"fit --config vehicle --method {method} --trainer.max_epochs 2"
     exact = cli(f"{command} --run_dir exact").ok().out
     mended = cli(f"{command} --mend.enabled true --run_dir run").ok().out
-    assert "Departures" not in exact
+    assert "Changes to the method" not in exact
     assert result_of("exact")["departures"] == []
     if method in ("mcs", "acs", "mao_single"):
         assert "cross-entropy term" in mended
