@@ -15,6 +15,7 @@ from abstain.config.slots import short_name
 from abstain.config.yaml_text import parse_yaml, require_within
 from abstain.runtime.errors import InputError, unknown_name
 
+BACKBONE_LR = "backbone_lr"  # a key of `optimizer`, which is in a config only if it is set
 _PACKAGE = Path(__file__).parents[1]
 # The shipped configs are inside the package in a wheel, and next to it in a checkout.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -101,7 +102,8 @@ def flag_layer(flags: Mapping[str, Any]) -> Config:
 def merge(old: Any, new: Any) -> Any:
     """Merge `new` into `old` recursively, without changing either. Values in `new` win.
 
-    If `new` names a different class, the arguments of the old class are dropped.
+    If `new` names a different class, the arguments of the old class are dropped. The backbone's
+    rate is no argument of an optimizer, and so it stays.
     """
     if isinstance(old, dict) and "class_path" in old and isinstance(new, str):
         new = {"class_path": short_name(new)}
@@ -110,7 +112,7 @@ def merge(old: Any, new: Any) -> Any:
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return new
     if "class_path" in old and new.get("class_path", old["class_path"]) != old["class_path"]:
-        return new
+        return {key: old[key] for key in old.keys() & {BACKBONE_LR}} | new
     return old | {key: merge(old.get(key), value) for key, value in new.items()}
 
 

@@ -30,7 +30,7 @@ def with_overlays(layers: dict[Path, Config], flags: Config) -> list[Config]:
     when = _take_conditions(recipe.values(), "when")
     unless = _take_conditions(recipe.values(), "unless")
     if finetune and "finetune" not in when:
-        raise InputError("--finetune is for --config images.")
+        raise InputError("--finetune is for --config images and --config text.")
 
     all_layers = [*layers.values(), flags, {"finetune": finetune}]
     users_layers = [*(layer for path, layer in layers.items() if path not in recipe), flags]

@@ -1,9 +1,11 @@
 """Resolving a config file and its flags into a complete, validated config."""
 
 import inspect
+import math
 import pkgutil
 import sys
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from abstain.config.costs import cost_keys
 from abstain.config.identity import leaves
 from abstain.config.imports import find_class, search_in
 from abstain.config.layers import (
+    BACKBONE_LR,
     find_config,
     flag_layer,
     flatten,
@@ -48,7 +51,7 @@ from abstain.config.slots import (
 )
 from abstain.config.sources import user_sources
 from abstain.config.trainer import TRAINER_DEFAULTS, check_trainer
-from abstain.runtime.errors import InputError
+from abstain.runtime.errors import InputError, require
 
 _DEFAULTS: Config = {
     "method": "mcs",
@@ -123,7 +126,7 @@ def resolve(name: str, flags: Mapping[str, Any], stored: Config | None = None) -
         expert = _section(Expert, "expert", sections["expert"])
         config["expert"] = {key: value for key, value in expert.items() if value is not None}
     config |= _risk(sections["risk"], sections["pu"])
-    config["optimizer"] = spec_of(OPTIMIZER, sections["optimizer"])
+    config["optimizer"] = _optimizer(sections["optimizer"])
     scheduler = sections["lr_scheduler"]
     config["lr_scheduler"] = scheduler and spec_of(LR_SCHEDULER, scheduler)
     config["trainer"] = check_trainer(nest(_require_group("trainer", sections["trainer"])))
@@ -170,7 +173,7 @@ def check_seed(seed: Any) -> int:
 def _check_backbone(model: Config) -> None:
     name = model["backbone"]["class_path"]
     for key in ("whitening", "identity_init"):
-        if model[key] and name == "pretrained":
+        if model[key] and name in ("pretrained", "pretrained_text"):
             raise InputError(f"model.{key} would spoil the pretrained weights. Leave it out.")
     if model["whitening"] and not takes(find_class(BACKBONE, name), "input_shape"):
         raise InputError(
@@ -215,6 +218,30 @@ def _risk(risk: Any, pu: Any) -> Config:
     elif arguments:
         raise InputError(f"risk.{next(iter(arguments))} is for --risk nnpu, with --pu.positive.")
     return config
+
+
+@dataclass(frozen=True)
+class _Rates:
+    """The keys under `optimizer` that apply to every optimizer."""
+
+    backbone_lr: float | None = None
+
+    def __post_init__(self) -> None:
+        rate = self.backbone_lr or 0
+        require(0 <= rate < math.inf, "optimizer.backbone_lr", "a number from 0 up", rate)
+
+
+def _optimizer(section: Any) -> Spec:
+    """Return the spec of the optimizer, together with the backbone's rate if that is set.
+
+    If a user's optimizer has an argument of that name, the value goes to the optimizer.
+    """
+    name, arguments = named_class(OPTIMIZER, section)
+    if takes(find_class(OPTIMIZER, name), BACKBONE_LR):
+        return spec_of(OPTIMIZER, section)
+    rates = _section(_Rates, "optimizer", {BACKBONE_LR: arguments.pop(BACKBONE_LR, None)})
+    spec = spec_of(OPTIMIZER, {"class_path": name, **arguments}, others=[BACKBONE_LR])
+    return spec if rates[BACKBONE_LR] is None else spec | rates
 
 
 def _origin(values: Config) -> Config:

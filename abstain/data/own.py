@@ -22,17 +22,27 @@ _MAX_VALIDATION_ROWS = 4096
 
 
 class OwnData(DataModule):
-    """A DataModule with cross-validation folds, whose `load` leaves all inputs in `features`."""
+    """A DataModule with cross-validation folds, whose `load` leaves all inputs in `features`.
 
-    small = True
+    Unless it is `frozen`, its encoder is the backbone, and is fine-tuned.
+    """
+
     features: Tensor
 
     def __init__(
-        self, seed: int, batch_size: int | None, folds: int, val_size: float, test_size: float
+        self,
+        seed: int,
+        batch_size: int | None,
+        folds: int,
+        val_size: float,
+        test_size: float,
+        frozen: bool,
     ) -> None:
         super().__init__(seed, 1 if batch_size is None else batch_size, val_size=val_size)
         require(1 <= folds <= 20, "data.folds", "from 1 to 20", folds)
         require(0 <= test_size < 1, "data.test_size", "at least 0 and below 1", test_size)
+        require(frozen or folds == 1, "data.folds", "1 for fine-tuning", folds)
+        self.small = frozen
         self.scheme = SplitScheme(seed, folds, val_size, test_size, trains_every_class=True)
         self._batch_size_is_fixed = batch_size is not None
 
@@ -42,10 +52,12 @@ class OwnData(DataModule):
     def epoch_rows(self, rows: int) -> int:
         """Return the rows in an epoch: a share of the training rows, with a lower limit.
 
-        A small table needs many passes over its rows, and a large one needs few.
+        A small table needs many passes over its rows, and a large one needs few. An epoch of
+        fine-tuning has all the rows.
         """
         share = _MIN_EPOCH_SHARE * len(self.corpus.splits.train)
-        return self.batch_size * max(_MIN_EPOCH_BATCHES, math.ceil(share / self.batch_size))
+        drawn = self.batch_size * max(_MIN_EPOCH_BATCHES, math.ceil(share / self.batch_size))
+        return drawn if self.small else max(drawn, rows)
 
     def finalise_classes(
         self, folded: FoldSplits, targets: np.ndarray, classes: list[str]
@@ -74,6 +86,10 @@ class OwnData(DataModule):
         if not self._batch_size_is_fixed:
             self.batch_size = int(np.clip(2 ** round(math.log2(2 * counts.sum() ** 0.5)), 32, 512))
         return classes, test_classes
+
+    @property
+    def encoder_use(self) -> str:
+        return "frozen" if self.small else "fine-tuned"
 
     @staticmethod
     def describe(folded: FoldSplits, how: str) -> str:

@@ -1,4 +1,4 @@
-"""Networks from torchvision and timm as backbones."""
+"""Networks from torchvision, timm and transformers as backbones."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from abstain.networks.hugging_face import TransformersBackbone
 from abstain.runtime.errors import InputError, first_sentence
 
 _IMAGENET_CLASSES = 1000
@@ -32,14 +33,18 @@ def remove_classifier(network: Any) -> None:
 
 @contextmanager
 def naming_input_size(network: nn.Module, shape: Sequence[int]) -> Iterator[None]:
-    """Raise an InputError that names the input shape if a timm or torchvision network fails.
+    """Raise an InputError that names the input shape if a library's network fails.
 
     An error in a user's own network is raised unchanged, with its traceback.
     """
     try:
         yield
-    except (AssertionError, RuntimeError) as error:
-        if not _library(network):
+    except (AssertionError, AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
+        if isinstance(network, TransformersBackbone):
+            raise network.unsuited(error) from None
+        if not (_library(network) and isinstance(error, AssertionError | RuntimeError)):
             raise
         raise InputError(
             f"{type(network).__name__} cannot take inputs of shape {list(shape)} "

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from abstain.networks.encoders import PretrainedBackbone
 from abstain.runtime.errors import InputError, first_sentence, requires_extra, unknown_name
 
 
-class Pretrained(nn.Module):
+class Pretrained(PretrainedBackbone):
     """Maps images [B, 3, S, S] in [0, 1] to features. Its weights are random until `fetch`."""
 
     mean: Tensor
@@ -39,8 +40,7 @@ class Pretrained(nn.Module):
     def embed(self, pixels: Tensor) -> Tensor:
         return self(pixels / 255)
 
-    def fetch(self) -> "Pretrained":
-        """Load the pretrained weights from the Hugging Face hub, or its cache."""
+    def fetch(self) -> Self:
         try:
             with self._explaining_size_errors():
                 weights = self._create(pretrained=True).state_dict()

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from abstain.runtime.errors import InputError, first_sentence, requires_extra
 
 _BATCH_SIZE = 32
+_CPU_TRAINING_BATCH_SIZE = 8  # a GPU loses more by further calls than by padding
 _NO_REMOTE_CODE = {"trust_remote_code": False}
 # The configs of some other model types name a repository to load from, which an untrusted run
 # could abuse.
@@ -45,7 +46,8 @@ class SentenceEncoder(nn.Module):
             return self._mean_pool(tokens)
         # Sort the texts by length, so that each batch needs little padding.
         lengths, order = tokens.count_nonzero(1).sort()
-        batches = zip(tokens[order].split(_BATCH_SIZE), lengths.split(_BATCH_SIZE), strict=True)
+        size = _CPU_TRAINING_BATCH_SIZE if self.network.training and tokens.is_cpu else _BATCH_SIZE
+        batches = zip(tokens[order].split(size), lengths.split(size), strict=True)
         embeddings = []
         for batch, batch_lengths in batches:
             longest = max(1, int(batch_lengths[-1]))

@@ -1,13 +1,16 @@
-"""The frozen encoder of a table with text."""
+"""The networks for a table with text: the frozen encoder, and the backbone that is fine-tuned."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from abstain.networks.sentences import SentenceEncoder
+from abstain.losses.numerics import soft_clip
+from abstain.networks.encoders import PretrainedBackbone
+from abstain.networks.sentences import SentenceEncoder, fetch
+from abstain.runtime.errors import InputError
 
 
 class TextPlace(NamedTuple):
@@ -58,6 +61,37 @@ class TextEncoder(nn.Module):
         if self.sentences:
             parts += [self.sentences(rows[:, place.tokens]) for place in self.places]
         return torch.cat([*parts, ngrams], 1)
+
+
+class PretrainedText(PretrainedBackbone):
+    """Maps rows of [features, tokens] to [features, embeddings], with an encoder that learns.
+
+    All text columns share the encoder.
+
+    Args:
+        text_schema: the `text` of the data's schema.
+    """
+
+    def __init__(self, encoder: str | None, text_schema: dict[str, Any] | None) -> None:
+        super().__init__()
+        if not (encoder and text_schema and "tokens" in text_schema):
+            raise InputError("the pretrained_text backbone needs --config text --finetune true.")
+        self.name = encoder
+        self.column_features = text_schema["features"]
+        self.tokens = text_schema["tokens"]
+        self.sentences = SentenceEncoder.from_config(text_schema["encoder"])
+        self.sentences.requires_grad_(True).train()
+
+    def forward(self, rows: Tensor) -> Tensor:
+        features = soft_clip(rows[:, : self.column_features])
+        texts = rows[:, self.column_features :].split(self.tokens, 1)
+        gain = self.sentences.width**0.5  # which gives an embedding the scale of the features
+        return torch.cat([features, *(gain * self.sentences(tokens) for tokens in texts)], 1)
+
+    def fetch(self) -> Self:
+        pretrained, _ = fetch(self.name, self.tokens)
+        self.sentences.load_state_dict(pretrained.state_dict())
+        return self
 
 
 def weighted_sum(table: Tensor, ngrams: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ class Schema:
         encoder: the pretrained network, for images or text.
         embedded_from: the shape of the image or encoded row that a frozen encoder takes, if any.
         text: the number of column `features`, the number of `topics`, and any `encoder`'s config.
+            If the encoder is fine-tuned, the number of `tokens` of a text replaces `topics`.
         scores: if the columns are another model's scores, the fields of their `ScoreFormat`.
         expert: the name of the table column that holds an expert's answers.
         amount_columns: how the training data wrote each column that the costs depend on.
@@ -59,6 +60,11 @@ class Schema:
     @property
     def embeds_images(self) -> bool:
         return bool(self.embedded_from) and not self.columns
+
+    @property
+    def tunes_text(self) -> bool:
+        """Whether the network's inputs hold tokens, for an encoder that is fine-tuned."""
+        return "tokens" in (self.text or {})
 
     @property
     def text_columns(self) -> list[str]:

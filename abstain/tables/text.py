@@ -2,7 +2,8 @@
 
 A text column's description has a `vocabulary` with one n-gram per line, and `slots`, the most
 n-gram ids that a row can hold. Ids start at 1. With an encoder, it also has a `tokenizer`, as JSON,
-and `tokens`, the most token ids that a row can hold.
+and `tokens`, the most token ids that a row can hold. An encoder that is fine-tuned reads no
+n-grams, so its columns have 0 slots.
 """
 
 import re
@@ -151,7 +152,9 @@ def tokenize(texts: Sequence[str] | np.ndarray, column: Mapping[str, Any]) -> To
         total[row] = len(grams)
         known[row] = len(ids)
         numbers[row, : min(slots, len(ids))] = ids[:slots]
-    cut = (known > slots) | (np.fromiter(map(len, texts), int, len(texts)) > MOST_CHARACTERS)
+    cut = np.fromiter(map(len, texts), int, len(texts)) > MOST_CHARACTERS
+    if slots:
+        cut |= known > slots
     if "tokenizer" in column:
         encoded = _tokenizer(column["tokenizer"]).encode_batch([x[:MOST_CHARACTERS] for x in texts])
         for row, encoding in enumerate(encoded):
@@ -174,9 +177,9 @@ def warn_of_cuts(
     for column in columns:
         if not counts.get(column["name"]):
             continue
+        ngrams = f" or {column['slots']:,} n-grams" if column["slots"] else ""
         tokens = f", and the encoder {column['tokens']} tokens" if "tokens" in column else ""
         warn(
             f"in {pluralize(counts[column['name']], 'row')} of {source}, {column['name']!r} is cut "
-            f"short. The model reads {MOST_CHARACTERS:,} characters or {column['slots']:,} n-grams"
-            f"{tokens}."
+            f"short. The model reads {MOST_CHARACTERS:,} characters{ngrams}{tokens}."
         )

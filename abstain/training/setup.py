@@ -7,6 +7,7 @@ from lightning import seed_everything
 
 from abstain.config import Config
 from abstain.config.arguments import build
+from abstain.config.layers import BACKBONE_LR
 from abstain.config.sections import Mend, ModelParts
 from abstain.config.slots import METHOD
 from abstain.data.loader import derived_seed
@@ -20,8 +21,11 @@ from abstain.losses.probing import Sample
 from abstain.losses.risks import Risk
 from abstain.losses.surrogate import Stage, overrides
 from abstain.networks.convolutions import identity_init
+from abstain.networks.encoders import PretrainedBackbone
+from abstain.networks.heads import Predictor
+from abstain.networks.hugging_face import TransformersBackbone, freeze_unused_weights
 from abstain.networks.network import Network
-from abstain.networks.pretrained import Pretrained
+from abstain.networks.text import PretrainedText
 from abstain.runs.records import BlendRecord, ModelRecord, NetworkRecord
 from abstain.runtime.errors import InputError, warn
 from abstain.scoring.module import ScoringModule, method_cost
@@ -114,6 +118,7 @@ def set_up(config: Config, data: DataModule) -> Setup:
     parts = ModelParts(**{key: x for key, x in config["model"].items() if key != "backbone"})
     schema = inherited_schema(config, data)
     _check_trainer(config["trainer"], corpus)
+    _check_backbone(config, corpus)
     for key in ("whitening", "identity_init", "mirror"):
         if getattr(parts, key):
             schema.require_pixels(f"model.{key}")
@@ -158,6 +163,7 @@ def set_up(config: Config, data: DataModule) -> Setup:
         notes.append(load_initial_weights(config, model))
     else:
         _initialise(model, parts, data)
+    _freeze_unused(model, data)
     if "extend" in config:
         notes.append(describe_extension(config))
     return Setup(
@@ -165,15 +171,25 @@ def set_up(config: Config, data: DataModule) -> Setup:
         model,
         plan,
         risk,
-        make_optimizers(config),
+        _optimizers(config, model),
         config["trainer"],
         config["seed"],
         prices,
         policy,
-        guarded=parts.guard and data.small and len(schema.input_shape) == 1,
+        guarded=parts.guard and (data.small or schema.tunes_text) and len(schema.input_shape) == 1,
         notes=tuple(notes),
         first_length=config.get("extended_after", [None])[0],
     )
+
+
+def _optimizers(config: Config, model: ScoringModule) -> Optimizers:
+    """Return the run's optimizers, which know the backbones' weights if those have their own rate."""
+    optimizers = make_optimizers(config)
+    if BACKBONE_LR not in config["optimizer"]:
+        return optimizers
+    backbones = [part.backbone for part in model.modules() if isinstance(part, Predictor)]
+    weights = frozenset(weight for backbone in backbones for weight in backbone.parameters())
+    return replace(optimizers, backbone=weights)
 
 
 def _blend_record(
@@ -227,8 +243,28 @@ def _initialise(model: ScoringModule, parts: ModelParts, data: DataModule) -> No
         name = model.network_record.backbone["class_path"]
         warn(f"model.identity_init true has no effect on {name}, which has no convolution.")
     for part in model.modules():
-        if isinstance(part, Pretrained):
+        if isinstance(part, PretrainedBackbone):
             part.fetch()
+
+
+def _freeze_unused(model: ScoringModule, data: DataModule) -> None:
+    for part in model.modules():
+        if isinstance(part, TransformersBackbone | PretrainedText):
+            inputs = next(data.sample_batches(2)).inputs
+            freeze_unused_weights(part, cast(Network, model.network).preprocess(inputs))
+
+
+def _check_backbone(config: Config, corpus: Corpus) -> None:
+    if corpus.folds and BACKBONE_LR in config["optimizer"]:
+        raise InputError(
+            "the networks of an ensemble learn at one rate. Leave out --optimizer.backbone_lr, or "
+            "train one network with --data.folds 1."
+        )
+    if corpus.schema.tunes_text and config["model"]["backbone"]["class_path"] != "pretrained_text":
+        raise InputError(
+            "in fine-tuning, the text encoder is the backbone. Give --finetune true and no other "
+            "backbone, and choose the model with --data.encoder."
+        )
 
 
 def _check_trainer(settings: Config, corpus: Corpus) -> None:

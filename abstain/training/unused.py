@@ -1,23 +1,20 @@
 """Warning the user about each setting that has no effect on a run."""
 
-import inspect
 from collections.abc import Collection, Iterator
 
 import torch
-from torch.optim.lr_scheduler import CyclicLR, OneCycleLR
 
 from abstain.config import Config
 from abstain.config.identity import ADDED, Settings, leaves
-from abstain.config.imports import find_class
 from abstain.config.live import shown_name
 from abstain.config.sections import Augment, Mend, ModelParts, Wandb
-from abstain.config.slots import LR_SCHEDULER
 from abstain.data.custom.module import CustomData
 from abstain.ensembles import boosting, kernel
 from abstain.ensembles.catalogue import suits_discriminant
 from abstain.losses.surrogate import overrides
 from abstain.runtime.errors import warn
 from abstain.runtime.text import format_value
+from abstain.training.optimizers import sets_rates
 from abstain.training.setup import Setup
 
 # Pairs of space-separated config keys and the reason why those keys have no effect.
@@ -43,6 +40,7 @@ _SET_BY_RECIPES = (
     "model.kernel",
     "model.discriminant",
     "model.identity_init",
+    "optimizer.backbone_lr",
     "augment.",
     "wandb.",
     "trainer.benchmark",
@@ -68,8 +66,7 @@ def warn_of_unused(config: Config, asked: Collection[str], setup: Setup | None =
 
 def _schedule_reasons(settings: Settings) -> Reasons:
     name = settings["lr_scheduler"]
-    schedule = name and find_class(LR_SCHEDULER, name)
-    if not (inspect.isclass(schedule) and issubclass(schedule, OneCycleLR | CyclicLR)):
+    if not (name and sets_rates(name)):
         return
     under = f"under {name}"
     yield "optimizer.lr optimizer.filter_lr", f"{under}. Set --lr_scheduler.max_lr instead"
@@ -135,6 +132,9 @@ def _setup_reasons(setup: Setup) -> Reasons:
         yield "model.boosting", f"with over {boosting.MOST_CLASSES} classes"
     if len(torch.cat(setup.data.corpus.splits[:2]).unique()) > kernel.MOST_ROWS:
         yield "model.kernel", f"with over {kernel.MOST_ROWS:,} rows to learn from"
+    backbone_learns = any(weight.requires_grad for weight in setup.optimizers.backbone)
+    if not (backbone_learns and any(setup.plan.trains)):
+        yield "optimizer.backbone_lr", "where no weight of the backbone learns"
     if not setup.guarded:
         yield "model.guard", "where the inputs are neither a table nor frozen embeddings"
     if not (scorer.kind == "blend" and scorer.trees):

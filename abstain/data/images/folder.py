@@ -57,13 +57,11 @@ class Images(OwnData):
         val_size: float = 0.2,
         batch_size: int | None = None,
     ) -> None:
-        super().__init__(seed, batch_size, folds, val_size, 0 if test_path else test_size)
+        super().__init__(seed, batch_size, folds, val_size, 0 if test_path else test_size, frozen)
         require(16 <= size <= 1024, "data.size", "from 16 to 1024 pixels", size)
-        require(frozen or folds == 1, "data.folds", "1 for fine-tuning", folds)
         self.folders = [Path(folder) for folder in (path, test_path) if folder is not None]
         self.encoder = encoder
         self.size = size
-        self.small = frozen
 
     def load(self) -> Corpus:
         files = [
@@ -105,8 +103,7 @@ class Images(OwnData):
             folds=folded.folds,
             notes=(
                 f"{self.folders[0].name}: {heading}",
-                f"Pretrained: {self.encoder} at {self.size} pixels, "
-                f"{'frozen' if self.small else 'fine-tuned'}.",
+                f"Pretrained: {self.encoder} at {self.size} pixels, {self.encoder_use}.",
                 self.describe(folded, "stratified"),
             ),
             seen=np.unique(file_hashes[folded.known]),
@@ -125,9 +122,6 @@ class Images(OwnData):
 
     def frozen_encoder(self) -> Pretrained | None:
         return Pretrained([3, self.size, self.size], self.encoder).fetch() if self.small else None
-
-    def epoch_rows(self, rows: int) -> int:
-        return max(super().epoch_rows(rows), 0 if self.small else rows)
 
     def thumbnails(self, rows: Sequence[int]) -> dict[int, dict[str, str]]:
         thumbnails = {}

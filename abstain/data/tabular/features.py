@@ -44,6 +44,7 @@ class TableFeatures:
         encoder: the name of the pretrained text encoder, if any.
         units: for each training and validation row, the number of its group, or else its own.
         min_rows: in how many of those units an n-gram must occur.
+        frozen: whether the texts are embedded here. If not, the inputs end with their tokens.
     """
 
     dense: np.ndarray  # the network's inputs, [N, F]
@@ -61,7 +62,9 @@ class TableFeatures:
         encoder: str | None,
         units: np.ndarray,
         min_rows: int,
+        frozen: bool = True,
     ) -> None:
+        self.frozen = frozen
         self.columns = columns
         self.folded = folded
         self.name = encoder
@@ -105,22 +108,26 @@ class TableFeatures:
             self._sentences, tokenizer = fetch(encoder, MOST_TOKENS)
             for column in texts:
                 column.update(tokenizer=tokenizer, tokens=MOST_TOKENS)
+                if not frozen:
+                    column["slots"] = 0
 
     def encode_all(self, source: str, accelerator: str) -> None:
         """Encode and hash all rows, and fit the text encoder if the table has text."""
         text = TrainingText(self.columns)
         cuts = Counter[str]()
-        self.dense = np.zeros((self.size, self.width), "f4")
+        dense_width = self.width if self.frozen else self._raw_width
+        self.dense = np.zeros((self.size, dense_width), "f4")
         self.row_hashes = np.zeros(self.size, "i8")
         for start in range(0, self.size, _CHUNK_ROWS):
             rows = slice(start, start + _CHUNK_ROWS)
             encoded = self.raw(rows, cuts)
-            self.dense[rows] = encoded[:, : self.width]
+            self.dense[rows] = encoded[:, :dense_width]
             self.row_hashes[rows] = fingerprints(encoded)
-            text.add(encoded)
+            if self.frozen:
+                text.add(encoded)
         warn_of_cuts(cuts, self.columns, source)
         self._encode_out_of_fold()
-        if text.columns:
+        if text.columns and self.frozen:
             self.encoder, self.ngrams = text.fit(self.folded.known, self._sentences)
             self.dense = np.hstack(
                 [self.dense, *text.dense(self.encoder, self.ngrams, accelerator)]
@@ -139,21 +146,30 @@ class TableFeatures:
         column_features = self.dense[:, : self.width]
         mean, std = robust_scales(column_features, train)
         edges = quantile_edges(column_features, train, mean, std)
-        if self.encoder:
-            text_width = self.dense.shape[1] - self.width
+        text_width = self.dense.shape[1] - self.width
+        edges = edges + [[]] * text_width
+        config = self._sentences.config() if self._sentences else None
+        if not self.frozen:
+            mean = mean + [0.0] * text_width  # so that tokens reach the backbone unchanged
+            std = std + [1.0] * text_width
+            text = {"features": self.width, "tokens": MOST_TOKENS, "encoder": config}
+            schema = replace(schema, encoder=self.name, text=text)
+        elif self.encoder:
             topics = self.encoder.basis.shape[1]
             mean += self.dense[train[:_CHUNK_ROWS], self.width :].mean(0).tolist()
             # The encoder's outputs are unit vectors, so one scale suits all features of a vector.
             std = std + [2 / topics**0.5] * topics + [0.1] * (text_width - topics)
-            edges = edges + [[]] * text_width
-            config = self._sentences.config() if self._sentences else None
             schema = replace(
                 schema,
                 encoder=self.name,
-                embedded_from=[self.width + sum(map(token_width, self.columns))],
+                embedded_from=[self._raw_width],
                 text={"features": self.width, "topics": topics, "encoder": config},
             )
         return replace(schema, input_shape=[len(mean)], mean=mean, std=std, edges=edges)
+
+    @property
+    def _raw_width(self) -> int:
+        return self.width + sum(map(token_width, self.columns))
 
     def _encode_out_of_fold(self) -> None:
         """Re-encode each training and validation row as if the encodings had not seen it."""

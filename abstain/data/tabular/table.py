@@ -42,7 +42,8 @@ class Table(OwnData):
     """A DataModule over a table file. Rows are numbered in file order, with `test_path`'s last.
 
     `class_rates` says whether the labels may be used to encode a category (target encoding).
-    `in_memory`, if set, is read instead of the file at `path`.
+    `in_memory`, if set, is read instead of the file at `path`. The `encoder` is fine-tuned if
+    `frozen` is False, and the inputs then hold its tokens.
     """
 
     class_rates = True
@@ -70,8 +71,12 @@ class Table(OwnData):
         group_copies: bool = True,
         encoder: str | None = None,
         min_rows: int = MIN_ROWS,
+        frozen: bool | None = None,
     ) -> None:
-        super().__init__(seed, batch_size, folds, val_size, 0 if test_path else test_size)
+        frozen = frozen is not False
+        super().__init__(seed, batch_size, folds, val_size, 0 if test_path else test_size, frozen)
+        if not (frozen or encoder):
+            raise InputError("fine-tuning needs an encoder. Name one with --data.encoder.")
         for name, kind in (types or {}).items():
             require(kind in KINDS, f"data.types.{name}", f"one of {', '.join(KINDS)}", kind)
         require(min_rows >= 1, "data.min_rows", "at least 1", min_rows)
@@ -120,7 +125,9 @@ class Table(OwnData):
             file.typed(schema).set_axis(len(main_file.labels) + file.rows) for file in files[1:]
         ]
         typed = pd.concat([typed, *test_tables])
-        encoded = TableFeatures(typed, columns, targets, folded, self.encoder, units, min_rows)
+        encoded = TableFeatures(
+            typed, columns, targets, folded, self.encoder, units, min_rows, frozen=self.small
+        )
         self.encoded = encoded
         encoded.encode_all(" and ".join(file.source for file in files), self.accelerator)
         self.features = torch.from_numpy(encoded.dense)
@@ -141,7 +148,7 @@ class Table(OwnData):
             f"{self.paths[0].name}: {pluralize(len(main_file.rows), 'row')}, "
             f"{len(classes)} classes in {schema.target!r} ({format_names(classes)})."
         )
-        pretrained = [f"Pretrained: {self.encoder}, frozen."] if self.encoder else []
+        pretrained = [f"Pretrained: {self.encoder}, {self.encoder_use}."] if self.encoder else []
         group, doubt = self._groups(files, survey)
         weights = np.concatenate([file.sampling_weights for file in files])
         is_weighted = any(file.has_unequal_weights for file in files)
@@ -177,7 +184,7 @@ class Table(OwnData):
         return self.encoded.encoder
 
     def thumbnails(self, rows: Sequence[int]) -> dict[int, dict[str, str]]:
-        if not self.encoded.encoder:
+        if not self.corpus.schema.text_columns:
             return {}
         thumbnails = {}
         for row in rows:
