@@ -56,7 +56,9 @@ def fit(
         config: a config's name or file. By default "plain", or that of the run to `extend`.
         method: a name, a `Surrogate`, whose cost is the run's, or a class or function of `cost`.
         backbone: a name, an `nn.Module` that gives features, or a class or function that makes one.
-        data: a name, a `LightningDataModule`, a `Dataset`, or a class or function that makes one.
+            A model from `transformers` will do as it is.
+        data: a name, a `LightningDataModule`, a `Dataset`, or a class or function that makes one;
+            or Hugging Face's `Dataset` or `DatasetDict`.
         cost: the price of an abstention, where a wrong answer costs 1.
         costs: in its place, `Costs` or the path of their file.
         callbacks: Lightning's, as objects or class paths.

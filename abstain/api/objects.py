@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy, deepcopy
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
@@ -18,12 +18,20 @@ from torch.utils.data import Dataset
 
 from abstain.api.digest import digest_of, structure_digest_of
 from abstain.api.handed import HandedObjects, is_plain, kind_in_words
-from abstain.config.live import TRAINER_KEY, find_live, live_name, live_names_in, shown_name
+from abstain.config.live import (
+    TRAINER_KEY,
+    find_live,
+    live_name,
+    live_names_in,
+    shown_name,
+    table_key,
+)
 from abstain.config.slots import BACKBONE, DATA, LR_SCHEDULER, METHOD, OPTIMIZER, Slot
 from abstain.losses.copying import copy_module
 from abstain.losses.surrogate import Surrogate, cost_of
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError, warn
+from abstain.tables.hugging_face import is_dataset
 
 _SLOTS = {slot.key: slot for slot in (METHOD, BACKBONE, DATA, OPTIMIZER, LR_SCHEDULER)}
 _EXPECTED = {
@@ -76,6 +84,8 @@ class Objects(HandedObjects):
 
     def plain(self, key: str, value: Any) -> Any:
         """Return a setting as a plain value, with a name in the place of any object."""
+        if key == DATA.key and is_dataset(value):
+            return self._of_hugging_face(value)
         if key in _SLOTS and not isinstance(value, str | dict | os.PathLike | None):
             spec = self._spec(_SLOTS[key], value)
             return spec if len(spec) > 1 else spec["class_path"]
@@ -162,6 +172,15 @@ class Objects(HandedObjects):
         name = self._name_of(slot, value)
         self._register(name, value, inspect.Signature(exposed), base)
         return {"class_path": name, **arguments}
+
+    def _of_hugging_face(self, data: Any) -> str:
+        """Register a Dataset or a DatasetDict, both as tensors and as a table, and name it."""
+        from abstain.data.hugging_face.files import contents_of, table_flags
+
+        name = live_name(type(data).__name__, digest_of(contents_of(data), DATA))
+        self._register(name, partial(copy, data), inspect.Signature(), Dataset)
+        self._handed[table_key(name)] = cache(partial(table_flags, data))
+        return name
 
     def _of_instance(self, slot: Slot, value: Any) -> dict[str, Any]:
         builtin = _as_builtin(value) if slot is METHOD else None

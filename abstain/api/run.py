@@ -22,6 +22,7 @@ from abstain.runs.run import Run
 from abstain.runtime.errors import InputError, caller_wording, warn
 from abstain.runtime.process import importing_torch
 from abstain.scoring.loading import open_model
+from abstain.tables.hugging_face import arrow_table, is_dataset
 
 Folder = str | os.PathLike[str]
 
@@ -140,6 +141,23 @@ def opened(run: Folder, trust: Collection[str]) -> Iterator[tuple[Run, list[str]
     with caller_wording(), objects.handed_in():
         objects.warn_of_edits()
         yield Run(Path(run)), trusted
+
+
+def as_file(run: Folder, data: Any) -> Any:
+    """Save a Dataset of Hugging Face's as a table, and return its path. Return all else as it is."""
+    if not is_dataset(data):
+        return data
+    with caller_wording():
+        stored = Run(Path(run))
+        stored.require_finished()
+        if not stored.model_record().data.columns:
+            raise InputError(
+                "only a model of a table or of text is tested on a further Dataset. For any other, "
+                "train with it as the split 'test' of a DatasetDict, and give no data here."
+            )
+        from abstain.data.hugging_face.files import save_table
+
+        return save_table(arrow_table(data), "dataset")
 
 
 def as_list(given: Collection[str]) -> list[str]:

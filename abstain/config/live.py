@@ -82,6 +82,19 @@ def handed_in(objects: Mapping[str, Any]) -> Iterator[None]:
         _LIVE_OBJECTS.reset(token)
 
 
+def table_key(name: str) -> str:
+    """Return the key of the function that saves the live data `name` as a table.
+
+    Only Hugging Face's data has one. Given the target column or None, it returns `data.*` flags.
+    """
+    return f"{name} table"
+
+
+def table_saver(name: Any) -> Callable[[str | None], dict[str, str]] | None:
+    """Return the function that `table_key` describes, if `name` is live data that has one."""
+    return _LIVE_OBJECTS.get({}).get(table_key(name)) if is_live(name) else None
+
+
 def find_live(key: str, name: str) -> Callable[..., Any]:
     """Return the live object called `name`. `key` is its config key, for the error message."""
     objects = _LIVE_OBJECTS.get({})

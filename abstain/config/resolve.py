@@ -4,8 +4,9 @@ import inspect
 import math
 import pkgutil
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from abstain.config.layers import (
     nest,
     read_layers,
 )
+from abstain.config.live import table_saver
 from abstain.config.overlays import merge_for_method, with_overlays
 from abstain.config.sections import (
     Augment,
@@ -79,6 +81,7 @@ def resolve(name: str, flags: Mapping[str, Any], stored: Config | None = None) -
             user's files and flags are applied.
     """
     layers = read_layers(find_config(name))
+    flags = _with_dataset_as_table(layers.values(), flags)
     if stored is None:
         ordered = with_overlays(layers, flag_layer(flags))
     else:
@@ -158,6 +161,27 @@ def recipes_of(name: str) -> list[str]:
             recipes.append(path.stem)
             covered.update(read_layers(path))
     return recipes
+
+
+def _with_dataset_as_table(layers: Iterable[Config], flags: Mapping[str, Any]) -> Mapping[str, Any]:
+    """If the recipe is for a table and the data is Hugging Face's, name files that hold its rows."""
+    save = table_saver(flags.get(DATA.key))
+    if not save:
+        return flags
+    recipe = reduce(merge, (layer.get(DATA.key) or {} for layer in layers), {})
+    recipe = recipe if isinstance(recipe, dict) else {"class_path": recipe}
+    if recipe.get("class_path") == "images":
+        raise InputError(
+            'the config "images" reads a folder. For a Dataset of images, use the config "plain" '
+            "with a backbone."
+        )
+    if recipe.get("class_path") != "table":
+        return flags
+    table_flags = save(flags.get("data.target") or recipe.get("target"))
+    both = (table_flags.keys() & flags.keys()) - {"data.target"}
+    if both:
+        raise InputError(f"the data and {min(both)} both give rows. Leave one out.")
+    return {key: value for key, value in flags.items() if key != DATA.key} | table_flags
 
 
 def _users_layers(name: str, flags: Mapping[str, Any]) -> list[Config]:

@@ -1,7 +1,8 @@
-"""A DataModule for any map-style Dataset of (input, label) pairs."""
+"""A DataModule for any map-style Dataset of (input, label) pairs, or Hugging Face's."""
 
 import hashlib
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from abstain.data.hugging_face.pairs import LabelledSplits, labelled_parts
 from abstain.data.module import Corpus, DataModule
 from abstain.data.samples import MixedModesError, Samples, bands_of, collate, shape_mismatch_error
 from abstain.data.scaling import moments
@@ -18,11 +20,13 @@ from abstain.data.splits import FoldSplits, Splits, split_rows, with_every_class
 from abstain.runtime.errors import InputError, require, warn
 from abstain.runtime.text import format_value
 from abstain.tables.checksums import fingerprints
+from abstain.tables.hugging_face import is_dataset
 from abstain.tables.names import positions
 from abstain.tables.schema import Schema
 
 # Dataset arguments that do not affect which rows the Dataset has.
 _ROW_PRESERVING_ARGUMENTS = {"transform", "target_transform", "download"}
+_DEFAULT_SHARE = 0.2
 
 
 class DatasetModule(DataModule):
@@ -43,8 +47,8 @@ class DatasetModule(DataModule):
         train_transform: Callable[[Any], Any] | None = None,
         standardise: bool = True,
         batch_size: int = 128,
-        val_size: float = 0.2,
-        test_size: float = 0.2,
+        val_size: float = _DEFAULT_SHARE,
+        test_size: float = _DEFAULT_SHARE,
         num_workers: int = 0,
     ) -> None:
         super().__init__(seed, batch_size, val_size=val_size, test_size=test_size)
@@ -74,7 +78,7 @@ class DatasetModule(DataModule):
         """Build and read the Datasets, with the stored split if there is one, else a random one."""
         with isolate_rng():  # a Dataset that draws its data must draw the same on every start
             seed_everything(self.seed, verbose=False)
-            self.parts = [make() for make in self.factories]
+            self.parts = self._make_parts()
             for part in self.parts:
                 if not (hasattr(part, "__len__") and hasattr(part, "__getitem__") and len(part)):
                     name = type(part).__name__
@@ -95,10 +99,24 @@ class DatasetModule(DataModule):
                 self.bands = None
                 return self._scan()
 
+    def _make_parts(self) -> list[Any]:
+        """Return the Dataset of pairs to learn from, followed by any to test on."""
+        parts: list[Any] = []
+        for make in self.factories:
+            data = make()
+            parts += labelled_parts(data) if is_dataset(data) else [data]
+        if len(parts) > 2:
+            raise InputError("the DatasetDict has a test split. Leave out --data.test_dataset.")
+        if len(parts) > len(self.factories) and self.test_size != _DEFAULT_SHARE:
+            warn(f"data.test_size {self.test_size:g} has no effect beside a test split.")
+        if _given_val_rows(parts[0]) and self.val_size != _DEFAULT_SHARE:
+            warn(f"data.val_size {self.val_size:g} has no effect beside a validation split.")
+        return parts
+
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
         return (inputs for inputs, _ in self._pairs(batches, training))
 
-    def _pairs(self, batches: list[Tensor], training: bool) -> Iterator[tuple[Tensor, list[Any]]]:
+    def _pairs(self, batches: list[Tensor], training: bool) -> Iterator[tuple[Any, list[Any]]]:
         samples = Samples(self.parts, self.train_transform if training else None, self.bands)
         rows = [batch.tolist() for batch in batches]
         for pair in DataLoader(
@@ -110,9 +128,11 @@ class DatasetModule(DataModule):
 
     def _scan(self) -> Corpus:
         """Read all rows once, for the labels, the checksum and the training rows' moments."""
+        hugging_face = self.parts[0] if isinstance(self.parts[0], LabelledSplits) else None
         rows = len(self.parts[0])
         test_count = sum(map(len, self.parts[1:]))
-        splits = split_rows(rows, self.seed, self.val_size, self.test_size, test_count)
+        val_count = _given_val_rows(self.parts[0])
+        splits = split_rows(rows, self.seed, self.val_size, self.test_size, test_count, val_count)
         splits = self.keep_split(splits).splits
         digest = hashlib.sha256()
         row_hashes = np.zeros(rows + test_count, np.int64)
@@ -120,37 +140,47 @@ class DatasetModule(DataModule):
         example = collate([Samples(self.parts, None, self.bands)[0]])
         if isinstance(example, InputError):
             raise example
-        shape = example[0].shape[1:]
-        dtype = example[0].dtype
+        has_tokens = not isinstance(example[0], Tensor)
+        shape = torch.Size() if has_tokens else example[0].shape[1:]
+        dtype = torch.int64 if has_tokens else example[0].dtype
 
         def scan(split: Tensor) -> Iterator[Tensor]:
             batches = list(split.split(self.batch_size))
             pairs = self._pairs(batches, False)
             for batch, (inputs, batch_labels) in zip(batches, pairs, strict=True):
+                labels.update(zip(batch.tolist(), batch_labels, strict=True))
+                if has_tokens:
+                    row_hashes[batch] = fingerprints(_without_padding(inputs))
+                    digest.update(row_hashes[batch].tobytes())
+                    continue
                 if inputs.shape[1:] != shape:
                     raise shape_mismatch_error(shape, inputs.shape[1:])
                 values = inputs.contiguous().numpy()
                 digest.update(values.tobytes())
-                labels.update(zip(batch.tolist(), batch_labels, strict=True))
                 if test_count:
                     row_hashes[batch] = fingerprints(values)
                 yield inputs
 
-        mean, std = moments(scan(splits.train))
-        for _ in scan(torch.cat([splits.val, splits.test])):
+        training_inputs = scan(splits.train)
+        is_scaled = self.standardise and dtype.is_floating_point
+        is_scaled = is_scaled and not (hugging_face and hugging_face.is_processed)
+        scaling = moments(training_inputs) if is_scaled else (None, None)
+        for _ in chain(training_inputs, scan(torch.cat([splits.val, splits.test]))):
             pass
         values, numbers = np.unique([labels[row] for row in sorted(labels)], return_inverse=True)
         digest.update(repr((values.tolist(), numbers.tolist())).encode())
         targets, classes, test_classes = self._classes(values[numbers].tolist(), splits)
-        scaling = (mean, std) if self.standardise and dtype.is_floating_point else (None, None)
         shared = ", ".join(f"{key} {format_value(value)}" for key, value in self.shared.items())
+        notes = [hugging_face.note] if hugging_face else []
+        if shared:
+            notes.append(f"The test_dataset has inherited {shared}.")
         return Corpus(
-            type(self.parts[0]).__name__,
+            hugging_face.name if hugging_face else type(self.parts[0]).__name__,
             targets,
             splits,
             Schema(classes, list(shape), str(dtype).removeprefix("torch."), *scaling),
             digest.hexdigest(),
-            notes=(f"The test_dataset has inherited {shared}.",) if shared else (),
+            notes=tuple(notes),
             repeat=self._test_duplicates(row_hashes, numbers, shared) if test_count else None,
             test_classes=tuple(test_classes),
         )
@@ -200,6 +230,17 @@ class DatasetModule(DataModule):
             + (f"It has inherited {shared}: give it its own." if shared else "Name another.")
         )
         return torch.from_numpy(np.concatenate([np.zeros(rows, bool), copied]))
+
+
+def _given_val_rows(dataset: Any) -> int:
+    return dataset.val_rows if isinstance(dataset, LabelledSplits) else 0
+
+
+def _without_padding(tokens: dict[str, Tensor]) -> Iterator[np.ndarray]:
+    """Yield all that the tokenizer has given for each text of a batch, as one array."""
+    by_text = torch.stack(list(tokens.values()), 2)
+    for text, mask in zip(by_text, tokens["attention_mask"], strict=True):
+        yield text[mask.bool()].numpy()
 
 
 def _class_names(dataset: Any, labels: list[Any]) -> list[str]:

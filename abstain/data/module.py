@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from lightning import LightningDataModule
+from lightning.fabric.utilities import move_data_to_device
 from torch import Tensor
 
 from abstain.data.loader import Loader, derived_seed
@@ -165,7 +166,8 @@ class DataModule(LightningDataModule, ABC):
         batches = list(self.corpus.splits.train[:rows].split(256))
         for index, inputs in zip(batches, self.read(batches, False), strict=True):
             extras = Extras({name: values[index] for name, values in self._extras().items()})
-            yield Batch(inputs.cpu(), self.corpus.targets[index], index, len(index), extras=extras)
+            on_cpu = move_data_to_device(inputs, "cpu")
+            yield Batch(on_cpu, self.corpus.targets[index], index, len(index), extras=extras)
 
     def inputs_of(self, rows: Tensor) -> Tensor:
         """Return the inputs of these rows as one tensor on the CPU. Use it for `small` data."""

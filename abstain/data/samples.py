@@ -1,13 +1,14 @@
 """Converts the samples of a user's Datasets to tensors and labels."""
 
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
 from abstain.runtime.errors import InputError
@@ -16,6 +17,10 @@ from abstain.tables.image_files import brightness, is_deep, to_rgb
 
 class MixedModesError(InputError):
     """A Dataset's images differ in their channels, so all must become RGB."""
+
+
+class Tokens(dict[str, Tensor]):
+    """A tokenizer's output for one text, with an `attention_mask`. A batch pads it with zeros."""
 
 
 class Samples(Dataset[Any]):
@@ -34,7 +39,7 @@ class Samples(Dataset[Any]):
         self.bands = bands
         self.starts = [0, len(parts[0])]
 
-    def __getitem__(self, row: int) -> tuple[Tensor, Any] | InputError:
+    def __getitem__(self, row: int) -> tuple[Tensor | Tokens, Any] | InputError:
         part = bisect_right(self.starts, row) - 1
         sample = self.parts[part][row - self.starts[part]]
         if not isinstance(sample, tuple | list) or len(sample) != 2:
@@ -50,7 +55,8 @@ class Samples(Dataset[Any]):
             if self.bands is not None:
                 return MixedModesError("the Dataset's images differ in their channels.")
             inputs = to_rgb(inputs)
-        return _as_tensor(self.transform(inputs) if self.transform else inputs), label
+        transformed = self.transform(inputs) if self.transform else inputs
+        return Tokens(transformed) if isinstance(inputs, Tokens) else _as_tensor(transformed), label
 
 
 def bands_of(inputs: Any) -> str:
@@ -76,15 +82,24 @@ def _as_tensor(inputs: Any) -> Tensor:
     return tensor.float() if tensor.is_floating_point() else tensor
 
 
-def collate(samples: list[Any]) -> tuple[Tensor, list[Any]] | InputError:
+def collate(samples: list[Any]) -> tuple[Any, list[Any]] | InputError:
     """Stack the inputs and list the labels, or return the first error among the samples."""
     for sample in samples:
         if isinstance(sample, InputError):
             return sample
-        if sample[0].shape != samples[0][0].shape:
+        if isinstance(sample[0], Tensor) and sample[0].shape != samples[0][0].shape:
             return shape_mismatch_error(samples[0][0].shape, sample[0].shape)
     inputs, labels = zip(*samples, strict=True)
+    if isinstance(inputs[0], Tokens):
+        return _padded(inputs), list(labels)
     return torch.stack(inputs), list(labels)
+
+
+def _padded(texts: Sequence[Tokens]) -> dict[str, Tensor]:
+    """Return each of the tokenizer's outputs as [B, T], where T is the longest text's length."""
+    return {
+        name: pad_sequence([text[name] for text in texts], batch_first=True) for name in texts[0]
+    }
 
 
 def shape_mismatch_error(one: torch.Size, other: torch.Size) -> InputError:

@@ -55,16 +55,25 @@ class FoldSplits(NamedTuple):
 
 
 def split_rows(
-    rows: int, seed: int, val_size: float, test_size: float = 0.0, separate_test: int = 0
+    rows: int,
+    seed: int,
+    val_size: float,
+    test_size: float = 0.0,
+    separate_test: int = 0,
+    given_val: int = 0,
 ) -> Splits:
     """Hold out `test_size` of the rows, then `val_size` of the rest.
 
-    A separate test set is numbered after the other rows, and takes the place of `test_size`.
+    A separate test set is numbered after the other rows, and takes the place of `test_size`. The
+    last `given_val` of the `rows` take the place of `val_size`.
     """
-    order = torch.randperm(rows, generator=torch.Generator().manual_seed(seed))
-    test_count = 0 if separate_test else round(rows * test_size)
-    val_count = round((rows - test_count) * val_size)
+    drawn = rows - given_val
+    order = torch.randperm(drawn, generator=torch.Generator().manual_seed(seed))
+    test_count = 0 if separate_test else round(drawn * test_size)
+    val_count = 0 if given_val else round((rows - test_count) * val_size)
     test, val, train = order.tensor_split([test_count, test_count + val_count])
+    if given_val:
+        val = torch.arange(drawn, rows)
     if separate_test:
         test = torch.arange(rows, rows + separate_test)
     if len(train) < 2 or not len(val) or not len(test):

@@ -39,7 +39,14 @@ def naming_input_size(network: nn.Module, shape: Sequence[int]) -> Iterator[None
     """
     try:
         yield
-    except (AssertionError, AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
+    except (
+        AssertionError,
+        AttributeError,
+        IndexError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as error:
         if isinstance(error, InputError):
             raise
         if isinstance(network, TransformersBackbone):

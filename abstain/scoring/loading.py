@@ -18,7 +18,12 @@ def open_model(run: Run, certified: bool = False, trust: Collection[str] = ()) -
     record = run.model_record()
     scorer = _open_scorer(run, record, trust)
     validation = partial(run.outputs, "val")
-    return RunModel(record, scorer, run.policy(record), certificate, validation, run.reference)
+    model_class = RunModel
+    if not record.data.columns:
+        from abstain.scoring.datasets import TensorModel  # its scorer has imported torch
+
+        model_class = TensorModel
+    return model_class(record, scorer, run.policy(record), certificate, validation, run.reference)
 
 
 def _open_scorer(run: Run, record: ModelRecord, trust: Collection[str]) -> RunScorer:
