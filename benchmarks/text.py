@@ -35,8 +35,8 @@ def read(source: Path, name: str, split: str) -> pd.DataFrame:
     return pd.read_csv(found[0], keep_default_na=False)
 
 
-def of_ours(config: str, train: Path, test: Path, run: Path) -> dict[str, float]:
-    data = f"--data.path {train} --data.test_path {test} --data.target class --cost {_COST}"
+def of_ours(config: str, train: Path, test: Path, run: Path, flags: str = "") -> dict[str, float]:
+    data = f"--data.path {train} --data.test_path {test} --data.target class --cost {_COST} {flags}"
     cost = Command(f"abstain fit --config {config} {data} --run_dir {run}", whole=True).measure(
         False
     )

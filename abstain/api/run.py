@@ -144,7 +144,7 @@ def opened(run: Folder, trust: Collection[str]) -> Iterator[tuple[Run, list[str]
 
 
 def as_file(run: Folder, data: Any) -> Any:
-    """Save a Dataset of Hugging Face's as a table, and return its path. Return all else as it is."""
+    """Save a Hugging Face Dataset as a table, and return its path. Return all else as it is."""
     if not is_dataset(data):
         return data
     with caller_wording():

@@ -164,11 +164,11 @@ def recipes_of(name: str) -> list[str]:
 
 
 def _with_dataset_as_table(layers: Iterable[Config], flags: Mapping[str, Any]) -> Mapping[str, Any]:
-    """If the recipe is for a table and the data is Hugging Face's, name files that hold its rows."""
+    """If the recipe is for a table, replace Hugging Face data by files that hold its rows."""
     save = table_saver(flags.get(DATA.key))
     if not save:
         return flags
-    recipe = reduce(merge, (layer.get(DATA.key) or {} for layer in layers), {})
+    recipe: Any = reduce(merge, (layer.get(DATA.key) or {} for layer in layers), {})
     recipe = recipe if isinstance(recipe, dict) else {"class_path": recipe}
     if recipe.get("class_path") == "images":
         raise InputError(

@@ -43,21 +43,33 @@ class SentenceEncoder(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         if torch.compiler.is_exporting():
-            return self._mean_pool(tokens)
+            return self._mean_pool(tokens > 0, input_ids=self._ids(tokens))
         # Sort the texts by length, so that each batch needs little padding.
         lengths, order = tokens.count_nonzero(1).sort()
-        size = _CPU_TRAINING_BATCH_SIZE if self.network.training and tokens.is_cpu else _BATCH_SIZE
-        batches = zip(tokens[order].split(size), lengths.split(size), strict=True)
+        lengths = lengths.clamp(min=1)
+        tokens = tokens[order, : int(lengths[-1])]
+        argument = "input_ids"
+        inputs = self._ids(tokens)
+        size = _BATCH_SIZE
+        if self.network.training:
+            # Look up all tokens at once, as each lookup gets a gradient as large as the vocabulary.
+            argument = "inputs_embeds"
+            inputs = self.network.get_input_embeddings()(inputs)
+            size = _CPU_TRAINING_BATCH_SIZE if tokens.is_cpu else _BATCH_SIZE
         embeddings = []
-        for batch, batch_lengths in batches:
-            longest = max(1, int(batch_lengths[-1]))
-            embeddings.append(self._mean_pool(batch[:, :longest]))
+        for start in range(0, len(tokens), size):
+            rows = slice(start, start + size)
+            longest = int(lengths[rows][-1])
+            is_token = tokens[rows, :longest] > 0
+            embeddings.append(self._mean_pool(is_token, **{argument: inputs[rows, :longest]}))
         return torch.cat(embeddings)[order.argsort()]
 
-    def _mean_pool(self, tokens: Tensor) -> Tensor:
-        mask = (tokens > 0).long()
-        ids = torch.where(tokens > 0, tokens.long() - 1, self.network.config.pad_token_id or 0)
-        states = self.network(input_ids=ids, attention_mask=mask).last_hidden_state
+    def _ids(self, tokens: Tensor) -> Tensor:
+        return torch.where(tokens > 0, tokens.long() - 1, self.network.config.pad_token_id or 0)
+
+    def _mean_pool(self, is_token: Tensor, **inputs: Tensor) -> Tensor:
+        mask = is_token.long()
+        states = self.network(**inputs, attention_mask=mask).last_hidden_state
         return F.normalize((states * mask[..., None]).sum(1))
 
 

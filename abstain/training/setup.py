@@ -183,7 +183,7 @@ def set_up(config: Config, data: DataModule) -> Setup:
 
 
 def _optimizers(config: Config, model: ScoringModule) -> Optimizers:
-    """Return the run's optimizers, which know the backbones' weights if those have their own rate."""
+    """Return the run's optimizers, with the backbones' weights if those have their own rate."""
     optimizers = make_optimizers(config)
     if BACKBONE_LR not in config["optimizer"]:
         return optimizers

@@ -1,4 +1,5 @@
 # What `--finetune true` lays over the images config: one network, all of whose weights learn.
+# finetune_text.yaml builds on it.
 model:
   backbone: pretrained
   guard: false  # it needs frozen embeddings

@@ -1,5 +1,8 @@
 """Models from `transformers` as backbones, and data from `datasets`."""
 
+import os
+import subprocess
+import sys
 import warnings
 from pathlib import Path
 
@@ -13,7 +16,7 @@ from PIL import Image
 import abstain
 from abstain.networks.hugging_face import as_backbone
 from abstain.runtime.errors import InputError
-from tests.conftest import assert_same_numbers
+from tests.conftest import assert_same_numbers, result_of
 from tests.texts import messages
 from tests.training.test_resume import Crash, crash_at
 
@@ -169,6 +172,24 @@ def test_bad_data_is_named(config, make, message):
     with pytest.raises(InputError, match=message):
         abstain.fit(config, backbone=bert, data=make(), cost=0.2)
     assert not Path("runs").exists()
+
+
+SCRIPT = """
+import abstain
+from tests.api.test_hugging_face import SHORT, bert, splits
+
+settings = SHORT | {"trainer.devices": 2, "trainer.accelerator": "cpu"}
+abstain.fit(backbone=bert, data=splits(), cost=0.2, run_dir="run", overrides=settings)
+"""
+
+
+@pytest.mark.slow
+def test_two_processes_train_a_model_with_unused_weights():
+    Path("script.py").write_text(SCRIPT)
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    subprocess.run([sys.executable, "script.py"], env=environment, check=True, timeout=600)
+    assert result_of("run")["hardware"]["devices"] == 2
+    assert result_of("run")["test"]["samples"] == 70
 
 
 def test_the_lightning_module_takes_a_model_too():

@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 import abstain
+from abstain.networks.sentences import _KINDS, SentenceEncoder
 from abstain.runs.run import Run
 from tests.conftest import assert_same_numbers, in_process_of_its_own, result_of
 from tests.saved import saved_outputs
@@ -76,6 +77,16 @@ def test_it_starts_from_the_pretrained_weights_and_changes_them(cli):
     cli(f"{FIT} {still} --method mcs --run_dir still").ok()
     assert distance("still") == 0
     assert distance("run") > 0.01
+
+
+@pytest.mark.parametrize("kind", _KINDS)
+def test_in_training_each_kind_of_encoder_embeds_as_it_does_in_use(kind):
+    sizes = {"hidden_size": 8, "num_attention_heads": 2, "num_hidden_layers": 1, "vocab_size": 30}
+    encoder = SentenceEncoder.from_config({"model_type": kind, "pad_token_id": 1, **sizes})
+    tokens = torch.randint(3, 30, (11, 14)).tril(2)[torch.randperm(11)]
+    in_use = torch.cat([encoder(text[None]) for text in tokens])
+    encoder.network.training = True  # but not its layers, which would drop out
+    torch.testing.assert_close(encoder(tokens), in_use)
 
 
 def test_a_resumed_run_has_the_same_numbers(cli, monkeypatch):
