@@ -7,12 +7,13 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from lightning import Callback
 from safetensors.torch import load_file
 
 import abstain
 from abstain.networks.sentences import _KINDS, SentenceEncoder
 from abstain.runs.run import Run
-from tests.conftest import assert_same_numbers, in_process_of_its_own, result_of
+from tests.conftest import assert_same_numbers, result_of
 from tests.saved import saved_outputs
 from tests.texts import messages, save_encoder
 from tests.training.test_resume import Crash, crash_at
@@ -120,8 +121,13 @@ def test_its_onnx_file_decides_alike():
     assert exported["score"].to_numpy() == pytest.approx(said["score"].to_numpy(), abs=1e-3)
 
 
-@pytest.mark.slow
-def test_two_processes_train_it_although_the_pooler_gets_no_gradient():
-    flags = "--trainer.devices 2 --trainer.accelerator cpu --trainer.max_epochs 1"
-    in_process_of_its_own(f"{FIT} {flags} --trainer.limit_train_batches 3 --run_dir ddp").ok()
-    assert result_of("ddp")["hardware"]["devices"] == 2
+def test_every_weight_that_learns_gets_a_gradient_as_ddp_needs():
+    class Gradients(Callback):
+        def on_after_backward(self, trainer, module):
+            weights = [weight for weight in module.parameters() if weight.requires_grad]
+            has_gradient.extend(weight.grad is not None for weight in weights)
+
+    has_gradient = []
+    one_step = SETTINGS | {"trainer.max_epochs": 1, "trainer.limit_train_batches": 1}
+    abstain.fit("text", cost=0.2, callbacks=Gradients(), overrides=one_step)
+    assert set(has_gradient) == {True}
