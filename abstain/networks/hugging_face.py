@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from abstain.losses.numerics import with_gradients
-from abstain.networks.network import in_eval_mode
 from abstain.runtime.errors import InputError, first_sentence
 
 
@@ -76,8 +75,10 @@ def freeze_unused_weights(backbone: nn.Module, inputs: Any) -> None:
     weights = [weight for weight in backbone.parameters() if weight.requires_grad]
     if not weights:
         return
-    with in_eval_mode(backbone):
-        features = backbone(inputs)
+    in_training = [part for part in backbone.modules() if part.training]
+    features = backbone.eval()(inputs)
+    for part in in_training:
+        part.training = True
     gradients = torch.autograd.grad(features.sum(), weights, allow_unused=True)
     for weight, gradient in zip(weights, gradients, strict=True):
         weight.requires_grad_(gradient is not None)
