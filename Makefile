@@ -13,7 +13,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist wo
 # A node may have no network, so `make gpu` installs nothing. It takes PYTHON if given, else .venv's.
 ANY_PYTHON := $(if $(and $(filter file,$(origin PYTHON)),$(wildcard $(INSTALLED))),$(BIN)/python,$(PYTHON))
 
-.PHONY: help install demo reproduce reproduce-small results flagship recipes field leaderboard benchmark benchmark-tables benchmark-text benchmark-costs benchmark-serving benchmark-reasons benchmark-commands benchmark-guard benchmark-rows benchmark-certificates benchmark-year gpu gpu-small test test-slow lint format check-wheel check-light slurm slurm-stop
+.PHONY: help install demo reproduce reproduce-small results flagship recipes field leaderboard benchmark benchmark-tables benchmark-text benchmark-finetune benchmark-costs benchmark-serving benchmark-reasons benchmark-commands benchmark-guard benchmark-rows benchmark-certificates benchmark-year gpu gpu-small test test-slow lint format check-wheel check-light slurm slurm-stop
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-23s %s\n", $$1, $$2}' Makefile
@@ -72,6 +72,9 @@ benchmark-tables: $(INSTALLED) ## compare the table recipe with its peers, and w
 
 benchmark-text: $(INSTALLED) ## the same on BANKING77 and CLINC150, beside TF-IDF
 	$(BIN)/python -m benchmarks.text runs/benchmark-text
+
+benchmark-finetune: $(INSTALLED) ## a sentence model on BANKING77, fine-tuned and frozen
+	$(BIN)/python -m benchmarks.finetune runs/benchmark-finetune
 
 benchmark-costs: $(INSTALLED) ## the same under real costs, beside calibrated peers
 	$(BIN)/python -m benchmarks.costs runs/benchmark-costs

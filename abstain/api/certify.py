@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from abstain.api.run import Folder, opened
+from abstain.api.run import Folder, as_file, opened
 from abstain.decisions.certificate import describe_rule
 from abstain.decisions.costs import Costs, costs_from
 from abstain.deploy import certify as certifying
@@ -61,6 +61,7 @@ def certify(
     Example:
         >>> certify("runs/biopsies", max_error=0.02)["threshold"]  # doctest: +SKIP
     """
+    data = as_file(run, data)
     paths = [data] if isinstance(data, str | os.PathLike) else list(data or [])
     limits = max_error, max_missed, max_rejection
     outcome = certify_run(run, paths, limits, confidence, to_limit, labels, id, trust, hints)
@@ -147,6 +148,7 @@ def test(
     Example:
         >>> test("runs/biopsies", "march.csv").result["test"]["abstention_loss"]  # doctest: +SKIP
     """
+    data = as_file(run, data)
     with opened(run, trust) as (stored, trusted):
         stored.require_finished()
         other_costs = costs_from(cost, costs)

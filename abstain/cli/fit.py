@@ -49,7 +49,7 @@ For your own data:
       another model's probabilities; or --data.answer COLUMN --data.confidence COLUMN
       --data.unlabelled FILE     more of its scores, on which `certify` places its thresholds
   --config images --data.path FOLDER --cost C
-      --finetune true            train the pretrained network too
+      --finetune true            train the pretrained network too; also for --config text
   --pu.positive CLASS --pu.prior P   only that class is labelled, and is a share P of all rows
 """
 

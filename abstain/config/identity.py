@@ -43,6 +43,7 @@ ADDED: Config = {
     "data.encoder": None,
     "data.unlabelled": None,
     "data.min_rows": 5,
+    "data.frozen": None,  # of a table; images have always had it, as true or false
 }
 _WRAPPERS = ("class_path", "init_args")
 

@@ -18,6 +18,7 @@ from abstain.losses.surrogate import Sizes, Surrogate
 from abstain.networks.calibration import CalibrationLayer
 from abstain.networks.convolutions import Whitening
 from abstain.networks.encoders import Encoder
+from abstain.networks.hugging_face import as_backbone
 from abstain.networks.libraries import naming_input_size, remove_classifier
 from abstain.networks.network import Network, Standardise, count_features
 from abstain.networks.pretrained import Pretrained
@@ -76,7 +77,7 @@ class ScoringModule(nn.Module):
 
     def add_unloaded_parts(self) -> None:
         """Attach any frozen encoder and post-hoc score, for stored weights to be loaded into."""
-        if self.schema.text:
+        if self.schema.text and not self.schema.tunes_text:
             from abstain.data.tabular.ngrams import text_encoder
 
             self.encoder = text_encoder(self.schema)
@@ -160,10 +161,15 @@ def _build_network(record: NetworkRecord, schema: Schema, example: Any, **varian
         whitening = Whitening(shape)
         preprocess = nn.Sequential(preprocess, whitening)
         shape = whitening.output_shape
-    supplied = {"input_shape": shape, "edges": schema.edges, "encoder": schema.encoder}
+    supplied = {
+        "input_shape": shape,
+        "edges": schema.edges,
+        "encoder": schema.encoder,
+        "text_schema": schema.text,
+    }
 
     def make_backbone() -> tuple[nn.Module, int]:
-        backbone = build(BACKBONE, record.backbone, **supplied, **variant)
+        backbone = as_backbone(build(BACKBONE, record.backbone, **supplied, **variant))
         if record.headless:
             remove_classifier(backbone)
         if not shape and example is None:

@@ -1,16 +1,16 @@
-"""Converting pandas, polars and pyarrow tables to DataFrames with column types that we read."""
+"""Converting pandas, polars, pyarrow and Hugging Face tables to DataFrames that we can read."""
 
 from typing import Any
 
 import pandas as pd
 
 from abstain.runtime.errors import InputError
+from abstain.tables.hugging_face import arrow_table, is_dataset
 
 
 def is_frame(data: Any) -> bool:
-    return isinstance(data, pd.DataFrame) or (
-        hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema")
-    )
+    is_arrow = hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema")
+    return isinstance(data, pd.DataFrame) or is_arrow or is_dataset(data)
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -21,7 +21,11 @@ def as_frame(data: Any) -> pd.DataFrame:
     if not isinstance(data, pd.DataFrame):
         import pyarrow
 
-        if hasattr(data, "to_arrow"):  # pyarrow cannot convert the lists of text in polars' stream
+        if is_dataset(data):
+            data = arrow_table(data)
+        elif hasattr(
+            data, "to_arrow"
+        ):  # pyarrow cannot convert the lists of text in polars' stream
             data = data.to_arrow()
         data = pyarrow.table(data).to_pandas(ignore_metadata=True, integer_object_nulls=True)
     frame: pd.DataFrame = data.copy(deep=False)

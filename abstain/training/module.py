@@ -27,6 +27,7 @@ from abstain.metrics.classes import (
     MisclassificationError,
     RejectionRatio,
 )
+from abstain.networks.hugging_face import as_backbone
 from abstain.networks.network import Network, RejectorKind
 from abstain.runtime.errors import InputError, require
 
@@ -90,7 +91,9 @@ class AbstentionModule(LightningModule):
             is_valid = factory is None or callable(factory)
             require(is_valid, name, "a function that makes one", factory)
         kind = rejector if "rejector" in _parts_trained(self.method, classes) else None
-        self.network = Network(lambda: (backbone, features), nn.Identity(), classes, kind)
+        self.network = Network(
+            lambda: (as_backbone(backbone), features), nn.Identity(), classes, kind
+        )
         self.network.equip(self.method, rows)
         self.save_hyperparameters(
             {"num_classes": classes, "num_features": features, "rejector": rejector}

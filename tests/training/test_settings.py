@@ -49,6 +49,7 @@ CHANGES = {
     "model.confidence=energy trainer.weight_averaging=1 "
     "data.name=yeast data.batch_size=9 data.val_size=0.3 data.test_size=0.3 optimizer=SGD "
     "optimizer.lr=0.1 lr_scheduler=LinearDecay trainer.max_epochs=1 trainer.precision=64 "
+    "optimizer.backbone_lr=0.1 "
     "trainer.test_curves=true trainer.limit_train_batches=1 trainer.min_epochs=2 "
     "trainer.gradient_clip_val=0.01 trainer.gradient_clip_algorithm=value "
     "trainer.accumulate_grad_batches=2 trainer.log_every_n_steps=1 trainer.sync_batchnorm=true",

@@ -48,6 +48,7 @@ def stack_key(config: Config, setup: Setup) -> str | None:
         and not {"extend", "expert"} & set(config)
         and not corpus.folds
         and config["optimizer"]["class_path"] in _OPTIMIZERS
+        and not setup.optimizers.backbone
         and schedule != "ReduceLROnPlateau"
         and "." not in schedule
         and set(config["trainer"]) <= _TRAINER_KEYS
