@@ -24,6 +24,17 @@ _PRICED_REVIEW = 5.0
 _FALSE_ALARM_PRICE = 20.0
 
 
+def worked_on(
+    queue: pd.DataFrame, cases: pd.DataFrame, share: float, random: np.random.Generator
+) -> pd.DataFrame:
+    """Label a share of a queue from its top, delete half of the other rows, and shuffle it."""
+    is_done = np.arange(len(queue)) < share * len(queue)
+    labels = queue["case"].map(cases.set_index("case")["label"])
+    is_kept = is_done | (random.random(len(queue)) < 0.5)
+    labelled = queue.assign(label=labels.where(is_done, ""))
+    return labelled[is_kept].sample(frac=1, random_state=random)
+
+
 class Truth(NamedTuple):
     """A rule's true rates and cost."""
 
@@ -47,6 +58,7 @@ class Scenario:
         is_late: whether the labels of right answers come a month after the others.
         overlaps: whether each file also repeats the month before, in a shuffled order.
         has_id: whether the monitor is told the column that names each case.
+        queue_done: if labels come from a reviewers' queue, the share of it that they get through.
     """
 
     promise: dict[str, Any] = field(default_factory=lambda: {"max_error": 0.02})
@@ -59,6 +71,7 @@ class Scenario:
     is_late: bool = False
     overlaps: bool = False
     has_id: bool = False
+    queue_done: float | None = None
 
     @property
     def prices(self) -> dict[str, Any]:

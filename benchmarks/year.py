@@ -22,7 +22,7 @@ import abstain
 from abstain.decisions.cost_intervals import cost_interval
 from abstain.reports.tables.plain import markdown_rows
 from abstain.runtime.messages import info, silence
-from benchmarks.world import Scenario
+from benchmarks.world import Scenario, worked_on
 from reproduce.pages import RESULTS, with_tables
 
 DRAWS = 200
@@ -39,6 +39,7 @@ SCENARIOS = {
     "Groups, an audit, overlapping files": Scenario(
         {"max_error": 0.04}, rows=2000, largest_group=12, audit=0.1, overlaps=True
     ),
+    "A half-finished queue": Scenario(rows=2000, audit=0.2, queue_done=0.5),
     "A rare class, an audit": Scenario(_RARE, rows=3000, prior=0.05, audit=0.1),
     "A rare class, skewed amounts, late labels": Scenario(
         _RARE, rows=2000, prior=0.05, has_amounts=True, audit=0.2, is_late=True, overlaps=True
@@ -68,6 +69,14 @@ class Deployment:
         """Decide a month's cases, show the monitor what is known, and return its alarms."""
         scenario = self.scenario
         cases = scenario.draw(self.random, scenario.rows, flipped)
+        if scenario.queue_done:
+            queue = f"queue {len(self.months) + 1}.csv"
+            seed = int(self.random.integers(2**31))
+            self.model.predict(cases, audit=scenario.audit, seed=seed, queue=queue)
+            self.months.append(
+                worked_on(pd.read_csv(queue), cases, scenario.queue_done, self.random)
+            )
+            return self._alarms(self.months[-1])
         if scenario.audit:
             seed = int(self.random.integers(2**31))
             decided = self.model.predict(cases, audit=scenario.audit, seed=seed)
@@ -80,16 +89,18 @@ class Deployment:
         if scenario.overlaps:
             known = pd.concat([*self.months[-1:], known]).sample(frac=1, random_state=self.random)
         self.months.append(cases)
-        findings = abstain.monitor(
-            "run", self._as_saved(known), id="case" if scenario.has_id else None
-        )
-        return [check for check in findings["checks"] if check["status"] == "alarm"]
+        return self._alarms(known)
 
     def save(self, first: int, last: int) -> str:
         """Save some months, with all the labels that they will get, and return the file's name."""
         name = f"months {first}-{last}.parquet"
         self._as_saved(pd.concat(self.months[first - 1 : last])).to_parquet(name, index=False)
         return name
+
+    def _alarms(self, known: pd.DataFrame) -> list[dict[str, Any]]:
+        id_column = "case" if self.scenario.has_id else None
+        findings = abstain.monitor("run", self._as_saved(known), id=id_column)
+        return [check for check in findings["checks"] if check["status"] == "alarm"]
 
     def _as_saved(self, cases: pd.DataFrame) -> pd.DataFrame:
         kept = cases[cases["label"] != ""] if self.scenario.only_labelled else cases

@@ -22,7 +22,7 @@ from reproduce.claims import verdict
 from reproduce.docs import PAGES, filled
 from tests.conftest import result_of
 from tests.losses.theory import departures_from_chow
-from tests.tables import fit_command
+from tests.tables import QUICK, fit_command
 
 ROOT = Path(__file__).parents[1]
 # For the data of the examples in Python, within three standard errors.
@@ -132,6 +132,22 @@ def test_the_tutorial_on_costs(cli):
         assert list(queue["loan"]) == list(range(900, 1000))
         assert set(queue["prediction"].fillna("")) == {"", "good", "bad"}
     assert pd.read_csv("twenty.csv")["abstain"].sum() == 20
+
+
+@pytest.mark.slow
+def test_the_tutorial_on_the_queue(cli, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    shutil.copytree(ROOT / "examples", "examples")
+    printed = follow("queue.md", cli, QUICK)
+    _, first, _, january, _, february, update, second, _, march, tested = printed
+    assert all(x.startswith("Certificate 1: at most 25%") for x in (first, second))
+    assert all("no alarm" in x for x in (january, february, march))
+    assert "with 95% confidence from" in update
+    assert "the promise of certificate 1" in tested
+    unfinished = pd.read_excel("february.xlsx")
+    assert 0.4 < unfinished["class"].isna().mean() < 0.6
+    assert unfinished["decided_by"].str.startswith("loans ").all()
+    assert pd.read_excel("march.xlsx")["decided_by"].str.startswith("loans-2 ").all()
 
 
 def test_the_page_on_python(cli, capsys):

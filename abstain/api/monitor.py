@@ -95,7 +95,9 @@ def _open_run(
     run = Run(path)
     model = open_model(run, trust=trust)
     certificate = run.latest_certificate() if certified else None
-    reader = RowReader(model, TrainingRows.of(run), hints, run.group_column(), id_column)
+    training = TrainingRows.of(run)
+    lineage = run.record().lineage
+    reader = RowReader(model, training, hints, run.group_column(), id_column, lineage=lineage)
     rows = reader.read(data)
     if certified is None:
         certificate = deployed_certificate(run, rows)
@@ -130,5 +132,7 @@ def _open_file(
             "the run again, or give its folder."
         )
     baseline = Baseline.model_validate(stored)
-    reader = RowReader(model, TrainingRows(), hints, baseline.group_column, id_column)
+    reader = RowReader(
+        model, TrainingRows(), hints, baseline.group_column, id_column, lineage=[baseline.run_id]
+    )
     return Monitor(str(path), path.with_suffix(".monitor"), model, baseline), reader.read(data)

@@ -87,7 +87,12 @@ def update_run(
         _require_updatable(old, retrain)
         time = config["data"]["init_args"].get("time_column")
         reader = RowReader(
-            model, TrainingRows.of(old), reading, old.group_column(), columns=[time] if time else []
+            model,
+            TrainingRows.of(old),
+            reading,
+            old.group_column(),
+            columns=[time] if time else [],
+            lineage=old.record().lineage,
         )
         rows = reader.read(path)
         certificate = deployed_certificate(old, rows)

@@ -28,17 +28,18 @@ class Doubt(NamedTuple):
     """What speaks against taking some labels as a fair sample.
 
     Args:
-        kind: "groups" if it is unknown which rows belong together, and otherwise "selected".
+        kind: "groups" if it is unknown which rows belong together, "queue" if a queue's own record
+            speaks against them, and otherwise "selected".
         reason: a sentence for the user.
         absent: the actions whose rows seem to have been left out, if nothing else is amiss.
     """
 
-    kind: Literal["selected", "groups"]
+    kind: Literal["selected", "groups", "queue"]
     reason: str
     absent: Sequence[int] = ()
 
     def __str__(self) -> str:
-        return self.reason if self.kind == "groups" else f"{self.reason} {COLLECT} {DECLARE}"
+        return f"{self.reason} {COLLECT} {DECLARE}" if self.kind == "selected" else self.reason
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,14 @@
-"""Recognising the cases that an earlier file has shown already."""
+"""Recognising the cases that have been shown already, in the same file or an earlier one."""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 
-from abstain.tables.checksums import share_with_an_equal
+from abstain.decisions.sample import UNLABELLED
+from abstain.runtime.errors import warn
+from abstain.runtime.messages import pluralize
+from abstain.tables.checksums import is_last, is_repeat, share_with_an_equal
 
 NEW = -1
 
@@ -31,6 +36,46 @@ def match_cases(known: np.ndarray, batches: np.ndarray, keys: np.ndarray) -> np.
         if overlap == len(cases) or overlap > by_chance + 4 * np.sqrt(by_chance):
             matches[rows[found != NEW]] = cases[found[found != NEW]]
     return matches
+
+
+def last_labelled(keys: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+    """Return a mask of one row for each key: its last with a label, or else its last."""
+    order = np.argsort(labelled, kind="stable")
+    mask = np.zeros(len(keys), bool)
+    mask[order] = is_last(keys[order])
+    return mask
+
+
+def repeats_in_order(keys: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Return a mask of all rows but one for each key: the first, if they are taken in `order`."""
+    mask = np.zeros(len(keys), bool)
+    mask[order] = is_repeat(keys[order])
+    return mask
+
+
+def with_last_labels(
+    keys: np.ndarray, target: np.ndarray, classes: Sequence[str], place: Callable[[int], str]
+) -> np.ndarray:
+    """Return the labels, with a case's last one in the place of any that differ, and warn of those.
+
+    Args:
+        place: returns what a message calls the row at a position.
+    """
+    labelled = np.flatnonzero(target != UNLABELLED)
+    last = pd.Series(labelled).groupby(keys[labelled]).transform("last").to_numpy(np.int64)
+    differs = target[labelled] != target[last]
+    if differs.any():
+        earlier = labelled[differs][0]
+        later = last[differs][0]
+        count = len(np.unique(last[differs]))
+        warn(
+            f"the labels conflict for {pluralize(count, 'case')}, and the last one counts. One is "
+            f"{classes[target[earlier]]!r} in {place(earlier)}, and {classes[target[later]]!r} in "
+            f"{place(later)}."
+        )
+    settled = target.copy()
+    settled[labelled] = target[last]
+    return settled
 
 
 def occurrences(keys: np.ndarray) -> np.ndarray:

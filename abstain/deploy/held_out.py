@@ -9,7 +9,7 @@ import numpy as np
 from abstain.decisions.costs import Prices
 from abstain.decisions.outcomes import Outcomes
 from abstain.decisions.sample import UNLABELLED, LabelledSample
-from abstain.deploy.cases import NEW, match_cases
+from abstain.deploy.cases import NEW, last_labelled, match_cases, with_last_labels
 from abstain.deploy.labelled import RowReader, ScoredRows
 from abstain.deploy.run_model import RunModel
 from abstain.deploy.sampled import SampledRows, labelled_part, recorded_rule
@@ -18,7 +18,6 @@ from abstain.deploy.workload import Workload, usual_outcomes
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import pluralize
-from abstain.tables.checksums import is_last
 from abstain.tables.delimited import Hints
 
 
@@ -99,10 +98,17 @@ def new_test_data(
 ) -> HeldOutRows:
     """Score tables, or folders of class folders, and pool their fair samples.
 
-    A case that is in several files counts once, as the last of them has it.
+    A case that is in several files counts once, as the last of them that labels it has it.
     """
-    training = TrainingRows.of(run)
-    reader = RowReader(model, training, hints, run.group_column(), id_column, needs_labels=True)
+    reader = RowReader(
+        model,
+        TrainingRows.of(run),
+        hints,
+        run.group_column(),
+        id_column,
+        needs_labels=True,
+        lineage=run.record().lineage,
+    )
     files = [reader.read(path) for path in paths]
     saved_columns = run.prices().costs.columns
     amounts = files[0].raw.amounts
@@ -111,13 +117,19 @@ def new_test_data(
     reported = _under_costs(model, usual_outcomes(run).sample, saved_columns, mean_amounts)
     usual = Workload.of(Outcomes.of(reported, files[0].prices))
     sampled = [SampledRows.of(rows, None, usual, declared_random) for rows in files]
+    counted = _counted_mentions(files, sampled)
+    if sum(map(np.count_nonzero, counted)) < sum(np.count_nonzero(x.weights) for x in sampled):
+        # What an overlap leaves of a queue's reviewed rows is no sample. That of its audit is.
+        sampled = [SampledRows.of(x, None, usual, declared_random, audit_only=True) for x in files]
+        counted = _counted_mentions(files, sampled)
     classes = list(dict.fromkeys(name for rows in files for name in rows.prices.classes))
     samples = []
     trained_on = []
-    for rows, sampling, is_new in zip(files, sampled, _last_mentions(files, sampled), strict=True):
+    targets = _pooled_targets(files, classes)
+    for rows, sampling, is_counted, target in zip(files, sampled, counted, targets, strict=True):
         _warn_of_blanks(rows, sampling)
-        samples.append(sampling.sample(_renumbered(rows, classes), is_new))
-        trained_on.append(rows.trained_on[is_new & (sampling.weights > 0)])
+        samples.append(sampling.sample(replace(rows.sample, target=target), is_counted))
+        trained_on.append(rows.trained_on[is_counted])
     sample = LabelledSample.concatenate(samples)
     name = " and ".join(rows.name for rows in files)
     if not sample.labelled.any():
@@ -140,29 +152,59 @@ def _declared(sample: LabelledSample, declared_random: bool) -> LabelledSample:
     return replace(sample, doubt=None) if is_overruled else sample
 
 
-def _last_mentions(files: Sequence[ScoredRows], sampled: Sequence[SampledRows]) -> list[np.ndarray]:
-    """Return, for each file, a mask of the sampled rows whose case is in no later sample."""
-    masks = []
-    keys = batches = np.empty(0, np.int64)
-    for number in reversed(range(len(files))):
-        rows = files[number]
-        in_sample = np.flatnonzero(sampled[number].weights)
-        if rows.ids is None:
-            new_keys = rows.case_hashes()[in_sample]
-            is_new = match_cases(keys, batches, new_keys) == NEW
-        else:
-            new_keys = rows.ids[in_sample]
-            is_new = ~np.isin(new_keys, keys) & is_last(new_keys)
-        masks.append(np.isin(np.arange(len(rows.sample)), in_sample[is_new]))
-        keys = np.append(keys, new_keys[is_new])
-        batches = np.append(batches, np.full(is_new.sum(), number))
-    return masks[::-1]
+def _counted_mentions(
+    files: Sequence[ScoredRows], sampled: Sequence[SampledRows]
+) -> list[np.ndarray]:
+    """Return, for each file, a mask of the sampled rows that stand for their cases."""
+    in_sample = [sampling.weights > 0 for sampling in sampled]
+    labelled = np.concatenate([rows.sample.labelled for rows in files])
+    counted = np.concatenate(in_sample)
+    counted[counted] = last_labelled(_case_keys(files, in_sample), labelled[counted])
+    return _by_file(counted, files)
 
 
-def _renumbered(rows: ScoredRows, classes: list[str]) -> LabelledSample:
-    """Number a file's labels by `classes`, since files may have different new classes."""
-    numbers = np.array([*map(classes.index, rows.prices.classes), UNLABELLED])
-    return replace(rows.sample, target=numbers[rows.sample.target])
+def _case_keys(files: Sequence[ScoredRows], masks: Sequence[np.ndarray]) -> np.ndarray:
+    """Return a number for each row under the masks, which the rows of one case share."""
+    numbers = []
+    known = batches = np.empty(0, np.int64)
+    for batch in reversed(range(len(files))):
+        rows = files[batch]
+        if rows.ids is not None:
+            numbers.append(rows.ids[masks[batch]])
+            continue
+        hashes = rows.case_hashes()[masks[batch]]
+        places = match_cases(known, batches, hashes)
+        is_new = places == NEW
+        places[is_new] = len(known) + np.arange(is_new.sum())
+        numbers.append(places)
+        known = np.append(known, hashes[is_new])
+        batches = np.append(batches, np.full(is_new.sum(), batch))
+    return np.concatenate(numbers[::-1])
+
+
+def _pooled_targets(files: Sequence[ScoredRows], classes: list[str]) -> list[np.ndarray]:
+    """Return each file's labels as numbers among `classes`. For one id, the last label counts."""
+    targets = []
+    for rows in files:
+        numbers = np.array([*map(classes.index, rows.prices.classes), UNLABELLED])
+        targets.append(numbers[rows.sample.target])
+    ids = [rows.ids for rows in files if rows.ids is not None]
+    if not ids and all(rows.queue for rows in files):
+        ids = [rows.queue.keys for rows in files if rows.queue]
+    if not ids:
+        return targets
+    places = [(line, rows.name) for rows in files for line in rows.cells.index]
+    settled = with_last_labels(
+        np.concatenate(ids),
+        np.concatenate(targets),
+        classes,
+        lambda row: "row {} of {}".format(*places[row]),
+    )
+    return _by_file(settled, files)
+
+
+def _by_file(values: np.ndarray, files: Sequence[ScoredRows]) -> list[np.ndarray]:
+    return np.split(values, np.cumsum([len(rows.sample) for rows in files])[:-1])
 
 
 def _warn_of_blanks(rows: ScoredRows, sampled: SampledRows) -> None:

@@ -88,7 +88,7 @@ class InputReader:
     def batches(self, data: Any) -> Iterator[InputBatch]:
         """Yield batches from a path, a DataFrame, or an array of the network's own inputs."""
         if self.schema.columns:
-            return self._table_batches(data, self.schema.columns)
+            return self._table(self.open_table(data), self.schema.columns)
         if self.amounts:
             raise InputError(
                 f"the costs go by the column {self.amounts[0]!r}, which needs a table."
@@ -107,14 +107,15 @@ class InputReader:
         arrays = f"arrays of shape {['N', *shape]}, through abstain.load(RUN).predict in Python"
         raise _wrong_input(arrays, data)
 
-    def _table_batches(self, data: Any, columns: list[Column]) -> Iterator[InputBatch]:
+    def open_table(self, data: Any) -> TableFile | FrameTable:
+        """Return the table from which `batches` reads, for a model that takes one."""
         if is_frame(data):
-            return self._table(FrameTable(as_frame(data), "the frame", self.hints), columns)
+            return FrameTable(as_frame(data), "the frame", self.hints)
         if not isinstance(data, str | Path):
             raise _wrong_input("a table file or a DataFrame", data)
-        expected = [*kinds_of(columns), *self.ids, *self.amounts, self.schema.target or ""]
-        file = TableFile(Path(data), expected, self.hints, keep_empty=self.keep_empty)
-        return self._table(file, columns)
+        features = kinds_of(self.schema.columns or [])
+        expected = [*features, *self.ids, *self.amounts, self.schema.target or ""]
+        return TableFile(Path(data), expected, self.hints, keep_empty=self.keep_empty)
 
     def _table(self, table: TableFile | FrameTable, columns: list[Column]) -> Iterator[InputBatch]:
         source = table.name

@@ -17,16 +17,19 @@ from abstain.decisions.predictions import Predictions
 from abstain.decisions.sample import UNLABELLED, LabelledSample
 from abstain.decisions.sampling import lacking_groups
 from abstain.decisions.thresholds import Thresholds
+from abstain.deploy.cases import last_labelled, repeats_in_order, with_last_labels
 from abstain.deploy.inputs import InputBatch
 from abstain.deploy.model import Model
+from abstain.deploy.queue.returned import SIGNS_OF_A_QUEUE, ReturnedQueue
 from abstain.deploy.training_rows import TrainingRows
-from abstain.runtime.errors import InputError, warn
+from abstain.runtime.errors import InputError, unknown_name, warn
+from abstain.runtime.messages import pluralize
 from abstain.tables.answers import answers_in
 from abstain.tables.checksums import is_repeat, with_amounts
 from abstain.tables.copies import find_copies, find_score_copies
 from abstain.tables.delimited import Hints
 from abstain.tables.image_files import class_of
-from abstain.tables.marks import AUDIT, REVIEWED, RULE, name_hashes, parse_flags
+from abstain.tables.marks import AUDIT, REVIEWED, RULE, TICKET, name_hashes, parse_flags
 from abstain.tables.names import as_text, codes, format_names, respelt
 
 _MOST_CORRECTIONS = 0.02  # the share of a file's rows that may repeat an id with other inputs
@@ -46,6 +49,7 @@ class ScoredRows:
         is_separable: whether the other rows are still a fair sample without those.
         cells: those of the columns that were asked for which the table has.
         ids: a hash of each row's cell in the id column, if one was named.
+        queue: what the rows' tickets say, if the file is a reviewers' queue.
     """
 
     name: str
@@ -57,6 +61,7 @@ class ScoredRows:
     is_separable: bool
     cells: pd.DataFrame
     ids: np.ndarray | None = None
+    queue: ReturnedQueue | None = None
 
     def outcomes(self, thresholds: Thresholds | None = None) -> Outcomes:
         return Outcomes.of(self.sample, self.prices, thresholds)
@@ -77,7 +82,7 @@ class ScoredRows:
 
     def reviewed(self, thresholds: Thresholds | None = None) -> np.ndarray:
         """Return a mask of the rows that went to review: by their column, or else by this rule."""
-        recorded = self.flags(REVIEWED)
+        recorded = self.queue.reviewed if self.queue else self.flags(REVIEWED)
         return self.outcomes(thresholds).decisions.abstain if recorded is None else recorded
 
     def case_hashes(self) -> np.ndarray:
@@ -96,6 +101,7 @@ class RowReader:
         id_column: the column that names each case, if the user has given one.
         columns: further columns to keep, if the table has them.
         needs_labels: whether to refuse data that has no label at all.
+        lineage: the ids of the model's run and then of those it came from, whose queues it takes.
     """
 
     model: Model
@@ -105,6 +111,7 @@ class RowReader:
     id_column: str | None = None
     columns: Sequence[str] = ()
     needs_labels: bool = False
+    lineage: Sequence[str] = ()
 
     def read(self, data: Any) -> ScoredRows:
         model = self.model
@@ -112,11 +119,20 @@ class RowReader:
         batches, raw = self._score(data, name)
         cells = pd.concat([_cells(batch) for batch in batches])
         labels = self._labels(batches, cells)
+        queue = ReturnedQueue.read(cells, (labels != "").to_numpy(bool), name, self.lineage)
+        if queue:
+            self._check_queue(queue, cells, labels)
         if self.needs_labels and (labels == "").all():
             raise InputError(f"{name} has no labelled row. Fill in its {model.schema.target!r}.")
         allows_new_classes = self.training.has_true_labels or not self.needs_labels
         classes, target = _number_labels(labels, model.classes, name, allows_new_classes)
         hashes = np.concatenate([batch.hashes for batch in batches if batch.hashes is not None])
+        ids = self._ids(batches, hashes, name)
+        case_keys = queue.keys if queue and ids is None else ids
+        if case_keys is not None:
+            target = with_last_labels(
+                case_keys, target, classes, lambda row: f"row {cells.index[row]} of {name}"
+            )
         copies = _copies(model, batches, raw, hashes, target)
 
         sample = LabelledSample(
@@ -124,7 +140,7 @@ class RowReader:
             target,
             index=np.arange(len(target)),
             expert=self._expert_answers(cells, target, classes, name),
-            repeat=None if copies is None else is_repeat(copies),
+            repeat=_repeats(copies, target != UNLABELLED, ids, queue),
         )
         equal = np.isin(hashes, self.training.hashes)
         equal |= np.isin(with_amounts(hashes, raw.amounts), self.training.hashes)
@@ -138,13 +154,15 @@ class RowReader:
             trained_on.rows,
             trained_on.is_precise,
             cells,
-            self._ids(batches, hashes, name),
+            ids,
+            queue,
         )
 
     def _score(self, data: Any, name: str) -> tuple[list[InputBatch], Predictions]:
         schema = self.model.schema
         features = [column["name"] for column in schema.columns or []]
-        marks = [column for column in (AUDIT, REVIEWED, RULE) if column not in features]
+        ours = AUDIT, REVIEWED, RULE, TICKET, *SIGNS_OF_A_QUEUE
+        marks = [column for column in ours if column not in features]
         wanted = [self._target, *marks, schema.expert, self.group_column, *self.columns]
         reader = self.model.reader(
             self.hints,
@@ -179,6 +197,22 @@ class RowReader:
         if not self.needs_labels:
             folders = folders.where(codes(folders, self.model.classes) >= 0, "")
         return as_text(folders)
+
+    def _check_queue(self, queue: ReturnedQueue, cells: pd.DataFrame, labels: pd.Series) -> None:
+        """Refuse a queue that has lost its labels' column, or has a label that is no class."""
+        if self._target not in cells:
+            raise InputError(
+                f"{queue.name} is a queue, but lacks the column {self._target!r} for the labels. "
+                "Restore that column, or its name."
+            )
+        unknown = labels[queue.labelled & (codes(labels, self.model.classes) < 0)]
+        if len(unknown):
+            error = unknown_name("class", unknown.iloc[0][:60], self.model.classes)
+            raise InputError(
+                f"in row {unknown.index[0]} of {queue.name}, {self._target!r} has the {error} Mend "
+                f"or empty {pluralize(len(unknown), 'such cell')}."
+            )
+        queue.warn_of_deleted_rows()
 
     def _expert_answers(
         self, cells: pd.DataFrame, target: np.ndarray, classes: list[str], name: str
@@ -253,6 +287,25 @@ def _number_labels(
     )
     numbers[unknown] = len(classes) + new_numbers
     return [*classes, *new_classes], numbers
+
+
+def _repeats(
+    copies: np.ndarray | None,
+    labelled: np.ndarray,
+    ids: np.ndarray | None,
+    queue: ReturnedQueue | None,
+) -> np.ndarray | None:
+    """Return a mask of all copies of each row but one. Different ids do not make them differ.
+
+    With ids or tickets, the same copy is left over however the file is sorted.
+    """
+    if copies is None:
+        return None
+    if queue:
+        return repeats_in_order(copies, queue.precedence)
+    if ids is None:
+        return is_repeat(copies)
+    return repeats_in_order(copies, np.lexsort((ids, ~labelled, ~last_labelled(ids, labelled))))
 
 
 def _copies(

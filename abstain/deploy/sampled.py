@@ -45,34 +45,42 @@ class SampledRows:
         declared_random: bool,
         audited: np.ndarray | None = None,
         audit_share: float | None = None,
+        audit_only: bool = False,
     ) -> Self:
-        """Work out the sampling from the columns `abstain` and `audit`, or else check it.
+        """Work out the sampling from tickets or the columns `abstain` and `audit`, or check it.
 
         Args:
             thresholds, usual: a rule, and what it does on the run's held-out rows.
             audited, audit_share: what the user has said of an audit that the file does not show.
+            audit_only: whether to leave out a queue's reviewed rows, even if it has them all.
         """
         outcomes = rows.outcomes(thresholds)
         labelled = rows.sample.labelled
         reviewed = rows.reviewed(thresholds)
-        if audited is None:
-            audited = rows.flags(AUDIT)
-        sampling = Sampling.of_all(len(labelled))
-        if audited is not None:
-            sampling = Sampling.of_audit(labelled, reviewed, audited, audit_share)
-
         doubt = rows.sample.doubt
+        sampling = Sampling.of_all(len(labelled))
+        if rows.queue:
+            # An update on the unfinished queue may have taken away its most valuable reviews.
+            audit_only = audit_only or bool(rows.trained_on.any())
+            sampling, doubt_of_queue = rows.queue.sampling(declared_random, audit_only)
+            doubt = doubt or doubt_of_queue
+        else:
+            audited = rows.flags(AUDIT) if audited is None else audited
+            if audited is not None:
+                sampling = Sampling.of_audit(labelled, reviewed, audited, audit_share)
+
         if declared_random:
-            if sampling.random.all():
+            if sampling.random.all() and not rows.queue:
                 sampling = Sampling.of_all(len(labelled))
             weights = rules.without_random_blanks(sampling.weights, labelled, reviewed)
             return cls(reviewed, sampling, weights, doubt, is_declared=True)
         action = np.where(reviewed, REVIEW, outcomes.decisions.answer)
         weights = rules.without_stray_blanks(sampling.weights, labelled, action)
-        is_audit = audited is not None and bool(audited.any())
-        random = outcomes.select(sampling.random)
         doubt = doubt or _doubt_from_classes(rows, weights, usual)
-        doubt = doubt or _doubt_from_decisions(random, usual, rows.name, is_audit)
+        if not rows.queue:  # whose tickets show whether rows were left out
+            is_audit = audited is not None and bool(audited.any())
+            random = outcomes.select(sampling.random)
+            doubt = doubt or _doubt_from_decisions(random, usual, rows.name, is_audit)
         return cls(reviewed, sampling, weights, doubt)
 
     def sample(
@@ -99,7 +107,10 @@ def recorded_rule(run: Run, rows: ScoredRows) -> int | None:
 
     If it names several rules, the latest counts. If it names none of this run's, return None.
     """
-    named = rule_numbers(rows.cells[RULE]) if RULE in rows.cells else []
+    if rows.queue:
+        named = rows.queue.certificates
+    else:
+        named = rule_numbers(rows.cells[RULE]) if RULE in rows.cells else []
     return max({0, *run.certificate_numbers()}.intersection(named), default=None)
 
 
@@ -113,7 +124,7 @@ def deployed_certificate(run: Run, rows: ScoredRows) -> Certificate | None:
     if number is not None:
         return run.certificate(number) if number else None
     numbers = run.certificate_numbers()
-    reviewed = rows.flags(REVIEWED)
+    reviewed = None if rows.queue else rows.flags(REVIEWED)  # an earlier run has made that queue
     if reviewed is None:
         return run.certificate(numbers[-1]) if numbers else None
 

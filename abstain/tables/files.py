@@ -11,9 +11,12 @@ import pandas as pd
 
 from abstain.runtime.errors import InputError, first_sentence, warn
 from abstain.runtime.messages import pluralize
+from abstain.runtime.text import escaped
 from abstain.tables.delimited import Delimited, Hints
 from abstain.tables.header import HEADER_SEARCH_ROWS, column_names, header_index
 from abstain.tables.json_lines import is_json, json_chunks
+from abstain.tables.marks import TICKET
+from abstain.tables.names import normalize_name
 from abstain.tables.nested import flatten
 from abstain.tables.text_file import TextFile
 from abstain.tables.workbook import sheet_rows
@@ -129,6 +132,9 @@ class TableFile:
         line, header = top_rows[rows_above]
         if rows_above:
             warn(f"the header of {self.path} is in line {line}. What stands above it is skipped.")
+        if TICKET in (normalize_name(str(cell)) for cell in header):
+            header = _unescaped(header)
+            rows = ((number, _unescaped(row)) for number, row in rows)
         names = column_names(header, str(self.path))
         rows = dropwhile(lambda numbered: numbered[0] <= line, rows)
         rows = _with_empty(rows, len(names), text) if self.keep_empty else filter(_is_filled, rows)
@@ -172,6 +178,16 @@ def _values_per_row(parquet_file: Any) -> int:
     group = parquet_file.metadata.row_group(0)
     values = sum(group.column(number).num_values for number in range(group.num_columns))
     return max(1, group.num_columns, values // max(1, group.num_rows))
+
+
+def _unescaped(row: list[Any]) -> list[Any]:
+    """Remove the ' that a queue has before each text that a spreadsheet would run as a formula."""
+    return [
+        cell[1:]
+        if isinstance(cell, str) and cell[:1] == "'" and escaped(cell[1:]) == cell
+        else cell
+        for cell in row
+    ]
 
 
 def _is_filled(numbered: tuple[int, list[Any]]) -> bool:

@@ -11,12 +11,25 @@ from abstain.tables.names import as_text, loose_name, positions
 REVIEWED = "abstain"
 AUDIT = "audit"
 RULE = "rule"
+# The further columns of a reviewers' queue
+SUGGESTION = "suggestion"
+REASON = "reason"
+DECIDED_BY = "decided_by"
+DECIDED_AT = "decided_at"
+INPUT_ROW = "input_row"
+POSITION = "queue_position"
+TICKET = "queue_ticket"
 _FLAGS = {"1": True, "yes": True, "0": False, "no": False, "": False}  # as `loose_name` spells them
 
 
 def rule_name(certificate: int | None) -> str:
     """Return what the column `rule` calls a certificate's rule, or else the model's own."""
     return f"certificate {certificate}" if certificate else "own"
+
+
+def short_id(run_id: str) -> str:
+    """Return the part of a run's id that a queue records."""
+    return run_id[:8].lower()
 
 
 def rule_numbers(cells: pd.Series) -> list[int]:

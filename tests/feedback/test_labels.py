@@ -170,3 +170,37 @@ def test_the_rows_that_an_update_leaves_over_certify_no_false_limit_on_reviews(c
     abstain.update(run, "new.csv", "new")
     too_low = 0.7 * (1 - WORLD.truth(abstain.load("new")).coverage)
     cli(f"certify new new.csv --max_rejection {too_low}").refused("Give a new batch")
+
+
+@pytest.mark.parametrize("column", ["case", None])
+def test_a_later_blank_never_replaces_a_label(run, column):
+    table = cases(1000, seed=1).query("p_bad < 0.99")  # of which none are equal
+    blanked = table.assign(label=table["label"].mask(table.index % 2 == 0))
+    files = [saved(table, "first.csv"), saved(blanked, "second.csv")]
+    assert abstain.certify(run, files, max_error=0.1, id=column)["samples"] == len(table)
+    if column:
+        joined = pd.concat([table, blanked])
+        assert abstain.certify(run, saved(joined), max_error=0.1, id=column)["samples"] == len(
+            table
+        )
+        assert promise(joined, id=column) == promise(table, id=column, state="fresh.json")
+
+
+def test_conflicting_labels_of_one_id_are_reported(cli, run):
+    table = cases(300, seed=1).assign(label=lambda x: x["label"].mask(x.index == 3, "good"))
+    corrected = table.assign(label=table["label"].mask(table.index == 3, "bad"))
+    files = [saved(table, "first.csv"), saved(corrected, "second.csv")]
+    with pytest.warns(match="'good' in row 5 of first.csv, and 'bad' in row 5 of second.csv"):
+        abstain.certify(run, files, id="case", max_error=0.2)
+    with pytest.warns(match="'bad' in row 305 of new.csv"):
+        abstain.monitor(run, saved(pd.concat([table, corrected])), id="case")
+    assert "For 1 of them, a new label" in cli("monitor run first.csv --id case").ok().out
+
+
+def test_copies_with_different_ids_are_no_further_evidence(certified):
+    table = cases(400, seed=1, world=Scenario()).query("0.001 < p_bad < 0.999")
+    copied = pd.concat([table] * 5, ignore_index=True).assign(case=lambda x: x.index)
+    once = promise(table, id="case", state="once.json")
+    for file in (copied, copied[::-1]):
+        check = promise(file, id="case")
+        assert (check["name"], check["found"]) == (once["name"], pytest.approx(once["found"]))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import abstain
+from abstain.runtime.errors import InputError
 from tests.conftest import contents, result_of
 from tests.tables import customers, fit_command
 
@@ -83,3 +84,24 @@ def test_with_labels_on_reviewed_rows_alone_no_answered_row_is_taken_back(cli):
     Path("past.csv").write_text("changed")
     cli("update margin all.csv --retrain --run_dir again").refused("past.csv", "Restore")
     assert not Path("again").exists()
+
+
+def test_a_retrained_run_still_checks_per_cent_signs_and_the_lengths_of_lists(cli):
+    def loans(seed):
+        random = np.random.default_rng(seed)
+        table = customers(200, seed)
+        rates = [f"{rate:.1f}%" for rate in random.uniform(1, 30, len(table))]
+        vectors = [[x, 1.0, y] for x, y in random.normal(size=(len(table), 2))]
+        return table.assign(rate=rates, vector=vectors)
+
+    loans(0).to_parquet("past.parquet")
+    loans(1).to_parquet("new.parquet")
+    cli(fit_command("past.parquet", run="old")).ok()
+    cli("update old new.parquet --retrain --run_dir new").ok()
+    model = abstain.load("new")
+    later = loans(2)
+    assert len(model.predict(later)) == len(later)
+    with pytest.raises(InputError, match="without the % sign"):
+        model.predict(later.assign(rate=later["rate"].str.rstrip("%")))
+    with pytest.raises(InputError, match="a list of length 4"):
+        model.predict(later.assign(vector=[[*vector, 0.5] for vector in later["vector"]]))

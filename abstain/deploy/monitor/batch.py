@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from abstain.decisions.outcomes import Outcomes
-from abstain.decisions.sampling import REVIEW, Doubt, has_few_blanks
-from abstain.deploy.cases import occurrences
+from abstain.decisions.sampling import REVIEW, Doubt, doubt_from_reviews, has_few_blanks
+from abstain.deploy.cases import last_labelled, occurrences
 from abstain.deploy.labelled import ScoredRows
-from abstain.deploy.monitor.state import NO_ID, Lacks, State
+from abstain.deploy.monitor.state import NO_ID, Added, Lacks, State
 from abstain.deploy.sampled import SampledRows, labelled_part
-from abstain.tables.checksums import is_last
+from abstain.deploy.workload import Workload
+from abstain.tables.marks import REVIEWED
 
 
 @dataclass(frozen=True)
@@ -21,24 +22,58 @@ class Batch:
 
     Args:
         outcomes: the decisions of the rule that is watched.
+        certificate: the number of that rule's certificate, or 0 for the run's own rule.
+        usual: what that rule does on the run's held-out rows.
     """
 
     rows: ScoredRows
     sampled: SampledRows
     outcomes: Outcomes
+    certificate: int
+    usual: Workload
 
     @cached_property
     def originals(self) -> np.ndarray:
-        """A mask that leaves out copies. Of several rows with one id, it keeps the last."""
+        """A mask that leaves out copies. Of the rows with one id, it keeps the last labelled."""
+        sample = self.rows.sample
+        originals = np.ones(len(sample), bool) if sample.repeat is None else ~sample.repeat
         if self.rows.ids is not None:
-            return is_last(self.rows.ids)
-        repeat = self.rows.sample.repeat
-        return np.ones(len(self.rows.sample), bool) if repeat is None else ~repeat
+            originals[originals] = last_labelled(
+                self.rows.ids[originals], sample.labelled[originals]
+            )
+        return originals
+
+    @cached_property
+    def has_only_reviews(self) -> bool:
+        """Whether the rows were picked because they went to review, in a file that is no queue.
+
+        If nothing shows that people have had the rows, or nearly all are unfamiliar, it is more
+        likely that the data has changed.
+        """
+        rows = self.rows
+        usual = self.usual
+        reviewed = self.sampled.reviewed
+        has_been_with_people = rows.sample.labelled.any() or REVIEWED in rows.cells
+        if rows.queue or self.sampled.is_declared or not (reviewed.all() and has_been_with_people):
+            return False
+        usually_unfamiliar = usual.unfamiliar / usual.reviewed if usual.reviewed else 0.0
+        if self.outcomes.decisions.unfamiliar.mean() > (1 + usually_unfamiliar) / 2:
+            return False
+        counts = len(reviewed), len(reviewed)
+        return bool(doubt_from_reviews(counts, usual.counts(usual.reviewed), rows.name, True))
 
     @property
     def random(self) -> np.ndarray:
-        """A mask of a simple random sample, with or without labels."""
-        return self.sampled.sampling.random & self.originals
+        """A mask of a simple random sample, with or without labels, and with any copies."""
+        return self.sampled.sampling.random & (not self.has_only_reviews)
+
+    @property
+    def review_counts(self) -> tuple[int, int] | None:
+        """The reviews and the rows of the whole batch, if a queue of this rule records them."""
+        queue = self.rows.queue
+        if queue and queue.was_decided_by(self.certificate):
+            return queue.reviews, queue.batch_rows
+        return None
 
     @cached_property
     def fair(self) -> Outcomes:
@@ -57,8 +92,11 @@ class Batch:
         """Return a mask of labelled rows that speak for all that the rule sends to review."""
         doubted = self.outcomes.decisions.abstain & self.originals
         labelled = self.rows.sample.labelled
+        queue = self.rows.queue
+        if queue and queue.was_decided_by(self.certificate) and queue.has_all_reviews:
+            return queue.reviewed & queue.current & self.originals & labelled
         # A file of reviewed and audited rows has all doubted rows only if this rule chose them.
-        has_all = self.sampled.sampling.random.all() or self.sampled.reviewed[doubted].all()
+        has_all = not queue and (self.random.all() or self.sampled.reviewed[doubted].all())
         for rows in (doubted & has_all, doubted & self.sampled.sampling.chosen):
             if rows.any() and has_few_blanks(labelled[rows]) and not self.sampled.doubt:
                 return rows & labelled
@@ -66,13 +104,15 @@ class Batch:
 
     def whole_size(self) -> float:
         """Estimate the rows of the whole batch, of which the file may hold only a part."""
+        if self.rows.queue:
+            return self.rows.queue.batch_rows
         random = self.sampled.sampling.random
         reviewed = self.sampled.reviewed
         audited_share = random[reviewed].mean() if reviewed.any() else 1
         return float(random.sum() / audited_share) if audited_share else len(random)
 
-    def add_to(self, state: State, id_column: str | None) -> int:
-        """Add the rows that were all equally likely to get a label. Return how many were known."""
+    def add_to(self, state: State, id_column: str | None) -> Added:
+        """Add the rows that were all equally likely to get a label."""
         rows = self.rows
         inputs = rows.case_hashes()
         chosen = self._equally_likely(inputs) & self.originals & ~rows.trained_on
@@ -99,7 +139,8 @@ class Batch:
                 "paid": np.where(labelled, self.outcomes.paid(), least_cost),
             }
         )
-        return counted + int(state.add(cases[chosen], id_column, is_fair).sum())
+        added = state.add(cases[chosen], id_column, is_fair)
+        return added._replace(known=counted + added.known)
 
     def _equally_likely(self, inputs: np.ndarray) -> np.ndarray:
         """Return the chosen rows, thinned if some were likelier than others to get a label.

@@ -19,6 +19,7 @@ from abstain.tables.spread import describe_columns
 _LEVEL = 0.01  # the chance of any false alarm from these checks in one batch
 _OTHER_CHECKS = 5  # besides the columns: four rates, and a limit on reviews
 _CLASSES_TESTED = 5  # those whose shares have changed most
+_REVIEWS = "sent to review"
 
 
 @dataclass(frozen=True)
@@ -39,15 +40,21 @@ class Comparison:
         """The significance level of each check."""
         return _LEVEL / (_OTHER_CHECKS + len(self._columns))
 
+    def check_review_rate(self) -> None:
+        after = self._observed(self.outcomes)
+        self._check_rate(_REVIEWS, self.baseline.workload.reviewed, after.reviewed, after.size)
+
+    def check_review_counts(self, reviews: int, rows: int) -> None:
+        """Do the same from the counts of a whole batch, of which the file holds only a part."""
+        size = max(1, round(rows / self._group_sizes[0]))
+        self._check_rate(_REVIEWS, self.baseline.workload.reviewed, reviews / rows, size)
+
     def check_decisions(self) -> None:
+        """Compare the shares of unfamiliar rows and of each answer, and estimate the error."""
         before = self._usual(self.baseline.workload)
         after = self._observed(self.outcomes)
-        rates = {"sent to review": (before.reviewed, after.reviewed)}
         if self.model.guard_limits:
-            rates["unfamiliar"] = (before.unfamiliar, after.unfamiliar)
-        for name, (expected, found) in rates.items():
-            change = drift.rate_change(before.counts(expected), after.counts(found), self.level)
-            self.findings.checks.append(Check("rate", name, expected, found, _status(change)))
+            self._check_rate("unfamiliar", before.unfamiliar, after.unfamiliar, after.size)
         self._check_classes("answered {!r}", before, before.answers, after, after.answers)
         self._estimate_error()
 
@@ -103,6 +110,12 @@ class Comparison:
         if outcomes.sample.group is None:
             return workload.in_groups_of(self._group_sizes[1])
         return workload
+
+    def _check_rate(self, name: str, expected: float, found: float, size: int) -> None:
+        """Add a check of a share that was `found` among `size` independent rows."""
+        before = self._usual(self.baseline.workload).counts(expected)
+        change = drift.rate_change(before, (round(found * size), size), self.level)
+        self.findings.checks.append(Check("rate", name, expected, found, _status(change)))
 
     def _check_classes(
         self,

@@ -11,7 +11,7 @@ from abstain.deploy.monitor.changes import Comparison
 from abstain.deploy.monitor.evidence import Watched
 from abstain.deploy.monitor.findings import Findings
 from abstain.deploy.monitor.limits import LimitChecks
-from abstain.deploy.monitor.state import editing_state, read_state
+from abstain.deploy.monitor.state import Added, editing_state, read_state
 from abstain.deploy.sampled import SampledRows
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import pluralize
@@ -41,23 +41,25 @@ class Monitor:
         number = self.model.certificate.number if self.model.certificate else 0
         path = path or self.folder / (f"certified{number}.json" if number else "own.json")
         owner = {"weights": self.baseline.checksum, "id": self.baseline.run_id, "rule": number}
-        state = read_state(path, owner)
         _require_usable(rows)
         thresholds = self.model.policy.thresholds
         sampled = SampledRows.of(rows, thresholds, self.baseline.workload, declared_random)
-        batch = Batch(rows, sampled, rows.outcomes(thresholds))
+        batch = Batch(rows, sampled, rows.outcomes(thresholds), number, self.baseline.workload)
         findings = Findings(self.name, rows.name, len(rows.sample), self.model.rule)
         _note_other_decisions(batch, findings)
 
-        random = batch.random
+        random = batch.random & batch.originals
         comparison = Comparison(self.model, self.baseline, batch.outcomes.select(random), findings)
-        looks_for_changes = sampled.sampling.random.sum() >= FEWEST_ROWS
+        looks_for_changes = batch.random.sum() >= FEWEST_ROWS
+        review_counts = batch.review_counts
+        if review_counts:
+            comparison.check_review_counts(*review_counts)
+        elif looks_for_changes:
+            comparison.check_review_rate()
         if looks_for_changes:
             comparison.check_decisions()
         else:
-            findings.notes.append(
-                f"Looking for changes takes {FEWEST_ROWS} rows of a whole batch, or of its audit."
-            )
+            findings.notes.append(_why_no_comparison(batch))
         reviews = batch.fair_reviews()
         if reviews.any():
             comparison.check_reviews(batch.outcomes.select(reviews))
@@ -65,9 +67,10 @@ class Monitor:
         watched = Watched.all_of(self.model, self.baseline)
         if watched and rows.sample.labelled.any():
             with editing_state(path, owner) as state:
-                known = batch.add_to(state, id_column)
-            if known:
-                findings.notes.append(f"{known:,} of these rows had come before, and count once.")
+                added = batch.add_to(state, id_column)
+            _note_known_cases(added, findings)
+        else:
+            state = read_state(path, owner)
         LimitChecks(batch, comparison).add(watched, state, path)
         if looks_for_changes:
             features = rows.raw.features
@@ -88,7 +91,29 @@ def _require_usable(rows: ScoredRows) -> None:
         )
 
 
+def _why_no_comparison(batch: Batch) -> str:
+    if batch.has_only_reviews:
+        return (
+            "All these rows went to review, so they are not compared with the usual rows. To look "
+            "for changes, give the whole batch. If this is a whole batch, add --labels random."
+        )
+    note = f"Looking for changes takes {FEWEST_ROWS} rows of a whole batch, or of its audit."
+    if batch.rows.queue:
+        return f"{note} To compare the columns, give the file that this queue was made from."
+    return note
+
+
+def _note_known_cases(added: Added, findings: Findings) -> None:
+    if added.known:
+        findings.notes.append(f"{added.known:,} of these rows had come before, and count once.")
+    if added.relabelled:
+        findings.notes.append(f"For {added.relabelled:,} of them, a new label replaces the old.")
+
+
 def _note_other_decisions(batch: Batch, findings: Findings) -> None:
+    if batch.rows.queue and not batch.rows.queue.is_own.all():
+        findings.notes.append("An earlier run made this queue. The figures are those of this run.")
+        return
     differs = batch.sampled.reviewed != batch.outcomes.decisions.abstain
     if differs.mean() > _MOST_OTHER_DECISIONS:
         findings.notes.append(

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -43,6 +43,13 @@ class Lacks(IntEnum):
     AN_ANSWER = 2
 
 
+class Added(NamedTuple):
+    """How many of a file's cases the state had already, and for how many it had another label."""
+
+    known: int
+    relabelled: int
+
+
 def _no_cases() -> pd.DataFrame:
     return pd.DataFrame(columns=list(CASE_TYPES)).astype(CASE_TYPES)
 
@@ -60,8 +67,8 @@ class State:
     id_column: str | None = None
     earlier: dict[str, Any] | None = None
 
-    def add(self, rows: pd.DataFrame, id_column: str | None, is_fair: bool) -> np.ndarray:
-        """Take in a file's sampled rows, and return a mask of those whose case was known.
+    def add(self, rows: pd.DataFrame, id_column: str | None, is_fair: bool) -> Added:
+        """Take in a file's sampled rows.
 
         A known case takes the row's values, unless that would erase its label. New cases are added
         only if the rows are a fair sample.
@@ -75,12 +82,14 @@ class State:
         if id_column:
             self.cases.loc[known.index, "id"] = known["id"]
         corrected = known[known["target"] != UNLABELLED].drop(columns=["id", "group", "lacks"])
+        earlier = self.cases.loc[corrected.index, "target"]
+        relabelled = (earlier != UNLABELLED) & (earlier != corrected["target"])
         self.cases.loc[corrected.index, corrected.columns] = corrected
         if is_fair and not is_known.all():
             batch = self.cases["batch"].to_numpy().max(initial=0) + 1
             new = rows[~is_known].assign(batch=batch)
             self.cases = pd.concat([self.cases, new], ignore_index=True)
-        return is_known
+        return Added(int(is_known.sum()), int(relabelled.sum()))
 
     def counted_earlier(self, row_hashes: np.ndarray) -> int:
         """Return how many of a file's leading rows an earlier release has counted already."""

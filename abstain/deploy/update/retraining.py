@@ -19,7 +19,7 @@ from abstain.tables.checksums import file_checksum
 from abstain.tables.delimited import Hints
 from abstain.tables.kinds import kind_of
 from abstain.tables.names import as_text, codes, positions, select
-from abstain.tables.parser import ColumnParser
+from abstain.tables.parser import ColumnParser, holds_numbers
 from abstain.tables.records import LabelledTable
 from abstain.tables.schema import Schema
 
@@ -55,12 +55,14 @@ def write_tables(
     labelled = rows.sample.labelled
     new[target] = np.array(rows.prices.classes)[rows.sample.target[labelled]]
     tested = split.compared & split.fair()
+    list_lengths = _list_lengths(schema)
+    list_parts = [part for name, length in list_lengths.items() for part in _parts(name, length)]
 
     kinds = {column["name"]: column["kind"] for column in schema.columns or []}
     data |= dict.fromkeys(_HINTS)
     data |= {
         "types": kinds,
-        "drop": [name for name in new.columns if name not in (*kinds, target)],
+        "drop": [name for name in (*new.columns, *list_parts) if name not in (*kinds, target)],
         "test_path": None,
         "test_size": 0,
     }
@@ -72,7 +74,7 @@ def write_tables(
         for key, (name, table) in tables.items():
             if len(table):
                 written = (folder / layout.DATA / digest / f"{name}.parquet").absolute()
-                write_atomically(written, table.to_parquet(index=False))
+                write_atomically(written, _with_lists(table, list_lengths).to_parquet(index=False))
                 data[key] = str(written)
     dropped = "updated", "extend", "extended_after"
     return {key: value for key, value in config.items() if key not in dropped}
@@ -81,7 +83,7 @@ def write_tables(
 def _spelt_alike(table: LabelledTable, schema: Schema, others: list[Any]) -> pd.DataFrame:
     """Return the labelled rows with parsed cells, so that files of two spellings can be joined.
 
-    A column with a unit stays text, or the new model would not learn to read that unit.
+    A column with a unit or with % signs stays text, or the new model would not learn of those.
 
     Args:
         others: the group column, the time column and the columns of amounts. Any may be None.
@@ -101,4 +103,36 @@ def _spelt_alike(table: LabelledTable, schema: Schema, others: list[Any]) -> pd.
             kinds = {name: "category" if name == group_column else kind_of(cells[name])}
             parser = ColumnParser(table.source, table.file.hints)
             typed[name] = parser.typed(cells, kinds, table.file.semicolons)[name]
+    described = [*(schema.columns or []), *(schema.amount_columns or [])]
+    in_percent = [x["name"] for x in described if x.get("spelling", {}).get("percent")]
+    for name in typed.columns[positions(in_percent, list(typed.columns))].unique():
+        if holds_numbers(typed[name]):
+            typed[name] = typed[name].map(_as_percentage, na_action="ignore").astype("string")
     return typed.assign(**{schema.target or "": table.labels.iloc[table.rows]})
+
+
+def _as_percentage(fraction: float) -> str:
+    # With four decimals or more, the point cannot be taken for a thousands separator.
+    return np.format_float_positional(100 * fraction, precision=12, min_digits=4) + "%"
+
+
+def _list_lengths(schema: Schema) -> dict[str, int]:
+    """Return the length of each column of lists from which the model takes numbers."""
+    parts = (column for column in schema.columns or [] if "list_length" in column)
+    return {part["name"].rpartition(".")[0]: part["list_length"] for part in parts}
+
+
+def _parts(name: str, length: int) -> list[str]:
+    return [f"{name}.{number}" for number in range(length)]
+
+
+def _with_lists(table: pd.DataFrame, lengths: dict[str, int]) -> pd.DataFrame:
+    """Put the numbers that came from lists back into lists, so that the model learns their lengths.
+
+    A number that the model does not take is left empty.
+    """
+    for name, length in lengths.items():
+        parts = _parts(name, length)
+        lists = list(table.reindex(columns=parts).to_numpy(np.float64))
+        table = table.drop(columns=parts, errors="ignore").assign(**{name: lists})
+    return table

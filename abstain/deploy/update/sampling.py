@@ -21,6 +21,7 @@ from abstain.tables.names import select
 from abstain.tables.parser import ColumnParser
 
 FEWEST_LABELS = 30
+_FEWEST_FAIR_LABELS = 20
 _COMPARED_SHARE = 0.3
 _ONLY_REVIEWS = Doubt(
     "selected",
@@ -36,7 +37,8 @@ class UpdateSplit:
     Args:
         learnt: the labelled rows that the update learns from.
         compared: the labelled rows on which the old and the new run are compared.
-        weights: an estimate of how many rows each of those stands for, and 0 for the others.
+        weights: in proportion to how many rows each of those stands for, and 0 for the others. The
+            reviews of an unfinished queue are learnt from, but stand for no rows.
         sampled: the sampling as far as it is certain, on which intervals and promises may rest.
         doubt: why the labelled rows may not speak for the batch.
         note: tells the user how the rows were weighted.
@@ -75,6 +77,14 @@ class _LabelChances(NamedTuple):
     answered: float
 
 
+class _Weighting(NamedTuple):
+    """A weight for each row, and either a note that explains them or a doubt of them."""
+
+    weights: np.ndarray
+    note: str = ""
+    doubt: Doubt | None = None
+
+
 def sample_for_update(
     rows: ScoredRows,
     thresholds: Thresholds | None,
@@ -83,13 +93,13 @@ def sample_for_update(
     audit: float | None,
 ) -> SampledRows:
     """Work out the sampling. With an `audit` share, the file has only reviewed and audited rows."""
+    if rows.queue and audit is not None:
+        raise _shows_its_audit(rows.name)
     if audit is None or audit == 1:
         return SampledRows.of(rows, thresholds, usual, declared_random or audit == 1)
     reviewed = rows.reviewed(thresholds)
     if (~reviewed).any() and rows.sample.labelled[~reviewed].mean() < 0.9:
-        raise InputError(
-            f"{rows.name} shows by itself how many rows were audited. Leave out --audit."
-        )
+        raise _shows_its_audit(rows.name)
     audited = rows.flags(AUDIT)
     if audited is None:  # any random share of the reviewed rows does as well as the audit's own
         audited = ~reviewed | (np.random.default_rng(0).random(len(reviewed)) < audit)
@@ -112,32 +122,78 @@ def split_for_update(
     # An answered row that has a label without being audited may have it because it went wrong.
     labelled = rows.sample.labelled & (reviewed | (sampled.weights > 0))
     usable = labelled & ~rows.trained_on
+    if rows.queue:
+        usable &= rows.queue.current
     if usable.sum() < FEWEST_LABELS:
         raise InputError(
             f"{rows.name} has {pluralize(int(usable.sum()), 'labelled row')} that the model has "
             f"not trained on. An update needs {FEWEST_LABELS}."
         )
-    chances = _label_chances(rows.name, labelled, sampled, audit)
-    row_chances = np.where(reviewed, chances.reviewed, chances.answered)
-    weights = np.where(usable, 1 / np.maximum(row_chances, 1e-12), 0)
+    doubt = sampled.doubt or doubt_from_blanks(rows.sample.labelled[sampled.weights > 0], rows.name)
+    if rows.queue:
+        weighting = _weights_of_queue(rows.name, usable, sampled, doubt)
+    else:
+        weighting = _weights_by_chances(
+            _label_chances(rows.name, labelled, sampled, audit), sampled
+        )
+    weights = weighting.weights * usable
+    doubt = weighting.doubt or doubt
 
     scheme = splits.SplitScheme(seed, folds=1, val_size=0.5, test_size=_COMPARED_SHARE)
+    held_out = np.zeros_like(usable)
     if times is not None:
-        held_out, _ = splits.in_time(scheme, times[usable])
+        held_out[usable], _ = splits.in_time(scheme, times[usable])
     else:  # copies stay on one side, as the rows of a group do
         units = rows.hashes if rows.sample.group is None else rows.sample.group
         # No certificate may change the split, or a repeated update would compare on learnt rows.
         strata = 2 * rows.sample.target + rows.reviewed()
-        held_out, _ = splits.stratified(scheme, strata[usable], pd.factorize(units[usable])[0])
-    if min(held_out.sum(), (~held_out).sum()) < 5:
+        sample = weights > 0
+        held_out[sample], _ = splits.stratified(
+            scheme, strata[sample], pd.factorize(units[sample])[0]
+        )
+        held_out = usable & np.isin(units, units[held_out])
+    compared = held_out & (weights > 0)
+    learnt = usable & ~held_out
+    if min(compared.sum(), np.count_nonzero(weights[learnt])) < 5:
         raise InputError(f"the rows of {rows.name} are too much alike to split. Bring others.")
-    compared = np.zeros_like(usable)
-    compared[usable] = held_out
-    doubt = sampled.doubt or doubt_from_blanks(rows.sample.labelled[sampled.weights > 0], rows.name)
+    note = str(doubt) if doubt else weighting.note
+    return UpdateSplit(learnt, compared, weights, sampled, doubt, note)
+
+
+def _shows_its_audit(name: str) -> InputError:
+    return InputError(f"{name} shows by itself how many rows were audited. Leave out --audit.")
+
+
+def _weights_of_queue(
+    name: str, usable: np.ndarray, sampled: SampledRows, doubt: Doubt | None
+) -> _Weighting:
+    """Weight a queue by its fair sample. If it has none to compare on, all labels count alike."""
+    alike = np.ones(len(usable))
+    if not (usable & ~sampled.reviewed).any():
+        return _Weighting(alike, doubt=_ONLY_REVIEWS)
+    fair = usable & (sampled.weights > 0)
+    if fair.sum() < _FEWEST_FAIR_LABELS:
+        too_few = Doubt(
+            "queue",
+            f"Only {fair.sum()} labels of {name} are a fair sample, and comparing the runs takes "
+            f"{_FEWEST_FAIR_LABELS}. Finish the queue, or audit more rows.",
+        )
+        return _Weighting(alike, doubt=doubt or too_few)
+    note = "Each audited answer counts for the answers that it stands for."
+    if (usable & ~fair).any():
+        note = (
+            "The queue is unfinished, so these figures are from its audited rows. The new run has "
+            "also learnt from the other reviews."
+        )
+    return _Weighting(sampled.weights, note)
+
+
+def _weights_by_chances(chances: _LabelChances, sampled: SampledRows) -> _Weighting:
+    row_chances = np.where(sampled.reviewed, chances.reviewed, chances.answered)
+    weights = 1 / np.maximum(row_chances, 1e-12)
     if not chances.answered:
-        doubt = _ONLY_REVIEWS
-    note = str(doubt) if doubt else _describe(chances)
-    return UpdateSplit(usable & ~compared, compared, weights, sampled, doubt, note)
+        return _Weighting(weights, doubt=_ONLY_REVIEWS)
+    return _Weighting(weights, _describe(chances))
 
 
 def _times(rows: ScoredRows, column: str, hints: Hints) -> np.ndarray:
