@@ -96,8 +96,10 @@ class QueueRows:
 
     @property
     def is_intact(self) -> bool:
-        """Whether too few of them are gone to matter."""
-        return self.is_declared or self.deleted <= FEW_BLANKS * (self.chosen.sum() + self.deleted)
+        """Whether too few of them are gone to matter, or chance has decided which are."""
+        if self.is_declared and self.chosen.any():
+            return True
+        return self.deleted <= FEW_BLANKS * (self.chosen.sum() + self.deleted)
 
     def sampling(self, audit_only: bool) -> Sampling:
         """Return the fair sample, in which the highest weight is 1.

@@ -134,6 +134,7 @@ def test_what_counts_of_a_queue_that_was_finished_sorted_split_or_thinned(cli, r
 
     # The labels of a queue that was sorted first are not those of its top.
     assert not samples(only(queue, queue["p_bad"] < queue["p_bad"].median()))
+    assert not samples(queue.query("not audit"), labels="random")
     saved(queue.query("p_bad < 0.6"))
     assert "has lost" in cli("certify run new.csv --max_error 0.1").ok().out
     saved(queue_of(table, audit=None))

@@ -65,7 +65,7 @@ class Cases:
         for place, (_, column) in enumerate(self.cells.items()):
             if isinstance(column.dtype, pd.StringDtype):
                 takes_fractions = has_points and place in number_places
-                converted.isetitem(place, _as_numbers(column, takes_fractions))
+                converted.isetitem(place, _as_numbers(column, takes_fractions).array)
         return converted
 
 

@@ -3,7 +3,6 @@
 import secrets
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -103,7 +102,10 @@ class OutgoingQueue:
 
     def _reasons(self, cells: pd.DataFrame) -> np.ndarray:
         """Return why each of these rows goes to review. That is costly, so no others are asked."""
-        hints = asdict(self.reader.hints) | {"encoding": None, "sheet": None}
+        hints: dict[str, Any] = {
+            "decimal": self.reader.hints.decimal,
+            "date_order": self.reader.hints.date_order,
+        }
         with warnings.catch_warnings(action="ignore", category=AbstainWarning):  # said once already
             explained = self.model.predict(cells, details=True, **hints)  # REASONS: the one call
         return explained.reindex(columns=[marks.REASON])[marks.REASON].to_numpy(object)

@@ -140,9 +140,8 @@ class ReturnedQueue:
         if deleted:
             return Doubt(
                 "queue",
-                f"{self.name} has lost {pluralize(deleted, 'audited row')}, so the others may not "
-                "be a fair sample. Restore them from a copy of the file. If chance decided which "
-                "were deleted, say so with --labels random.",
+                f"{self.name} has lost {pluralize(deleted, 'audited row')}, so its labels may not "
+                "be a fair sample. Restore those rows from a copy of the file.",
             )
         return None
 

@@ -134,5 +134,6 @@ def _with_lists(table: pd.DataFrame, lengths: dict[str, int]) -> pd.DataFrame:
     for name, length in lengths.items():
         parts = _parts(name, length)
         lists = list(table.reindex(columns=parts).to_numpy(np.float64))
-        table = table.drop(columns=parts, errors="ignore").assign(**{name: lists})
+        table = table.drop(columns=parts, errors="ignore")
+        table[name] = pd.Series(lists, table.index, object)
     return table

@@ -182,8 +182,8 @@ def _weights_of_queue(
     note = "Each audited answer counts for the answers that it stands for."
     if (usable & ~fair).any():
         note = (
-            "The queue is unfinished, so these figures are from its audited rows. The new run has "
-            "also learnt from the other reviews."
+            "These figures are from the audited rows, since the other reviews are no fair sample. "
+            "The new run has learnt from both."
         )
     return _Weighting(sampled.weights, note)
 
