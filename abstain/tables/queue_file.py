@@ -81,7 +81,7 @@ def as_workbook(table: pd.DataFrame, target: str, classes: Sequence[str]) -> byt
         cells = _fill_column(sheet, number, values)
         for cell in cells:
             cell.alignment = alignment
-        cells[0].font = Font(bold=True)
+        cells[0].font = Font(name=cells[0].font.name, size=cells[0].font.size, bold=True)
         letter = get_column_letter(number)
         sheet.column_dimensions[letter].width = min(max(width + 4, _NARROWEST), _WIDEST)
         if name == target:

@@ -133,7 +133,9 @@ def test_what_counts_of_a_queue_that_was_finished_sorted_split_or_thinned(cli, r
     assert samples(queue, half) == samples(queue[:500], queue[500:]) == queue["audit"].sum()
 
     # The labels of a queue that was sorted first are not those of its top.
-    assert not samples(only(queue, queue["p_bad"] < queue["p_bad"].median()))
+    saved(only(queue, queue["amount"] > queue["amount"].median()))
+    assert "may not be a fair sample" in cli("test run new.csv").ok().out
+    assert "Certificate: none" in cli("certify run new.csv --max_error 0.1").ok().out
     assert not samples(queue.query("not audit"), labels="random")
     saved(queue.query("p_bad < 0.6"))
     assert "has lost" in cli("certify run new.csv --max_error 0.1").ok().out
