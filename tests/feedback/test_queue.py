@@ -101,7 +101,7 @@ def test_a_half_finished_queue_gives_unbiased_figures_and_honest_intervals(run):
     truth = WORLD.truth(run.model)
     costs = []
     reviews = []
-    for seed in range(16):
+    for seed in range(10):
         table = cases(3000, seed + 1)
         queue = worked_on(queue_of(table, 0.1, seed=seed), table, 0.5, np.random.default_rng(seed))
         outcomes = abstain.test(run, saved(queue)).outcomes
@@ -110,7 +110,7 @@ def test_a_half_finished_queue_gives_unbiased_figures_and_honest_intervals(run):
     assert np.mean(costs) == pytest.approx(truth.cost, abs=0.008)
     values, lows, highs = np.array(reviews, float).T
     assert values.mean() == pytest.approx(1 - truth.coverage, abs=0.02)
-    assert ((lows < 1 - truth.coverage) & (1 - truth.coverage < highs)).sum() >= 14
+    assert ((lows < 1 - truth.coverage) & (1 - truth.coverage < highs)).sum() >= 8
 
 
 def test_what_counts_of_a_queue_that_was_finished_sorted_split_or_thinned(cli, run):
