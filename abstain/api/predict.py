@@ -24,14 +24,16 @@ def write_predictions(
     reasons: bool,
     audit: str | None,
     seed: int | None,
+    queue: Path | None,
     ids: Sequence[str],
     escape: bool,
     trust: Collection[str],
     hints: Mapping[str, str],
 ) -> Model:
     """Write the decisions as CSV, a batch at a time, and return the model that made them."""
-    request = Request.parse(budget, details, audit, seed, reasons)
+    request = Request.parse(budget, details, audit, seed, reasons, queue)
     model: Model = load(run, certified, trust).with_costs(costs_from(cost, costs))
     frames = model.predict_in_batches(data, request, Hints(**hints), list(dict.fromkeys(ids)))
-    write_decisions(frames, file, escape)
+    # A queue is written first, so that no decisions go out without it.
+    write_decisions(list(frames) if queue else frames, file, escape)
     return model

@@ -37,6 +37,9 @@ def describe(parser: ArgumentParser) -> None:
         "--audit", metavar="N%", help="mark a random share of all rows for a person to label"
     )
     parser.add_argument("--seed", type=int, help="for the audit; by default a new one each time")
+    parser.add_argument(
+        "--queue", type=Path, metavar="FILE", help="write the cases for people, as .csv or .xlsx"
+    )
     add_costs(parser)
     add_switch(parser, "--escape", "put a ' before text that a spreadsheet would run as a formula")
     add_hints(parser)
@@ -60,6 +63,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
         reasons=arguments.reasons,
         audit=arguments.audit,
         seed=arguments.seed,
+        queue=arguments.queue,
         ids=arguments.id,
         escape=arguments.escape == "true",
         trust=arguments.trust,
@@ -67,3 +71,8 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     )
     budget = f" Of those, at most {arguments.budget} go to review." if arguments.budget else ""
     info(f"Rule: {model.rule}{budget}")
+    if arguments.queue:
+        unaudited = (
+            "" if arguments.audit else " Without --audit, its labels can support no promise."
+        )
+        info(f"The queue is {arguments.queue}.{unaudited}")

@@ -16,6 +16,7 @@ from abstain.decisions.predictions import UNFAMILIAR_SCORE, Decisions, Predictio
 from abstain.decisions.thresholds import Thresholds
 from abstain.deploy.inputs import InputBatch
 from abstain.deploy.model import Model
+from abstain.deploy.origin import Origin
 from abstain.runs import migrate
 from abstain.runtime.errors import InputError, first_sentence, requires_extra
 from abstain.tables.schema import Schema
@@ -115,6 +116,8 @@ class ExportedModel(Model):
         super().__init__(scorer.schema, scorer, Policy(prices, thresholds=thresholds), certificate)
         self.path = path
         self.guard_limits = metadata["guard"]
+        if metadata["baseline"]:
+            self.origin = Origin(metadata["baseline"]["run_id"], path.name)
 
     @property
     def rule(self) -> str:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,9 @@ from abstain.decisions.costs import Costs, costs_from
 from abstain.decisions.policy import Policy
 from abstain.decisions.predictions import UNFAMILIAR_SCORE, Decisions, Predictions
 from abstain.deploy.inputs import InputBatch, InputReader
+from abstain.deploy.origin import Origin
 from abstain.deploy.output import decision_columns, detail_columns, given_answers, typed_classes
+from abstain.deploy.queue.outgoing import OutgoingQueue
 from abstain.deploy.reasons.attribution import Attribution
 from abstain.deploy.reasons.batch import reasons_of
 from abstain.deploy.reasons.unfamiliar import FAR, UNSCORED, reasons_for
@@ -36,16 +39,23 @@ class Request:
     audit: float | None = None
     seed: int | None = None
     reasons: bool = False
+    queue: Path | None = None
 
     @classmethod
     def parse(
-        cls, budget: Any, details: bool, audit: Any, seed: int | None, reasons: bool = False
+        cls,
+        budget: Any,
+        details: bool,
+        audit: Any,
+        seed: int | None,
+        reasons: bool = False,
+        queue: str | Path | None = None,
     ) -> Self:
         if seed is not None and (audit is None or seed < 0):
             raise InputError("--seed is for drawing the rows of --audit, and must be 0 or more.")
         limit = None if budget is None else Budget.parse(budget)
         share = None if audit is None else parse_share(audit, "--audit")
-        return cls(limit, details, share, seed, reasons)
+        return cls(limit, details, share, seed, reasons, None if queue is None else Path(queue))
 
 
 @dataclass(frozen=True)
@@ -73,6 +83,7 @@ class Model(ABC):
     """
 
     has_other_costs = False  # than the run's own
+    origin: Origin | None = None
 
     def __init__(
         self, schema: Schema, scorer: Scorer, policy: Policy, certificate: Certificate | None
@@ -151,16 +162,18 @@ class Model(ABC):
         reasons: bool = False,
         audit: float | str | None = None,
         seed: int | None = None,
+        queue: str | Path | None = None,
         **hints: str,
     ) -> pd.DataFrame:
         """Return a decision for each row of a table or its file, or each image in a folder.
 
         Classes that are all whole numbers, or True and False, come back as such; others as text.
+        `queue` names a new .csv or .xlsx file, for the rows that go to review or are audited.
         Several threads may call it at once.
         """
         with caller_wording():
             model = self.with_costs(costs_from(cost, costs))
-            request = Request.parse(budget, details, audit, seed, reasons)
+            request = Request.parse(budget, details, audit, seed, reasons, queue)
             frames = list(model.predict_in_batches(data, request, Hints(**hints)))
         frame = pd.concat(frames) if len(frames) > 1 else frames[0]
         return frame if isinstance(data, pd.DataFrame) else frame.reset_index(drop=True)
@@ -194,7 +207,11 @@ class Model(ABC):
         quoted = self._answer_columns
         if request.reasons:
             quoted = [column["name"] for column in self.schema.columns or []]
-        batches = self.reader(hints, ids, optional=quoted).batches(data)
+        reader = self.reader(hints, ids, optional=quoted)
+        queue = None
+        if request.queue:
+            queue = OutgoingQueue(request.queue, self, reader, self._rule_name(request))
+        batches = reader.batches(data)
         decided: Iterable[_DecidedBatch] = (self._decide_batch(x, request) for x in batches)
         if request.budget:
             self._require_budget_keeps_promises()
@@ -214,8 +231,12 @@ class Model(ABC):
                 columns[AUDIT] = _draw_audit(random, len(batch.index), request.audit)
             if request.audit or request.details:
                 columns[RULE] = self._rule_name(request)
+            if queue:
+                queue.add(batch.decisions, columns.get(AUDIT))
             frame = pd.DataFrame(columns, batch.index, copy=False)
             yield frame if batch.ids is None else _with_ids(batch.ids, frame)
+        if queue:
+            queue.write(data, random)
 
     def reader(self, hints: Hints, ids: Sequence[str] = (), **options: Any) -> InputReader:
         """Return the reader of its raw inputs. `options` are further fields of `InputReader`."""
@@ -238,7 +259,7 @@ class Model(ABC):
         return f"{name} within a budget" if request.budget else name
 
     def _decide_batch(self, batch: InputBatch, request: Request) -> _DecidedBatch:
-        needs_details = request.details or request.reasons or bool(request.budget)
+        needs_details = request.details or request.reasons or bool(request.budget or request.queue)
         decisions = self.decide(batch, needs_details)
         if request.details and self.guard_limits:
             reasons = self._unfamiliarity(batch, decisions.unfamiliar)

@@ -70,9 +70,11 @@ class RunModel(Model):
         """Return a model that decides by this certificate, or this model if none is given."""
         if certificate is None:
             return self
-        return type(self)(
+        model = type(self)(
             self.record, self.scorer, self.policy, certificate, self._validation, self._histograms
         )
+        model.origin = self.origin
+        return model
 
     def with_costs(self, costs: Costs | None) -> Self:
         if costs is None:

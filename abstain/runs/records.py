@@ -38,6 +38,7 @@ class RunRecord(Record):
         data: the checksum of its data.
         sources: the checksums of the user's source files, and of any weights that it is built on.
         parents: the ids of the runs that it was derived from or goes on from.
+        ancestors: the ids of their parents, and so on.
         updated_on: the checksums of the files that updates have learnt from.
         legacy_reading: whether it reads its data as release 0.1.0 did.
         keeps_rare_values: whether it ignores `data.min_rows`, as the runs of earlier releases and
@@ -49,10 +50,16 @@ class RunRecord(Record):
     data: str
     sources: dict[str, str] = {}
     parents: list[str] = []
+    ancestors: list[str] = []
     command: Command | None = None
     updated_on: list[str] = []
     legacy_reading: bool = False
     keeps_rare_values: bool = True
+
+    @property
+    def lineage(self) -> list[str]:
+        """Its own id, and then those of all runs that it came from."""
+        return [self.id, *self.parents, *self.ancestors]
 
 
 class NetworkRecord(Record):

@@ -108,6 +108,7 @@ class Run:
             data=parent.data,
             sources={**parent.sources, **(sources or {})},
             parents=[parent.id, *(run.record().id for run in other_parents)],
+            ancestors=[x for run in (self, *other_parents) for x in run.record().lineage[1:]],
             updated_on=[*parent.updated_on, *updated_on],
             legacy_reading=parent.legacy_reading,
             keeps_rare_values=parent.keeps_rare_values,

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from functools import partial
 
+from abstain.deploy.origin import Origin
 from abstain.deploy.run_model import RunModel
 from abstain.deploy.scorers import CONFUSION_KEY, ColumnScorer, RunScorer
 from abstain.runs import layout
@@ -23,7 +24,9 @@ def open_model(run: Run, certified: bool = False, trust: Collection[str] = ()) -
         from abstain.scoring.datasets import TensorModel  # its scorer has imported torch
 
         model_class = TensorModel
-    return model_class(record, scorer, run.policy(record), certificate, validation, run.reference)
+    model = model_class(record, scorer, run.policy(record), certificate, validation, run.reference)
+    model.origin = Origin(run.record().id, run.folder.resolve().name)
+    return model
 
 
 def _open_scorer(run: Run, record: ModelRecord, trust: Collection[str]) -> RunScorer:

@@ -255,6 +255,7 @@ def _record(
         data=data.corpus.checksum,
         sources=checksums_of(config),
         parents=[run.record().id for run in parents],
+        ancestors=[run_id for run in parents for run_id in run.record().lineage[1:]],
         command=command,
         legacy_reading=data.legacy_reading,
         keeps_rare_values=data.keeps_rare_values,

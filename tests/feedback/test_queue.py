@@ -56,6 +56,7 @@ def test_the_queue_has_the_cheapest_answers_the_most_valuable_first_and_a_blind_
     assert set(queue.index) == set(decided.query("abstain or audit").index)
     assert list(queue.columns[:3]) == ["label", "suggestion", "queue_reason"]
     assert queue["label"].isna().all()
+    assert queue["queue_reason"].notna().all()
     own = table.set_index("case").drop(columns="label")
     pd.testing.assert_frame_equal(queue[own.columns], own.loc[queue.index])
     assert list(table["case"][queue["input_row"] - 2]) == list(queue.index)

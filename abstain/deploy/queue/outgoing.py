@@ -107,8 +107,8 @@ class OutgoingQueue:
             "date_order": self.reader.hints.date_order,
         }
         with warnings.catch_warnings(action="ignore", category=AbstainWarning):  # said once already
-            explained = self.model.predict(cells, details=True, **hints)  # REASONS: the one call
-        return explained.reindex(columns=[marks.REASON])[marks.REASON].to_numpy(object)
+            explained = self.model.predict(cells, reasons=True, **hints)
+        return explained[marks.REASON].to_numpy(object)
 
     def _record(self, queued: pd.DataFrame, cases: Cases, batch_rows: int) -> dict[str, Any]:
         """Return the columns that say who decided, and how each row came to be in the queue."""
