@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 Pair = tuple[np.ndarray, np.ndarray]  # masks of the rows to train and to validate on
+_LEAST_LAST_ROWS = 20  # that the last of several periods in time keeps to validate on
 
 
 class SplitScheme(NamedTuple):
     """How to split the rows. With one fold, `val_size` is the validation share of non-test rows.
 
-    With `trains_every_class`, a stratified split leaves each class at least one training row.
+    With `trains_every_class`, the split leaves each class at least one training row.
     """
 
     seed: int
@@ -71,11 +72,16 @@ def _leaving_every_class(
         chosen = chosen[chosen != groups[is_needed][0]]
 
 
-def in_time(scheme: SplitScheme, times: np.ndarray) -> tuple[np.ndarray, list[Pair]]:
+def in_time(
+    scheme: SplitScheme, times: np.ndarray, targets: np.ndarray | None = None
+) -> tuple[np.ndarray, list[Pair]]:
     """Return a test mask of the latest rows, and folds that train on all earlier rows.
 
     With several folds, the validation periods cover the later half of the non-test rows. Rows with
     the same time always stay in the same split.
+
+    With `targets` and `trains_every_class`, the last period starts after the first row of any class
+    that is new in it, unless that would leave it too few rows. The caller must refuse such a class.
     """
     moments, ranks, counts = np.unique(times, return_inverse=True, return_counts=True)
     rows_before = np.concatenate([[0], counts.cumsum()])
@@ -89,6 +95,12 @@ def in_time(scheme: SplitScheme, times: np.ndarray) -> tuple[np.ndarray, list[Pa
     val_rows = rows_before[cuts[0]] * (0.5 / scheme.folds if scheme.folds > 1 else scheme.val_size)
     for number in range(1, scheme.folds + 1):
         cuts.append(nearest_cut(rows_before[cuts[0]] - number * val_rows, cuts[-1] - 1))
+    if scheme.trains_every_class and targets is not None:
+        least_rows = val_rows / 2 if scheme.folds == 1 else min(val_rows / 2, _LEAST_LAST_ROWS)
+        first_ranks = pd.Series(ranks).groupby(targets).min().to_numpy()
+        rows_after = rows_before[cuts[0]] - rows_before[first_ranks + 1]
+        learnable = first_ranks[(rows_after > 0) & (rows_after >= least_rows)]
+        cuts[1] = int((learnable + 1).max(initial=cuts[1]))
     folds = [
         (ranks < start, (start <= ranks) & (ranks < stop))
         for start, stop in pairwise(reversed(cuts))
