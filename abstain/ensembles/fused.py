@@ -1,14 +1,20 @@
 """A trained ensemble as a few large operations, for serving and for ONNX."""
 
 from collections.abc import Sequence
-from typing import cast
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from abstain.ensembles.blend import Blend
+from abstain.ensembles.boosting import BoostedTrees
+from abstain.ensembles.bulk import is_bulk
+from abstain.ensembles.byte_trees import ByteTrees
 from abstain.ensembles.forests import Forests
+from abstain.ensembles.members import Member
+from abstain.ensembles.sessions import Session, has_onnxruntime
 from abstain.ensembles.tree_operator import CompiledForests
 from abstain.losses.batch import Output
 from abstain.networks.network import Network
@@ -20,7 +26,8 @@ _BATCH_SIZE = 512  # small enough that the hidden activations stay in the CPU ca
 class FusedBlend(nn.Module):
     """A faster form of a trained `Blend`, whose outputs differ from it only by rounding.
 
-    It cannot be trained, and it returns its logits in place of features.
+    It cannot be trained, and it returns its logits in place of features. On many rows, its members
+    run side by side, in as many threads as torch has.
     """
 
     weights: Tensor
@@ -35,7 +42,7 @@ class FusedBlend(nn.Module):
         kept = ensemble.weights > 0
         self.variants = nn.ModuleList(_Folds(networks[n::count]) for n in range(count) if kept[n])
         self.others = nn.ModuleList(
-            CompiledForests(member) if isinstance(member, Forests) else member
+            _faster_form(member)
             for member, is_kept in zip(ensemble.others, kept[count:], strict=True)
             if is_kept
         )
@@ -50,16 +57,38 @@ class FusedBlend(nn.Module):
         return first.rejector is None and type(first.predictor.backbone) is TableNet
 
     def forward(self, inputs: Tensor) -> Output:
-        encoded = self.encoding.encode(self.preprocess(inputs[:, : self.width]))
-        blocks = [encoded] if torch.compiler.is_exporting() else encoded.split(_BATCH_SIZE)
-        members = [torch.cat([variant(block) for block in blocks]) for variant in self.variants]
-        members += [member(inputs) for member in self.others]
+        if is_bulk(inputs):
+            members = self._members_in_threads(inputs)
+        else:
+            members = self._networks(inputs) + [member(inputs) for member in self.others]
         logits = torch.stack(members, 2) @ self.weights
         return Output(logits, logits[:, 0] * 0, logits)
 
+    def _networks(self, inputs: Tensor) -> list[Tensor]:
+        encoded = self.encoding.encode(self.preprocess(inputs[:, : self.width]))
+        return [variant(encoded) for variant in self.variants]
+
+    def _members_in_threads(self, inputs: Tensor) -> list[Tensor]:
+        """Return each member's logits. The networks' short tasks start last, to fill the gaps."""
+        blocks = inputs.split(_BATCH_SIZE) if self.variants else ()
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            others = [pool.submit(member, inputs) for member in self.others]
+            by_variant = zip(*pool.map(self._networks, blocks), strict=True)
+            return [*map(torch.cat, by_variant), *(task.result() for task in others)]
+
+
+def _faster_form(member: Member) -> nn.Module:
+    if isinstance(member, Forests):
+        return CompiledForests(member)
+    return ByteTrees(member) if isinstance(member, BoostedTrees) else member
+
 
 class _Folds(nn.Module):
-    """One variant's networks from all folds. Each layer runs as one batched matrix product."""
+    """One variant's networks from all folds. Each layer runs as one batched matrix product.
+
+    Many rows go to onnxruntime instead, if it is installed. On AMD's CPUs its products are twice as
+    fast as torch's.
+    """
 
     def __init__(self, networks: Sequence[Network]) -> None:
         super().__init__()
@@ -79,14 +108,42 @@ class _Folds(nn.Module):
         weights[0] = (weights[0] * gains[..., None])[:, : self.width].contiguous()
         self.weights = nn.ParameterList(nn.Parameter(x, requires_grad=False) for x in weights)
         self.biases = nn.ParameterList(nn.Parameter(x, requires_grad=False) for x in biases)
+        self._session = Session(self._write) if has_onnxruntime() else None
 
     def forward(self, encoded: Tensor) -> Tensor:
+        if self._session and is_bulk(encoded):
+            (logits,) = self._session.run(encoded[:, : self.width].numpy())
+            return torch.from_numpy(logits)
         hidden = encoded[:, : self.width].expand(len(self.weights[0]), -1, -1)
         for number, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             if number > 0:
                 hidden = F.silu(hidden, inplace=True)
             hidden = torch.baddbmm(bias, hidden, weight)
         return hidden.mean(0)
+
+    def _write(self, graph: Any) -> list[str]:
+        """Write the networks into an ONNX graph, one after another."""
+        from onnx import numpy_helper
+
+        def constant(values: Tensor) -> str:
+            name = f"constant{len(graph.initializer)}"
+            graph.initializer.append(numpy_helper.from_array(values.numpy(), name))
+            return name
+
+        def operation(kind: str, *inputs: str) -> str:
+            name = f"result{len(graph.node)}"
+            graph.node.add(op_type=kind, input=inputs, output=[name])
+            return name
+
+        logits = []
+        for fold in range(len(self.weights[0])):
+            hidden = "inputs"
+            for number, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+                if number > 0:
+                    hidden = operation("Mul", hidden, operation("Sigmoid", hidden))
+                hidden = operation("Gemm", hidden, constant(weight[fold]), constant(bias[fold, 0]))
+            logits.append(hidden)
+        return [operation("Mean", *logits)]
 
 
 def _backbone(network: Network) -> TableNet:

@@ -1,8 +1,6 @@
 """Forests as ONNX TreeEnsemble operators, which run several times faster than torch does."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from importlib.util import find_spec
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,25 +8,24 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from abstain.ensembles.bulk import is_bulk
 from abstain.ensembles.forests import Forests
+from abstain.ensembles.row_sets import RowSetForests
+from abstain.ensembles.sessions import ML_DOMAIN, ML_OPSET, Session, has_onnxruntime
 
 _OPERATOR = "TreeEnsemble"
-_DOMAIN = "ai.onnx.ml"
-_OPSET = 5
-_FEW_ROWS = 256  # larger batches are sorted and split among threads
-_SORTED_DEPTH = 16
-_BUILD_LOCK = threading.Lock()
+_TREES_AT_ONCE = 5  # in an exported operator, so that they stay in the CPU cache
 
 
 class CompiledForests(nn.Module):
-    """Computes the output of `Forests` with onnxruntime, or with torch if that is not installed.
+    """Computes the output of `Forests`: by sets of rows for many rows, and else with onnxruntime.
 
-    onnxruntime comes with the extra `onnx`. Each fold has its own operator, so that its trees stay
-    in the CPU cache. A leaf of the operator holds only one number, so the operator returns each
-    tree's leaf index, and the class shares are looked up afterwards.
+    Without onnxruntime, torch walks the trees for a few rows. A leaf of the operator holds only one
+    number, so the operator returns each tree's leaf index, and the class shares are looked up
+    afterwards.
 
-    Tracing is slow with long attribute lists. So an export writes empty operators, and `fill` adds
-    the trees to them.
+    Tracing is slow with long attribute lists. So an export writes an empty operator for each fold,
+    and `fill` puts the trees in its place.
     """
 
     shares: Tensor
@@ -38,37 +35,36 @@ class CompiledForests(nn.Module):
         # The tuple hides the forests from torch, so that their nodes are not exported as weights.
         self._held = (forests,)
         self.register_buffer("shares", forests.shares.float())
-        self._session: Any = None
-        self._compiles = all(map(find_spec, ("onnx", "onnxruntime")))
+        self._session = Session(self._write) if has_onnxruntime() else None
         self._folds = range(len(forests.roots))
 
     def forward(self, inputs: Tensor) -> Tensor:
         if torch.compiler.is_exporting():
             leaves = (self._placeholder(inputs, fold).long() for fold in self._folds)
             shares = torch.stack([F.embedding(leaf, self.shares).mean(1) for leaf in leaves], 1)
-        elif not (self._compiles and len(inputs)):
-            return self._held[0](inputs)
-        elif len(inputs) <= _FEW_ROWS:
-            shares = self._run(inputs)
+        elif is_bulk(inputs):
+            shares = self._row_sets.mean_shares(inputs)
+        elif self._session and inputs.is_cpu and len(inputs):
+            nodes = np.stack(self._session.run(inputs.numpy()), 1).astype(np.int32)
+            means = F.embedding_bag(torch.from_numpy(nodes).flatten(0, 1), self.shares)
+            shares = means.view(len(inputs), len(self._folds), -1)
         else:
-            order = self._path_order(inputs)
-            threads = torch.get_num_threads()
-            with ThreadPoolExecutor(threads) as pool:  # the operator's own threads mostly wait
-                shares = torch.cat(list(pool.map(self._run, inputs[order].chunk(threads))))
-            shares = torch.empty_like(shares).index_copy_(0, order, shares)
+            return self._held[0](inputs)
         return Forests.from_shares(shares)
 
     def fill(self, graph: Any) -> None:
-        """Put the trees into this module's empty operators in an exported GraphProto."""
+        """Put the trees in the place of this module's empty operators in an exported GraphProto."""
         folds = {(self._marker(fold),): fold for fold in self._folds}
-        for node in graph.node:
+        for position, node in reversed(list(enumerate(graph.node))):
             marker = tuple(attribute.i for attribute in node.attribute)
             if node.op_type == _OPERATOR and marker in folds:
-                node.ClearField("attribute")
-                self._add_trees(node, folds[marker])
+                del graph.node[position]
+                for replacement in reversed(self._replacements(node, folds[marker])):
+                    graph.node.insert(position, replacement)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_session": None}
+    @cached_property
+    def _row_sets(self) -> RowSetForests:
+        return RowSetForests(self._held[0])
 
     def _marker(self, fold: int) -> int:
         """Return the number by which `fill` recognises this fold's empty operator."""
@@ -76,61 +72,47 @@ class CompiledForests(nn.Module):
 
     def _placeholder(self, inputs: Tensor, fold: int) -> Tensor:
         marker: Any = {"n_targets": self._marker(fold)}
-        name = f"{_DOMAIN}::{_OPERATOR}"
+        name = f"{ML_DOMAIN}::{_OPERATOR}"
         size = (inputs.shape[0], self._held[0].trees)
         return torch.onnx.ops.symbolic(
-            name, [inputs], marker, dtype=torch.float32, shape=size, version=_OPSET
+            name, [inputs], marker, dtype=torch.float32, shape=size, version=ML_OPSET
         )
 
-    def _path_order(self, inputs: Tensor) -> Tensor:
-        """Order the rows by their path down the first tree, which helps CPU branch prediction."""
-        forests = self._held[0]
-        rows = inputs.numpy()
-        feature = forests.feature.numpy()
-        threshold = forests.threshold.numpy()
-        child = forests.child.numpy()
-        row_numbers = np.arange(len(rows))
-        node = np.zeros(len(rows), np.int64)
-        path = np.zeros(len(rows), np.int64)
-        for _ in range(_SORTED_DEPTH):
-            right = rows[row_numbers, feature[node]] > threshold[node]
-            node = child[2 * node + right]
-            path = 2 * path + right
-        return torch.from_numpy(path.argsort())
+    def _replacements(self, placeholder: Any, fold: int) -> list[Any]:
+        """Return an operator for every few of a fold's trees, and a node that joins them."""
+        from onnx import helper
 
-    def _run(self, inputs: Tensor) -> Tensor:
-        with _BUILD_LOCK:
-            if self._session is None:
-                self._session = self._build()
-        leaves = np.stack(self._session.run(None, {"inputs": inputs.numpy()}), 1).astype(np.int32)
-        means = F.embedding_bag(torch.from_numpy(leaves).flatten(0, 1), self.shares)
-        return means.view(len(inputs), len(self._folds), -1)
+        trees = self._trees_of(fold)
+        nodes = []
+        for start in range(0, len(trees), _TREES_AT_ONCE):
+            output = f"{placeholder.output[0]}_from_tree_{start}"
+            nodes.append(helper.make_node(_OPERATOR, placeholder.input, [output], domain=ML_DOMAIN))
+            self._add_trees(nodes[-1], trees[start : start + _TREES_AT_ONCE])
+        outputs = [node.output[0] for node in nodes]
+        return [*nodes, helper.make_node("Concat", outputs, placeholder.output, axis=1)]
 
-    def _build(self) -> Any:
-        import onnxruntime
-        from onnx import TensorProto, helper
+    def _write(self, graph: Any) -> list[str]:
+        """Write one operator for each fold into an ONNX graph."""
+        outputs = [f"fold{fold}" for fold in self._folds]
+        for fold, output in enumerate(outputs):
+            ports = {"input": ["inputs"], "output": [output]}
+            node = graph.node.add(op_type=_OPERATOR, domain=ML_DOMAIN, **ports)
+            self._add_trees(node, self._trees_of(fold))
+        return outputs
 
-        names = ["inputs", *map(str, self._folds)]
-        ports = [helper.make_tensor_value_info(x, TensorProto.FLOAT, [None, None]) for x in names]
-        nodes = [helper.make_node(_OPERATOR, names[:1], [x], domain=_DOMAIN) for x in names[1:]]
-        versions = [helper.make_opsetid(_DOMAIN, _OPSET), helper.make_opsetid("", 18)]
-        graph = helper.make_graph(nodes, "trees", ports[:1], ports[1:])
-        model = helper.make_model_gen_version(graph, opset_imports=versions)
-        for fold, node in enumerate(model.graph.node):
-            self._add_trees(node, fold)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 3  # errors only
-        content = model.SerializeToString()
-        return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    def _trees_of(self, fold: int) -> range:
+        count = self._held[0].trees
+        return range(fold * count, (fold + 1) * count)
 
-    def _add_trees(self, node: Any, fold: int) -> None:
-        """Write a fold's trees into an ONNX node, which numbers branches and leaves separately."""
+    def _add_trees(self, node: Any, trees: range) -> None:
+        """Write some trees into an ONNX node, which numbers branches and leaves separately."""
         from onnx import AttributeProto, helper, numpy_helper
 
         forests = self._held[0]
-        start, stop = np.append(forests.roots[:, 0].numpy(), len(forests.feature))[fold : fold + 2]
-        roots = forests.roots[fold].numpy() - start
+        bounds = np.append(forests.roots.numpy(), len(forests.feature))
+        start = bounds[trees.start]
+        stop = bounds[trees.stop]
+        roots = bounds[trees] - start
         node_ids = np.arange(stop - start)
         children = forests.child.view(-1, 2).numpy()[start:stop] - start
         is_leaf = children[:, 0] == node_ids
@@ -154,7 +136,7 @@ class CompiledForests(nn.Module):
             "nodes_splits": forests.threshold.numpy()[start:stop][branches],
             "leaf_weights": (start + node_ids[is_leaf]).astype(np.float32),
         }
-        node.attribute.append(helper.make_attribute("n_targets", forests.trees))
+        node.attribute.append(helper.make_attribute("n_targets", len(trees)))
         for name, values in lists.items():  # `make_attribute` would check every value
             node.attribute.add(name=name, type=AttributeProto.INTS, ints=values.tolist())
         for name, values in tensors.items():

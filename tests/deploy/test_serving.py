@@ -12,6 +12,8 @@ import pytest
 import torch
 
 import abstain
+from abstain.ensembles import byte_trees, fused, row_sets
+from abstain.ensembles.boosting import BoostedTrees
 from abstain.ensembles.forests import Forests
 from abstain.ensembles.members import FoldRows
 from abstain.ensembles.tree_operator import CompiledForests
@@ -45,6 +47,72 @@ def test_the_operator_gives_the_forests_output_with_a_tree_that_is_one_leaf(rows
     torch.testing.assert_close(pickle.loads(pickle.dumps(compiled))(inputs), forests(inputs))
 
 
+def fit_on_noise(member, inputs):
+    target = (inputs[:, :3] + torch.randn(len(inputs), 3)).argmax(1)
+    first, second = torch.arange(len(inputs)).chunk(2)
+    folds = [(first, second), (second, first)]
+    member.fit(FoldRows(inputs.__getitem__, target, target, folds, None, 0))
+    return member
+
+
+def with_ties(rows):
+    """A column that never varies, a binary one, one of a few values, and two of many."""
+    inputs = torch.randn(rows, 5)
+    inputs[:, 1] = inputs[:, 1].round()
+    inputs[:, 2] = inputs[:, 2] > 0
+    inputs[:, 3] = 0
+    return inputs
+
+
+def on_thresholds(member, rows):
+    """New rows with a further column, each of which has a value that a split compares with."""
+    inputs = torch.cat([2 * with_ties(rows), torch.randn(rows, 1)], 1)
+    splits = torch.randint(member.feature.numel(), (rows,))
+    inputs[torch.arange(rows), member.feature.ravel()[splits]] = member.threshold.ravel()[splits]
+    return inputs
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_sets_of_rows_reach_the_leaves_that_a_walk_reaches(monkeypatch, exact):
+    monkeypatch.setattr(row_sets, "_NODES_AT_ONCE", 3000)
+    forests = fit_on_noise(Forests(5, 3, 5, exact), with_ties(3000))
+    inputs = on_thresholds(forests, 4096 + 65)
+    torch.testing.assert_close(CompiledForests(forests)(inputs), forests(inputs))
+
+
+def test_sets_of_rows_pass_through_a_forest_without_a_split():
+    forests = fit_on_noise(Forests(3, 3, 5), torch.zeros(50, 5))
+    inputs = torch.randn(300, 5)
+    torch.testing.assert_close(CompiledForests(forests)(inputs), forests(inputs))
+
+
+def test_bytes_reach_the_leaves_that_the_boosted_trees_reach(monkeypatch):
+    monkeypatch.setattr(byte_trees, "_TREES_AT_ONCE", 7)
+    trees = fit_on_noise(BoostedTrees(10, 3, 5), with_ties(2400))
+    inputs = on_thresholds(trees, 2048 + 1)
+    torch.testing.assert_close(byte_trees.ByteTrees(trees)(inputs), trees(inputs))
+
+
+@pytest.mark.parametrize("has_onnxruntime", [True, False])
+@pytest.mark.parametrize("networks", [1.0, 0.0])
+@pytest.mark.usefixtures("trained")
+def test_many_rows_get_the_plain_blends_logits_in_any_threads(
+    monkeypatch, has_onnxruntime, networks
+):
+    monkeypatch.setattr(fused, "has_onnxruntime", lambda: has_onnxruntime)
+    module = abstain.load("run").scorer.module
+    blend = module.network
+    blend.weights[: blend.variants] = networks * torch.tensor([0.3, 0.2])
+    mean, std = map(torch.tensor, (module.schema.mean, module.schema.std))
+    inputs = mean + std * torch.randn(1100, len(mean))
+    quick = fused.FusedBlend(blend)
+    with torch.inference_mode():
+        logits = quick(inputs).scores
+        torch.testing.assert_close(logits, blend(inputs).scores, atol=1e-4, rtol=1e-4)
+        monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+        assert pickle.loads(pickle.dumps(quick))(inputs).scores.equal(logits)
+
+
 def test_a_dates_parts_are_those_of_pandas():
     seconds = np.random.default_rng(0).uniform(-2e9, 4e9, 500).round()
     dates = pd.Series(pd.to_datetime(seconds, unit="s")).dt.as_unit("us")
@@ -57,7 +125,7 @@ def test_a_dates_parts_are_those_of_pandas():
 @pytest.mark.usefixtures("trained")
 def test_a_frame_in_any_types_gives_what_its_file_gives_in_plain_torch():
     model, plain = abstain.load("run"), abstain.load("run")
-    plain.fused = None
+    plain.scorer.fused = None
     for table in (customers(300, seed=1), messy(300), messy(300)[:5]):
         table.to_csv("new.csv", index=False)
         expected = plain.predict("new.csv")["score"]
