@@ -44,9 +44,8 @@ class RowSetForests:
         return torch.cat([self._on_block(block.numpy()) for block in inputs.split(_ROWS_AT_ONCE)])
 
     def _on_block(self, inputs: np.ndarray) -> Tensor:
-        whole_words = np.pad(
-            inputs[:, : self._splits.width], ((0, -len(inputs) % _WORD_BITS), (0, 0))
-        )
+        missing_rows = -len(inputs) % _WORD_BITS
+        whole_words = np.pad(inputs[:, : self._splits.width], ((0, missing_rows), (0, 0)))
         left_sets, set_of_split = self._splits.going_left(whole_words)
         in_tree = np.concatenate([group.leaves(left_sets, set_of_split) for group in self._groups])
         leaves = transposed(in_tree[:, : len(inputs)] + self._first_leaves[:, None])
