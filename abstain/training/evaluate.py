@@ -211,7 +211,9 @@ def _harmless_features(
     columns = setup.model.schema.columns
     if not columns or setup.model.schema.only_text:
         return {}
-    scorer = TorchScorer(copy_module(setup.model))
+    module = copy_module(setup.model)
+    module.encoder = setup.data.frozen_encoder()  # raw inputs hold a text's n-grams
+    scorer = TorchScorer(module.cpu())
 
     def raw_inputs(rows: np.ndarray) -> np.ndarray:
         return next(setup.data.raw_inputs([torch.from_numpy(rows)])).numpy()

@@ -140,3 +140,20 @@ def test_a_text_is_never_refused_for_having_few_unknown_words():
     schema = Schema(["a", "b"], [2], "float32", columns=[column])
     guard, _ = fit_guard(schema, known, val, Prices(Costs(0.1), ["a", "b"], 2))
     assert guard.flags(np.array([[0, 3.5], [0.9, 3.5]])).tolist() == [False, True]
+
+
+def test_columns_beside_a_text_are_probed_with_the_model_that_is_saved(cli, monkeypatch):
+    probed = {}
+
+    def probe(columns, known, val, raw_inputs, scorer, policy):
+        probed["inputs"] = raw_inputs(val.index)
+        probed["logits"] = scorer.score(probed["inputs"]).logits
+        return {}
+
+    monkeypatch.setattr("abstain.training.evaluate.harmless_features", probe)
+    table = customers(200)[["amount", "label"]]
+    table["note"] = [f"they said {x} to us in call {n}" for n, x in enumerate(table["label"])]
+    table.to_csv("past.csv", index=False)
+    cli(fit_command(more="--model.linear true")).ok()
+    saved = abstain.load("run").scorer.score(probed["inputs"]).logits
+    assert probed["logits"] == pytest.approx(saved, abs=1e-4)

@@ -108,6 +108,8 @@ class Table(OwnData):
             survey.find_copies(targets[main_file.rows])
         folded, how = self._split(main_file, survey, targets)
         classes, test_classes = self.finalise_classes(folded, targets, classes)
+        if self.time_column and self.scheme.trains_every_class and not self.stored_split:
+            _require_training_rows(targets[folded.splits.train], classes, self.time_column)
 
         use_class_rates = self.class_rates and not self.legacy_reading
         max_categories = MOST_VALUES if use_class_rates else MOST_CATEGORIES
@@ -235,7 +237,7 @@ class Table(OwnData):
         scheme = self.scheme
         groups = _joined_groups(survey)
         if survey.times is not None:
-            masks = splitting.in_time(scheme, survey.times)
+            masks = splitting.in_time(scheme, survey.times, targets[rows])
             how = "in order of time"
             units = pluralize(len(np.unique(survey.times)), "different time")
         elif groups is not None:
@@ -276,6 +278,18 @@ class Table(OwnData):
             elif np.isin(row_hashes[rows], row_hashes[main_rows]).mean() > 0.5:
                 warn(f"most rows of {other.source} are training rows, which flatters its figures.")
         return repeat
+
+
+def _require_training_rows(trained: np.ndarray, classes: list[str], time_column: str) -> None:
+    """Refuse a split by time that only validates on some class."""
+    late = [classes[number] for number in np.setdiff1d(np.arange(len(classes)), trained)]
+    if late:
+        raise InputError(
+            f"in order of {time_column!r}, the first rows of {format_names(late)} are among the "
+            "last to validate on, so no fold could train on them. Bring later rows, or leave these "
+            "out. Or change --data.test_size: a lower one lets them train, and a higher one only "
+            "tests on them."
+        )
 
 
 def _joined_groups(survey: ColumnSurvey) -> np.ndarray | None:
