@@ -7,13 +7,14 @@ import joblib
 import torch
 
 from abstain.runtime.messages import info, pluralize
-from benchmarks.cases import Case, fast_epoch, own_code, single_runs, sweeps, table, tenfold
+from benchmarks.cases import Case, fast_epoch, own_code, search, single_runs, sweeps, table, tenfold
 from benchmarks.measuring import Command, Cost
 from reproduce.pages import ROOT, with_tables
 
 # Each table's cases, and what it calls their two sides.
 _TABLES = {
     "sweeps": (sweeps(), ("abstain", "Baseline")),
+    "search": (search(), ("abstain", "Baseline")),
     "cpu": (single_runs(), ("abstain", "Baseline")),
     "fast_epoch": (fast_epoch(), ("abstain", "Bare steps")),
     "own_code": (own_code(), ("abstain", "Baseline")),

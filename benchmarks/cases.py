@@ -6,6 +6,7 @@ from statistics import median
 
 from abstain.reports.tables.plain import markdown_rows
 from benchmarks.measuring import Command, Cost
+from benchmarks.trials import DECAYS, RATES
 
 COMPILING = "compiling"
 _COSTS = [f"{0.04 * number:.2f}" for number in range(1, 11)]
@@ -62,6 +63,21 @@ def sweeps() -> list[Case]:
             work="5 rates × 4 decays × 5 seeds on vehicle",
         ),
         _sweeps("satimage", 200, 10, _COSTS[::4], each_core=2),
+    ]
+
+
+def search(seeds: int = 10, settings: int = 100, epochs: int = 200) -> list[Case]:
+    """Both sides draw the rate and the decay of MCS, and choose for each seed."""
+    ranges = "optimizer.lr=log:{}..{} optimizer.weight_decay=log:{}..{}".format(*RATES, *DECAYS)
+    ours = f"abstain sweep --config vehicle {ranges} --search {settings} --builtin_ranges false"
+    plain = f"vehicle {epochs} {seeds} 0.2 --search {settings}"
+    return [
+        Case(
+            f"A search of {seeds * settings:,} trials on vehicle",
+            Command(f"{ours} seed=0..{seeds - 1} --trainer.max_epochs {epochs}", True),
+            Command(f"benchmarks.plain_tables {plain} --each_core 5", True, sampled=True),
+            Command(f"benchmarks.bare_stack {plain}", True),
+        )
     ]
 
 

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 _TABLES = Path(__file__).parents[1] / "abstain" / "data" / "tables"
+RATES = (1e-4, 1e-1)  # the logarithmic ranges of a search
+DECAYS = (1e-6, 1e-2)
 
 
 class Trial(NamedTuple):
@@ -29,12 +31,21 @@ def grid_parser(description: str | None) -> ArgumentParser:
     parser.add_argument("costs", type=float, nargs="+")
     parser.add_argument("--rates", type=float, nargs="+", default=[0.01])
     parser.add_argument("--decays", type=float, nargs="+", default=[1e-4])
+    parser.add_argument("--search", type=int, help="draw so many pairs of a rate and a decay")
     return parser
 
 
 def trials_of(grid: Namespace) -> list[Trial]:
-    points = product(range(grid.seeds), grid.costs, grid.rates, grid.decays)
-    return [Trial(grid.table, grid.epochs, *point) for point in points]
+    settings = _drawn(grid.search) if grid.search else list(product(grid.rates, grid.decays))
+    points = product(range(grid.seeds), grid.costs, settings)
+    return [Trial(grid.table, grid.epochs, seed, cost, *setting) for seed, cost, setting in points]
+
+
+def _drawn(count: int) -> list[tuple[float, float]]:
+    """Return quasi-random pairs of a rate and a decay."""
+    low, high = torch.tensor([RATES, DECAYS]).log().T
+    shares = torch.quasirandom.SobolEngine(2, scramble=True, seed=0).draw(count)
+    return [(rate, decay) for rate, decay in (low + shares * (high - low)).exp().tolist()]
 
 
 def read_splits(table: str, seed: int) -> list[tuple[Tensor, Tensor]]:

@@ -4,21 +4,24 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
 
 from abstain.api.fit import config_name, settings_of_call
 from abstain.api.run import Folder, optional_path
 from abstain.config.live import live_names_in, shown_name
+from abstain.runs.ranges import Range
 from abstain.runs.sweep_folder import SweepFolder
 from abstain.runtime.errors import InputError, caller_wording, is_command, require, warn
 from abstain.runtime.process import importing_torch, training_context
 from abstain.runtime.text import format_value
-from abstain.sweeps.grid import Axes, Point, default_folder, parse_values, read_grid
+from abstain.sweeps.grid import Axes, Point, default_folder, is_searchable, parse_values, read_grid
 from abstain.sweeps.results import result_rows
+from abstain.sweeps.search.options import SearchOptions, search_options
 
 if TYPE_CHECKING:
+    from abstain.sweeps.search.search import Search
     from abstain.sweeps.sweep import Sweep
 
 
@@ -55,8 +58,14 @@ def sweep(
     executor: str = "local",
     workers: int | None = None,
     stack: bool = True,
+    accept_edit: str | Sequence[str] = (),
+    search: int | None = None,
+    sampler: str | None = None,
+    search_metric: str | None = None,
+    search_seeds: int | None = None,
+    builtin_ranges: bool | None = None,
 ) -> FinishedSweep:
-    """Train a grid of trials, or resume it, as `abstain sweep` does.
+    """Train a grid of trials or search for settings, or resume either, as `abstain sweep` does.
 
     Trials whose parts all have an import path get processes of their own. Others run in this one.
 
@@ -77,6 +86,14 @@ def sweep(
         executor: "local" or "slurm".
         workers: the trials that run at once, of those in processes of their own.
         stack: whether small trials that differ only in seed or cost train together.
+        accept_edit: your modules whose edits cannot change the trials that have trained.
+        search: the number of settings to try for each method. `grid` may then hold ranges, such as
+            `{"optimizer.lr": "log:1e-4..1e-1"}`, and each seed chooses on its validation rows.
+        sampler: "quasi_random", which is the default, "random" or "tpe".
+        search_metric: "abstention_loss", which is the default, "aurc", "augrc" or
+            "error_without_abstention".
+        search_seeds: search on so many of the first seeds only, and run the winner on all.
+        builtin_ranges: with False, only the ranges in `grid` are searched.
 
     Example:
         >>> done = sweep("vehicle", {"seed": range(5)}, method=[Mine, "chow"])  # doctest: +SKIP
@@ -95,7 +112,14 @@ def sweep(
             "costs": costs,
         }
         listed = {key: value for key, value in parts.items() if isinstance(value, list | tuple)}
-        axes = _axes(settings_of_call(listed, grid), "grid")
+        options = search_options(search, sampler, search_metric, search_seeds, builtin_ranges)
+        axes = _axes(settings_of_call(listed, grid), "grid", searching=bool(options))
+        if options:  # a search's values go into no point's flags
+            axes |= {
+                key: [x if isinstance(x, Range) else objects.plain(key, x) for x in values]
+                for key, values in axes.items()
+                if is_searchable(key)
+            }
         flags = settings_of_call({k: v for k, v in parts.items() if k not in listed}, overrides)
         slurm = take_slurm_settings(flags, executor, workers)
         if extend and (axes.keys() - parts.keys() or cost or costs):
@@ -103,16 +127,19 @@ def sweep(
 
         name = config_name(config)
         trainer = objects.trainer_flags(callbacks, None)
-        points, slurm_from_files = read_grid([name], axes, flags)
+        points, slurm_from_files = read_grid([name], axes, flags, searching=bool(options))
         points = [replace(point, flags=objects.flags(point.flags) | trainer) for point in points]
         repeated = {
             key: list(map(format_value, values))
             for key, values in _axes(rerun or {}, "rerun").items()
         }
         shared = {key: value for key, value in flags.items() if key not in parts}
-        planned = plan_sweep(name, points, shared, extend, sweep_dir, repeated, stack)
+        planned = plan_sweep(name, points, shared, extend, sweep_dir, options)
+        planned.choose(
+            repeated, stack, [accept_edit] if isinstance(accept_edit, str) else accept_edit
+        )
         if extend:
-            _require_same_objects(planned, points, extend)
+            _require_same_objects(cast("Sweep", planned), points, extend)
         run_sweep(planned, executor, workers, slurm_from_files | slurm)
         planned.require_success()
     return FinishedSweep(planned.folder.path.absolute())
@@ -148,10 +175,9 @@ def plan_sweep(
     flags: Mapping[str, Any],
     extend: Folder | None,
     sweep_dir: Folder | None,
-    rerun: Axes,
-    stack: bool,
-) -> "Sweep":
-    """Resolve a sweep's trials. Nothing is written yet.
+    search: SearchOptions | None,
+) -> "Sweep | Search":
+    """Resolve the trials of a sweep or a search. Nothing is written yet.
 
     Args:
         name: the config, after which the default folder is named.
@@ -160,38 +186,46 @@ def plan_sweep(
     with importing_torch():
         from abstain.sweeps.sweep import Sweep
 
+    if extend and search:
+        raise InputError("--extend goes on with a sweep's own trials. Leave out --search.")
     if extend:
-        planned = Sweep.extending(Path(extend), flags, optional_path(sweep_dir))
-    else:
-        planned = Sweep.of_points(Path(sweep_dir or default_folder(name)), points)
-    planned.choose(rerun, stack)
-    return planned
+        return Sweep.extending(Path(extend), flags, optional_path(sweep_dir))
+    path = Path(sweep_dir or default_folder(name, searching=bool(search)))
+    resumes_search = not points and SweepFolder(path).read().search is not None
+    if not (search or resumes_search):
+        return Sweep.of_points(path, points)
+    from abstain.sweeps.search.search import Search  # only a search needs Optuna
+
+    return Search.of_points(path, points, search) if search else Search.in_folder(path)
 
 
 def run_sweep(
-    planned: "Sweep", executor: str, workers: int | None, slurm: Mapping[str, Any]
+    planned: "Sweep | Search", executor: str, workers: int | None, slurm: Mapping[str, Any]
 ) -> None:
     """Train all trials that have not finished, and send the overview to W&B."""
     from abstain.sweeps.overview import log_overview
 
-    if executor == "slurm":
-        if workers:
-            warn(f"workers {workers} has no effect on Slurm. Set --slurm.parallel.")
-        planned.run_on_slurm(slurm)
-    elif is_command():
-        planned.run_locally(workers)
-    else:
-        planned.run_for_caller(workers)
+    def execute(sweep: "Sweep") -> None:
+        if executor == "slurm":
+            sweep.run_on_slurm(slurm)
+        elif is_command():
+            sweep.run_locally(workers)
+        else:
+            sweep.run_for_caller(workers)
+
+    if executor == "slurm" and workers:
+        warn(f"workers {workers} has no effect on Slurm. Set --slurm.parallel.")
+    planned.run(execute)
     log_overview(planned.folder)
 
 
-def _axes(given: Mapping[str, Any], argument: str) -> Axes:
+def _axes(given: Mapping[str, Any], argument: str, searching: bool = False) -> Axes:
     from torch import nn
     from torch.utils.data import Dataset
 
     def values(key: str, value: Any) -> list[Any]:
         if isinstance(value, str):
-            return list(parse_values(key, value))
+            return parse_values(key, value, searching)
         one = isinstance(value, nn.Module | Dataset | Mapping) or not isinstance(value, Iterable)
         listed = [value] if one else list(value)
         require(bool(listed), f"{key} in {argument}", "one value or more", listed)

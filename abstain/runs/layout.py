@@ -6,6 +6,7 @@ LOCK = ".lock"
 RUN = "run.json"
 CONFIG = "config.yaml"
 SPLIT = "split.safetensors"
+EDITS = "edits.json"  # the accepted edits of the user's source files
 METRICS = "metrics.csv"
 CHECKPOINT = "checkpoints/stage{stage}/last.ckpt"
 MODEL = "model/model.json"

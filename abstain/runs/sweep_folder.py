@@ -14,6 +14,7 @@ from filelock import Timeout
 
 from abstain.config import Config
 from abstain.runs import layout
+from abstain.runs.search_record import SearchRecord
 from abstain.runtime.errors import InputError
 from abstain.runtime.files import PARTIAL, write_atomically
 from abstain.runtime.locks import Lock
@@ -49,6 +50,21 @@ class Trial:
     asked: list[str] | None = None
 
 
+@dataclass(frozen=True)
+class Edit:
+    """An edit of a source file that the user has accepted.
+
+    Args:
+        before: the checksums of the module with which trials had been trained.
+        after: its checksum since the edit.
+    """
+
+    module: str
+    before: list[str]
+    after: str
+    accepted_at: str
+
+
 @dataclass
 class Manifest:
     """The contents of sweep.json.
@@ -57,11 +73,14 @@ class Manifest:
         id: a random id that tells sweeps with the same name apart in W&B.
         swept: the config keys that the grid varies.
         trials: the trials, by name.
+        search: what a search has tried and chosen. A plain sweep has None.
     """
 
     id: str
     swept: list[str]
     trials: dict[str, Trial]
+    search: SearchRecord | None = None
+    edits: list[Edit] = field(default_factory=list)
 
 
 class SweepFolder:
@@ -86,7 +105,9 @@ class SweepFolder:
                     f"to {FORMAT}. Upgrade abstain."
                 )
             trials = {entry["name"]: _trial(entry) for entry in saved["trials"]}
-            return Manifest(saved["id"], saved["swept"], trials)
+            search = _search(saved["search"], trials) if "search" in saved else None
+            edits = [Edit(**entry) for entry in saved.get("edits", [])]
+            return Manifest(saved["id"], saved["swept"], trials, search, edits)
         except InputError:
             raise
         except OSError as error:
@@ -114,7 +135,12 @@ class SweepFolder:
             manifest = self.read() if self.started else Manifest(secrets.token_hex(4), [], {})
             yield manifest
             trials = [vars(trial) for trial in manifest.trials.values()]
-            content = {"format": FORMAT, **vars(manifest), "trials": trials}
+            content = {"format": FORMAT, "id": manifest.id, "swept": manifest.swept}
+            if manifest.edits:
+                content["edits"] = [vars(edit) for edit in manifest.edits]
+            if manifest.search:
+                content["search"] = manifest.search.model_dump(mode="json")
+            content["trials"] = trials
             write_atomically(self.path / MANIFEST, json.dumps(content) + "\n")
 
     def locked(self, name: str = "sweep", blocking: bool = True) -> ExitStack:
@@ -158,8 +184,12 @@ class SweepFolder:
         """Return the folder for the checkpoints of the stack called `name`."""
         return self.path / "stacks" / name
 
+    def score(self, trial: Trial) -> Path:
+        """Return the path of the file that takes the place of a run which has lost a search."""
+        return self.path / "scores" / f"{trial.name}.json"
+
     def status(self, trial: Trial) -> Status:
-        if (self.run(trial) / layout.RESULT).is_file():
+        if (self.run(trial) / layout.RESULT).is_file() or self.score(trial).is_file():
             return "finished"
         return "failed" if self.note(trial, "failure").is_file() else "pending"
 
@@ -173,12 +203,20 @@ class SweepFolder:
             return ""
 
     def set_aside(self, trial: Trial) -> None:
-        """Move a trial's run folder, if it exists, into `set_aside/`, so that it can run again."""
-        if self.run(trial).exists():
-            candidates = (self.path / "set_aside" / f"{trial.name}.{number}" for number in count(1))
+        """Move a trial's run folder or score into `set_aside/`, so that it can run again."""
+        for source in filter(Path.exists, (self.run(trial), self.score(trial))):
+            candidates = (self.path / "set_aside" / f"{source.name}.{n}" for n in count(1))
             destination = next(path for path in candidates if not path.exists())
             destination.parent.mkdir(exist_ok=True)
-            self.run(trial).rename(destination)
+            source.rename(destination)
+
+
+def _search(entry: dict[str, Any], trials: dict[str, Trial]) -> SearchRecord:
+    search = SearchRecord.model_validate(entry)
+    for study in search.studies:
+        if not set(study.trial_names()) <= trials.keys():
+            raise KeyError(study.group)
+    return search
 
 
 def _trial(entry: dict[str, Any]) -> Trial:

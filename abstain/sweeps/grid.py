@@ -3,19 +3,28 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+from abstain.config.identity import plain_key
 from abstain.config.layers import SHIPPED, find_config, read_yaml, shipped_names
 from abstain.config.live import shown_name
+from abstain.runs.ranges import Choices, Dimension, Range, Space
 from abstain.runtime.errors import InputError, unknown_name
 from abstain.runtime.text import format_value
 
 MAX_TRIALS = 100_000
 _RANGE = re.compile(r"(-?\d+(?:\.\d+)?)\.\.(-?\d+(?:\.\d+)?)(?::(\d+(?:\.\d+)?))?")
+_NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
+_SEARCH_RANGE = re.compile(rf"(log:)?({_NUMBER})\.\.({_NUMBER})")
+# These keys and those below them say what is compared, and on which rows. A search leaves them to
+# the grid.
+_COMPARED = ("seed", "cost", "costs", "config", "data", "pu", "expert", "init_from")
+_COMPARED_CLASSES = ("method", "model.backbone")  # whose arguments can be searched
+_SEARCHED_IN_DATA = ("data.batch_size", "data.augment")
 
 Axes = dict[str, list[Any]]
 
@@ -28,11 +37,13 @@ class Point:
         config: the config file.
         flags: every override of that config, whether swept or fixed.
         swept: the keys of `flags` that the grid varies.
+        space: the ranges that a search draws from.
     """
 
     config: Path
     flags: dict[str, Any]
     swept: tuple[str, ...]
+    space: Space = field(default_factory=dict)
 
     def __str__(self) -> str:
         values = (f"{key}={shown_name(format_value(self.flags[key]))}" for key in self.swept)
@@ -43,12 +54,22 @@ def shipped_sweeps() -> list[str]:
     return sorted(path.stem for path in SHIPPED.glob("sweeps/*.yaml"))
 
 
-def default_folder(config: str) -> Path:
-    return Path("runs") / f"sweep-{Path(config).stem}"
+def default_folder(config: str, searching: bool = False) -> Path:
+    return Path("runs") / f"{'search' if searching else 'sweep'}-{Path(config).stem}"
 
 
-def parse_values(key: str, text: str) -> list[str]:
+def is_searchable(key: str) -> bool:
+    """Return whether a search chooses among the values of this key, and does not compare them."""
+    key = plain_key(key)
+    if key in _SEARCHED_IN_DATA:
+        return True
+    return key not in _COMPARED_CLASSES and key.partition(".")[0] not in _COMPARED
+
+
+def parse_values(key: str, text: str, searching: bool = False) -> list[Any]:
     """Split an axis's text at the commas outside brackets, and expand any ranges.
+
+    In a search, a range with no step stays a `Range`, if its key can be searched.
 
     >>> parse_values("cost", "0.05,0.1..0.3:0.1")
     ['0.05', '0.1', '0.2', '0.3']
@@ -68,7 +89,59 @@ def parse_values(key: str, text: str) -> list[str]:
             items[-1] += character
     if not all(map(str.strip, items)):
         raise InputError(f"{key}={text} has an empty value. Write a list as {key}=a,b, unspaced.")
-    return [value for item in items for value in _expand_range(key, item.strip())]
+    return [value for item in items for value in _parse_item(key, item.strip(), searching)]
+
+
+def _parse_item(key: str, item: str, searching: bool) -> list[Any]:
+    is_logarithmic = item.startswith("log:")
+    if searching and is_searchable(key):
+        if is_logarithmic or _SEARCH_RANGE.fullmatch(item):
+            return [_search_range(key, item)]
+    elif is_logarithmic and _SEARCH_RANGE.fullmatch(item):
+        if is_searchable(key):
+            raise InputError(f"{key}={item} is a range to search. Give a budget, as --search 20.")
+        raise InputError(f"{key} says what is compared, so it cannot be searched. List its values.")
+    return _expand_range(key, item)
+
+
+def _search_range(key: str, item: str) -> Range:
+    match = _SEARCH_RANGE.fullmatch(item)
+    if not match or not all(math.isfinite(float(end)) for end in match.groups()[1:]):
+        raise InputError(f"{key}={item} is no range. Write one as 0..5, or as log:1e-4..1e-1.")
+    low = float(match[2])
+    high = float(match[3])
+    if low >= high:
+        raise InputError(f"the range {key}={item} is empty. Its first end must be below its last.")
+    if match[1] and low <= 0:
+        raise InputError(
+            f"the range {key}={item} is logarithmic, so it must lie above 0. Raise its first end, "
+            "or leave out `log:`."
+        )
+    is_whole = low.is_integer() and high.is_integer() and "." not in match[2] + match[3]
+    return Range(low, high, log=bool(match[1]), integer=is_whole)
+
+
+def dimension_of(key: str, values: Sequence[Any]) -> Dimension | None:
+    """Return what a search draws a key's values from, or None if they belong to the grid."""
+    ranges = [value for value in values if isinstance(value, Range)]
+    if ranges and len(values) > 1:
+        raise InputError(f"{key} has a range beside other values. Give one range, or a list.")
+    if ranges:
+        return ranges[0]
+    return Choices(list(values)) if len(values) > 1 and is_searchable(key) else None
+
+
+def parse_axes(words: Sequence[str], searching: bool = False) -> Axes:
+    """Parse the words `KEY=VALUES` of a command."""
+    axes: Axes = {}
+    for word in words:
+        key, equals, values = word.partition("=")
+        if not (key and equals):
+            raise InputError(
+                f"expected KEY=VALUES, such as seed=0..9 or cost=0.1,0.2, got {word!r}."
+            )
+        axes.setdefault(key, []).extend(parse_values(key, values, searching))
+    return axes
 
 
 def _expand_range(key: str, item: str) -> list[str]:
@@ -80,12 +153,12 @@ def _expand_range(key: str, item: str) -> list[str]:
     if last < first or not step or decimals_without_step:
         raise InputError(f"{key}={item} is no range. Write one as 0..9, or as 0.1..0.4:0.05.")
     count = int((last - first) / step) + 1
-    _check_trial_count(count)
+    check_trial_count(count)
     return [f"{first + step * number:f}" for number in range(count)]
 
 
 def read_grid(
-    names: Sequence[str], axes: Axes, flags: Mapping[str, Any]
+    names: Sequence[str], axes: Axes, flags: Mapping[str, Any], searching: bool = False
 ) -> tuple[list[Point], dict[str, Any]]:
     """Return the points of a grid, and the `slurm` settings of its sweep files.
 
@@ -93,6 +166,7 @@ def read_grid(
         names: configs or sweep files, by shipped name or by path.
         axes: the values to sweep for each key. They override the files.
         flags: one fixed value for each key. They override the files too.
+        searching: whether ranges and lists become each point's `space`, where their keys allow it.
     """
     both = sorted(axes.keys() & flags.keys())
     if both:
@@ -108,20 +182,36 @@ def read_grid(
         if others:
             raise unknown_name(f"key in the sweep file {path}:", str(others[0]), ["grid", "slurm"])
         parts = content["grid"] if isinstance(content["grid"], list) else [content["grid"]]
-        grids += [_file_axes(path, part) for part in parts or [None]]
+        grids += [_file_axes(path, part, searching) for part in parts or [None]]
         slurm |= _mapping(path, "slurm", content.get("slurm") or {})
 
-    grids = [grid | axes | {key: [value] for key, value in flags.items()} for grid in grids]
-    _check_trial_count(sum(math.prod(map(len, grid.values())) for grid in grids))
+    commanded = axes | {key: [value] for key, value in flags.items()}
+    shared_space = _space_of(axes) if searching else {}
+    spaces = [
+        _space_of({key: grid[key] for key in grid if key not in commanded}) | shared_space
+        if searching
+        else {}
+        for grid in grids
+    ]
+    grids = [
+        {key: values for key, values in (grid | commanded).items() if plain_key(key) not in space}
+        for grid, space in zip(grids, spaces, strict=True)
+    ]
+    check_trial_count(sum(math.prod(map(len, grid.values())) for grid in grids))
     points = []
-    for grid in grids:
+    for grid, space in zip(grids, spaces, strict=True):
         swept = tuple(
             key for key in grid if key != "config" and (len(grid[key]) > 1 or key in axes)
         )
         for values in product(*grid.values()):
             point_flags = dict(zip(grid, values, strict=True))
-            points.append(Point(point_flags.pop("config"), point_flags, swept))
+            points.append(Point(point_flags.pop("config"), point_flags, swept, space))
     return points, slurm
+
+
+def _space_of(axes: Axes) -> Space:
+    dimensions = {plain_key(key): dimension_of(key, values) for key, values in axes.items()}
+    return {key: dimension for key, dimension in dimensions.items() if dimension}
 
 
 def _find(name: str) -> Path:
@@ -135,7 +225,7 @@ def _find(name: str) -> Path:
         raise unknown_name("config", name, known, ", or give the path of a YAML file") from None
 
 
-def _file_axes(path: Path, grid: Any) -> Axes:
+def _file_axes(path: Path, grid: Any, searching: bool) -> Axes:
     """Return the axes of one grid in the sweep file at `path`."""
     axes: Axes = {}
     for key, entry in _mapping(path, "grid", grid).items():
@@ -145,7 +235,7 @@ def _file_axes(path: Path, grid: Any) -> Axes:
         axes[key] = [
             value
             for item in items
-            for value in (parse_values(key, item) if isinstance(item, str) else [item])
+            for value in (parse_values(key, item, searching) if isinstance(item, str) else [item])
         ]
     if "config" not in axes:
         raise InputError(f"each grid in {path} must name its `config`, such as `config: vehicle`.")
@@ -158,7 +248,7 @@ def _mapping(path: Path, key: str, section: Any) -> dict[str, Any]:
     return {str(name): value for name, value in section.items()}
 
 
-def _check_trial_count(trials: int) -> None:
+def check_trial_count(trials: int) -> None:
     if trials > MAX_TRIALS:
         raise InputError(
             f"the grid has at least {trials:,} trials, and a sweep takes {MAX_TRIALS:,} at most. "

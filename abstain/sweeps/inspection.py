@@ -2,13 +2,15 @@
 
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from abstain.config.imports import search_in
 from abstain.data.module import DataModule
+from abstain.runs.edits import as_trained
 from abstain.runs.run import Run
 from abstain.runs.sweep_folder import SweepFolder, Trial
 from abstain.runtime.errors import InputError
+from abstain.sweeps.edits import modules_of
 from abstain.training.origin import data_origin, lacks_stored_split, reading_of
 from abstain.training.parts import make_data
 from abstain.training.setup import Setup, set_up
@@ -78,17 +80,20 @@ class Inspector:
             self._data[spec, config["seed"] if data.small else None] = data
         return data
 
-    def refuse_stale(self, grid: Sequence[Trial], repeated: Sequence[Trial]) -> None:
+    def refuse_stale(
+        self, grid: Sequence[Trial], repeated: Sequence[Trial], accepted: Collection[str] = ()
+    ) -> None:
         """Raise if a source file or data set has changed since a trial in the folder was trained.
 
         Only the files and data that `grid` uses are compared, and the `repeated` trials are exempt.
-        This keeps a sweep folder from mixing two versions of them.
+        So are the `accepted` modules. This keeps a sweep folder from mixing two versions unawares.
         """
         folder = self.folder
         existing = folder.read().trials if folder.started else {}
         all_trials = existing | {trial.name: trial for trial in grid}
         repeated_names = {trial.name for trial in repeated}
         code = {name: checksum for trial in grid for name, checksum in trial.code.items()}
+        code = {name: checksum for name, checksum in code.items() if name not in accepted}
         grid_data = {json.dumps(trial.config["data"]) for trial in grid}
         for trial in all_trials.values():
             run = Run(folder.run(trial))
@@ -97,13 +102,15 @@ class Inspector:
             record = run.record()
             shares_data = json.dumps(trial.config["data"]) in grid_data
             data_checksum = self._checksum(trial) if shares_data else None
-            shared = {name: code[name] for name in record.sources if name in code}
+            shared = as_trained(run, {name: code[name] for name in record.sources if name in code})
             changed = run.changes(data_checksum or record.data, shared)
             if changed:
                 method = f"method={trial.config['method']['class_path']}"
+                edited = [name for name in shared if shared[name] != record.sources[name]]
                 raise InputError(
-                    f"since {run.folder} was trained, {'; '.join(changed)}. Undo that, give "
-                    f"another --sweep_dir, or repeat the trials: abstain sweep --sweep_dir "
+                    f"since {run.folder} was trained, {'; '.join(changed)}. "
+                    f"{_how_to_accept(edited, grid)}, give another --sweep_dir, or repeat the "
+                    "trials: abstain sweep --sweep_dir "
                     f"{shlex.quote(str(folder.path))} --rerun {shlex.quote(method)}"
                 )
 
@@ -117,3 +124,12 @@ class Inspector:
                 data = make_data(config, like=run)
             self._checksums[key] = data.corpus.checksum
         return self._checksums[key]
+
+
+def _how_to_accept(edited: Sequence[str], grid: Sequence[Trial]) -> str:
+    """Return the start of the advice on changed sources. Only a module's edit can be accepted."""
+    modules = sorted(modules_of(grid).intersection(edited))
+    if not modules:
+        return "Undo that"
+    flags = " ".join(f"--accept_edit {module}" for module in modules)
+    return f"If the edit cannot change any result, add {flags}. Otherwise undo it"

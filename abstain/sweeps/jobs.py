@@ -44,11 +44,12 @@ class Job:
     def share_done(self) -> float:
         """Return the fraction of the job's epochs that have been saved."""
         trial = self.trials[-1]
-        try:
-            rows = (self.folder.run(trial) / layout.METRICS).read_bytes().count(b"\n") - 1
-        except FileNotFoundError:
-            return 0.0
-        return min(max(rows, 0) / trial.epochs, 1.0)
+        # In a stack, a search's candidate keeps its epochs beside the checkpoints.
+        for folder in (self.folder.run(trial), self.folder.stack(self.name) / trial.name):
+            with suppress(FileNotFoundError):
+                rows = (folder / layout.METRICS).read_bytes().count(b"\n") - 1
+                return min(max(rows, 0) / trial.epochs, 1.0)
+        return 0.0
 
     def begin(self) -> None:
         """Record where this attempt starts in the log file, which also holds earlier attempts."""

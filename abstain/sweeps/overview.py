@@ -1,12 +1,17 @@
-"""Logging an overview of a sweep's results to W&B."""
+"""Logging an overview of a sweep's results to W&B, and the winners of a search."""
 
 from abstain.config.identity import grouped
-from abstain.decisions.summary import METRICS
+from abstain.decisions.summary import METRICS, reported_split
 from abstain.reports.entries import read_entries
 from abstain.reports.rows import cost_series, make_blocks, make_rows
 from abstain.reports.tables.records import to_records
-from abstain.runs.sweep_folder import SweepFolder
-from abstain.tracking.overview import log_sweep
+from abstain.runs.run import Run
+from abstain.runs.search_record import SearchRecord
+from abstain.runs.standings import Standings
+from abstain.runs.sweep_folder import Manifest, SweepFolder
+from abstain.sweeps.results import result_rows
+from abstain.tracking.overview import SearchTrials, log_sweep
+from abstain.tracking.run import log_finished_run
 from abstain.tracking.session import is_on
 
 
@@ -34,4 +39,34 @@ def log_overview(folder: SweepFolder) -> None:
             plots[group[0].data, name] = points
     if any(block.finished for block in blocks):
         with folder.locked("overview"):
-            log_sweep(tracked[-1], folder.path, manifest.id, to_records(blocks), plots)
+            search = None
+            if manifest.search:
+                _log_winners(folder, manifest, manifest.search)
+                search = _search_trials(folder, manifest, manifest.search)
+            log_sweep(tracked[-1], folder.path, manifest.id, to_records(blocks), plots, search)
+
+
+def _log_winners(folder: SweepFolder, manifest: Manifest, search: SearchRecord) -> None:
+    """Log the winners that have trained in a stack, where it was not yet known that they win."""
+    chosen = [study.settings[study.chosen] for study in search.studies if study.chosen]
+    for name in (name for setting in chosen for name in setting.trials.values()):
+        trial = manifest.trials[name]
+        run = Run(folder.run(trial))
+        if run.finished and not (run.folder / "wandb").exists():
+            result = run.result()
+            split = reported_split(result)
+            log_finished_run(trial.config, run, result, {split: run.outputs(split)}, False)
+
+
+def _search_trials(folder: SweepFolder, manifest: Manifest, search: SearchRecord) -> SearchTrials:
+    """Return each trial's settings and score. Nothing else of a row of results.csv is sent."""
+    standings = Standings(folder, search, manifest.trials)
+    keys = list(dict.fromkeys(key for study in search.studies for key in study.space))
+    columns = ["trial", "config", "method", "cost", "seed", "setting", "chosen", "status", *keys]
+    metric = f"val_{search.metric}"
+    rows = []
+    for row in result_rows(folder, manifest):
+        score = standings.score(row["trial"])
+        value = score.value(search.metric) if score else None
+        rows.append({column: row.get(column) for column in columns} | {metric: value})
+    return SearchTrials(rows, metric, keys)

@@ -1,47 +1,59 @@
 """Adding trials to a sweep's manifest, and working out which jobs are left to run."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from filelock import Timeout
 
+from abstain.runs.search_record import SearchRecord
 from abstain.runs.sweep_folder import Manifest, SweepFolder, Trial
 from abstain.runtime.errors import InputError
+from abstain.sweeps.edits import accept_edits
 from abstain.sweeps.inspection import Inspector
 from abstain.sweeps.jobs import Job
 from abstain.sweeps.stacks import dissolve_stacks, form_stacks, stacks_of
 
 
 def plan(
-    folder: SweepFolder,
+    inspector: Inspector,
     grid: Sequence[Trial],
     swept: Iterable[str],
     repeated: Sequence[Trial],
     stack: bool,
     workers: int,
+    accepted: Collection[str],
+    search: SearchRecord | None,
 ) -> list[Job]:
     """Check the trials, add them to the manifest, and return the jobs that are left to run.
 
     Failed trials become pending again.
 
     Args:
-        folder: the sweep folder.
+        inspector: that of the sweep's folder.
         grid: the trials that this command asks for.
         swept: the config keys that the grid varies.
         repeated: the trials to run again. Their run folders are set aside.
         stack: whether trials may train in stacks.
         workers: the number of jobs that can run at once.
+        accepted: the modules whose edits the user accepts.
+        search: the studies that the trials belong to, if they are a round of a search.
     """
-    inspector = Inspector(folder)
+    folder = inspector.folder
     valid_names = {trial.name for trial in grid if inspector.check(trial)}
-    inspector.refuse_stale(grid, repeated)
+    inspector.refuse_stale(grid, repeated, accepted)
 
     with folder.editing() as manifest:
         _set_aside(folder, repeated)
+        accept_edits(folder, manifest, grid, accepted)
         manifest.swept = list(dict.fromkeys([*manifest.swept, *swept]))
         for trial in grid:
             _add_to_manifest(folder, manifest, trial)
         pending = [trial for trial in grid if folder.status(trial) == "pending"]
-        dissolve_stacks(folder, manifest.trials.values(), repeated if stack else pending)
+        dissolve_stacks(
+            folder, manifest.trials.values(), repeated if stack else [*repeated, *pending]
+        )
+        if search:
+            merge_search(manifest, search)
+            _drop_unlisted(manifest, repeated)
         if stack:
             candidates = [trial for trial in pending if trial.name in valid_names]
             form_stacks(folder, candidates, inspector, workers)
@@ -49,6 +61,26 @@ def plan(
     stacks = stacks_of(manifest.trials.values())
     jobs = {trial.stack or trial.name: stacks.get(trial.stack or "", [trial]) for trial in pending}
     return [Job(folder, trials) for trials in jobs.values()]
+
+
+def merge_search(manifest: Manifest, search: SearchRecord) -> None:
+    """Put a command's studies into the manifest. A higher budget reopens the folder's others."""
+    earlier = manifest.search or search
+    studies = {study.key: study for study in earlier.studies}
+    if search.budget > earlier.budget:
+        for study in studies.values():
+            study.chosen = None
+    studies |= {study.key: study for study in search.studies}
+    manifest.search = search.model_copy(update={"studies": list(studies.values())})
+
+
+def _drop_unlisted(manifest: Manifest, repeated: Sequence[Trial]) -> None:
+    """Drop the repeated trials that no study lists. One that starts again may ask for others."""
+    assert manifest.search
+    listed = {name for study in manifest.search.studies for name in study.trial_names()}
+    for trial in repeated:
+        if trial.name not in listed:
+            manifest.trials.pop(trial.name, None)
 
 
 def _set_aside(folder: SweepFolder, trials: Sequence[Trial]) -> None:

@@ -13,6 +13,7 @@ from abstain.sweeps.results import write_results
 _FORMAT = "{percentage:3.0f}%|{bar}| {desc}"
 _LOG_SECONDS = 30
 _RESULTS_SECONDS = 5
+_WAITING_PER_WRITING = 100  # so that a large results.csv takes little time from the workers
 
 
 class SweepProgress:
@@ -26,7 +27,6 @@ class SweepProgress:
         self._initial_progress: dict[str, float] = {}
         self._started_at = time.monotonic()
         self._logged_at = self._started_at
-        self._written_at = self._started_at
         self._results_outdated = False
         self._bar = tqdm(
             total=len(grid),
@@ -35,7 +35,7 @@ class SweepProgress:
             dynamic_ncols=True,
             disable=not shows_bars(),
         )
-        write_results(folder)
+        self._write_results()
 
     def ended(self, job: Job, warnings: Iterable[str] = ()) -> None:
         """Record that a job has ended, and print its warnings and failures."""
@@ -72,11 +72,16 @@ class SweepProgress:
         if self._bar.disable and now - self._logged_at > _LOG_SECONDS:
             self._logged_at = now
             info(text)
-        if self._results_outdated and now - self._written_at > _RESULTS_SECONDS:
-            write_results(self.folder)
-            self._written_at = time.monotonic()
-            self._results_outdated = False
+        if self._results_outdated and now > self._next_write_time:
+            self._write_results()
 
     def close(self) -> None:
         self._bar.close()
         write_results(self.folder)
+
+    def _write_results(self) -> None:
+        started = time.process_time()
+        write_results(self.folder)
+        pause = max(_RESULTS_SECONDS, _WAITING_PER_WRITING * (time.process_time() - started))
+        self._next_write_time = time.monotonic() + pause
+        self._results_outdated = False

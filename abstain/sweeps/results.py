@@ -6,6 +6,8 @@ from abstain.config.identity import plain_key, settings_of, varying
 from abstain.config.live import with_shown_names
 from abstain.decisions.summary import METRICS
 from abstain.runs.run import Run
+from abstain.runs.search_record import SearchRecord
+from abstain.runs.standings import read_score
 from abstain.runs.sweep_folder import RESULTS, Manifest, SweepFolder, Trial
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.files import write_atomically
@@ -35,23 +37,37 @@ def result_rows(folder: SweepFolder, manifest: Manifest) -> list[dict[str, Any]]
             settings[trial.name]["costs"] = trial.config.get("costs", {}).get("file")
     for source in dict.fromkeys(trial.source for trial in trials):
         keys += varying([settings[trial.name] for trial in trials if trial.source == source])
+    places = _places(manifest.search) if manifest.search else {}
     return [
         {"trial": trial.name, "config": trial.source}
         | {key: settings[trial.name].get(key) for key in keys}
+        | places.get(trial.name, {})
         | _outcome(folder, trial)
         for trial in trials
     ]
 
 
+def _places(search: SearchRecord) -> dict[str, dict[str, Any]]:
+    """Return, for each trial of a search, its setting's values and number, and if it was chosen."""
+    return {
+        name: setting.values | {"setting": position, "chosen": position == study.chosen}
+        for study in search.studies
+        for position, setting in enumerate(study.settings)
+        for name in setting.trials.values()
+    }
+
+
 def _outcome(folder: SweepFolder, trial: Trial) -> dict[str, Any]:
-    status = folder.status(trial)
+    status: str = folder.status(trial)
     error = None
     result: dict[str, Any] = {}
     if status == "failed":
         error = folder.failure(trial)
     elif status == "finished":
         try:
-            result = Run(folder.run(trial)).result()
+            result = _result(folder, trial)
+            error = result.get("error")
+            status = "diverged" if error else status
         except InputError as read_error:
             status = "failed"
             error = str(read_error)
@@ -61,3 +77,9 @@ def _outcome(folder: SweepFolder, trial: Trial) -> dict[str, Any]:
         for name in (*METRICS, "aurc", "augrc", "excess_risk")
     }
     return {"status": status, **metrics, "seconds": result.get("seconds"), "error": error}
+
+
+def _result(folder: SweepFolder, trial: Trial) -> dict[str, Any]:
+    """Return a trial's result.json, or the part that a search has kept of it."""
+    score = read_score(folder, trial) if folder.score(trial).is_file() else None
+    return vars(score) if score else Run(folder.run(trial)).result()

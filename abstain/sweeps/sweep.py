@@ -1,6 +1,6 @@
 """The `Sweep` class, which plans a grid of trials and runs it with one of the executors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -9,10 +9,12 @@ from typing import Any
 from abstain.config.identity import plain_key, settings_of
 from abstain.config.imports import import_named, search_in
 from abstain.config.live import has_live
+from abstain.runs.search_record import SearchRecord
 from abstain.runs.sweep_folder import RESULTS, SweepFolder, Trial
 from abstain.runtime.errors import InputError, RunError
 from abstain.runtime.messages import info, pluralize
 from abstain.runtime.text import format_value
+from abstain.sweeps.edits import edited_modules
 from abstain.sweeps.executors.inline import run_inline
 from abstain.sweeps.executors.local import run_locally
 from abstain.sweeps.executors.slots import Slots
@@ -38,15 +40,23 @@ class Sweep:
         self.swept = list(swept)
         self.stack = True
         self.repeated: list[Trial] = []
+        self.accepted: list[str] = []  # the modules whose edits the user accepts
+        self.inspector = Inspector(self.folder)
+        self.search: SearchRecord | None = None  # of which this sweep is a round
 
     @classmethod
     def of_points(cls, path: Path, points: Sequence[Point]) -> "Sweep":
         """Return the sweep of these points. With no points, it has all trials in the folder."""
         folder = SweepFolder(path)
         if not points:
-            return cls(path, list(map(_with_current_sources, folder.read().trials.values())))
-        existing = list(folder.read().trials.values()) if folder.started else []
-        grid = make_trials(points, existing)
+            return cls(path, list(map(with_current_sources, folder.read().trials.values())))
+        held = folder.read() if folder.started else None
+        if held and held.search:
+            raise InputError(
+                f"{path} holds a search. Give --search {held.search.budget}, or another "
+                "--sweep_dir."
+            )
+        grid = make_trials(points, list(held.trials.values()) if held else [])
         # Trials that differ only in their seed share one `asked` list. Warn once for all of them.
         for trial in {id(trial.asked): trial for trial in grid}.values():
             warn_of_unused(trial.config, trial.asked or [])
@@ -63,14 +73,20 @@ class Sweep:
             )
         epochs = int(flags["trainer.max_epochs"])
         source = SweepFolder(earlier)
-        trials = list(map(_with_current_sources, extended_trials(source, epochs)))
+        if source.read().search:
+            raise InputError(
+                f"{earlier} holds a search, whose choices are for its own number of epochs. Search "
+                "again in another --sweep_dir, or extend one of its runs with `abstain fit`."
+            )
+        trials = list(map(with_current_sources, extended_trials(source, epochs)))
         path = path or earlier.resolve().with_name(f"{earlier.resolve().name}-{epochs}-epochs")
         if path.resolve() == earlier.resolve():
             raise InputError("an extension needs a new folder. Give another --sweep_dir.")
         return cls(path, trials, source.read().swept)
 
-    def choose(self, rerun: Axes, stack: bool) -> None:
-        """Select the trials to repeat by `rerun`, and set whether small trials train in stacks."""
+    def choose(self, rerun: Axes, stack: bool, accept_edit: Sequence[str] = ()) -> None:
+        """Select the trials to repeat, whether small trials stack, and the edits to accept."""
+        self.accepted = edited_modules(accept_edit, self.grid)
         self.repeated = matching(self.grid, rerun) if rerun else []
         self.stack = stack
         if not stack and any("extend" in trial.config and trial.stack for trial in self.grid):
@@ -81,7 +97,7 @@ class Sweep:
 
         Like running the sweep, this refuses trials whose source files or data have changed.
         """
-        Inspector(self.folder).refuse_stale(self.grid, self.repeated)
+        self.inspector.refuse_stale(self.grid, self.repeated, self.accepted)
         actions = {"finished": "skip", "failed": "retry", "pending": "run"}
         repeated = {trial.name for trial in self.repeated}
         lines = []
@@ -89,9 +105,14 @@ class Sweep:
         for trial in self.grid:
             action = "rerun" if trial.name in repeated else actions[self.folder.status(trial)]
             settings = settings_of(trial.config)
-            values = (f"{key}={format_value(settings.get(plain_key(key)))}" for key in self.swept)
+            keys = [key for key in self.swept if plain_key(key) in settings or not self.search]
+            values = (f"{key}={format_value(settings.get(plain_key(key)))}" for key in keys)
             lines.append(f"{trial.name:{width}}  {action:5}  {' '.join(values)}".rstrip())
         return "\n".join(lines)
+
+    def run(self, execute: Callable[["Sweep"], None]) -> None:
+        """Run the sweep with `execute`, as a search runs each of its rounds."""
+        execute(self)
 
     def run_locally(self, workers: int | None = None) -> None:
         slots = Slots.for_grid(self.grid, workers)
@@ -132,7 +153,16 @@ class Sweep:
             )
 
     def _plan(self, workers: int) -> list[Job]:
-        jobs = plan(self.folder, self.grid, self.swept, self.repeated, self.stack, workers)
+        jobs = plan(
+            self.inspector,
+            self.grid,
+            self.swept,
+            self.repeated,
+            self.stack,
+            workers,
+            self.accepted,
+            self.search,
+        )
         left = sum(self.folder.status(trial) != "finished" for trial in self.grid)
         stack_sizes = [len(job.pending()) for job in jobs if len(job.trials) > 1]
         stacked = f", {sum(stack_sizes):,} of them in {pluralize(len(stack_sizes), 'stack')}"
@@ -143,7 +173,7 @@ class Sweep:
         return jobs
 
 
-def _with_current_sources(trial: Trial) -> Trial:
+def with_current_sources(trial: Trial) -> Trial:
     """Return a copy of a trial with the current checksums of the user's source files."""
     search_in([*trial.config["import_path"], Path.cwd()])
     import_named(trial.config)

@@ -36,7 +36,7 @@ def make_trials(points: Sequence[Point], held: Sequence[Trial] = ()) -> list[Tri
             if key not in resolved:
                 asked = users_keys(str(point.config), flags)
                 config = recipe.config_for(point.config, flags, asked)
-                _check_devices(config)
+                check_devices(config)
                 resolved[key] = config, checksums_of(config), asked
             config, code, asked = resolved[key]
             config = config | {"seed": check_seed(point.flags.get("seed", config["seed"]))}
@@ -79,7 +79,8 @@ def _possible_values(text: str) -> list[Any]:
         return [short_name(text), parse_yaml(text, "--rerun")]
 
 
-def _check_devices(config: Config) -> None:
+def check_devices(config: Config) -> None:
+    """Refuse a config whose devices a sweep cannot hand out."""
     trainer = config["trainer"]
     devices = trainer["devices"]
     if devices != 1 and has_live(config):

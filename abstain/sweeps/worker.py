@@ -5,11 +5,13 @@ On Slurm it is started as `python -m abstain.sweeps.worker SWEEP TRIAL...`.
 
 import multiprocessing
 import os
+import re
 import signal
 import subprocess
 import sys
 import threading
 import traceback
+import warnings
 from functools import partial
 from pathlib import Path
 from shutil import rmtree
@@ -19,12 +21,13 @@ import torch
 from abstain.config.imports import import_named, search_in
 from abstain.runs.sweep_folder import SweepFolder, Trial
 from abstain.runs.writer import dump_config
-from abstain.runtime.errors import DivergedError, InputError, RunError, StoppedError
+from abstain.runtime.errors import AbstainWarning, DivergedError, InputError, RunError, StoppedError
 from abstain.runtime.files import write_atomically
 from abstain.runtime.messages import info
 from abstain.runtime.process import exit_status, prepare_process
 from abstain.sweeps.jobs import Job
-from abstain.training.fit import fit, fit_stack
+from abstain.sweeps.search.losers import Sieve
+from abstain.training.fit import Contest, fit, fit_stack
 from abstain.training.origin import checksums_of
 from abstain.training.trainer import make_trainer
 
@@ -63,7 +66,7 @@ def _die_with_parent() -> None:
 
 def _work(job: Job) -> None:
     prepare_process()
-    first = job.trials[0]
+    first = (job.pending() or job.trials)[0]
     search_in(first.config["import_path"])
     import_named(first.config)
     if checksums_of(first.config) != first.code:
@@ -75,15 +78,38 @@ def train_job(job: Job) -> None:
     """Train a job: a stack, a trial on several devices, or a trial on one device."""
     folder = job.folder
     first = job.trials[0]
-    if first.stack:
-        _fit_stack(job, folder.stack(first.stack))
-    elif job.devices > 1:
-        _fit_by_command(folder, first)
-    else:
-        fit(first.config, folder.run(first))
+    sieve = Sieve(folder, job.trials)
+    with warnings.catch_warnings():
+        _ignore_collapse(list(filter(sieve.is_candidate, job.trials)), alone=not first.stack)
+        if first.stack:
+            _fit_stack(job, folder.stack(first.stack), sieve)
+        elif job.devices > 1:
+            _fit_by_command(folder, first)
+        else:
+            _fit_alone(first, sieve)
+    sieve.discard_beaten()
+    if first.stack and sieve.in_search:  # a search cannot be extended
+        rmtree(folder.stack(first.stack), ignore_errors=True)
 
 
-def _fit_stack(job: Job, checkpoints: Path) -> None:
+def _ignore_collapse(candidates: list[Trial], alone: bool) -> None:
+    """Drop the warning that a candidate refuses everything. A search is meant to try poor ones."""
+    if candidates:
+        names = "|".join(re.escape(trial.name) for trial in candidates)
+        subject = "the model" if alone else f"the model of ({names})"
+        warnings.filterwarnings("ignore", f"{subject} refuses everything", AbstainWarning)
+
+
+def _fit_alone(trial: Trial, sieve: Sieve) -> None:
+    try:
+        fit(trial.config, sieve.folder.run(trial))
+    except DivergedError as error:
+        if not sieve.is_candidate(trial):
+            raise
+        sieve.diverged(trial, error)
+
+
+def _fit_stack(job: Job, checkpoints: Path, sieve: Sieve) -> None:
     folder = job.folder
     trials = job.trials
     configs = [trial.config for trial in trials]
@@ -91,28 +117,36 @@ def _fit_stack(job: Job, checkpoints: Path) -> None:
     # In float16, an overflow in one member would skip the optimizer step of all members. The check
     # is made here because the precision `auto` depends on the machine.
     if make_trainer(configs[0]["trainer"]).precision == "16-mixed":
-        _fit_one_by_one(job, checkpoints, "A stack cannot train in float16")
+        _fit_one_by_one(job, checkpoints, sieve, "A stack cannot train in float16")
         return
+    candidates = {number for number, trial in enumerate(trials) if sieve.is_candidate(trial)}
+    contest = Contest(candidates, sieve.sift) if candidates else None
     try:
-        for member, error in fit_stack(configs, runs, checkpoints):
-            folder.fail(trials[member], str(error))
-    except (StoppedError, DivergedError, OSError):
+        for member, error in fit_stack(configs, runs, checkpoints, contest):
+            sieve.diverged(trials[member], error)
+    except DivergedError as error:  # of all members
+        if not sieve.in_search:
+            raise
+        for trial in job.pending():
+            sieve.diverged(trial, error)
+    except (StoppedError, OSError):
         raise
     except Exception:  # the error may come from just one member
         traceback.print_exc()
-        _fit_one_by_one(job, checkpoints, "The stack has failed")
+        _fit_one_by_one(job, checkpoints, sieve, "The stack has failed")
 
 
-def _fit_one_by_one(job: Job, checkpoints: Path, reason: str) -> None:
+def _fit_one_by_one(job: Job, checkpoints: Path, sieve: Sieve, reason: str) -> None:
     info(f"{reason}, so its trials now train one by one.")
     rmtree(checkpoints, ignore_errors=True)
     for trial in job.pending():
-        _fit_or_fail(job.folder, trial)
+        _fit_or_fail(trial, sieve)
 
 
-def _fit_or_fail(folder: SweepFolder, trial: Trial) -> None:
+def _fit_or_fail(trial: Trial, sieve: Sieve) -> None:
+    folder = sieve.folder
     try:
-        fit(trial.config, folder.run(trial))
+        _fit_alone(trial, sieve)
     except (InputError, RunError) as error:
         folder.fail(trial, str(error))
     except StoppedError:

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,27 @@ from abstain.tracking.session import Session
 Plots = Mapping[tuple[str, str], list[Any]]
 
 
+@dataclass(frozen=True)
+class SearchTrials:
+    """A row for each trial of a search. `metric` and the searched `keys` name columns of them."""
+
+    rows: Sequence[Config]
+    metric: str
+    keys: Sequence[str]
+
+
 def log_sweep(
-    settings: Config, folder: Path, sweep_id: str, records: Sequence[Config], plots: Plots
+    settings: Config,
+    folder: Path,
+    sweep_id: str,
+    records: Sequence[Config],
+    plots: Plots,
+    search: SearchTrials | None = None,
 ) -> None:
     """Log the table and plots to the sweep's group, unless this table was the last one logged."""
     digest_file = folder / "wandb" / "overview.sha256"
-    digest = hashlib.sha256(to_csv(records).encode()).hexdigest()
+    text = to_csv(records) + (to_csv(search.rows) if search else "")
+    digest = hashlib.sha256(text.encode()).hexdigest()
     if digest_file.is_file() and digest_file.read_text() == digest:
         return
     session = Session()
@@ -29,7 +45,8 @@ def log_sweep(
     init = {"id": f"overview-{sweep_id}", "name": name, "job_type": "overview"}
     with session.opened(settings, folder, **init), session.ignoring_failure():
         if session.run:
-            session.run.log({"sweep/table": _table(records), **_plots(plots)})
+            panels = _search_panels(search) if search else {}
+            session.run.log({"sweep/table": _table(records), **_plots(plots), **panels})
             write_atomically(digest_file, digest)
 
 
@@ -42,6 +59,24 @@ def _table(records: Sequence[Config]) -> Any:
         if not {type(value) for value in values} <= {int, float, type(None)}:
             columns[key] = [None if value is None else format_value(value) for value in values]
     return wandb.Table(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
+
+
+def _search_panels(search: SearchTrials) -> dict[str, Any]:
+    """Return the table of all trials, and a plot of the metric against each numeric key."""
+    import wandb
+
+    panels = {"search/trials": _table(search.rows)}
+    metric = search.metric
+    scored = [row for row in search.rows if row[metric] is not None]
+    for key in search.keys:
+        name = key.replace(".", "_")  # W&B's charts read a dot as a path
+        points = [[x[key], x[metric], x["method"]] for x in scored if type(x[key]) in (int, float)]
+        if points:
+            table = wandb.Table([name, metric, "method"], points)
+            panels[f"search/{name}"] = wandb.plot.scatter(
+                table, name, metric, title=f"{metric} against {key}"
+            )
+    return panels
 
 
 def _plots(plots: Plots) -> dict[str, Any]:

@@ -122,3 +122,17 @@ class WandbRun:
             for rule, metrics in compared_rules(result).items():
                 table.add_data(rule, *map(metrics.get, METRICS))
             run.log({"result": table})
+
+
+def log_finished_run(
+    config: Config,
+    run: Run,
+    result: dict[str, Any],
+    outputs: Mapping[str, LabelledSample],
+    list_packages: bool,
+) -> None:
+    """Log a run that has trained in a stack, with the epochs in its folder."""
+    tracker = WandbRun()
+    with tracker.opened(config, run, list_packages):
+        tracker.log_history(run)
+        tracker.log_result(result, outputs)

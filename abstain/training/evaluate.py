@@ -27,6 +27,7 @@ from abstain.losses.deferral import tuning
 from abstain.losses.outcomes import EstimatedLabels
 from abstain.losses.risks import Risk, labels_under, mean_risk
 from abstain.metrics.samples import NetworkOutputs, concatenate
+from abstain.runs.edits import as_trained
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
 from abstain.scoring.guarding import fit_guard
@@ -138,7 +139,7 @@ def reopen_data(run: Run, trust: Collection[str], trainer_settings: Config) -> D
     require_trust(specs, trust)
     import_named(specs)  # only what is imported has a checksum
     data = make_data(config | {"trainer": trainer_settings}, like=run)
-    changes = run.changes(data.corpus.checksum, source_checksums(specs))
+    changes = run.changes(data.corpus.checksum, as_trained(run, source_checksums(specs)))
     if changes:
         raise InputError(
             f"since {run.folder} was trained, {'; '.join(changes)}. Restore it, or train again."

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -14,10 +14,12 @@ import torch
 from abstain.config import Config
 from abstain.data.module import DataModule
 from abstain.decisions.sampling import equally_likely
-from abstain.decisions.summary import notable_samples, reported_split
+from abstain.decisions.summary import notable_samples, reported_split, summarise
 from abstain.ensembles.blend import Blend
 from abstain.losses.numerics import with_gradients
 from abstain.metrics.samples import NetworkOutputs
+from abstain.runs import layout
+from abstain.runs.edits import as_trained
 from abstain.runs.records import Command, RunRecord
 from abstain.runs.result import describe_choices, make_result
 from abstain.runs.run import Run
@@ -29,7 +31,7 @@ from abstain.scoring.module import ScoringModule
 from abstain.scoring.scorer import dump_weights
 from abstain.tables.files import FrameTable
 from abstain.tables.spread import MOST_ROWS, describe_columns
-from abstain.tracking.run import WandbRun
+from abstain.tracking.run import WandbRun, log_finished_run
 from abstain.training.blending import blend_test_outputs, complete_blend
 from abstain.training.callbacks.checkpoints import TrainingState
 from abstain.training.evaluate import column_importance, fit_policy, run_networks, tune_method
@@ -55,6 +57,20 @@ class _Trained:
     hardware: Config
 
 
+@dataclass(frozen=True)
+class Contest:
+    """Spares a stack the run folders of the members that lose a search.
+
+    Args:
+        candidates: the numbers of the members that need no folder if they lose.
+        losers: takes each member's validation metrics by its number, and the seconds of training.
+            It returns the candidates that have lost.
+    """
+
+    candidates: Collection[int]
+    losers: Callable[[Mapping[int, dict[str, Any]], float], Collection[int]]
+
+
 @with_gradients()
 def fit(
     config: Config, folder: Path, command: Command | None = None, parent: Run | None = None
@@ -69,7 +85,7 @@ def fit(
     run = Run(folder)
     data = make_data(config, like=data_origin(config, run))
     if run.finished:
-        run.require_same(config, data.corpus.checksum, checksums_of(config))
+        run.require_same(config, data.corpus.checksum, as_trained(run, checksums_of(config)))
         info(f"{folder} has finished already. To train again, give another --run_dir.")
         return
 
@@ -115,12 +131,15 @@ def fit_in_memory(
 
 
 def fit_stack(
-    configs: Sequence[Config], folders: Sequence[Path], checkpoints: Path
+    configs: Sequence[Config],
+    folders: Sequence[Path],
+    checkpoints: Path,
+    contest: Contest | None = None,
 ) -> Iterator[tuple[int, DivergedError]]:
     """Train runs that `can_stack` has passed, and yield the number of each that diverged.
 
     To resume, give the same runs again, including the finished ones. The `checkpoints` are kept, so
-    that the stack can be extended.
+    that the stack can be extended. The candidates of a `contest` are not logged to W&B.
     """
     settings = configs[0]["trainer"]
     runs = [Run(folder) for folder in folders]
@@ -128,9 +147,15 @@ def fit_stack(
     data = _shared_data(configs, runs)
     setups = [set_up(config, module) for config, module in zip(configs, data, strict=True)]
 
+    candidates = contest.candidates if contest else ()
+
     with ExitStack() as locks:
+
+        def create(number: int) -> RunWriter:
+            return locks.enter_context(_created(runs[number], configs[number], data[number]))
+
         writers = {
-            number: locks.enter_context(_created(run, configs[number], data[number]))
+            number: _epoch_writer(checkpoints, run) if number in candidates else create(number)
             for number, run in enumerate(runs)
             if not run.finished
         }
@@ -139,19 +164,48 @@ def fit_stack(
             copy_checkpoints(configs[0], earlier, checkpoints)
         state, selected = train(setups, checkpoints, writers, WandbRun())
         outputs = run_networks([setup.model for setup in setups], data, settings)
-        references = {module: _reference(module) for module in set(data)}
-        for number, writer in writers.items():
+        for number in writers:
             if number in state.diverged:
                 yield number, DivergedError(state.diverged[number])
-                continue
+        kept = [number for number in writers if number not in state.diverged]
+        for number in kept:
+            tune_method(setups[number], outputs[number]["val"])
+        if contest:
+            validated = {n: _validation_metrics(setups[n], outputs[n]["val"]) for n in kept}
+            losers = contest.losers(validated, round(state.seconds, 2))
+            kept = [number for number in kept if number not in losers]
+
+        references = {module: _reference(module) for module in {data[number] for number in kept}}
+        for number in kept:
             trained = _Trained(configs[number], setups[number], state, selected[number], hardware)
-            tune_method(trained.setup, outputs[number]["val"])
             contents = _contents(trained, outputs[number], references[data[number]])
-            tracker = WandbRun()
-            with tracker.opened(trained.config, runs[number], list_packages=number == min(writers)):
-                tracker.log_history(runs[number])
-                tracker.log_result(contents.result, contents.outputs)
+            writer = writers[number]
+            if number in candidates:
+                epochs = (writer.folder / layout.METRICS).read_bytes()
+                writer = create(number)
+                writer.write(layout.METRICS, epochs)
+            else:
+                log_finished_run(
+                    trained.config,
+                    runs[number],
+                    contents.result,
+                    contents.outputs,
+                    number == kept[0],
+                )
             writer.finish(contents)
+
+
+def _epoch_writer(checkpoints: Path, run: Run) -> RunWriter:
+    """Return the writer of a candidate's epochs, which wait beside the stack's checkpoints."""
+    return RunWriter(checkpoints / run.folder.name)
+
+
+def _validation_metrics(setup: Setup, val: NetworkOutputs) -> dict[str, Any]:
+    """Return the `val` part of a run's result, without a look at its test rows."""
+    _, splits = fit_policy(setup, {"val": val})
+    metrics = summarise(splits, setup.prices)["val"]
+    assert metrics
+    return metrics
 
 
 def _prepare(config: Config, data: DataModule, command: Command | None) -> tuple[Setup, Config]:
@@ -272,9 +326,10 @@ def _created(
 ) -> Iterator[RunWriter]:
     record = _record(config, data, command, parent)
     earlier = Run(Path(config["extend"])) if "extend" in config else None
-    changes = earlier.changes(record.data, record.sources) if earlier else []
+    changes = earlier.changes(record.data, as_trained(earlier, record.sources)) if earlier else []
     if earlier and changes:
         raise InputError(f"since {earlier.folder} was trained, {'; '.join(changes)}. Restore it.")
+    record = record.replace(sources=as_trained(run, record.sources))
     with run.create(config, record, data.split_arrays()) as writer:
         if earlier:
             writer.inherit_epochs(earlier.metrics_file())

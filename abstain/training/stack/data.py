@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from lightning import LightningDataModule
+from torch import Tensor
 
 from abstain.data.loader import Loader
 from abstain.data.module import DataModule
@@ -15,7 +16,7 @@ class StackedLoader:
 
     def __init__(self, loaders: Sequence[Loader], owners: Sequence[int]) -> None:
         self.loaders = loaders
-        self.owners = owners
+        self.owners = torch.tensor(owners)
 
     def __len__(self) -> int:
         return len(self.loaders[0])
@@ -23,10 +24,12 @@ class StackedLoader:
     def __iter__(self) -> Iterator[Batch]:
         for batches in zip(*self.loaders, strict=True):
             columns = zip(*(batch[:3] for batch in batches), strict=True)
-            inputs, target, index = (
-                torch.stack([column[n] for n in self.owners]) for column in columns
-            )
+            inputs, target, index = map(self._for_members, columns)
             yield Batch(inputs, target, index, batches[0].size)
+
+    def _for_members(self, by_loader: Sequence[Tensor]) -> Tensor:
+        self.owners = self.owners.to(by_loader[0].device)
+        return torch.stack(list(by_loader)).index_select(0, self.owners)
 
 
 class _CachedBatches:
