@@ -42,6 +42,7 @@ class Inspector:
                 setup = self.set_up(trial)
                 self._epochs[key] = sum(setup.lengths())
                 warn_of_unused(trial.config, trial.asked or [], setup)
+                self.stack_key(trial, setup)  # which spares it a second set-up later
             except InputError as error:
                 raise InputError(f"in the trial {trial.name}: {error}") from None
             except Exception:
@@ -49,7 +50,7 @@ class Inspector:
         trial.epochs = self._epochs[key] or 1
         return self._epochs[key] is not None
 
-    def stack_key(self, trial: Trial) -> str | None:
+    def stack_key(self, trial: Trial, setup: Setup | None = None) -> str | None:
         """Return a key that is equal for trials that may share a stack, or None if it cannot stack.
 
         The seed affects the key only through the data's shapes, so the cache uses those instead.
@@ -60,9 +61,10 @@ class Inspector:
         schema = data.corpus.schema
         sizes = list(map(len, data.corpus.splits))
         shapes = schema.input_shape, schema.classes, list(map(len, schema.edges or ())), sizes
-        key = json.dumps([trial.config | {"seed": None}, shapes])
+        config = trial.config | {"seed": None, "wandb": None}
+        key = json.dumps([config, shapes])
         if key not in self._stack_keys:
-            self._stack_keys[key] = stack_key(trial.config, self.set_up(trial))
+            self._stack_keys[key] = stack_key(config, setup or self.set_up(trial))
         return self._stack_keys[key]
 
     def set_up(self, trial: Trial) -> Setup:

@@ -10,7 +10,13 @@ from abstain.runtime.errors import InputError
 from abstain.sweeps.edits import accept_edits
 from abstain.sweeps.inspection import Inspector
 from abstain.sweeps.jobs import Job
-from abstain.sweeps.stacks import dissolve_stacks, form_stacks, stacks_of
+from abstain.sweeps.stacks import (
+    MAX_MEMBERS,
+    MAX_MEMBERS_IN_SEARCH,
+    dissolve_stacks,
+    form_stacks,
+    stacks_of,
+)
 
 
 def plan(
@@ -56,7 +62,8 @@ def plan(
             _drop_unlisted(manifest, repeated)
         if stack:
             candidates = [trial for trial in pending if trial.name in valid_names]
-            form_stacks(folder, candidates, inspector, workers)
+            limit = MAX_MEMBERS_IN_SEARCH if search else MAX_MEMBERS
+            form_stacks(folder, candidates, inspector, workers, limit)
 
     stacks = stacks_of(manifest.trials.values())
     jobs = {trial.stack or trial.name: stacks.get(trial.stack or "", [trial]) for trial in pending}

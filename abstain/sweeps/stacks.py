@@ -18,8 +18,10 @@ from abstain.sweeps.inspection import Inspector
 from abstain.training.stack.eligibility import can_stack, member_bytes
 
 MEMORY = 2**30
-# A larger stack is no faster per member, and its first results arrive later.
-_MAX_MEMBERS = 64
+# A larger stack is hardly faster per member, and its first results arrive later.
+MAX_MEMBERS = 64
+# A search has no results before its end, and a larger stack reads each seed's data for more trials.
+MAX_MEMBERS_IN_SEARCH = 128
 
 
 def stacks_of(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
@@ -53,17 +55,18 @@ def dissolve_stacks(
 
 
 def form_stacks(
-    folder: SweepFolder, trials: Sequence[Trial], inspector: Inspector, workers: int
+    folder: SweepFolder, trials: Sequence[Trial], inspector: Inspector, workers: int, limit: int
 ) -> None:
     """Group the pending `trials` into stacks where possible, and set each member's `stack`.
 
-    Large stacks are split until there are enough jobs to keep `workers` busy.
+    A stack has at most `limit` members. Large stacks are split until there are enough jobs to keep
+    `workers` busy.
     """
     unstacked = [trial for trial in trials if not trial.stack and not _began_alone(folder, trial)]
     stackable = sorted(filter(inspector.stack_key, unstacked), key=_position)
     stacks = []
     for group in grouped(stackable, inspector.stack_key):
-        stacks += _stacks_within(group, inspector)
+        stacks += _stacks_within(group, inspector, limit)
     other_jobs = len(trials) - sum(map(len, stacks))
     while stacks and len(stacks) + other_jobs < workers:
         largest = max(stacks, key=len)
@@ -82,14 +85,14 @@ def form_stacks(
                 member.stack = name
 
 
-def _stacks_within(group: list[Trial], inspector: Inspector) -> list[list[Trial]]:
+def _stacks_within(group: list[Trial], inspector: Inspector, limit: int) -> list[list[Trial]]:
     """Split trials with the same stack key into stacks that fit the memory and file limits.
 
     If the trials fail the `can_stack` test together, those with the same method are tried
     separately.
     """
     lockable = open_file_limit() // 4  # each member holds locks
-    max_members = min(_MAX_MEMBERS, MEMORY // member_bytes(inspector.set_up(group[0])), lockable)
+    max_members = min(limit, MEMORY // member_bytes(inspector.set_up(group[0])), lockable)
     if min(max_members, len(group)) < 2:
         return []
     # Test one trial for each cost and method, since these may change what a user's loss does.
@@ -100,7 +103,7 @@ def _stacks_within(group: list[Trial], inspector: Inspector) -> list[list[Trial]
     parts = grouped(group, lambda trial: repr(trial.config["method"]))
     if len(parts) < 2:
         return []
-    return [stack for part in parts for stack in _stacks_within(part, inspector)]
+    return [stack for part in parts for stack in _stacks_within(part, inspector, limit)]
 
 
 def _position(trial: Trial) -> tuple[str, int, float, str]:

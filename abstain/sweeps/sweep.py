@@ -87,6 +87,11 @@ class Sweep:
     def choose(self, rerun: Axes, stack: bool, accept_edit: Sequence[str] = ()) -> None:
         """Select the trials to repeat, whether small trials stack, and the edits to accept."""
         self.accepted = edited_modules(accept_edit, self.grid)
+        if self.accepted and not self.folder.started and "extend" in self.grid[0].config:
+            raise InputError(
+                "accept the edit in the earlier sweep first, by giving that as --sweep_dir with "
+                "--accept_edit. Then extend it."
+            )
         self.repeated = matching(self.grid, rerun) if rerun else []
         self.stack = stack
         if not stack and any("extend" in trial.config and trial.stack for trial in self.grid):

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from abstain.config.identity import data_name, grouped
@@ -202,8 +202,11 @@ class Search:
         seen = set(map(json.dumps, earlier))
         proposed = set(map(json.dumps, earlier[1:]))
         drawn: list[Values] = []
-        candidates = proposals(self.record.sampler, study.space, history)
-        for values in islice(candidates, _DRAWS_PER_SETTING * count):
+        draws = _DRAWS_PER_SETTING * count
+        candidates = islice(proposals(self.record.sampler, study.space, history), draws)
+        # Among a few values, TPE may keep proposing those that it has tried.
+        reserve = islice(proposals("random", study.space, []), draws)
+        for values in chain(candidates, reserve):
             text = json.dumps(values)
             if text not in seen and _is_new_and_valid(variants, values):
                 drawn.append(values)

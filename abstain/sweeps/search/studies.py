@@ -5,12 +5,13 @@ from dataclasses import asdict, dataclass
 
 import torch
 
-from abstain.config.identity import grouped
+from abstain.config.identity import grouped, leaves
+from abstain.config.layers import flag_layer
 from abstain.config.live import shown_name
 from abstain.runs.ranges import Space
 from abstain.runs.search_record import SearchRecord, Setting, Study
 from abstain.runs.sweep_folder import Manifest, Trial
-from abstain.runtime.errors import InputError, unknown_name
+from abstain.runtime.errors import InputError
 from abstain.runtime.messages import pluralize
 from abstain.runtime.text import format_value
 from abstain.sweeps.grid import Point, check_trial_count
@@ -32,10 +33,17 @@ _ELSEWHERE = "or give another --sweep_dir"
 
 @dataclass
 class _Group:
-    """The default trials of one method on one problem, by seed, and the user's ranges for it."""
+    """One method on one problem.
+
+    Args:
+        defaults: the trial of its defaults, by seed.
+        ranges: those of the user's that apply to it.
+        fixed: the keys to which the command or a sweep file gives one value.
+    """
 
     defaults: dict[int, Trial]
     ranges: Space
+    fixed: list[str]
 
     @property
     def first(self) -> Trial:
@@ -106,7 +114,8 @@ def _groups(points: Sequence[Point], held: Sequence[Trial]) -> dict[str, _Group]
         config = trials[0].config
         ranges = {key: x for key, x in alike[0].space.items() if applies(key, config)}
         used.update(id(point.space[key]) for point in alike for key in ranges)
-        group = groups.setdefault(group_of(trials[0]), _Group({}, ranges))
+        fixed = [key for key, _ in leaves(flag_layer(alike[0].flags), ())]
+        group = groups.setdefault(group_of(trials[0]), _Group({}, ranges, fixed))
         if group.ranges != ranges:
             raise InputError(f"two grids give {group.method} different ranges. Join them into one.")
         group.defaults |= {trial.config["seed"]: trial for trial in trials}
@@ -116,8 +125,10 @@ def _groups(points: Sequence[Point], held: Sequence[Trial]) -> dict[str, _Group]
             if id(dimension) not in used:
                 keys = {name for x in groups.values() for name in values_in(x.first.config)}
                 known = {name for name in keys - {key} if name.startswith("method.")}
-                hint = str(unknown_name("key", key, known)).removeprefix(f"unknown key {key!r}.")
-                raise InputError(f"{key} has a range, but no method of its grid takes it.{hint}")
+                hint = f" They take {', '.join(sorted(known))}." if known else ""
+                raise InputError(
+                    f"{key} has a range, but none of its grid's methods takes it.{hint}"
+                )
     return groups
 
 
@@ -178,7 +189,7 @@ def _space(
                 f"{_ELSEWHERE}."
             )
         return study.space, study.builtin
-    taken = [*ranges, *(group.first.asked or [])]
+    taken = [*ranges, *group.fixed]
     builtin = builtin_space(group.first.config, taken) if options.builtin_ranges else {}
     return ranges | builtin, list(builtin)
 
