@@ -70,7 +70,8 @@ def _search_panels(search: SearchTrials) -> dict[str, Any]:
     scored = [row for row in search.rows if row[metric] is not None]
     for key in search.keys:
         name = key.replace(".", "_")  # W&B's charts read a dot as a path
-        points = [[x[key], x[metric], x["method"]] for x in scored if type(x[key]) in (int, float)]
+        numeric = [row for row in scored if type(row[key]) in (int, float)]
+        points: list[Any] = [[row[key], row[metric], row["method"]] for row in numeric]
         if points:
             table = wandb.Table([name, metric, "method"], points)
             panels[f"search/{name}"] = wandb.plot.scatter(

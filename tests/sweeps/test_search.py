@@ -100,6 +100,7 @@ def test_each_seed_keeps_the_setting_that_a_plain_sweep_finds_best(cli):
     cli(f"predict {winner} {VEHICLE} --trust own").ok()
 
 
+@pytest.mark.slow
 def test_the_test_labels_change_no_choice(cli):
     rows = pd.read_csv(VEHICLE).sample(frac=1, random_state=0)
     rows[:300].to_csv("train.csv", index=False)
