@@ -34,6 +34,8 @@ def upload_folder(folder: Path) -> int:
     sweep = SweepFolder(folder)
     if sweep.started:
         log_overview(sweep)
+        trial_folders = map(sweep.run, sweep.read().trials.values())  # a search's defaults too
+        folders = list(dict.fromkeys([*folders, *trial_folders]))
         folders.append(sweep.path)
     return upload(folders)
 

@@ -4,7 +4,6 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from abstain.runtime.errors import InputError
-from abstain.sweeps.grid import Axes, parse_values
 
 
 def parse_flags(words: list[str], others: list[str] | None = None) -> dict[str, str]:
@@ -25,18 +24,6 @@ def parse_flags(words: list[str], others: list[str] | None = None) -> dict[str, 
             raise InputError(f"--{key} needs a value.")
         flags[key] = f"{flags[key]},{value}" if key == "data.drop" and key in flags else value
     return flags
-
-
-def parse_axes(words: list[str]) -> Axes:
-    axes: Axes = {}
-    for word in words:
-        key, equals, values = word.partition("=")
-        if not (key and equals):
-            raise InputError(
-                f"expected KEY=VALUES, such as seed=0..9 or cost=0.1,0.2, got {word!r}."
-            )
-        axes.setdefault(key, []).extend(parse_values(key, values))
-    return axes
 
 
 def add_switch(parser: ArgumentParser, flag: str, meaning: str) -> None:

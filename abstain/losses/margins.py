@@ -30,10 +30,10 @@ def margin(scores: Tensor, target: Tensor) -> Tensor:
         >>> margin(torch.tensor([[3.0, 1.0, 0.0], [3.0, 1.0, 0.0]]), torch.tensor([0, 2]))
         tensor([ 2., -3.])
     """
-    scores = widen(scores)
-    column = target.unsqueeze(-1)
-    rival = scores.scatter(-1, column, -torch.inf).amax(-1)
-    return scores.gather(-1, column).squeeze(-1) - rival
+    by_class = widen(scores).movedim(-1, 0)  # a maximum over a short last axis is slow
+    true_class = target.unsqueeze(0)
+    rival = by_class.scatter(0, true_class, -torch.inf).amax(0)
+    return by_class.gather(0, true_class).squeeze(0) - rival
 
 
 def soften_margin(scores: Tensor, target: Tensor, temperature: float) -> Tensor:

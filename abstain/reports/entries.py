@@ -18,7 +18,9 @@ from abstain.reports.options import ReportOptions, split_metric
 from abstain.reports.review import ESTIMATES
 from abstain.reports.run import describe_samples
 from abstain.runs import layout
+from abstain.runs.edits import accepted_checksums
 from abstain.runs.run import Run
+from abstain.runs.search import Choice, read_search
 from abstain.runs.sweep_folder import Status, SweepFolder, Trial
 from abstain.runtime.errors import InputError, unknown_name
 from abstain.runtime.text import format_value
@@ -123,8 +125,22 @@ def _refuse_mixed_code(entries: list[Entry]) -> None:
         entries, lambda entry: sorted((entry.settings | {"seed": 0}).items())
     ):
         for other in others:
-            if other.run.record().sources != first.run.record().sources:
+            if not _share_code(first.run, other.run):
                 raise _mismatch_error(first, other, "source files")
+
+
+def _share_code(one: Run, other: Run) -> bool:
+    """Return whether two runs have the same source files, if accepted edits count as the same."""
+    ours = _versions(one)
+    theirs = _versions(other)
+    return ours.keys() == theirs.keys() and all(ours[name] & theirs[name] for name in ours)
+
+
+def _versions(run: Run) -> dict[str, set[str]]:
+    versions = {name: set(checksums) for name, checksums in accepted_checksums(run).items()}
+    for name, checksum in run.record().sources.items():
+        versions.setdefault(name, set()).add(checksum)
+    return versions
 
 
 def _mismatch_error(one: Entry, other: Entry, what: str) -> InputError:
@@ -139,6 +155,9 @@ def _read(path: Path) -> list[Entry]:
     if sweep.started:
         result_files = sorted((path / layout.ENSEMBLES).glob(f"*/{layout.RESULT}"))
         ensembles = [entry for result in result_files for entry in _read(result.parent)]
+        search = read_search(path)
+        if search:
+            return [*(_choice_entry(sweep, x, search.budget) for x in search.choices), *ensembles]
         return [*(_trial_entry(sweep, trial) for trial in sweep.read().trials.values()), *ensembles]
     run = Run(path)
     if not run.started:
@@ -148,6 +167,22 @@ def _read(path: Path) -> list[Entry]:
         )
     run.require_finished()
     return [_load_results(_entry(run, run.config(), "finished"))]
+
+
+def _choice_entry(sweep: SweepFolder, choice: Choice, budget: int) -> Entry:
+    """Return the entry of a search's winner.
+
+    It has the settings of the defaults, so that the seeds share a row whatever each has chosen.
+    The setting `search` tells that row from one of the defaults themselves.
+    """
+    if choice.winner:
+        entry = _trial_entry(sweep, choice.winner)
+    elif not choice.tried and sweep.status(choice.default) == "failed":
+        entry = _trial_entry(sweep, choice.default)
+    else:
+        entry = _entry(Run(choice.default_run), choice.default.config, "pending")
+    entry.settings = settings_of(choice.default.config) | {"search": budget}
+    return entry
 
 
 def _trial_entry(sweep: SweepFolder, trial: Trial) -> Entry:

@@ -37,7 +37,7 @@ def batched_forward(network: Network, inputs: Tensor) -> Output:
     if isinstance(rejector, FeatureRejector):  # one product reads the features for both heads
         pairs = zip(weights[-2:], rejector.parameters(), strict=True)
         both = perceptron(inputs, [*weights[:-2], *(torch.cat(pair, 1) for pair in pairs)])
-        logits, rejector_output = both.split([both.shape[-1] - 1, 1], -1)
+        logits, rejector_output = (x.mT for x in both.mT.split([both.shape[-1] - 1, 1], 1))
     else:
         logits = perceptron(inputs, weights)
         if rejector is None:
@@ -61,7 +61,7 @@ def _prepared(preprocess: nn.Module, inputs: Tensor) -> Tensor:
 
 def perceptron(inputs: Tensor, weights: Iterable[Tensor]) -> Tensor:
     """Apply each member's MLP, mapping [members, inputs, rows] to [members, rows, outputs]."""
-    return cast(Tensor, _Perceptron.apply(inputs, *weights))
+    return cast(Tensor, _Perceptron.apply(inputs, *weights)).mT
 
 
 class _Perceptron(torch.autograd.Function):
@@ -78,11 +78,11 @@ class _Perceptron(torch.autograd.Function):
             values = values.relu_() if ctx.layers else values
             ctx.layers.append((values, weight))
             values = torch.baddbmm(bias.unsqueeze(-1), weight, values)
-        return values.mT.contiguous()
+        return values
 
     @staticmethod
     def backward(ctx: Any, *grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        gradient = grad_outputs[0].mT.contiguous()
+        gradient = grad_outputs[0].contiguous()
         weight_grads: list[Tensor | None] = []
         while True:
             values, weight = ctx.layers.pop()
