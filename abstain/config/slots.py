@@ -1,7 +1,7 @@
 """The config keys that name a class, and the short names of the built-in classes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,7 @@ BACKBONE = Slot(
     },
     builtin={
         "mlp": "abstain.networks.backbones.MLP",
+        "linear": "abstain.networks.backbones.Linear",
         "tablenet": "abstain.networks.tables.TableNet",
         "pretrained": "abstain.networks.pretrained.Pretrained",
         "pretrained_text": "abstain.networks.text.PretrainedText",
@@ -89,6 +90,7 @@ BACKBONE = Slot(
         "airbench": "abstain.networks.backbones.AirbenchNet",
     },
 )
+REJECTOR_BACKBONE = replace(BACKBONE, key="model.rejector_backbone")
 DATA = Slot(
     "data",
     base="lightning.LightningDataModule",

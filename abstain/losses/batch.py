@@ -1,7 +1,7 @@
-"""The arguments of a method's `objective`: the network's output, and the batch."""
+"""The arguments of a method's hooks: the network, its output, and the batch."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import torch
 from torch import Tensor
@@ -32,6 +32,26 @@ class Output(NamedTuple):
     features: Tensor
 
 
+class StepNetwork(Protocol):
+    """The network, as a method's `training_loss` is given it."""
+
+    @property
+    def weights(self) -> dict[str, Tensor]:
+        """The weights that this stage trains, by name."""
+
+    def __call__(self, inputs: Any, offsets: Mapping[str, Tensor] | None = None) -> Output:
+        """Run the network. `offsets` are added to the weights of those names, for this pass only.
+
+        A pass with offsets leaves the batch norm statistics as they are.
+        """
+
+    def gradients(self, loss: Tensor, retain_graph: bool = False) -> dict[str, Tensor]:
+        """Return the gradient of `loss` by each of `weights`. It takes no part in the update.
+
+        To return a loss that is built on the same pass, set `retain_graph`.
+        """
+
+
 class Extras(dict[Any, Any]):
     """The values of a batch besides its inputs and target. A missing key raises `InputError`."""
 
@@ -46,7 +66,8 @@ class Batch(NamedTuple):
     """A batch of samples, as a method's `objective` sees it.
 
     Args:
-        inputs: the backbone's inputs. Under DDP, they hold only this process's rows.
+        inputs: the network's inputs. Under DDP they hold only this process's rows, except in
+            `training_loss`.
         target: the classes, [B].
         index: each sample's row, [B], which is the same in every epoch.
         size: B. Under DDP, the output and the other fields hold the rows of all processes.

@@ -4,7 +4,7 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from abstain.losses.batch import Batch, Output
+from abstain.losses.batch import Batch, Output, StepNetwork
 from abstain.losses.margins import cross_entropy
 from abstain.losses.surrogate import Surrogate
 
@@ -23,7 +23,13 @@ class Mended(Surrogate):
         self.fade = fade
 
     def objective(self, output: Output, batch: Batch) -> Tensor:
-        loss = self.method.objective(output, batch)
+        return self.method.objective(output, batch) + self._term(output, batch)
+
+    def training_loss(self, network: StepNetwork, batch: Batch) -> Tensor:
+        return self.method.training_loss(network, batch) + self._term(network(batch.inputs), batch)
+
+    def _term(self, output: Output, batch: Batch) -> Tensor:
+        """Return 0, with the gradient of the weighted cross-entropy."""
         weight = self.weight * (1 - batch.progress if self.fade else 1)
         term = weight * batch.risk(partial(cross_entropy, output.scores), batch.target)
-        return loss + (term - term.detach())
+        return term - term.detach()

@@ -9,14 +9,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from abstain.losses.batch import Batch, Output, describe
+from abstain.losses.batch import Batch, Output, StepNetwork, describe
 from abstain.losses.copying import copy_module
 from abstain.losses.numerics import with_gradients
-from abstain.losses.risks import LossAt, mean_risk
+from abstain.losses.risks import LossAt, Risk, mean_risk
 from abstain.losses.surrogate import Stage, Surrogate, overrides, take_terms
 from abstain.runtime.errors import InputError
 
 _OUTPUT_PARTS = ("predictor", "rejector", "predictor")  # the source of each field of `Output`
+# The hooks through which a method sees more than each sample's scores and rejector.
+BATCH_HOOKS = ("objective", "training_loss", "decision_outputs")
 
 
 class Sample(NamedTuple):
@@ -37,7 +39,8 @@ def learning_parts(
     """
     trains = [_learning_parts(stage, classes, sample) for stage in method.stages()]
     trains_rejector = any("rejector" in parts for parts in trains)
-    if not trains_rejector and not overrides(method, "acceptance"):
+    has_own_rule = overrides(method, "acceptance") or overrides(method, "decision_outputs")
+    if not trains_rejector and not has_own_rule:
         raise InputError(
             f"{type(method).__name__} trains no rejector, so it would never answer. "
             "Use `rejector` in its loss, or define `acceptance(scores, rejector)`."
@@ -55,16 +58,61 @@ def rejector_decides(method: Surrogate, classes: int) -> bool:
 def is_per_sample(method: Surrogate, classes: int) -> bool:
     """Return whether each stage's loss is fully defined by `forward`, as ensembles require.
 
-    It is not if the stage has a custom `objective`, builds its own parameters, or logs terms.
+    It is not if the stage has one of `BATCH_HOOKS`, builds its own parameters, or logs terms.
     """
     for loss in (stage.loss for stage in method.stages()):
         has_heads = overrides(loss, "build_state") and any(True for _ in loss.parameters())
-        if overrides(loss, "objective") or has_heads:
+        if has_heads or any(overrides(loss, hook) for hook in BATCH_HOOKS):
             return False
         loss(*_dummy_output(classes)[:2], torch.arange(classes + 3) % classes)
         if take_terms(loss):
             return False
     return True
+
+
+class CheckedHook:
+    """Calls a method's `objective` or `training_loss`, and checks what it does."""
+
+    def __init__(self, method: Surrogate, hook: str) -> None:
+        self._hook = getattr(method, hook)
+        self._name = f"{type(method).__name__}.{hook}"
+        self._has_used_risk = False
+
+    def __call__(self, first_argument: Output | StepNetwork, batch: Batch) -> Tensor:
+        """Return the loss, which must be one number."""
+
+        def risk(loss_at: LossAt, target: Tensor) -> Tensor:
+            self._has_used_risk = True
+            return batch.risk(loss_at, target)
+
+        loss = self._hook(first_argument, batch._replace(risk=risk))
+        if not isinstance(loss, Tensor) or loss.ndim:
+            raise InputError(
+                f"{self._name} must return one number, as a tensor of shape [], such as "
+                f"losses.mean(). For {batch.size} samples it returned {describe(loss)}."
+            )
+        return loss
+
+    def require_use_of(self, risk: Risk) -> None:
+        """Refuse a hook that has never called the run's risk, unless that is the plain mean."""
+        if risk is not mean_risk and not self._has_used_risk:
+            raise InputError(
+                f"{self._name} ignores the run's risk, so it cannot learn from PU data. Use "
+                "--method margin. Or, in a method of your own, reduce the losses with "
+                "batch.risk(lambda labels: losses, batch.target) in the place of .mean()."
+            )
+
+
+def _check_decision_outputs(method: Surrogate, output: Output) -> None:
+    result = copy_module(method).eval().decision_outputs(output)
+    expected = [output.scores.shape, output.rejector.shape]
+    parts = result if isinstance(result, tuple | list) else [result]
+    if [getattr(part, "shape", None) for part in parts] != expected:
+        raise InputError(
+            f"{type(method).__name__}.decision_outputs must return the scores and the rejector, "
+            f"here of the shapes {list(expected[0])} and {list(expected[1])}. It returned "
+            f"{' and '.join(map(describe, parts))}."
+        )
 
 
 def _learning_parts(stage: Stage, classes: int, sample: Sample | None) -> tuple[str, ...]:
@@ -73,6 +121,8 @@ def _learning_parts(stage: Stage, classes: int, sample: Sample | None) -> tuple[
     output = _dummy_output(classes)
     rows = len(output.rejector)
     _require_per_sample(f"{name}.acceptance", method.acceptance(*output[:2]), rows)
+    if sample and overrides(method, "decision_outputs"):
+        _check_decision_outputs(method, _dummy_output(classes, features=sample.features))
     if overrides(method, "objective"):
         reached = set(
             _parts_trained_by_objective(method, classes, sample) if sample else _OUTPUT_PARTS
@@ -101,30 +151,12 @@ def _parts_trained_by_objective(method: Surrogate, classes: int, sample: Sample)
 
     Both the start and the end of training are tried, since a loss may begin with a warm-up.
     """
-    name = type(method).__name__
-    method = copy_module(method)
-    batch = sample.batch
-    risk_calls = []
-
-    def risk(loss_at: LossAt, target: Tensor) -> Tensor:
-        risk_calls.append(target)
-        return batch.risk(loss_at, target)
-
+    objective = CheckedHook(copy_module(method), "objective")
     for epoch, progress in ((0, 0.0), (sample.last_epoch, 0.999)):
-        output = _dummy_output(classes, batch.size, sample.features)
-        loss = method.objective(output, batch._replace(epoch=epoch, progress=progress, risk=risk))
-        if not isinstance(loss, Tensor) or loss.ndim:
-            raise InputError(
-                f"{name}.objective must return one number, as a tensor of shape [], such as "
-                f"losses.mean(). For {batch.size} samples it returned {describe(loss)}."
-            )
-        yield from _parts_with_gradient(loss, output)
-    if batch.risk is not mean_risk and not risk_calls:
-        raise InputError(
-            f"{name}.objective ignores the run's risk, so it cannot learn from PU data. Use "
-            "--method margin. Or, in a method of your own, reduce the losses with "
-            "batch.risk(lambda labels: losses, batch.target) in the place of .mean()."
-        )
+        output = _dummy_output(classes, sample.batch.size, sample.features)
+        batch = sample.batch._replace(epoch=epoch, progress=progress)
+        yield from _parts_with_gradient(objective(output, batch), output)
+    objective.require_use_of(sample.batch.risk)
 
 
 def _require_per_sample(function: str, value: Any, rows: int) -> None:

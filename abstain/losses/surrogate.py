@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 import torch
 from torch import Tensor, nn
 
-from abstain.losses.batch import Batch, Output, describe
+from abstain.losses.batch import Batch, Output, StepNetwork, describe
 from abstain.losses.numerics import widen
 from abstain.losses.risks import Risk
 from abstain.runtime.errors import InputError, require
@@ -73,6 +73,13 @@ class Surrogate(nn.Module):
 
         return batch.risk(losses, batch.target)
 
+    def training_loss(self, network: StepNetwork, batch: Batch) -> Tensor:
+        """Return a training step's loss. Override it to change the batch or run the network again.
+
+        Validation skips this hook, and computes `objective` on the unchanged batch.
+        """
+        return self.objective(network(batch.inputs), batch)
+
     def training_scores(self, scores: Tensor, target: Tensor, progress: float) -> Tensor:
         """Return the scores that a training step passes to `forward`. Validation skips this hook.
 
@@ -92,6 +99,14 @@ class Surrogate(nn.Module):
         value = torch.as_tensor(value)
         require(value.numel() == 1, f"the logged term {name}", "one number", describe(value))
         vars(self).setdefault(_TERMS, {})[name] = widen(value.detach()).reshape(())
+
+    def decision_outputs(self, output: Output) -> tuple[Tensor, Tensor]:
+        """Return the scores [B, K] and the rejector [B] by which the model decides.
+
+        Override it to let a head of the method's own take part. `acceptance`, `tune` and
+        `log_probabilities` are given its result, while the loss gets the network's own output.
+        """
+        return output.scores, output.rejector
 
     def acceptance(self, scores: Tensor, rejector: Tensor) -> Tensor:
         """Return the acceptance [B]. The model answers where it is positive; higher is surer."""

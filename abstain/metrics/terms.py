@@ -1,6 +1,8 @@
 """Records the loss, and the terms that a method logs, at each step of an epoch."""
 
 import re
+from bisect import bisect_right
+from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -35,6 +37,20 @@ class StepValues:
             for step, value in zip(values, _read(values).mean(1).tolist(), strict=True):
                 steps[step][name] = value
         return steps
+
+    def step_of(self, row: int) -> tuple[int, slice]:
+        """Return the step that held the epoch's `row`-th sample, and all the rows of that step."""
+        ends = list(accumulate(self._sizes))
+        step = bisect_right(ends, row)
+        return step, slice(ends[step] - self._sizes[step], ends[step])
+
+    def terms_not_finite(self, step: int, member: int) -> list[str]:
+        """Return the names of the terms that a member logged as NaN or infinite at this step."""
+        return [
+            name
+            for name, values in self._values.items()
+            if name != LOSS and step in values and not values[step].reshape(-1)[member].isfinite()
+        ]
 
     def term_means(self, split: str) -> dict[str, list[float]]:
         """Return the mean over the samples of each logged term, keyed by its name in metrics.csv.

@@ -11,6 +11,13 @@ from torch.nn import functional as F
 from abstain.runtime.errors import InputError, require
 
 
+class Linear(nn.Sequential):
+    """No layer but flattening, so that the head on it is a linear model of the inputs."""
+
+    def __init__(self) -> None:
+        super().__init__(nn.Flatten())
+
+
 class MLP(nn.Sequential):
     """ReLU layers of the widths in `hidden`, on the flattened input."""
 

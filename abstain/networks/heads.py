@@ -4,10 +4,18 @@ Each head runs in the precision of its weights, even under autocast. In half pre
 outputs would round to the same value.
 """
 
+from typing import Literal
+
+import torch
 from torch import Tensor, nn
 
+from abstain.losses.confidence import top_gap
 from abstain.losses.numerics import full_precision
 from abstain.runtime.errors import require
+
+# Where a rejector is given the predictor's top gap: as one more input of its own backbone, as one
+# more feature for its head, or not at all.
+GapPlace = Literal["inputs", "features"] | None
 
 
 class LinearHead(nn.Linear):
@@ -31,27 +39,22 @@ class Predictor(nn.Module):
         return features, self.head(features)
 
 
-class FeatureRejector(nn.Module):
-    """A linear rejector on the predictor's features, so that both heads share one backbone."""
+class Rejector(nn.Module):
+    """Maps a batch's inputs, and the predictor's features and scores, to the rejector [B].
 
-    def __init__(self, features: int) -> None:
+    With `gap`, it also reads the gap between the top two scores. No gradient passes through that.
+    """
+
+    def __init__(self, gap: GapPlace = None) -> None:
         super().__init__()
-        self.head = LinearHead(features, 1)
+        self.gap = gap
 
-    def forward(self, inputs: Tensor, features: Tensor, scores: Tensor) -> Tensor:
-        return self.head(features).squeeze(-1)
-
-
-class OwnRejector(nn.Module):
-    """Applies the module from a method's `build_rejector` to the predictor's features."""
-
-    def __init__(self, head: nn.Module) -> None:
-        super().__init__()
-        self.head = head
-
-    def forward(self, inputs: Tensor, features: Tensor, scores: Tensor) -> Tensor:
+    def _apply_head(self, head: nn.Module, features: Tensor, scores: Tensor) -> Tensor:
+        features = features.to(scores.dtype)
+        if self.gap == "features":
+            features = with_top_gap(features, scores)
         with full_precision(scores.device):
-            rejector = self.head(features.to(scores.dtype))
+            rejector: Tensor = head(features)
         if rejector.shape[1:] == (1,):
             rejector = rejector[:, 0]
         shape = list(rejector.shape)
@@ -59,7 +62,25 @@ class OwnRejector(nn.Module):
         return rejector
 
 
-class ScoreRejector(nn.Module):
+class OwnRejector(Rejector):
+    """Applies a head, such as one from `build_rejector`, to the predictor's features."""
+
+    def __init__(self, head: nn.Module, gap: GapPlace = None) -> None:
+        super().__init__(gap)
+        self.head = head
+
+    def forward(self, inputs: Tensor, features: Tensor, scores: Tensor) -> Tensor:
+        return self._apply_head(self.head, features, scores)
+
+
+class FeatureRejector(OwnRejector):
+    """A linear rejector on the predictor's features, so that both heads share one backbone."""
+
+    def __init__(self, features: int, gap: GapPlace = None) -> None:
+        super().__init__(LinearHead(head_width(features, gap), 1), gap)
+
+
+class ScoreRejector(Rejector):
     """A small MLP on the gaps between the top logit and the next three.
 
     The logits are detached, so no gradient reaches the predictor.
@@ -78,12 +99,27 @@ class ScoreRejector(nn.Module):
         return top[..., :1] - top[..., 1:]
 
 
-class SeparateRejector(nn.Module):
-    """A rejector with a separate backbone, which can learn while the predictor is frozen."""
+class SeparateRejector(Rejector):
+    """A rejector with a backbone of its own, which gives `features` values for each row."""
 
-    def __init__(self, backbone: nn.Module, features: int) -> None:
-        super().__init__()
-        self.network = Predictor(backbone, features, 1)
+    def __init__(self, backbone: nn.Module, features: int, gap: GapPlace = None) -> None:
+        super().__init__(gap)
+        self.features = features
+        head = LinearHead(head_width(features, gap), 1)
+        self.network = nn.ModuleDict({"backbone": backbone, "head": head})
 
     def forward(self, inputs: Tensor, features: Tensor, scores: Tensor) -> Tensor:
-        return self.network(inputs)[1].squeeze(-1)
+        if self.gap == "inputs":
+            inputs = with_top_gap(inputs, scores)
+        own_features = self.network["backbone"](inputs).flatten(1)
+        return self._apply_head(self.network["head"], own_features, scores)
+
+
+def head_width(features: int, gap: GapPlace) -> int:
+    """Return the number of inputs of a rejector's head."""
+    return features + 1 if gap == "features" else features
+
+
+def with_top_gap(columns: Tensor, scores: Tensor) -> Tensor:
+    """Append the gap between the top two scores [..., K] to `columns` [..., C], detached."""
+    return torch.cat([columns, top_gap(scores.detach()).unsqueeze(-1).to(scores.dtype)], -1)

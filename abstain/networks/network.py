@@ -8,18 +8,23 @@ import torch
 from torch import Tensor, nn
 
 from abstain.losses.batch import Output, describe
-from abstain.losses.surrogate import Sizes, Surrogate
+from abstain.losses.numerics import full_precision
+from abstain.losses.surrogate import Sizes, Surrogate, overrides
 from abstain.networks.heads import (
     FeatureRejector,
+    GapPlace,
     OwnRejector,
     Predictor,
+    Rejector,
     ScoreRejector,
     SeparateRejector,
+    head_width,
 )
 from abstain.runtime.batches import count_rows
 from abstain.runtime.errors import InputError, require
 
 RejectorKind = Literal["features", "scores", "separate"]
+MakeBackbone = Callable[[], tuple[nn.Module, int]]
 
 
 class Standardise(nn.Module):
@@ -46,43 +51,63 @@ class Network(nn.Module):
 
     def __init__(
         self,
-        make_backbone: Callable[[], tuple[nn.Module, int]],
+        make_backbone: MakeBackbone,
         preprocess: nn.Module,
         classes: int,
         rejector: RejectorKind | None,
         mirror: bool = False,
+        make_rejector_backbone: MakeBackbone | None = None,
+        gap: GapPlace = None,
     ) -> None:
-        """`make_backbone` returns a new backbone and its number of features."""
+        """Build the predictor first, so that its first weights do not depend on the rejector.
+
+        Args:
+            make_backbone: returns a new backbone and its number of features.
+            make_rejector_backbone: the same for a separate rejector, if its backbone differs.
+            gap: where the rejector is given the gap between the predictor's top two scores.
+        """
         super().__init__()
         self.preprocess = preprocess
         self.mirror = mirror
         backbone, features = make_backbone()
         _enter_training_mode(backbone)
         self.predictor = Predictor(backbone, features, classes)
-        self.rejector: nn.Module | None = None
+        self.rejector: Rejector | None = None
         if rejector == "features":
-            self.rejector = FeatureRejector(features)
+            self.rejector = FeatureRejector(features, gap)
         elif rejector == "scores":
             self.rejector = ScoreRejector(classes)
         elif rejector == "separate":
-            second_backbone, second_features = make_backbone()
+            second_backbone, second_features = (make_rejector_backbone or make_backbone)()
             _enter_training_mode(second_backbone)
-            self.rejector = SeparateRejector(second_backbone, second_features)
+            self.rejector = SeparateRejector(second_backbone, second_features, gap)
 
     @property
     def features(self) -> int:
         return self.predictor.head.in_features
 
+    @property
+    def rejector_features(self) -> int:
+        """The width of the backbone that the rejector reads."""
+        rejector = self.rejector
+        return rejector.features if isinstance(rejector, SeparateRejector) else self.features
+
     def equip(self, method: Surrogate, rows: int) -> None:
-        """Let the method build its state. If it builds a rejector, that replaces the default."""
+        """Let the method build its state, and any head for the rejector."""
         sizes = Sizes(self.predictor.head.out_features, self.features, rows)
         method.build_state(sizes)
         if self.rejector is None:
             return
-        head = method.build_rejector(sizes)
-        if head is not None:
-            require(isinstance(head, nn.Module), "build_rejector's result", "a module", head)
-            self.rejector = OwnRejector(head)
+        rejector = self.rejector
+        width = head_width(self.rejector_features, rejector.gap)
+        head = method.build_rejector(sizes._replace(features=width))
+        if head is None:
+            return
+        require(isinstance(head, nn.Module), "build_rejector's result", "a module", head)
+        if isinstance(rejector, SeparateRejector):
+            rejector.network["head"] = head
+        else:
+            self.rejector = OwnRejector(head, rejector.gap)
 
     def forward(self, inputs: Tensor) -> Output:
         output = self._forward(inputs)
@@ -105,8 +130,17 @@ class Network(nn.Module):
     def training_only(self, parts: Collection[str]) -> Iterator[None]:
         """Freeze all child modules except `parts`, including their batch-norm statistics."""
         frozen = nn.ModuleList(part for name, part in self.named_children() if name not in parts)
-        with _in_eval_mode(frozen), frozen_weights(frozen.parameters()):
+        with in_eval_mode(frozen), frozen_weights(frozen.parameters()):
             yield
+
+
+def outputs_for_decision(method: Surrogate, output: Output) -> tuple[Tensor, Tensor]:
+    """Return the method's `decision_outputs` as a trained model computes them, even in training."""
+    if not overrides(method, "decision_outputs"):
+        return output.scores.detach(), output.rejector.detach()
+    with torch.no_grad(), in_eval_mode(method), full_precision(output.scores.device):
+        scores, rejector = method.decision_outputs(output)
+    return scores.detach(), rejector.detach()
 
 
 def _enter_training_mode(network: nn.Module) -> None:
@@ -140,7 +174,7 @@ def frozen_weights(weights: Iterable[nn.Parameter]) -> Iterator[None]:
 
 
 @contextmanager
-def _in_eval_mode(module: nn.Module) -> Iterator[None]:
+def in_eval_mode(module: nn.Module) -> Iterator[None]:
     modes = {submodule: submodule.training for submodule in module.modules()}
     module.eval()
     try:
@@ -152,7 +186,7 @@ def _in_eval_mode(module: nn.Module) -> Iterator[None]:
 
 def count_features(backbone: nn.Module, example: Any) -> int:
     """Run the backbone on an example batch, and return its number of features per row."""
-    with torch.no_grad(), _in_eval_mode(backbone):
+    with torch.no_grad(), in_eval_mode(backbone):
         features = backbone(example)
     rows = count_rows(example)
     if not isinstance(features, Tensor) or features.ndim < 2 or len(features) != rows:

@@ -22,7 +22,7 @@ class MeanMember(nn.Module):
         self.calibration = calibration
 
     def forward(self, inputs: Tensor) -> Tensor:
-        logits: Tensor = self.network(inputs).scores
+        logits, _ = self.surrogate.decision_outputs(self.network(inputs))
         if self.calibration is None:
             return logits
         return self.calibration(self.surrogate.log_probabilities(logits))

@@ -101,9 +101,10 @@ class ScoringModule(nn.Module):
         self, embedded: Tensor, network: Callable[[Tensor], Output] | None = None
     ) -> tuple[Tensor, Tensor]:
         """Return the logits [B, K] and the confidence [B]. A faster `network` may stand in."""
-        logits, rejector, features = (network or self.network)(embedded)
+        output = (network or self.network)(embedded)
+        logits, rejector = self.surrogate.decision_outputs(output)
         if self.confidence:
-            return logits, self.confidence(logits, features)
+            return logits, self.confidence(logits, output.features)
         return logits, self.surrogate.acceptance(logits, rejector)
 
     def choices(self) -> tuple[list[str], list[str]]:

@@ -18,7 +18,7 @@ from abstain.losses.numerics import full_precision
 from abstain.losses.probing import learning_parts
 from abstain.losses.risks import mean_risk
 from abstain.losses.rule import decide
-from abstain.losses.surrogate import Surrogate, cost_of, take_terms
+from abstain.losses.surrogate import Surrogate, cost_of, overrides, take_terms
 from abstain.metrics.classes import (
     AUGRC,
     AURC,
@@ -28,8 +28,9 @@ from abstain.metrics.classes import (
     RejectionRatio,
 )
 from abstain.networks.hugging_face import as_backbone
-from abstain.networks.network import Network, RejectorKind
+from abstain.networks.network import Network, RejectorKind, outputs_for_decision
 from abstain.runtime.errors import InputError, require
+from abstain.training.passes import Passes
 
 
 class AbstentionModule(LightningModule):
@@ -125,17 +126,32 @@ class AbstentionModule(LightningModule):
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         batch = self.prepare_batch(batch, batch_idx)
-        output = self(batch.inputs)
-        with full_precision(self.device):
-            loss = self.method.objective(output, batch)
+        if overrides(self.deciding_method(), "training_loss"):
+            loss, output = self.passes().step(self.method, batch)
+        else:
+            output = self(batch.inputs)
+            with full_precision(self.device):
+                loss = self.method.objective(output, batch)
         self.update_metrics("train", output, batch, loss)
         return loss
+
+    def deciding_method(self) -> Surrogate:
+        """Return the method itself, without anything that a subclass has added to its loss."""
+        return self.method
+
+    def passes(self) -> Passes:
+        """Return the network as the method's `training_loss` is given it for one step."""
+        return Passes(self, self.network, self)
+
+    def decision_outputs(self, output: Output) -> tuple[Tensor, Tensor]:
+        """Return the scores and the rejector by which the method decides, without gradients."""
+        return outputs_for_decision(self.deciding_method(), output)
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         batch = self.prepare_batch(batch)
         output = self(batch.inputs)
         self._log_loss("val", self.method.objective(output, batch), batch)
-        self._val_outputs.update(output.scores, output.rejector, batch.target, self._expert(batch))
+        self._val_outputs.update(*self.decision_outputs(output), batch.target, self._expert(batch))
 
     def test_step(self, batch: Any, batch_idx: int) -> None:
         batch = self.prepare_batch(batch)
@@ -144,9 +160,9 @@ class AbstentionModule(LightningModule):
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Any:
         """Return the columns of `abstain predict` as tensors. An abstention predicts −1."""
-        output = self(inputs_of(batch))
-        acceptance = self.method.acceptance(output.scores, output.rejector)
-        decision = decide(output.scores, acceptance)
+        logits, rejector = self.decision_outputs(self(inputs_of(batch)))
+        acceptance = self.method.acceptance(logits, rejector)
+        decision = decide(logits, acceptance)
         return {
             "prediction": decision.prediction,
             "abstain": decision.abstain,
@@ -156,9 +172,10 @@ class AbstentionModule(LightningModule):
 
     @torch.no_grad()
     def update_metrics(self, split: str, output: Output, batch: Batch, loss: Tensor) -> None:
-        acceptance = self.method.acceptance(output.scores, output.rejector)
+        logits, rejector = self.decision_outputs(output)
+        acceptance = self.method.acceptance(logits, rejector)
         metrics = getattr(self, f"{split}_metrics")
-        metrics.update(output.scores, acceptance, batch.target, expert=self._expert(batch))
+        metrics.update(logits, acceptance, batch.target, expert=self._expert(batch))
         self._log_loss(split, loss, batch)
 
     def on_train_epoch_end(self) -> None:

@@ -42,8 +42,15 @@ def make_plan(
     rejector: Any,
     frozen: bool = False,
     sample: Sample | None = None,
+    own_backbone: bool = False,
 ) -> Plan:
-    """Probe a method for its needs. `rejector` is `model.rejector`, and `frozen` the predictor."""
+    """Probe a method for its needs.
+
+    Args:
+        rejector: the value of `model.rejector`.
+        frozen: whether the predictor is frozen.
+        own_backbone: whether `model.rejector_backbone` is set, which overrules `rejector`.
+    """
     trains = learning_parts(surrogate, classes, sample)
     joint = [set(parts) == set(PARTS) for parts in trains]
     may_collapse = [each and rejector_decides(surrogate, classes) for each in joint]
@@ -55,6 +62,8 @@ def make_plan(
 
     if not any("rejector" in parts for parts in trains):
         rejector = None
+    elif own_backbone:
+        rejector = usual = "separate"
     elif overrides(surrogate, "build_rejector"):
         rejector = usual = "features"
     elif rejector == "auto":

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from abstain.config.sections import Mend
+from abstain.data.loader import derived_seed
 from abstain.decisions.costs import Costs
 from abstain.losses.batch import Batch, Extras, Output
 from abstain.losses.deferral import tuning
@@ -19,6 +20,7 @@ from abstain.losses.numerics import full_precision
 from abstain.losses.outcomes import UnitCosts
 from abstain.losses.risks import Risk
 from abstain.losses.surrogate import Surrogate, overrides, take_terms
+from abstain.metrics.failures import Failure, find_failure
 from abstain.metrics.row_prices import RowPrices
 from abstain.metrics.samples import Metrics, NetworkOutputs, SampleStats, concatenate
 from abstain.metrics.terms import LOSS, StepValues, check_names
@@ -27,6 +29,8 @@ from abstain.runs import migrate
 from abstain.scoring.module import ScoringModule
 from abstain.training.compiled import compiled_forward
 from abstain.training.module import AbstentionModule
+from abstain.training.passes import Passes, WholeBatchPasses
+from abstain.training.ranks import gather, gather_output
 
 # Training outputs are buffered up to this many logits, as scoring many batches at once is faster.
 _PENDING_SCORES = 2**22
@@ -46,6 +50,7 @@ class Recipe:
         mend: the settings of the cross-entropy term that prevents collapse, or None for no term.
         per_sample: whether the loss is `forward` alone. If not, it is validated batch by batch.
         by_row: the prices, where they differ from row to row.
+        seed: the seed of the random numbers that a method's `training_loss` draws.
     """
 
     risk: Risk
@@ -56,6 +61,7 @@ class Recipe:
     by_row: RowPrices | None = None
     dtype: torch.dtype = torch.float32
     costs: Costs = field(default_factory=lambda: Costs(0.0))
+    seed: int = 0
 
 
 class RunModule(AbstentionModule):
@@ -93,8 +99,11 @@ class RunModule(AbstentionModule):
         self._pending: list[tuple[NetworkOutputs, Tensor]] = []
         self._trained: list[SampleStats] = []
         self._validated: list[NetworkOutputs] = []
-        self.steps = StepValues()
         self._values = {"train": StepValues(), "val": StepValues()}
+        self._ended_values = {"train": StepValues(), "val": StepValues()}
+        self._trainable: list[nn.Parameter] = []
+        self._weight_sums: list[Tensor] = []  # before each step of the present epoch
+        self._ended_weight_sums: list[Tensor] = []
         self._val_losses: list[Tensor] = []
         self._batch_size = 0  # under DDP, the rows of the global batch without padding
         self._steps = 1
@@ -111,6 +120,19 @@ class RunModule(AbstentionModule):
     @property
     def batches_per_epoch(self) -> int:
         return int(self.trainer.num_training_batches)
+
+    @property
+    def steps(self) -> StepValues:
+        return self._ended_values["train"]
+
+    def deciding_method(self) -> Surrogate:
+        return self.loss
+
+    def passes(self) -> Passes:
+        forward = self._compiled or self.run_network
+        seed = derived_seed(self.recipe.seed, len(self._values["train"]), self.current_epoch)
+        fixed_shape = bool(self.model.schema.input_shape)
+        return WholeBatchPasses(self, self.network, forward, seed, fixed_shape)
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call a function that uses `self.loss`. A stack overrides this to call it per member."""
@@ -151,9 +173,9 @@ class RunModule(AbstentionModule):
         if trainer.world_size == 1:
             return batch
         self._batch_size = batch.size
-        target, index = self._gather(torch.column_stack(batch[1:3])).unbind(1)
+        target, index = gather(self, torch.column_stack(batch[1:3]), batch.size).unbind(1)
         wanted = () if self.recipe.per_sample else batch.extras.items()
-        extras = Extras({name: self._gather(value) for name, value in wanted})
+        extras = Extras({name: gather(self, value, batch.size) for name, value in wanted})
         return batch._replace(target=target, index=index, extras=extras)
 
     def forward(self, inputs: Tensor) -> Output:
@@ -161,13 +183,38 @@ class RunModule(AbstentionModule):
         output: Output = (compiled or self.run_network)(inputs)
         if self.trainer.world_size == 1:
             return output
-        classes = output.scores.shape[1]
-        joined = self._gather(torch.column_stack(output))
-        return Output(joined[:, :classes], joined[:, classes], joined[:, classes + 1 :])
+        return gather_output(self, output, self._batch_size)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        self.record_weights()
         loss = super().training_step(batch, batch_idx)
         return loss if self._idle is None else loss + 0 * self._idle
+
+    def record_weights(self) -> None:
+        """Keep the sum of the weights on their device, to tell later which step has spoilt them.
+
+        Unlike the gradients, the weights are alike on all ranks, and ignore a step that is skipped
+        for an overflow in float16.
+        """
+        self._weight_sums.append(self.weight_sum(self._trainable))
+
+    @torch.no_grad()
+    def weight_sum(self, weights: list[nn.Parameter]) -> Tensor:
+        return torch.cat([weight.flatten() for weight in weights]).sum()
+
+    def weight_sums_by_member(self, sums: Tensor) -> Tensor:
+        """Turn a `weight_sum` for each step into [members, steps]."""
+        return sums[None]
+
+    def failure_of(self, run: int) -> Failure:
+        """Return what first went wrong, in the epoch that has just ended, for one of `diverged`."""
+        sums = torch.stack([*self._ended_weight_sums, self.weight_sum(self._trainable)])
+        by_member = self.weight_sums_by_member(sums).cpu()
+        members = [run]
+        if len(by_member) > len(self.metrics):  # all networks of an ensemble belong to one run
+            diverged = self.samples["train"].diverged() | self.samples["val"].diverged()
+            members = diverged.nonzero()[:, 0].tolist()
+        return min(find_failure(n, self.samples, self._ended_values, by_member[n]) for n in members)
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         predictions, loss = self.score(batch, with_loss=not self.recipe.per_sample)
@@ -185,11 +232,10 @@ class RunModule(AbstentionModule):
         with full_precision(self.device):  # the epoch is chosen on the metrics that get reported
             output = self(batch.inputs)
             loss = self.objective(self.loss, output, batch) if with_loss else None
-        return NetworkOutputs(output.scores, output.rejector, *batch[1:3]), loss
+        return NetworkOutputs(*self.decision_outputs(output), *batch[1:3]), loss
 
     def update_metrics(self, split: str, output: Output, batch: Batch, loss: Tensor) -> None:
-        logits = output.scores.detach()
-        rejector = output.rejector.detach()
+        logits, rejector = self.decision_outputs(output)
         loss = loss.detach()
         self._pending.append((NetworkOutputs(logits, rejector, *batch[1:3]), loss))
         terms = {} if self.recipe.per_sample else self.take_terms()
@@ -218,7 +264,9 @@ class RunModule(AbstentionModule):
             for name, means in values.term_means(split).items():
                 for metrics, mean in zip(self.metrics, means, strict=True):
                     metrics[name] = mean
-        self.steps = self._values["train"]
+        self._ended_weight_sums = self._weight_sums
+        self._weight_sums = []
+        self._ended_values = self._values
         self._values = {split: StepValues() for split in self._values}
         self._trained = []
         self._validated = []
@@ -292,7 +340,8 @@ class RunModule(AbstentionModule):
         self._schedule_at = checkpoint.get(SCHEDULE_AT, 0)
 
     def on_train_start(self) -> None:
-        """If the run is being extended, move its rebuilt schedule forward to the current step."""
+        self._trainable = [weight for weight in self.parameters() if weight.requires_grad]
+        # If the run is being extended, move its rebuilt schedule forward to the current step.
         if self._schedule_at:
             scheduler = cast(LRScheduler, self.lr_schedulers())
             scheduler.last_epoch = self._schedule_at - 1
@@ -302,17 +351,6 @@ class RunModule(AbstentionModule):
     def _stored(self) -> nn.Module:
         """Return the modules whose state goes into a checkpoint."""
         return nn.ModuleDict({"model": self.model, "loss": self.loss})
-
-    def _gather(self, local: Any) -> Any:
-        """Concatenate a tensor or list over all ranks. Return any other value unchanged."""
-        if isinstance(local, list | tuple):
-            lists: list[Any] = [None] * self.trainer.world_size
-            torch.distributed.all_gather_object(lists, local)
-            return [value for rank_values in lists for value in rank_values][: self._batch_size]
-        if not isinstance(local, Tensor) or not local.ndim:
-            return local
-        by_rank = cast(Tensor, self.all_gather(local, sync_grads=local.requires_grad))
-        return by_rank.flatten(0, 1)[: self._batch_size]
 
     def _stats(self, predictions: NetworkOutputs, loss: Tensor) -> SampleStats:
         with torch.no_grad(), full_precision(self.device):

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from abstain.config.live import has_part
 from abstain.config.trainer import AVERAGING
+from abstain.data.loader import derived_seed
 from abstain.losses.surrogate import Stage, Surrogate
 from abstain.metrics.row_prices import RowPrices
 from abstain.networks.network import Network, frozen_weights
@@ -189,6 +190,7 @@ class _Training:
             by_row=row_prices if needs_row_prices else None,
             dtype=dtype,
             costs=first.prices.costs,
+            seed=derived_seed(first.seed, "method", number),
         )
         module_class: type[RunModule] = RunModule
         arguments: tuple[Any, ...] = (models[0], losses[0], recipe)

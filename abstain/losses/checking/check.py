@@ -12,7 +12,7 @@ from abstain.losses.checking.verdict import CounterExample, Verdict
 from abstain.losses.copying import copy_module
 from abstain.losses.deferral import Deferral
 from abstain.losses.numerics import with_gradients
-from abstain.losses.probing import learning_parts
+from abstain.losses.probing import BATCH_HOOKS, learning_parts
 from abstain.losses.rule import best_guess
 from abstain.losses.surrogate import Surrogate, cost_of, overrides
 from abstain.runtime.errors import InputError, require
@@ -43,7 +43,8 @@ def check_calibration(method: Surrogate, classes: Sequence[int] = CLASSES) -> Ve
     expected = "a Surrogate that has been given its cost, such as AdditiveCS(0.2)"
     require(isinstance(method, Surrogate), "the method", expected, method)
     defers = isinstance(method, Deferral) and type(method).objective is Deferral.objective
-    if (overrides(method, "objective") and not defers) or overrides(method, "build_state"):
+    hooks = {hook for hook in (*BATCH_HOOKS, "build_state") if overrides(method, hook)}
+    if hooks - ({"objective"} if defers else set()):
         raise InputError(
             f"the loss of {type(method).__name__} may depend on more than a sample's scores and "
             "rejector, so it cannot be checked. Check a class that has its `forward` alone."

@@ -10,8 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from abstain.losses.batch import Output
-from abstain.networks.backbones import MLP
-from abstain.networks.heads import FeatureRejector, ScoreRejector, SeparateRejector
+from abstain.networks.backbones import MLP, Linear
+from abstain.networks.heads import (
+    FeatureRejector,
+    LinearHead,
+    Rejector,
+    ScoreRejector,
+    SeparateRejector,
+    with_top_gap,
+)
 from abstain.networks.network import Network, Standardise
 
 _LAYERS = (nn.Flatten, nn.Linear, nn.ReLU)
@@ -23,10 +30,25 @@ def is_plain_mlp(network: nn.Module) -> bool:
         isinstance(network, Network)
         and not network.mirror
         and isinstance(network.preprocess, nn.Identity | Standardise)
-        and type(network.predictor.backbone) is MLP
-        and all(isinstance(layer, _LAYERS) for layer in network.predictor.backbone)
-        and isinstance(network.rejector, FeatureRejector | ScoreRejector | SeparateRejector | None)
+        and _is_plain_backbone(network.predictor.backbone)
+        and _is_plain_rejector(network.rejector)
     )
+
+
+def _is_plain_backbone(backbone: nn.Module) -> bool:
+    layers = backbone.children()
+    return type(backbone) in (MLP, Linear) and all(isinstance(layer, _LAYERS) for layer in layers)
+
+
+def _is_plain_rejector(rejector: Rejector | None) -> bool:
+    if rejector is None:
+        return True
+    if rejector.gap == "features":
+        return False
+    if isinstance(rejector, SeparateRejector):
+        parts = rejector.network
+        return _is_plain_backbone(parts["backbone"]) and isinstance(parts["head"], LinearHead)
+    return isinstance(rejector, FeatureRejector | ScoreRejector)
 
 
 def batched_forward(network: Network, inputs: Tensor) -> Output:
@@ -45,6 +67,8 @@ def batched_forward(network: Network, inputs: Tensor) -> Output:
         elif isinstance(rejector, ScoreRejector):
             rejector_output = perceptron(rejector.top_gaps(logits).mT, rejector.parameters())
         else:
+            if rejector.gap == "inputs":
+                inputs = with_top_gap(inputs.mT, logits).mT
             rejector_output = perceptron(inputs, rejector.parameters())
     no_features = logits.new_empty(*logits.shape[:2], 0)
     return Output(logits, rejector_output.squeeze(-1), no_features)

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from abstain.config import Config, Spec
-from abstain.losses.surrogate import Surrogate
+from abstain.losses.surrogate import Surrogate, overrides
 from abstain.metrics.samples import NetworkOutputs
+from abstain.networks.network import outputs_for_decision
 from abstain.scoring.module import ScoringModule
 from abstain.training.setup import Setup
 from abstain.training.stack.rates import MEMBER_SETTINGS
@@ -47,6 +48,7 @@ def stack_key(config: Config, setup: Setup) -> str | None:
         and any(setup.plan.trains)
         and not {"extend", "expert"} & set(config)
         and not corpus.folds
+        and not any(overrides(stage.loss, "training_loss") for stage in setup.stages())
         and config["optimizer"]["class_path"] in _OPTIMIZERS
         and not setup.optimizers.backbone
         and schedule != "ReduceLROnPlateau"
@@ -100,7 +102,8 @@ def can_stack(setups: Sequence[Setup]) -> bool:
         loss.tune(*random_outputs[:3], first.risk)
         output = model.network(batch.inputs)
         steps = [loss.objective(output, batch) for _ in range(2)]  # a loss may keep state
-        return *output[:2], *steps, *rule(loss, *random_outputs[:2])
+        deciding = outputs_for_decision(loss, output)
+        return *output[:2], *deciding, *steps, *rule(loss, *random_outputs[:2])
 
     def together(stack: Stack) -> tuple[Tensor, ...]:
         predictions = NetworkOutputs(*map(for_all, random_outputs))
@@ -111,7 +114,8 @@ def can_stack(setups: Sequence[Setup]) -> bool:
         output = stack(batches.inputs)
         steps = [stack.objectives(stack.loss, output, batches)[0] for _ in range(2)]
         steps[1].sum().backward()
-        return *output[:2], *steps, *stack.losses.map(partial(rule, stack.loss), *predictions[:2])
+        rules = stack.losses.map(partial(rule, stack.loss), *predictions[:2])
+        return *output[:2], *stack.decision_outputs(output), *steps, *rules
 
     for stages in zip(*map(Setup.stages, setups), strict=True):
         losses = [stage.loss for stage in stages]

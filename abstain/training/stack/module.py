@@ -55,10 +55,23 @@ class StackModule(RunModule):
         self._terms = {name: self.stack.for_members(values) for name, values in terms.items()}
         return losses
 
+    def decision_outputs(self, output: Output) -> tuple[Tensor, Tensor]:
+        return self.stack.decision_outputs(output)
+
+    @torch.no_grad()
+    def weight_sum(self, weights: list[nn.Parameter]) -> Tensor:
+        trained = self.stack.trained
+        by_network = (x if len(x) == len(trained) else x[trained] for x in weights)
+        return torch.cat([x.reshape(len(trained), -1) for x in by_network], 1).sum(1)
+
+    def weight_sums_by_member(self, sums: Tensor) -> Tensor:
+        return self.stack.for_members(sums.T)
+
     def take_terms(self) -> dict[str, Tensor]:
         return check_names(self._terms)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        self.record_weights()
         batch = self.prepare_batch(batch, batch_idx)
         output = self.run_network(batch.inputs)
         with full_precision(self.device):

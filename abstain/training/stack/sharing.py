@@ -11,6 +11,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from abstain.losses.probing import BATCH_HOOKS
 from abstain.losses.surrogate import Surrogate, overrides
 from abstain.losses.thresholded import Thresholded
 from abstain.training.setup import Setup
@@ -24,7 +25,7 @@ def formula_of(loss: Surrogate) -> Hashable | None:
     A loss has a key only if `forward` runs on its plain Python attributes alone, without the cost
     or any other stored tensor.
     """
-    if list(loss.parameters()) or overrides(loss, "objective"):
+    if list(loss.parameters()) or any(overrides(loss, hook) for hook in BATCH_HOOKS):
         return None
     plain = _plain_attributes(loss)
     dummy_inputs = torch.zeros(2, 2), torch.zeros(2), torch.arange(2)

@@ -11,11 +11,12 @@ from torch import Tensor, nn
 
 from abstain.losses.batch import Batch, Output
 from abstain.losses.crammer_singer import AdditiveCS, MultiplicativeCS
+from abstain.losses.probing import BATCH_HOOKS
 from abstain.losses.risks import Risk, mean_risk
 from abstain.losses.surrogate import Surrogate, overrides, take_terms
 from abstain.losses.thresholded import Thresholded
 from abstain.metrics.samples import NetworkOutputs
-from abstain.networks.network import Network
+from abstain.networks.network import Network, outputs_for_decision
 from abstain.scoring.module import ScoringModule
 from abstain.training.stack.batched import batched_forward, is_plain_mlp
 from abstain.training.stack.sharing import OneOf, of_one_class
@@ -66,7 +67,7 @@ class Stack(nn.Module):
         stack_numbers(self.loss, losses, dtype)
         self.networks = Stacked(self.model.network, self.trained, self.places)
         self.losses = Stacked(self.loss, self.trained, self.places)
-        reads_features = overrides(self.loss, "objective")
+        reads_features = any(overrides(self.loss, hook) for hook in BATCH_HOOKS)
         self._batched = is_plain_mlp(self.model.network) and not reads_features
         self._tuned_singly = set[Surrogate]()
 
@@ -95,6 +96,14 @@ class Stack(nn.Module):
             member_objective, *output, *batch[:3], by_network=True, randomness=self.randomness
         )
         return losses, terms
+
+    def decision_outputs(self, output: Output) -> tuple[Tensor, Tensor]:
+        """Return the scores and rejector to decide by: for each network, or else each member."""
+        if not overrides(self.loss, "decision_outputs"):
+            return outputs_for_decision(self.loss, output)
+        by_member = Output(*(self.for_members(values.detach()) for values in output))
+        scores, rejector = self.losses.map(partial(outputs_for_decision, self.loss), by_member)
+        return scores, rejector
 
     def for_members(self, values: Tensor) -> Tensor:
         """Turn a value for each trained network into one for each member."""
