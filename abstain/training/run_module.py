@@ -29,8 +29,9 @@ from abstain.runs import migrate
 from abstain.scoring.module import ScoringModule
 from abstain.training.compiled import compiled_forward
 from abstain.training.module import AbstentionModule
-from abstain.training.passes import Passes, WholeBatchPasses
+from abstain.training.passes import Passes
 from abstain.training.ranks import gather, gather_output
+from abstain.training.whole_batch import WholeBatchPasses
 
 # Training outputs are buffered up to this many logits, as scoring many batches at once is faster.
 _PENDING_SCORES = 2**22
@@ -101,7 +102,7 @@ class RunModule(AbstentionModule):
         self._validated: list[NetworkOutputs] = []
         self._values = {"train": StepValues(), "val": StepValues()}
         self._ended_values = {"train": StepValues(), "val": StepValues()}
-        self._trainable: list[nn.Parameter] = []
+        self._flat_weights: list[Tensor] = []
         self._weight_sums: list[Tensor] = []  # before each step of the present epoch
         self._ended_weight_sums: list[Tensor] = []
         self._val_losses: list[Tensor] = []
@@ -196,20 +197,20 @@ class RunModule(AbstentionModule):
         Unlike the gradients, the weights are alike on all ranks, and ignore a step that is skipped
         for an overflow in float16.
         """
-        self._weight_sums.append(self.weight_sum(self._trainable))
+        self._weight_sums.append(torch.cat(self._flat_weights, 1).sum(1))
 
-    @torch.no_grad()
-    def weight_sum(self, weights: list[nn.Parameter]) -> Tensor:
-        return torch.cat([weight.flatten() for weight in weights]).sum()
+    def flat_weights(self, weights: list[nn.Parameter]) -> list[Tensor]:
+        """Return views [networks, n] that follow these weights through training."""
+        return [flat_view(weight, 1) for weight in weights]
 
-    def weight_sums_by_member(self, sums: Tensor) -> Tensor:
-        """Turn a `weight_sum` for each step into [members, steps]."""
-        return sums[None]
+    def for_members(self, values: Tensor) -> Tensor:
+        """Turn a value for each network into one for each member. In a stack, these may differ."""
+        return values
 
     def failure_of(self, run: int) -> Failure:
         """Return what first went wrong, in the epoch that has just ended, for one of `diverged`."""
-        sums = torch.stack([*self._ended_weight_sums, self.weight_sum(self._trainable)])
-        by_member = self.weight_sums_by_member(sums).cpu()
+        last_sums = torch.cat(self._flat_weights, 1).sum(1)
+        by_member = self.for_members(torch.stack([*self._ended_weight_sums, last_sums], 1)).cpu()
         members = [run]
         if len(by_member) > len(self.metrics):  # all networks of an ensemble belong to one run
             diverged = self.samples["train"].diverged() | self.samples["val"].diverged()
@@ -340,7 +341,8 @@ class RunModule(AbstentionModule):
         self._schedule_at = checkpoint.get(SCHEDULE_AT, 0)
 
     def on_train_start(self) -> None:
-        self._trainable = [weight for weight in self.parameters() if weight.requires_grad]
+        trainable = [weight for weight in self.parameters() if weight.requires_grad]
+        self._flat_weights = self.flat_weights(trainable)
         # If the run is being extended, move its rebuilt schedule forward to the current step.
         if self._schedule_at:
             scheduler = cast(LRScheduler, self.lr_schedulers())
@@ -368,3 +370,9 @@ class RunModule(AbstentionModule):
             predictions = concatenate([batch for batch, _ in self._pending])
             self._trained.append(self.training_stats(predictions, torch.cat(losses, -1)))
             self._pending = []
+
+
+def flat_view(weight: Tensor, rows: int) -> Tensor:
+    """View a weight's memory as `rows` rows. `reshape` would copy one that is channels-last."""
+    columns = weight.numel() // rows
+    return weight.detach().as_strided((rows, columns), (columns, 1))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 import torch
 from lightning import Trainer
@@ -78,9 +79,11 @@ def examples(isolated):
 
 
 def vehicle_rows(rows):
+    """Return these rows as the network's inputs, and as a table for `predict`."""
     data = make_data(resolve("vehicle", {}))
-    data.load()
-    return data.inputs_of(rows)
+    names = [column["name"] for column in data.corpus.schema.columns]
+    inputs = data.inputs_of(rows)
+    return inputs, pd.DataFrame(inputs.numpy(), columns=names)
 
 
 def test_a_methods_head_decides_in_the_metrics_the_saved_outputs_and_predict(cli):
@@ -88,7 +91,7 @@ def test_a_methods_head_decides_in_the_metrics_the_saved_outputs_and_predict(cli
     run = Run(Path("run"))
     model = abstain.load("run", trust=["two_heads"])
     saved = saved_outputs(run, "val")
-    inputs = vehicle_rows(saved.index)
+    inputs, table = vehicle_rows(saved.index)
     with torch.no_grad():
         first, _, features = model.network(inputs)
         second = model.method.second(features)
@@ -100,7 +103,7 @@ def test_a_methods_head_decides_in_the_metrics_the_saved_outputs_and_predict(cli
 
     torch.testing.assert_close(saved.scores, scores)
     assert run.outputs("val").predictions.confidence == pytest.approx(acceptance, abs=1e-4)
-    assert list(model.predict(inputs)["score"]) == pytest.approx(acceptance, abs=1e-4)
+    assert list(model.predict(table)["score"]) == pytest.approx(acceptance, abs=1e-4)
     paid = np.where(acceptance > 0, scores.argmax(1) != saved.target, 0.2).mean()
     kept = run.metrics()[run.result()["selected_epochs"][0] - 1]
     assert kept["val_abstention_loss"] == pytest.approx(paid)
@@ -111,8 +114,8 @@ def test_a_methods_head_decides_under_a_certificate_and_in_onnx(cli):
     cli(f"{FIT} --method two_heads.TwoHeads --run_dir run").ok()
     cli("certify run --max_rejection 0.5").ok()
     path = cli("export run --certified --trust two_heads").ok().out.strip()
-    inputs = vehicle_rows(torch.arange(300))
-    expected = abstain.load("run", certified=True, trust=["two_heads"]).predict(inputs)
+    inputs, table = vehicle_rows(torch.arange(300))
+    expected = abstain.load("run", certified=True, trust=["two_heads"]).predict(table)
     _, refused, score, _ = onnxruntime.InferenceSession(path).run(None, {"inputs": inputs.numpy()})
     assert score == pytest.approx(expected["score"], abs=1e-3)
     assert list(refused) == list(expected["abstain"])

@@ -14,7 +14,7 @@ from abstain.losses.surrogate import Surrogate
 from abstain.metrics.samples import NetworkOutputs, SampleStats
 from abstain.metrics.terms import check_names
 from abstain.scoring.module import ScoringModule
-from abstain.training.run_module import LEADERS, Recipe, RunModule
+from abstain.training.run_module import LEADERS, Recipe, RunModule, flat_view
 from abstain.training.stack.rates import ParameterGroups
 from abstain.training.stack.stack import Stack
 
@@ -58,14 +58,12 @@ class StackModule(RunModule):
     def decision_outputs(self, output: Output) -> tuple[Tensor, Tensor]:
         return self.stack.decision_outputs(output)
 
-    @torch.no_grad()
-    def weight_sum(self, weights: list[nn.Parameter]) -> Tensor:
-        trained = self.stack.trained
-        by_network = (x if len(x) == len(trained) else x[trained] for x in weights)
-        return torch.cat([x.reshape(len(trained), -1) for x in by_network], 1).sum(1)
+    def flat_weights(self, weights: list[nn.Parameter]) -> list[Tensor]:
+        networks = len(self.stack.trained)
+        return [flat_view(weight, networks) for weight in weights if len(weight) == networks]
 
-    def weight_sums_by_member(self, sums: Tensor) -> Tensor:
-        return self.stack.for_members(sums.T)
+    def for_members(self, values: Tensor) -> Tensor:
+        return self.stack.for_members(values)
 
     def take_terms(self) -> dict[str, Tensor]:
         return check_names(self._terms)
