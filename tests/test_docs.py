@@ -98,10 +98,12 @@ def test_the_images_tutorial(cli, monkeypatch):
 
 @pytest.mark.slow
 def test_the_ten_line_surrogate_trains_and_is_calibrated(cli):
-    checked, trained, tested, trusting, with_backbone = follow("extending.md", cli)
+    checked, trained, tested, trusting, *hooked, with_backbone = follow("extending.md", cli)
     assert checked.startswith("SquaredACS at cost 0.2: calibrated")
     assert trained == tested
     assert "trusting.Trusting" in trusting
+    for name, printed in zip(("TwoHeads", "Mixup", "SharpnessAware"), hooked, strict=True):
+        assert name in printed
     assert "my_loss.SquaredACS" in with_backbone
     assert result_of("runs/mine")["test"]["abstention_loss"] < 0.2
     assert len(Path("my_loss.py").read_text().splitlines()) <= 10

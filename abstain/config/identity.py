@@ -28,6 +28,7 @@ _INCIDENTAL = (
 ADDED: Config = {
     "method.floor": 0.0,
     "method.soft_margin": 0.0,
+    "model.rejector_gap": False,
     "model.trees": 0,
     "model.random_forest": None,
     "model.boosting": 0,

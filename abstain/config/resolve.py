@@ -46,6 +46,7 @@ from abstain.config.slots import (
     LR_SCHEDULER,
     METHOD,
     OPTIMIZER,
+    REJECTOR_BACKBONE,
     RISK,
     SCORES,
     TEST_DATASET,
@@ -117,8 +118,13 @@ def resolve(name: str, flags: Mapping[str, Any], stored: Config | None = None) -
         )
     config["method"] = spec_of(METHOD, sections["method"])
     backbone = spec_of(BACKBONE, model.pop("backbone", None))
-    config["model"] = {"backbone": backbone, **_section(ModelParts, "model", model, ["backbone"])}
-    _check_backbone(config["model"])
+    rejector_backbone = model.pop("rejector_backbone", None)
+    parts = _section(ModelParts, "model", model, ["backbone", "rejector_backbone"])
+    config["model"] = {"backbone": backbone, **parts}
+    _check_backbone(config["model"], "backbone")
+    if rejector_backbone is not None:
+        config["model"]["rejector_backbone"] = spec_of(REJECTOR_BACKBONE, rejector_backbone)
+        _check_backbone(config["model"], "rejector_backbone")
     if config["model"]["confidence"]:
         find_class(CONFIDENCE, config["model"]["confidence"])
     config["mend"] = _section(Mend, "mend", sections["mend"])
@@ -194,8 +200,8 @@ def check_seed(seed: Any) -> int:
     return int(_section(General, "", {"cost": 0.5, "seed": seed})["seed"])
 
 
-def _check_backbone(model: Config) -> None:
-    name = model["backbone"]["class_path"]
+def _check_backbone(model: Config, part: str) -> None:
+    name = model[part]["class_path"]
     for key in ("whitening", "identity_init"):
         if model[key] and name in ("pretrained", "pretrained_text"):
             raise InputError(f"model.{key} would spoil the pretrained weights. Leave it out.")

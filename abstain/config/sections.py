@@ -68,9 +68,10 @@ def _require_seed(key: str, seed: int) -> None:
 
 @dataclass(frozen=True)
 class ModelParts:
-    """The keys under `model`, apart from the backbone."""
+    """The keys under `model`, apart from the backbones."""
 
     rejector: Literal["auto", "features", "scores", "separate"] = "auto"
+    rejector_gap: bool = False  # whether it also reads the gap between the top two scores
     trees: int = 0
     random_forest: bool | None = None  # by default, on if mistakes differ in price
     boosting: int = 0  # the maximum number of boosting rounds

@@ -67,8 +67,11 @@ class NetworkRecord(Record):
 
     Args:
         cost: the c with which the method is built.
+        rejector_backbone: that of a separate rejector, if it is not like the predictor's.
+        rejector_gap: whether the rejector also reads the gap between the top two scores.
         headless: whether a library's network has lost its own classifier.
         features: the backbone's width, where the inputs have no fixed shape to measure it with.
+        rejector_features: the same for `rejector_backbone`.
         rows: the size of the data, for a method that keeps state for each row.
     """
 
@@ -77,10 +80,13 @@ class NetworkRecord(Record):
     cost: float
     backbone: Spec
     rejector: Literal["features", "scores", "separate"] | None = None
+    rejector_backbone: Spec | None = None
+    rejector_gap: bool = False
     whitening: bool = False
     mirror: bool = False
     headless: bool = False
     features: int = 0
+    rejector_features: int = 0
     rows: int = 0
 
 
@@ -142,7 +148,8 @@ class ModelRecord(Record):
 
     def specs(self) -> list[Spec]:
         """Return all that building the scorer may import."""
-        specs = [spec for x in networks_of(self.scorer) for spec in (x.method, x.backbone)]
+        parts = ((x.method, x.backbone, x.rejector_backbone) for x in networks_of(self.scorer))
+        specs = [spec for of_network in parts for spec in of_network if spec]
         return [*specs, {"class_path": self.post_hoc}] if self.post_hoc else specs
 
 

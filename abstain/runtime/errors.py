@@ -20,13 +20,14 @@ class RunError(RuntimeError):
 
 
 class DivergedError(RunError):
-    """Training produced numbers that are not finite."""
+    """Training produced numbers that are not finite. `finding` says which, and at what step."""
 
-    def __init__(self, epoch: int) -> None:
+    def __init__(self, epoch: int, finding: str | None = None) -> None:
+        finding = finding or f"the loss or the outputs turned NaN or infinite in epoch {epoch}"
         super().__init__(
-            f"the loss or the outputs turned NaN or infinite in epoch {epoch}. Lower "
-            "--optimizer.lr, set --trainer.gradient_clip_val 1, or look for NaN in your data or "
-            "your loss."
+            f"{finding}. Lower --optimizer.lr, set --trainer.gradient_clip_val 1, or look for NaN "
+            "in your data or your loss. To find the operation that gives a NaN gradient, train "
+            "again with --trainer.detect_anomaly true."
         )
 
 

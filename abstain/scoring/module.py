@@ -1,14 +1,16 @@
 """A scorer as a torch module: a network with its method, built from a run's record."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from abstain.config import Config
+from abstain.config import Config, Spec
 from abstain.config.arguments import build, takes
 from abstain.config.imports import find_class
-from abstain.config.slots import BACKBONE, METHOD
+from abstain.config.slots import BACKBONE, METHOD, REJECTOR_BACKBONE, Slot
 from abstain.data.schema import example_inputs
 from abstain.decisions.costs import Costs
 from abstain.ensembles.blend import Blend
@@ -18,6 +20,7 @@ from abstain.losses.surrogate import Sizes, Surrogate
 from abstain.networks.calibration import CalibrationLayer
 from abstain.networks.convolutions import Whitening
 from abstain.networks.encoders import Encoder
+from abstain.networks.heads import GapPlace
 from abstain.networks.hugging_face import as_backbone
 from abstain.networks.libraries import naming_input_size, remove_classifier
 from abstain.networks.network import Network, Standardise, count_features
@@ -36,6 +39,7 @@ from abstain.scoring.post_hoc import PostHocScore
 from abstain.tables.schema import Schema
 
 AnyNetwork = Network | Blend | MeanOfRuns
+_TABLE_BACKBONES = ("linear", "mlp", "tablenet")  # these can read any number as one more column
 
 
 class ScoringModule(nn.Module):
@@ -148,12 +152,6 @@ def _build_mean_member(record: MeanMemberRecord) -> MeanMember:
 
 
 def _build_network(record: NetworkRecord, schema: Schema, example: Any, **variant: int) -> Network:
-    name = record.backbone["class_path"]
-    if not schema.input_shape and takes(find_class(BACKBONE, name), "input_shape"):
-        raise InputError(
-            f"the backbone {name} needs inputs that are one tensor of a fixed shape, and the "
-            "data's are not. Give a backbone of your own that takes them."
-        )
     shape: Sequence[int] = tuple(schema.input_shape)
     preprocess: nn.Module = nn.Identity()
     if schema.mean and schema.std:
@@ -163,20 +161,53 @@ def _build_network(record: NetworkRecord, schema: Schema, example: Any, **varian
         preprocess = nn.Sequential(preprocess, whitening)
         shape = whitening.output_shape
     supplied = {
-        "input_shape": shape,
         "edges": schema.edges,
         "encoder": schema.encoder,
         "text_schema": schema.text,
+        **variant,
     }
 
-    def make_backbone() -> tuple[nn.Module, int]:
-        backbone = as_backbone(build(BACKBONE, record.backbone, **supplied, **variant))
+    def make_backbone(
+        slot: Slot, spec: Spec, stored_features: int, reads_gap: bool = False
+    ) -> tuple[nn.Module, int]:
+        name = spec["class_path"]
+        if not shape and (name == "linear" or takes(find_class(slot, name), "input_shape")):
+            raise InputError(
+                f"the backbone {name} needs inputs that are one tensor of a fixed shape, and the "
+                "data's are not. Give a backbone of your own that takes them."
+            )
+        input_shape = (shape[0] + 1,) if reads_gap else shape
+        backbone = as_backbone(build(slot, spec, input_shape=input_shape, **supplied))
         if record.headless:
             remove_classifier(backbone)
         if not shape and example is None:
-            return backbone, record.features
+            return backbone, stored_features
         with naming_input_size(backbone, shape):
             inputs = preprocess(example_inputs(schema)) if shape else example
+            if reads_gap:
+                inputs = F.pad(inputs, (0, 1))
             return backbone, count_features(backbone, inputs)
 
-    return Network(make_backbone, preprocess, len(schema.classes), record.rejector, record.mirror)
+    gap = _gap_place(record, shape)
+    of_predictor = BACKBONE, record.backbone, record.features
+    of_rejector = of_predictor
+    if record.rejector_backbone:
+        of_rejector = REJECTOR_BACKBONE, record.rejector_backbone, record.rejector_features
+    return Network(
+        partial(make_backbone, *of_predictor),
+        preprocess,
+        len(schema.classes),
+        record.rejector,
+        record.mirror,
+        partial(make_backbone, *of_rejector, reads_gap=gap == "inputs"),
+        gap,
+    )
+
+
+def _gap_place(record: NetworkRecord, shape: Sequence[int]) -> GapPlace:
+    """Give the top gap to the rejector's own backbone if that can read it, and else to its head."""
+    if not record.rejector_gap:
+        return None
+    backbone = (record.rejector_backbone or record.backbone)["class_path"]
+    reads_columns = len(shape) == 1 and backbone in _TABLE_BACKBONES
+    return "inputs" if record.rejector == "separate" and reads_columns else "features"

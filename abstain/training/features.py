@@ -10,6 +10,7 @@ from torch import Tensor
 from abstain.data.module import DataModule
 from abstain.decisions.sample import LabelledSample
 from abstain.losses.batch import Batch
+from abstain.networks.network import outputs_for_decision
 from abstain.runtime.gpus import without_tf32
 from abstain.scoring.module import ScoringModule
 from abstain.scoring.post_hoc import PostHocScore
@@ -47,8 +48,10 @@ def compute_features(
         columns: dict[str, list[Tensor]] = {"logits": [], "features": [], "target": []}
         for batch in batches:
             output = network(move_data_to_device(batch.inputs, device))
-            columns["logits"].append(output.scores.cpu())
-            columns["features"].append(output.features.cpu())
+            output = move_data_to_device(output, torch.device("cpu"))
+            logits, _ = outputs_for_decision(model.surrogate, output)
+            columns["logits"].append(logits)
+            columns["features"].append(output.features)
             columns["target"].append(batch.target.cpu())
         return {name: torch.cat(parts) for name, parts in columns.items()}
 

@@ -166,7 +166,7 @@ def fit_stack(
         outputs = run_networks([setup.model for setup in setups], data, settings)
         for number in writers:
             if number in state.diverged:
-                yield number, DivergedError(state.diverged[number])
+                yield number, state.error_of(number)
         kept = [number for number in writers if number not in state.diverged]
         for number in kept:
             tune_method(setups[number], outputs[number]["val"])

@@ -161,7 +161,10 @@ def load_initial_weights(config: Config, model: ScoringModule) -> str:
             f"{run.folder}, so the weights from there may not suit it."
         )
     same_method = earlier.method["class_path"] == current.method["class_path"]
-    same_rejector = earlier.rejector == current.rejector
+    same_rejector = all(
+        getattr(earlier, name) == getattr(current, name)
+        for name in ("rejector", "rejector_backbone", "rejector_gap")
+    )
     if same_classes and same_method and same_rejector and "freeze" not in config:
         rest = [f"surrogate.{name}" for name, _ in model.surrogate.named_parameters()]
         rest += [name for name in state if name.startswith("network.rejector.")]

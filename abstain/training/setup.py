@@ -17,7 +17,7 @@ from abstain.decisions.costs import Costs, Prices
 from abstain.decisions.policy import Policy
 from abstain.ensembles.blend import Blend
 from abstain.losses.deferral import Deferring
-from abstain.losses.probing import Sample
+from abstain.losses.probing import BATCH_HOOKS, Sample
 from abstain.losses.risks import Risk
 from abstain.losses.surrogate import Stage, overrides
 from abstain.networks.convolutions import identity_init
@@ -115,7 +115,7 @@ def set_up(config: Config, data: DataModule) -> Setup:
     """Read the data and build the model. Problems with either are raised here, before training."""
     corpus = data.corpus
     risk = make_risk(config)
-    parts = ModelParts(**{key: x for key, x in config["model"].items() if key != "backbone"})
+    parts = ModelParts(**{k: x for k, x in config["model"].items() if not k.endswith("backbone")})
     schema = inherited_schema(config, data)
     _check_trainer(config["trainer"], corpus)
     _check_backbone(config, corpus)
@@ -135,6 +135,8 @@ def set_up(config: Config, data: DataModule) -> Setup:
         method=config["method"],
         cost=method_cost(config),
         backbone=config["model"]["backbone"],
+        rejector_backbone=config["model"].get("rejector_backbone"),
+        rejector_gap=parts.rejector_gap,
         whitening=parts.whitening,
         mirror=parts.mirror,
         headless=not data.legacy_reading,
@@ -152,7 +154,9 @@ def set_up(config: Config, data: DataModule) -> Setup:
     seed_everything(config["seed"], verbose=False)
     model = ScoringModule(record_of(network), example=example)
     if example is not None:
-        model.record = record_of(network.replace(features=cast(Network, model.network).features))
+        built = cast(Network, model.network)
+        widths = {"features": built.features, "rejector_features": built.rejector_features}
+        model.record = record_of(network.replace(**widths))
 
     notes = list(corpus.notes)
     if data.noise:
@@ -215,7 +219,7 @@ def _plan(config: Config, record: ModelRecord, data: DataModule, risk: Risk) -> 
     method = build(METHOD, config["method"], cost=method_cost(config))
     sample = None
     losses = [method, *(stage.loss for stage in method.stages())]
-    if any(overrides(loss, hook) for loss in losses for hook in ("objective", "build_state")):
+    if any(overrides(loss, hook) for loss in losses for hook in (*BATCH_HOOKS, "build_state")):
         batch = next(data.sample_batches(_SAMPLE_ROWS))._replace(risk=risk)
         model = ScoringModule(record, example=batch.inputs)
         method = model.surrogate
@@ -223,7 +227,9 @@ def _plan(config: Config, record: ModelRecord, data: DataModule, risk: Risk) -> 
         sample = Sample(batch, cast(Network, model.network).features, last_epoch)
     classes = len(record.data.classes)
     mend = Mend(**config["mend"])
-    plan = make_plan(method, classes, mend, config["model"]["rejector"], "freeze" in config, sample)
+    rejector = config["model"]["rejector"]
+    own_backbone = "rejector_backbone" in config["model"]
+    plan = make_plan(method, classes, mend, rejector, "freeze" in config, sample, own_backbone)
     if data.corpus.folds and (not plan.per_sample or overrides(method, "build_rejector")):
         raise InputError(
             f"an ensemble blends its members by their scores, and {type(method).__name__} needs "

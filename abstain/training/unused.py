@@ -33,6 +33,7 @@ _NEUTRAL = {
 # Our recipes set these for any run that can use them. So we warn only if the user has set them.
 _SET_BY_RECIPES = (
     "mend.enabled",
+    "model.rejector",
     "model.guard",
     "model.trees",
     "model.boosting",
@@ -85,6 +86,8 @@ def _config_reasons(settings: Settings) -> Reasons:
         yield "mend.cross_entropy mend.fade", "with the mend off. Add --mend.enabled true"
     elif not settings.get("mend.cross_entropy"):
         yield "mend.fade", "with mend.cross_entropy 0"
+    if settings.get("model.rejector_backbone") and settings["model.rejector"] != "separate":
+        yield "model.rejector", "beside model.rejector_backbone"
     if settings.get("init_from"):
         yield "model.identity_init", "with init_from"
     if not settings.get("wandb.enabled"):
@@ -140,8 +143,13 @@ def _setup_reasons(setup: Setup) -> Reasons:
     if not (scorer.kind == "blend" and scorer.trees):
         yield "model.random_forest", "without the model.trees of an ensemble"
     if setup.plan.rejector is None:
-        yield "model.rejector", f"for {method}, which has no rejector"
-    elif overrides(setup.model.surrogate, "build_rejector"):
+        keys = "model.rejector model.rejector_backbone model.rejector_gap"
+        yield keys, f"for {method}, which has no rejector"
+    elif setup.plan.rejector == "scores":
+        yield "model.rejector_gap", "for a rejector on the scores, which reads that gap already"
+    elif not setup.model.network_record.rejector_backbone and overrides(
+        setup.model.surrogate, "build_rejector"
+    ):
         yield "model.rejector", f"for {method}, which builds its own"
     if isinstance(setup.data, CustomData):
         yield "augment.flip augment.translate augment.cutout", "on a DataModule of your own"

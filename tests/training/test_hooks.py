@@ -209,6 +209,7 @@ def test_an_overflow_in_float16_skips_a_sharpness_aware_step_and_spoils_nothing(
 
 def test_a_wrong_hook_gets_a_message(cli):
     cli(f"{FIT} --method own.Unreduced").refused("training_loss must return one number")
+    cli(f"{FIT} --method own.ScoresOnly").refused("must return the scores and the rejector")
     pu = "--pu.positive bus --pu.prior 0.3 --pu.labelled 80"
     cli(f"{FIT} --method own.Riskless {pu}").refused("batch.risk")
     cli("check --method steps.Mixup --cost 0.2").refused("cannot be checked")

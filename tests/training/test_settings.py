@@ -46,6 +46,7 @@ CHANGES = {
     "model.boosting=3 model.linear=true model.kernel=true model.discriminant=true "
     "model.rejector=scores mend.enabled=true mend.cross_entropy=2 mend.fade=true data=synthetic "
     "data.seed=1 data.label_noise=0.2 data.held_out=van expert.classes=van "
+    "model.rejector_backbone=mlp model.rejector_gap=true "
     "model.confidence=energy trainer.weight_averaging=1 "
     "data.name=yeast data.batch_size=9 data.val_size=0.3 data.test_size=0.3 optimizer=SGD "
     "optimizer.lr=0.1 lr_scheduler=LinearDecay trainer.max_epochs=1 trainer.precision=64 "
@@ -56,7 +57,8 @@ CHANGES = {
     f"{VEHICLE} --wandb.enabled false --trainer.accelerator cpu": "wandb.project=p wandb.entity=e "
     "wandb.group=g wandb.timeout=3 trainer.benchmark=true",
     f"{VEHICLE} --mend.enabled true": "mend.cross_entropy=2 mend.fade=true",
-    f"{VEHICLE} --method chow": "model.rejector=scores mend.enabled=true",
+    f"{VEHICLE} --method chow": "model.rejector=scores mend.enabled=true "
+    "model.rejector_backbone=mlp model.rejector_gap=true",
     f"{VEHICLE} --method cao_gce": "method.power=0.3",
     f"{VEHICLE} --method gamblers": "method.payoff=1.5 method.warm_up=0",
     f"{VEHICLE} --method selectivenet": "method.coverage=0.99 method.penalty=1 method.alpha=0.9",

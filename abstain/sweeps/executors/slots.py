@@ -12,7 +12,7 @@ from abstain.runtime.errors import InputError
 from abstain.runtime.gpus import hide_unusable_gpus
 
 # A step of these networks is mostly Python, so one job leaves a GPU nearly idle.
-_SMALL_BACKBONES = ("mlp", "tablenet")
+_SMALL_BACKBONES = ("linear", "mlp", "tablenet")
 _SMALL_JOBS_PER_GPU = 4  # each takes some hundred megabytes of the GPU's memory to start CUDA
 
 
@@ -91,8 +91,9 @@ def _default_workers(grid: Sequence[Trial], cores: int, gpus: int) -> int:
 
 
 def _can_share_gpu(trial: Trial) -> bool:
-    backbone = trial.config["model"]["backbone"]["class_path"]
-    return backbone in _SMALL_BACKBONES and trial.config["trainer"]["devices"] == 1
+    model = trial.config["model"]
+    backbones = (spec["class_path"] for key, spec in model.items() if key.endswith("backbone"))
+    return set(backbones) <= set(_SMALL_BACKBONES) and trial.config["trainer"]["devices"] == 1
 
 
 def _visible_gpus() -> list[str]:

@@ -30,6 +30,10 @@ class TrainingState:
     steps: int = 0
     seconds: float = 0.0
     diverged: dict[int, int] = field(default_factory=dict)  # member → epoch of its stage
+    findings: dict[int, str] = field(default_factory=dict)  # member → what diverged, and when
+
+    def error_of(self, member: int) -> DivergedError:
+        return DivergedError(self.diverged[member], self.findings.get(member))
 
 
 @dataclass(frozen=True)

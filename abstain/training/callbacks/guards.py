@@ -5,7 +5,7 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
-from abstain.runtime.errors import DivergedError, warn
+from abstain.runtime.errors import warn
 from abstain.training.callbacks.checkpoints import TrainingState
 from abstain.training.run_module import RunModule
 
@@ -17,14 +17,20 @@ class Divergence(Callback):
     """
 
     def __init__(self, state: TrainingState) -> None:
-        self.diverged = state.diverged
+        self.state = state
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         assert isinstance(module, RunModule)
+        state = self.state
         for member in module.diverged:
-            self.diverged.setdefault(member, trainer.current_epoch + 1)
-        if len(self.diverged) == len(module.metrics):
-            raise DivergedError(max(self.diverged.values()))
+            if member not in state.diverged:
+                state.diverged[member] = trainer.current_epoch + 1
+                failure = module.failure_of(member)
+                finding = failure.describe(state.epochs + 1, state.steps, len(module.steps))
+                state.findings[member] = finding
+        if len(state.diverged) == len(module.metrics):
+            last = list(state.diverged)[-1]
+            raise state.error_of(last)
 
 
 class Collapse(Callback):
