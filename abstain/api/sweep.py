@@ -90,8 +90,8 @@ def sweep(
         search: the number of settings to try for each method. `grid` may then hold ranges, such as
             `{"optimizer.lr": "log:1e-4..1e-1"}`, and each seed chooses on its validation rows.
         sampler: "quasi_random", which is the default, "random" or "tpe".
-        search_metric: "abstention_loss", which is the default, "aurc", "augrc" or
-            "error_without_abstention".
+        search_metric: "abstention_loss", which is the default, or another column of a report, such
+            as "aurc" or "coverage@5". It is measured on validation rows.
         search_seeds: search on so many of the first seeds only, and run the winner on all.
         builtin_ranges: with False, only the ranges in `grid` are searched.
 

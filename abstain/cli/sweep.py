@@ -10,7 +10,7 @@ from abstain.runtime.messages import info
 from abstain.runtime.process import prepare_process
 from abstain.sweeps.executors.forkserver import process_class
 from abstain.sweeps.grid import parse_axes, parse_values, read_grid, shipped_sweeps
-from abstain.sweeps.search.options import METRICS, SAMPLERS, search_options
+from abstain.sweeps.search.options import SAMPLERS, search_options
 
 _GRID = """\
 After these come the grid and the settings that all trials share:
@@ -67,7 +67,11 @@ def describe(parser: ArgumentParser) -> None:
         "--search", type=int, metavar="N", help="settings for each method, with its defaults"
     )
     search.add_argument("--sampler", metavar="NAME", help=_one_of(SAMPLERS))
-    search.add_argument("--search_metric", metavar="NAME", help=_one_of(METRICS))
+    search.add_argument(
+        "--search_metric",
+        metavar="NAME",
+        help="abstention_loss (the default), or a report's column such as aurc, nll or coverage@5",
+    )
     search.add_argument(
         "--search_seeds",
         type=int,

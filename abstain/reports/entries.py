@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +11,23 @@ from abstain.config import Config
 from abstain.config.identity import Settings, data_name, grouped, settings_of
 from abstain.config.live import with_shown_names
 from abstain.decisions.costs import Costs
+from abstain.decisions.measures import measure, output_metric
 from abstain.decisions.outcomes import RiskCoverage, risk_coverage
 from abstain.decisions.sample import LabelledSample
 from abstain.decisions.summary import reported_split
-from abstain.reports.metrics import measure, output_metric
 from abstain.reports.options import ReportOptions, split_metric
 from abstain.reports.review import ESTIMATES
 from abstain.reports.run import describe_samples
+from abstain.reports.tuning import Tuning
 from abstain.runs import layout
 from abstain.runs.edits import accepted_checksums
 from abstain.runs.run import Run
-from abstain.runs.search import Choice, read_search
+from abstain.runs.search import Choice, SearchOutcome, read_search
 from abstain.runs.sweep_folder import Status, SweepFolder, Trial
 from abstain.runtime.errors import InputError, unknown_name
 from abstain.runtime.text import format_value
 
+SEARCH = "search"  # a setting of tuned entries, which keeps other searches out of their row
 # Metrics that belong to another decision rule, as name: (metric, rule).
 _ALTERNATIVES = {
     "error_without_abstention": ("misclassification_error", "never_abstain"),
@@ -42,6 +45,10 @@ class Entry:
         data: the name of its data set, with any label noise, held-out classes and expert.
         source: that name without them.
         test_set: a hash that is equal for runs tested on the same rows.
+        tuning: the options of the search that has chosen this run, if one has.
+        choice: what that search has chosen. `settings` are then those of its defaults, so that the
+            seeds share a row whatever each has chosen.
+        is_default: whether this is a search's run of the defaults, shown beside the chosen one.
     """
 
     run: Run
@@ -56,6 +63,9 @@ class Entry:
     split: str = "test"
     remarks: list[str] = field(default_factory=list)
     shifts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    tuning: Tuning | None = None
+    choice: Choice | None = None
+    is_default: bool = False
     _measured: dict[tuple[str, str, str], float | None] = field(default_factory=dict)
 
     def value(self, metric: str, split: str = "test", rule: str | None = None) -> float | None:
@@ -76,6 +86,22 @@ class Entry:
         value: float | None = (part[rule] if rule else part).get(metric)
         return value
 
+    def setting(self, key: str) -> Any:
+        """Return the value with which this run has trained, even if a search has chosen it."""
+        if self.choice and self.choice.winner and key in self.choice.space:
+            return settings_of(self.choice.winner.config).get(key)
+        return self.settings.get(key)
+
+    @cached_property
+    def departures(self) -> list[str]:
+        """Its changes to the method or the protocol, but for those that a search has chosen."""
+        departures: list[str] = self.result["departures"]
+        if not self.choice:
+            return departures
+        default = Run(self.choice.default_run)
+        unsearched = default.result()["departures"] if default.finished else []
+        return [departure for departure in departures if departure in unsearched]
+
     def curve(self, split: str = "test") -> RiskCoverage:
         return risk_coverage(self.outputs(split))
 
@@ -83,9 +109,12 @@ class Entry:
         return self.run.outputs(self.split if split == "test" else split)
 
 
-def read_entries(*paths: Path) -> list[Entry]:
-    """Read runs and sweeps. A trial that appears in several of them is counted once."""
-    all_entries = [entry for path in paths for entry in _read(path)]
+def read_entries(*paths: Path, defaults: bool = False) -> list[Entry]:
+    """Read runs and sweeps. A trial that appears in several of them is counted once.
+
+    A search gives each seed's winner, and with `defaults` the run of its defaults too.
+    """
+    all_entries = [entry for path in paths for entry in _read(path, defaults)]
     kept: dict[str, Entry] = {}
     for entry in all_entries:
         key = repr(sorted(entry.settings.items()))
@@ -150,14 +179,14 @@ def _mismatch_error(one: Entry, other: Entry, what: str) -> InputError:
     )
 
 
-def _read(path: Path) -> list[Entry]:
+def _read(path: Path, defaults: bool = False) -> list[Entry]:
     sweep = SweepFolder(path)
     if sweep.started:
         result_files = sorted((path / layout.ENSEMBLES).glob(f"*/{layout.RESULT}"))
         ensembles = [entry for result in result_files for entry in _read(result.parent)]
         search = read_search(path)
         if search:
-            return [*(_choice_entry(sweep, x, search.budget) for x in search.choices), *ensembles]
+            return _search_entries(sweep, search, ensembles, defaults)
         return [*(_trial_entry(sweep, trial) for trial in sweep.read().trials.values()), *ensembles]
     run = Run(path)
     if not run.started:
@@ -169,20 +198,43 @@ def _read(path: Path) -> list[Entry]:
     return [_load_results(_entry(run, run.config(), "finished"))]
 
 
-def _choice_entry(sweep: SweepFolder, choice: Choice, budget: int) -> Entry:
-    """Return the entry of a search's winner.
+def _search_entries(
+    sweep: SweepFolder, search: SearchOutcome, ensembles: list[Entry], defaults: bool
+) -> list[Entry]:
+    tuning = Tuning(search.budget, search.sampler, search.metric, search.first_seeds)
+    entries = []
+    for choice in search.choices:
+        if defaults:
+            entries.append(replace(_trial_entry(sweep, choice.default), is_default=True))
+        entries.append(_tuned(_winner_entry(sweep, choice), tuning, choice))
+    if not ensembles:
+        return entries
 
-    It has the settings of the defaults, so that the seeds share a row whatever each has chosen.
-    The setting `search` tells that row from one of the defaults themselves.
-    """
+    # An ensemble has the config of its first member, and so the values that only that seed chose.
+    winners = [entry for entry in entries if entry.choice and entry.status == "finished"]
+    choices = {entry.run.record().id: entry.choice for entry in winners}
+    for ensemble in ensembles:
+        first_choice = choices.get(ensemble.run.record().parents[0])
+        if first_choice:
+            size = ensemble.settings["ensemble"]
+            ensemble = _tuned(ensemble, tuning, first_choice)
+            ensemble.settings["ensemble"] = size
+        entries.append(ensemble)
+    return entries
+
+
+def _winner_entry(sweep: SweepFolder, choice: Choice) -> Entry:
     if choice.winner:
-        entry = _trial_entry(sweep, choice.winner)
-    elif not choice.tried and sweep.status(choice.default) == "failed":
-        entry = _trial_entry(sweep, choice.default)
-    else:
-        entry = _entry(Run(choice.default_run), choice.default.config, "pending")
-    entry.settings = settings_of(choice.default.config) | {"search": budget}
-    return entry
+        return _trial_entry(sweep, choice.winner)
+    if not choice.tried and sweep.status(choice.default) == "failed":
+        return _trial_entry(sweep, choice.default)
+    return _entry(Run(choice.default_run), choice.default.config, "pending")
+
+
+def _tuned(entry: Entry, tuning: Tuning, choice: Choice) -> Entry:
+    search = repr((tuning, sorted(choice.space.items())))
+    settings = settings_of(choice.default.config) | {SEARCH: search}
+    return replace(entry, settings=settings, tuning=tuning, choice=choice)
 
 
 def _trial_entry(sweep: SweepFolder, trial: Trial) -> Entry:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from abstain.config.identity import grouped
 from abstain.decisions.costs import LOSS
-from abstain.reports.metrics import ECE_BINS, ON_PROBABILITIES, needs_temperature, percent_in
+from abstain.decisions.measures import ECE_BINS, ON_PROBABILITIES, needs_temperature, percent_in
 from abstain.reports.options import ReportOptions, split_metric
 from abstain.reports.published import fuller_budget, is_cut, without_comparison
 from abstain.reports.rows import Block, Row
@@ -38,7 +38,7 @@ def budget(row: Row, compared: bool = True) -> str:
     if not network:
         return "another model's scores, calibrated"
     if network == "resnet":
-        network = f"ResNet-{settings['model.backbone.depth']}"
+        network = f"ResNet-{_trained_with(row, 'model.backbone.depth')}"
     elif network == "mlp":
         network = "MLP"
     network = network.rpartition(".")[2]
@@ -49,13 +49,23 @@ def budget(row: Row, compared: bool = True) -> str:
             if settings.get("data.frozen", True)
             else f"pretrained {encoder}"
         )
-    epochs = pluralize(
-        settings["trainer.max_epochs"], "partial epoch" if is_cut(settings) else "epoch"
-    )
+    count = _trained_with(row, "trainer.max_epochs")
+    unit = "partial epoch" if is_cut(settings) else "epoch"
+    epochs = pluralize(int(count), unit) if count.isdigit() else f"{count} {unit}s"
     paper_budget = fuller_budget(row.data, settings) if compared and row.cites_paper else None
     if paper_budget:
         return f"reduced budget: {network}, {epochs} (the paper: {paper_budget})"
     return f"{network}, {epochs}"
+
+
+def _trained_with(row: Row, key: str) -> str:
+    """Return a setting that is a count, or its range if a search has chosen it for each seed."""
+    return _span(entry.setting(key) for entry in row.finished or row.entries)
+
+
+def _span(counts: Iterable[int]) -> str:
+    ordered = sorted(set(counts))
+    return f"{ordered[0]} to {ordered[-1]}" if len(ordered) > 1 else str(ordered[0])
 
 
 def budgets(rows: Iterable[Row], compared: bool = True) -> str:
@@ -67,6 +77,55 @@ def seeds(rows: Iterable[Row]) -> str:
     return (
         pluralize(counts[0], "seed") if len(counts) == 1 else f"{counts[0]} to {counts[-1]} seeds"
     )
+
+
+def on_search(rows: Sequence[Row]) -> list[str]:
+    """Return the sentences of a caption that state each search's budget and rule of choice."""
+    tuned = [row for row in rows if row.tuning and row.finished]
+    sentences = []
+    for group in grouped(tuned, lambda row: row.tuning):
+        assert group[0].tuning
+        description = group[0].tuning.description()
+        if not all(row.costs.is_plain for row in group):
+            description = description.replace(LOSS, "cost")
+        sentences.append(f"{_tuned_methods(group, tuned, rows)} was tuned {description}")
+    untuned = {row.data for row in rows} - {row.data for row in tuned}
+    if tuned and untuned:
+        sentences.append(f"There was no search on {', '.join(sorted(untuned))}.")
+
+    scored: dict[str, list[int]] = {}
+    overlapping: dict[str, None] = {}
+    for row in tuned:
+        assert row.tuning
+        choices = [entry.choice for entry in row.finished if entry.choice]
+        if any(choice.tried < row.tuning.budget for choice in choices):
+            scored.setdefault(row.label, []).extend(choice.tried for choice in choices)
+        if any(choice.shares_test_rows for choice in choices):
+            overlapping[row.data] = None
+    if scored:
+        counts = ", ".join(f"{_span(tried)} for {label}" for label, tried in scored.items())
+        sentences.append(f"In some searches, fewer settings gave a result: {counts}.")
+    if overlapping:
+        sentences.append(
+            f"On {', '.join(overlapping)}, the rows that chose include test rows of other seeds, "
+            "so the tuned figures may be too good."
+        )
+    return sentences
+
+
+def _tuned_methods(group: Sequence[Row], tuned: Sequence[Row], rows: Sequence[Row]) -> str:
+    """Return the subject of a sentence about `group`, which is some of the `tuned` rows."""
+    data_sets = list(dict.fromkeys(row.data for row in group))
+    place = f"On {', '.join(data_sets)}"
+    rivals = [row for row in rows if row.data in data_sets and row not in group]
+    if any(row in tuned for row in rivals):
+        labels = list(dict.fromkeys(row.label for row in group))
+        return f"{place}, {'each of ' if labels[1:] else ''}{' and '.join(labels)}"
+    has_untuned = any(not (row.tuning or row.is_default) for row in rivals)
+    methods = "searched method" if has_untuned else "method"
+    if all(row.data in data_sets for row in rows):
+        return f"Each {methods}"
+    return f"{place}, each {methods}"
 
 
 def first_sentence(text: str) -> str:
@@ -91,15 +150,21 @@ def brief_departures(rows: Sequence[Row]) -> list[str]:
 
 def departures(rows: Sequence[Row], shorten: Callable[[str], str] = str) -> list[str]:
     """List the departures from the paper. One that applies to only some methods names them."""
-    methods: dict[str, dict[str, None]] = {}
+    holders: dict[str, list[Row]] = {}
     for row in rows:
-        for sentence in row.finished[0].result["departures"] if row.finished else []:
-            methods.setdefault(shorten(sentence), {})[row.objective] = None
-    all_methods = {row.objective for row in rows if row.finished}
-    return [
-        sentence if set(names) == all_methods else f"{', '.join(names)}: {sentence}"
-        for sentence, names in methods.items()
-    ]
+        for sentence in row.departures:
+            holders.setdefault(shorten(sentence), []).append(row)
+    all_methods = {row.with_effort(row.objective) for row in rows if row.finished}
+    sentences = []
+    for sentence, group in holders.items():
+        names = list(dict.fromkeys(row.with_effort(row.objective) for row in group))
+        # On other data sets, a search may have chosen a setting for which it does not hold.
+        others = (row for row in rows if row.tuning and row.finished and row not in group)
+        if any(row.with_effort(row.objective) in names for row in others):
+            names = list(dict.fromkeys(f"{row.label} on {row.data}" for row in group))
+        is_general = set(names) == all_methods
+        sentences.append(sentence if is_general else f"{', '.join(names)}: {sentence}")
+    return sentences
 
 
 def remarks(rows: Iterable[Row]) -> list[str]:
@@ -211,8 +276,8 @@ def on_against(blocks: Sequence[Block], tests: PairedTests, options: ReportOptio
     assert options.against
     references = {block: named_row(block, options.against) for block in blocks}
     rivals = [row for block in blocks for row in block.finished if row is not references[block]]
-    name = next(row.objective for row in references.values() if row)
-    if any(row.objective == name for row in rivals):  # only its settings tell it from them
+    name = next(row.with_effort(row.objective) for row in references.values() if row)
+    if any(row.with_effort(row.objective) == name for row in rivals):  # only settings differ
         name = options.against
     if not tests.count:
         return f"Nothing is tested against {name}, as no other row shares two splits with it."

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from abstain.decisions.costs import LOSS
+from abstain.decisions.measures import output_metric
 from abstain.decisions.summary import DEFERRAL_METRICS, METRICS
-from abstain.reports.metrics import output_metric
 from abstain.runtime.errors import InputError, require, unknown_name
 
 HEADINGS = {
@@ -95,6 +95,7 @@ class ReportOptions:
     samples: bool = False
     against: str | None = None
     published: bool = False
+    defaults: bool = False
     corrected: bool = True
     summarised: bool = True
     shifts: Sequence[str] = ()

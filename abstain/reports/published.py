@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from abstain.decisions.summary import METRICS
 _EPOCHS = 200
 _CIFAR_DEPTH = 32
 _SOURCES = ("uci", "cifar10")
+# The shipped configs that follow the paper's protocol.
+_CONFIGS = ("vehicle", "satimage", "yeast", "cifar_mcs", "cifar_acs", "cifar_smooth", "cifar_quick")
 
 
 @cache
@@ -41,6 +44,12 @@ def published(data: str, settings: Settings) -> dict[str, float]:
 
 def published_row(data: str, cost: float, method: str) -> dict[str, float]:
     return _rows().get((data, cost, method), {})
+
+
+def is_papers_experiment(recipes: Collection[str], method: str) -> bool:
+    """Return whether a run trains one of the paper's methods, from a config of its protocol."""
+    methods = {name for _, _, name in _rows()}
+    return method in methods and any(recipe in _CONFIGS for recipe in recipes)
 
 
 def fuller_budget(data: str, settings: Settings) -> str | None:

@@ -26,6 +26,7 @@ from abstain.reports.tables.latex import figures_latex, to_latex
 from abstain.reports.tables.plain import for_terminal, to_markdown
 from abstain.reports.tables.printed import printed_table
 from abstain.reports.tables.records import to_records
+from abstain.reports.tables.settings import settings_records, settings_table
 from abstain.reports.tables.summary import summary_latex, summary_records, summary_table
 from abstain.reports.tables.table import ResultTable, make_table
 from abstain.runtime.errors import require, warn
@@ -33,6 +34,7 @@ from abstain.runtime.messages import pluralize, printable
 from abstain.runtime.text import to_csv
 
 PAGE = "report.html"
+_DIAGRAM = "critical-difference"
 
 
 class Report(NamedTuple):
@@ -46,7 +48,9 @@ class Report(NamedTuple):
 def write_report(paths: Sequence[Path], output: Path | None, options: ReportOptions) -> Report:
     """Write a report on these runs and sweeps. By default it goes inside the first path."""
     require(bool(paths), "folders", "one run or sweep, or more", paths)
-    entries = read_entries(*paths)
+    entries = read_entries(*paths, defaults=options.defaults)
+    if options.defaults and not any(entry.tuning for entry in entries):
+        warn("--defaults has no effect, as it is for a sweep with --search.")
     name = " + ".join(path.resolve().name for path in paths)
     options = options_for(entries, options)
     rows = make_rows(entries, options.select, cite_paper=options.published)
@@ -72,20 +76,21 @@ def make_report(
     summary = make_summary(blocks, options) if options.summarised else None
     over_data_sets = summary_table(summary, tests, options) if summary else None
     if summary and len(summary.ranked) > 1:
-        figures = {"critical-difference": critical_difference(summary), **figures}
+        figures = {_DIAGRAM: critical_difference(summary), **figures}
     is_single_run = len(entries) == 1 and entries[0].status == "finished"
     details = run_details(entries[0].run, options.samples) if is_single_run else None
     if options.samples and not (details and details.galleries):
         warn("--samples has no effect, as it is for a single run on your own texts or images.")
     if details:
         figures = {"review-budget": cost_by_budget(details.signoff), **figures}
+    chosen = settings_table(blocks)
     label = re.sub(r"[^A-Za-z0-9]+", "-", name)
     files: Files = {
         "table.md": to_markdown(table),
         "table.tex": to_latex(printed_table(blocks, options), label),
         "table.csv": to_csv(to_records(blocks, options)),
         "figures.tex": figures_latex(figures),
-        PAGE: to_html(name, entries, table, over_data_sets, figures, details),
+        PAGE: to_html(name, entries, table, over_data_sets, chosen, figures, details),
     }
     parts = [tally(entries)] if len(entries) > 1 else []
     parts.append(for_terminal(table))
@@ -93,6 +98,11 @@ def make_report(
         files["summary.csv"] = to_csv(summary_records(summary, tests, options))
         files["summary.tex"] = summary_latex(over_data_sets, f"{label}-summary")
         parts.append(for_terminal(replace(over_data_sets, notes=over_data_sets.notes[:1])))
+    if _DIAGRAM in figures:
+        files[f"{_DIAGRAM}.tex"] = figures_latex({_DIAGRAM: figures[_DIAGRAM]})
+    if chosen:
+        files["settings.csv"] = to_csv(settings_records(blocks))
+        files["settings.tex"] = to_latex(chosen, f"{label}-settings", widen=True, is_text=True)
     if details:
         signoff = details.signoff
         warnings = signoff.review.warnings()
@@ -121,6 +131,7 @@ def to_html(
     entries: Sequence[Entry],
     table: ResultTable,
     summary: ResultTable | None,
+    chosen: ResultTable | None,
     pictures: Mapping[str, RenderedFigure],
     details: RunDetails | None,
 ) -> str:
@@ -131,6 +142,7 @@ def to_html(
         tally=tally(entries),
         table=table,
         summary=summary,
+        chosen=chosen,
         details=details,
         failures=[entry for entry in entries if entry.status == "failed"],
         figures={

@@ -9,11 +9,12 @@ from functools import cached_property
 from statistics import fmean
 
 from abstain.config.identity import Settings, grouped, plain_key, varying
-from abstain.reports.entries import Entry
-from abstain.reports.metrics import higher_is_better
+from abstain.decisions.measures import higher_is_better
+from abstain.reports.entries import SEARCH, Entry
 from abstain.reports.options import split_metric
 from abstain.reports.published import published
 from abstain.reports.statistics import Estimate, estimate
+from abstain.runs.ranges import Space
 from abstain.runtime.errors import InputError, unknown_name
 from abstain.runtime.text import format_value
 
@@ -35,7 +36,8 @@ class Row:
 
     `varied` holds the settings that vary among the rows of its data set, and `shown` those of them
     that its label shows. `name` is the user's display name for its method. `cites_paper` says
-    whether tables and captions compare the row with the paper by Zhang et al.
+    whether tables and captions compare the row with the paper by Zhang et al. `effort` ends its
+    label, as in "tuned" or "20 settings", if the rows of a data set were not all tuned alike.
     """
 
     entries: list[Entry]
@@ -43,6 +45,7 @@ class Row:
     name: str = ""
     varied: Settings = field(default_factory=dict)
     cites_paper: bool = False
+    effort: str = ""
 
     def __post_init__(self) -> None:
         self.data = self.entries[0].data
@@ -52,6 +55,22 @@ class Row:
         self.cost = float(self.costs.review)
         self.finished = [entry for entry in self.entries if entry.status == "finished"]
         self.published = published(self.data, self.settings)
+        self.tuning = self.entries[0].tuning
+        self.is_default = any(entry.is_default for entry in self.entries)
+
+    @property
+    def space(self) -> Space:
+        """The ranges of the row's search. It is empty if the row has had none."""
+        choice = self.entries[0].choice
+        return choice.space if choice else {}
+
+    @property
+    def departures(self) -> list[str]:
+        """The changes to the method or the protocol that hold for all of its finished seeds."""
+        if not self.finished:
+            return []
+        first, *others = (entry.departures for entry in self.finished)
+        return [sentence for sentence in first if all(sentence in other for other in others)]
 
     @property
     def label(self) -> str:
@@ -66,11 +85,16 @@ class Row:
     def aliases(self) -> list[str]:
         """All that a user may call the row: its whole label, its method, and its display names."""
         settings = (f"{key}={format_value(value)}" for key, value in self.varied.items())
-        return [" ".join([self.method, *settings]), self.method, self.label, self.objective]
+        whole_label = self.with_effort(" ".join([self.method, *settings]))
+        return [whole_label, self.method, self.label, self.objective]
 
     def label_without(self, *keys: str) -> str:
         shown = _without(self.shown, *keys)
-        return " ".join([self.objective, *(f"{k}={format_value(v)}" for k, v in shown.items())])
+        settings = (f"{key}={format_value(value)}" for key, value in shown.items())
+        return self.with_effort(" ".join([self.objective, *settings]))
+
+    def with_effort(self, text: str) -> str:
+        return f"{text} ({self.effort})" if self.effort else text
 
     def number(self, metric: str, value: float) -> str:
         """Format a metric: a cost in its unit, a log-likelihood in nats, and a share in %."""
@@ -166,21 +190,51 @@ def make_rows(
     rows = [Row(group, cites_paper=cite_paper) for group in groups]
     swept: set[str] = set()
     for group in grouped(rows, lambda row: row.data):
-        keys = varying([_without(row.settings, "cost", "costs") for row in group])
+        keys = varying([_without(row.settings, "cost", "costs", SEARCH) for row in group])
         keys = [key for key in keys if key != "method"]
         swept.update(keys)
         if len({row.method for row in group}) > 1:
             swept.add("method")
         for row in group:
             row.varied = {key: row.settings[key] for key in keys if key in row.settings}
+            row.varied = _without(row.varied, *row.space)  # each seed has chosen its own
             row.shown = row.varied
-    if not select:
-        return rows
-    keys = [_selectable(plain_key(key), swept) for key in select]
-    candidate_groups = grouped(
-        rows, lambda row: (row.data, sorted(_without(row.settings, *keys).items()))
-    )
-    return [_best_on_validation(group) for group in candidate_groups]
+    if select:
+        searched = {key for row in rows for key in row.space}
+        keys = [_selectable(plain_key(key), swept, searched) for key in select]
+        rows = _selected(rows, keys)
+    _describe_efforts(rows)
+    return rows
+
+
+def _selected(rows: Sequence[Row], keys: Sequence[str]) -> list[Row]:
+    """Keep the best of the rows that differ only in these keys, and were tuned alike."""
+
+    def rest(row: Row) -> tuple[object, ...]:
+        others = _without(row.settings, *keys)
+        if "method" in keys:  # each method has ranges of its own
+            others = _without(others, SEARCH)
+        return row.data, row.tuning, sorted(others.items())
+
+    return [_best_on_validation(group) for group in grouped(rows, rest)]
+
+
+def _describe_efforts(rows: Sequence[Row]) -> None:
+    """Set each row's `effort`, so that labels show it where rivals were not tuned alike."""
+    by_data = grouped(rows, lambda row: row.data)
+    is_mixed = any(len({row.tuning is None for row in group}) > 1 for group in by_data)
+    for group in by_data:
+        tunings = {row.tuning for row in group if row.tuning}
+        for row in group:
+            if row.tuning:
+                row.effort = ", ".join(row.tuning.contrast(tunings)) or "tuned" * is_mixed
+            elif is_mixed:
+                row.effort = "default" if row.is_default else "no search"
+    tuned = (row for row in rows if row.tuning)
+    for alike in grouped(tuned, lambda row: (row.data, row.costs, row.label)):
+        if len(alike) > 1:  # their searches have other ranges, or other defaults
+            for number, row in enumerate(alike, start=1):
+                row.effort = ", ".join(filter(None, [row.effort, f"search {number}"]))
 
 
 def arrange(rows: Sequence[Row], names: Mapping[str, str], order: Sequence[str]) -> list[Row]:
@@ -196,12 +250,12 @@ def arrange(rows: Sequence[Row], names: Mapping[str, str], order: Sequence[str])
             raise unknown_name("method", requested, known)
     for row, (label, method) in keys.items():
         row.name = names.get(label) or names.get(method, "")
-        labels = {
-            other_label
-            for other, (other_label, other_method) in keys.items()
-            if (other.data, other_method) == (row.data, method)
+        variants = {
+            repr(other.varied) for other in rows if (other.data, other.method) == (row.data, method)
         }
-        if label in names or (row.name and len(labels) == 1):
+        if label in names:
+            row.effort = ""
+        if label in names or (row.name and len(variants) == 1):
             row.shown = {}
     places = {key: number for number, key in enumerate(order)}
 
@@ -251,12 +305,14 @@ def _without(settings: Settings, *keys: str) -> Settings:
     return {key: value for key, value in settings.items() if not f"{key}.".startswith(prefixes)}
 
 
-def _selectable(key: str, swept: set[str]) -> str:
+def _selectable(key: str, swept: set[str], searched: set[str]) -> str:
     if key in ("seed", "cost", "data") or key.startswith("costs"):
         raise InputError(
             f"the {key} sets the problem, so --select cannot choose it. Name a setting."
         )
     if key not in swept:
+        if key in searched:
+            raise InputError(f"the search has chosen {key} already. Leave out --select {key}.")
         if not swept:
             raise InputError(f"--select {key} has nothing to choose from: no setting was swept.")
         raise unknown_name("swept setting", key, swept)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from abstain.reports.metrics import higher_is_better
+from abstain.decisions.measures import higher_is_better
 from abstain.reports.options import ReportOptions, split_metric
 from abstain.reports.rows import Block, Row
 from abstain.reports.statistics import LEVEL, Estimate, holm
@@ -96,8 +96,12 @@ def against_method(blocks: Sequence[Block], metrics: Sequence[str], method: str)
 
 
 def named_row(block: Block, name: str) -> Row | None:
-    """Return the block's row that has this label, method or display name, if it has one."""
+    """Return the block's row that has this label, method or display name, if it has one.
+
+    Where a method's defaults stand beside its tuned row, its name means the tuned one.
+    """
     rows = [row for row in block.rows if name in row.aliases]
+    rows = [row for row in rows if not row.is_default] or rows
     if len(rows) > 1:
         raise InputError(
             f"--against {name} fits {len(rows)} rows of {block.data}. Keep one with --select, or "

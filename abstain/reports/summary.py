@@ -9,7 +9,7 @@ from itertools import combinations, count
 import numpy as np
 
 from abstain.config.identity import grouped, plain_key
-from abstain.reports.metrics import higher_is_better
+from abstain.decisions.measures import higher_is_better
 from abstain.reports.options import Column, ReportOptions, split_metric
 from abstain.reports.rows import Block, Row
 from abstain.reports.statistics import LEVEL, holm
@@ -131,12 +131,16 @@ def _rows_by_method(
     A method with one row in each block is one method, whatever settings each data set gave it.
     Where it has several rows, their settings tell them apart, except those that --select chose.
     """
-    counts = [Counter(row.objective for row in block.rows) for block in blocks]
+
+    def name_of(row: Row) -> str:
+        return row.with_effort(row.objective)
+
+    counts = [Counter(map(name_of, block.rows)) for block in blocks]
     repeated = {name for in_block in counts for name, rows in in_block.items() if rows > 1}
     methods: dict[str, dict[Block, Row]] = {}
     for block in blocks:
         labels = (
-            row.label_without(*selected) if row.objective in repeated else row.objective
+            row.label_without(*selected) if name_of(row) in repeated else name_of(row)
             for row in block.rows
         )
         for label, row in zip(distinct(labels), block.rows, strict=True):

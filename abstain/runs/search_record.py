@@ -61,7 +61,7 @@ class SearchRecord(_Stored):
 
     Args:
         budget: the number of settings for each method, including its defaults.
-        metric: the validation metric that chooses. Lower is better.
+        metric: the validation metric that chooses, under its name in a report.
         first_seeds: the number of seeds that choose for all. With None, each chooses for itself.
     """
 

@@ -7,6 +7,9 @@ from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any
 
+from abstain.decisions.costs import Prices
+from abstain.decisions.measures import higher_is_better, measure, output_metric
+from abstain.decisions.sample import LabelledSample
 from abstain.runs.run import Run
 from abstain.runs.search_record import SearchRecord, Study
 from abstain.runs.sweep_folder import SweepFolder, Trial
@@ -21,7 +24,8 @@ class Score:
     """All that a search needs of a trial, and all that is left of one that has lost.
 
     Args:
-        val: the `val` part of result.json, or None if the trial has diverged.
+        val: the `val` part of result.json with the search's metric, or None if the trial has
+            diverged.
         error: how it has diverged.
     """
 
@@ -30,25 +34,41 @@ class Score:
     error: str | None = None
 
     def value(self, metric: str) -> float | None:
+        """Return the search's metric, or None if the trial has diverged or has no such figure."""
         if self.val is None:
             return None
         if metric == "error_without_abstention":
             return float(self.val["never_abstain"]["misclassification_error"])
-        return float(self.val[metric])
+        if metric == "best_threshold":
+            return float(self.val["best_threshold"]["abstention_loss"])
+        value: float | None = self.val.get(metric)
+        return value
+
+
+def measured(metric: str, val: LabelledSample, prices: Prices) -> dict[str, float | None]:
+    """Return what a `Score` needs beyond result.json, for a search by this metric."""
+    if not output_metric(metric):
+        return {}
+    if metric == "auroc" and not val.wrong.any():  # it is not defined, but such a trial must win
+        return {metric: 1.0}
+    return {metric: measure(metric, val, val, prices)}
 
 
 def write_score(folder: SweepFolder, trial: Trial, score: Score) -> None:
     write_atomically(folder.score(trial), json.dumps(asdict(score)) + "\n")
 
 
-def read_score(folder: SweepFolder, trial: Trial) -> Score | None:
-    """Return a trial's score, or None if it has not finished."""
+def read_score(folder: SweepFolder, trial: Trial, metric: str) -> Score | None:
+    """Return a trial's score in a search by `metric`, or None if it has not finished."""
     run = Run(folder.run(trial))
     path = folder.score(trial)
     if run.finished:
         try:
             result = run.result()
-            return Score(result["val"], result.get("seconds"))
+            val = result["val"]
+            if output_metric(metric):
+                val = val | measured(metric, run.outputs("val"), run.prices())
+            return Score(val, result.get("seconds"))
         except InputError:
             if not path.is_file():  # else another process has just discarded the run
                 raise
@@ -82,7 +102,7 @@ class Standings:
 
     def score(self, name: str) -> Score | None:
         if name not in self._scores:
-            self._scores[name] = read_score(self.folder, self.trials[name])
+            self._scores[name] = read_score(self.folder, self.trials[name], self.search.metric)
         return self._scores[name]
 
     def means(self, study: Study) -> dict[int, float]:
@@ -99,9 +119,14 @@ class Standings:
                 means[position] = round(fmean(finite), _DECIMALS)
         return means
 
+    def losses(self, study: Study) -> dict[int, float]:
+        """Return the `means`, negated if higher is better."""
+        sign = -1 if higher_is_better(self.search.metric) else 1
+        return {position: sign * mean for position, mean in self.means(study).items()}
+
     def leader(self, study: Study) -> int | None:
         """Return the position of the best setting so far. In a tie, the earlier one wins."""
-        return _lowest(self.means(study))
+        return _lowest(self.losses(study))
 
     def beaten(self, names: set[str]) -> set[str]:
         """Return those of these trials that can no longer win, and need no run folder."""
@@ -109,15 +134,16 @@ class Standings:
         for study in self.search.studies:
             if beaten.isdisjoint(study.trial_names()):
                 continue
-            means = self.means(study)
-            leader = _lowest(means)
+            losses = self.losses(study)
+            leader = _lowest(losses)
             for position, setting in enumerate(study.settings):
                 scores = [self.score(setting.trials[seed]) for seed in study.searched_seeds]
-                has_diverged = any(score and score.val is None for score in scores)
-                if position == leader or not (position in means or has_diverged):
+                values = [score.value(self.search.metric) for score in scores if score]
+                is_decided = position in losses or None in values
+                if position == leader or not is_decided:
                     beaten -= set(setting.trials.values())
         return beaten
 
 
-def _lowest(means: Mapping[int, float]) -> int | None:
-    return min(means, key=lambda position: (means[position], position), default=None)
+def _lowest(losses: Mapping[int, float]) -> int | None:
+    return min(losses, key=lambda position: (losses[position], position), default=None)

@@ -7,7 +7,6 @@ from abstain.reports.rows import cost_series, make_blocks, make_rows
 from abstain.reports.tables.records import to_records
 from abstain.runs.run import Run
 from abstain.runs.search_record import SearchRecord
-from abstain.runs.standings import Standings
 from abstain.runs.sweep_folder import Manifest, SweepFolder
 from abstain.sweeps.results import result_rows
 from abstain.tracking.overview import SearchTrials, log_sweep
@@ -60,13 +59,11 @@ def _log_winners(folder: SweepFolder, manifest: Manifest, search: SearchRecord) 
 
 def _search_trials(folder: SweepFolder, manifest: Manifest, search: SearchRecord) -> SearchTrials:
     """Return each trial's settings and score. Nothing else of a row of results.csv is sent."""
-    standings = Standings(folder, search, manifest.trials)
     keys = list(dict.fromkeys(key for study in search.studies for key in study.space))
     columns = ["trial", "config", "method", "cost", "seed", "setting", "chosen", "status", *keys]
     metric = f"val_{search.metric}"
-    rows = []
-    for row in result_rows(folder, manifest):
-        score = standings.score(row["trial"])
-        value = score.value(search.metric) if score else None
-        rows.append({column: row.get(column) for column in columns} | {metric: value})
+    rows = [
+        {column: row.get(column) for column in (*columns, metric)}
+        for row in result_rows(folder, manifest)
+    ]
     return SearchTrials(rows, metric, keys)

@@ -7,7 +7,7 @@ from abstain.config.live import with_shown_names
 from abstain.decisions.summary import METRICS
 from abstain.runs.run import Run
 from abstain.runs.search_record import SearchRecord
-from abstain.runs.standings import read_score
+from abstain.runs.standings import Standings
 from abstain.runs.sweep_folder import RESULTS, Manifest, SweepFolder, Trial
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.files import write_atomically
@@ -37,12 +37,14 @@ def result_rows(folder: SweepFolder, manifest: Manifest) -> list[dict[str, Any]]
             settings[trial.name]["costs"] = trial.config.get("costs", {}).get("file")
     for source in dict.fromkeys(trial.source for trial in trials):
         keys += varying([settings[trial.name] for trial in trials if trial.source == source])
-    places = _places(manifest.search) if manifest.search else {}
+    search = manifest.search
+    places = _places(search) if search else {}
+    standings = Standings(folder, search, manifest.trials) if search else None
     return [
         {"trial": trial.name, "config": trial.source}
         | {key: settings[trial.name].get(key) for key in keys}
         | places.get(trial.name, {})
-        | _outcome(folder, trial)
+        | _outcome(folder, trial, standings)
         for trial in trials
     ]
 
@@ -57,15 +59,18 @@ def _places(search: SearchRecord) -> dict[str, dict[str, Any]]:
     }
 
 
-def _outcome(folder: SweepFolder, trial: Trial) -> dict[str, Any]:
+def _outcome(folder: SweepFolder, trial: Trial, standings: Standings | None) -> dict[str, Any]:
     status: str = folder.status(trial)
     error = None
     result: dict[str, Any] = {}
+    score = None
     if status == "failed":
         error = folder.failure(trial)
     elif status == "finished":
         try:
-            result = _result(folder, trial)
+            score = standings.score(trial.name) if standings else None
+            is_discarded = score and folder.score(trial).is_file()
+            result = vars(score) if is_discarded else Run(folder.run(trial)).result()
             error = result.get("error")
             status = "diverged" if error else status
         except InputError as read_error:
@@ -76,10 +81,7 @@ def _outcome(folder: SweepFolder, trial: Trial) -> dict[str, Any]:
         for split in ("test", "val")
         for name in (*METRICS, "aurc", "augrc", "excess_risk")
     }
+    if standings:
+        metric = standings.search.metric
+        metrics[f"val_{metric}"] = score.value(metric) if score else None
     return {"status": status, **metrics, "seconds": result.get("seconds"), "error": error}
-
-
-def _result(folder: SweepFolder, trial: Trial) -> dict[str, Any]:
-    """Return a trial's result.json, or the part that a search has kept of it."""
-    score = read_score(folder, trial) if folder.score(trial).is_file() else None
-    return vars(score) if score else Run(folder.run(trial)).result()

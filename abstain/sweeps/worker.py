@@ -120,7 +120,7 @@ def _fit_stack(job: Job, checkpoints: Path, sieve: Sieve) -> None:
         _fit_one_by_one(job, checkpoints, sieve, "A stack cannot train in float16")
         return
     candidates = {number for number, trial in enumerate(trials) if sieve.is_candidate(trial)}
-    contest = Contest(candidates, sieve.sift) if candidates else None
+    contest = Contest(candidates, sieve.metric, sieve.sift) if candidates else None
     try:
         for member, error in fit_stack(configs, runs, checkpoints, contest):
             sieve.diverged(trials[member], error)

@@ -66,18 +66,22 @@ def _search_panels(search: SearchTrials) -> dict[str, Any]:
     import wandb
 
     panels = {"search/trials": _table(search.rows)}
-    metric = search.metric
-    scored = [row for row in search.rows if row[metric] is not None]
+    metric = _axis_name(search.metric)
+    scored = [row for row in search.rows if row[search.metric] is not None]
     for key in search.keys:
-        name = key.replace(".", "_")  # W&B's charts read a dot as a path
+        name = _axis_name(key)
         numeric = [row for row in scored if type(row[key]) in (int, float)]
-        points: list[Any] = [[row[key], row[metric], row["method"]] for row in numeric]
+        points: list[Any] = [[row[key], row[search.metric], row["method"]] for row in numeric]
         if points:
             table = wandb.Table([name, metric, "method"], points)
             panels[f"search/{name}"] = wandb.plot.scatter(
-                table, name, metric, title=f"{metric} against {key}"
+                table, name, metric, title=f"{search.metric} against {key}"
             )
     return panels
+
+
+def _axis_name(column: str) -> str:
+    return column.replace(".", "_")  # W&B's charts read a dot as a path
 
 
 def _plots(plots: Plots) -> dict[str, Any]:

@@ -18,11 +18,13 @@ from abstain.decisions.summary import notable_samples, reported_split, summarise
 from abstain.ensembles.blend import Blend
 from abstain.losses.numerics import with_gradients
 from abstain.metrics.samples import NetworkOutputs
+from abstain.reports.published import is_papers_experiment, without_comparison
 from abstain.runs import layout
 from abstain.runs.edits import as_trained
 from abstain.runs.records import Command, RunRecord
 from abstain.runs.result import describe_choices, make_result
 from abstain.runs.run import Run
+from abstain.runs.standings import measured
 from abstain.runs.writer import MemoryWriter, RunContents, RunWriter
 from abstain.runtime.errors import DivergedError, InputError
 from abstain.runtime.messages import info
@@ -63,11 +65,13 @@ class Contest:
 
     Args:
         candidates: the numbers of the members that need no folder if they lose.
+        metric: the validation metric by which the search chooses.
         losers: takes each member's validation metrics by its number, and the seconds of training.
             It returns the candidates that have lost.
     """
 
     candidates: Collection[int]
+    metric: str
     losers: Callable[[Mapping[int, dict[str, Any]], float], Collection[int]]
 
 
@@ -106,7 +110,7 @@ def fit(
     with _created(run, config, data, command, parent) as writer:
         if run.finished:  # by another process, while this one was preparing
             return
-        departures = [f"Departure from the paper: {x}" for x in setup.plan.departures]
+        departures = _departure_lines(setup.plan.departures, config, run.record().command)
         info("\n".join([*setup.notes, *departures, f"Run folder: {folder}"]))
         if earlier:
             copy_checkpoints(config, earlier.folder, folder)
@@ -171,7 +175,9 @@ def fit_stack(
         for number in kept:
             tune_method(setups[number], outputs[number]["val"])
         if contest:
-            validated = {n: _validation_metrics(setups[n], outputs[n]["val"]) for n in kept}
+            validated = {
+                n: _validation_metrics(setups[n], outputs[n]["val"], contest.metric) for n in kept
+            }
             losers = contest.losers(validated, round(state.seconds, 2))
             kept = [number for number in kept if number not in losers]
 
@@ -195,17 +201,26 @@ def fit_stack(
             writer.finish(contents)
 
 
+def _departure_lines(
+    departures: Sequence[str], config: Config, command: Command | None
+) -> list[str]:
+    """Say what is changed in the method. Only the paper's own experiments are compared with it."""
+    if command and is_papers_experiment(command.recipes, config["method"]["class_path"]):
+        return [f"Departure from the paper: {departure}" for departure in departures]
+    return [without_comparison(departure) for departure in departures]
+
+
 def _epoch_writer(checkpoints: Path, run: Run) -> RunWriter:
     """Return the writer of a candidate's epochs, which wait beside the stack's checkpoints."""
     return RunWriter(checkpoints / run.folder.name)
 
 
-def _validation_metrics(setup: Setup, val: NetworkOutputs) -> dict[str, Any]:
-    """Return the `val` part of a run's result, without a look at its test rows."""
+def _validation_metrics(setup: Setup, val: NetworkOutputs, metric: str) -> dict[str, Any]:
+    """Return the `val` part of a run's result and a search's metric, with no look at test rows."""
     _, splits = fit_policy(setup, {"val": val})
     metrics = summarise(splits, setup.prices)["val"]
     assert metrics
-    return metrics
+    return metrics | measured(metric, splits["val"], setup.prices)
 
 
 def _prepare(config: Config, data: DataModule, command: Command | None) -> tuple[Setup, Config]:

@@ -10,9 +10,9 @@ from torchmetrics.functional.classification import multiclass_calibration_error
 
 from abstain import Chow
 from abstain.decisions.costs import Costs, Prices
+from abstain.decisions.measures import fit_temperature, measure
 from abstain.decisions.predictions import Predictions, log_softmax
 from abstain.decisions.sample import LabelledSample
-from abstain.reports.metrics import fit_temperature, measure
 
 PRICES = Prices(Costs(0.2), ["a", "b", "c"], 3)
 ALL = ("auroc", "ece", "nll", "coverage@20", "balanced_loss", "balanced_error")

@@ -215,12 +215,13 @@ class FigureLayout:
 
 
 def make_caption(rows: Sequence[Row], remark: str, in_print: str | None = None) -> Caption:
-    below = [" ".join([remark, *notes.remarks(rows)])]
+    remarks = [*notes.on_search(rows), *notes.remarks(rows)]
+    below = [" ".join([remark, *remarks])]
     departures = notes.departures(rows, notes.first_sentence)
     if departures and rows[0].cites_paper:
         below.append(" ".join(["Departures from the paper:", *departures]))
     elif departures:
         below.append(" ".join(notes.brief_departures(rows)))
     training = f"{notes.seeds(rows)}; {notes.budgets(rows, compared=False)}."
-    printed = " ".join([in_print or remark, training, *notes.remarks(rows)])
+    printed = " ".join([in_print or remark, training, *remarks])
     return Caption(f"{notes.seeds(rows)}; {notes.budgets(rows)}", below, printed)

@@ -14,6 +14,7 @@ from matplotlib.markers import TICKLEFT, TICKRIGHT
 from matplotlib.ticker import MaxNLocator
 
 from abstain.decisions.costs import LOSS
+from abstain.reports import notes
 from abstain.reports.figures.column import PRINT_STYLE, WIDTH
 from abstain.reports.figures.layout import (
     BLUE,
@@ -207,4 +208,5 @@ def _remark(summary: Summary, tests: RankTests) -> str:
         sentences.append(f"Only the best {_MOST_METHODS} of {len(summary.ranked)} are drawn.")
     if len(summary.ranked) < len(summary.methods):
         sentences.append("Methods that lack a data set are left out.")
+    sentences += notes.on_search([row for block in summary.blocks for row in block.finished])
     return " ".join(sentences)

@@ -57,17 +57,20 @@ def _escape_cell(text: str) -> str:
     return escape_latex(text)
 
 
-def to_latex(table: ResultTable, label: str = "results", widen: bool = False) -> str:
+def to_latex(
+    table: ResultTable, label: str = "results", widen: bool = False, is_text: bool = False
+) -> str:
     """Return the table as LaTeX.
 
     The table takes one column if it fits, and otherwise spans both. A table that is taller than a
     page is split into several parts. `widen` doubles the gaps between columns, if there is room.
+    `is_text` says that the cells hold words, which are aligned left, and not a report's metrics.
     """
     label_width, *other_widths = _column_widths(table)
     metrics_width = sum(other_widths)
     fits_column = label_width + metrics_width <= _COLUMN_WIDTH
     label_room = (_COLUMN_WIDTH if fits_column else _PAGE_WIDTH) - metrics_width
-    if not fits_page(table):
+    if not (is_text or fits_page(table)):
         warn("table.tex is wider than a page. Choose fewer --columns.")
     wrap_labels = label_width > label_room
     label_spec = "l"
@@ -75,6 +78,7 @@ def to_latex(table: ResultTable, label: str = "results", widen: bool = False) ->
         label_spec = f"p{{{max(label_room, _MIN_LABEL_WIDTH) - _CELL_GAP:.0f}pt}}"
     has_room = label_room - label_width >= _CELL_GAP * len(other_widths)
     half_gap = _CELL_GAP if widen and has_room else _CELL_GAP // 2
+    cell_spec = ("l" if is_text else "r") * len(other_widths)
     environment = "table" if fits_column else "table*"
     caption, *notes = map(escape_latex, table.notes)
 
@@ -91,7 +95,7 @@ def to_latex(table: ResultTable, label: str = "results", widen: bool = False) ->
             rf"\caption{{{'Continued.' if number else caption}}}",
             rf"\label{{tab:{label}{label_suffix}}}",
             rf"\centering\footnotesize\setlength{{\tabcolsep}}{{{half_gap}pt}}\smallskip",
-            rf"\begin{{tabular}}{{@{{}}{label_spec}{'r' * len(other_widths)}@{{}}}}",
+            rf"\begin{{tabular}}{{@{{}}{label_spec}{cell_spec}@{{}}}}",
             r"\toprule",
             row([escape_latex(name) for name in table.header]),
         ]

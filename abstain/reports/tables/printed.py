@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from abstain.decisions.measures import higher_is_better
 from abstain.reports import notes
-from abstain.reports.metrics import higher_is_better
 from abstain.reports.options import Column, ReportOptions, split_metric
 from abstain.reports.rows import Block, Row
 from abstain.reports.significance import PairedTests, table_tests
@@ -52,6 +52,7 @@ def printed_table(blocks: Sequence[Block], options: ReportOptions | None = None)
     finished = [row for row in rows if row.finished]
     sentences = [
         notes.what_is_shown(blocks, options, notes.seeds(finished) if finished else ""),
+        *notes.on_search(rows),
         on_marks(blocks, tests, options, ranked),
         *notes.on_temperatures(blocks, options),
     ]

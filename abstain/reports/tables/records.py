@@ -26,19 +26,32 @@ def to_records(
         key for block in blocks for row in block.rows for key in row.varied
     )
     has_custom_costs = not all(block.costs.is_plain for block in blocks)
-    has_names = any(row.name for block in blocks for row in block.rows)
+    has_search = any(row.tuning for block in blocks for row in block.rows)
+    has_names = any(row.name or row.effort for block in blocks for row in block.rows)
     return [
         {"dataset": row.data, "cost": row.cost, "method": row.method}
         | ({"costs": str(row.costs)} if has_custom_costs else {})
         | ({"name": row.label} if has_names else {})
         | setting_columns
         | row.varied
+        | (_search_fields(row) if has_search else {})
         | _standard_fields(block, row, loss_tests)
         | {key: value for column in columns for key, value in _column_fields(row, column).items()}
         | (_against_fields(row, metrics, method_tests) if method_tests else {})
         for block in blocks
         for row in block.rows
     ]
+
+
+def _search_fields(row: Row) -> dict[str, Any]:
+    """Return the options of the row's search under their flags, all empty if it has had none."""
+    tuning = row.tuning
+    return {
+        "search": tuning and tuning.budget,
+        "sampler": tuning and tuning.sampler,
+        "search_metric": tuning and tuning.metric,
+        "search_seeds": tuning and tuning.first_seeds,
+    }
 
 
 def _column_fields(row: Row, column: Column) -> dict[str, Any]:

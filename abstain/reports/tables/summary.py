@@ -112,7 +112,8 @@ def _notes(summary: Summary, tests: PairedTests, options: ReportOptions) -> list
     rows = [row for block in blocks for row in block.finished]
     one_column = replace(options, columns=[summary.metric])
     shown = notes.what_is_shown(blocks, one_column, notes.seeds(rows), summary.heading)
-    caption = [shown, on_marks(blocks, tests, options, [Column(summary.metric)])]
+    marks = on_marks(blocks, tests, options, [Column(summary.metric)])
+    caption = [shown, *notes.on_search(rows), *notes.on_temperatures(blocks, one_column), marks]
     if len(tests.references) > len(blocks):
         caption.append("Those include the tests of the other metrics.")
 
@@ -131,7 +132,6 @@ def _notes(summary: Summary, tests: PairedTests, options: ReportOptions) -> list
         footnotes.append(f"Costs: {'; '.join(costs)}.")
     footnotes += [
         *notes.on_columns([], one_column),
-        *notes.on_temperatures(blocks, one_column),
         *notes.on_shifts(blocks, one_column),
         *notes.fixed_test_sets(blocks),
         *notes.brief_departures(rows),

@@ -74,6 +74,9 @@ def make_table(blocks: Sequence[Block], options: ReportOptions | None = None) ->
     header, lines = without_empty_columns(blocks, line)
     titles = (f"{block.data}, {block.costs}, {notes.budgets(block.rows)}" for block in blocks)
     legend = [notes.what_is_shown(blocks, options), *notes.fixed_test_sets(blocks)]
+    search = notes.on_search([row for block in blocks for row in block.rows])
+    if search:
+        legend.append(" ".join(search))
     if options.against:
         legend.append(notes.on_against(blocks, tests, options))
         if tests.count:

@@ -22,6 +22,11 @@ class Sieve:
         self.in_search = search is not None
         self._candidates = search.candidates() if search else set()
 
+    @property
+    def metric(self) -> str:
+        assert self._manifest.search
+        return self._manifest.search.metric
+
     def is_candidate(self, trial: Trial) -> bool:
         """Return whether a trial needs a run folder only if it wins."""
         return trial.name in self._candidates

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from abstain.runtime.errors import InputError, require, unknown_name
 
 SAMPLERS = ("quasi_random", "random", "tpe")
-METRICS = ("abstention_loss", "aurc", "augrc", "error_without_abstention")
+_DEFAULT_METRIC = "abstention_loss"
 
 
 @dataclass(frozen=True)
@@ -43,15 +43,31 @@ def search_options(
     require(is_valid, "--search_seeds", "a number of seeds, at least 1", first_seeds)
     if sampler not in (None, *SAMPLERS):
         raise unknown_name("--sampler", str(sampler), SAMPLERS)
-    if metric not in (None, *METRICS):
-        raise unknown_name("--search_metric", str(metric), METRICS)
     return SearchOptions(
         budget,
         sampler or SAMPLERS[0],
-        metric or METRICS[0],
+        _DEFAULT_METRIC if metric is None else _checked_metric(str(metric)),
         first_seeds,
         builtin_ranges is None or builtin_ranges,
     )
+
+
+def _checked_metric(name: str) -> str:
+    """Return the standard spelling of a report's column, if it is one that has a best."""
+    from abstain.decisions.measures import output_metric  # --help loads no NumPy
+    from abstain.reports.options import HEADINGS, Column
+
+    metric = name.removeprefix("val_")
+    standard = output_metric(metric)
+    if not (standard or metric in HEADINGS):
+        ranked = [known for known in HEADINGS if Column(known).is_ranked]
+        raise unknown_name("--search_metric", name, [*ranked, "error@90", "coverage@5"])
+    if not Column(metric).is_ranked:
+        raise InputError(
+            f"--search_metric {name} cannot tell a better model from one that only abstains more "
+            "or less. Give one such as abstention_loss, aurc or error@90."
+        )
+    return standard or metric
 
 
 def _is_count(value: object, least: int) -> bool:

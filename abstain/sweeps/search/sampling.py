@@ -24,7 +24,7 @@ _LATER_ROUNDS = 5
 _DIGITS = 3
 
 Values = dict[str, Any]
-History = Sequence[tuple[Values, float]]  # settings and their scores
+History = Sequence[tuple[Values, float]]  # settings and their scores, of which lower is better
 
 
 def rounds_of(sampler: str, budget: int) -> list[range]:

@@ -181,8 +181,8 @@ class Search:
         earlier = [setting.values for setting in study.settings[: max(positions.start, 1)]]
         history: History = []
         if standings:  # the defaults are left out, as they may lie outside the space
-            means = standings.means(study)
-            history = [(x, means.get(n, math.inf)) for n, x in enumerate(earlier) if n > 0]
+            losses = standings.losses(study)
+            history = [(x, losses.get(n, math.inf)) for n, x in enumerate(earlier) if n > 0]
         key = json.dumps([study.group, positions.stop, history])
         if key not in self._drawn:
             self._drawn[key] = self._draw(study, earlier, history, positions.stop - len(earlier))

@@ -5,9 +5,10 @@ from dataclasses import asdict, dataclass
 
 import torch
 
-from abstain.config.identity import grouped, leaves
+from abstain.config.identity import data_name, grouped, leaves
 from abstain.config.layers import flag_layer
 from abstain.config.live import shown_name
+from abstain.decisions.measures import NEED_TRUE_LABELS
 from abstain.runs.ranges import Space
 from abstain.runs.search_record import SearchRecord, Setting, Study
 from abstain.runs.sweep_folder import Manifest, Trial
@@ -80,6 +81,7 @@ def plan_studies(
 
     studies = []
     for name, group in groups.items():
+        _require_measurable(options.metric, group.first, inspector)
         stored = [study for study in earlier.studies if study.group == name] if earlier else []
         studies += _studies(name, group, options, stored, inspector)
     if not any(study.space for study in studies):
@@ -100,6 +102,23 @@ def _require_same_options(earlier: SearchRecord, options: SearchOptions) -> None
         if before != getattr(options, name):
             began = f"without {flag}" if before is None else f"with {flag} {format_value(before)}"
             raise InputError(f"this folder's search began {began}. Go on that way, {_ELSEWHERE}.")
+
+
+def _require_measurable(metric: str, trial: Trial, inspector: Inspector) -> None:
+    """Raise an InputError if the validation rows of this trial's data cannot give the metric."""
+    corpus = inspector.data(trial).corpus
+    if metric in NEED_TRUE_LABELS and "val" in corpus.estimated:
+        needed = "true labels in the validation rows"
+    elif metric == "system_error" and corpus.expert is None:
+        needed = "an expert"
+    elif metric == "excess_risk" and (corpus.posterior is None or corpus.expert is not None):
+        needed = "synthetic data with no expert"
+    else:
+        return
+    raise InputError(
+        f"--search_metric {metric} needs {needed}, so it cannot choose on "
+        f"{data_name(trial.config)}. Give another, such as abstention_loss."
+    )
 
 
 def _groups(points: Sequence[Point], held: Sequence[Trial]) -> dict[str, _Group]:

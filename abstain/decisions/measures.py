@@ -17,7 +17,7 @@ from abstain.runtime.errors import InputError, require
 
 ECE_BINS = 15
 ON_PROBABILITIES = ("ece", "nll")
-_NAMES = ("auroc", *ON_PROBABILITIES, "balanced_loss", "balanced_error")
+NEED_TRUE_LABELS = ("auroc", *ON_PROBABILITIES, "balanced_loss", "balanced_error")
 _WITH_PERCENT = re.compile(r"(error|coverage)@(\d+(?:\.\d+)?)(%?)")
 _MAX_TEMPERATURE = 100.0  # the lowest is its inverse
 
@@ -30,7 +30,7 @@ def output_metric(name: str) -> str | None:
     """
     match = _WITH_PERCENT.fullmatch(name)
     if not match:
-        return name if name in _NAMES else None
+        return name if name in NEED_TRUE_LABELS else None
     percent = float(match[2])
     if match[1] == "error":
         require(1 < percent <= 100, f"the coverage of {name}", "in %, above 1 up to 100", percent)
