@@ -31,12 +31,18 @@ BAYES = np.trapezoid(np.minimum(0.2, norm.cdf(-abs(X) / 0.5)) * norm.pdf(X), X)
 NEAR_BAYES = pytest.approx(BAYES, abs=0.015)
 
 
-def follow(page, cli, flags=""):
-    """Save each block that starts with a file name, and run the others. `fit` also gets `flags`."""
+def follow(page, cli, flags="", smaller=()):
+    """Save each block that starts with a file name, and run the others. `fit` also gets `flags`.
+
+    `smaller` holds pairs of a text in the page and what to run in its place.
+    """
     text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    for written, run in smaller:
+        assert written in text
+        text = text.replace(written, run)
     outputs = []
     for language, code in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
-        if named := re.match(r"# (\S+\.\w+)\n", code):
+        if named := re.match(r"[#%] (\S+\.\w+)\n", code):
             Path(named[1]).write_text(code, encoding="utf-8")
         elif language == "python":
             exec(code, {"__name__": "__main__"})
@@ -113,15 +119,25 @@ def test_the_ten_line_surrogate_trains_and_is_calibrated(cli):
 
 @pytest.mark.slow
 def test_the_walk_through_for_research(cli):
-    _, checked, _, report = follow("research.md", cli)
+    smaller = [("--search 20 seed=0..9", "--search 2 seed=0,1"), ("max_epochs 50", "max_epochs 2")]
+    _, report, checked, _ = follow("research.md", cli, smaller=smaller)
     assert checked.startswith("Squared at cost 0.2: calibrated")
-    trials = pd.read_csv("runs/compare/results.csv").groupby(["method", "optimizer.lr"])
-    means = trials[["val_abstention_loss", "test_abstention_loss"]].mean()
-    chosen = means.loc[means["val_abstention_loss"].groupby("method").idxmin()]
-    assert len(chosen) == 3
-    for loss in chosen["test_abstention_loss"]:
-        assert f"{100 * loss:.2f}" in report
-        assert f"{100 * loss:.2f}" in Path("runs/compare/report/table.tex").read_text()
+    trials = pd.read_csv("runs/main/results.csv").sort_values("setting", kind="stable")
+    losses = trials["val_abstention_loss"].round(10)
+    winners = trials.loc[losses.groupby([trials[x] for x in ("config", "method", "seed")]).idxmin()]
+    means = winners.groupby(["config", "method"])["test_abstention_loss"].mean()
+    figures = [f"{100 * mean:.2f}" for mean in means]
+    assert len(figures) == 9
+    assert all(figure in report for figure in figures)
+
+    if not shutil.which("pdflatex"):
+        pytest.skip("needs pdflatex")
+    subprocess.run(
+        ["pdflatex", "-halt-on-error", "main"], cwd="paper", stdin=subprocess.DEVNULL, check=True
+    )
+    assert "Overfull" not in Path("paper/main.log").read_text(errors="replace")
+    printed = subprocess.check_output(["pdftotext", "-layout", "paper/main.pdf", "-"], text=True)
+    assert all(text in printed for text in (*figures, "Figure 1", "Table 2", "method.gap"))
 
 
 @pytest.mark.slow

@@ -26,10 +26,12 @@ class Tuning:
         best = "highest" if higher_is_better(self.metric) else "lowest"
         heading = Column(self.metric).heading
         if self.first_seeds is None:
-            rule = f"Each seed keeps the one with the {best} {heading} on its own validation rows."
+            rule = (
+                f"Each seed keeps the setting with the {best} {heading} on its own validation rows."
+            )
         else:
             rule = (
-                f"All seeds use the one with the {best} {heading} on the validation rows of "
+                f"All seeds use the setting with the {best} {heading} on the validation rows of "
                 f"{self._choosing_seeds}."
             )
         return f"{budget} {rule}"
