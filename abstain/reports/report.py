@@ -123,7 +123,10 @@ def tally(entries: Sequence[Entry]) -> str:
     """Return a sentence that counts the finished, failed and pending trials."""
     counts = Counter(entry.status for entry in entries)
     parts = (f"{counts[status]:,} {status}" for status in ("finished", "failed", "pending"))
-    return f"{pluralize(len(entries), 'trial')}: {', '.join(parts)}."
+    sentence = f"{pluralize(len(entries), 'trial')}: {', '.join(parts)}."
+    if any(entry.tuning for entry in entries):
+        return f"{sentence} Those that have lost a search are not counted."
+    return sentence
 
 
 def to_html(

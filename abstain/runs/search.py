@@ -66,14 +66,6 @@ class SearchOutcome:
     first_seeds: int | None
     choices: list[Choice]
 
-    def searched_keys(self) -> dict[str, list[str]]:
-        """Return the keys that were searched, by method."""
-        keys: dict[str, list[str]] = {}
-        for choice in self.choices:
-            earlier = keys.get(choice.method, [])
-            keys[choice.method] = list(dict.fromkeys([*earlier, *choice.space]))
-        return keys
-
 
 def read_search(path: Path) -> SearchOutcome | None:
     """Return what the search in this folder has chosen, or None if the folder holds no search."""

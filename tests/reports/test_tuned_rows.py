@@ -16,6 +16,7 @@ from abstain.reports.tables.settings import settings_table
 from abstain.runtime.errors import InputError
 from tests.conftest import result_of
 
+pytestmark = pytest.mark.slow
 SWEEP = "sweep --config vehicle seed=0..2 --workers 1"
 
 

@@ -63,7 +63,7 @@ def test_each_seed_keeps_the_setting_that_a_plain_sweep_finds_best(cli):
     cli(f"{SEARCH} method=own.Loss,chow {ranges} {shared} --search 4 --search_metric aurc").ok()
     search = read_search(Path("sweep"))
     assert (search.budget, search.sampler, search.metric) == (4, "quasi_random", "aurc")
-    assert search.searched_keys() == {
+    assert {choice.method: list(choice.space) for choice in search.choices} == {
         "own.Loss": ["method.gamma", "optimizer.lr"],
         "chow": ["optimizer.lr"],
     }

@@ -74,7 +74,7 @@ def _lines(row: Row) -> list[Line]:
         values = [choice.values[key] for choice in choices if choice.values]
         default = _shown(choices[0].default_values[key])
         settings.append([key, _range(dimension), default, _chosen(dimension, values)])
-    lines = []
+    lines: list[Line] = []
     for cells in settings or [["none", "", "", ""]]:
         wrapped = [textwrap.wrap(cell, _CELL_WIDTH, break_on_hyphens=False) for cell in cells]
         for parts in zip_longest(*wrapped, fillvalue=""):
