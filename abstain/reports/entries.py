@@ -123,6 +123,7 @@ def read_entries(*paths: Path, defaults: bool = False) -> list[Entry]:
             kept[key] = entry
         elif entry.status == "finished" and entry.test_set != earlier.test_set:
             raise _mismatch_error(earlier, entry, "data")
+        kept[key].is_default = earlier.is_default or entry.is_default
     entries = list(kept.values())
     if paths[1:]:
         _refuse_mixed_code([entry for entry in all_entries if entry.status == "finished"])

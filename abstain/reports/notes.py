@@ -120,7 +120,12 @@ def _tuned_methods(group: Sequence[Row], tuned: Sequence[Row], rows: Sequence[Ro
     rivals = [row for row in rows if row.data in data_sets and row not in group]
     if any(row in tuned for row in rivals):
         labels = list(dict.fromkeys(row.label for row in group))
-        return f"{place}, {'each of ' if labels[1:] else ''}{' and '.join(labels)}"
+        efforts = {row.effort for row in group}
+        if len(labels) == 1:
+            return f"{place}, {labels[0]}"
+        if len(efforts) == 1 and all(efforts):
+            return f"Each method marked ({group[0].effort})"
+        return f"{place}, each of {' and '.join(labels)}"
     has_untuned = any(not (row.tuning or row.is_default) for row in rivals)
     methods = "searched method" if has_untuned else "method"
     if all(row.data in data_sets for row in rows):

@@ -3,6 +3,7 @@
 A row holds all seeds of one config. A block holds the rows that are compared with each other.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -208,7 +209,10 @@ def make_rows(
 
 
 def _selected(rows: Sequence[Row], keys: Sequence[str]) -> list[Row]:
-    """Keep the best of the rows that differ only in these keys, and were tuned alike."""
+    """Keep the best of the rows that differ only in these keys, and were tuned alike.
+
+    A search's defaults were asked for, so they stay even if they lose.
+    """
 
     def rest(row: Row) -> tuple[object, ...]:
         others = _without(row.settings, *keys)
@@ -216,20 +220,27 @@ def _selected(rows: Sequence[Row], keys: Sequence[str]) -> list[Row]:
             others = _without(others, SEARCH)
         return row.data, row.tuning, sorted(others.items())
 
-    return [_best_on_validation(group) for group in grouped(rows, rest)]
+    kept = []
+    for group in grouped(rows, rest):
+        best = _best_on_validation(group)
+        kept += [row for row in group if row is best or row.is_default]
+    return kept
 
 
 def _describe_efforts(rows: Sequence[Row]) -> None:
     """Set each row's `effort`, so that labels show it where rivals were not tuned alike."""
     by_data = grouped(rows, lambda row: row.data)
     is_mixed = any(len({row.tuning is None for row in group}) > 1 for group in by_data)
-    for group in by_data:
-        tunings = {row.tuning for row in group if row.tuning}
-        for row in group:
-            if row.tuning:
-                row.effort = ", ".join(row.tuning.contrast(tunings)) or "tuned" * is_mixed
-            elif is_mixed:
-                row.effort = "default" if row.is_default else "no search"
+    searches = ({row.tuning for row in group if row.tuning} for group in by_data)
+    rivals = {tuning for tunings in searches if len(tunings) > 1 for tuning in tunings}
+    for row in rows:  # all data sets get the same words, so that the summary can match their rows
+        differences = row.tuning.contrast(rivals) if row.tuning else []
+        if differences:
+            row.effort = ", ".join(differences)
+        elif is_mixed and row.tuning:
+            row.effort = "tuned"
+        elif is_mixed:
+            row.effort = "default" if row.is_default else "no search"
     tuned = (row for row in rows if row.tuning)
     for alike in grouped(tuned, lambda row: (row.data, row.costs, row.label)):
         if len(alike) > 1:  # their searches have other ranges, or other defaults
@@ -248,14 +259,15 @@ def arrange(rows: Sequence[Row], names: Mapping[str, str], order: Sequence[str])
     for requested in (*names, *(key for key in order if key not in names.values())):
         if requested not in known:
             raise unknown_name("method", requested, known)
+    variants = defaultdict(set)
+    for row in rows:
+        variants[row.data, row.method, row.effort].add(row.label)
     for row, (label, method) in keys.items():
         row.name = names.get(label) or names.get(method, "")
-        variants = {
-            repr(other.varied) for other in rows if (other.data, other.method) == (row.data, method)
-        }
+        is_unique = len(variants[row.data, method, row.effort]) == 1
         if label in names:
             row.effort = ""
-        if label in names or (row.name and len(variants) == 1):
+        if label in names or (row.name and is_unique):
             row.shown = {}
     places = {key: number for number, key in enumerate(order)}
 

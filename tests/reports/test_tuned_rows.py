@@ -1,6 +1,7 @@
 """What a report says about a search: captions, labels, defaults and the chosen settings."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -11,10 +12,13 @@ from abstain.reports.entries import read_entries
 from abstain.reports.options import ReportOptions
 from abstain.reports.rows import arrange, make_blocks, make_rows
 from abstain.reports.significance import named_row
+from abstain.reports.summary import make_summary
 from abstain.reports.tables.printed import printed_table
 from abstain.reports.tables.settings import settings_table
+from abstain.reports.tuning import Tuning
 from abstain.runtime.errors import InputError
 from tests.conftest import result_of
+from tests.reports.made_up import entries_of
 
 pytestmark = pytest.mark.slow
 SWEEP = "sweep --config vehicle seed=0..2 --workers 1"
@@ -102,3 +106,24 @@ def test_rows_that_were_tuned_differently_are_told_apart(folders):
 def test_select_does_not_choose_what_the_search_has_chosen(folders):
     with pytest.raises(InputError, match=r"has chosen optimizer\.lr already"):
         make_rows(read_entries(folders[0]), ["optimizer.lr"])
+
+
+def tuned_entries(data, method, budget):
+    tuning = Tuning(budget, "quasi_random", "abstention_loss", None)
+    entries = entries_of(data, method, [0.1, 0.2], search=budget)
+    return [replace(entry, tuning=tuning) for entry in entries]
+
+
+def test_a_second_budget_on_one_data_set_does_not_split_the_summary():
+    entries = [x for data in "ab" for method in "mn" for x in tuned_entries(data, method, 20)]
+    rows = make_rows([*entries, *tuned_entries("a", "m", 5)])
+    summary = make_summary(make_blocks(rows), ReportOptions())
+    assert summary.ranked == ["m (20 settings)", "n (20 settings)"]
+    assert notes.on_search(rows)[0].startswith("Each method marked (20 settings) was tuned")
+
+
+def test_select_keeps_the_defaults_of_a_search():
+    defaults = [replace(x, is_default=True) for x in entries_of("a", "m", [0.3], rate=1)]
+    others = [*entries_of("a", "m", [0.1], rate=2), *entries_of("a", "m", [0.2], rate=3)]
+    rows = make_rows([*defaults, *others], ["rate"])
+    assert [row.settings["rate"] for row in rows] == [1, 2]
