@@ -22,6 +22,7 @@ def report(
     select: Sequence[str] = (),
     against: str | None = None,
     published: bool = False,
+    defaults: bool = False,
     samples: bool = False,
     output: Folder | None = None,
 ) -> pd.DataFrame:
@@ -36,6 +37,7 @@ def report(
         select: swept keys, of which only the value that is best on validation data is kept.
         against: the method to test against each other one, with Holm's correction.
         published: show the figures of Zhang et al., and how the runs depart from their protocol.
+        defaults: for a search, show each method's defaults beside its tuned row.
         samples: show a single run's most doubtful texts or images, and its worst mistakes.
         output: by default report/ in the first folder.
 
@@ -43,7 +45,17 @@ def report(
         >>> report("runs/sweep-vehicle", columns=["abstention_loss", "aurc"])  # doctest: +SKIP
     """
     written = make_report(
-        folders, columns, names or {}, order, spread, select, against, published, samples, output
+        folders,
+        columns,
+        names or {},
+        order,
+        spread,
+        select,
+        against,
+        published,
+        defaults,
+        samples,
+        output,
     )
     return pd.DataFrame(written.records)
 
@@ -57,6 +69,7 @@ def make_report(
     select: Sequence[str],
     against: str | None,
     published: bool,
+    defaults: bool,
     samples: bool,
     output: Folder | None,
 ) -> Report:
@@ -72,5 +85,6 @@ def make_report(
             samples,
             against,
             published,
+            defaults,
         )
         return write_report(list(map(Path, paths)), optional_path(output), options)

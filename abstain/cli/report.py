@@ -33,6 +33,11 @@ def describe(parser: ArgumentParser) -> None:
         help="test this method against each other one, with Holm's correction",
     )
     parser.add_argument(
+        "--defaults",
+        action="store_true",
+        help="for a search, show each method's defaults beside its tuned row",
+    )
+    parser.add_argument(
         "--published",
         action="store_true",
         help="show the figures of Zhang et al., and how the runs depart from their protocol",
@@ -67,6 +72,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
         select=arguments.select,
         against=arguments.against,
         published=arguments.published,
+        defaults=arguments.defaults,
         samples=arguments.samples,
         output=arguments.output,
     )
