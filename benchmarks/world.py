@@ -1,7 +1,8 @@
 """Made-up cases for `benchmarks.year`, for which every rate and cost is known.
 
 A case is "bad" with the chance `prior`. A model sees x ~ N(±GAP/2, 1), and reports log-odds that
-are half as high again as the true ones.
+are half as high again as the true ones. In a world with regions, the gap is smaller in some,
+and the model does not know that.
 """
 
 from dataclasses import dataclass, field
@@ -16,6 +17,11 @@ from scipy.stats import norm
 import abstain
 
 GAP = 3.0
+REGIONS = {
+    "north": (0.5, GAP),
+    "east": (0.25, 2.1),
+    "south": (0.25, 2.0),
+}  # each one's share and gap
 _OVERCONFIDENCE = 1.5
 _OWN_NOISE = 0.1  # the share of x's variance that the rows of a group do not share
 _LOG_AMOUNT = 4.5, 1.3  # its mean and standard deviation
@@ -36,7 +42,7 @@ def worked_on(
 
 
 class Truth(NamedTuple):
-    """A rule's true rates and cost."""
+    """A rule's true rates and cost. With regions, `error` and `missed` are the worst region's."""
 
     error: float
     missed: float
@@ -74,6 +80,10 @@ class Scenario:
     queue_done: float | None = None
 
     @property
+    def has_regions(self) -> bool:
+        return "by" in self.promise
+
+    @property
     def prices(self) -> dict[str, Any]:
         """The argument of `abstain.fit` that gives the costs."""
         if not self.has_amounts:
@@ -89,8 +99,15 @@ class Scenario:
         sizes = random.integers(1, self.largest_group + 1, rows)
         group = np.repeat(np.arange(rows), sizes)[:rows]
         is_bad = (random.random(rows) < self.prior)[group]
+        regions = {}
+        gap: Any = GAP
+        if self.has_regions:
+            shares, gaps = np.transpose(list(REGIONS.values()))
+            region = random.choice(len(REGIONS), rows, p=shares)[group]
+            regions["region"] = np.array(list(REGIONS))[region]
+            gap = gaps[region]
         shared = np.sqrt(1 - _OWN_NOISE) * random.normal(size=rows)[group]
-        x = GAP * (is_bad - 0.5) + shared + np.sqrt(_OWN_NOISE) * random.normal(size=rows)
+        x = gap * (is_bad - 0.5) + shared + np.sqrt(_OWN_NOISE) * random.normal(size=rows)
         is_bad |= (random.random(rows) < flipped)[group]
         first = random.integers(2**40)
         return pd.DataFrame(
@@ -100,16 +117,29 @@ class Scenario:
                 "p_bad": self._reported(x),
                 "amount": random.lognormal(*_LOG_AMOUNT, rows),
                 "label": np.where(is_bad, "bad", "good"),
+                **regions,
             }
         )
 
     def truth(self, model: Any) -> Truth:
         """Integrate a model's decisions over all cases."""
+        answer = model.predict(self._grid)["prediction"].fillna("").to_numpy(str)
+        if not self.has_regions:
+            return self._truth_at(GAP, answer)
+        shares, gaps = np.transpose(list(REGIONS.values()))
+        error, missed, coverage, cost = np.transpose([self._truth_at(x, answer) for x in gaps])
+        return Truth(error.max(), missed.max(), shares @ coverage, shares @ cost)
+
+    def _truth_at(self, gap: float, answer: np.ndarray) -> Truth:
+        """Integrate the answers on the grid, over cases whose classes lie so far apart."""
         grid = self._grid
-        answer = model.predict(grid)["prediction"].fillna("").to_numpy(str)
-        missed = grid["bad"] * (answer == "good")
-        false_alarms = grid["good"] * (answer == "bad")
-        reviewed = ((grid["bad"] + grid["good"]) * (answer == "")).sum()
+        bad = norm.pdf(grid["x"] - gap / 2) * grid["density"]
+        bad *= self.prior / bad.sum()
+        good = norm.pdf(grid["x"] + gap / 2) * grid["density"]
+        good *= (1 - self.prior) / good.sum()
+        missed = bad * (answer == "good")
+        false_alarms = good * (answer == "bad")
+        reviewed = ((bad + good) * (answer == "")).sum()
         errors = missed.sum() + false_alarms.sum()
         cost = errors + _REVIEW * reviewed
         if self.has_amounts:
@@ -128,19 +158,17 @@ class Scenario:
 
     @cached_property
     def _grid(self) -> pd.DataFrame:
-        """A fine grid of cases, each with its share of all cases if `bad` and if `good`."""
+        """A fine grid of cases, each with its x and the density of its amount."""
         deviations = np.linspace(-4, 6, 31) if self.has_amounts else np.zeros(1)
         x, z = (
             a.ravel()
             for a in np.meshgrid(np.linspace(-6, 6, 8000 // len(deviations) + 300), deviations)
         )
-        bad = norm.pdf(x - GAP / 2) * norm.pdf(z)
-        good = norm.pdf(x + GAP / 2) * norm.pdf(z)
         return pd.DataFrame(
             {
                 "p_bad": self._reported(x),
                 "amount": np.exp(_LOG_AMOUNT[0] + _LOG_AMOUNT[1] * z),
-                "bad": self.prior * bad / bad.sum(),
-                "good": (1 - self.prior) * good / good.sum(),
+                "x": x,
+                "density": norm.pdf(z),
             }
         )

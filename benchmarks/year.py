@@ -2,6 +2,9 @@
 
 A model is fitted and certified. For eight months it decides, is audited and is monitored. Then it
 is tested, updated and certified again. In the last four months, good cases turn bad unnoticed.
+
+Each scenario's years are stored in docs/results/year/, so a scenario can be run or resumed by its
+name. Its rows in docs/results.md are written once it has 200 years.
 """
 
 import tempfile
@@ -11,6 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,28 +25,46 @@ from threadpoolctl import threadpool_limits
 import abstain
 from abstain.decisions.cost_intervals import cost_interval
 from abstain.reports.tables.plain import markdown_rows
+from abstain.runtime.files import write_atomically
 from abstain.runtime.messages import info, silence
 from benchmarks.world import Scenario, worked_on
-from reproduce.pages import RESULTS, with_tables
+from reproduce.pages import KEPT, RESULTS, with_tables
 
 DRAWS = 200
 LEVEL = 0.05  # for all checks together
+STORED = KEPT / "year"
+_YEARS_AT_ONCE = 10
 _GOOD_MONTHS = 8
 _FLIPPED = 0.15
 _RARE = {"max_missed": {"bad": 0.2}}
+_BY_REGION = {"max_error": 0.05, "by": "region"}
+_GROUPS = {"max_error": 0.04}
+# By the name of its file in `STORED`, each scenario's title in the tables, and the scenario.
 SCENARIOS = {
-    "All labels": Scenario(),
-    "An audit": Scenario(rows=2000, audit=0.1),
-    "An audit, only labelled rows": Scenario(rows=2000, audit=0.1, only_labelled=True),
-    "Groups": Scenario({"max_error": 0.04}, rows=2000, largest_group=12),
-    "Late labels, with an id": Scenario(is_late=True, overlaps=True, has_id=True),
-    "Groups, an audit, overlapping files": Scenario(
-        {"max_error": 0.04}, rows=2000, largest_group=12, audit=0.1, overlaps=True
+    "all": ("All labels", Scenario()),
+    "audit": ("An audit", Scenario(rows=2000, audit=0.1)),
+    "only-labelled": (
+        "An audit, only labelled rows",
+        Scenario(rows=2000, audit=0.1, only_labelled=True),
     ),
-    "A half-finished queue": Scenario(rows=2000, audit=0.2, queue_done=0.5),
-    "A rare class, an audit": Scenario(_RARE, rows=3000, prior=0.05, audit=0.1),
-    "A rare class, skewed amounts, late labels": Scenario(
-        _RARE, rows=2000, prior=0.05, has_amounts=True, audit=0.2, is_late=True, overlaps=True
+    "groups": ("Groups", Scenario(_GROUPS, rows=2000, largest_group=12)),
+    "late": ("Late labels, with an id", Scenario(is_late=True, overlaps=True, has_id=True)),
+    "groups-audit": (
+        "Groups, an audit, overlapping files",
+        Scenario(_GROUPS, rows=2000, largest_group=12, audit=0.1, overlaps=True),
+    ),
+    "queue": ("A half-finished queue", Scenario(rows=2000, audit=0.2, queue_done=0.5)),
+    "rare": ("A rare class, an audit", Scenario(_RARE, rows=3000, prior=0.05, audit=0.1)),
+    "rare-amounts": (
+        "A rare class, skewed amounts, late labels",
+        Scenario(
+            _RARE, rows=2000, prior=0.05, has_amounts=True, audit=0.2, is_late=True, overlaps=True
+        ),
+    ),
+    "segments-audit": ("By segment, an audit", Scenario(_BY_REGION, rows=2000, audit=0.3)),
+    "segments-queue": (
+        "By segment, a half-finished queue",
+        Scenario(_BY_REGION, rows=2000, audit=0.6, queue_done=0.5),
     ),
 }
 # Each way to fail, and the share of the draws in which it may happen.
@@ -163,9 +185,9 @@ def _in_new_folder(scenario: Scenario, seed: int) -> dict[str, float]:
         return one_year(scenario, seed)
 
 
-def simulate(scenario: Scenario, draws: int, mapping: Any = map) -> pd.DataFrame:
+def simulate(scenario: Scenario, seeds: range, mapping: Any = map) -> pd.DataFrame:
     """Return a row for each simulated year. `mapping` may run them in parallel."""
-    return pd.DataFrame(mapping(partial(_in_new_folder, scenario), range(draws)), dtype=float)
+    return pd.DataFrame(mapping(partial(_in_new_folder, scenario), seeds), seeds, dtype=float)
 
 
 def excesses(years: pd.DataFrame) -> list[str]:
@@ -200,20 +222,60 @@ def tables(results: dict[str, pd.DataFrame]) -> dict[str, str]:
     }
 
 
-def main(draws: int) -> int:
-    results = {}
-    with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
-        for name, scenario in SCENARIOS.items():
-            results[name] = simulate(scenario, draws, partial(pool.map, chunksize=5))
-            info(f"{name}: done")
-    made = tables(results)
-    if draws == DRAWS:
-        RESULTS.write_text(with_tables(RESULTS, made), encoding="utf-8")
-    print("\n\n".join(made.values()))
+def stored_years(path: Path) -> pd.DataFrame:
+    return pd.read_csv(path, index_col="seed") if path.exists() else pd.DataFrame()
+
+
+def resume(path: Path, scenario: Scenario, draws: int, mapping: Any = map) -> None:
+    """Simulate the years that the file still lacks, and save it after every few."""
+    years = stored_years(path)
+    for start in range(len(years), draws, _YEARS_AT_ONCE):
+        seeds = range(start, min(draws, start + _YEARS_AT_ONCE))
+        years = pd.concat([years, simulate(scenario, seeds, mapping)])
+        write_atomically(path, years.to_csv(index_label="seed", float_format="%.6g"))
+
+
+def with_other_rows(name: str, table: str, page: str) -> str:
+    """Add the rows that the page's table of this name has for scenarios that `table` lacks."""
+    old_table = page.partition(f"<!-- made: {name} -->")[2].partition("<!-- end -->")[0]
+    titles = [title for title, _ in SCENARIOS.values()]
+    lines = [*old_table.strip().splitlines(), *table.splitlines()]
+    rows = {line.split("|")[1].strip(): line for line in lines}
+    top = [line for line in table.splitlines() if line.split("|")[1].strip() not in titles]
+    return "\n".join([*top, *(rows[title] for title in titles if title in rows)])
+
+
+def main(names: list[str], draws: int, again: bool, workers: int | None) -> int:
+    with ProcessPoolExecutor(workers, initializer=threadpool_limits, initargs=(1,)) as pool:
+        for name in names:
+            path = STORED / f"{name}.csv"
+            if again:
+                path.unlink(missing_ok=True)
+            resume(path, SCENARIOS[name][1], draws, pool.map)
+            info(f"{name}: {len(stored_years(path))} years are in {path}")
+    stored = {title: stored_years(STORED / f"{x}.csv") for x, (title, _) in SCENARIOS.items()}
+    results = {title: years for title, years in stored.items() if len(years)}
+    print("\n\n".join(tables(results).values()))
+
+    page = RESULTS.read_text(encoding="utf-8")
+    complete = {title: years[:DRAWS] for title, years in results.items() if len(years) >= DRAWS}
+    made = {name: with_other_rows(name, table, page) for name, table in tables(complete).items()}
+    RESULTS.write_text(with_tables(RESULTS, made), encoding="utf-8")
     return int(any(map(excesses, results.values())))
 
 
 if __name__ == "__main__":
     parser = ArgumentParser(prog="python -m benchmarks.year", description=__doc__)
-    parser.add_argument("--draws", type=int, default=DRAWS, help="other numbers write no docs")
-    raise SystemExit(main(parser.parse_args().draws))
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help=f"of {', '.join(SCENARIOS)}; by default all"
+    )
+    parser.add_argument("--draws", type=int, default=DRAWS, help="0 only writes the tables")
+    parser.add_argument(
+        "--again", action="store_true", help="discard these scenarios' stored years"
+    )
+    parser.add_argument("--workers", type=int, help="by default one for each core")
+    arguments = parser.parse_args()
+    for unknown in set(arguments.names) - set(SCENARIOS):
+        parser.error(f"there is no scenario {unknown!r}. Choose from {', '.join(SCENARIOS)}.")
+    names = arguments.names or list(SCENARIOS)
+    raise SystemExit(main(names, arguments.draws, arguments.again, arguments.workers))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from abstain.deploy.certify import Certified, Limits, NotCertified, parse_limits
 from abstain.deploy.held_out import HeldOutRows, all_saved_rows, new_test_data, saved_test_split
 from abstain.deploy.run_model import VOIDED
 from abstain.deploy.sampled import parse_labels
+from abstain.deploy.segments import certified_columns
 from abstain.reports.deployment import certification_text
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError, caller_wording, require, warn
@@ -36,6 +38,7 @@ def certify(
     to_limit: bool = False,
     labels: str | None = None,
     id: str | None = None,
+    by: str | None = None,
     trust: Collection[str] = (),
     **hints: str,
 ) -> dict[str, Any] | None:
@@ -55,6 +58,7 @@ def certify(
         to_limit: go as far as the limits allow. By default the run's own rule is kept if it passes.
         labels: "random" declares that the labelled rows were chosen at random.
         id: the column that names each case, so that one in several files counts once.
+        by: a column, in each of whose segments the limits must hold. It need not be a feature.
         trust: the modules of the run's own code that may be imported.
         hints: `encoding`, `sheet`, `decimal` and `date_order`, for a table.
 
@@ -64,7 +68,7 @@ def certify(
     data = as_file(run, data)
     paths = [data] if isinstance(data, str | os.PathLike) else list(data or [])
     limits = max_error, max_missed, max_rejection
-    outcome = certify_run(run, paths, limits, confidence, to_limit, labels, id, trust, hints)
+    outcome = certify_run(run, paths, limits, confidence, to_limit, labels, id, by, trust, hints)
     summary = certification_text(outcome)
     if isinstance(outcome, Certified):
         return outcome.certificate.to_json() | {"summary": summary}
@@ -81,6 +85,7 @@ def certify_run(
     to_limit: bool,
     labels: str | None,
     id_column: str | None,
+    by: str | None,
     trust: Collection[str],
     hints: Mapping[str, str],
 ) -> Certified | NotCertified:
@@ -102,6 +107,8 @@ def certify_run(
                 hints=Hints(**hints),
                 declared_random=declared_random,
                 id_column=id_column,
+                by=by,
+                keeps_blanks=True,
             )
         else:
             if id_column:
@@ -111,7 +118,9 @@ def certify_run(
                 held_out = all_saved_rows(stored, declared_random)
             else:
                 held_out = saved_test_split(stored, None, declared_random)
-        return certifying.certify(stored, held_out, promises, confidence, to_limit)
+            if by is not None:
+                held_out = held_out.with_own_column(stored, by)
+        return certifying.certify(stored, held_out, promises, confidence, to_limit, by)
 
 
 def test(
@@ -120,6 +129,7 @@ def test(
     *,
     certified: bool = False,
     labels: str | None = None,
+    by: str | None = None,
     cost: float | None = None,
     costs: Any = None,
     accelerator: str = "auto",
@@ -138,6 +148,7 @@ def test(
         certified: apply the latest certificate's rule, and check its promises. Otherwise a file's
             column `rule` may name a certificate, and by default the run's own rule applies.
         labels: "random" declares that the labelled rows were chosen at random.
+        by: a column, whose segments' figures are then in `.segments`. It need not be a feature.
         cost: decide by this price of a review, where a wrong answer costs 1.
         costs: in its place, `Costs` or the path of their file.
         accelerator: where a run that reads its own data again runs its network.
@@ -153,7 +164,8 @@ def test(
         stored.require_finished()
         other_costs = costs_from(cost, costs)
         declared_random = parse_labels(labels)
-        if not (data or certified or other_costs or labels) and stored.record().kind == "trained":
+        is_plain = not (data or certified or other_costs or labels) and by is None
+        if is_plain and stored.record().kind == "trained":
             Hints(**hints).warn_if_given(ALL_HINTS, "without an INPUT")
             return _retest(stored, trusted, {"accelerator": accelerator, "devices": devices})
 
@@ -164,10 +176,13 @@ def test(
             warn(f"trainer.accelerator {accelerator} {_ON_THE_CPU}")
         if str(devices) != "1":
             warn(f"trainer.devices {devices} {_ON_THE_CPU}")
-        held_out = _held_out(stored, data, other_costs, declared_random, trusted, hints)
+        held_out = _held_out(stored, data, other_costs, declared_random, by, trusted, hints)
         if held_out.rule and not (certificate or other_costs):
             certificate = stored.certificate(held_out.rule)
-        assessment = assess(stored, held_out, certificate)
+        if certificate and certificate.by and not data:
+            with suppress(InputError):  # `assess` says if the column is missing
+                held_out = held_out.with_own_column(stored, certificate.by)
+        assessment = assess(stored, held_out, certificate, by)
     result = dict(assessment.result)
     if other_costs:
         result |= {"costs": held_out.prices.costs.to_dict(), "choices": []}
@@ -181,6 +196,7 @@ def _held_out(
     data: Folder | None,
     costs: Costs | None,
     declared_random: bool,
+    by: str | None,
     trust: Collection[str],
     hints: Mapping[str, str],
 ) -> HeldOutRows:
@@ -188,10 +204,19 @@ def _held_out(
     reading = Hints(**hints)
     if data:
         model = open_model(run, trust=trust).with_costs(costs)
-        return new_test_data(run, model, Path(data), hints=reading, declared_random=declared_random)
+        return new_test_data(
+            run,
+            model,
+            Path(data),
+            hints=reading,
+            declared_random=declared_random,
+            by=by,
+            columns=certified_columns(run),
+        )
     reading.warn_if_given(ALL_HINTS, "without an INPUT")
     repriced = open_model(run, trust=trust).with_costs(costs) if costs else None
-    return saved_test_split(run, repriced, declared_random)
+    saved = saved_test_split(run, repriced, declared_random)
+    return saved if by is None else saved.with_own_column(run, by)
 
 
 def _retest(run: Run, trust: Collection[str], hardware: dict[str, Any]) -> Assessment:

@@ -12,6 +12,7 @@ from abstain.deploy.monitor.baseline import Baseline
 from abstain.deploy.monitor.checks import Monitor
 from abstain.deploy.monitor.findings import Findings, require_free
 from abstain.deploy.sampled import deployed_certificate, parse_labels
+from abstain.deploy.segments import certified_columns, min_rows_of
 from abstain.deploy.training_rows import TrainingRows
 from abstain.runs import layout
 from abstain.runs.run import Run
@@ -27,6 +28,7 @@ def monitor(
     certified: bool | None = None,
     labels: str | None = None,
     id: str | None = None,
+    by: str | None = None,
     state: Folder | None = None,
     output: Folder | None = None,
     trust: Collection[str] = (),
@@ -41,6 +43,8 @@ def monitor(
             watches the rule that decided on the rows, and if they do not say, the latest.
         labels: "random" declares that the labelled rows were chosen at random.
         id: the column that names each case. By default a case is known by its inputs.
+        by: a column, whose segments' figures are then under "segments". By default that of the
+            certificate, if it promises by segment.
         state: the file with the labels' evidence. By default one in the run's monitor/, or for
             model.onnx in the folder model.monitor beside it.
         output: the page. By default one there too.
@@ -50,7 +54,8 @@ def monitor(
     Example:
         >>> monitor("runs/biopsies", "march.csv")["alarm"]  # doctest: +SKIP
     """
-    return monitor_batch(run, data, certified, labels, id, state, output, trust, hints).to_dict()
+    findings = monitor_batch(run, data, certified, labels, id, by, state, output, trust, hints)
+    return findings.to_dict()
 
 
 def monitor_batch(
@@ -59,6 +64,7 @@ def monitor_batch(
     certified: bool | None,
     labels: str | None,
     id_column: str | None,
+    by: str | None,
     state: Folder | None,
     output: Folder | None,
     trust: Collection[str],
@@ -72,8 +78,10 @@ def monitor_batch(
             require_free(page)
         batch = Path(data) if isinstance(data, os.PathLike) else data
         opening = _open_file if stored.folder.is_file() else _open_run
-        watcher, rows = opening(stored.folder, batch, certified, id_column, trusted, Hints(**hints))
-        findings = watcher.judge(rows, declared_random, id_column, optional_path(state))
+        watcher, rows = opening(
+            stored.folder, batch, certified, id_column, by, trusted, Hints(**hints)
+        )
+        findings = watcher.judge(rows, declared_random, id_column, optional_path(state), by)
         try:
             findings.write_page(page or watcher.folder / "report.html")
         except InputError as error:  # which must not hide an alarm
@@ -88,6 +96,7 @@ def _open_run(
     data: Any,
     certified: bool | None,
     id_column: str | None,
+    by: str | None,
     trust: Collection[str],
     hints: Hints,
 ) -> tuple[Monitor, ScoredRows]:
@@ -97,7 +106,10 @@ def _open_run(
     certificate = run.latest_certificate() if certified else None
     training = TrainingRows.of(run)
     lineage = run.record().lineage
-    reader = RowReader(model, training, hints, run.group_column(), id_column, lineage=lineage)
+    columns = certified_columns(run)
+    reader = RowReader(
+        model, training, hints, run.group_column(), id_column, columns, lineage=lineage, by=by
+    )
     rows = reader.read(data)
     if certified is None:
         certificate = deployed_certificate(run, rows)
@@ -108,7 +120,7 @@ def _open_run(
             )
     model = model.with_certificate(certificate)
     baseline = Baseline.of(run, model.policy.thresholds)
-    return Monitor(str(path), path / layout.MONITOR, model, baseline), rows
+    return Monitor(str(path), path / layout.MONITOR, model, baseline, min_rows_of(run)), rows
 
 
 def _open_file(
@@ -116,6 +128,7 @@ def _open_file(
     data: Any,
     certified: bool | None,
     id_column: str | None,
+    by: str | None,
     trust: Collection[str],
     hints: Hints,
 ) -> tuple[Monitor, ScoredRows]:
@@ -132,7 +145,15 @@ def _open_file(
             "the run again, or give its folder."
         )
     baseline = Baseline.model_validate(stored)
+    columns = [model.certificate.by] if model.certificate and model.certificate.by else []
     reader = RowReader(
-        model, TrainingRows(), hints, baseline.group_column, id_column, lineage=[baseline.run_id]
+        model,
+        TrainingRows(),
+        hints,
+        baseline.group_column,
+        id_column,
+        columns,
+        lineage=[baseline.run_id],
+        by=by,
     )
     return Monitor(str(path), path.with_suffix(".monitor"), model, baseline), reader.read(data)

@@ -27,7 +27,6 @@ from abstain.runs.run import Run
 from abstain.runtime.errors import AbstainWarning, InputError, warn
 from abstain.runtime.process import importing_torch, training_context
 from abstain.scoring.loading import open_model
-from abstain.tables.checksums import file_checksum
 from abstain.tables.delimited import Hints
 from abstain.tables.schema import Schema
 
@@ -106,12 +105,14 @@ def update_run(
         if retrain:
             _retrain(old, new, path, reading, rows, split, digest, trusted)
         elif not (new.finished and new.config().get("updated") == digest):
-            checksums = [file_checksum([path])] if path.is_file() else []
-            write_new_rule(old, model, rows, split, new.folder, digest, checksums, _fit_guard)
+            write_new_rule(old, model, rows, split, new.folder, digest, path, hints, _fit_guard)
         with warnings.catch_warnings(action="ignore", category=AbstainWarning):  # said once already
             rescored = replace(reader, model=open_model(new, trust=trusted)).read(path)
         if old.certificate_numbers():
-            warn("the old run's certificates do not carry over. Certify the new one.")
+            again = (
+                f", with --by {certificate.by!r} again" if certificate and certificate.by else ""
+            )
+            warn(f"the old run's certificates do not carry over. Certify the new one{again}.")
         return compare_runs(rows, certificate, rescored, split, new.folder)
 
 

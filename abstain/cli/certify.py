@@ -31,6 +31,9 @@ def describe(parser: ArgumentParser) -> None:
         action="store_true",
         help="go as far as the limits allow; by default the run's own rule is kept if it passes",
     )
+    parser.add_argument(
+        "--by", metavar="COLUMN", help="keep the limits in each of its segments, by one rule"
+    )
     add_labels(parser)
     add_case_id(parser)
     add_hints(parser)
@@ -55,6 +58,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
         arguments.to_limit,
         arguments.labels,
         arguments.id,
+        arguments.by,
         arguments.trust,
         hints_of(arguments),
     )

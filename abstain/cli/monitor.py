@@ -22,6 +22,7 @@ def describe(parser: ArgumentParser) -> None:
         action=BooleanOptionalAction,
         help="watch the latest certificate's rule; by default, the rule that decided",
     )
+    parser.add_argument("--by", metavar="COLUMN", help="show the figures of each of its segments")
     add_labels(parser)
     add_case_id(parser)
     parser.add_argument("--json", action="store_true", help="print JSON in the place of the table")
@@ -44,6 +45,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
         arguments.certified,
         arguments.labels,
         arguments.id,
+        arguments.by,
         arguments.state,
         arguments.output,
         arguments.trust,

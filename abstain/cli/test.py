@@ -29,6 +29,7 @@ def describe(parser: ArgumentParser) -> None:
         "--trainer.accelerator", dest="accelerator", default="auto", help="auto, cpu or gpu"
     )
     parser.add_argument("--trainer.devices", dest="devices", default="1", help="by default 1")
+    parser.add_argument("--by", metavar="COLUMN", help="show the figures of each of its segments")
     group = parser.add_argument_group("to compare, with no training")
     group.add_argument(
         "--scores",
@@ -69,6 +70,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
         arguments.input,
         certified=arguments.certified,
         labels=arguments.labels,
+        by=arguments.by,
         cost=arguments.cost,
         costs=arguments.costs,
         accelerator=arguments.accelerator,
@@ -97,6 +99,7 @@ def _compare(arguments: Namespace) -> None:
     is_given = {
         "--certified": arguments.certified,
         "--labels": arguments.labels is not None,
+        "--by": arguments.by is not None,
         "--cost": arguments.cost is not None,
         "--costs": arguments.costs is not None,
         "--trainer.devices": arguments.devices != "1",

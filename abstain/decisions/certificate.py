@@ -43,11 +43,12 @@ class Limit:
         return {"kind": self.kind, "limit": self.limit, "class": self.class_name}
 
 
-def describe_limits(limits: Sequence[Limit], confidence: float) -> str:
-    """Return promises that hold together as one clause."""
+def describe_limits(limits: Sequence[Limit], confidence: float, by: str | None = None) -> str:
+    """Return promises that hold together, perhaps in each segment of a column, as one clause."""
     *first, last = (f"at most {100 * limit.limit:g}% of {limit.subject()}" for limit in limits)
     joined = f"{', '.join(first)} and {last}" if first else last
-    return f"{joined}, with {100 * confidence:g}% confidence"
+    where = f" in each segment of {by!r}" if by else ""
+    return f"{joined}{where}, with {100 * confidence:g}% confidence"
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class Certificate:
         evidence: what was measured on the samples that showed the promises, as JSON values.
         uncalibrated: whether the thresholds are for another model's own answer and its log-odds.
         outdated: whether it counted grouped rows as independent, and so proves nothing.
+        by, segments: a column, and those of its values in each of which the promises hold.
     """
 
     number: int
@@ -70,18 +72,25 @@ class Certificate:
     evidence: dict[str, Any] = field(default_factory=dict)
     uncalibrated: bool = False
     outdated: bool = False
+    by: str | None = None
+    segments: Sequence[str] = ()
 
     @property
     def promise(self) -> str:
-        return describe_limits(self.limits, self.confidence)
+        return describe_limits(self.limits, self.confidence, self.by)
 
     @property
     def assumption(self) -> str:
         if self.outdated:
             return OUTDATED
-        if any(limit.class_name for limit in self.limits):
-            return NO_DRIFT
-        return f"{NO_DRIFT} {OVER_ALL_CLASSES}"
+        sentences = [NO_DRIFT]
+        if not any(limit.class_name for limit in self.limits):
+            sentences.append(OVER_ALL_CLASSES)
+        if self.by:
+            sentences.append(
+                f"It covers only these segments: {', '.join(map(repr, self.segments))}."
+            )
+        return " ".join(sentences)
 
     @property
     def always_answers(self) -> bool:
@@ -115,6 +124,8 @@ class Certificate:
             "thresholds": self.class_thresholds,
             "uncalibrated": self.uncalibrated,
             "outdated": self.outdated,
+            "by": self.by,
+            "segments": list(self.segments),
             **self.evidence,
         }
 
@@ -125,7 +136,8 @@ class Certificate:
         terms = stored["number"], limits, stored["confidence"], threshold, stored["thresholds"]
         other_keys = stored.keys() - cls(*terms).to_json().keys()
         evidence = {key: stored[key] for key in stored if key in other_keys}
-        return cls(*terms, evidence, stored["uncalibrated"], stored["outdated"])
+        scope = stored.get("by"), tuple(stored.get("segments", ()))
+        return cls(*terms, evidence, stored["uncalibrated"], stored["outdated"], *scope)
 
 
 def describe_rule(costs: Costs, certificate: Certificate | None, has_guard: bool) -> str:

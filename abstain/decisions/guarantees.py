@@ -3,6 +3,9 @@
 This is Learn then Test (Angelopoulos et al.). A `guide` sample chooses which thresholds to test and
 how to share δ among them, and a `test` sample tests them. The test sample must be a fair sample of
 future rows, and neither the answers nor their ranking may have been learnt from its labels.
+
+Promises about several segments are simply several promises. A threshold passes only if the largest
+of their p-values does, so δ is not divided among the segments.
 """
 
 import math
@@ -20,6 +23,7 @@ from abstain.decisions.thresholds import Thresholds
 
 FAVOURITE_SHARE = 0.8  # the share of δ for the threshold that is likeliest to pass
 _GRID_SIZE = 200
+FEWEST_TO_JUDGE = 30  # with fewer rows, a segment is expected to fare as all rows together do
 _AS_GOOD_AS_SURE = 0.95  # a predicted chance of passing, beyond which the margin decides
 
 
@@ -40,14 +44,17 @@ class ThresholdSearch:
     preferred: float = 0.0
 
     def run(self) -> Thresholds | None:
-        if [promise.kind for promise in self.promises] == ["max_rejection"]:
+        if all(promise.kind == "max_rejection" for promise in self.promises):
             shared = self._threshold_for_reviews()
             return None if shared is None else Thresholds(shared)
-        class_promises = [x for x in self.promises if x.kind == "max_error" and x.label is not None]
-        if len(class_promises) == len(self.promises):
-            return self._separate_thresholds()
+        class_promises: dict[int, list[Promise]] = {}
+        for promise in self.promises:
+            if promise.kind == "max_error" and promise.label is not None:
+                class_promises.setdefault(promise.label, []).append(promise)
+        if sum(map(len, class_promises.values())) == len(self.promises):
+            return self._separate_thresholds(class_promises)
 
-        by_class = {int(x.label or 0): self._safe_threshold(x) for x in class_promises}
+        by_class = {label: self._safe_threshold(label, x) for label, x in class_promises.items()}
         test = _decided_by_class(self.test, by_class)
         guide = _decided_by_class(self.guide, by_class)
         shared = replace(self, test=test, guide=guide)._shared_threshold()
@@ -58,7 +65,6 @@ class ThresholdSearch:
 
         Reviews only rise with the threshold, so no correction for multiple testing is needed.
         """
-        (promise,) = self.promises
         ranking = self.test.predictions.ranking
         levels = np.unique(ranking[ranking > -np.inf])
         if not len(levels):
@@ -67,8 +73,11 @@ class ThresholdSearch:
         candidates = levels - np.minimum(np.diff(levels, prepend=-np.inf) / 2, 1e-3)
 
         def fails(threshold: float) -> bool:
-            rate = promise.rate(self.test, ranking > threshold)
-            return rate.p_value_below(promise.limit) > self.delta
+            return any(
+                promise.rate(self.test, ranking > threshold).p_value_below(promise.limit)
+                > self.delta
+                for promise in self.promises
+            )
 
         passing = bisect_left(candidates.tolist(), True, key=fails)
         if not passing:
@@ -76,20 +85,20 @@ class ThresholdSearch:
         strictest = float(candidates[passing - 1])
         return strictest if self.to_limit else min(strictest, self.preferred)
 
-    def _separate_thresholds(self) -> Thresholds | None:
-        """Certify a threshold for each promise's class separately, with an equal share of δ."""
+    def _separate_thresholds(self, class_promises: dict[int, list[Promise]]) -> Thresholds | None:
+        """Certify a threshold for each class separately, with an equal share of δ."""
         by_class = {}
-        for promise in self.promises:
-            test = _answered_as(self.test, promise.label)
-            guide = _answered_as(self.guide, promise.label)
+        for label, promises in class_promises.items():
+            test = _answered_as(self.test, label)
+            guide = _answered_as(self.guide, label)
             if not (len(test) and len(guide)):
                 return None
-            delta = self.delta / len(self.promises)
-            of_class = replace(self, promises=[promise], test=test, guide=guide, delta=delta)
+            delta = self.delta / len(class_promises)
+            of_class = replace(self, promises=promises, test=test, guide=guide, delta=delta)
             threshold = of_class._shared_threshold()
             if threshold is None:
                 return None
-            by_class[int(promise.label or 0)] = threshold
+            by_class[label] = threshold
         return Thresholds(self.preferred, by_class)
 
     def _shared_threshold(self) -> float | None:
@@ -112,7 +121,8 @@ class ThresholdSearch:
         ranking = self.guide.predictions.ranking
         answers = total_above(ranking, self.guide.row_weights, grid) * rows / len(self.guide)
         fewest = fewest_trials(min(promise.limit for promise in self.promises), self.delta)
-        sizes = [rows / 2**n for n in range(6) if rows / 2**n >= 1.5 * fewest]
+        smallest = min(_segment_share(self.test, promise) for promise in self.promises)
+        sizes = [rows / 2**n for n in range(6) if smallest * rows / 2**n >= 1.5 * fewest]
         loosest = len(grid) - 1 if self.to_limit else max(favourite, (grid > 0).sum())
         reserves = np.searchsorted(answers, sizes).clip(max=loosest)
         shares = (
@@ -138,14 +148,18 @@ class ThresholdSearch:
 
     def _outlook(self, promise: Promise, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Predict each threshold's chance of passing, and its margin in standard errors."""
+        test_rows = self._test_rows() * _segment_share(self.test, promise)
+        if self.guide.in_segment(promise.segment).sum() < FEWEST_TO_JUDGE:
+            promise = promise.in_segment(None)
+        guide_rows = len(self.guide) * _segment_share(self.guide, promise)
         events, guide_trials = promise.counts(self.guide, grid)
         # Add a standard error, or a threshold that was lucky in the guide would always look best.
         rates = np.minimum(1, (events + np.sqrt(events)) / np.maximum(guide_trials, 1))
-        trials = guide_trials * self._test_rows() / len(self.guide)
+        trials = guide_trials * test_rows / guide_rows
         limit = promise.limit
         margin = np.sqrt(trials / (limit * (1 - limit))) * (limit - rates)
         # The number of trials is random too, so count on one standard deviation fewer.
-        fewer = trials - np.sqrt(trials * (1 - guide_trials / len(self.guide)).clip(min=0))
+        fewer = trials - np.sqrt(trials * (1 - guide_trials / guide_rows).clip(min=0))
         allowed = most_events(fewer, limit, FAVOURITE_SHARE * self.delta)
         return np.where(allowed < 0, 0, binomial_cdf(allowed.clip(min=0), trials, rates)), margin
 
@@ -154,15 +168,15 @@ class ThresholdSearch:
         everything = self.test.rate(np.zeros(len(self.test)))
         return float(everything.trials.sum() / everything.largest)
 
-    def _safe_threshold(self, promise: Promise) -> float:
+    def _safe_threshold(self, label: int, promises: Sequence[Promise]) -> float:
         """Choose a class's threshold from the guide alone.
 
         It is the lowest threshold that should pass its test easily. If there is none, it is the one
         with the largest margin.
         """
-        grid = candidate_grid([promise], _answered_as(self.guide, promise.label))
+        grid = candidate_grid(promises, _answered_as(self.guide, label))
         grid = grid[grid >= 0]
-        _, margin = self._outlook(promise, grid)
+        margin = np.min([self._outlook(promise, grid)[1] for promise in promises], axis=0)
         safe = np.flatnonzero(margin >= 1.5 - ndtri(self.delta))
         return float(grid[safe[-1] if len(safe) else margin.argmax()])
 
@@ -212,7 +226,7 @@ def candidate_grid(promises: Sequence[Promise], guide: LabelledSample) -> np.nda
     """
     ranking = guide.predictions.ranking
     undecided = abs(ranking) < 1e300
-    protected = [promise.label for promise in promises if promise.kind == "max_missed"]
+    protected = {promise.label for promise in promises if promise.kind == "max_missed"}
     missed = [undecided & guide.wrong & (guide.target == label) for label in protected]
     grids = (_quantile_gaps(ranking[rows]) for rows in [undecided, *missed] if rows.any())
     return np.unique(np.concatenate([[-np.inf, 0.0], *grids]))[::-1]
@@ -227,7 +241,12 @@ def _quantile_gaps(score: np.ndarray) -> np.ndarray:
     return (distinct[steps - 1] + distinct[steps]) / 2
 
 
-def _answered_as(sample: LabelledSample, label: int | None) -> LabelledSample:
+def _segment_share(sample: LabelledSample, promise: Promise) -> float:
+    """Return the share of the rows that a promise's segment has. It uses no label."""
+    return float(np.average(sample.in_segment(promise.segment), weights=sample.row_weights))
+
+
+def _answered_as(sample: LabelledSample, label: int) -> LabelledSample:
     return sample.select(sample.predictions.answer == label)
 
 

@@ -19,16 +19,21 @@ class Promise(NamedTuple):
     `max_rejection`: the share of all samples that go to review.
 
     A row that has no label counts as whatever is worst for the promise, unless `at_best` is set.
+    With `segment`, the promise speaks only of that segment's rows.
     """
 
     kind: str
     limit: float
     label: int | None = None
+    segment: str | None = None
 
     @classmethod
     def of(cls, limit: Limit, classes: Sequence[str]) -> Self:
         label = classes.index(limit.class_name) if limit.class_name else None
         return cls(limit.kind, limit.limit, label)
+
+    def in_segment(self, name: str | None) -> Self:
+        return self._replace(segment=name)
 
     def survives(self, doubt: Doubt) -> bool:
         """Return whether the promise speaks only of rows that a sample in doubt has not lost."""
@@ -55,14 +60,16 @@ class Promise(NamedTuple):
 
     def rate(self, sample: LabelledSample, answered: np.ndarray, at_best: bool = False) -> Rate:
         """Return the rate on a sample, of which these rows are answered."""
-        return sample.rate(*self.masks(sample.predictions.answer, sample.target, answered, at_best))
+        events, trials = self.masks(sample.predictions.answer, sample.target, answered, at_best)
+        return sample.rate(events, trials & sample.in_segment(self.segment))
 
     def counts(self, sample: LabelledSample, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the weighted events and trials at each threshold."""
         answer = sample.predictions.answer
         everywhere = np.ones(len(sample), bool)
-        if_answered = np.stack(self.masks(answer, sample.target, everywhere)) * sample.row_weights
-        if_reviewed = np.stack(self.masks(answer, sample.target, ~everywhere)) * sample.row_weights
+        weights = sample.row_weights * sample.in_segment(self.segment)
+        if_answered = np.stack(self.masks(answer, sample.target, everywhere)) * weights
+        if_reviewed = np.stack(self.masks(answer, sample.target, ~everywhere)) * weights
         changes = total_above(sample.predictions.ranking, if_answered - if_reviewed, grid)
         events, trials = (if_reviewed.sum(1, keepdims=True) + changes).clip(min=0)
         return events, trials
@@ -74,6 +81,13 @@ class Promise(NamedTuple):
         ranking = sample.predictions.ranking
         rates = (self.rate(sample, ranking > threshold) for threshold in grid)
         return np.array([rate.p_value_below(self.limit) for rate in rates])
+
+
+def in_each_segment(promises: Sequence[Promise], segments: Sequence[str]) -> list[Promise]:
+    """Return each promise once for each segment, or as it is if there are no segments."""
+    if not segments:
+        return list(promises)
+    return [promise.in_segment(name) for promise in promises for name in segments]
 
 
 def total_above(score: np.ndarray, values: np.ndarray, grid: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ _OPTIONAL_COLUMNS = (
     "source_row",
     "group",
     "sampling_weight",
+    "segment",
 )
 
 
@@ -39,6 +40,7 @@ class LabelledSample:
             unlabelled and once as a labelled positive.
         group: a number that the rows of one group share. Only groups are independent.
         sampling_weight: how many rows each row stands for, if they were not sampled alike.
+        segment: the name of each row's segment, such as its region. A run never stores it.
         doubt: why these rows may not be a fair sample. They then give no interval and no promise.
     """
 
@@ -53,6 +55,7 @@ class LabelledSample:
     group: np.ndarray | None = None
     sampling_weight: np.ndarray | None = None
     doubt: Doubt | None = None
+    segment: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.target)
@@ -71,6 +74,12 @@ class LabelledSample:
     def wrong(self) -> np.ndarray:
         """A mask of the rows whose answer would be wrong, whether or not it is given."""
         return self.predictions.answer != self.target
+
+    def in_segment(self, name: str | None) -> np.ndarray:
+        """Return a mask of the rows that are known to be in a segment, or for None of all rows."""
+        if name is None or self.segment is None:
+            return np.full(len(self), name is None)
+        return np.asarray(self.segment == name)
 
     # Statistics
 

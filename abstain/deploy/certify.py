@@ -1,24 +1,27 @@
 """Certifying a run on held-out rows."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from abstain.decisions import all_labels
 from abstain.decisions.certificate import Certificate, Limit
 from abstain.decisions.costs import LOSS
-from abstain.decisions.guarantees import ThresholdSearch, implied_cost
+from abstain.decisions.guarantees import FEWEST_TO_JUDGE, ThresholdSearch, implied_cost
 from abstain.decisions.labels_needed import LabelsNeeded, labels_needed
 from abstain.decisions.outcomes import Outcomes
-from abstain.decisions.promises import Promise
+from abstain.decisions.promises import Promise, in_each_segment
 from abstain.decisions.sample import LabelledSample
 from abstain.decisions.sampling import REVIEW, Doubt
+from abstain.decisions.segments import segment_figures
 from abstain.decisions.thresholds import Thresholds
 from abstain.deploy.held_out import HeldOutRows
-from abstain.deploy.sampled import labelled_part
+from abstain.deploy.sampled import labelled_part, without_strays
+from abstain.deploy.segments import OwnTable, min_rows_of
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError, require, warn
 from abstain.tables.prices import find_class
@@ -42,6 +45,19 @@ class Certified:
     unlabelled: int
 
 
+class Shortfall(NamedTuple):
+    """A segment in which the promises are not shown.
+
+    Args:
+        labels: how many labelled rows it has.
+        needed: how many it would take, or None if no number would.
+    """
+
+    segment: str
+    labels: int
+    needed: LabelsNeeded | None
+
+
 @dataclass(frozen=True)
 class NotCertified:
     """Why the samples have not shown the promises.
@@ -53,6 +69,8 @@ class NotCertified:
         unsupported: the promises that such samples can never show, if they can show others.
         unfamiliar: the share of the samples that the guard sends to review.
         labels_needed: how many new labels would do, or None if no number would.
+        by, shortfalls: the column of segments, and those that would fail even by themselves.
+        blanks: the number of stray rows without a label, which have counted as the worst case.
     """
 
     limits: Sequence[Limit]
@@ -64,6 +82,9 @@ class NotCertified:
     unsupported: Sequence[Limit] = ()
     unfamiliar: float = 0.0
     labels_needed: LabelsNeeded | None = None
+    by: str | None = None
+    shortfalls: Sequence[Shortfall] = ()
+    blanks: int = 0
 
 
 def parse_limits(max_error: Limits, max_missed: Limits, max_rejection: float | None) -> list[Limit]:
@@ -97,17 +118,31 @@ def can_use_all_labels(run: Run, limits: Sequence[Limit]) -> bool:
 
 
 def certify(
-    run: Run, data: HeldOutRows, limits: Sequence[Limit], confidence: float, to_limit: bool
+    run: Run,
+    data: HeldOutRows,
+    limits: Sequence[Limit],
+    confidence: float,
+    to_limit: bool,
+    by: str | None = None,
 ) -> Certified | NotCertified:
-    """Look for thresholds that are shown to keep all limits, and store them as a certificate."""
+    """Look for thresholds that are shown to keep all limits, and store them as a certificate.
+
+    Args:
+        by: one of the data's `columns`. The limits must then hold in each of its segments.
+    """
     limits = _with_class_spelling(limits, data.classes[: data.prices.answers])
     promises = [Promise.of(limit, data.classes) for limit in limits]
     _require_fair_reviews(data, limits)
+    segments = data.columns[by].names if by else []
+    if by:
+        data = _in_segments(run, data, by)
     data = _as_evidence(data, can_use_all_labels(run, limits))
     run.checksum()  # to report damaged weights, whether or not anything is stored
     sample = data.sample
     earlier = max(run.certificate_numbers(), default=None)
-    failure = NotCertified(limits, confidence, data.name, int(sample.labelled.sum()), earlier)
+    failure = NotCertified(
+        limits, confidence, data.name, int(sample.labelled.sum()), earlier, by=by
+    )
     if sample.doubt:
         pairs = zip(limits, promises, strict=True)
         lost = [limit for limit, promise in pairs if not promise.survives(sample.doubt)]
@@ -116,11 +151,20 @@ def certify(
             return replace(failure, doubt=sample.doubt, unsupported=unsupported)
 
     _warn_if_trivial(data, promises)
-    found = _search(run, data, promises, 1 - confidence, to_limit)
+    min_rows = min_rows_of(run)
+
+    def search(names: Sequence[str]) -> tuple[Thresholds, LabelledSample] | None:
+        # A certificate names its segments, and no file that is handed on may name a rare value.
+        if any(len(np.unique(sample.units[sample.in_segment(x)])) < min_rows for x in names):
+            return None
+        return _search(run, data, in_each_segment(promises, names), 1 - confidence, to_limit)
+
+    found = search(segments)
     if found is None:
-        return _explained(failure, data, promises)
+        failing = [name for name in segments if search([name]) is None]
+        return _explained(failure, data, promises, segments, failing)
     thresholds, shown_on = found
-    labelled = labelled_part(shown_on, data.name)
+    labelled = labelled_part(without_strays(shown_on), data.name)
     outcomes = Outcomes.of(labelled, data.prices, thresholds)
     unnumbered = Certificate(
         0,
@@ -130,6 +174,8 @@ def certify(
         {data.classes[label]: value for label, value in thresholds.by_class.items()},
         _evidence(data, shown_on, outcomes, thresholds),
         thresholds.uncalibrated,
+        by=by,
+        segments=segments,
     )
     uncertified = Outcomes.of(labelled, data.prices)
     unlabelled = len(shown_on) - len(labelled)
@@ -138,6 +184,14 @@ def certify(
         _warn_if_looser(certified)
         _warn_of_rare_classes(promises, outcomes)
     return certified
+
+
+def _in_segments(run: Run, data: HeldOutRows, by: str) -> HeldOutRows:
+    """Put the sample in its segments. The validation rows' segments only help to aim the tests."""
+    val = data.val
+    with suppress(InputError):  # the run's own table may be gone, or lack the column
+        val = replace(val, segment=OwnTable(run).segments(by, val, data.columns[by].names))
+    return replace(data, sample=data.in_segments(by), val=val)
 
 
 def _search(
@@ -167,7 +221,7 @@ def _search(
         outcomes = Outcomes.of(data.labelled(), data.prices, thresholds)
         if to_limit:  # go as far as the limits allow
             reviews = outcomes.tally.abstentions
-            return True, -reviews if [x.kind for x in promises] == ["max_rejection"] else reviews
+            return True, -reviews if all(x.kind == "max_rejection" for x in promises) else reviews
         return not thresholds.are_the_models_own, outcomes.mean_cost()
 
     passed = [(_within(sample, promises, x), sample) for x, sample in found if x is not None]
@@ -188,10 +242,18 @@ def _within(
 
 
 def _explained(
-    failure: NotCertified, data: HeldOutRows, promises: Sequence[Promise]
+    failure: NotCertified,
+    data: HeldOutRows,
+    promises: Sequence[Promise],
+    segments: Sequence[str],
+    failing: Sequence[str],
 ) -> NotCertified:
-    """Add the cause to a search that has found nothing."""
-    sample = data.sample
+    """Add the cause to a search that has found nothing.
+
+    Args:
+        segments, failing: all segments, and those for which it finds nothing even by themselves.
+    """
+    sample = without_strays(data.sample)
     if not sample.labelled.all():
         answered = sample.predictions.ranking > 0
         unsupported = [
@@ -205,12 +267,23 @@ def _explained(
     has_plain_validation = data.val.has_true_labels and not (
         data.val.doubt or data.trained_on.any()
     )
-    if has_plain_validation and sample.sampling_weight is None and data.val.sampling_weight is None:
+    is_unweighted = sample.sampling_weight is None and data.val.sampling_weight is None
+    if has_plain_validation and is_unweighted and (data.val.segment is not None or not segments):
         known = LabelledSample.concatenate([sample, data.val.without_copies()])
+    delta = 1 - failure.confidence
+    shortfalls = []
+    for name in failing:
+        rows = known.in_segment(name)
+        alike = known.select(rows) if rows.sum() >= FEWEST_TO_JUDGE else known
+        labels = int((sample.in_segment(name) & sample.labelled).sum())
+        shortfalls.append(Shortfall(name, labels, labels_needed(promises, alike, delta)))
+    needed = None if failing else labels_needed(in_each_segment(promises, segments), known, delta)
     return replace(
         failure,
         unfamiliar=float(np.average(sample.predictions.unfamiliar, weights=sample.row_weights)),
-        labels_needed=labels_needed(promises, known, 1 - failure.confidence),
+        labels_needed=needed,
+        shortfalls=shortfalls,
+        blanks=len(data.sample) - len(sample),
     )
 
 
@@ -295,6 +368,8 @@ def _evidence(
         "rejection_ratio": float(np.average(reviewed, weights=sample.row_weights)),
         "class_shares": outcomes.class_shares(),
     }
+    if sample.segment is not None:
+        evidence["segment_figures"] = segment_figures(outcomes)
     has_one_threshold = not thresholds.by_class and data.val.expert is None
     if data.prices.costs.is_plain and has_one_threshold and not outcomes.sample.doubt:
         evidence["implied_cost"] = implied_cost(
@@ -311,7 +386,7 @@ def _overall_error_limit(promises: Sequence[Promise]) -> float | None:
 def _warn_if_trivial(data: HeldOutRows, promises: Sequence[Promise]) -> None:
     """Warn if always naming the commonest class would keep the limit on the error."""
     limit = _overall_error_limit(promises)
-    labelled = data.labelled()
+    labelled = labelled_part(without_strays(data.sample), data.name)
     counts = np.bincount(labelled.target, labelled.row_weights)
     error = 1 - counts.max() / counts.sum()
     if limit is not None and error <= limit and not labelled.doubt:

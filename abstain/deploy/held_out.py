@@ -1,10 +1,13 @@
 """The labelled rows on which a run is tested or certified: new ones, or its saved test split."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from abstain.decisions.costs import Prices
 from abstain.decisions.outcomes import Outcomes
@@ -13,12 +16,26 @@ from abstain.deploy.cases import NEW, last_labelled, match_cases, with_last_labe
 from abstain.deploy.labelled import RowReader, ScoredRows
 from abstain.deploy.run_model import RunModel
 from abstain.deploy.sampled import SampledRows, labelled_part, recorded_rule
+from abstain.deploy.segments import OwnTable, require_segment_column, segment_names, segments_in
 from abstain.deploy.training_rows import TrainingRows
 from abstain.deploy.workload import Workload, usual_outcomes
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import pluralize
 from abstain.tables.delimited import Hints
+from abstain.tables.names import as_text
+
+
+class SegmentColumn(NamedTuple):
+    """A column that puts rows in segments.
+
+    Args:
+        of_sample: the segment of each row of the sample.
+        names: all segments, also those that only rows outside the sample have.
+    """
+
+    of_sample: np.ndarray
+    names: list[str]
 
 
 @dataclass(frozen=True)
@@ -31,6 +48,7 @@ class HeldOutRows:
         trained_on: a mask of the rows that the model has in fact learnt from.
         is_separable: whether the other rows are still a fair sample without those.
         rule: the number of the certificate that decided on the rows, if their file records that.
+        columns: by name, those columns of segments that were asked for and found.
     """
 
     name: str
@@ -40,6 +58,7 @@ class HeldOutRows:
     trained_on: np.ndarray
     is_separable: bool = True
     rule: int | None = None
+    columns: Mapping[str, SegmentColumn] = field(default_factory=dict)
 
     @property
     def classes(self) -> list[str]:
@@ -48,6 +67,19 @@ class HeldOutRows:
 
     def labelled(self) -> LabelledSample:
         return labelled_part(self.sample, self.name)
+
+    def in_segments(self, column: str, known: Sequence[str] = ()) -> LabelledSample:
+        """Return the sample with each row's segment in one of the `columns`, spelt as `known`."""
+        segment = segments_in(pd.Series(self.columns[column].of_sample), known)
+        return replace(self.sample, segment=segment)
+
+    def with_own_column(self, run: Run, column: str) -> Self:
+        """Add a column from the run's own table, to rows that are the run's saved outputs."""
+        require_segment_column(column, run.model_record().data)
+        table = OwnTable(run)
+        segment = table.segments(column, self.sample)
+        names = segment_names(np.append(segment, table.segments(column, self.val)), column)
+        return replace(self, columns={**self.columns, column: SegmentColumn(segment, names)})
 
 
 def saved_test_split(
@@ -95,10 +127,17 @@ def new_test_data(
     hints: Hints,
     declared_random: bool,
     id_column: str | None = None,
+    by: str | None = None,
+    columns: Sequence[str] = (),
+    keeps_blanks: bool = False,
 ) -> HeldOutRows:
     """Score tables, or folders of class folders, and pool their fair samples.
 
     A case that is in several files counts once, as the last of them that labels it has it.
+
+    Args:
+        by, columns: a column of segments that the files must have, and others that they may have.
+        keeps_blanks: whether even a few rows without a label stay in the sample.
     """
     reader = RowReader(
         model,
@@ -106,8 +145,10 @@ def new_test_data(
         hints,
         run.group_column(),
         id_column,
+        columns,
         needs_labels=True,
         lineage=run.record().lineage,
+        by=by,
     )
     files = [reader.read(path) for path in paths]
     saved_columns = run.prices().costs.columns
@@ -116,11 +157,18 @@ def new_test_data(
     val = _under_costs(model, run.outputs("val"), saved_columns, mean_amounts)
     reported = _under_costs(model, usual_outcomes(run).sample, saved_columns, mean_amounts)
     usual = Workload.of(Outcomes.of(reported, files[0].prices))
-    sampled = [SampledRows.of(rows, None, usual, declared_random) for rows in files]
+    sample_of = partial(
+        SampledRows.of,
+        thresholds=None,
+        usual=usual,
+        declared_random=declared_random,
+        keeps_blanks=keeps_blanks,
+    )
+    sampled = [sample_of(rows) for rows in files]
     counted = _counted_mentions(files, sampled)
     if sum(map(np.count_nonzero, counted)) < sum(np.count_nonzero(x.weights) for x in sampled):
         # What an overlap leaves of a queue's reviewed rows is no sample. That of its audit is.
-        sampled = [SampledRows.of(x, None, usual, declared_random, audit_only=True) for x in files]
+        sampled = [sample_of(rows, audit_only=True) for rows in files]
         counted = _counted_mentions(files, sampled)
     classes = list(dict.fromkeys(name for rows in files for name in rows.prices.classes))
     samples = []
@@ -143,7 +191,19 @@ def new_test_data(
         np.concatenate(trained_on),
         is_separable=all(rows.is_separable for rows in files),
         rule=recorded_rule(run, files[-1]),
+        columns={
+            column: _pooled_segments(files, np.concatenate(counted), column)
+            for column in filter(None, [by, *columns])
+            if all(column in rows.cells for rows in files)
+        },
     )
+
+
+def _pooled_segments(
+    files: Sequence[ScoredRows], counted: np.ndarray, column: str
+) -> SegmentColumn:
+    segment = segments_in(pd.concat([as_text(rows.cells[column]) for rows in files]))
+    return SegmentColumn(segment[counted], segment_names(segment, column))
 
 
 def _declared(sample: LabelledSample, declared_random: bool) -> LabelledSample:

@@ -21,6 +21,7 @@ from abstain.deploy.cases import last_labelled, repeats_in_order, with_last_labe
 from abstain.deploy.inputs import InputBatch
 from abstain.deploy.model import Model
 from abstain.deploy.queue.returned import SIGNS_OF_A_QUEUE, ReturnedQueue
+from abstain.deploy.segments import require_segment_column
 from abstain.deploy.training_rows import TrainingRows
 from abstain.runtime.errors import InputError, unknown_name, warn
 from abstain.runtime.messages import pluralize
@@ -102,6 +103,7 @@ class RowReader:
         columns: further columns to keep, if the table has them.
         needs_labels: whether to refuse data that has no label at all.
         lineage: the ids of the model's run and then of those it came from, whose queues it takes.
+        by: the column of segments that the user has named, which the table must have.
     """
 
     model: Model
@@ -112,9 +114,12 @@ class RowReader:
     columns: Sequence[str] = ()
     needs_labels: bool = False
     lineage: Sequence[str] = ()
+    by: str | None = None
 
     def read(self, data: Any) -> ScoredRows:
         model = self.model
+        if self.by is not None:
+            require_segment_column(self.by, model.schema)
         name = str(data) if isinstance(data, str | Path) else "the frame"
         batches, raw = self._score(data, name)
         cells = pd.concat([_cells(batch) for batch in batches])
@@ -163,10 +168,10 @@ class RowReader:
         features = [column["name"] for column in schema.columns or []]
         ours = AUDIT, REVIEWED, RULE, TICKET, *SIGNS_OF_A_QUEUE
         marks = [column for column in ours if column not in features]
-        wanted = [self._target, *marks, schema.expert, self.group_column, *self.columns]
+        wanted = [self._target, *marks, schema.expert, self.group_column, self.by, *self.columns]
         reader = self.model.reader(
             self.hints,
-            ids=[self.id_column] if self.id_column else [],
+            ids=list(dict.fromkeys(filter(None, [self.id_column, self.by]))),
             optional=list(dict.fromkeys(filter(None, wanted))),
             needs_labels=self.needs_labels,
             keep_empty=False,

@@ -46,6 +46,7 @@ class SampledRows:
         audited: np.ndarray | None = None,
         audit_share: float | None = None,
         audit_only: bool = False,
+        keeps_blanks: bool = False,
     ) -> Self:
         """Work out the sampling from tickets or the columns `abstain` and `audit`, or check it.
 
@@ -53,6 +54,7 @@ class SampledRows:
             thresholds, usual: a rule, and what it does on the run's held-out rows.
             audited, audit_share: what the user has said of an audit that the file does not show.
             audit_only: whether to leave out a queue's reviewed rows, even if it has them all.
+            keeps_blanks: whether even a few skipped or deleted rows count, as a promise needs.
         """
         outcomes = rows.outcomes(thresholds)
         labelled = rows.sample.labelled
@@ -64,6 +66,8 @@ class SampledRows:
             audit_only = audit_only or bool(rows.trained_on.any())
             sampling, doubt_of_queue = rows.queue.sampling(declared_random, audit_only)
             doubt = doubt or doubt_of_queue
+            if keeps_blanks and not declared_random:
+                doubt = doubt or rows.queue.doubt_from_any_loss()
         else:
             audited = rows.flags(AUDIT) if audited is None else audited
             if audited is not None:
@@ -81,7 +85,7 @@ class SampledRows:
             is_audit = audited is not None and bool(audited.any())
             random = outcomes.select(sampling.random)
             doubt = doubt or _doubt_from_decisions(random, usual, rows.name, is_audit)
-        return cls(reviewed, sampling, weights, doubt)
+        return cls(reviewed, sampling, sampling.weights if keeps_blanks else weights, doubt)
 
     def sample(
         self, of_all_rows: LabelledSample, among: np.ndarray | bool = True
@@ -100,6 +104,15 @@ def labelled_part(sample: LabelledSample, name: str) -> LabelledSample:
     """Return the rows that have a label. They are in doubt if other rows lack one."""
     doubt = sample.doubt or rules.doubt_from_blanks(sample.labelled, name)
     return replace(sample.select(sample.labelled), doubt=doubt)
+
+
+def without_strays(sample: LabelledSample) -> LabelledSample:
+    """Leave out the rows that lack a label, where they are too few to spoil an estimate."""
+    decisions = Thresholds().decide(sample.predictions)
+    action = np.where(decisions.abstain, REVIEW, decisions.answer)
+    return sample.select(
+        rules.without_stray_blanks(np.ones(len(sample)), sample.labelled, action) > 0
+    )
 
 
 def recorded_rule(run: Run, rows: ScoredRows) -> int | None:

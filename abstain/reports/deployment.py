@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from abstain.decisions.certificate import Certificate, describe_limits
 from abstain.deploy.assess import Assessment, PromiseCheck
-from abstain.deploy.certify import Certified, NotCertified
+from abstain.deploy.certify import Certified, NotCertified, Shortfall
+from abstain.deploy.text_tables import format_share, segment_tables
 from abstain.deploy.update.compare import UpdateComparison
-from abstain.reports.review import Review, class_table, describe_sampling, format_share
+from abstain.reports.review import Review, class_table, describe_sampling
 from abstain.reports.run import closing_table
 from abstain.runtime.messages import pluralize, round_up
 from abstain.runtime.text import text_table
@@ -18,8 +19,12 @@ def certification_text(certification: Certified | NotCertified) -> str:
         return _wrapped(_why_not_certified(certification))
     certificate = certification.certificate
     closing = [certificate.assumption, "To apply it, add --certified to predict, test or export."]
-    by_class = class_table(certification.outcomes.class_shares())
-    return "\n\n".join([_wrapped(_certified(certification)), by_class.text(), _wrapped(closing)])
+    tables = [class_table(certification.outcomes.class_shares())]
+    if certificate.by:
+        costs = certification.outcomes.prices.costs
+        tables += segment_tables(certificate.by, certificate.evidence["segment_figures"], costs)
+    texts = [table.text() for table in tables]
+    return "\n\n".join([_wrapped(_certified(certification)), *texts, _wrapped(closing)])
 
 
 def assessment_text(assessment: Assessment) -> str:
@@ -27,6 +32,10 @@ def assessment_text(assessment: Assessment) -> str:
     review = review_of_assessment(assessment)
     if review:
         parts += [review.summary().text(), class_table(review.outcomes.class_shares()).text()]
+    if review and assessment.by:
+        parts += [
+            x.text() for x in segment_tables(assessment.by, assessment.segments, review.costs)
+        ]
     if assessment.certificate and assessment.promises:
         lines = [_verdict(assessment.certificate, check) for check in assessment.promises]
         parts.append("\n".join(lines))
@@ -107,12 +116,19 @@ def _certified(certified: Certified) -> list[str]:
 
 
 def _why_not_certified(failure: NotCertified) -> list[str]:
-    promise = describe_limits(failure.limits, failure.confidence)
+    promise = describe_limits(failure.limits, failure.confidence, failure.by)
     lines = [
         f"Certificate: none. The {failure.samples:,} samples of {failure.data} do not show that "
         f"{promise}.",
         _advice(failure),
     ]
+    lines += [_shortfall(shortfall) for shortfall in failure.shortfalls]
+    if failure.blanks:
+        lines.append(
+            f"{pluralize(failure.blanks, 'further row')} without a label counted as the worst "
+            "case, since people may skip the cases that the model gets wrong. Fill those in. If "
+            "chance alone decided which are blank, say so with --labels random."
+        )
     if failure.unsupported:
         subjects = ", or on how often ".join(limit.subject() for limit in failure.unsupported)
         lines.append(
@@ -133,7 +149,14 @@ def _advice(failure: NotCertified) -> str:
     review_limits = [limit.limit for limit in failure.limits if limit.kind == "max_rejection"]
     if failure.unfamiliar > min(review_limits, default=1):
         return f"The guard alone sends {failure.unfamiliar:.1%} of them to review, as unfamiliar."
+    if failure.shortfalls:
+        return (
+            "These segments fall short. Give more labels as INPUT, or join small segments in a "
+            "column of their own:"
+        )
     needed = failure.labels_needed
+    if needed is None and failure.by:
+        return "No one threshold seems to keep the limits in all segments together. Loosen them."
     if needed is None and len(failure.limits) > 1:
         return "No threshold seems to keep all these limits together. Loosen one."
     if needed is None:
@@ -150,8 +173,21 @@ def _advice(failure: NotCertified) -> str:
     )
 
 
+def _shortfall(shortfall: Shortfall) -> str:
+    opening = f"- {shortfall.segment[:60]!r} has {pluralize(shortfall.labels, 'label')}"
+    needed = shortfall.needed
+    if needed is None:
+        return f"{opening}, and more are unlikely to help, as no threshold seems to do there."
+    labels = round_up(needed.labels)
+    if labels <= shortfall.labels:
+        return f"{opening}, and needs more. These are too few to say how many."
+    return f"{opening}, and needs {'about' if needed.enough else 'at least'} {labels:,}."
+
+
 def _verdict(certificate: Certificate, check: PromiseCheck) -> str:
     name = f"the promise of certificate {certificate.number}"
+    if check.segment is not None:
+        name += f" in {check.segment!r}"
     opening = {
         "kept": f"These samples keep {name}",
         "over": f"These samples are over {name}, though chance may explain that",

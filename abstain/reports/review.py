@@ -1,34 +1,29 @@
 """What a model means for those who review its doubtful cases, and for each class."""
 
-import textwrap
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from abstain.decisions.cost_intervals import cost_interval
-from abstain.decisions.costs import LOSS, Costs
+from abstain.decisions.costs import Costs
 from abstain.decisions.outcomes import Outcomes, risk_coverage
 from abstain.decisions.rates import Share
 from abstain.decisions.sample import LabelledSample
 from abstain.decisions.thresholds import Thresholds
-from abstain.runtime.messages import pluralize, printable
-from abstain.runtime.text import text_table
+from abstain.deploy.text_tables import TextTable, cost_heading, format_cost, format_share
+from abstain.runtime.messages import pluralize
 
 ESTIMATES = "as estimated from the positives and the prior"
 _OTHER_COSTS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
-
-
-@dataclass(frozen=True)
-class TextTable:
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-
-    def text(self) -> str:
-        header, *rows = ([printable(c)[:60] for c in row] for row in (self.header, *self.rows))
-        return "\n".join([*textwrap.wrap(self.title, 100), text_table(header, rows)])
+_CLASS_SHARES = {
+    "reviewed": "share of its cases sent to review",
+    "missed": "share of its cases answered wrongly",
+    "error": "share of its answered cases that are wrong",
+    "named_wrongly": "share of the answers naming it that are wrong",
+}
+CLASS_HEADER = ["true class", "cases", *_CLASS_SHARES.values()]
+_WORKLOAD = ["share of all cases sent to review", "share of all cases answered wrongly"]
 
 
 @dataclass(frozen=True)
@@ -67,8 +62,7 @@ class Review:
             rows.append([name, reviewed_cell, format_share(wrong), _cost_cell(outcomes)])
         counted = f"{self.outcomes.tally.samples:,.0f} {self.kind}"
         title = f"Of the {counted}{describe_sampling(sample)}:"
-        heading = f"cost, {LOSS}" if self.costs.is_plain else f"{self.costs.heading} a case"
-        return TextTable(title, ["", "sent to review", "wrong, not reviewed", heading], rows)
+        return TextTable(title, ["", *_WORKLOAD, cost_heading(self.costs)], rows)
 
     def other_costs(self) -> TextTable | None:
         """Return what other values of c would give, if the costs are plain and reviews flawless."""
@@ -91,7 +85,12 @@ class Review:
                 ]
             )
         title = "If a review had another cost, with the threshold chosen on validation data:"
-        header = ["cost", "answer above", "sent to review", "wrong, not reviewed", LOSS]
+        header = [
+            "cost of a review",
+            "answer above the score",
+            *_WORKLOAD,
+            cost_heading(self.costs),
+        ]
         return TextTable(title, header, rows)
 
     def warnings(self) -> list[str]:
@@ -137,17 +136,13 @@ def describe_sampling(sample: LabelledSample) -> str:
 
 def class_table(class_shares: list[dict[str, Any]]) -> TextTable:
     """Lay out `Outcomes.class_shares`."""
-    headings = {"reviewed": "sent to review", "missed": "missed", "error": "error among answers"}
-    meaning = "A sample is missed if it gets a wrong answer."
-    title = f"By true class, {ESTIMATES}. {meaning}"
-    if "named_wrongly" in class_shares[0]:
-        headings["named_wrongly"] = "wrong when named"
-        title = f"By true class. {meaning} The last column is of the answers that name the class."
+    keys = [key for key in _CLASS_SHARES if key in class_shares[0]]
+    title = "By true class:" if "named_wrongly" in keys else f"By true class, {ESTIMATES}:"
     rows = [
-        [x["class"], f"{x['samples']:,.0f}", *(format_share(x[key]) for key in headings)]
+        [x["class"], f"{x['samples']:,.0f}", *(format_share(x[key]) for key in keys)]
         for x in class_shares
     ]
-    return TextTable(title, ["class", "samples", *headings.values()], rows)
+    return TextTable(title, CLASS_HEADER[: 2 + len(keys)], rows)
 
 
 def _always_naming(outcomes: Outcomes, label: int) -> Outcomes:
@@ -168,19 +163,4 @@ def _cost_cell(outcomes: Outcomes) -> str:
     costs = outcomes.prices.costs
     has_true_labels = outcomes.sample.has_true_labels
     cost = cost_interval(outcomes) if has_true_labels else Share(outcomes.mean_cost())
-    if costs.is_plain:
-        return format_share(cost)
-    if cost.low is None or cost.high is None:
-        return costs.number(cost.value)
-    return f"{costs.number(cost.value)} ({costs.number(cost.low)}-{costs.number(cost.high)})"
-
-
-def format_share(share: Sequence[Any] | None) -> str:
-    """Format a `Share`, or the list that it is stored as, with any interval in brackets."""
-    if share is None:
-        return "-"
-    value, low, high = share
-    if low is None:
-        return f"{value:.1%}"
-    digits = 1 if high > 0.1 else 2
-    return f"{value:.{digits}%} ({100 * low:.{digits}f}-{100 * high:.{digits}f})"
+    return format_cost(cost, costs)

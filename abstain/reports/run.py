@@ -1,10 +1,12 @@
 """The summary of a single run: the table printed when it ends, and the details in its report."""
 
 import textwrap
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from abstain.decisions.certificate import Certificate, describe_rule
 from abstain.decisions.costs import Costs
 from abstain.decisions.outcomes import Outcomes
 from abstain.decisions.summary import (
@@ -13,14 +15,17 @@ from abstain.decisions.summary import (
     notable_samples,
     reported_split,
 )
+from abstain.deploy.text_tables import TextTable
 from abstain.reports.published import without_comparison
-from abstain.reports.review import ESTIMATES, Review, TextTable, class_table
+from abstain.reports.review import ESTIMATES, Review, class_table
+from abstain.reports.segments import SegmentFindings, segment_findings
 from abstain.reports.signoff import SignOff
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
 from abstain.runtime.messages import printable
 from abstain.runtime.text import text_table
 
+_INPUTS_SHOWN = 10
 _ON_DEFERRAL = "A deferred row costs the fee and any mistake. The expert's error is on those rows."
 
 
@@ -28,25 +33,40 @@ _ON_DEFERRAL = "A deferred row costs the fee and any mistake. The expert's error
 class RunDetails:
     """The part of a report's page that is shown only for a single run.
 
-    `galleries` maps each heading to a list of thumbnails, each with a `caption`.
+    Args:
+        galleries: for each heading a list of thumbnails, each with a `caption`.
+        importance: the inputs that matter most, each with its share of all inputs' influence.
+        origin: what identifies the run, its data and the runs that it came from, by name.
     """
 
     signoff: SignOff
     notes: list[str]
     galleries: dict[str, list[dict[str, Any]]]
+    segments: SegmentFindings
+    importance: dict[str, float]
+    origin: dict[str, str]
 
     def tables(self) -> dict[str, list[TextTable]]:
         """Return the tables under their headings, in the order of the page."""
         signoff = self.signoff
         review = signoff.review
-        sections: dict[str, list[TextTable | None]] = {
+        sections: dict[str, Sequence[TextTable | None]] = {
             "What it costs": [signoff.comparison()],
             "The workload": [review.summary()],
             "Each class": [class_table(review.outcomes.class_shares())],
+            "Each segment": self._segment_tables(),
             "The certificate": [signoff.certified_classes()],
-            "The review budget": [signoff.budgets(), review.other_costs()],
+            "The review budget": [signoff.budgets(), signoff.own.other_costs()],
         }
         return {heading: list(filter(None, tables)) for heading, tables in sections.items()}
+
+    def _segment_tables(self) -> list[TextTable]:
+        """Return the tables of `--by`, and those of the certificate where they say more."""
+        asked = self.segments.tables
+        certified = self.signoff.certified_segments()
+        if [table.rows for table in asked] == [table.rows for table in certified]:
+            return asked
+        return [*asked, *certified]
 
 
 def describe_samples(result: dict[str, Any]) -> str:
@@ -64,16 +84,38 @@ def review_of(run: Run) -> Review:
     return Review(outcomes, run.outputs("val"), describe_samples(result))
 
 
-def run_details(run: Run, with_samples: bool) -> RunDetails:
-    review = review_of(run)
+def run_details(run: Run, with_samples: bool, by: str | None = None) -> RunDetails:
     result = run.result()
     certificate = None
     # A report must work without the model file, but no certificate is valid without it.
     with suppress(InputError):
         certificate = run.latest_certificate()
     notes = [*result["notes"], *result["choices"]]
-    galleries = _galleries(run, review.outcomes) if with_samples else {}
-    return RunDetails(SignOff(review, certificate), notes, galleries)
+    signoff = SignOff(review_of(run), certificate)
+    galleries = _galleries(run, signoff.review.outcomes) if with_samples else {}
+    segments = segment_findings(run, signoff.review, by)
+    largest_first = sorted((result.get("importance") or {}).items(), key=lambda pair: -pair[1])
+    importance = dict(largest_first[:_INPUTS_SHOWN])
+    return RunDetails(signoff, notes, galleries, segments, importance, _origin(run, certificate))
+
+
+def _origin(run: Run, certificate: Certificate | None) -> dict[str, str]:
+    record = run.record()
+    result = run.result()
+    has_guard = certificate is not None and run.policy().guard is not None
+    origin = {
+        "The rule": describe_rule(Costs.of(result), certificate, has_guard),
+        "This run's id": record.id,
+        "Made from the runs": ", ".join(record.parents) or "none",
+        "Which came from the runs": ", ".join(dict.fromkeys(record.ancestors)),
+        "Data": result["data"],
+        "Checksum of the data": record.data,
+        "Checksums of the updates' data": ", ".join(record.updated_on),
+    }
+    if certificate:
+        origin["Checksum of the certified model"] = certificate.evidence["weights"]
+        origin["Certified at"] = certificate.evidence.get("made_at", "")
+    return {name: value for name, value in origin.items() if value}
 
 
 def _galleries(run: Run, outcomes: Outcomes) -> dict[str, list[dict[str, Any]]]:

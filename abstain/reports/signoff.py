@@ -10,9 +10,11 @@ from abstain.decisions.certificate import Certificate
 from abstain.decisions.cost_intervals import cost_interval
 from abstain.decisions.outcomes import Outcomes
 from abstain.decisions.summary import alternatives
-from abstain.reports.review import ESTIMATES, Review, TextTable, class_table
+from abstain.deploy.text_tables import TextTable, segment_tables
+from abstain.reports.review import CLASS_HEADER, ESTIMATES, Review, class_table
 
 CASES = 1000
+_OWN_RULE = "this model without its certificate"
 _BUDGETS = (0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 1)
 _RULES = {
     "never_abstain": "automate all",
@@ -38,17 +40,34 @@ class Totals:
 
 @dataclass(frozen=True)
 class SignOff:
-    """The tables and sentences for an approver. `certificate` is the run's latest, if any."""
+    """The tables and sentences for an approver, on the rule that will be deployed.
 
-    review: Review
+    Args:
+        own: the review of the run's own rule.
+        certificate: the run's latest, if any. Its rule is then the one that is deployed.
+    """
+
+    own: Review
     certificate: Certificate | None
 
     @cached_property
+    def review(self) -> Review:
+        """The review of the deployed rule, on the same rows."""
+        if self.certificate is None:
+            return self.own
+        outcomes = self.own.outcomes
+        thresholds = self.certificate.thresholds(outcomes.prices.classes)
+        return replace(self.own, outcomes=Outcomes.of(outcomes.sample, outcomes.prices, thresholds))
+
+    @cached_property
     def totals(self) -> dict[str, Totals]:
-        """The model's totals, and those of each simpler rule."""
+        """The model's totals, those of each simpler rule, and of its own if that differs."""
         totals = {"this model": Totals.of(self.review.outcomes)}
-        for key, outcomes in alternatives(self.review.outcomes, self.review.val).items():
+        for key, outcomes in alternatives(self.own.outcomes, self.own.val).items():
             totals[_RULES[key]] = Totals.of(outcomes)
+        deployed = self.review.outcomes.decisions.prediction
+        if (deployed != self.own.outcomes.decisions.prediction).any():
+            totals[_OWN_RULE] = Totals.of(self.own.outcomes)
         return totals
 
     @property
@@ -61,11 +80,13 @@ class SignOff:
         return f"{cost:,.0f}" if largest >= 100 else f"{cost:.3g}"
 
     def in_short(self) -> list[str]:
-        model, automating, reviewing, plain = self.totals.values()
+        model, automating, reviewing, plain, *_ = self.totals.values()
         money = self.money
+        opening = "Under its certificate's rule, of" if self.certificate else "Of"
         sentences = [
-            f"Of {CASES:,} cases, this model decides {CASES - model.reviews:,.0f} by itself, "
-            f"{model.mistakes:,.0f} of them wrongly, and sends {model.reviews:,.0f} to a person.",
+            f"{opening} {CASES:,} cases, this model decides {CASES - model.reviews:,.0f} by "
+            f"itself, {model.mistakes:,.0f} of them wrongly, and sends {model.reviews:,.0f} to a "
+            "person.",
             f"That costs {money(model.cost)} {self.unit}, against {money(automating.cost)} for "
             f"automating all, {money(reviewing.cost)} for reviewing all, and {money(plain.cost)} "
             "for the best plain threshold.",
@@ -73,6 +94,12 @@ class SignOff:
         if model.cost >= min(automating.cost, reviewing.cost):
             simpler = "automating" if automating.cost <= reviewing.cost else "reviewing"
             sentences.append(f"So on these samples it saves nothing over {simpler} all.")
+        if _OWN_RULE in self.totals:
+            own = self.totals[_OWN_RULE]
+            sentences.append(
+                f"Without the certificate it would send {own.reviews:,.0f} to a person, and cost "
+                f"{money(own.cost)}."
+            )
         outcomes = self.review.outcomes
         source = f"The figures come from {outcomes.tally.samples:,.0f} {self.review.kind}"
         if not outcomes.sample.has_true_labels:
@@ -97,7 +124,7 @@ class SignOff:
             "threshold gives the likeliest class where the model is sure enough, whatever is at "
             "stake."
         )
-        return TextTable(title, ["", *self._header, "this model saves"], rows)
+        return TextTable(title, ["", *self._header, f"saved by this model, {self.unit}"], rows)
 
     def at_budget(self, share: float) -> Totals:
         """Return the totals if exactly this share of the least sure rows were reviewed."""
@@ -115,7 +142,7 @@ class SignOff:
         names = sorted(by_name, key=lambda name: by_name[name].reviews)
         rows = [[name, *self._cells(by_name[name])] for name in names]
         title = f"For {CASES:,} cases, if just this share were reviewed, where a review gains most:"
-        return TextTable(title, ["reviewed", *self._header], rows)
+        return TextTable(title, ["share reviewed", *self._header], rows)
 
     def price_list(self) -> list[str]:
         costs = self.review.costs
@@ -137,10 +164,25 @@ class SignOff:
             lines.append(f"{which} mistake costs {costs.per_mistake:g}{unit}.")
         return lines
 
+    def deployed_rule(self) -> str:
+        """Say which rule is up for approval, and what it promises."""
+        certificate = self.certificate
+        if certificate is None:
+            return (
+                "This is the run's own rule. It has no certificate, so the figures here are "
+                "estimates, and not a promise."
+            )
+        if certificate.outdated:
+            return f"This is the rule of certificate {certificate.number}. {certificate.assumption}"
+        return (
+            f"This is the rule of certificate {certificate.number}, which promises that "
+            f"{certificate.promise}. It applies only where the model is run with --certified."
+        )
+
     def on_certificate(self) -> list[str]:
         certificate = self.certificate
         if certificate is None:
-            return ["There is none, so the figures here are estimates, not a promise."]
+            return []
         evidence = certificate.evidence
         reviews = CASES * evidence["rejection_ratio"]
         cost = self.money(CASES * evidence["abstention_loss"])
@@ -153,20 +195,29 @@ class SignOff:
         ]
 
     def certified_classes(self) -> TextTable | None:
-        title = "Each class under the certificate's rule:"
+        """Return each class's figures on the certificate's samples, unless they are those shown."""
         if self.certificate is None or self.certificate.outdated:
             return None
+        title = "By true class, on the certificate's samples:"
         evidence = self.certificate.evidence
         if "class_shares" in evidence:
-            return replace(class_table(evidence["class_shares"]), title=title)
+            table = replace(class_table(evidence["class_shares"]), title=title)
+            shown = class_table(self.review.outcomes.class_shares())
+            return None if table.rows == shown.rows else table
         cells = evidence.get("classes")  # release 0.2.0 stored the table's text, and no counts
-        return (
-            TextTable(title, list(cells[0]), [list(x.values()) for x in cells]) if cells else None
-        )
+        return TextTable(title, CLASS_HEADER, [list(x.values()) for x in cells]) if cells else None
+
+    def certified_segments(self) -> list[TextTable]:
+        certificate = self.certificate
+        if certificate is None or not certificate.by:
+            return []
+        figures = certificate.evidence["segment_figures"]
+        source = ", on the certificate's samples"
+        return segment_tables(certificate.by, figures, self.review.costs, source)
 
     @property
     def _header(self) -> list[str]:
-        return [f"cost, {self.unit}", "reviews", "wrong, not reviewed"]
+        return [f"cost, {self.unit}", "cases sent to review", "cases answered wrongly"]
 
     def _cells(self, totals: Totals) -> list[str]:
         return [self.money(totals.cost), f"{totals.reviews:,.0f}", f"{totals.mistakes:,.1f}"]

@@ -5,7 +5,8 @@ from scipy.stats import binomtest
 from abstain.decisions.costs import Costs, Prices
 from abstain.decisions.outcomes import Outcomes
 from abstain.decisions.summary import notable_samples
-from abstain.reports.review import Review, class_table, format_share
+from abstain.deploy.text_tables import format_share
+from abstain.reports.review import Review, class_table
 from tests.samples import sample_of
 
 

@@ -12,6 +12,7 @@ from abstain.deploy.cases import last_labelled, occurrences
 from abstain.deploy.labelled import ScoredRows
 from abstain.deploy.monitor.state import NO_ID, Added, Lacks, State
 from abstain.deploy.sampled import SampledRows, labelled_part
+from abstain.deploy.segments import segment_hashes
 from abstain.deploy.workload import Workload
 from abstain.tables.marks import REVIEWED
 
@@ -126,12 +127,14 @@ class Batch:
         is_fair = is_worth_keeping and (doubt is None or bool(doubt.absent))
 
         decisions = self.outcomes.decisions
+        segment = rows.sample.segment
         least_cost = decisions.abstain * self.outcomes.prices.costs.review
         cases = pd.DataFrame(
             {
                 "inputs": inputs,
                 "id": NO_ID if rows.ids is None else rows.ids,
                 "group": NO_ID if rows.sample.group is None else rows.sample.group,
+                "segment": NO_ID if segment is None else segment_hashes(segment),
                 "lacks": int(_lacks(doubt)),
                 "answer": decisions.answer.astype(np.int64),
                 "reviewed": decisions.abstain,

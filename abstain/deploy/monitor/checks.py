@@ -1,8 +1,9 @@
 """Judging a batch of new rows: its columns, the model's decisions, and with labels its promises."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from abstain.decisions.segments import segment_figures
 from abstain.deploy.labelled import ScoredRows
 from abstain.deploy.model import Model
 from abstain.deploy.monitor.baseline import Baseline
@@ -13,8 +14,16 @@ from abstain.deploy.monitor.findings import Findings
 from abstain.deploy.monitor.limits import LimitChecks
 from abstain.deploy.monitor.state import Added, editing_state, read_state
 from abstain.deploy.sampled import SampledRows
+from abstain.deploy.segments import (
+    describe_uncovered,
+    segment_names,
+    segments_in,
+    without_rare_segments,
+)
+from abstain.deploy.text_tables import segment_tables
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import pluralize
+from abstain.tables.privacy import MIN_ROWS
 
 FEWEST_ROWS = 50  # to look for changes in
 _MOST_OTHER_DECISIONS = 0.01  # the share of a file's decisions that rounding may explain
@@ -27,26 +36,46 @@ class Monitor:
     Args:
         name: the path of the run or the ONNX file.
         folder: where the state and the page go by default.
+        min_rows: how many rows, or groups, a segment must have for the page to name it.
     """
 
     name: str
     folder: Path
     model: Model
     baseline: Baseline
+    min_rows: int = MIN_ROWS
 
     def judge(
-        self, rows: ScoredRows, declared_random: bool, id_column: str | None, path: Path | None
+        self,
+        rows: ScoredRows,
+        declared_random: bool,
+        id_column: str | None,
+        path: Path | None,
+        by: str | None = None,
     ) -> Findings:
-        """Run all checks on a batch. Its labels are added to the state in the file `path`."""
-        number = self.model.certificate.number if self.model.certificate else 0
+        """Run all checks on a batch. Its labels are added to the state in the file `path`.
+
+        Args:
+            by: the column whose segments to show. By default that of the certificate.
+        """
+        certificate = self.model.certificate
+        number = certificate.number if certificate else 0
         path = path or self.folder / (f"certified{number}.json" if number else "own.json")
         owner = {"weights": self.baseline.checksum, "id": self.baseline.run_id, "rule": number}
         _require_usable(rows)
+        if certificate and certificate.by and certificate.by in rows.cells:
+            segment = segments_in(rows.cells[certificate.by], certificate.segments)
+            rows = replace(rows, sample=replace(rows.sample, segment=segment))
+            by = by or certificate.by
         thresholds = self.model.policy.thresholds
         sampled = SampledRows.of(rows, thresholds, self.baseline.workload, declared_random)
         batch = Batch(rows, sampled, rows.outcomes(thresholds), number, self.baseline.workload)
         findings = Findings(self.name, rows.name, len(rows.sample), self.model.rule)
         _note_other_decisions(batch, findings)
+        if certificate and certificate.by:
+            findings.notes += describe_uncovered(certificate, rows.sample.segment, rows.name)
+        if by:
+            self._add_segments(batch, by, findings)
 
         random = batch.random & batch.originals
         comparison = Comparison(self.model, self.baseline, batch.outcomes.select(random), findings)
@@ -76,6 +105,20 @@ class Monitor:
             features = rows.raw.features
             comparison.check_columns(None if features is None else features[random])
         return findings
+
+    def _add_segments(self, batch: Batch, by: str, findings: Findings) -> None:
+        """Add the figures of each segment in the batch's fair sample."""
+        segment = segments_in(batch.rows.cells[by])
+        segment_names(segment, by)
+        fair = batch.fair
+        fair = replace(fair, sample=replace(fair.sample, segment=segment[fair.sample.index]))
+        has_probabilities = fair.sample.predictions.logits.shape[1] > 0  # an ONNX file gives none
+        large_mistake = None if has_probabilities else self.baseline.stake
+        findings.by = by
+        findings.segments = segment_figures(
+            without_rare_segments(fair, self.min_rows), large_mistake
+        )
+        findings.tables = segment_tables(by, findings.segments, self.model.costs, " in this batch")
 
 
 def _require_usable(rows: ScoredRows) -> None:

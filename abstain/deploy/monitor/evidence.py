@@ -15,6 +15,7 @@ from abstain.decisions.sampling import REVIEW, without_stray_blanks
 from abstain.deploy.model import Model
 from abstain.deploy.monitor.baseline import COST_TAIL, ERROR_TAIL, Baseline
 from abstain.deploy.monitor.state import NO_ID, Lacks
+from abstain.deploy.segments import segment_hashes
 
 DELTA = 0.05  # the chance of ever raising a false alarm on a promise
 _TOLERATED_RISE = 1.2  # of the cost
@@ -49,24 +50,36 @@ class Watched:
 
     @classmethod
     def all_of(cls, model: Model, baseline: Baseline) -> list[Self]:
-        """Return the certificate's promises, or else a limit on the error; and one on the cost."""
+        """Return the certificate's promises, or else a limit on the error; and one on the cost.
+
+        A promise by segment is watched in each, and as a whole, for rows that lack the column.
+        """
         limits = []
+        segments: list[str | None] = [None]
         delta = DELTA - ERROR_TAIL
         if model.certificate:
             limits = list(model.certificate.limits)
-            delta = DELTA / len(limits)
+            segments += model.certificate.segments
+            delta = DELTA / (len(limits) * len(segments))
         elif baseline.error_bound is not None and baseline.error_bound < 1:
             limits = [Limit("max_error", baseline.error_bound)]
         watched = []
         for limit in limits:
             name = _NAMES[limit.kind] + (f" for {limit.class_name!r}" if limit.class_name else "")
-            watched.append(cls(name, limit.limit, delta, Promise.of(limit, model.classes)))
+            for segment in segments:
+                where = "" if segment is None else f" in {segment!r}"
+                promise = Promise.of(limit, model.classes).in_segment(segment)
+                watched.append(cls(name + where, limit.limit, delta, promise))
         if baseline.cost is not None and baseline.cost_bound:
             highest = max(baseline.cost_bound, _TOLERATED_RISE * baseline.cost)
             if baseline.cost < model.costs.per_review:
                 highest = min(highest, model.costs.per_review)
             watched.append(cls("cost", highest, COST_TAIL, None))
         return watched
+
+    @property
+    def segment(self) -> str | None:
+        return self.promise.segment if self.promise else None
 
     @property
     def needs_labels(self) -> bool:
@@ -90,6 +103,8 @@ class Watched:
             earlier_events = earlier["events"]
             earlier_trials = earlier["trials"]
         cases = cases[cases["lacks"] <= self._tolerated_lack]
+        if self.segment is not None:
+            cases = cases[cases["segment"] == segment_hashes([self.segment])[0]]
         events, trials = self._events_and_trials(cases)
         groups = np.where(cases["group"] == NO_ID, np.arange(len(cases)), cases["group"])
         for rows in self._batches(cases, groups):

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from abstain.deploy.text_tables import TextTable
 from abstain.runtime.errors import InputError
 from abstain.runtime.files import write_atomically
 from abstain.runtime.messages import pluralize, printable
@@ -47,7 +48,11 @@ class Check:
 
 @dataclass
 class Findings:
-    """The results of the monitor's checks on one batch."""
+    """The results of the monitor's checks on one batch.
+
+    Args:
+        by, segments, tables: a column, the figures of each of its segments, and those as text.
+    """
 
     run: str
     batch: str
@@ -55,6 +60,9 @@ class Findings:
     rule: str
     checks: list[Check] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    by: str | None = None
+    segments: list[dict[str, Any]] = field(default_factory=list)
+    tables: list[TextTable] = field(default_factory=list)
     page: Path | None = None  # where the page has been written
 
     @property
@@ -73,7 +81,7 @@ class Findings:
         return f"{self.batch}, {pluralize(self.rows, 'row')}: {verdict}"
 
     def to_dict(self) -> dict[str, Any]:
-        findings = {key: value for key, value in asdict(self).items() if key != "page"}
+        findings = {key: x for key, x in asdict(self).items() if key not in ("page", "tables")}
         return {
             "alarm": bool(self.alarms),
             "status": self.status,
@@ -95,7 +103,8 @@ class Findings:
             notes = [f"{len(hidden)} more columns have no alarm.", *notes]
         lines = (line for note in notes for line in textwrap.wrap(printable(note), 100))
         table = text_table(["", "expected", "found", "moved", "status"], rows)
-        return "\n".join([printable(self.headline()), "", table, "", *lines])
+        tables = "\n\n".join([table, *(each.text() for each in self.tables)])
+        return "\n".join([printable(self.headline()), "", tables, "", *lines])
 
     def write_page(self, path: Path) -> None:
         try:

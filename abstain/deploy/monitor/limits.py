@@ -28,9 +28,11 @@ class LimitChecks:
         findings = self.comparison.findings
         earlier = dict(enumerate(state.earlier["evidence"] if state.earlier else []))
         unclear = []
+        # A limit on reviews is also tested on this batch alone, once for each of its segments.
+        level = self.comparison.level / max(1, sum(not each.needs_labels for each in watched))
         for number, each in enumerate(watched):
             totals = each.replay(state.cases, earlier.get(number) if each.promise else None)
-            check = self._check(each, totals)
+            check = self._check(each, totals, level)
             findings.checks.append(check)
             if check.status == TOO_FEW:
                 unclear.append(each)
@@ -43,17 +45,17 @@ class LimitChecks:
                 "that file."
             )
 
-    def _check(self, watched: Watched, totals: Totals) -> Check:
+    def _check(self, watched: Watched, totals: Totals, level: float) -> Check:
         limit = watched.limit
         rate = self._rate(watched)
         found = totals.events / totals.trials if totals.trials else None
         rows = totals.trials
         is_broken = totals.is_broken
         if rate and not watched.needs_labels and not is_broken:  # an unlabelled batch counts too
-            is_broken = rate.p_value_above(limit) < self.comparison.level
+            is_broken = rate.p_value_above(limit) < level
             if is_broken or found is None:
                 found = rate.estimate
-                rows = len(self.comparison.outcomes.sample)
+                rows = int(self.comparison.outcomes.sample.in_segment(watched.segment).sum())
 
         if is_broken:
             status = "alarm"
@@ -89,12 +91,22 @@ class LimitChecks:
             return str(batch.doubt)
         else:
             opening = f"This batch's labels cannot rule out {_CLEARLY_OVER:g} times the limit."
-        needed = max(map(self._rows_to_tell, unclear))
+        fair = batch.fair.sample
+        present = [x for x in unclear if x.segment is None or fair.in_segment(x.segment).any()]
+        if not present:
+            return "This batch has no sampled row of some of the certificate's segments."
+        needed = max(self._rows_to_tell(x) / self._share_of_rows(x.segment) for x in present)
         percent = math.ceil(100 * needed / batch.whole_size())
         takes = f"It takes about {round_up(needed):,} labelled rows to tell"
         if percent > 100:
             return f"{opening} {takes}, so give several batches in one file."
         return f"{opening} {takes}. In a batch of this size, that is `predict --audit {percent}%`."
+
+    def _share_of_rows(self, segment: str | None) -> float:
+        if segment is None:
+            return 1.0
+        fair = self.batch.fair.sample
+        return float((fair.row_weights * fair.in_segment(segment)).mean())
 
     def _rows_to_tell(self, watched: Watched) -> float:
         """Return how many random rows it takes, for a rate at the limit to be "ok" 4 times in 5."""

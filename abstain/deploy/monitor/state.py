@@ -20,12 +20,13 @@ from abstain.runtime.files import write_atomically
 from abstain.runtime.locks import Lock
 
 FORMAT = 2
-NO_ID = 0  # in the place of the hash of an id or a group
-# A case's columns. The first three are hashes. `batch` numbers the files that have added cases.
+NO_ID = 0  # in the place of the hash of an id, a group or a segment
+# A case's columns. The first four are hashes. `batch` numbers the files that have added cases.
 CASE_TYPES = {
     "inputs": "int64",
     "id": "int64",
     "group": "int64",
+    "segment": "int64",
     "batch": "int64",
     "lacks": "int64",
     "answer": "int64",
@@ -81,7 +82,10 @@ class State:
         known = rows[is_known].set_axis(places[is_known])
         if id_column:
             self.cases.loc[known.index, "id"] = known["id"]
-        corrected = known[known["target"] != UNLABELLED].drop(columns=["id", "group", "lacks"])
+        in_a_segment = known[known["segment"] != NO_ID]
+        self.cases.loc[in_a_segment.index, "segment"] = in_a_segment["segment"]
+        labelled = known[known["target"] != UNLABELLED]
+        corrected = labelled.drop(columns=["id", "group", "segment", "lacks"])
         earlier = self.cases.loc[corrected.index, "target"]
         relabelled = (earlier != UNLABELLED) & (earlier != corrected["target"])
         self.cases.loc[corrected.index, corrected.columns] = corrected
@@ -132,7 +136,8 @@ def read_state(path: Path, owner: dict[str, Any]) -> State:
                 f"{path} is the state of another model or certificate. Give another --state."
             )
         saved = migrate.monitor_state(saved)
-        cases = pd.DataFrame(saved["cases"], columns=list(CASE_TYPES)).astype(CASE_TYPES)
+        columns = saved["cases"] and {"segment": NO_ID} | saved["cases"]
+        cases = pd.DataFrame(columns, columns=list(CASE_TYPES)).astype(CASE_TYPES)
         return State(cases, saved["id_column"], saved["earlier"])
     except InputError:
         raise

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from abstain.decisions.queues import QueueRows
-from abstain.decisions.sampling import Doubt, Sampling
+from abstain.decisions.sampling import DECLARE, Doubt, Sampling
 from abstain.deploy.cases import last_labelled
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import pluralize
@@ -128,6 +128,18 @@ class ReturnedQueue:
         deleted = sum(queue.deleted for _, queue in self._queues() if queue.is_intact)
         if deleted:
             warn(f"deleted from {self.name}, and left out: {pluralize(deleted, 'audited row')}.")
+
+    def doubt_from_any_loss(self) -> Doubt | None:
+        """Return a doubt if even one audited row is gone, which may have been a mistake."""
+        deleted = sum(queue.deleted for _, queue in self._queues())
+        if not deleted:
+            return None
+        return Doubt(
+            "queue",
+            f"{self.name} has lost {pluralize(deleted, 'audited row')}, and a promise must allow "
+            f"for each. Restore those rows from a copy of the file, with or without a label. "
+            f"{DECLARE}",
+        )
 
     def _doubt(self, queues: list[QueueRows]) -> Doubt | None:
         if not any(queue.audits for queue in queues):

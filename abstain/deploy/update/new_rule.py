@@ -1,6 +1,6 @@
 """A run with the old scorer, and a policy that is fitted to new rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from abstain.deploy.run_model import RunModel
 from abstain.deploy.update.sampling import FEWEST_LABELS, UpdateSplit
 from abstain.runs.run import Run
 from abstain.runs.writer import RunContents
-from abstain.tables.checksums import with_amounts
+from abstain.tables.checksums import file_checksum, with_amounts
 from abstain.tables.schema import Schema
 from abstain.tables.spread import describe_columns
 
@@ -33,13 +33,14 @@ def write_new_rule(
     split: UpdateSplit,
     folder: Path,
     digest: str,
-    checksums: Sequence[str],
+    path: Path,
+    hints: Mapping[str, str],
     fit_guard: GuardFitter,
 ) -> None:
     """Fit a new policy for the run's scorer, and write the new run to `folder`.
 
     Args:
-        checksums: that of the new rows' file, if they are in one.
+        path, hints: where the new rows are, and how they were read. `--by` reads them again.
     """
     raw = rows.sample.with_predictions(rows.raw)
     policy = _refit(model, raw.select(split.learnt), split)
@@ -65,6 +66,7 @@ def write_new_rule(
         f"Its rule is from {rows.name}, and its network from {run.folder}.",
         split.note,
     ]
+    result["updated_on"] = {"path": str(path.absolute()), **hints}
     result["choices"] = [f"{fitted} fitted anew on {split.learnt.sum():,} newly labelled rows."]
 
     reference = None
@@ -77,6 +79,7 @@ def write_new_rule(
     weights = model.scorer.weights()
     contents = RunContents(model.record, weights, policy, outputs, result, seen, reference)
     config = run.config() | {"updated": digest}
+    checksums = [file_checksum([path])] if path.is_file() else []
     run.derive(folder, "updated", config, contents, updated_on=checksums)
 
 

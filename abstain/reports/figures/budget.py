@@ -14,7 +14,7 @@ from abstain.reports.figures.layout import (
 )
 from abstain.reports.signoff import CASES, SignOff
 
-_REMARK = "The cases where a review gains most go first. The marker shows the model's own rule."
+_REMARK = "The cases where a review gains most go first. The marker shows the rule to be deployed."
 
 
 @figure_style()
