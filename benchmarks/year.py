@@ -37,7 +37,7 @@ _YEARS_AT_ONCE = 10
 _GOOD_MONTHS = 8
 _FLIPPED = 0.15
 _RARE = {"max_missed": {"bad": 0.2}}
-_BY_REGION = {"max_error": 0.05, "by": "region"}
+_BY_REGION = {"max_error": 0.08, "by": "region", "to_limit": True}
 _GROUPS = {"max_error": 0.04}
 # By the name of its file in `STORED`, each scenario's title in the tables, and the scenario.
 SCENARIOS = {

@@ -156,13 +156,14 @@ class OwnTable:
 def _own_files(run: Run) -> tuple[list[Path], Hints]:
     """Return the files whose rows the run's saved outputs number, and how to read them."""
     record = run.record()
-    data = run.config()["data"]
+    config = run.config()
+    data = config["data"]
     source = data["init_args"]
     checksums = [record.data]
     if record.kind == "updated":
         source = run.result().get("updated_on", {})
         checksums = record.updated_on[-1:]
-    elif data["class_path"] not in ("table", SCORES):
+    elif data["class_path"] not in ("table", SCORES) or "updated" in config:
         source = {}
     paths = [Path(source[key]) for key in ("path", "test_path") if source.get(key)]
     advice = (

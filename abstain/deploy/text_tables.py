@@ -9,7 +9,7 @@ from abstain.decisions.costs import LOSS, Costs
 from abstain.runtime.messages import printable
 from abstain.runtime.text import text_table
 
-_HEADING_WIDTH = 22
+_HEADING_WIDTH = 18
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def format_cost(cost: Sequence[Any] | None, costs: Costs) -> str:
 
 
 def cost_heading(costs: Costs) -> str:
-    return f"cost, {LOSS}" if costs.is_plain else f"{costs.heading} a case"
+    return f"cost a case, {LOSS}" if costs.is_plain else f"{costs.heading} a case"
 
 
 def segment_tables(

@@ -180,7 +180,7 @@ def _shortfall(shortfall: Shortfall) -> str:
         return f"{opening}, and more are unlikely to help, as no threshold seems to do there."
     labels = round_up(needed.labels)
     if labels <= shortfall.labels:
-        return f"{opening}, and needs more. These are too few to say how many."
+        return f"{opening}, which do not show it, nor how many more would."
     return f"{opening}, and needs {'about' if needed.enough else 'at least'} {labels:,}."
 
 

@@ -26,7 +26,7 @@ from abstain.tables.names import as_text, codes, positions
 from abstain.tables.privacy import MIN_ROWS
 
 _MOST_STANDOUTS = 3
-_SAME_AS_THE_ANSWER = 0.9  # a column that agrees with the model so often holds its answers
+_MOST_AGREEMENT = 0.7  # of a column with the labels or the answers, beyond which it restates them
 _MARKS = marks.REVIEWED, marks.AUDIT, marks.RULE, marks.SUGGESTION, marks.REASON
 
 
@@ -97,11 +97,22 @@ def _categories(run: Run, table: OwnTable, outcomes: Outcomes) -> dict[str, np.n
             text = as_text(cells)
             if text.nunique() > min(MOST_SEGMENTS, len(text) / MIN_ROWS):
                 continue
-            agrees = codes(text, schema.classes) == outcomes.decisions.best_guess
-            if agrees.mean() > _SAME_AS_THE_ANSWER:
+            if _restates_the_outcome(codes(text, schema.classes), outcomes):
                 continue
         categories[str(name)] = segments_in(cells)
     return categories
+
+
+def _restates_the_outcome(named: np.ndarray, outcomes: Outcomes) -> bool:
+    """Return whether the classes that a column names are mostly the answers, or the labels.
+
+    Each value counts alike. Otherwise any rare flag would agree with a rare class of 0 and 1.
+    """
+    agreements = (
+        np.mean([(classes[named == label] == label).mean() for label in np.unique(named)])
+        for classes in (outcomes.decisions.best_guess, outcomes.sample.target)
+    )
+    return bool(max(agreements) > _MOST_AGREEMENT)
 
 
 def _in_words(standout: Standout, classes: list[str]) -> str:
@@ -118,11 +129,12 @@ def _describe_search(found: int, comparisons: int) -> str:
     if not comparisons:
         return ""
     tests = pluralize(comparisons, "test")
-    search = f"The errors of each category were compared with those of the rest, in {tests}."
+    search = f"It took {tests} to look for a category with more wrong answers than the rest."
     if not found:
         return f"{search} None stands out beyond chance, though few rows can hide a real gap."
     more = f" {found - _MOST_STANDOUTS} more columns have one." if found > _MOST_STANDOUTS else ""
     return (
-        f"{search} Allowing for that number, luck alone would make any stand out in at most "
-        f"{LEVEL:.0%} of reports.{more} To see all values of a column, add --by with its name."
+        f"{search} What stands out above allows for that number: luck alone would give any such "
+        f"finding in at most {LEVEL:.0%} of reports.{more} To see all values of a column, add --by "
+        "with its name."
     )

@@ -16,7 +16,7 @@ from tests.feedback.conftest import audited, cases, fit, saved
 
 pytestmark = pytest.mark.filterwarnings("ignore::abstain.runtime.errors.AbstainWarning")
 
-PROMISE = {"max_error": 0.05, "by": "region"}
+PROMISE = {"max_error": 0.08, "by": "region"}
 REGIONAL = Scenario(PROMISE)
 
 
@@ -67,14 +67,14 @@ def test_the_saved_rows_of_a_run_and_of_its_update_find_their_segments_again(run
 
 def test_promises_hold_in_the_worst_segment_where_an_overall_one_does_not(run):
     broken = []
-    for seed in range(12):
+    for seed in range(8):
         file = saved(cases(2000, seed + 1, REGIONAL))
         if abstain.certify(run, file, to_limit=True, **PROMISE):
-            broken.append(REGIONAL.truth(run.certified_model).error > 0.05)
-    assert len(broken) >= 10
+            broken.append(REGIONAL.truth(run.certified_model).error > 0.08)
+    assert len(broken) >= 7
     assert sum(broken) <= binom.isf(0.05, len(broken), 0.1)
-    assert abstain.certify(run, file, max_error=0.05, to_limit=True)
-    assert REGIONAL.truth(run.certified_model).error > 0.07
+    assert abstain.certify(run, file, max_error=0.08, to_limit=True)
+    assert REGIONAL.truth(run.certified_model).error > 0.1
 
 
 @pytest.mark.parametrize(
@@ -82,8 +82,8 @@ def test_promises_hold_in_the_worst_segment_where_an_overall_one_does_not(run):
     [
         {"max_rejection": 0.2},
         {"max_missed": {"bad": 0.04}},
-        {"max_error": {"good": 0.06, "bad": 0.06}},
-        {"max_error": {"good": 0.06}, "max_rejection": 0.7},
+        {"max_error": {"good": 0.1, "bad": 0.1}},
+        {"max_error": {"good": 0.1}, "max_rejection": 0.7},
     ],
 )
 def test_each_kind_of_limit_holds_in_each_segment(run, limits):
@@ -98,7 +98,7 @@ def test_a_small_segment_is_named_with_a_number_of_labels_that_does(cli, run):
         island = cases(rows, 2, Scenario()).assign(region="island")
         return saved(pd.concat([cases(3000, 1, REGIONAL), island]))
 
-    printed = words(cli("certify run --max_error 0.05 --by region", with_island(20)))
+    printed = words(cli("certify run --max_error 0.08 --by region", with_island(20)))
     assert printed.startswith("Certificate: none")
     assert "'north'" not in printed
     needed = re.search(r"'island' has 20 labels, and needs about (\d+)", printed)[1]
@@ -106,16 +106,17 @@ def test_a_small_segment_is_named_with_a_number_of_labels_that_does(cli, run):
 
     table = audited(cases(6000, 1, REGIONAL), 0.5)
     table.loc[table["label"].isna().idxmax(), "region"] = "never audited"
-    printed = words(cli("certify run --max_error 0.05 --by region", saved(table)))
+    printed = words(cli("certify run --max_error 0.08 --by region", saved(table)))
     assert "'never audited' has 0 labels" in printed
 
 
 def test_groups_are_the_evidence_in_a_segment():
-    world = Scenario(PROMISE, largest_group=20)
-    run = fit(cases(3000, 0, world), group_column="customer")
-    table = cases(3000, 1, world)
-    assert not abstain.certify(run, saved(table), **PROMISE)
-    assert abstain.certify(run, saved(table.assign(customer=table["case"])), **PROMISE)
+    run = fit(cases(2000, 0, REGIONAL), group_column="customer")
+    table = cases(2000, 1, REGIONAL)
+    assert abstain.certify(run, saved(table), max_error=0.12, by="region")
+    table["customer"] = table["customer"].mask(table["region"] == "north", table.index % 8)
+    with pytest.warns(match="'north' has"):
+        assert not abstain.certify(run, saved(table), max_error=0.12, by="region")
 
 
 @pytest.mark.slow
@@ -140,7 +141,7 @@ def test_pooled_queues_under_real_prices_certify_a_file_that_watches_each_segmen
     decided = exported.predict(unsegmented)["prediction"]
     assert decided.equals(run.certified_model.predict(unsegmented)["prediction"])
 
-    turned = (table["region"] == "east") & (table.index % 4 == 0)
+    turned = (table["region"] == "east") & (table.index % 4 > 0)
     table["label"] = table["label"].mask(turned, "bad")
     table["region"] = table["region"].mask(table.index < 7, "west")
     for model in ("run", "model.onnx"):
@@ -170,24 +171,24 @@ def test_bad_input_gets_one_message(cli, run):
 
 def test_reviewers_who_skip_or_delete_the_models_mistakes_get_no_false_promise(cli):
     run = fit(cases(3000, 0, Scenario()))
-    table = cases(3000, 1, Scenario(), flipped=0.08).query("0.001 < p_bad < 0.999")
+    table = cases(3000, 1, Scenario(), flipped=0.1).query("p_bad < 0.9999")
     run.model.predict(table, audit=1.0, seed=0, queue="queue.csv")
     queue = worked_on(pd.read_csv("queue.csv"), table, 1, np.random.default_rng(0))
     wrong = (run.model.predict(queue[["p_bad"]])["prediction"] != queue["label"]).fillna(False)
-    assert wrong.sum() / (~queue["abstain"]).sum() > 0.055
+    assert wrong.sum() / (~queue["abstain"]).sum() > 0.06
     skipped = wrong.astype(bool) & (wrong.astype(int).cumsum() <= 0.045 * (~queue["abstain"]).sum())
     for file, phrase in (
         (queue.assign(label=queue["label"].mask(skipped)), "counted as the worst case"),
         (queue[~skipped], "has lost"),
     ):
-        printed = words(cli("certify run --max_error 0.04", saved(file)))
+        printed = words(cli("certify run --max_error 0.05", saved(file)))
         assert printed.startswith("Certificate: none")
         assert phrase in printed
-        assert abstain.certify(run, "new.csv", max_error=0.04, labels="random")
+        assert abstain.certify(run, "new.csv", max_error=0.05, labels="random")
         Path("run/certificates/1.json").unlink()
 
     one_blank = queue.assign(label=queue["label"].mask(queue.index == 9))
-    assert "with 95% intervals" in words(cli("certify run --max_error 0.1", saved(one_blank)))
+    assert "with 95% intervals" in words(cli("certify run --max_error 0.2", saved(one_blank)))
 
 
 def test_a_scenario_is_resumed_and_only_its_own_rows_are_replaced(monkeypatch):

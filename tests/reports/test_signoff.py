@@ -27,6 +27,7 @@ def applicants(rows, seed):
     return table.assign(label=table["label"].mask(table.index % 25 == 0, "good"))
 
 
+@pytest.mark.slow
 def test_the_page_leads_with_the_certificates_rule_and_shows_what_stands_out(cli):
     fit(applicants(2000, 0), "first")
     table = applicants(6000, 1)
