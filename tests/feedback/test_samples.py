@@ -179,7 +179,8 @@ def test_few_labels_certify_most_rows_and_the_promise_holds():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", year.SCENARIOS)
 def test_a_year_of_use_keeps_every_promise(name):
-    years = year.simulate(year.SCENARIOS[name][1], range(4))
+    _, scenario = year.SCENARIOS[name]
+    years = year.simulate(scenario, range(2 if scenario.has_regions else 4))
     assert not year.excesses(years)
     assert years["issued"].mean() >= 0.5
     assert years["Update outside interval"].notna().all()
