@@ -100,7 +100,7 @@ benchmark-certificates: $(INSTALLED) ## simulate how often certificates break, a
 	$(BIN)/python -m benchmarks.few_labels
 
 benchmark-year: $(INSTALLED) ## simulate a year of audits, monitoring and updates, and write docs/results.md's tables
-	$(BIN)/python -m benchmarks.year
+	$(BIN)/python -m benchmarks.year --again
 
 gpu: ## the GPU's tests, recipes, benchmarks and Table 1; MINUTES=9 OUT=folder; repeat it to go on
 	$(ANY_PYTHON) -m reproduce.gpu runs/gpu --minutes "$$MINUTES" --out "$$OUT"

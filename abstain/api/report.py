@@ -24,6 +24,7 @@ def report(
     published: bool = False,
     defaults: bool = False,
     samples: bool = False,
+    by: str | None = None,
     output: Folder | None = None,
 ) -> pd.DataFrame:
     """Write the tables, figures and page of `abstain report`, and return the rows of table.csv.
@@ -39,6 +40,7 @@ def report(
         published: show the figures of Zhang et al., and how the runs depart from their protocol.
         defaults: for a search, show each method's defaults beside its tuned row.
         samples: show a single run's most doubtful texts or images, and its worst mistakes.
+        by: a column of a single run's table, whose segments to show. It need not be a feature.
         output: by default report/ in the first folder.
 
     Example:
@@ -55,6 +57,7 @@ def report(
         published,
         defaults,
         samples,
+        by,
         output,
     )
     return pd.DataFrame(written.records)
@@ -71,6 +74,7 @@ def make_report(
     published: bool,
     defaults: bool,
     samples: bool,
+    by: str | None,
     output: Folder | None,
 ) -> Report:
     """Do the work of `report`, and return all that the command prints too."""
@@ -86,5 +90,6 @@ def make_report(
             against,
             published,
             defaults,
+            by=by,
         )
         return write_report(list(map(Path, paths)), optional_path(output), options)

@@ -50,6 +50,9 @@ def describe(parser: ArgumentParser) -> None:
         action="store_true",
         help="show some of a run's own texts or images on the page",
     )
+    parser.add_argument(
+        "--by", metavar="COLUMN", help="show a run's figures in each of its segments"
+    )
     parser.add_argument("--output", type=Path, metavar="DIR", help="by default report/ inside it")
 
 
@@ -74,6 +77,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
         published=arguments.published,
         defaults=arguments.defaults,
         samples=arguments.samples,
+        by=arguments.by,
         output=arguments.output,
     )
     print(report.text)

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from abstain.decisions.costs import Costs
+from abstain.deploy.text_tables import TextTable
 from abstain.reports.entries import options_for, read_entries
 from abstain.reports.options import ReportOptions
-from abstain.reports.review import TextTable
 from abstain.reports.rows import make_blocks, make_rows
 from abstain.reports.tables.plain import for_terminal
 from abstain.reports.tables.table import make_table

@@ -98,6 +98,7 @@ class ReportOptions:
     defaults: bool = False
     corrected: bool = True
     summarised: bool = True
+    by: str | None = None
     shifts: Sequence[str] = ()
     deferral: bool = False
 

@@ -29,7 +29,7 @@ from abstain.reports.tables.records import to_records
 from abstain.reports.tables.settings import settings_records, settings_table
 from abstain.reports.tables.summary import summary_latex, summary_records, summary_table
 from abstain.reports.tables.table import ResultTable, make_table
-from abstain.runtime.errors import require, warn
+from abstain.runtime.errors import InputError, require, warn
 from abstain.runtime.messages import pluralize, printable
 from abstain.runtime.text import to_csv
 
@@ -65,6 +65,9 @@ def make_report(
     name: str, entries: Sequence[Entry], rows: Sequence[Row], options: ReportOptions
 ) -> tuple[str, Files]:
     """Return the report's terminal text and its files by name, without writing anything."""
+    is_single_run = len(entries) == 1 and entries[0].status == "finished"
+    if options.by is not None and not is_single_run:
+        raise InputError("--by is for the report of one finished run. Give that run's folder.")
     blocks = make_blocks(rows)
     table = make_table(blocks, options)
     tests = table_tests(blocks, options)
@@ -77,8 +80,7 @@ def make_report(
     over_data_sets = summary_table(summary, tests, options) if summary else None
     if summary and len(summary.ranked) > 1:
         figures = {_DIAGRAM: critical_difference(summary), **figures}
-    is_single_run = len(entries) == 1 and entries[0].status == "finished"
-    details = run_details(entries[0].run, options.samples) if is_single_run else None
+    details = run_details(entries[0].run, options.samples, options.by) if is_single_run else None
     if options.samples and not (details and details.galleries):
         warn("--samples has no effect, as it is for a single run on your own texts or images.")
     if details:
@@ -112,6 +114,8 @@ def make_report(
             parts.append(certificate_paragraph)
         parts += [detail.text() for tables in details.tables().values() for detail in tables]
         parts += [_paragraph([f"Warning: {warning}"]) for warning in warnings]
+        if details.segments.standouts:
+            parts.append(_paragraph([*details.segments.standouts, details.segments.search]))
     return "\n\n".join(parts), files | figure_files(figures)
 
 

@@ -68,3 +68,14 @@ def test_the_inputs_that_matter_most_come_first():
     details = run_details(run, with_samples=False)
     assert next(iter(details.importance)) == max(importance, key=importance.get)
     assert "no certificate" in details.signoff.deployed_rule()
+
+
+def test_by_shows_the_segments_of_one_run(cli):
+    table = applicants(1000, 0)
+    run = fit(table)
+    counts = table["branch"][run.outputs["test"].index].value_counts()
+    printed = cli("report run --by branch").ok().out
+    assert re.search(rf"(?m)^3 +{counts[3]} ", printed)
+    assert "Where 'job' is" in printed
+    fit(applicants(300, 1), "other")
+    cli("report run other --by branch").refused("one finished run")
