@@ -27,6 +27,7 @@ from abstain.config.layers import (
 )
 from abstain.config.live import table_saver
 from abstain.config.overlays import merge_for_method, with_overlays
+from abstain.config.scorecard import check_scorecard
 from abstain.config.sections import (
     Augment,
     DataOptions,
@@ -141,6 +142,7 @@ def resolve(name: str, flags: Mapping[str, Any], stored: Config | None = None) -
     config["trainer"] = check_trainer(nest(_require_group("trainer", sections["trainer"])))
     config["wandb"] = _section(Wandb, "wandb", sections["wandb"])
     config["import_path"] = _folders_used([*folders, *sys.path], config)
+    check_scorecard(config, recipes_of(name))
     return config
 
 

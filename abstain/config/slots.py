@@ -26,6 +26,8 @@ class Slot:
 
 # A run that is fitted to another model's scores has this name as its data, method and backbone.
 SCORES = "scores"
+# The method of the `scorecard` recipe. It has no short name, since it needs that recipe.
+SCORECARD = "abstain.losses.scorecard.Scorecard"
 METHOD = Slot(
     "method",
     base="abstain.Surrogate",

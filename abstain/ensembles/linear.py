@@ -42,13 +42,13 @@ class Linear(Member):
     def fit(self, rows: FoldRows) -> list[Tensor]:
         """Fit each fold. The L2 penalty is weakened for as long as the validation loss falls."""
 
-        def design(row_numbers: Tensor) -> _Design:
+        def design(row_numbers: Tensor) -> Design:
             sparse = None if rows.ngrams is None else rows.ngrams[row_numbers.numpy()]
-            return _Design(self._dense(rows.inputs(row_numbers)), sparse)
+            return Design(self._dense(rows.inputs(row_numbers)), sparse)
 
         def fit_fold(train: Tensor, variance: float, start: Tensor | None = None) -> Tensor:
             subset = train[:_MOST_ROWS]
-            return _fit_logistic(design(subset), rows.labels[subset], self.classes, variance, start)
+            return fit_logistic(design(subset), rows.labels[subset], self.classes, variance, start)
 
         tuning_folds = list(rows.first_folds())
         best_weights: list[Any] = [None] * len(tuning_folds)
@@ -83,7 +83,7 @@ class Linear(Member):
         return F.pad(soft_clip(self.standardise(inputs)) * self.gain, (0, 1), value=_BIAS)
 
 
-class _Design:
+class Design:
     """A design matrix: dense columns, optionally followed by sparse columns."""
 
     def __init__(self, dense: Tensor, sparse: Any) -> None:
@@ -113,8 +113,13 @@ def _sparse_matmul(matrix: Any) -> Callable[[Tensor], Tensor]:
     )
 
 
-def _fit_logistic(
-    design: _Design, target: Tensor, classes: int, variance: float, start: Tensor | None
+def fit_logistic(
+    design: Design,
+    target: Tensor,
+    classes: int,
+    variance: float,
+    start: Tensor | None,
+    steps: int = _STEPS,
 ) -> Tensor:
     """Fit logistic regression with a few steps of L-BFGS, and return the weights.
 
@@ -134,5 +139,5 @@ def _fit_logistic(
         return F.nll_loss(log_p, target, reduction="sum") + weights.square().sum() / (2 * variance)
 
     search = {"history_size": 5, "line_search_fn": "strong_wolfe"}
-    torch.optim.LBFGS([point], max_iter=_STEPS, **search).step(evaluate)  # type: ignore[arg-type]
+    torch.optim.LBFGS([point], max_iter=steps, **search).step(evaluate)  # type: ignore[arg-type]
     return point * unit

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -10,12 +10,14 @@ from torch.nn import functional as F
 from abstain.config import Config, Spec
 from abstain.config.arguments import build, takes
 from abstain.config.imports import find_class
+from abstain.config.scorecard import is_scorecard
 from abstain.config.slots import BACKBONE, METHOD, REJECTOR_BACKBONE, Slot
 from abstain.data.schema import example_inputs
 from abstain.decisions.costs import Costs
 from abstain.ensembles.blend import Blend
 from abstain.ensembles.catalogue import other_members
 from abstain.losses.batch import Output
+from abstain.losses.scorecard import Scorecard
 from abstain.losses.surrogate import Sizes, Surrogate
 from abstain.networks.calibration import CalibrationLayer
 from abstain.networks.convolutions import Whitening
@@ -61,7 +63,7 @@ class ScoringModule(nn.Module):
         if not isinstance(scorer, MeanRecord):
             method = described.method
         self.surrogate: Surrogate = build(METHOD, method, cost=described.cost)
-        self.network: AnyNetwork = network or _build_scorer(record, example)
+        self.network: AnyNetwork = network or _build_scorer(record, self.surrogate, example)
         if isinstance(self.network, Network):
             self.network.equip(self.surrogate, described.rows)
         else:
@@ -119,6 +121,13 @@ class ScoringModule(nn.Module):
         return of_blend, [self.confidence.choice()] if self.confidence else self.surrogate.choices()
 
 
+def method_spec(config: Config) -> Spec:
+    """Return the method to build. Where the costs need probabilities, a scorecard's is `chow`."""
+    if is_scorecard(config) and Costs.of(config).needs_probabilities:
+        return {"class_path": "chow", "init_args": {}}
+    return cast(Spec, config["method"])
+
+
 def method_cost(config: Config) -> float:
     """Return the `cost` to build a method with. Where the costs have no ratio, it has no effect."""
     if "costs" not in config:
@@ -127,7 +136,7 @@ def method_cost(config: Config) -> float:
     return 0.25 if costs.needs_probabilities else costs.ratio or 0.0
 
 
-def _build_scorer(record: ModelRecord, example: Any) -> AnyNetwork:
+def _build_scorer(record: ModelRecord, method: Surrogate, example: Any) -> AnyNetwork:
     scorer = record.scorer
     schema = record.data
     if isinstance(scorer, MeanRecord):
@@ -135,6 +144,10 @@ def _build_scorer(record: ModelRecord, example: Any) -> AnyNetwork:
     if isinstance(scorer, NetworkRecord):
         return _build_network(scorer, schema, example)
     assert isinstance(scorer, BlendRecord)
+    if isinstance(method, Scorecard):  # its variants differ in their loss, not in their network
+        count = scorer.folds * len(method.variants)
+        networks = [_build_network(scorer.network, schema, example) for _ in range(count)]
+        return Blend(networks, len(method.variants), schema.input_shape[0])
     backbone = find_class(BACKBONE, scorer.network.backbone["class_path"])
     variants = getattr(backbone, "variants", 1)
     networks = [

@@ -17,9 +17,11 @@ from abstain.losses.confidence import top_gap
 from abstain.losses.deferral import tuning
 from abstain.losses.risks import with_true_gradient
 from abstain.losses.rule import best_guess
+from abstain.losses.scorecard import Scorecard
 from abstain.metrics.samples import NetworkOutputs
 from abstain.runs.records import BlendRecord
 from abstain.runtime.messages import shows_bars
+from abstain.training.scorecard import choose_candidate
 from abstain.training.setup import Setup
 
 _ROWS_AT_ONCE = 1024
@@ -41,6 +43,12 @@ def complete_blend(setup: Setup) -> NetworkOutputs:
     )
     watch = partial(_with_progress, shown=setup.trainer["enable_progress_bar"])
     rows, by_member = blend.fit_members(fold_rows, watch)
+
+    if isinstance(surrogate, Scorecard):
+        assert setup.regressions is not None
+        by_member = choose_candidate(blend, surrogate, data, setup.regressions, by_member)
+        scores, rejector, _ = blend.combine(by_member)
+        return NetworkOutputs(scores, rejector, corpus.targets[rows], rows)
 
     step = math.ceil(by_member.numel() / _MAX_VALUES)
     target = corpus.targets[rows[::step]]

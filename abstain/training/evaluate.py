@@ -96,7 +96,9 @@ def fit_policy(setup: Setup, outputs: dict[str, NetworkOutputs]) -> tuple[Policy
         features = _features(model, score, data, setup.trainer, score.needs_training_rows)
         score.fit(features.train, splits["val"], features.by_split.get("val"))
         splits = features.rescore(score, splits)
-    if model.record.post_hoc or policy.rule != "confidence":
+    # A scorecard is not calibrated further, so that its coefficients give its probabilities.
+    calibrates = policy.rule != "confidence" and setup.regressions is None
+    if model.record.post_hoc or calibrates:
         policy = policy.fit(splits["val"])
     if not setup.guarded:
         return policy, {name: policy.adjust_sample(sample) for name, sample in splits.items()}

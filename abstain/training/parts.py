@@ -31,7 +31,7 @@ from abstain.losses.risks import Risk, mean_risk
 from abstain.losses.surrogate import Surrogate, cost_of, overrides
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
-from abstain.scoring.module import method_cost
+from abstain.scoring.module import method_cost, method_spec
 from abstain.tables.files import FrameTable
 from abstain.tables.image_files import load_image
 from abstain.training.optimizers import Optimizers
@@ -47,7 +47,7 @@ def load_config(name: str, flags: Mapping[str, Any], stored: Config | None = Non
         stored: a run's saved config, to use instead of the built-in recipe.
     """
     config = with_origin(resolve(name, flags, stored))
-    method = build(METHOD, config["method"], cost=method_cost(config))
+    method = build(METHOD, method_spec(config), cost=method_cost(config))
     _check_expert(config, method)
     if "costs" in config and Costs.of(config).needs_probabilities:
         _require_probabilities(config, method)

@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from lightning import seed_everything
+from torch import Tensor
 
 from abstain.config import Config
 from abstain.config.arguments import build
 from abstain.config.layers import BACKBONE_LR
+from abstain.config.scorecard import is_scorecard
 from abstain.config.sections import Mend, ModelParts
 from abstain.config.slots import METHOD
 from abstain.data.loader import derived_seed
@@ -19,6 +21,7 @@ from abstain.ensembles.blend import Blend
 from abstain.losses.deferral import Deferring
 from abstain.losses.probing import BATCH_HOOKS, Sample
 from abstain.losses.risks import Risk
+from abstain.losses.scorecard import THRESHOLD, Scorecard
 from abstain.losses.surrogate import Stage, overrides
 from abstain.networks.convolutions import identity_init
 from abstain.networks.encoders import PretrainedBackbone
@@ -28,7 +31,7 @@ from abstain.networks.network import Network
 from abstain.networks.text import PretrainedText
 from abstain.runs.records import BlendRecord, ModelRecord, NetworkRecord
 from abstain.runtime.errors import InputError, warn
-from abstain.scoring.module import ScoringModule, method_cost
+from abstain.scoring.module import ScoringModule, method_cost, method_spec
 from abstain.scoring.post_hoc import require_usable_as_rule
 from abstain.tables.prices import prices_for
 from abstain.training.extension import describe_extension
@@ -36,6 +39,7 @@ from abstain.training.optimizers import Optimizers
 from abstain.training.origin import inherited_schema, load_initial_weights
 from abstain.training.parts import make_optimizers, make_risk
 from abstain.training.plan import Plan, make_plan
+from abstain.training.scorecard import fit_regressions, require_readable, set_predictors
 
 _WHITENING_PIXELS = 5000 * 32 * 32
 _SAMPLE_ROWS = 32
@@ -51,6 +55,7 @@ class Setup:
         policy: the kind of rule that the run will have. It is not fitted yet.
         guarded: whether the policy is to get a guard.
         first_length: the `max_epochs` of the run that this one extends.
+        regressions: for a scorecard, the weights of each fold's logistic regression.
     """
 
     data: DataModule
@@ -65,6 +70,7 @@ class Setup:
     guarded: bool
     notes: tuple[str, ...] = ()
     first_length: int | None = None
+    regressions: Tensor | None = None
 
     def stages(self) -> list[Stage]:
         return self.plan.stages(self.model.surrogate)
@@ -87,7 +93,7 @@ class Setup:
             Fold(self.data, number, derived_seed(self.seed, "fold", number))
             for number in range(len(self.data.corpus.folds))
         ]
-        return [
+        members = [
             replace(
                 self,
                 data=folds[number // self.variants],
@@ -95,6 +101,11 @@ class Setup:
             )
             for number, network in enumerate(blend.members)
         ]
+        for number, member in enumerate(members):
+            method = member.model.surrogate
+            if isinstance(method, Scorecard):
+                method.choose(method.variants[number % self.variants])
+        return members
 
     def is_tiny(self) -> bool:
         """Return whether a step is too small to share among threads, which would mostly wait."""
@@ -119,6 +130,8 @@ def set_up(config: Config, data: DataModule) -> Setup:
     schema = inherited_schema(config, data)
     _check_trainer(config["trainer"], corpus)
     _check_backbone(config, corpus)
+    if is_scorecard(config):
+        require_readable(schema)
     for key in ("whitening", "identity_init", "mirror"):
         if getattr(parts, key):
             schema.require_pixels(f"model.{key}")
@@ -132,7 +145,7 @@ def set_up(config: Config, data: DataModule) -> Setup:
         has_expert=corpus.expert is not None,
     )
     network = NetworkRecord(
-        method=config["method"],
+        method=method_spec(config),
         cost=method_cost(config),
         backbone=config["model"]["backbone"],
         rejector_backbone=config["model"].get("rejector_backbone"),
@@ -168,6 +181,7 @@ def set_up(config: Config, data: DataModule) -> Setup:
     else:
         _initialise(model, parts, data)
     _freeze_unused(model, data)
+    regressions = _start_scorecard(model, data) if is_scorecard(config) else None
     if "extend" in config:
         notes.append(describe_extension(config))
     return Setup(
@@ -183,7 +197,17 @@ def set_up(config: Config, data: DataModule) -> Setup:
         guarded=parts.guard and (data.small or schema.tunes_text) and len(schema.input_shape) == 1,
         notes=tuple(notes),
         first_length=config.get("extended_after", [None])[0],
+        regressions=regressions,
     )
+
+
+def _start_scorecard(model: ScoringModule, data: DataModule) -> Tensor:
+    """Start each network's predictor from its fold's logistic regression, and return those."""
+    blend = cast(Blend, model.network)
+    regressions = fit_regressions(blend, data)
+    for variant in range(blend.variants):
+        set_predictors(blend, regressions, variant)
+    return regressions
 
 
 def _optimizers(config: Config, model: ScoringModule) -> Optimizers:
@@ -216,7 +240,7 @@ def _plan(config: Config, record: ModelRecord, data: DataModule, risk: Risk) -> 
 
     A method that needs more than the logits is probed on a throwaway network, built from `record`.
     """
-    method = build(METHOD, config["method"], cost=method_cost(config))
+    method = build(METHOD, method_spec(config), cost=method_cost(config))
     sample = None
     losses = [method, *(stage.loss for stage in method.stages())]
     if any(overrides(loss, hook) for loss in losses for hook in (*BATCH_HOOKS, "build_state")):
@@ -229,6 +253,9 @@ def _plan(config: Config, record: ModelRecord, data: DataModule, risk: Risk) -> 
     mend = Mend(**config["mend"])
     rejector = config["model"]["rejector"]
     own_backbone = "rejector_backbone" in config["model"]
+    if is_scorecard(config) and getattr(method, "variants", [THRESHOLD]) == [THRESHOLD]:
+        # Logistic regression is the whole model, so nothing is left to train.
+        return Plan([()], [False], None, None, [], per_sample=True)
     plan = make_plan(method, classes, mend, rejector, "freeze" in config, sample, own_backbone)
     if data.corpus.folds and (not plan.per_sample or overrides(method, "build_rejector")):
         raise InputError(
