@@ -11,14 +11,14 @@ from pathlib import Path
 import joblib
 import pandas as pd
 
-from abstain.data.cache import data_folder
+from abstain.losses.scorecard import CANDIDATES
 from abstain.reports.tables.plain import markdown_rows
 from abstain.runs.run import Run
 from abstain.runtime.messages import info
 from abstain.runtime.process import isolated
 from abstain.training.commands import find_run
 from abstain.training.fit import fit
-from benchmarks import tables
+from benchmarks import costs, tables
 from benchmarks.peers import peer_losses
 from reproduce.pages import KEPT, RESULTS, with_tables
 
@@ -36,10 +36,7 @@ _CHOW = "logistic, Chow"
 
 
 def read_table(name: str) -> pd.DataFrame:
-    if name != "thyroid":
-        return tables.read_table(name)
-    paths = [data_folder() / name / file for file in ("train.csv", "test.csv")]
-    return pd.concat(map(pd.read_csv, paths))
+    return costs.read_table(name) if name == "thyroid" else tables.read_table(name)
 
 
 def measure_split(folder: Path, name: str, seed: int) -> dict[str, object]:
@@ -59,7 +56,7 @@ def measure_split(folder: Path, name: str, seed: int) -> dict[str, object]:
     (chosen,) = run.weight_arrays(lambda key: key == "surrogate.chosen").values()
     return {
         "seconds": seconds,
-        "chosen": ("threshold", "afterwards", "mcs", "acs")[chosen.argmax()],
+        "chosen": CANDIDATES[chosen.argmax()],
         _OURS: result["test"]["abstention_loss"],
         **baseline,
     }

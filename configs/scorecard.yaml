@@ -1,6 +1,6 @@
 # A linear model for a table of your own, with a rejector that need not be linear.
 # Add --data.path FILE --data.target COLUMN --cost C.
-method: abstain.losses.scorecard.Scorecard
+method: scorecard
 model:
   backbone: linear
   rejector_backbone:

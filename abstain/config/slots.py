@@ -14,6 +14,7 @@ class Slot:
         supplied: the arguments that the run itself passes to a class that takes them. Each maps to
             a hint for a user who tries to set it.
         builtin: the import path of each built-in class, by its short name.
+        unlisted: the same for the classes that only work within a recipe of ours.
         library: a module whose classes can be named without the module's path.
     """
 
@@ -21,13 +22,13 @@ class Slot:
     base: str | None = None
     supplied: Mapping[str, str] = field(default_factory=dict)
     builtin: Mapping[str, str] = field(default_factory=dict)
+    unlisted: Mapping[str, str] = field(default_factory=dict)
     library: str | None = None
 
 
 # A run that is fitted to another model's scores has this name as its data, method and backbone.
 SCORES = "scores"
-# The method of the `scorecard` recipe. It has no short name, since it needs that recipe.
-SCORECARD = "abstain.losses.scorecard.Scorecard"
+SCORECARD = "scorecard"
 METHOD = Slot(
     "method",
     base="abstain.Surrogate",
@@ -55,6 +56,7 @@ METHOD = Slot(
         "defer_ova": "abstain.OneVsAllDeferral",
         "defer_plugin": "abstain.PlugInDeferral",
     },
+    unlisted={SCORECARD: "abstain.losses.scorecard.Scorecard"},
 )
 _CONFIDENCES = "softmax margin entropy doctor max_logit energy pnorm mahalanobis knn sirc"
 CONFIDENCE = Slot(
@@ -156,7 +158,7 @@ def short_name(path: str) -> str:
         module, _, name = path.rpartition(".")
         if module == slot.library:
             return name
-        for short, full in slot.builtin.items():
+        for short, full in {**slot.builtin, **slot.unlisted}.items():
             if MOVED.get(path, path) == full:
                 return short
     return path

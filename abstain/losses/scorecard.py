@@ -7,7 +7,7 @@ from abstain.losses.confidence import log_odds
 from abstain.losses.crammer_singer import AdditiveCS, MultiplicativeCS
 from abstain.losses.margins import logistic
 from abstain.losses.numerics import minimise, widen
-from abstain.losses.rule import best_guess
+from abstain.losses.rule import abstains, best_guess
 from abstain.losses.surrogate import Surrogate
 from abstain.runtime.errors import InputError, require, unknown_name
 
@@ -22,6 +22,7 @@ _DESCRIPTIONS = {
 CANDIDATES = tuple(_DESCRIPTIONS)
 _JOINT = {"mcs": MultiplicativeCS, "acs": AdditiveCS}
 _PENALTY = 1.0  # the strength of the L2 penalty on the rule's distance from its first weights
+_THRESHOLDS = sorted((step / 20 for step in range(-40, 41)), key=abs)  # in log-odds, from Chow's
 
 
 class Scorecard(Surrogate):
@@ -83,7 +84,11 @@ class Scorecard(Surrogate):
         return (_measures(scores, rejector) * self.rule).sum(-1)
 
     def fit_rule(self, scores: Tensor, rejector: Tensor, target: Tensor) -> None:
-        """Fit the rule to held-out rows: a logistic regression for "the answer is right"."""
+        """Fit the rule to held-out rows.
+
+        It is a logistic regression for "the answer is right", under Chow's threshold. Another
+        threshold takes that one's place only if it is clearly cheaper.
+        """
         measures = _measures(scores, rejector)
         signs = torch.where(best_guess(scores) == target, 1, -1)
         shift = measures.new_tensor([0.0, 0.0, float(torch.logit(self.cost))])
@@ -94,6 +99,15 @@ class Scorecard(Surrogate):
             return logistic(signs * (measures @ weights)).mean() + penalty
 
         self.rule.copy_(minimise(loss, start) + shift)
+        acceptance = self.acceptance(scores, rejector)
+        paid = [self._paid(scores, acceptance - threshold, target) for threshold in _THRESHOLDS]
+        cheapest = min(range(len(paid)), key=lambda number: float(paid[number].mean()))
+        if is_clearly_cheaper(paid[cheapest], paid[0]):
+            self.rule[-1] -= _THRESHOLDS[cheapest]
+
+    def row_costs(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
+        """Return each row's L0-1-c under the rule."""
+        return self._paid(scores, self.acceptance(scores, rejector), target)
 
     def choices(self) -> list[str]:
         chosen = _DESCRIPTIONS[CANDIDATES[int(self.chosen.argmax())]]
@@ -101,8 +115,18 @@ class Scorecard(Surrogate):
         tried = ", ".join(f"{name} {costs[name]:.2%}" for name in self.candidates)
         return [f"The scorecard is {chosen}. L0-1-c on held-out rows: {tried}."]
 
+    def _paid(self, scores: Tensor, acceptance: Tensor, target: Tensor) -> Tensor:
+        is_wrong = best_guess(scores) != target
+        return torch.where(abstains(acceptance), self.cost, is_wrong.float())
+
     def _share(self, candidate: str) -> Tensor:
         return self.chosen[CANDIDATES.index(candidate)]
+
+
+def is_clearly_cheaper(paid: Tensor, paid_by_default: Tensor) -> bool:
+    """Return whether the rows cost less than by default, by over one paired standard error."""
+    gains = paid_by_default - paid
+    return bool(gains.mean() > gains.std() / len(gains) ** 0.5)
 
 
 def _measures(scores: Tensor, rejector: Tensor) -> Tensor:

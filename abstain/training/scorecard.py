@@ -9,18 +9,20 @@ from torch.nn import functional as F
 from abstain.data.module import DataModule
 from abstain.ensembles.blend import Blend
 from abstain.ensembles.linear import Design, fit_logistic
-from abstain.losses.rule import abstains, best_guess
-from abstain.losses.scorecard import CANDIDATES, THRESHOLD, Scorecard
+from abstain.losses.scorecard import CANDIDATES, THRESHOLD, Scorecard, is_clearly_cheaper
 from abstain.networks.network import Network
 from abstain.runtime.errors import InputError
 from abstain.tables.names import format_names
 from abstain.tables.schema import Schema
 
+UNDER_PRICES = (
+    "Under these prices the scorecard is logistic regression with the cheapest answer. It has no "
+    "rejector, since MCS and ACS know only one price for all mistakes and a lower one for a review."
+)
 _VARIANCES = (0.01, 0.1, 1.0, 10.0, 100.0)  # of the prior on a standardised feature's weight
 _STEPS = 50
 _MOST_ROWS = 100_000
 _BIAS = 10.0  # the constant input for the intercept, so large that the prior hardly shrinks it
-_LEAST_GAIN = 1.0  # in standard errors, for a rejector to replace the threshold
 
 
 def require_readable(schema: Schema) -> None:
@@ -99,8 +101,7 @@ def choose_candidate(
         rejector = by_candidate[name][:, -1]
         method.choose(name)
         method.fit_rule(scores, rejector, target)
-        is_wrong = (best_guess(scores) != target).float()
-        return torch.where(abstains(method.acceptance(scores, rejector)), method.cost, is_wrong)
+        return method.row_costs(scores, rejector, target)
 
     paid = {name: fit_candidate(name) for name in method.candidates}
     for name, costs in paid.items():
@@ -123,11 +124,9 @@ def cheapest_candidate(paid: dict[str, Tensor]) -> str:
         paid: for each candidate, what each held-out row has cost.
     """
     cheapest = min(paid, key=lambda name: float(paid[name].mean()))
-    if THRESHOLD not in paid:
-        return cheapest
-    gains = paid[THRESHOLD] - paid[cheapest]
-    standard_error = gains.std() / len(gains) ** 0.5
-    return cheapest if gains.mean() > _LEAST_GAIN * standard_error else THRESHOLD
+    if THRESHOLD in paid and not is_clearly_cheaper(paid[cheapest], paid[THRESHOLD]):
+        return THRESHOLD
+    return cheapest
 
 
 def _regression_outputs(

@@ -39,7 +39,12 @@ from abstain.training.optimizers import Optimizers
 from abstain.training.origin import inherited_schema, load_initial_weights
 from abstain.training.parts import make_optimizers, make_risk
 from abstain.training.plan import Plan, make_plan
-from abstain.training.scorecard import fit_regressions, require_readable, set_predictors
+from abstain.training.scorecard import (
+    UNDER_PRICES,
+    fit_regressions,
+    require_readable,
+    set_predictors,
+)
 
 _WHITENING_PIXELS = 5000 * 32 * 32
 _SAMPLE_ROWS = 32
@@ -79,6 +84,11 @@ class Setup:
     def variants(self) -> int:
         """The number of networks for each fold of an ensemble; 0 for any other model."""
         return self.model.network.variants if isinstance(self.model.network, Blend) else 0
+
+    @property
+    def is_logistic_regression(self) -> bool:
+        """Whether it is a scorecard with no rejector, and so with no network left to train."""
+        return self.regressions is not None and self.plan.rejector is None
 
     def members(self) -> list["Setup"]:
         """Return a setup for each network to train.
@@ -176,6 +186,8 @@ def set_up(config: Config, data: DataModule) -> Setup:
         notes.append(str(data.noise))
     if corpus.expert is not None and not isinstance(model.surrogate, Deferring):
         notes.append("This method takes the expert for flawless. Its cost counts their mistakes.")
+    if is_scorecard(config) and calibrated:
+        notes.append(UNDER_PRICES)
     if "init_from" in config:
         notes.append(load_initial_weights(config, model))
     else:

@@ -64,6 +64,8 @@ def train(
         The final training state, and for each run the epoch selected in each stage.
     """
     first = setups[0]
+    if first.is_logistic_regression:
+        return TrainingState(), [[]]
     progress = Progress(sum(first.lengths()), first.trainer["enable_progress_bar"], quicker)
     training = _Training(setups, folder, writers, tracker, progress)
     with closing(progress):

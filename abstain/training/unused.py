@@ -34,6 +34,9 @@ _NEUTRAL = {
 _SET_BY_RECIPES = (
     "mend.enabled",
     "model.rejector",
+    "trainer.max_epochs",
+    "optimizer.weight_decay",
+    "lr_scheduler.max_lr",
     "model.guard",
     "model.trees",
     "model.boosting",
@@ -119,6 +122,14 @@ def _setup_reasons(setup: Setup) -> Reasons:
     method = shown_name(setup.model.network_record.method["class_path"])
     schema = setup.model.schema
     scorer = setup.model.record.scorer
+    if setup.is_logistic_regression:
+        yield (
+            "trainer.max_epochs optimizer.weight_decay lr_scheduler.max_lr data.batch_size "
+            "model.rejector_backbone model.rejector_gap",
+            "where the scorecard is logistic regression alone",
+        )
+        if setup.policy.rule != "confidence":
+            yield "method.candidates", "under costs that need probabilities"
     if not setup.data.corpus.folds:
         yield (
             "model.trees model.boosting model.linear model.kernel model.discriminant",

@@ -158,10 +158,11 @@ def test_the_warning_gives_the_value_before_a_sweep_trains(cli):
 
 @pytest.mark.parametrize("name", sorted(set(shipped_names()) - {"scores"}))
 def test_our_own_configs_give_no_such_warning(name, recwarn):
-    flags = {"cost": 0.1, "data.path": "x"} if name in ("table", "text", "images") else {}
-    flags |= {"data.target": "y"} if name in ("table", "text") else {}
+    tables = ("table", "text", "scorecard")
+    flags = {"cost": 0.1, "data.path": "x"} if name in (*tables, "images") else {}
+    flags |= {"data.target": "y"} if name in tables else {}
     flags |= {"cost": 0.1, "data": "mnist"} if name == "plain" else {}
-    for method in ("mcs", "chow"):
+    for method in [name] if name == "scorecard" else ["mcs", "chow"]:
         warn_of_unused(resolve(name, flags | {"method": method}), asked=[*flags, "method"])
     assert not recwarn.list
 
