@@ -7,6 +7,7 @@ import time
 from argparse import ArgumentParser
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import joblib
 import pandas as pd
@@ -39,7 +40,7 @@ def read_table(name: str) -> pd.DataFrame:
     return costs.read_table(name) if name == "thyroid" else tables.read_table(name)
 
 
-def measure_split(folder: Path, name: str, seed: int) -> dict[str, object]:
+def measure_split(folder: Path, name: str, seed: int) -> dict[str, Any]:
     """Fit both models on one split, and return their test L0-1-c."""
     path = folder / f"{name}.csv"
     flags = {"data.path": str(path), "data.target": "class", "cost": COSTS[name], "seed": seed}

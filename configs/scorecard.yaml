@@ -16,5 +16,5 @@ lr_scheduler:
   class_path: OneCycleLR
   init_args: {max_lr: 0.02, pct_start: 0.12}  # torch divides by zero if this is exactly one step
 trainer:
-  max_epochs: 20
+  max_epochs: 15
   precision: 32-true

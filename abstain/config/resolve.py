@@ -142,7 +142,7 @@ def resolve(name: str, flags: Mapping[str, Any], stored: Config | None = None) -
     config["trainer"] = check_trainer(nest(_require_group("trainer", sections["trainer"])))
     config["wandb"] = _section(Wandb, "wandb", sections["wandb"])
     config["import_path"] = _folders_used([*folders, *sys.path], config)
-    check_scorecard(config, recipes_of(name))
+    check_scorecard(config, [path.stem for path in layers if is_shipped(path)])
     return config
 
 

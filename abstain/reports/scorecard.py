@@ -87,7 +87,9 @@ def _terms(column: Column, coefficients: np.ndarray) -> Iterator[_Term]:
             points = coefficients[min(code, flags)]
             if "rates" in column:
                 points = points + np.array(column["rates"][code]) @ coefficients[flags + 1 :]
-            applies = "if missing" if value == column["gap"] else f"if = {value}"
+            applies = f"if = {value}"
+            if value == column["gap"]:  # which may be a word, such as NA
+                applies = f"{applies} or missing" if value else "if missing"
             yield _Term(name, applies, points)
         return
     for part, points in zip(column["parts"], coefficients, strict=False):
@@ -111,8 +113,9 @@ def _instructions(record: ModelRecord, policy: Policy) -> str:
         )
     else:
         sentences.append(
-            "Each class's probability is e^points, divided by the sum of those. An automatic "
-            "answer is the class of least expected cost under these probabilities."
+            "Under these prices the scorecard is logistic regression: a class's probability is "
+            "e^points, divided by the sum of those. An automatic answer is the class of least "
+            "expected cost under these probabilities."
         )
     return " ".join(sentences)
 

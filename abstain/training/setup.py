@@ -265,7 +265,8 @@ def _plan(config: Config, record: ModelRecord, data: DataModule, risk: Risk) -> 
     mend = Mend(**config["mend"])
     rejector = config["model"]["rejector"]
     own_backbone = "rejector_backbone" in config["model"]
-    if is_scorecard(config) and getattr(method, "variants", [THRESHOLD]) == [THRESHOLD]:
+    has_rejectors = isinstance(method, Scorecard) and method.variants != [THRESHOLD]
+    if is_scorecard(config) and not has_rejectors:
         # Logistic regression is the whole model, so nothing is left to train.
         return Plan([()], [False], None, None, [], per_sample=True)
     plan = make_plan(method, classes, mend, rejector, "freeze" in config, sample, own_backbone)
