@@ -101,7 +101,8 @@ def _terms(column: Column, coefficients: np.ndarray) -> Iterator[_Term]:
 
 def _instructions(record: ModelRecord, policy: Policy) -> str:
     sentences = [
-        f"Add up each class's points. The class {record.data.classes[0]} always has 0.",
+        "To find the scorecard's answer, add up each class's points.",
+        f"The class {record.data.classes[0]} always has 0.",
         'A line "per unit" gives its points times (value − origin), and nothing if the value is '
         "missing. No value is clipped. Percentages count as fractions, and durations in seconds.",
         'A line "if" gives its points where it applies. A value without a line gives nothing.',
