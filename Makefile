@@ -13,7 +13,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist wo
 # A node may have no network, so `make gpu` installs nothing. It takes PYTHON if given, else .venv's.
 ANY_PYTHON := $(if $(and $(filter file,$(origin PYTHON)),$(wildcard $(INSTALLED))),$(BIN)/python,$(PYTHON))
 
-.PHONY: help install demo reproduce reproduce-small results flagship recipes field leaderboard benchmark benchmark-tables benchmark-text benchmark-finetune benchmark-costs benchmark-serving benchmark-reasons benchmark-commands benchmark-guard benchmark-rows benchmark-certificates benchmark-year gpu gpu-small test test-slow lint format check-wheel check-light slurm slurm-stop
+.PHONY: help install demo reproduce reproduce-small results flagship recipes field leaderboard benchmark benchmark-tables benchmark-scorecard benchmark-text benchmark-finetune benchmark-costs benchmark-serving benchmark-reasons benchmark-commands benchmark-guard benchmark-rows benchmark-certificates benchmark-year gpu gpu-small test test-slow lint format check-wheel check-light slurm slurm-stop
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-23s %s\n", $$1, $$2}' Makefile
@@ -37,6 +37,7 @@ reproduce: $(INSTALLED) ## train and report both papers' experiments, in runs/re
 	$(BIN)/python -m reproduce runs/reproduce
 	$(BIN)/python -m reproduce.theory runs/reproduce
 	$(BIN)/python -m reproduce.pu runs/reproduce
+	$(BIN)/python -m reproduce.capacity runs/reproduce
 
 reproduce-small: $(INSTALLED) ## the same for two epochs, only to see that it works
 	$(BIN)/python -m reproduce runs/reproduce-small --small
@@ -49,6 +50,7 @@ ifneq ($(wildcard runs/reproduce),)
 	$(BIN)/python -m reproduce.docs runs/reproduce/paper
 	$(BIN)/python -m reproduce.theory runs/reproduce --docs
 	$(BIN)/python -m reproduce.pu runs/reproduce --docs
+	$(BIN)/python -m reproduce.capacity runs/reproduce --docs
 endif
 
 flagship: $(INSTALLED) ## train cifar_mcs for all 200 epochs, and write docs/results.md's table and figure
@@ -69,6 +71,9 @@ benchmark: $(INSTALLED) ## time abstain beside plain Lightning, and write docs/p
 
 benchmark-tables: $(INSTALLED) ## compare the table recipe with its peers, and write docs/results.md's tables
 	$(BIN)/python -m benchmarks.tables runs/benchmark-tables
+
+benchmark-scorecard: $(INSTALLED) ## compare the scorecard with logistic regression, and write docs/results.md's table
+	$(BIN)/python -m benchmarks.scorecard runs/benchmark-scorecard
 
 benchmark-text: $(INSTALLED) ## the same on BANKING77 and CLINC150, beside TF-IDF
 	$(BIN)/python -m benchmarks.text runs/benchmark-text

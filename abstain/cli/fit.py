@@ -45,6 +45,7 @@ For your own data:
       --data.group_column NAME   keep each group on one side of every split
       --data.time_column NAME    test on the latest rows
       --data.test_path FILE      test on this file; or --data.test_size 0 to train on all rows
+  --config scorecard         the same flags, for a linear model whose coefficients `report` prints
   --config scores --data.path FILE --data.target COLUMN --data.scores PREFIX --cost C
       another model's probabilities; or --data.answer COLUMN --data.confidence COLUMN
       --data.unlabelled FILE     more of its scores, on which `certify` places its thresholds

@@ -34,7 +34,7 @@ def find_class(slot: Slot, name: str) -> Any:
     """Import the class or factory function that `name`, a short name or class path, refers to."""
     if is_live(name):
         return find_live(slot.key, name)
-    paths = dict(slot.builtin)
+    paths = {**slot.builtin, **slot.unlisted}
     if slot.library and slot.base:
         base = resolve_name(slot.base)
         for short, member in inspect.getmembers(import_module(slot.library), inspect.isclass):

@@ -18,6 +18,7 @@ from abstain.decisions.summary import (
 from abstain.deploy.text_tables import TextTable
 from abstain.reports.published import without_comparison
 from abstain.reports.review import ESTIMATES, Review, class_table
+from abstain.reports.scorecard import scorecard_tables
 from abstain.reports.segments import SegmentFindings, segment_findings
 from abstain.reports.signoff import SignOff
 from abstain.runs.run import Run
@@ -45,6 +46,7 @@ class RunDetails:
     segments: SegmentFindings
     importance: dict[str, float]
     origin: dict[str, str]
+    scorecard: list[TextTable]
 
     def tables(self) -> dict[str, list[TextTable]]:
         """Return the tables under their headings, in the order of the page."""
@@ -55,6 +57,7 @@ class RunDetails:
             "The workload": [review.summary()],
             "Each class": [class_table(review.outcomes.class_shares())],
             "Each segment": self._segment_tables(),
+            **({"The scorecard": [*self.scorecard]} if self.scorecard else {}),
             "The certificate": [signoff.certified_classes()],
             "The review budget": [signoff.budgets(), signoff.own.other_costs()],
         }
@@ -90,13 +93,17 @@ def run_details(run: Run, with_samples: bool, by: str | None = None) -> RunDetai
     # A report must work without the model file, but no certificate is valid without it.
     with suppress(InputError):
         certificate = run.latest_certificate()
+    scorecard: list[TextTable] = []
+    with suppress(InputError):  # it too comes from the model file
+        scorecard = scorecard_tables(run)
     notes = [*result["notes"], *result["choices"]]
     signoff = SignOff(review_of(run), certificate)
     galleries = _galleries(run, signoff.review.outcomes) if with_samples else {}
     segments = segment_findings(run, signoff.review, by)
     largest_first = sorted((result.get("importance") or {}).items(), key=lambda pair: -pair[1])
     importance = dict(largest_first[:_INPUTS_SHOWN])
-    return RunDetails(signoff, notes, galleries, segments, importance, _origin(run, certificate))
+    origin = _origin(run, certificate)
+    return RunDetails(signoff, notes, galleries, segments, importance, origin, scorecard)
 
 
 def _origin(run: Run, certificate: Certificate | None) -> dict[str, str]:

@@ -9,7 +9,7 @@ import numpy as np
 from abstain.config.scorecard import is_scorecard
 from abstain.decisions.calibration import Calibration
 from abstain.decisions.policy import Policy
-from abstain.reports.review import TextTable
+from abstain.deploy.text_tables import TextTable
 from abstain.runs.records import BlendRecord, ModelRecord
 from abstain.runs.run import Run
 from abstain.tables.columns import Column, spans

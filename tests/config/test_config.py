@@ -14,6 +14,7 @@ TRAINED = [name for name in shipped_names() if name != "scores"]
 NEEDED = {
     "plain": {"cost": 0.1, "data": "mnist"},
     "table": {"cost": "0.1", "data.path": "past.csv", "data.target": "007"},
+    "scorecard": {"cost": "0.1", "data.path": "past.csv", "data.target": "label"},
     "text": {"cost": "0.1", "data.path": "past.csv", "data.target": "label"},
     "images": {"cost": "0.1", "data.path": "pictures"},
 }
