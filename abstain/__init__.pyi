@@ -34,6 +34,7 @@ from .losses.deferral import SoftmaxDeferral as SoftmaxDeferral
 from .losses.extra_class import CaoGCE as CaoGCE
 from .losses.extra_class import Gamblers as Gamblers
 from .losses.extra_class import MozannarSontag as MozannarSontag
+from .losses.fenchel_young import FenchelYoung as FenchelYoung
 from .losses.margins import margin as margin
 from .losses.one_vs_all import CostSensitive as CostSensitive
 from .losses.one_vs_all import OneVsAll as OneVsAll
