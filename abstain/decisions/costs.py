@@ -14,6 +14,8 @@ from abstain.decisions.predictions import softmax
 from abstain.runtime.errors import InputError
 
 LOSS = "L0-1-c"
+# The classes of a run from answers. It always claims the first, or else asks for a review.
+GRADES = ("right answer", "wrong answer")
 TIE_BREAK = 1e-12  # of two answers that cost the same, the likelier one is given
 
 
@@ -162,6 +164,11 @@ class Prices:
     costs: Costs
     classes: Sequence[str]
     answers: int
+
+    @property
+    def are_grades(self) -> bool:
+        """Whether the classes only say if another model's answer is right."""
+        return tuple(self.classes) == GRADES
 
     @cached_property
     def table(self) -> np.ndarray:

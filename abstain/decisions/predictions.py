@@ -27,6 +27,7 @@ class Predictions:
         amounts: [N, A], the columns on which the prices depend.
         uncalibrated: [N, K], another model's log-probabilities, if the scorer has read those.
         given_answer: the class that another model has named, if it names one; −1 where it has not.
+        fees: what each row has paid for the calls to a chain's models.
     """
 
     logits: np.ndarray
@@ -38,6 +39,7 @@ class Predictions:
     amounts: np.ndarray | None = None
     uncalibrated: np.ndarray | None = None
     given_answer: np.ndarray | None = None
+    fees: np.ndarray | None = None
 
     @classmethod
     def from_logits(
