@@ -59,6 +59,11 @@ def export(
     """
     with opened(run, trust) as (stored, trusted):
         stored.require_finished()
+        if stored.model_record().scorer.kind == "answers":
+            raise InputError(
+                f"{stored.folder} is a run from answers, which has no ONNX form. Copy its folder: "
+                "`abstain predict` and `abstain.load` need no torch for it."
+            )
         with importing_torch():
             from abstain.exporting.onnx import export_run
         return export_run(stored, optional_path(output), certified, trusted)

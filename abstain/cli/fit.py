@@ -49,6 +49,9 @@ For your own data:
   --config scores --data.path FILE --data.target COLUMN --data.scores PREFIX --cost C
       another model's probabilities; or --data.answer COLUMN --data.confidence COLUMN
       --data.unlabelled FILE     more of its scores, on which `certify` places its thresholds
+  --config answers --data.path FILE --data.correct COLUMN --data.signals A,B --cost C
+      a language model's answers; or --data.answer COLUMN --data.target COLUMN
+      --data.models FILE         choose a chain out of several models, each with its price
   --config images --data.path FOLDER --cost C
       --finetune true            train the pretrained network too; also for --config text
   --pu.positive CLASS --pu.prior P   only that class is labelled, and is a share P of all rows
@@ -77,6 +80,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
 
     from abstain.api.fit import carry_out, plan_run
     from abstain.config.identity import data_path
+    from abstain.reports.answers import answer_tables
     from abstain.reports.run import closing_table, review_of
     from abstain.runs.run import Run
     from abstain.runs.writer import dump_config
@@ -94,6 +98,8 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     if data_path(planned.config):
         review = review_of(finished)
         print(f"\n{review.summary().text()}", flush=True)
+        for tables in answer_tables(finished.result()).values():
+            print("".join(f"\n{table.text()}\n" for table in tables), end="", flush=True)
         for warning in review.warnings():
             warn(warning)
         folder = shlex.quote(str(planned.folder))

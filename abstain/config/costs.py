@@ -13,7 +13,7 @@ from abstain.config.yaml_text import parse_yaml, require_within
 from abstain.runtime.errors import InputError, unknown_name
 
 _KEYS = ("review", "mistake", "mistakes", "unit", "reviewer_error", "file")
-_UNSET = (None, "", "null", "~")
+UNSET = (None, "", "null", "~")
 
 
 def read_costs(path: Path) -> Config:
@@ -62,21 +62,21 @@ def cost_keys(layers: Sequence[Config], merged: Config) -> Config:
 def checked_costs(given: Mapping[str, Any]) -> Config:
     """Validate costs, and return prices as numbers and classes as text. Unset keys are omitted."""
     origin = given.get("file") or "the costs"
-    _require_known_keys(given, _KEYS, origin)
-    costs: Config = {"review": _price(given.get("review"), f"in {origin}, review")}
+    require_known_keys(given, _KEYS, origin)
+    costs: Config = {"review": parse_price(given.get("review"), f"in {origin}, review")}
     if "mistake" in given and given["mistake"] is not None:
-        costs["mistake"] = _price(given["mistake"], f"in {origin}, mistake")
-    mistakes = () if given.get("mistakes") in _UNSET else given["mistakes"]
+        costs["mistake"] = parse_price(given["mistake"], f"in {origin}, mistake")
+    mistakes = () if given.get("mistakes") in UNSET else given["mistakes"]
     if not isinstance(mistakes, list | tuple):
         raise InputError(f"in {origin}, mistakes must be a list of {{truth, answer, cost}}.")
     if mistakes:
         places = (f"mistake {number} of {origin}" for number in range(1, len(mistakes) + 1))
         costs["mistakes"] = list(map(_mistake, mistakes, places))
-    if given.get("unit") not in _UNSET:
-        costs["unit"] = _text(given["unit"], f"in {origin}, unit")
+    if given.get("unit") not in UNSET:
+        costs["unit"] = parse_name(given["unit"], f"in {origin}, unit")
     if not (mistakes or "mistake" in costs) and (costs["review"] >= 1 or "unit" in costs):
         raise InputError(f"{origin} must say what a mistake costs. Add `mistake`, or `mistakes`.")
-    reviewer_error = _price(given.get("reviewer_error", 0), f"in {origin}, reviewer_error")
+    reviewer_error = parse_price(given.get("reviewer_error", 0), f"in {origin}, reviewer_error")
     if reviewer_error >= 1:
         raise InputError(
             f"in {origin}, reviewer_error must be a share below 1, got {reviewer_error:g}."
@@ -92,19 +92,21 @@ def _mistake(entry: Any, place: str) -> Config:
     """Validate one entry of `mistakes`. `place` says where it is, for error messages."""
     if not isinstance(entry, Mapping):
         raise InputError(f"{place} must be as {{truth: A, answer: B, cost: 5}}, got {entry!r}.")
-    _require_known_keys(entry, ("truth", "answer", "cost"), place)
-    classes = {key: _text(entry.get(key), f"in {place}, {key}") for key in ("truth", "answer")}
+    require_known_keys(entry, ("truth", "answer", "cost"), place)
+    classes = {key: parse_name(entry.get(key), f"in {place}, {key}") for key in ("truth", "answer")}
     cost = entry.get("cost")
     if not isinstance(cost, Mapping):
-        return classes | {"cost": _price(cost, f"in {place}, cost")}
-    _require_known_keys(cost, ("column", "times", "plus"), f"the cost of {place}")
+        return classes | {"cost": parse_price(cost, f"in {place}, cost")}
+    require_known_keys(cost, ("column", "times", "plus"), f"the cost of {place}")
     defaults = {"times": 1, "plus": 0}
-    factors = {key: _price(cost.get(key, defaults[key]), f"in {place}, {key}") for key in defaults}
-    column = _text(cost.get("column"), f"in {place}, column")
+    factors = {
+        key: parse_price(cost.get(key, defaults[key]), f"in {place}, {key}") for key in defaults
+    }
+    column = parse_name(cost.get("column"), f"in {place}, column")
     return classes | {"cost": {"column": column, **factors}}
 
 
-def _require_known_keys(mapping: Mapping[str, Any], known: Sequence[str], place: str) -> None:
+def require_known_keys(mapping: Mapping[str, Any], known: Sequence[str], place: str) -> None:
     for key in mapping:
         if key not in known:
             if str(key).isdecimal():  # YAML reads {cost: 1,5} as two keys
@@ -112,13 +114,13 @@ def _require_known_keys(mapping: Mapping[str, Any], known: Sequence[str], place:
             raise unknown_name(f"key in {place}:", str(key), set(known) - {"file"})
 
 
-def _text(value: Any, place: str) -> str:
+def parse_name(value: Any, place: str) -> str:
     if value is None or isinstance(value, Mapping | list) or not str(value).strip():
         raise InputError(f"{place} is missing. Give it a name.")
     return str(value).strip()
 
 
-def _price(value: Any, place: str) -> float:
+def parse_price(value: Any, place: str) -> float:
     """Parse a non-negative number, which may be written as a percentage."""
     if value is None or value == "":
         raise InputError(f"{place} is missing. Give it a number, 0 or more.")

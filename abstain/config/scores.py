@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from abstain.config import Config
+from abstain.config.answers import AnswersData, with_models_read
 from abstain.config.arguments import signature_of
 from abstain.config.costs import cost_keys
 from abstain.config.layers import find_config, flag_layer, merge, read_layers
 from abstain.config.sections import General
-from abstain.config.slots import SCORES
+from abstain.config.slots import ANSWERS, UNTRAINED
 from abstain.runtime.errors import InputError, require
 
 
@@ -58,45 +59,48 @@ class ScoresData:
 
 
 def is_scores_config(name: str, flags: Mapping[str, Any]) -> bool:
-    """Return whether a config describes a run from scores, once any `data` flag is applied."""
+    """Return whether a config is of a run from scores or answers, after any `data` flag."""
     data_flags = {key: flags[key] for key in ("data", "data.class_path") if key in flags}
     if not all(isinstance(value, str | dict) for value in data_flags.values()):
         return False  # a DataModule or a Dataset
     layers = [*read_layers(find_config(name)).values(), flag_layer(data_flags)]
     data = merge({"class_path": ""}, reduce(merge, layers, Config()).get("data") or {})
-    return isinstance(data, dict) and data["class_path"] == SCORES
+    return isinstance(data, dict) and data["class_path"] in UNTRAINED
 
 
 def resolve_scores(name: str, flags: Mapping[str, Any]) -> Config:
-    """Return the checked config of a run from scores."""
+    """Return the checked config of a run from scores or from answers."""
     layers = [*read_layers(find_config(name)).values(), flag_layer(flags)]
     merged = reduce(merge, layers, Config())
     data = merge({"class_path": ""}, merged.pop("data"))
     require(isinstance(data, dict), "data", "keys such as data.path", data)
-    del data["class_path"]
+    kind = data.pop("class_path")
     config = cost_keys(layers, merged)
     seed = merged.pop("seed", 0)
-    if merged.get("method") == {"class_path": SCORES}:  # a saved config has this key
+    if merged.get("method") == {"class_path": kind}:  # a saved config has this key
         del merged["method"]
     if merged.get("wandb") in ({"enabled": False}, {"enabled": "false"}):  # W&B is always off
         del merged["wandb"]
     others = [key for key, value in merged.items() if value is not None]
     if others:
         raise InputError(
-            f"{others[0]} has no part in a run from scores, which trains nothing. It takes only "
+            f"{others[0]} has no part in a run from {kind}, which trains nothing. It takes only "
             "cost or costs, seed and data.*."
         )
     general = signature_of(General, "").check({"cost": config["cost"], "seed": seed})
     General(**general).require_cost(config)
     cost = general["cost"]
     require(cost is None or 0 < cost < 1, "cost", "above 0 and below 1, a mistake's cost", cost)
-    data = signature_of(ScoresData, "data").check(data)
-    ScoresData(**data)  # runs the checks in `__post_init__`
-    for key in filter(data.get, ("path", "unlabelled")):
+    data_class = AnswersData if kind == ANSWERS else ScoresData
+    data = signature_of(data_class, "data").check(data)
+    data_class(**data)  # runs the checks in `__post_init__`
+    if kind == ANSWERS:
+        data = with_models_read(data)
+    for key in filter(data.get, ("path", "unlabelled", "labels")):
         data[key] = str(Path(data[key]).expanduser().absolute())
     return config | {
         "cost": cost,
         "seed": general["seed"],
-        "method": {"class_path": SCORES, "init_args": {}},
-        "data": {"class_path": SCORES, "init_args": data},
+        "method": {"class_path": kind, "init_args": {}},
+        "data": {"class_path": kind, "init_args": data},
     }

@@ -59,7 +59,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class _DecidedBatch:
+class DecidedBatch:
     """The decisions on one batch, with what identifies its rows.
 
     Args:
@@ -84,6 +84,7 @@ class Model(ABC):
 
     has_other_costs = False  # than the run's own
     origin: Origin | None = None
+    queue_class = OutgoingQueue
 
     def __init__(
         self, schema: Schema, scorer: Scorer, policy: Policy, certificate: Certificate | None
@@ -210,25 +211,22 @@ class Model(ABC):
         reader = self.reader(hints, ids, optional=quoted)
         queue = None
         if request.queue:
-            queue = OutgoingQueue(request.queue, self, reader, self._rule_name(request))
+            queue = self.queue_class(request.queue, self, reader, self._rule_name(request))
         batches = reader.batches(data)
-        decided: Iterable[_DecidedBatch] = (self._decide_batch(x, request) for x in batches)
+        decided: Iterable[DecidedBatch] = (self._decide_batch(x, request) for x in batches)
         if request.budget:
             self._require_budget_keeps_promises()
             decided = _within_budget(request.budget, list(decided))
         random = np.random.default_rng(request.seed) if request.audit else None
         for number, batch in enumerate(decided):
-            columns = decision_columns(batch.decisions, self._typed_classes)
-            if batch.answer_cells is not None:
-                columns["best_guess"] = given_answers(batch.answer_cells.iloc[:, 0], self.classes)
-            if request.details:
-                columns |= detail_columns(batch.decisions, self._typed_classes, self.classes)
-                if number == 0 and "probabilities" not in batch.decisions.details:
-                    warn("this model gives no probabilities, so --details adds only runner_up.")
-            if request.reasons:
-                columns["reason"] = pd.array(self._reasons(batch), "string")
+            if request.details and number == 0 and "probabilities" not in batch.decisions.details:
+                warn("this model gives no probabilities, so --details adds only runner_up.")
+            audited = None
             if random and request.audit:
-                columns[AUDIT] = _draw_audit(random, len(batch.index), request.audit)
+                audited = self._draw_audit(random, len(batch.index), request.audit)
+            columns = self._columns(batch, request, audited)
+            if audited is not None:
+                columns[AUDIT] = audited
             if request.audit or request.details:
                 columns[RULE] = self._rule_name(request)
             if queue:
@@ -258,13 +256,13 @@ class Model(ABC):
             name += " under other costs"
         return f"{name} within a budget" if request.budget else name
 
-    def _decide_batch(self, batch: InputBatch, request: Request) -> _DecidedBatch:
+    def _decide_batch(self, batch: InputBatch, request: Request) -> DecidedBatch:
         needs_details = request.details or request.reasons or bool(request.budget or request.queue)
         decisions = self.decide(batch, needs_details)
         if request.details and self.guard_limits:
             reasons = self._unfamiliarity(batch, decisions.unfamiliar)
             decisions = replace(decisions, details=decisions.details | {"reason": reasons})
-        return _DecidedBatch(
+        return DecidedBatch(
             batch.index,
             batch.ids,
             decisions,
@@ -272,6 +270,23 @@ class Model(ABC):
             inputs=batch if request.reasons else None,
             over_budget=np.zeros(len(batch.index), bool),
         )
+
+    def _draw_audit(self, random: np.random.Generator, rows: int, share: float) -> np.ndarray:
+        """Mark this share of the rows, each with the same chance."""
+        return random.permutation(rows) < int(share * rows + random.random())
+
+    def _columns(
+        self, batch: DecidedBatch, request: Request, audited: np.ndarray | None
+    ) -> dict[str, Any]:
+        """Return the output's columns, up to those that record the audit and the rule."""
+        columns = decision_columns(batch.decisions, self._typed_classes)
+        if batch.answer_cells is not None:
+            columns["best_guess"] = given_answers(batch.answer_cells.iloc[:, 0], self.classes)
+        if request.details:
+            columns |= detail_columns(batch.decisions, self._typed_classes, self.classes)
+        if request.reasons:
+            columns["reason"] = pd.array(self._reasons(batch), "string")
+        return columns
 
     def _unfamiliarity(self, batch: InputBatch, unfamiliar: np.ndarray) -> np.ndarray:
         """Return why each row of this mask is unfamiliar, and None for the other rows."""
@@ -282,7 +297,7 @@ class Model(ABC):
             reasons[unfamiliar] = reasons_for(features, self.schema.columns, self.guard_limits)
         return reasons
 
-    def _reasons(self, batch: _DecidedBatch) -> list[str]:
+    def _reasons(self, batch: DecidedBatch) -> list[str]:
         assert batch.inputs is not None
         verdicts = Verdicts(
             batch.decisions,
@@ -305,7 +320,7 @@ class Model(ABC):
             )
 
 
-def _within_budget(budget: Budget, batches: list[_DecidedBatch]) -> Iterator[_DecidedBatch]:
+def _within_budget(budget: Budget, batches: list[DecidedBatch]) -> Iterator[DecidedBatch]:
     """Of the rows that would go to review, send only the least sure, and answer the others."""
     score = np.concatenate([batch.decisions.score for batch in batches])
     abstain = np.concatenate([batch.decisions.abstain for batch in batches])
@@ -321,11 +336,6 @@ def _within_budget(budget: Budget, batches: list[_DecidedBatch]) -> Iterator[_De
     for batch, mask in zip(batches, np.split(reviewed, ends[:-1]), strict=True):
         over_budget = batch.decisions.abstain & ~mask
         yield replace(batch, decisions=batch.decisions.reviewing(mask), over_budget=over_budget)
-
-
-def _draw_audit(random: np.random.Generator, rows: int, share: float) -> np.ndarray:
-    """Mark this share of the rows, each with the same chance."""
-    return random.permutation(rows) < int(share * rows + random.random())
 
 
 def _with_ids(ids: pd.DataFrame, decisions: pd.DataFrame) -> pd.DataFrame:

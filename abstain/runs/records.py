@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from abstain.config import Spec
+from abstain.config.answers import ModelColumns
 from abstain.decisions.policy import Rule
 from abstain.tables.schema import Schema
 
@@ -132,6 +133,21 @@ class ColumnsRecord(Record):
     kind: Literal["columns"] = "columns"
 
 
+class AnswersRecord(Record):
+    """A scorer that judges language models' answers by their signals.
+
+    Args:
+        models: in the order in which they are asked.
+        has_target: whether an answer is right if it matches the target, and not by a flag.
+        is_chain: whether the models have names and prices, even if there is only one.
+    """
+
+    kind: Literal["answers"] = "answers"
+    models: list[ModelColumns]
+    has_target: bool
+    is_chain: bool
+
+
 TorchRecord = NetworkRecord | BlendRecord | MeanRecord
 
 
@@ -143,7 +159,7 @@ class ModelRecord(Record):
     """
 
     data: Schema
-    scorer: Annotated[TorchRecord | ColumnsRecord, Field(discriminator="kind")]
+    scorer: Annotated[TorchRecord | ColumnsRecord | AnswersRecord, Field(discriminator="kind")]
     post_hoc: str | None = None
 
     def specs(self) -> list[Spec]:
@@ -164,7 +180,7 @@ class PolicyRecord(Record):
     has_expert: bool
 
 
-def networks_of(scorer: TorchRecord | ColumnsRecord) -> list[NetworkRecord]:
+def networks_of(scorer: TorchRecord | ColumnsRecord | AnswersRecord) -> list[NetworkRecord]:
     """Return the record of each kind of network in a scorer."""
     if isinstance(scorer, NetworkRecord):
         return [scorer]

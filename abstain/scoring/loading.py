@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from functools import partial
 
+from abstain.deploy.answers.model import AnswersModel
+from abstain.deploy.answers.scorer import AnswersScorer
 from abstain.deploy.origin import Origin
 from abstain.deploy.run_model import RunModel
 from abstain.deploy.scorers import CONFUSION_KEY, ColumnScorer, RunScorer
@@ -19,7 +21,7 @@ def open_model(run: Run, certified: bool = False, trust: Collection[str] = ()) -
     record = run.model_record()
     scorer = _open_scorer(run, record, trust)
     validation = partial(run.outputs, "val")
-    model_class = RunModel
+    model_class = AnswersModel if record.scorer.kind == "answers" else RunModel
     if not record.data.columns:
         from abstain.scoring.datasets import TensorModel  # its scorer has imported torch
 
@@ -30,6 +32,10 @@ def open_model(run: Run, certified: bool = False, trust: Collection[str] = ()) -
 
 
 def _open_scorer(run: Run, record: ModelRecord, trust: Collection[str]) -> RunScorer:
+    if record.scorer.kind == "answers":
+        weights = run.weight_arrays(lambda _: True)
+        with run.reading(layout.WEIGHTS):
+            return AnswersScorer.of(record.scorer, weights)
     if record.scorer.kind != "columns":
         with importing_torch():
             from abstain.scoring.scorer import TorchScorer, load_module

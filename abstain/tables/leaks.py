@@ -85,7 +85,23 @@ def warn_of_leaks(
         tree = DecisionTreeClassifier(random_state=0).fit(train_features, targets[train])
         wrong = (tree.predict(test_features) != targets[test]).sum()
         if wrong <= _LEAK_ERROR_RATIO * baseline_errors:
-            warn(
-                f"{column['name']!r} alone gives away the target, in {1 - wrong / len(test):.1%} "
-                "of the rows. If it is not known when you predict, leave it out with --data.drop."
-            )
+            _warn_of_leak(column["name"], 1 - wrong / len(test), "with --data.drop")
+
+
+def warn_of_leaking_signal(name: str, values: np.ndarray, right: np.ndarray) -> None:
+    """Warn if one threshold on a signal, or its gaps, tell the right answers from the wrong."""
+    baseline_errors = min(right.sum(), (~right).sum())
+    levels = np.unique(values, return_inverse=True)[1]  # the gaps are the highest level
+    rights_below = np.bincount(levels, right).cumsum()
+    wrongs_above = (~right).sum() - np.bincount(levels, ~right).cumsum()
+    errors = rights_below + wrongs_above
+    wrong = np.minimum(errors, len(right) - errors).min()
+    if baseline_errors >= _FEWEST_ERRORS and wrong <= _LEAK_ERROR_RATIO * baseline_errors:
+        _warn_of_leak(name, 1 - wrong / len(right), "of the signals")
+
+
+def _warn_of_leak(name: str, share: float, how: str) -> None:
+    warn(
+        f"{name!r} alone gives away the target, in {share:.1%} of the rows. If it is not known "
+        f"when you predict, leave it out {how}."
+    )

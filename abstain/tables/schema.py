@@ -23,7 +23,8 @@ class Schema:
         embedded_from: the shape of the image or encoded row that a frozen encoder takes, if any.
         text: the number of column `features`, the number of `topics`, and any `encoder`'s config.
             If the encoder is fine-tuned, the number of `tokens` of a text replaces `topics`.
-        scores: if the columns are another model's scores, the fields of their `ScoreFormat`.
+        scores: if the columns are another model's scores, the fields of their `ScoreFormat`. The
+            `kind` of a run from answers is "signals".
         expert: the name of the table column that holds an expert's answers.
         amount_columns: how the training data wrote each column that the costs depend on.
     """

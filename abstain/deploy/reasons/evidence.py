@@ -38,7 +38,7 @@ def describe_pushes(
     def phrase(push: Push) -> str:
         if push.word:
             place = "" if len(cells) == 1 else f" in {printable(push.column)}"
-            return f'"{_shortened(push.word)}"{place}'
+            return f'"{shortened(push.word)}"{place}'
         remark = " (unknown to the model)" if push.column in unseen and cells[push.column] else ""
         return _describe_cell(push.column, cells[push.column]) + remark
 
@@ -69,9 +69,9 @@ def _describe_cell(column: str, cell: str) -> str:
         number = float(cell)
         cell = f"{number:.2f}" if 1e4 <= abs(number) < 1e15 else f"{number:.6g}"
     cell = _MIDNIGHT.sub("", cell)
-    return f"{printable(column)} is {_shortened(cell) or 'empty'}"
+    return f"{printable(column)} is {shortened(cell) or 'empty'}"
 
 
-def _shortened(text: str) -> str:
+def shortened(text: str) -> str:
     is_long = len(text) > _MOST_CHARACTERS
     return printable(text[:_MOST_CHARACTERS] + "..." if is_long else text)

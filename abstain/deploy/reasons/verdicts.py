@@ -10,7 +10,7 @@ from abstain.runtime.messages import printable
 
 _CLOSE_ODDS = 2  # between two classes, up to which the choice is a close call
 _OPEN_CHANCE = 0.5  # if two classes together have less, no class stands out
-_BUDGET_SPENT = "It would have gone to review, but the budget is spent."
+BUDGET_SPENT = "It would have gone to review, but the budget is spent."
 
 
 class Verdicts:
@@ -57,7 +57,7 @@ class Verdicts:
         if self._decisions.abstain[row]:
             return f"Sent to review: {unfamiliarity or self._doubt(row)}."
         if unfamiliarity:
-            return f"Answered {answer}, though {unfamiliarity}. {_BUDGET_SPENT}"
+            return f"Answered {answer}, though {unfamiliarity}. {BUDGET_SPENT}"
         return f"Answered {answer}: {self._grounds(row)}. {self._why_no_review(row)}".rstrip()
 
     def _answer_and_rival(self, row: int) -> tuple[int, int]:
@@ -93,7 +93,7 @@ class Verdicts:
             answer, rival = (self.names[label] for label in pair)
             return f"the model leans to {answer} rather than {rival}, but is not sure enough"
         chances = self._probabilities[row]
-        likelier, other = (f"{self.names[label]} ({_percent(chances[label])})" for label in pair)
+        likelier, other = (f"{self.names[label]} ({percent(chances[label])})" for label in pair)
         if chances[pair].sum() < _OPEN_CHANCE:
             return f"it may be {likelier} or {other}, but no class stands out"
         if chances[pair[0]] <= _CLOSE_ODDS * chances[pair[1]]:
@@ -117,7 +117,7 @@ class Verdicts:
             return f"the model is sure enough of it, and its second choice is {self.names[rival]}"
         chance, rival_chance = self._probabilities[row, [answer, rival]]
         grounds = (
-            f"its chance is {_percent(chance)}, against {_percent(rival_chance)} for "
+            f"its chance is {percent(chance)}, against {percent(rival_chance)} for "
             f"{self.names[rival]}"
         )
         if_wrong, if_rival_wrong = self._mistake_prices(row)
@@ -132,7 +132,7 @@ class Verdicts:
     def _why_no_review(self, row: int) -> str:
         """Return a sentence on why a doubtful row is answered, or nothing for any other row."""
         if self._over_budget[row]:
-            return _BUDGET_SPENT
+            return BUDGET_SPENT
         if self._probabilities is None or self._review_gain is None:
             return ""
         if self._review_gain[row] > 0:
@@ -161,10 +161,10 @@ class Verdicts:
         return number + printable(self._policy.costs.unit_suffix)
 
 
-def _percent(chance: float) -> str:
+def percent(chance: float) -> str:
     """Format a probability, so that it is never rounded to 0% or 100%.
 
-    >>> [_percent(chance) for chance in (0.0001, 0.004, 0.55, 0.996, 1.0)]
+    >>> [percent(chance) for chance in (0.0001, 0.004, 0.55, 0.996, 1.0)]
     ['under 0.1%', '0.4%', '55%', '99.6%', 'over 99.9%']
     """
     if chance < 0.001:

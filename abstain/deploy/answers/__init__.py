@@ -1,0 +1,1 @@
+"""Runs from answers: one language model, or a chain of them, judged by signals."""
