@@ -119,7 +119,8 @@ def cost_cells(splits: pd.DataFrame) -> list[str]:
     """Return each method's mean, and then ours less the best peer's, with its standard error."""
     means = splits.mean()
     difference = splits[_OURS] - splits[means.drop(_OURS).idxmin()]
-    return [*(f"{x:.3f}" for x in means), f"{difference.mean():+.3f} ± {difference.sem():.3f}"]
+    error = difference.std() / len(difference) ** 0.5
+    return [*(f"{x:.3f}" for x in means), f"{difference.mean():+.3f} ± {error:.3f}"]
 
 
 def main(folder: Path, seeds: range, names: list[str]) -> None:

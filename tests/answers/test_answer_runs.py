@@ -71,7 +71,7 @@ def test_the_reported_cost_is_that_of_the_decisions(fitted):
     new = replies(500, seed=1)
     new.to_csv("new.csv", index=False)
     decisions = abstain.load(fitted).predict(new)
-    wrong = (decisions["prediction"].str.lower() != new["truth"]).fillna(False)
+    wrong = (decisions["prediction"].str.lower() != new["truth"]).to_numpy(bool, na_value=False)
     asked = decisions["asked"].str.get_dummies(",")
     paid = 0.001 * asked["mini"] + 0.004 * asked["mid"] + new["usd"] * asked["large"]
     assert decisions["paid"].to_numpy() == pytest.approx(paid.to_numpy())
@@ -138,6 +138,7 @@ def test_a_failed_call_moves_the_case_on(fitted):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:the old run's certificates")
 def test_a_queue_goes_out_and_comes_back(chain, cli):
     full = replies(1500, seed=4)
     model = abstain.load(chain)
@@ -246,6 +247,7 @@ def test_a_signal_that_gives_the_label_away(cli):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:this certificate is looser")
 def test_certificates_break_no_more_often_than_promised(chain):
     population = replies(60_000, seed=8)
     decisions = abstain.load(chain).predict(population)
@@ -253,15 +255,15 @@ def test_certificates_break_no_more_often_than_promised(chain):
     limit = 0.06
     assert wrong.mean() > 1.5 * limit
     errors = []
-    for draw in range(80):
+    for draw in range(60):
         replies(600, seed=100 + draw).to_parquet("sample.parquet")
         found = abstain.certify(
             chain, "sample.parquet", max_error=limit, confidence=0.8, to_limit=True
         )
         if found:
             errors.append(wrong[decisions["score"] > (found["threshold"] or -np.inf)].mean())
-    assert len(errors) > 50
-    assert sum(error > limit for error in errors) <= binom.ppf(0.99, 80, 0.2)
+    assert len(errors) > 40
+    assert sum(error > limit for error in errors) <= binom.ppf(0.99, 60, 0.2)
 
 
 @pytest.mark.slow

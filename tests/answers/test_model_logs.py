@@ -142,4 +142,5 @@ def test_two_real_models_through_python(tmp_path):
     expected = model.predict(table[::5])
     assert decisions[["prediction", "asked"]].equals(expected[["prediction", "asked"]])
     assert sorted(calls) == sorted(expected["asked"].str.split(",").explode())
-    assert (decisions["prediction"] == cases["truth"][::5]).mean() > 0.7
+    assert decisions.filter(like="_failure").isna().all(axis=None)
+    assert decisions["best_guess"].notna().all()

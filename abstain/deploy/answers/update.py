@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -66,7 +67,7 @@ def update_answers(
     if split.has_answered_rows and np.count_nonzero(certain_weights) >= _FEWEST_COMPARED:
         outputs["test"] = new.weighted(certain_weights)
 
-    result = run.result() | summarise(outputs, rows.prices)
+    result: dict[str, Any] = run.result() | summarise(outputs, rows.prices)
     result["notes"] = [f"It is {run.folder}, refitted on {rows.name}.", split.note]
     result["choices"] = [
         describe_chain(scorer.record),
