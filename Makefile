@@ -13,7 +13,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist wo
 # A node may have no network, so `make gpu` installs nothing. It takes PYTHON if given, else .venv's.
 ANY_PYTHON := $(if $(and $(filter file,$(origin PYTHON)),$(wildcard $(INSTALLED))),$(BIN)/python,$(PYTHON))
 
-.PHONY: help install demo reproduce reproduce-small results flagship recipes field leaderboard benchmark benchmark-tables benchmark-scorecard benchmark-text benchmark-finetune benchmark-costs benchmark-serving benchmark-reasons benchmark-commands benchmark-guard benchmark-rows benchmark-certificates benchmark-year gpu gpu-small test test-slow lint format check-wheel check-light slurm slurm-stop
+.PHONY: help install demo reproduce reproduce-small results flagship recipes field leaderboard benchmark benchmark-tables benchmark-scorecard benchmark-text benchmark-finetune benchmark-costs benchmark-serving benchmark-reasons benchmark-commands benchmark-guard benchmark-rows benchmark-certificates benchmark-year benchmark-answers gpu gpu-small test test-slow lint format check-wheel check-light slurm slurm-stop
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-23s %s\n", $$1, $$2}' Makefile
@@ -106,6 +106,9 @@ benchmark-certificates: $(INSTALLED) ## simulate how often certificates break, a
 
 benchmark-year: $(INSTALLED) ## simulate a year of audits, monitoring and updates, and write docs/results.md's tables
 	$(BIN)/python -m benchmarks.year --again
+
+benchmark-answers: $(INSTALLED) ## compare chains of language models with simpler rules, and write docs/answers.md's tables
+	$(BIN)/python -m benchmarks.answers runs/benchmark-answers
 
 gpu: ## the GPU's tests, recipes, benchmarks and Table 1; MINUTES=9 OUT=folder; repeat it to go on
 	$(ANY_PYTHON) -m reproduce.gpu runs/gpu --minutes "$$MINUTES" --out "$$OUT"

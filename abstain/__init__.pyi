@@ -6,6 +6,7 @@ from .api.evaluation import evaluate as evaluate
 from .api.fit import fit as fit
 from .api.load import export as export
 from .api.load import load as load
+from .api.logs import read_log as read_log
 from .api.monitor import monitor as monitor
 from .api.report import report as report
 from .api.run import open_run as open_run

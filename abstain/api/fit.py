@@ -14,6 +14,8 @@ from abstain.config import Config
 from abstain.config.identity import default_folder
 from abstain.config.imports import named_modules
 from abstain.config.scores import is_scores_config, resolve_scores
+from abstain.config.slots import ANSWERS
+from abstain.deploy.answers.fit import fit_answers
 from abstain.deploy.fit_scores import fit_scores
 from abstain.runs.records import Command
 from abstain.runtime.errors import InputError, caller_wording, is_command, require
@@ -129,7 +131,9 @@ def plan_run(
 def carry_out(planned: PlannedRun) -> None:
     """Train or calibrate the run, or resume it."""
     if planned.command is None:
-        fit_scores(planned.config, planned.folder)
+        is_answers = planned.config["data"]["class_path"] == ANSWERS
+        fit_untrained = fit_answers if is_answers else fit_scores
+        fit_untrained(planned.config, planned.folder)
         return
 
     import torch

@@ -15,6 +15,8 @@ from abstain.decisions.budget import parse_share
 from abstain.decisions.costs import Prices
 from abstain.decisions.guard import Guard
 from abstain.decisions.sample import LabelledSample
+from abstain.deploy.answers.model import AnswersModel
+from abstain.deploy.answers.update import update_answers
 from abstain.deploy.labelled import RowReader, ScoredRows
 from abstain.deploy.sampled import deployed_certificate, parse_labels
 from abstain.deploy.training_rows import TrainingRows
@@ -102,17 +104,20 @@ def update_run(
 
         digest = _digest(old, rows, split, retrain)
         new = Run(_new_folder(old, run_dir, digest))
+        if old.certificate_numbers():
+            column = certificate.by if certificate else None
+            again = f", with --by {column!r} again" if column else ""
+            warn(f"the old run's certificates do not carry over. Certify the new one{again}.")
+        if isinstance(model, AnswersModel):
+            return update_answers(
+                old, model, certificate, path, hints, rows, split, new.folder, digest
+            )
         if retrain:
             _retrain(old, new, path, reading, rows, split, digest, trusted)
         elif not (new.finished and new.config().get("updated") == digest):
             write_new_rule(old, model, rows, split, new.folder, digest, path, hints, _fit_guard)
         with warnings.catch_warnings(action="ignore", category=AbstainWarning):  # said once already
             rescored = replace(reader, model=open_model(new, trust=trusted)).read(path)
-        if old.certificate_numbers():
-            again = (
-                f", with --by {certificate.by!r} again" if certificate and certificate.by else ""
-            )
-            warn(f"the old run's certificates do not carry over. Certify the new one{again}.")
         return compare_runs(rows, certificate, rescored, split, new.folder)
 
 

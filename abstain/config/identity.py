@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from abstain.config import Config
-from abstain.config.slots import DATA, SCORES
+from abstain.config.slots import DATA, UNTRAINED
 
 # These keys do not affect results, so they may differ when a run resumes.
 _INCIDENTAL = (
@@ -129,7 +129,7 @@ def data_path(config: Config) -> Path | None:
     """Return the user's file or folder that a built-in DataModule reads, or None."""
     name = config["data"]["class_path"]
     arguments = config["data"]["init_args"]
-    if name in (*DATA.builtin, SCORES) and "path" in arguments:
+    if name in (*DATA.builtin, *UNTRAINED) and "path" in arguments:
         return Path(arguments["path"])
     return None
 

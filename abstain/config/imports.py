@@ -13,11 +13,11 @@ from typing import Any
 
 from abstain.config import Spec
 from abstain.config.live import find_live, is_live
-from abstain.config.slots import BACKBONE, DATA, METHOD, MOVED, RISK, SCORES, Slot
+from abstain.config.slots import BACKBONE, DATA, METHOD, MOVED, RISK, UNTRAINED, Slot
 from abstain.runtime.errors import InputError, unknown_name
 
 # The arguments of these data classes are paths and free text. They never refer to code.
-_CLASSES_WITHOUT_CODE = [name for name in DATA.builtin if name != "dataset"] + [SCORES]
+_CLASSES_WITHOUT_CODE = [name for name in DATA.builtin if name != "dataset"] + list(UNTRAINED)
 # These keys hold class labels, column names or folders. They never refer to code.
 _KEYS_WITHOUT_CODE = ("positive", "costs", "expert", "held_out", "init_from", "extend")
 

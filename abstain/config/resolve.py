@@ -49,8 +49,8 @@ from abstain.config.slots import (
     OPTIMIZER,
     REJECTOR_BACKBONE,
     RISK,
-    SCORES,
     TEST_DATASET,
+    UNTRAINED,
     Slot,
 )
 from abstain.config.sources import user_sources
@@ -112,9 +112,10 @@ def resolve(name: str, flags: Mapping[str, Any], stored: Config | None = None) -
 
     model = dict(_require_group("model", sections["model"]))
     data = sections["data"]
-    if (isinstance(data, dict) and data.get("class_path") == SCORES) or data == SCORES:
+    kind = data.get("class_path") if isinstance(data, dict) else data
+    if isinstance(kind, str) and kind in UNTRAINED:
         raise InputError(
-            "a run from scores trains nothing, so it can be neither swept nor extended. Make each "
+            f"a run from {kind} trains nothing, so it can be neither swept nor extended. Make each "
             "with `abstain fit`; `abstain report` takes several."
         )
     config["method"] = spec_of(METHOD, sections["method"])

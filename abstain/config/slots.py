@@ -29,6 +29,8 @@ class Slot:
 # A run that is fitted to another model's scores has this name as its data, method and backbone.
 SCORES = "scores"
 SCORECARD = "scorecard"
+ANSWERS = "answers"
+UNTRAINED = (SCORES, ANSWERS)  # the kinds of data that hold another model's outputs
 METHOD = Slot(
     "method",
     base="abstain.Surrogate",

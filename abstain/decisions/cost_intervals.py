@@ -32,7 +32,8 @@ def stake(outcomes: Outcomes) -> float:
     costs = outcomes.prices.costs
     if not costs.mistakes:
         with_expert = costs.per_mistake + costs.review * (outcomes.sample.expert is not None)
-        return max(with_expert, costs.per_review)
+        fees = outcomes.sample.predictions.fees
+        return max(with_expert, costs.per_review) + (0 if fees is None else float(fees.max()))
     answered = ~outcomes.decisions.abstain
     if not (costs.columns and answered.any()):
         return float(outcomes.prices.table[0].max())

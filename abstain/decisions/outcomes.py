@@ -202,16 +202,18 @@ class Outcomes:
     @property
     def priced_by_row(self) -> bool:
         """Whether the cost depends on which rows go wrong, and not only on how many."""
-        return bool(self.prices.costs.mistakes) or self.sample.expert is not None
+        has_fees = self.sample.predictions.fees is not None
+        return bool(self.prices.costs.mistakes) or self.sample.expert is not None or has_fees
 
     def paid(self) -> np.ndarray:
         """Return what each row costs. It needs true labels."""
         sample = self.sample
         if not self.priced_by_row:  # which needs no table of all pairs of classes
             return self.prices.costs.price(self.mistakes, self.decisions.abstain).astype(float)
-        return self.prices.paid(
+        paid = self.prices.paid(
             sample.target, self.decisions.prediction, sample.predictions.amounts, sample.expert
         )
+        return paid if sample.predictions.fees is None else paid + sample.predictions.fees
 
     def mean_cost(self) -> float:
         if self.priced_by_row:

@@ -217,6 +217,8 @@ class LabelledSample:
             arrays["uncalibrated"] = predictions.uncalibrated
         if predictions.given_answer is not None:
             arrays["given_answer"] = predictions.given_answer
+        if predictions.fees is not None:
+            arrays["fees"] = predictions.fees
         return arrays | self._optional_columns()
 
     @classmethod
@@ -231,6 +233,7 @@ class LabelledSample:
             amounts=arrays.get("amounts"),
             uncalibrated=arrays.get("uncalibrated"),
             given_answer=arrays.get("given_answer"),
+            fees=arrays.get("fees"),
         )
         columns = {name: arrays.get(name) for name in _OPTIONAL_COLUMNS}
         return cls(predictions, arrays["target"], arrays["index"], doubt=doubt, **columns)

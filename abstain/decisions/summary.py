@@ -1,6 +1,7 @@
 """A model's metrics on each split, beside those of the simpler rules that it should beat."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,11 +32,12 @@ def alternatives(outcomes: Outcomes, val: LabelledSample) -> dict[str, Outcomes]
     That threshold is on the softmax confidence, and is chosen on `val` alone.
     """
     prices = outcomes.prices
-    threshold = cheapest_threshold(_ranked_by_softmax(val), prices)
-    plain = Outcomes.of(_ranked_by_softmax(outcomes.sample), prices, Thresholds(threshold))
+    threshold = cheapest_threshold(_ranked_by_softmax(val, prices), prices)
+    plain = Outcomes.of(_ranked_by_softmax(outcomes.sample, prices), prices, Thresholds(threshold))
+    without_calls = replace(outcomes, sample=outcomes.sample.with_predictions(fees=None))
     return {
         "never_abstain": outcomes.reviewing(False),
-        "always_abstain": outcomes.reviewing(True),
+        "always_abstain": without_calls.reviewing(True),
         "best_threshold": plain,
     }
 
@@ -88,7 +90,9 @@ def notable_samples(sample: LabelledSample, count: int = 12) -> tuple[list[int],
     return least_sure_first[:count].tolist(), mistakes[::-1][:count].tolist()
 
 
-def _ranked_by_softmax(sample: LabelledSample) -> LabelledSample:
+def _ranked_by_softmax(sample: LabelledSample, prices: Prices) -> LabelledSample:
+    if prices.are_grades:  # an answer cannot be turned into another
+        return sample
     logits = sample.predictions.logits
     amounts = sample.predictions.amounts
     plain = Predictions.from_logits(logits, top_log_odds(logits), amounts=amounts)

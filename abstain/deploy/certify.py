@@ -150,7 +150,8 @@ def certify(
             unsupported = lost if sample.doubt.absent else []
             return replace(failure, doubt=sample.doubt, unsupported=unsupported)
 
-    _warn_if_trivial(data, promises)
+    if not data.prices.are_grades:
+        _warn_if_trivial(data, promises)
     min_rows = min_rows_of(run)
 
     def search(names: Sequence[str]) -> tuple[Thresholds, LabelledSample] | None:
@@ -414,6 +415,8 @@ def _warn_if_looser(certified: Certified) -> None:
 
 def _warn_of_rare_classes(promises: Sequence[Promise], outcomes: Outcomes) -> None:
     """Warn of each rare class that has no promise, and fares far worse than the whole does."""
+    if outcomes.prices.are_grades:
+        return
     protected = {promise.label for promise in promises if promise.kind == "max_missed"}
     limit = _overall_error_limit(promises) or 0.1
     missed, _, rows = outcomes.by_class()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from abstain.config.slots import SCORES
+from abstain.config.slots import UNTRAINED
 from abstain.runs.run import Run
 from abstain.tables.checksums import file_checksum, share_with_an_equal
 
@@ -43,7 +43,7 @@ class TrainingRows:
     def of(cls, run: Run) -> Self:
         record = run.record()
         val = run.outputs("val")
-        are_scores = run.config()["data"]["class_path"] == SCORES
+        are_scores = run.config()["data"]["class_path"] in UNTRAINED
         files: dict[str, np.ndarray | None] = dict.fromkeys([record.data, *record.updated_on])
         split = run.split()
         if record.kind == "scores":

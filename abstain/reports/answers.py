@@ -4,7 +4,7 @@ from typing import Any
 
 from abstain.decisions.costs import Costs
 from abstain.decisions.summary import reported_split
-from abstain.reports.review import TextTable
+from abstain.deploy.text_tables import TextTable
 
 _CASES = 1000
 

@@ -51,10 +51,12 @@ class Review:
         """Compare the model with always naming one class."""
         sample = self.outcomes.sample
         constant = self._best_constant()
-        rules = {
-            "this model": self.outcomes,
-            f"always name {self.classes[constant]!r}": _always_naming(self.outcomes, constant),
-        }
+        rules = {"this model": self.outcomes}
+        if self.outcomes.prices.are_grades:
+            rules["pass on every answer"] = self.outcomes.reviewing(False)
+        else:
+            name = f"always name {self.classes[constant]!r}"
+            rules[name] = _always_naming(self.outcomes, constant)
         rows = []
         for name, outcomes in rules.items():
             reviewed, wrong = _workload(outcomes)
@@ -67,7 +69,7 @@ class Review:
     def other_costs(self) -> TextTable | None:
         """Return what other values of c would give, if the costs are plain and reviews flawless."""
         sample = self.outcomes.sample
-        if not self.costs.is_plain or sample.expert is not None:
+        if not self.costs.is_plain or self.outcomes.priced_by_row:
             return None
         curve = risk_coverage(self.val)
         rows = []
@@ -103,7 +105,7 @@ class Review:
         missed, _, samples = self.outcomes.by_class()
         most_missed_first = np.argsort(-missed, kind="stable")
         failing = [k for k in most_missed_first if samples[k] < min(2 * missed[k], samples.max())]
-        if not failing:
+        if not failing or self.outcomes.prices.are_grades:
             return []
         named = ", ".join(
             f"{self.classes[k]!r} ({missed[k]:.0f} of {samples[k]:.0f})" for k in failing[:5]

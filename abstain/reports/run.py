@@ -16,6 +16,7 @@ from abstain.decisions.summary import (
     reported_split,
 )
 from abstain.deploy.text_tables import TextTable
+from abstain.reports.answers import answer_tables
 from abstain.reports.published import without_comparison
 from abstain.reports.review import ESTIMATES, Review, class_table
 from abstain.reports.scorecard import scorecard_tables
@@ -38,6 +39,8 @@ class RunDetails:
         galleries: for each heading a list of thumbnails, each with a `caption`.
         importance: the inputs that matter most, each with its share of all inputs' influence.
         origin: what identifies the run, its data and the runs that it came from, by name.
+        scorecard: the tables of a scorecard's coefficients.
+        answers: the tables of a run from answers, under their headings.
     """
 
     signoff: SignOff
@@ -47,6 +50,7 @@ class RunDetails:
     importance: dict[str, float]
     origin: dict[str, str]
     scorecard: list[TextTable]
+    answers: dict[str, list[TextTable]]
 
     def tables(self) -> dict[str, list[TextTable]]:
         """Return the tables under their headings, in the order of the page."""
@@ -55,9 +59,10 @@ class RunDetails:
         sections: dict[str, Sequence[TextTable | None]] = {
             "What it costs": [signoff.comparison()],
             "The workload": [review.summary()],
+            **self.answers,
             "Each class": [class_table(review.outcomes.class_shares())],
             "Each segment": self._segment_tables(),
-            **({"The scorecard": [*self.scorecard]} if self.scorecard else {}),
+            **({"The scorecard": self.scorecard} if self.scorecard else {}),
             "The certificate": [signoff.certified_classes()],
             "The review budget": [signoff.budgets(), signoff.own.other_costs()],
         }
@@ -103,7 +108,8 @@ def run_details(run: Run, with_samples: bool, by: str | None = None) -> RunDetai
     largest_first = sorted((result.get("importance") or {}).items(), key=lambda pair: -pair[1])
     importance = dict(largest_first[:_INPUTS_SHOWN])
     origin = _origin(run, certificate)
-    return RunDetails(signoff, notes, galleries, segments, importance, origin, scorecard)
+    answers = answer_tables(result)
+    return RunDetails(signoff, notes, galleries, segments, importance, origin, scorecard, answers)
 
 
 def _origin(run: Run, certificate: Certificate | None) -> dict[str, str]:
@@ -176,9 +182,8 @@ def closing_table(result: dict[str, Any]) -> str:
     ]
     if "system_error" in test:
         lines.append(_ON_DEFERRAL)
-    lines.append(
-        "The best threshold is on this model's softmax confidence, chosen on validation data."
-    )
+    ranking = "chance of being right" if "answers" in result else "softmax confidence"
+    lines.append(f"The best threshold is on this model's {ranking}, chosen on validation data.")
     for choice in result["choices"]:
         lines += textwrap.wrap(choice, 100)
     if test["estimated"]:

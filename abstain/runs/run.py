@@ -16,7 +16,7 @@ from safetensors.numpy import load
 
 from abstain.config import Config
 from abstain.config.identity import differences
-from abstain.config.slots import SCORES
+from abstain.config.slots import UNTRAINED
 from abstain.config.yaml_text import check_limits
 from abstain.decisions.certificate import Certificate
 from abstain.decisions.costs import Costs, Prices
@@ -156,7 +156,7 @@ class Run:
             content = path.read_bytes()
             check_limits(content, str(path))
             config = _with_keys(yaml.safe_load(content), *_CONFIG_KEYS.split())
-            if _with_keys(config["data"], "class_path", "init_args")["class_path"] != SCORES:
+            if _with_keys(config["data"], "class_path", "init_args")["class_path"] not in UNTRAINED:
                 _with_keys(config, *_TRAINING_KEYS.split())
             arguments = config["data"]["init_args"]
             for key in ("path", "test_path"):

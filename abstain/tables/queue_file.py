@@ -88,7 +88,8 @@ def as_workbook(table: pd.DataFrame, target: str, classes: Sequence[str]) -> byt
             for cell in cells:
                 cell.fill = PatternFill("solid", fgColor=_TO_FILL_IN)
                 cell.number_format = _TEXT_FORMAT  # or a class such as 007 would become 7
-            _add_drop_down(book, f"{letter}2:{letter}{max(2, len(cells))}", classes)
+            if classes:
+                _add_drop_down(book, f"{letter}2:{letter}{max(2, len(cells))}", classes)
             sheet.freeze_panes = f"{get_column_letter(number + 1)}2"
     sheet.auto_filter.ref = sheet.dimensions
     content = io.BytesIO()

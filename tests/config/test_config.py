@@ -10,7 +10,7 @@ from abstain.config.layers import SHIPPED, shipped_names
 from abstain.config.resolve import resolve
 from abstain.data.cache import data_folder
 
-TRAINED = [name for name in shipped_names() if name != "scores"]
+TRAINED = [name for name in shipped_names() if name not in ("scores", "answers")]
 NEEDED = {
     "plain": {"cost": 0.1, "data": "mnist"},
     "table": {"cost": "0.1", "data.path": "past.csv", "data.target": "007"},

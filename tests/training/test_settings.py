@@ -156,7 +156,7 @@ def test_the_warning_gives_the_value_before_a_sweep_trains(cli):
     )
 
 
-@pytest.mark.parametrize("name", sorted(set(shipped_names()) - {"scores"}))
+@pytest.mark.parametrize("name", sorted(set(shipped_names()) - {"scores", "answers"}))
 def test_our_own_configs_give_no_such_warning(name, recwarn):
     tables = ("table", "text", "scorecard")
     flags = {"cost": 0.1, "data.path": "x"} if name in (*tables, "images") else {}

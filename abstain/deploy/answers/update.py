@@ -1,6 +1,7 @@
 """Refitting a run from answers on newly labelled rows. Its models and their order stay."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,7 @@ def update_answers(
     model: AnswersModel,
     certificate: Certificate | None,
     path: Path,
-    hints: Hints,
+    hints: Mapping[str, str],
     rows: ScoredRows,
     split: UpdateSplit,
     folder: Path,
@@ -47,7 +48,7 @@ def update_answers(
     if len(model.models) > 1:
         split = _only_audit(split, rows.name)
     used = split.learnt | split.compared
-    graded = _read_graded(model, path, hints, used, split.weights)
+    graded = _read_graded(model, path, Hints(**hints), used, split.weights)
     learnt = split.learnt[used]
     compared = split.compared[used]
     chain = fit_chain(graded.select(learnt), model.costs, earlier=model.scorer.chain)
@@ -73,6 +74,7 @@ def update_answers(
         describe_chain(scorer.record),
         f"Its weights are fitted anew on {learnt.sum():,} newly labelled rows.",
     ]
+    result["updated_on"] = {"path": str(path.absolute()), **hints}
     result["folds"] = 0
     result["answers"] = {}
     if scorer.record.is_chain and "test" in outputs:

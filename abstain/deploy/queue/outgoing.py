@@ -81,7 +81,7 @@ class OutgoingQueue:
         record = self._record(queued, cases, len(batch))
         if is_workbook(self.path):
             table = self._arranged(cases.with_numbers(), advice, record)
-            content = as_workbook(table, self._target, self.model.classes)
+            content = as_workbook(table, self._target, self._choices)
         else:
             table = self._arranged(cases.cells, advice, record)
             content = as_csv(table, ";" if cases.semicolons else ",")
@@ -90,6 +90,20 @@ class OutgoingQueue:
     @property
     def _target(self) -> str:
         return self.model.schema.target or "label"
+
+    @property
+    def _label_columns(self) -> list[str]:
+        """The columns that a reviewer fills in."""
+        return [self._target]
+
+    @property
+    def _choices(self) -> list[str]:
+        """What a reviewer may write there. If there are none, any text will do."""
+        return self.model.classes
+
+    @property
+    def _cell_hints(self) -> dict[str, Any]:
+        return {"decimal": self.reader.hints.decimal, "date_order": self.reader.hints.date_order}
 
     def _advice(self, queued: pd.DataFrame, cases: Cases) -> dict[str, Any]:
         """Return the columns that help a reviewer. They would bias the label of an audited row."""
@@ -102,12 +116,8 @@ class OutgoingQueue:
 
     def _reasons(self, cells: pd.DataFrame) -> np.ndarray:
         """Return why each of these rows goes to review. That is costly, so no others are asked."""
-        hints: dict[str, Any] = {
-            "decimal": self.reader.hints.decimal,
-            "date_order": self.reader.hints.date_order,
-        }
         with warnings.catch_warnings(action="ignore", category=AbstainWarning):  # said once already
-            explained = self.model.predict(cells, reasons=True, **hints)
+            explained = self.model.predict(cells, reasons=True, **self._cell_hints)
         return explained[marks.REASON].to_numpy(object)
 
     def _record(self, queued: pd.DataFrame, cases: Cases, batch_rows: int) -> dict[str, Any]:
@@ -143,15 +153,15 @@ class OutgoingQueue:
     ) -> pd.DataFrame:
         """Put first what a reviewer needs first: the ids, the cell to fill in, and the advice."""
         cells = cells.reset_index(drop=True)
-        (target_place,) = positions([self._target], list(cells.columns))
-        if target_place >= 0:
-            cells = cells.drop(columns=cells.columns[target_place])
-        id_names = [name for name in self.reader.ids if positions([name], [self._target]) != [0]]
+        labels = self._label_columns
+        label_places = [place for place in positions(labels, list(cells.columns)) if place >= 0]
+        cells = cells.drop(columns=cells.columns[label_places])
+        id_names = [name for name in self.reader.ids if positions([name], labels) == [-1]]
         ids = [find_column(name, cells.columns, "the input") for name in id_names]
-        taken = [*cells.columns, self._target]
+        taken = [*cells.columns, *labels]
         parts = [
             cells[ids],
-            pd.DataFrame({self._target: ""}, cells.index),
+            pd.DataFrame(dict.fromkeys(labels, ""), cells.index),
             pd.DataFrame(_under_free_names(advice, taken), cells.index),
             cells.drop(columns=ids),
             pd.DataFrame(_under_free_names(record, taken), cells.index),
