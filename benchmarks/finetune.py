@@ -16,7 +16,7 @@ from reproduce.pages import RESULTS, with_tables
 _ENCODER = "sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
 _USES = {"frozen": "false", "fine-tuned": "true"}  # with the value of --finetune
 _METHODS = ("chow", "mcs")
-_HEADINGS = ["encoder", "method", "L0-1-c", "refused", "error, never abstaining", "seconds"]
+_HEADINGS = ["encoder", "method", "L0-1-c", "refused", "error, never abstaining"]
 
 
 def main(folder: Path) -> None:
@@ -37,7 +37,7 @@ def main(folder: Path) -> None:
             figures = saved(run.with_suffix(".json"), measure)
             refused = Run(run).result()["test"]["rejection_ratio"]
             shares = [f"{100 * x:.2f}" for x in (figures["loss"], refused, figures["error"])]
-            lines.append([use, f"`{method}`", *shares, f"{figures['seconds']:.0f}"])
+            lines.append([use, f"`{method}`", *shares])
     table = markdown_rows(_HEADINGS, lines)
     RESULTS.write_text(with_tables(RESULTS, {"finetune": table}), encoding="utf-8")
     print(table)

@@ -10,6 +10,8 @@ from difflib import get_close_matches
 _WORDING = ContextVar[Callable[[str], str]]("wording", default=str)
 _IS_COMMAND = ContextVar("is_command", default=False)
 
+_MOST_LISTED = 40  # names in one message, which leaves room for all shipped configs and sweeps
+
 
 class InputError(ValueError):
     """Something that the user gave is wrong. The command line exits with 2."""
@@ -90,7 +92,7 @@ def unknown_name(kind: str, name: str, known: Iterable[str], otherwise: str = ""
     by_lower = {option.lower(): option for option in known}
     nearest = get_close_matches(name.lower(), by_lower, n=1)
     guess = f" Did you mean {by_lower[nearest[0]]}?" if nearest else ""
-    choices = f" Choose from {', '.join(known)}{otherwise}." if 0 < len(known) <= 20 else ""
+    choices = f" Choose from {', '.join(known)}{otherwise}." if 0 < len(known) <= _MOST_LISTED else ""
     return InputError(f"unknown {kind} {name!r}.{guess}{choices}")
 
 
