@@ -17,6 +17,7 @@ def read_log(path: Folder, model: str | None = None) -> pd.DataFrame:
     Its index is the log's `custom_id` or `doc_id`, so `join` adds labels or another model's log.
 
     Args:
+        path: the log, in JSON Lines.
         model: a name to put before each column, as in `mini_answer`. A request that has failed is
             then marked in `mini_failure`, so that a chain moves on.
 
