@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from abstain.config.slots import SCORES
+from abstain.config.slots import ANSWERS, UNTRAINED
 from abstain.decisions.certificate import Certificate
 from abstain.decisions.outcomes import Outcomes
 from abstain.decisions.sample import LabelledSample
@@ -19,6 +19,7 @@ from abstain.runtime.messages import pluralize
 from abstain.tables.checksums import file_checksum
 from abstain.tables.delimited import ALL_HINTS, Hints
 from abstain.tables.files import TableFile
+from abstain.tables.model_logs import ReplyTable
 from abstain.tables.names import as_text, find_column, loose_name, positions
 from abstain.tables.nested import flatten
 from abstain.tables.privacy import MIN_ROWS, common_values
@@ -134,8 +135,11 @@ class OwnTable:
         paths, hints = _own_files(run)
         self.name = " and ".join(path.name for path in paths)
         target = run.model_record().data.target or ""
+        may_be_log = run.config()["data"]["class_path"] == ANSWERS
         with warnings.catch_warnings(action="ignore", category=AbstainWarning):  # said by `fit`
-            chunks = [pd.concat(TableFile(path, [target], hints).chunks()) for path in paths]
+            files = [TableFile(path, [target], hints) for path in paths]
+            readers = [ReplyTable(file) if may_be_log else file for file in files]
+            chunks = [pd.concat(reader.chunks()) for reader in readers]
             tables = [flatten(chunk, self.name).cells for chunk in chunks]
         names = list(tables[0].columns)
         for table in tables[1:]:
@@ -163,7 +167,7 @@ def _own_files(run: Run) -> tuple[list[Path], Hints]:
     if record.kind == "updated":
         source = run.result().get("updated_on", {})
         checksums = record.updated_on[-1:]
-    elif data["class_path"] not in ("table", SCORES) or "updated" in config:
+    elif data["class_path"] not in ("table", *UNTRAINED) or "updated" in config:
         source = {}
     paths = [Path(source[key]) for key in ("path", "test_path") if source.get(key)]
     advice = (
@@ -171,7 +175,7 @@ def _own_files(run: Run) -> tuple[list[Path], Hints]:
     )
     if not paths:
         raise InputError(f"{run.folder} names no table in which to find segments. {advice}")
-    checked = [*paths, Path(source["unlabelled"])] if source.get("unlabelled") else paths
+    checked = [*paths, *(Path(source[key]) for key in ("unlabelled", "labels") if source.get(key))]
     if not all(map(Path.is_file, checked)) or file_checksum(checked) not in checksums:
         raise InputError(
             f"--by needs {' and '.join(map(str, checked))} as when {run.folder} was made. Restore "

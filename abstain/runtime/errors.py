@@ -92,7 +92,9 @@ def unknown_name(kind: str, name: str, known: Iterable[str], otherwise: str = ""
     by_lower = {option.lower(): option for option in known}
     nearest = get_close_matches(name.lower(), by_lower, n=1)
     guess = f" Did you mean {by_lower[nearest[0]]}?" if nearest else ""
-    choices = f" Choose from {', '.join(known)}{otherwise}." if 0 < len(known) <= _MOST_LISTED else ""
+    choices = (
+        f" Choose from {', '.join(known)}{otherwise}." if 0 < len(known) <= _MOST_LISTED else ""
+    )
     return InputError(f"unknown {kind} {name!r}.{guess}{choices}")
 
 

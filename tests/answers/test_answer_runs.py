@@ -296,3 +296,13 @@ def test_nothing_imports_torch_or_scikit_learn():
         "assert not {'torch', 'sklearn'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_segments_of_a_runs_own_rows_come_from_its_log(cli):
+    log = replies(600, seed=1)
+    log["outcome"] = np.where(log["mini_right"] == "yes", "good", "bad")
+    log.loc[::7, "mini_right"] = None  # so the run's rows are not numbered as the file's are
+    log.to_csv("log.csv", index=False)
+    cli(f"{BY_FLAG} mini_sure").ok()
+    segments = abstain.test("run", by="outcome").segments
+    assert {x["segment"]: x["error"][0] for x in segments} == {"good": 0, "bad": 1}

@@ -109,7 +109,8 @@ def test_each_figure_has_the_numbers_behind_it(sweeps):
 @pytest.mark.slow
 @needs_latex
 @pytest.mark.parametrize(
-    ("flags", "kind"), [("", "table*"), ("--columns aurc,error@90", "table"), (COLUMNS, "table*")]
+    ("flags", "kind"),
+    [("--published", "table*"), ("--columns aurc,error@90", "table"), (COLUMNS, "table*")],
 )
 def test_it_goes_into_two_columns_unedited(cli, sweeps, flags, kind):
     cli(f"report {flags} --output paper", sweeps[0]).ok()
