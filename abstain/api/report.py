@@ -81,15 +81,15 @@ def make_report(
     paths = [folders] if isinstance(folders, str | os.PathLike) else folders
     with caller_wording():
         options = ReportOptions(
-            as_list(select),
-            as_list(columns),
-            names,
-            as_list(order),
-            spread,
-            samples,
-            against,
-            published,
-            defaults,
+            select=as_list(select),
+            columns=as_list(columns),
+            names=names,
+            order=as_list(order),
+            spread=spread,
+            samples=samples,
+            against=against,
+            published=published,
+            defaults=defaults,
             by=by,
         )
         return write_report(list(map(Path, paths)), optional_path(output), options)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 import pandas as pd
 
 from abstain.api.fit import config_name, settings_of_call
-from abstain.api.run import Folder, optional_path
+from abstain.api.run import Folder, as_list, optional_path
 from abstain.config.live import live_names_in, shown_name
 from abstain.runs.ranges import Range
 from abstain.runs.sweep_folder import SweepFolder
@@ -135,9 +135,7 @@ def sweep(
         }
         shared = {key: value for key, value in flags.items() if key not in parts}
         planned = plan_sweep(name, points, shared, extend, sweep_dir, options)
-        planned.choose(
-            repeated, stack, [accept_edit] if isinstance(accept_edit, str) else accept_edit
-        )
+        planned.choose(repeated, stack, as_list(accept_edit))
         if extend:
             _require_same_objects(cast("Sweep", planned), points, extend)
         run_sweep(planned, executor, workers, slurm_from_files | slurm)

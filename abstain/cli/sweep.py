@@ -93,7 +93,9 @@ def _one_of(names: tuple[str, ...]) -> str:
 def run(arguments: Namespace, rest: list[str]) -> None:
     words: list[str] = []
     flags = parse_flags(rest, words)
-    builtin_ranges = arguments.builtin_ranges and arguments.builtin_ranges == "true"
+    builtin_ranges = None
+    if arguments.builtin_ranges is not None:
+        builtin_ranges = arguments.builtin_ranges == "true"
     search = search_options(
         arguments.search,
         arguments.sampler,

@@ -28,9 +28,9 @@ class Slot:
 
 # A run that is fitted to another model's scores has this name as its data, method and backbone.
 SCORES = "scores"
-SCORECARD = "scorecard"
-ANSWERS = "answers"
+ANSWERS = "answers"  # the same for a language model's answers
 UNTRAINED = (SCORES, ANSWERS)  # the kinds of data that hold another model's outputs
+SCORECARD = "scorecard"  # the method of the recipe of that name
 METHOD = Slot(
     "method",
     base="abstain.Surrogate",

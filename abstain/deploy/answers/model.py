@@ -120,8 +120,8 @@ class AnswersModel(RunModel):
             self._require_budget_keeps_promises()
         if options.get("queue"):
             require_new_queue(Path(options["queue"]))
-        others = "cost", "costs", "budget", "details", "reasons", "audit", "seed", "queue"
-        hints = Hints(**{key: value for key, value in options.items() if key not in others})
+        not_hints = "cost", "costs", "budget", "details", "reasons", "audit", "seed", "queue"
+        hints = Hints(**{key: value for key, value in options.items() if key not in not_hints})
         cases = pd.concat(self.reader(hints).open_table(data).chunks())
         for model in self.scorer.models:
             with warnings.catch_warnings(action="ignore", category=AbstainWarning):  # said later

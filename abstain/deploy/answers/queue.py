@@ -20,9 +20,8 @@ class AnswersQueue(OutgoingQueue):
 
     @property
     def _label_columns(self) -> list[str]:
-        return [model.correct for model in self.reader.scorer.models if model.correct] or [
-            self._target
-        ]
+        grade_columns = [model.correct for model in self.reader.scorer.models if model.correct]
+        return grade_columns or [self._target]
 
     @property
     def _choices(self) -> list[str]:

@@ -102,9 +102,19 @@ def read_answers(data: AnswersData, seed: int) -> AnswersTable:
         )
     group = pd.factorize(split_values)[0] if data.group_column else None
     copies = _copies(graded)
-    units = copies if group is None else group if copies is None else joined(group, copies)
+    if group is None:
+        units = copies
+    elif copies is None:
+        units = group
+    else:
+        units = joined(group, copies)
     tested, pairs = _split(data, seed, len(rows), units, split_values, file.name)
-    method = "in order of time" if data.time_column else "by group" if split_column else "at random"
+    if data.time_column:
+        method = "in order of time"
+    elif data.group_column:
+        method = "by group"
+    else:
+        method = "at random"
     notes = [
         f"{Path(data.path).name}: {pluralize(len(rows), 'labelled row')}.",
         f"Split, {method}: {(~tested).sum():,} rows to fit on, and {tested.sum():,} to test on.",
