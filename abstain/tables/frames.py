@@ -23,9 +23,8 @@ def as_frame(data: Any) -> pd.DataFrame:
 
         if is_dataset(data):
             data = arrow_table(data)
-        elif hasattr(
-            data, "to_arrow"
-        ):  # pyarrow cannot convert the lists of text in polars' stream
+        elif hasattr(data, "to_arrow"):
+            # pyarrow cannot convert the lists of text in polars' stream.
             data = data.to_arrow()
         data = pyarrow.table(data).to_pandas(ignore_metadata=True, integer_object_nulls=True)
     frame: pd.DataFrame = data.copy(deep=False)
