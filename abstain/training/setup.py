@@ -25,7 +25,7 @@ from abstain.losses.scorecard import THRESHOLD, Scorecard
 from abstain.losses.surrogate import Stage, overrides
 from abstain.networks.convolutions import identity_init
 from abstain.networks.encoders import PretrainedBackbone
-from abstain.networks.heads import Predictor
+from abstain.networks.heads import Predictor, SeparateRejector
 from abstain.networks.hugging_face import TransformersBackbone, freeze_unused_weights
 from abstain.networks.network import Network
 from abstain.networks.text import PretrainedText
@@ -228,6 +228,9 @@ def _optimizers(config: Config, model: ScoringModule) -> Optimizers:
     if BACKBONE_LR not in config["optimizer"]:
         return optimizers
     backbones = [part.backbone for part in model.modules() if isinstance(part, Predictor)]
+    if "rejector_backbone" not in config["model"]:  # a separate rejector then has a second copy
+        rejectors = [part for part in model.modules() if isinstance(part, SeparateRejector)]
+        backbones += [rejector.network["backbone"] for rejector in rejectors]
     weights = frozenset(weight for backbone in backbones for weight in backbone.parameters())
     return replace(optimizers, backbone=weights)
 

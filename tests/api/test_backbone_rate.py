@@ -52,6 +52,18 @@ def test_under_a_schedule_that_sets_the_rates_it_is_the_peak(schedule):
     torch.testing.assert_close(backbone, heads / 50)
 
 
+def test_it_holds_for_a_rejectors_copy_of_the_backbone():
+    def weights(epochs):
+        settings = {"optimizer.backbone_lr": 0.0, "trainer.max_epochs": epochs}
+        settings |= {"optimizer.lr": 0.01 * epochs, "model.rejector": "separate"}
+        return abstain.fit("vehicle", overrides=settings).model.network.rejector.state_dict()
+
+    shorter = weights(1)
+    longer = weights(2)
+    for name in shorter:
+        assert torch.equal(shorter[name], longer[name]) == ("backbone" in name), name
+
+
 def test_the_trials_of_a_sweep_keep_it():
     settings = {"optimizer.backbone_lr": 0.0, "trainer.max_epochs": 2}
 
