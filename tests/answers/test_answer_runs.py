@@ -17,7 +17,7 @@ import abstain
 from abstain.runtime.errors import AbstainWarning, InputError
 from tests.answers.made_up import MODELS, SKILLS, columns_of, fit_chain, functions, replies
 from tests.conftest import result_of
-from tests.test_docs import ROOT, follow
+from tests.docs.following import ROOT, follow
 
 ONE = "fit --config answers --data.path log.csv --cost 0.2 --run_dir run"
 BY_FLAG = f"{ONE} --data.correct mini_right --data.signals"
