@@ -13,7 +13,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist wo
 # A node may have no network, so `make gpu` installs nothing. It takes PYTHON if given, else .venv's.
 ANY_PYTHON := $(if $(and $(filter file,$(origin PYTHON)),$(wildcard $(INSTALLED))),$(BIN)/python,$(PYTHON))
 
-.PHONY: help install demo reproduce reproduce-small results flagship recipes field leaderboard benchmark benchmark-tables benchmark-scorecard benchmark-text benchmark-finetune benchmark-costs benchmark-serving benchmark-reasons benchmark-commands benchmark-guard benchmark-rows benchmark-certificates benchmark-year benchmark-answers gpu gpu-small test test-slow lint format check-wheel check-light slurm slurm-stop
+.PHONY: help install docs demo reproduce reproduce-small results flagship recipes field leaderboard benchmark benchmark-tables benchmark-scorecard benchmark-text benchmark-finetune benchmark-costs benchmark-serving benchmark-reasons benchmark-commands benchmark-guard benchmark-rows benchmark-certificates benchmark-year benchmark-answers gpu gpu-small test test-slow lint format check-wheel check-light slurm slurm-stop
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-23s %s\n", $$1, $$2}' Makefile
@@ -29,6 +29,10 @@ ifneq ($(TORCH_INDEX),)
 endif
 	$(BIN)/python -m pip install -c constraints.txt -e '.[dev]'
 	touch $@
+
+docs: $(INSTALLED) ## build the manual as a site, in site/; a broken link fails it
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build
+	@echo "Open site/index.html in a browser."
 
 demo: $(INSTALLED) ## train MCS on satimage, offline, and print its table
 	WANDB_MODE=offline $(BIN)/abstain fit --config satimage

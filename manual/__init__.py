@@ -1,0 +1,1 @@
+"""What MkDocs needs to build docs/ as a site. mkdocs.yml names each of these modules."""
