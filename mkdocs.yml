@@ -81,7 +81,11 @@ plugins:
       handlers:
         python:
           options:
-            docstring_options: {warn_missing_types: false}
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
+              warn_missing_types: false
+              warn_unknown_params: false # Griffe finds none in a NamedTuple
             docstring_section_style: list
             extensions: [manual/docstrings.py]
             heading_level: 3

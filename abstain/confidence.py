@@ -1,4 +1,7 @@
-"""Post-hoc confidence scores on plain tensors. Each returns [N], and higher is surer."""
+"""Post-hoc confidence scores on plain tensors, in the module `abstain.confidence`.
+
+Each function returns one score for each of the N samples. A higher score means a surer answer.
+"""
 
 from abstain.losses.confidence import (
     doctor,

@@ -144,8 +144,7 @@ def test_scikit_learns_metrics_work_with_a_label_of_the_classes_type():
 
 @pytest.mark.slow
 def test_scikit_learns_own_checks():
-    """Its exceptions are those that docs/api.md lists."""
-    page = (Path(__file__).parents[1] / "docs/api.md").read_text(encoding="utf-8")
+    """Its exceptions are those that its docstring lists."""
     settings = QUICK | {"trainer.max_epochs": 2}
     checks = check_estimator(
         AbstainingClassifier(0.9, abstain_label=-9, settings=settings), on_fail=None
@@ -153,7 +152,4 @@ def test_scikit_learns_own_checks():
     failed = {
         each["check_name"]: each["exception"] for each in checks if each["status"] == "failed"
     }
-    assert set(failed) == set(re.findall(r"`(check_\w+)`", page)) - {
-        "check_estimator",
-        "check_calibration",
-    }, failed
+    assert set(failed) == set(re.findall(r"`(check_\w+)`", AbstainingClassifier.__doc__)), failed

@@ -24,7 +24,7 @@ from abstain.runtime.process import importing_torch, training_context
 from abstain.scoring.loading import open_model
 from abstain.tables.delimited import ALL_HINTS, Hints
 
-_ON_THE_CPU = "has no effect here: INPUT and saved outputs use the CPU."
+_ON_THE_CPU = "has no effect here, because new data and saved outputs are tested on the CPU."
 
 
 def certify(
@@ -42,25 +42,32 @@ def certify(
     trust: Collection[str] = (),
     **hints: str,
 ) -> dict[str, Any] | None:
-    """Store a certificate, as `abstain certify` does, and return it with its `summary` in words.
-
-    Where the data supports none, it warns why, and returns None.
+    """Find and store a threshold that keeps your limits, as `abstain certify` does.
 
     Args:
         run: a run, or its folder.
-        data: the path of new labelled data, or several to pool. By default the saved test split,
-            which needs no model.
-        max_error: the most that may be wrong, as a share of the answers. In a dict by class, of
-            the answers that name it; there the key None stands for all.
-        max_missed: by class, the most of its samples that may get a wrong answer.
-        max_rejection: the most that may go to review, as a share of all.
-        confidence: the chance with which the promise holds.
-        to_limit: go as far as the limits allow. By default the run's own rule is kept if it passes.
-        labels: "random" declares that the labelled rows were chosen at random.
-        id: the column that names each case, so that one in several files counts once.
-        by: a column, in each of whose segments the limits must hold. It need not be a feature.
-        trust: the modules of the run's own code that may be imported.
-        hints: `encoding`, `sheet`, `decimal` and `date_order`, for a table.
+        data: the path of new labelled data, or a list of paths whose rows are pooled. By default
+            the run's saved test outputs are used, and the model is not loaded.
+        max_error: the largest share of the answers that may be wrong. A dict such as `{"fraud":
+            0.25}` limits the error among the answers that name a class. In that dict, the key None
+            stands for all answers.
+        max_missed: a dict that gives, for a class, the largest share of its samples that may get a
+            wrong answer.
+        max_rejection: the largest share of all samples that may go to review.
+        confidence: the probability with which all of the limits hold.
+        to_limit: move the threshold as far as the limits allow. By default the run's own rule is
+            kept if it passes.
+        labels: pass "random" to declare that the labelled rows were chosen at random.
+        id: the column that identifies each case, so that a case in several files counts once.
+        by: a column in each of whose segments the limits must hold. It need not be a feature.
+        trust: the names of the modules with your own code that the run may import. Importing a
+            module runs its code, so no others are imported.
+        hints: how to read a table's file, where abstain cannot tell: `encoding`, `sheet`, `decimal`
+            and `date_order`.
+
+    Returns:
+        The certificate as a dict, whose "summary" describes it in words. If the data supports no
+        certificate, the result is None, and a warning says why.
 
     Example:
         >>> certify("runs/biopsies", max_error=0.02)["threshold"]  # doctest: +SKIP
@@ -137,24 +144,34 @@ def test(
     trust: Collection[str] = (),
     **hints: str,
 ) -> Assessment:
-    """Test a run as `abstain test` does. The figures are in `.result["test"]`.
+    """Measure a run's error and cost on labelled data, as `abstain test` does.
 
-    With neither data nor another rule, a trained run reads its own data again, and runs its network
-    on the test split.
+    If you give only `run`, a trained run reads its data again and runs its network on the test
+    split.
 
     Args:
         run: a run, or its folder.
-        data: the path of new labelled data. By default the run's test split.
-        certified: apply the latest certificate's rule, and check its promises. Otherwise a file's
-            column `rule` may name a certificate, and by default the run's own rule applies.
-        labels: "random" declares that the labelled rows were chosen at random.
-        by: a column, whose segments' figures are then in `.segments`. It need not be a feature.
+        data: the path of new labelled data. The default is the run's test split.
+        certified: decide by the latest certificate, and check its promises. By default the run's
+            own rule decides, unless the data's column `rule` names a certificate.
+        labels: pass "random" to declare that the labelled rows were chosen at random.
+        by: a column for each of whose segments to compute the figures. It need not be a feature.
         cost: decide by this price of a review, where a wrong answer costs 1.
-        costs: in its place, `Costs` or the path of their file.
-        accelerator: where a run that reads its own data again runs its network.
-        devices: how many of those it uses.
-        trust: the modules of the run's own code that may be imported.
-        hints: `encoding`, `sheet`, `decimal` and `date_order`, for a table.
+        costs: a `Costs` object or the path of a costs file, to use instead of `cost`.
+        accelerator: the kind of device, such as "cpu" or "gpu". It applies only when a run reads
+            its own data again.
+        devices: the number of those devices.
+        trust: the names of the modules with your own code that the run may import. Importing a
+            module runs its code, so no others are imported.
+        hints: how to read a table's file, where abstain cannot tell: `encoding`, `sheet`, `decimal`
+            and `date_order`.
+
+    Returns:
+        An object whose `result` is like the run's result.json, with the new figures under "test".
+        Its `rule` describes the rule in words, and its `segments` hold the figures for `by`. With a
+        certificate, each of its `promises` has the measured `share` and a `verdict`. The verdict is
+        "kept", "over" (above the limit, but perhaps by chance), "broken", or "unknown" (these
+        labels cannot tell).
 
     Example:
         >>> test("runs/biopsies", "march.csv").result["test"]["abstention_loss"]  # doctest: +SKIP

@@ -28,15 +28,23 @@ def evaluate(
     run_dir: Folder | None = None,
     trust: Collection[str] = (),
 ) -> pd.DataFrame:
-    """Judge post-hoc scores, or test on shifted data, and return a row for each score and set.
+    """Compare post-hoc confidence scores, or test a run on shifted data.
+
+    This does what `abstain test` does with `--scores` and `--shift`.
 
     Args:
-        run: a run or its folder; for `shift` alone, also a sweep's. For one of live objects, give
-            what `fit` returned.
-        scores: "all", names, or functions of `logits` and `features`.
-        shift: built-in test sets, such as "noise-3"; or your own by name, as paths or Datasets.
-        run_dir: a folder for a new run, whose rule is the one score that is named.
-        trust: the modules of the run's own code that may be imported.
+        run: a run, or its folder. If you give only `shift`, it may also be a sweep. If the run was
+            trained with live objects, pass what `fit` returned.
+        scores: "all", the names of confidence scores, or functions of `logits` and `features`.
+        shift: the names of built-in test sets, such as "noise-3". For your own test sets, pass a
+            dict from a name to a path or a Dataset.
+        run_dir: if given, a new run is saved in this folder. That run decides by the one score that
+            `scores` names.
+        trust: the names of the modules with your own code that the run may import. Importing a
+            module runs its code, so no others are imported.
+
+    Returns:
+        A table with one row for each score and test set.
 
     Example:
         >>> evaluate("runs/cifar", scores="all", shift=["noise-3"])  # doctest: +SKIP
@@ -66,7 +74,10 @@ def evaluate_run(
         if not (names or shift or run_dir):
             raise InputError("give scores, shift or both.")
         if run_dir and any(map(callable, listed)):
-            raise InputError("a run's rule needs a name. Put it in a file: 'my_file.my_score'.")
+            raise InputError(
+                "run_dir saves a run, which must be able to import its score. Put the function in "
+                "a file, and pass its name, such as 'my_file.my_score'."
+            )
         reading = Hints(**hints or {})
         if not shift:
             reading.warn_if_given(ALL_HINTS, "without an INPUT")
@@ -82,12 +93,18 @@ def ensemble(
     *,
     trust: Collection[str] = (),
 ) -> list[FinishedRun]:
-    """Make a deep ensemble from the seeds of each config, as `abstain ensemble` does.
+    """Average runs that differ only in their seed, as `abstain ensemble` does.
 
     Args:
-        folders: a sweep, or several runs. For those of live objects, give what `fit` returned.
-        run_dir: the folder of the one ensemble. By default each goes in the sweep's ensembles/.
-        trust: the modules of the runs' own code that may be imported.
+        folders: a sweep, or a list of runs. If the runs were trained with live objects, pass what
+            `fit` returned.
+        run_dir: the new run's folder, if there is only one ensemble. By default each ensemble goes
+            in the sweep's ensembles/ folder.
+        trust: the names of the modules with your own code that the run may import. Importing a
+            module runs its code, so no others are imported.
+
+    Returns:
+        One new run, a deep ensemble, for each config among the runs.
 
     Example:
         >>> (mean,) = ensemble("runs/sweep-vehicle")  # doctest: +SKIP

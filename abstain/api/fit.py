@@ -50,26 +50,41 @@ def fit(
     run_dir: Folder | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> FinishedRun:
-    """Train a run, or resume or just open it, as `abstain fit` does, and return it.
+    """Train a model, as `abstain fit` does, and return the run.
 
-    A method or backbone that is an object is copied. The trained ones are in `run.model`.
+    If the run's folder already holds this run, training resumes there. A finished run is only
+    opened. Any argument that you leave out comes from the config.
+
+    A method or backbone that you pass is copied, so your object stays unchanged. The trained copies
+    are `run.model.method` and `run.model.backbone`. Your random state, number of threads and signal
+    handlers are restored afterwards, and an interrupt reaches your own handler.
+
+    To train on several devices, call `fit` from a script. Lightning starts the script once for each
+    device, and `fit` returns the run in every process.
 
     Args:
-        config: a config's name or file. By default "plain", or that of the run to `extend`.
-        method: a name, a `Surrogate`, whose cost is the run's, or a class or function of `cost`.
-        backbone: a name, an `nn.Module` that gives features, or a class or function that makes one.
-            A model from `transformers` will do as it is.
-        data: a name, a `LightningDataModule`, a `Dataset`, or a class or function that makes one;
-            or Hugging Face's `Dataset` or `DatasetDict`.
+        config: a config's name or file. The default is "plain". With `extend`, the default is the
+            config of that run.
+        method: a method's short name, a `Surrogate`, or a class or function that makes one from
+            `cost`. A `Surrogate` object also sets the run's cost.
+        backbone: a backbone's short name, an `nn.Module` that returns features, or a class or
+            function that makes one. A model from `transformers` works as it is. An object starts
+            from its current weights, whereas a class or function is called after seeding. If your
+            object cannot be copied, for example because it holds a lock, pass a function.
+        data: a data set's short name, a `LightningDataModule`, a `Dataset`, the class of either, or
+            a function that makes a DataModule. Hugging Face's `Dataset` and `DatasetDict` work too.
         cost: the price of an abstention, where a wrong answer costs 1.
-        costs: in its place, `Costs` or the path of their file.
-        callbacks: Lightning's, as objects or class paths.
-        logger: likewise.
-        init_from: a finished run, whose weights to start from.
-        freeze: "predictor", to train only a rejector on those weights.
-        extend: a finished run, to take to a higher "trainer.max_epochs".
-        run_dir: by default a folder in runs/, named after the settings.
-        overrides: any keys of the config, such as `{"trainer.max_epochs": 20}`.
+        costs: a `Costs` object or the path of a costs file, to use instead of `cost`.
+        callbacks: one Lightning callback or a list, as objects or class paths. Each stage of
+            training gets a callback in the state in which you passed it.
+        logger: one Lightning logger or a list, as objects or class paths.
+        init_from: a finished run, from whose weights training starts.
+        freeze: pass "predictor" to keep the weights from `init_from`, and train only a rejector.
+        extend: a finished run, whose training continues up to a higher "trainer.max_epochs".
+        run_dir: the run's folder. The default is a folder in runs/, named after the settings.
+        overrides: values for any keys of the config, such as `{"trainer.max_epochs": 20}`. The keys
+            "optimizer" and "lr_scheduler" also take a class, or a function whose argument is
+            `params` or `optimizer`.
 
     Example:
         >>> run = fit("vehicle", method=Mine(0.2), backbone=net)  # doctest: +SKIP
@@ -145,8 +160,8 @@ def carry_out(planned: PlannedRun) -> None:
     shares_script = not is_command() and make_trainer(planned.config["trainer"]).world_size > 1
     if shares_script and not hasattr(sys.modules["__main__"], "__file__"):
         raise InputError(
-            "several devices need a script, which Lightning starts once for each. Move this "
-            "call into one, or leave out trainer.devices."
+            "training on several devices needs a script, because Lightning starts the script again "
+            "for each device. Move this call into a script, or leave out trainer.devices."
         )
     train(planned.config, planned.folder, planned.command)
     if shares_script and torch.distributed.is_initialized():

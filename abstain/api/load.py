@@ -12,13 +12,14 @@ from abstain.scoring.loading import open_model
 
 
 def load(run: Folder, certified: bool = False, trust: Collection[str] = ()) -> Any:
-    """Load the model of a finished run, or an exported one, with its decision rule.
+    """Load a trained model with its decision rule, ready to `predict`.
 
     Args:
-        run: the folder that `abstain fit` made; or a file from `abstain export`, which needs no
-            torch, and has the rule that it was exported with.
-        certified: decide by the run's latest certificate, not by its own rule.
-        trust: the modules of the run's own code that may be imported. No others are.
+        run: a finished run or its folder, or an ONNX file from `abstain export`. An ONNX file needs
+            no torch, and decides by the rule with which it was exported.
+        certified: decide by the run's latest certificate instead of its own rule.
+        trust: the names of the modules with your own code that the run may import. Importing a
+            module runs its code, so no others are imported.
 
     Example:
         >>> model = load("runs/biopsies")  # doctest: +SKIP
@@ -49,10 +50,12 @@ def export(
     """Write a run's model and decision rule as ONNX, as `abstain export` does, and return the path.
 
     Args:
-        run: a run, or its folder. For one of live objects, give what `fit` or `open_run` returned.
-        output: a new file. By default one in the run's export/.
-        certified: decide by the run's latest certificate, not by its own rule.
-        trust: the modules of the run's own code that may be imported.
+        run: a run, or its folder. If the run was trained with live objects, pass what `fit` or
+            `open_run` returned.
+        output: the path of the new file. The default is in the run's export/ folder.
+        certified: decide by the run's latest certificate instead of its own rule.
+        trust: the names of the modules with your own code that the run may import. Importing a
+            module runs its code, so no others are imported.
 
     Example:
         >>> export("runs/biopsies", "biopsies.onnx")  # doctest: +SKIP

@@ -34,22 +34,29 @@ def monitor(
     trust: Collection[str] = (),
     **hints: str,
 ) -> dict[str, Any]:
-    """Judge a batch of new rows, and return what `abstain monitor --json` prints.
+    """Check a batch of new rows for drift and for broken promises, as `abstain monitor` does.
 
     Args:
         run: a run, its folder, or an exported ONNX file.
-        data: a table, its file, or a folder of images.
-        certified: watch the latest certificate's rule, or with False the run's own. By default it
-            watches the rule that decided on the rows, and if they do not say, the latest.
-        labels: "random" declares that the labelled rows were chosen at random.
-        id: the column that names each case. By default a case is known by its inputs.
-        by: a column, whose segments' figures are then under "segments". By default that of the
-            certificate, if it promises by segment.
-        state: the file with the labels' evidence. By default one in the run's monitor/, or for
-            model.onnx in the folder model.monitor beside it.
-        output: the page. By default one there too.
-        trust: the modules of the run's own code that may be imported.
-        hints: `encoding`, `sheet`, `decimal` and `date_order`, for a table.
+        data: a DataFrame, a table's file, or a folder of images.
+        certified: pass True to check the latest certificate's rule, or False to check the run's own
+            rule. The default is the rule that decided on the rows, as their column `rule` or
+            `abstain` shows. Without those columns, it is the latest certificate's rule, if any.
+        labels: pass "random" to declare that the labelled rows were chosen at random.
+        id: the column that identifies each case. By default a case is identified by its inputs.
+        by: a column for each of whose segments to compute the figures. If the certificate makes
+            promises for each segment, its column is the default.
+        state: the file that accumulates the evidence from labels over all batches. By default it is
+            in the run's monitor/ folder. For model.onnx, that folder is model.monitor/.
+        output: the HTML page to write. By default it goes in that same default folder.
+        trust: the names of the modules with your own code that the run may import. Importing a
+            module runs its code, so no others are imported.
+        hints: how to read a table's file, where abstain cannot tell: `encoding`, `sheet`, `decimal`
+            and `date_order`.
+
+    Returns:
+        The dict that `abstain monitor --json` prints. Its "alarm" says whether any check has
+        failed.
 
     Example:
         >>> monitor("runs/biopsies", "march.csv")["alarm"]  # doctest: +SKIP

@@ -188,8 +188,9 @@ class Objects(HandedObjects):
             return builtin
         if self.many and isinstance(value, nn.Module) and list(value.parameters()):
             raise InputError(
-                f"each seed of a sweep needs its own first weights, and this "
-                f"{type(value).__name__} has one set. Give its class, or a function that makes one."
+                f"each seed of a sweep needs its own initial weights, but this "
+                f"{type(value).__name__} already has weights. Give its class, or a function that "
+                "makes one."
             )
         returns = Dataset if isinstance(value, Dataset) else resolve_name(slot.base or "")
         make = partial(_copied, slot, value)

@@ -30,18 +30,19 @@ def report(
     """Write the tables, figures and page of `abstain report`, and return the rows of table.csv.
 
     Args:
-        folders: a run or a sweep, or several to merge.
+        folders: a run or a sweep, or a list of them to report together.
         columns: the table's metrics, such as `["abstention_loss", "aurc", "error@90"]`.
-        names: what to call methods, such as `{"chow": "Softmax"}`.
+        names: the names to show for methods, such as `{"chow": "Softmax"}`.
         order: the methods to put first.
-        spread: what follows ±: "ci95", half the 95% interval, or "std".
-        select: swept keys, of which only the value that is best on validation data is kept.
-        against: the method to test against each other one, with Holm's correction.
-        published: show the figures of Zhang et al., and how the runs depart from their protocol.
-        defaults: for a search, show each method's defaults beside its tuned row.
-        samples: show a single run's most doubtful texts or images, and its worst mistakes.
-        by: a column of a single run's table, whose segments to show. It need not be a feature.
-        output: by default report/ in the first folder.
+        spread: what follows ±: "ci95" for half the width of the 95% interval, or "std".
+        select: swept keys. For each, only the value that is best on validation data is shown.
+        against: a method to test against every other method, with Holm's correction.
+        published: also show the figures of Zhang et al., and how the runs differ from their
+            protocol.
+        defaults: for a search, also show each method's result with its default settings.
+        samples: for a single run, show its most doubtful texts or images, and its worst mistakes.
+        by: for a single run, a column whose segments to show. It need not be a feature.
+        output: the folder to write to. The default is report/ in the first of `folders`.
 
     Example:
         >>> report("runs/sweep-vehicle", columns=["abstention_loss", "aurc"])  # doctest: +SKIP

@@ -28,7 +28,13 @@ Folder = str | os.PathLike[str]
 
 
 class FinishedRun:
-    """A run folder, read as it is asked for. It can stand wherever a path can."""
+    """A finished run, as `fit` and `open_run` return it. You can pass it wherever a path is taken.
+
+    Attributes:
+        result: the content of result.json, with the metrics under "val" and "test".
+        config: the complete config, with all defaults filled in.
+        folder: the path of the run's folder.
+    """
 
     def __init__(self, folder: Folder, objects: HandedObjects, trust: Collection[str]) -> None:
         self.given_folder = Path(folder)
@@ -43,23 +49,28 @@ class FinishedRun:
 
     @cached_property
     def history(self) -> pd.DataFrame:
-        """A row an epoch, with the columns of metrics.csv."""
+        """A table with one row for each epoch, and the columns of metrics.csv."""
         frame = pd.DataFrame(Run(self.folder).metrics() or {"epoch": [], "stage": []}, dtype=float)
         return frame.astype({"epoch": int, "stage": int}).set_index("epoch")
 
     @cached_property
     def outputs(self) -> dict[str, pd.DataFrame]:
-        """For "val" and "test", a row a sample: its target, the decision and the logits."""
+        """The saved outputs: one table under "val", and one under "test".
+
+        Each row holds a sample's `target`, the columns of `predict`, and a column `logit_CLASS` for
+        each class.
+        """
         return {split: self._frame(split) for split in ("val", "test") if self.result[split]}
 
     @cached_property
     def model(self) -> RunModel:
+        """The trained model, which decides by the run's own rule."""
         with opened(self, ()) as (run, trust):
             return open_model(run, False, trust)
 
     @property
     def certified_model(self) -> RunModel:
-        """The model, deciding by the latest certificate."""
+        """The trained model, which decides by the run's latest certificate."""
         with opened(self, ()) as (run, trust):
             return open_model(run, True, trust)
 
@@ -88,13 +99,18 @@ class FinishedRun:
 def open_run(
     folder: Folder, *, method: Any = None, backbone: Any = None, trust: Collection[str] = ()
 ) -> FinishedRun:
-    """Open a finished run, as `fit` returns it. Only its `model` needs any code of the user's.
+    """Open a finished run, and return it as `fit` does.
+
+    The run's results and outputs need none of your code. Only its `model` needs the other
+    arguments.
 
     Args:
         folder: the run's folder.
-        method: for the model of a run whose method was live: that object, class or function again.
-        backbone: likewise. It is copied, and the copy gets the run's weights.
-        trust: the modules of the run's own code that may be imported. No others are.
+        method: if the run was trained with a live method, that object, class or function again.
+            Pass it in the same form: an instance for an instance, and a function for a function.
+        backbone: the same for a live backbone. It is copied, and the copy gets the run's weights.
+        trust: the names of the modules with your own code that the run may import. Importing a
+            module runs its code, so no others are imported.
 
     Example:
         >>> run = open_run("runs/mine", method=Mine(0.2))  # doctest: +SKIP
@@ -121,12 +137,16 @@ def open_run(
                 if not objects.stand_in(slot, name, given):
                     warn(
                         f"this {argument}'s code or settings are not those of {shown_name(name)}, "
-                        "or it is given in another form. Its model may decide differently."
+                        "so the model may decide differently. Pass what the run was trained with: "
+                        "an instance for an instance, and a function for a function."
                     )
                 continue
             home = getattr(given, "func", given).__module__
             if "." in name and not name.startswith(f"{home}."):
-                raise InputError(f"the run's {slot.key} is {name}. Give that, or trust its module.")
+                raise InputError(
+                    f"the run's {slot.key} is {name}. Pass that instead, or leave out {argument} "
+                    "and name its module in trust."
+                )
             if short_name(stored_name_of(slot, given) or "") != short_name(name):
                 warn(f"the run's {argument} is {name}, so its model does not use the one given.")
             trusted += named_modules({"class_path": name})
@@ -152,8 +172,9 @@ def as_file(run: Folder, data: Any) -> Any:
         stored.require_finished()
         if not stored.model_record().data.columns:
             raise InputError(
-                "only a model of a table or of text is tested on a further Dataset. For any other, "
-                "train with it as the split 'test' of a DatasetDict, and give no data here."
+                "only a model of a table or of text can be tested on a new Dataset. For this "
+                "model, train on a DatasetDict whose split 'test' holds those rows, and leave out "
+                "data here."
             )
         from abstain.data.hugging_face.files import save_table
 

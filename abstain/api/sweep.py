@@ -27,13 +27,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class FinishedSweep:
-    """A sweep's folder. It can stand wherever a path can."""
+    """A finished sweep, as `sweep` returns it. You can pass it wherever a path is taken.
+
+    Attributes:
+        folder: the path of the sweep's folder.
+    """
 
     folder: Path
 
     @cached_property
     def results(self) -> pd.DataFrame:
-        """A row a trial, with the columns of results.csv. `trial` names its run folder."""
+        """The table of results.csv, with one row for each trial. `trial` names its run folder."""
         folder = SweepFolder(self.folder)
         return pd.DataFrame(result_rows(folder, folder.read()))
 
@@ -65,35 +69,47 @@ def sweep(
     search_seeds: int | None = None,
     builtin_ranges: bool | None = None,
 ) -> FinishedSweep:
-    """Train a grid of trials or search for settings, or resume either, as `abstain sweep` does.
+    """Train every combination of some settings, or search for the best, as `abstain sweep` does.
 
-    Trials whose parts all have an import path get processes of their own. Others run in this one.
+    Calling it again resumes the sweep. Trials that use a live object run one after another in your
+    process, on one device. The other trials get processes of their own, or go to Slurm.
 
     Args:
-        config: a config's or a sweep file's name or path. By default "plain".
-        grid: for any keys of the config, their values, such as `{"seed": range(5)}`.
-        method: a name, a class or a function of `cost`; or a list of those, to sweep over.
-        backbone: likewise. It is made anew for each trial, from that trial's seed.
-        data: likewise, or a `LightningDataModule` or a `Dataset`.
-        cost: the price of an abstention, or a list of them.
-        costs: in its place, `Costs` or the path of their file, or a list of those.
-        callbacks: Lightning's, as objects or class paths.
-        extend: a finished sweep, to take to a higher "trainer.max_epochs". Hand its live objects
-            in again.
-        sweep_dir: by default a folder in runs/, named after the config.
-        overrides: keys of the config that all trials share, and any "slurm.*" settings.
-        rerun: keys and values of the trials to set aside and repeat.
+        config: the name or path of a config or of a sweep file. The default is "plain".
+        grid: the values to try for any keys of the config, such as `{"seed": range(5)}`.
+        method: a short name, or a class or function that makes a method from `cost`. A list of
+            those is swept. To set a method's arguments, pass `partial(Mine, gap=2)`, or put
+            `{"method.gap": [1, 2]}` in `grid`.
+        backbone: a short name, a class or a function, or a list of those. Each trial makes a new
+            backbone from its own seed.
+        data: anything that `fit` takes as `data`, or a list of those.
+        cost: the price of an abstention, or a list of prices.
+        costs: a `Costs` object or the path of a costs file, or a list of those, instead of `cost`.
+        callbacks: one Lightning callback or a list, as objects or class paths.
+        extend: a finished sweep, whose training continues up to a higher "trainer.max_epochs". Pass
+            its live objects again.
+        sweep_dir: the sweep's folder. The default is a folder in runs/, named after the config.
+        overrides: values of config keys that all trials share, and any "slurm.*" settings.
+        rerun: keys and values, such as `{"method": "acs"}`. The trials that match them are set
+            aside and trained again.
         executor: "local" or "slurm".
-        workers: the trials that run at once, of those in processes of their own.
-        stack: whether small trials that differ only in seed or cost train together.
-        accept_edit: your modules whose edits cannot change the trials that have trained.
+        workers: how many processes train at once. It does not apply to trials with live objects.
+        stack: whether small trials that differ only in seed or cost train together, which is
+            faster.
+        accept_edit: the names of modules that you have edited in a way that cannot change the
+            results. The trials that were trained before the edit are then kept.
         search: the number of settings to try for each method. `grid` may then hold ranges, such as
-            `{"optimizer.lr": "log:1e-4..1e-1"}`, and each seed chooses on its validation rows.
-        sampler: "quasi_random", which is the default, "random" or "tpe".
-        search_metric: "abstention_loss", which is the default, or another column of a report, such
-            as "aurc" or "coverage@5". It is measured on validation rows.
-        search_seeds: search on so many of the first seeds only, and run the winner on all.
-        builtin_ranges: with False, only the ranges in `grid` are searched.
+            `{"optimizer.lr": "log:1e-4..1e-1"}`. Each seed chooses a setting on its validation
+            rows.
+        sampler: how a search draws its settings: "quasi_random" (the default), "random" or "tpe".
+        search_metric: the validation metric by which a search chooses: "abstention_loss" (the
+            default), or another column of a report, such as "aurc" or "coverage@5".
+        search_seeds: search on only this many of the seeds, and then train the best setting on all.
+        builtin_ranges: pass False to search only the ranges in `grid`.
+
+    Raises:
+        RuntimeError: at the end, if any trial has failed. An error in a live object's code is
+            raised at once instead.
 
     Example:
         >>> done = sweep("vehicle", {"seed": range(5)}, method=[Mine, "chow"])  # doctest: +SKIP
@@ -123,7 +139,7 @@ def sweep(
         flags = settings_of_call({k: v for k, v in parts.items() if k not in listed}, overrides)
         slurm = take_slurm_settings(flags, executor, workers)
         if extend and (axes.keys() - parts.keys() or cost or costs):
-            raise InputError("extend goes on with a sweep's own trials. Leave out grid and cost.")
+            raise InputError("extend continues a sweep's existing trials. Leave out grid and cost.")
 
         name = config_name(config)
         trainer = objects.trainer_flags(callbacks, None)
@@ -185,7 +201,7 @@ def plan_sweep(
         from abstain.sweeps.sweep import Sweep
 
     if extend and search:
-        raise InputError("--extend goes on with a sweep's own trials. Leave out --search.")
+        raise InputError("--extend continues a sweep's existing trials. Leave out --search.")
     if extend:
         return Sweep.extending(Path(extend), flags, optional_path(sweep_dir))
     path = Path(sweep_dir or default_folder(name, searching=bool(search)))

@@ -44,20 +44,26 @@ def update(
     trust: Collection[str] = (),
     **hints: str,
 ) -> dict[str, Any]:
-    """Make a new run as `abstain update` does. Return its `folder`, and `old` and `new` metrics.
-
-    `difference` is the new run's cost less the old one's, and `low` and `high` are the ends of its
-    95% interval. They are None if the labels may not be a fair sample.
+    """Make a new run from a run and newly labelled rows, as `abstain update` does.
 
     Args:
-        run: a run, or its folder.
-        data: the path of new rows, with the labels that are known.
-        run_dir: the new run's folder. By default one beside the old.
-        retrain: train again on the old rows and the new. Otherwise only the rule is new.
-        audit: the audit's share, if the data lacks the unlabelled rows.
-        labels: "random" declares that the labelled rows were chosen at random.
-        trust: the modules of the run's own code that may be imported.
-        hints: `encoding`, `sheet`, `decimal` and `date_order`, for a table.
+        run: a run, or its folder. It is not changed.
+        data: the path of the new rows, with whichever labels are known.
+        run_dir: the new run's folder. By default it is beside the old one.
+        retrain: train again on the old and the new rows. By default only the decision rule is
+            refitted.
+        audit: the share of the rows that was audited. It is needed if `data` holds only the
+            labelled rows.
+        labels: pass "random" to declare that the labelled rows were chosen at random.
+        trust: the names of the modules with your own code that the run may import. Importing a
+            module runs its code, so no others are imported.
+        hints: how to read a table's file, where abstain cannot tell: `encoding`, `sheet`, `decimal`
+            and `date_order`.
+
+    Returns:
+        A dict with the new run's "folder", and the "old" and "new" metrics. Its "difference" is the
+        new run's cost minus the old run's. "low" and "high" are the ends of that difference's 95%
+        interval, or None if the labelled rows may not be a fair sample.
 
     Example:
         >>> update("runs/biopsies", "march.csv")["difference"]  # doctest: +SKIP
@@ -126,13 +132,14 @@ def _require_updatable(run: Run, retrain: bool) -> None:
     for key, kind in (("pu", "PU data"), ("expert", "an expert")):
         if key in config:
             raise InputError(
-                f"a run with {kind} cannot be updated. Add the rows to its data, and fit."
+                f"a run with {kind} cannot be updated. Add the new rows to its data, and run "
+                "`abstain fit`."
             )
     is_table_run = config["data"]["class_path"] == "table"
     if retrain and (not is_table_run or run.model_record().scorer.kind == "mean"):
         raise InputError(
-            "--retrain is for a run of --config table. Leave it out for a new rule, or add the "
-            "samples to the run's data, and fit."
+            "--retrain works only for a run of --config table. Leave it out to refit just the "
+            "decision rule, or add the new samples to the run's data and run `abstain fit`."
         )
 
 
@@ -147,7 +154,7 @@ def _new_folder(run: Run, run_dir: Folder | None, digest: str) -> Path:
     old = run.folder.resolve()
     folder = Path(run_dir) if run_dir else old.with_name(f"{old.name}-updated-{digest[:8]}")
     if folder.resolve().is_relative_to(old):
-        raise InputError(f"{run.folder} is to stay as it is. Give a --run_dir outside it.")
+        raise InputError(f"the old run must stay as it is. Give a --run_dir outside {run.folder}.")
     return folder
 
 

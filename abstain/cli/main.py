@@ -51,7 +51,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: list[str]) -> None:
-    parser = _Parser(prog="abstain", description='Train classifiers that may say "I don\'t know".')
+    parser = _Parser(
+        prog="abstain",
+        description='Train classifiers that may say "I don\'t know".',
+        epilog="Start with `abstain fit`. `abstain COMMAND --help` describes a command's flags.",
+    )
     parser.add_argument("--version", action="version", version=f"abstain {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, title="commands")
     for name, command in COMMANDS.items():

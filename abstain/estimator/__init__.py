@@ -1,1 +1,1 @@
-"""The scikit-learn face: a classifier that abstains, and a scorer for it."""
+"""The scikit-learn interface: a classifier that abstains, and a scorer for it."""

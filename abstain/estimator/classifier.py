@@ -31,17 +31,39 @@ _SCORE_PREFIX = "p_"
 class AbstainingClassifier(ClassifierMixin, BaseEstimator):
     """A scikit-learn classifier that abstains where a review is cheaper than an answer.
 
+    By default it trains the `table` recipe. X may be an array, or a pandas, polars or pyarrow
+    table. With `estimator`, it instead calibrates the `predict_proba` or `decision_function` of
+    another classifier, such as one from scikit-learn, CatBoost or LightGBM.
+
+    It works with `clone`, `Pipeline` and pickle. A pickle opens only in the same version of
+    abstain, so use `save` for a model that must last.
+
+    With an `abstain_label` of the classes' type, it passes scikit-learn's estimator checks, except
+    `check_sample_weight_equivalence_on_dense_data` and
+    `check_sample_weight_equivalence_on_sparse_data`. Those two fail because folds and batches are
+    random. With the label None, the checks that do arithmetic on predictions fail too.
+
     Args:
-        cost: the price of an abstention, above 0 and below 1.
-        costs: used instead of `cost`. Either `Costs` or the path of a costs file. Any amounts that
-            the costs depend on are read from columns of X.
-        estimator: a classifier whose scores are used instead of training the `table` recipe. If it
-            is already fitted, it is kept as it is, and must not have seen the rows passed to `fit`.
+        cost: the price of an abstention, above 0 and below 1. A wrong answer costs 1.
+        costs: a `Costs` object or the path of a costs file, to use instead of `cost`. Any amounts
+            that the costs depend on are read from columns of X.
+        estimator: a classifier to use instead of the `table` recipe. It gets X and the labels
+            unchanged, so `class_weight` keeps its meaning. If it is not yet fitted, its scores come
+            from five-fold cross-validation, and it is then fitted on all rows. If it is already
+            fitted, it is kept as it is, and must not have seen the rows passed to `fit`. Wrap a
+            fitted one in `FrozenEstimator` so that `clone` keeps it fitted. For an SVC with a score
+            for each pair of classes, a class gets its margin over its closest rival.
         abstain_label: what `predict` returns for an abstention. scikit-learn's metrics reject None,
             so to use them, choose a value of the classes' type, such as -1 or "review".
         random_state: seeds the folds, the initial weights and the batches.
-        settings: overrides for the config `table`, or for the config `scores` if `estimator` is
-            given, such as `{"data.folds": 3}`.
+        settings: values for keys of the config `table`, such as `{"data.folds": 3}`. With
+            `estimator`, they are keys of the config `scores`. The folds respect "data.group_column"
+            and "data.time_column". With a time column, each fold learns from earlier rows, and the
+            later half of the rows is used for calibration.
+
+    Attributes:
+        classes_: the classes, in the order of the columns of `predict_proba`.
+        out_of_fold_: the metrics to expect on new rows, like those under "val" in result.json.
 
     Example:
         >>> X = np.linspace(-50, 50, 100).reshape(-1, 1)
@@ -70,10 +92,17 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
     ) -> "AbstainingClassifier":
-        """Train on all rows. `out_of_fold_` then holds the metrics to expect.
+        """Train on all rows, and return the classifier. Nothing is written to disk.
 
-        Rows are repeated in proportion to `sample_weight`, with all copies in one fold. Rows with
-        the same value in `groups` share a fold too.
+        If several threads train the `table` recipe, they take turns.
+
+        Args:
+            X: the features.
+            y: the labels.
+            sample_weight: each row is repeated in proportion to its weight, up to ten times as many
+                rows in all. The copies of a row share a fold. It cannot be used with `estimator`.
+            groups: rows with the same value share a fold. Unlike a group column in X, these values
+                are hidden from a wrapped `estimator`.
         """
         if y is None:
             raise ValueError(
@@ -102,11 +131,14 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         rows = tables.resampled(sample_weight, len(y), seed)
         classes = np.unique(y[rows])
         if len(classes) < 2:
-            raise ValueError(f"y holds only one class, {classes.tolist()}. Bring at least two.")
+            raise ValueError(
+                f"y holds only one class, {classes.tolist()}. At least two are needed."
+            )
         if self.estimator is not None:
             if sample_weight is not None:
                 raise ValueError(
-                    "sample_weight is for the table recipe. Fit the estimator yourself."
+                    "sample_weight cannot be used with estimator. Fit the estimator with the "
+                    "weights yourself, and then call fit with other rows."
                 )
             frame = tables.with_plain_types(frame)
             with reworded(_for_python):
@@ -131,6 +163,7 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
+        """Return each row's class, or `abstain_label` where the classifier abstains."""
         predictions = self._predictions(X)
         prediction = self.model_.policy.thresholds.decide(predictions).prediction
         label = np.array([self.abstain_label])
@@ -140,6 +173,7 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         return choices[prediction]
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """Return each row's probability of each class, in the order of `classes_`."""
         predictions = self._predictions(X)
         logits = (
             predictions.logits
@@ -165,10 +199,10 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         return 1 - plain_loss(y, self.predict(X), self.cost, self.abstain_label, sample_weight)
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Save the fitted model as a run folder, and return its path.
+        """Save the fitted model as a run folder, and return its path. The run has no test split.
 
-        With a wrapped `estimator`, the saved run takes that estimator's scores as its input, in
-        columns named `p_CLASS`.
+        With a wrapped `estimator`, the run holds only the calibration and the decision rule. It
+        takes that estimator's scores as its input, in columns named `p_CLASS`.
         """
         check_is_fitted(self, "model_")
         with reworded(lambda message: message.replace("--run_dir", "save")):

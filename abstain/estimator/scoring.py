@@ -22,7 +22,8 @@ def abstention_scorer(cost: float | Costs, abstain_label: Any = None) -> Any:
     """Return a scorer for `scoring=`. It gives the negative mean cost, so higher is better.
 
     Args:
-        cost: the price of an abstention, from 0 to 1, for L0-1-c; or `Costs`.
+        cost: the price of an abstention, from 0 to 1, where a wrong answer costs 1. For other
+            prices, pass a `Costs` object.
         abstain_label: the prediction that counts as an abstention. None and NaN always count.
 
     Example:

@@ -90,7 +90,7 @@ def _folds(
     folds = [(np.flatnonzero(train), np.flatnonzero(held_out)) for train, held_out in masks]
     folds = [(train, held_out) for train, held_out in folds if len(train) and len(held_out)]
     if len(folds) < 2:
-        raise ValueError("X has too few groups or times to split into folds. Bring more.")
+        raise ValueError("X has too few distinct groups or times to split it into folds.")
     return folds
 
 

@@ -70,7 +70,8 @@ class DeferralLoss(AbstentionLoss):
     That is the share of wrong answers, the model's or the expert's, plus the mean fee.
 
     Args:
-        cost: the fee for a deferral, from 0 to 1. At 0, this is the system's error.
+        cost: the fee for a deferral, from 0 to 1. At 0, the result is the error of the model and
+            the expert together.
         kwargs: passed to `torchmetrics.Metric`.
 
     Example:

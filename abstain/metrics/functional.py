@@ -85,7 +85,8 @@ def deferral_loss(
         acceptance: [N], above 0 where the model answers.
         target: the true classes, [N].
         expert: the expert's answers, [N].
-        cost: the fee for a deferral, from 0 to 1. At 0, this is the system's error.
+        cost: the fee for a deferral, from 0 to 1. At 0, the result is the error of the model and
+            the expert together.
 
     Example:
         >>> import torch
@@ -137,6 +138,9 @@ def rejection_ratio(preds: Tensor, acceptance: Tensor, target: Tensor) -> Tensor
 def risk_coverage_curve(preds: Tensor, acceptance: Tensor, target: Tensor) -> Curve:
     """Return coverage, risk and threshold, with a point for each distinct acceptance.
 
+    At each threshold, the coverage is the share of the samples whose acceptance is at or above it.
+    The risk is the error among those samples.
+
     Args:
         preds: scores [N, K], or predicted classes [N].
         acceptance: [N], above 0 where the model answers.
@@ -155,7 +159,8 @@ def risk_coverage_curve(preds: Tensor, acceptance: Tensor, target: Tensor) -> Cu
 def aurc(preds: Tensor, acceptance: Tensor, target: Tensor) -> Tensor:
     """Return the area under the risk–coverage curve.
 
-    The curve is extended flat from its first point to coverage 0.
+    Lower is better. The area is computed by trapezoids. The curve is extended flat from its first
+    point to coverage 0, so that ties among the highest acceptances cannot shrink the area.
 
     Args:
         preds: scores [N, K], or predicted classes [N].

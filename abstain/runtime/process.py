@@ -130,7 +130,8 @@ def importing_torch() -> Iterator[None]:
             raise
         raise InputError(
             f"this needs {package}, which is not installed. In abstain's clone, run `pip install .`"
-            ". To use a trained model without that, export it to ONNX where it is installed."
+            ". To use a trained model here instead, export it to ONNX on a machine that has the "
+            "full install."
         ) from None
     finally:
         if is_command():

@@ -55,7 +55,7 @@ def test_a_diverged_trial_spares_the_others_and_bad_input_is_refused(own):
         abstain.sweep("vehicle", grid, method=own.Squared, sweep_dir="s", overrides=epochs(2))
     assert sum(Run(each).finished for each in Path("s").iterdir()) == 1
     for given, phrase in (
-        ({"backbone": own.net(18)}, "its own first weights"),
+        ({"backbone": own.net(18)}, "its own initial weights"),
         ({"method": own.Squared(0.2), "grid": {"cost": [0.1, 0.3]}}, "give the method's class"),
         ({"method": own.Squared, "executor": "slurm"}, "cannot go to Slurm"),
         ({"method": own.Squared, "overrides": {"trainer.devices": 2}}, "on one device"),
