@@ -18,7 +18,7 @@ NEAR_BAYES = pytest.approx(BAYES, abs=0.015)
 def follow(page, cli, flags="", smaller=()):
     """Save each block that starts with a file name, and run the others. `fit` also gets `flags`.
 
-    A block of `text` is output, and is skipped.
+    A block of `text` is output, and is skipped. The blocks of Python share their variables.
     `smaller` holds pairs of a text in the page and what to run in its place.
     """
     text = (ROOT / "docs" / page).read_text(encoding="utf-8")
@@ -26,13 +26,14 @@ def follow(page, cli, flags="", smaller=()):
         assert written in text
         text = text.replace(written, run)
     outputs = []
+    session = {"__name__": "__main__"}
     for language, code in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
         if language == "text":
             continue
         if named := re.match(r"[#%] (\S+\.\w+)\n", code):
             Path(named[1]).write_text(code, encoding="utf-8")
         elif language == "python":
-            exec(code, {"__name__": "__main__"})
+            exec(code, session)
         else:
             outputs += [run_line(line, cli, flags) for line in code.splitlines()]
     return outputs

@@ -12,7 +12,7 @@ import abstain
 from abstain.cli.main import COMMANDS, main
 from abstain.config import slots
 from abstain.config.identity import leaves
-from abstain.training.parts import load_config
+from abstain.config.resolve import resolve
 from manual import commands, settings
 from tests.docs.following import NEAR_BAYES, ROOT, follow
 
@@ -91,7 +91,7 @@ def test_the_settings_page_has_every_short_name(settings_page):
 def test_the_settings_page_has_the_keys_of_a_config_with_their_defaults(settings_page):
     flags = {"data.path": "a.csv", "data.target": "y", "cost": 0.1, "augment.cutout": 1}
     flags |= {"pu.positive": "a", "pu.prior": 0.5, "expert.column": "e"}
-    keys = {key for key, _ in leaves(load_config("table", flags), ())}
+    keys = {key for key, _ in leaves(resolve("table", flags), ())}
     of_libraries = ("optimizer.", "lr_scheduler.", "trainer.")
     assert [
         x for x in keys if not x.startswith(of_libraries) and f"`{x}`" not in settings_page
