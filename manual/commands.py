@@ -6,6 +6,8 @@ from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from functools import partial
 from typing import Any
 
+from mkdocs.structure.pages import Page
+
 from abstain.cli.main import COMMANDS
 
 _MARKER = "<!-- generated: commands -->"
@@ -14,9 +16,11 @@ _ENTRY = re.compile(r"(?P<indent> {2,8})(?P<term>(?:-|[A-Z]{2}).*?)(?: {2,}(?P<m
 _UNWRAPPED = 10_000  # a width at which argparse breaks no line
 
 
-def on_page_markdown(markdown: str, **_: Any) -> str:
-    if _MARKER not in markdown:
-        return markdown
+def on_page_markdown(markdown: str, page: Page, **_: Any) -> str:
+    return filled(markdown) if page.file.src_uri == "commands.md" else markdown
+
+
+def filled(markdown: str) -> str:
     return markdown.replace(_MARKER, "\n\n".join(map(command_section, COMMANDS)))
 
 

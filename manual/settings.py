@@ -11,6 +11,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 import docstring_parser
+from mkdocs.structure.pages import Page
 
 from abstain.config import sections, slots
 from abstain.config.answers import AnswersData
@@ -18,11 +19,11 @@ from abstain.config.scores import ScoresData
 from abstain.runtime.text import format_value
 from abstain.sweeps.executors.slurm import Settings as SlurmSettings
 
-TOP_LEVEL = "the top level"
+_TOP_LEVEL = "the top level"
 # Where the keys of each class in config/sections.py stand in a config.
 _SECTION_KEYS = {
-    "General": TOP_LEVEL,
-    "Origin": TOP_LEVEL,
+    "General": _TOP_LEVEL,
+    "Origin": _TOP_LEVEL,
     "DataOptions": "data",
     "ModelParts": "model",
     "Mend": "mend",
@@ -36,13 +37,17 @@ _SECTION_KEYS = {
 _SLOTS = {slot.key: slot for slot in vars(slots).values() if isinstance(slot, slots.Slot)}
 
 
-def on_page_markdown(markdown: str, **_: Any) -> str:
+def on_page_markdown(markdown: str, page: Page, **_: Any) -> str:
+    return filled(markdown) if page.file.src_uri == "settings.md" else markdown
+
+
+def filled(markdown: str) -> str:
     markdown = re.sub(r"<!-- generated: keys under (.+?) -->", lambda x: _keys(x[1]), markdown)
     return re.sub(r"<!-- generated: choices of (.+?) -->", lambda x: _choices(x[1]), markdown)
 
 
 def _keys(section: str) -> str:
-    prefix = "" if section == TOP_LEVEL else f"{section}."
+    prefix = "" if section == _TOP_LEVEL else f"{section}."
     return "\n\n".join(_describe(target, prefix) for target in _classes_of(section))
 
 

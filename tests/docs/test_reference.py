@@ -29,7 +29,7 @@ def sections(text):
 
 @pytest.fixture(scope="module")
 def settings_page():
-    return settings.on_page_markdown(page("settings.md"))
+    return settings.filled(page("settings.md"))
 
 
 def test_the_page_on_python(cli, capsys):
@@ -59,7 +59,7 @@ def test_the_commands_page_keeps_every_word_of_the_help(command, capsys):
         main([command, "--help"])
     printed = capsys.readouterr().out.replace("usage:", "")
     printed = re.sub(r"\[-h\]|-h, --help.*?exit", "", printed, flags=re.DOTALL)
-    shown = sections(commands.on_page_markdown(page("commands.md")))[command]
+    shown = sections(commands.filled(page("commands.md")))[command]
     missing = set(re.findall(r"\w+", printed.lower())) - set(re.findall(r"\w+", shown.lower()))
     assert missing <= {"options"}  # a heading, which a command with only --help lacks
 
