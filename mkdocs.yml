@@ -88,6 +88,7 @@ plugins:
               warn_unknown_params: false # Griffe finds none in a NamedTuple
             docstring_section_style: list
             extensions: [manual/docstrings.py]
+            filters: ["!^_"]
             heading_level: 3
             line_length: 80
             members: false

@@ -51,7 +51,8 @@ def help_as_markdown(help_text: str) -> str:
 
 
 def _escaped(text: str) -> str:
-    """Keep plain text from being read as HTML or Markdown, except for its `code`."""
-    parts = re.split(r"(`[^`]*`)", text)
+    """Show flags and `quoted` text as code, and keep the rest from being read as markup."""
+    parts = re.split(r"(`[^`]*`|--\w(?:[\w.]*[\w*])?)", text)
+    parts[1::2] = [f"`{part.strip('`')}`" for part in parts[1::2]]
     parts[::2] = [html.escape(part, quote=False).replace("*", r"\*") for part in parts[::2]]
     return "".join(parts)

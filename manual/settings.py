@@ -17,7 +17,6 @@ from abstain.config import sections, slots
 from abstain.config.answers import AnswersData
 from abstain.config.scores import ScoresData
 from abstain.runtime.text import format_value
-from abstain.sweeps.executors.slurm import Settings as SlurmSettings
 
 _TOP_LEVEL = "the top level"
 # Where the keys of each class in config/sections.py stand in a config.
@@ -52,8 +51,6 @@ def _keys(section: str) -> str:
 
 
 def _classes_of(section: str) -> list[type]:
-    if section == "slurm":
-        return [SlurmSettings]
     classes = (x for x in vars(sections).values() if inspect.isclass(x))
     defined = (x for x in classes if x.__module__ == sections.__name__)
     return [target for target in defined if _SECTION_KEYS[target.__name__] == section]
