@@ -14,13 +14,12 @@ from abstain.tables.model_logs import ANSWER, IDS, SIGNALS, ReplyTable
 def read_log(path: Folder, model: str | None = None) -> pd.DataFrame:
     """Read OpenAI's batch results, or a sample log of lm-evaluation-harness, as a table.
 
-    The table holds each answer and its signals. Its index is the log's `custom_id` or `doc_id`, so
-    you can `join` it with labels or with another model's log.
+    Its index is the log's `custom_id` or `doc_id`, so `join` adds labels or another model's log.
 
     Args:
         path: the log, in JSON Lines.
-        model: a prefix for the columns' names. For example, "mini" gives `mini_answer`. A column
-            `mini_failure` then marks the failed requests, for which a chain asks its next model.
+        model: a name to put before each column, as in `mini_answer`. A request that has failed is
+            then marked in `mini_failure`, so that a chain moves on.
 
     Example:
         >>> read_log("mini.jsonl", "mini").join(read_log("large.jsonl", "large"))  # doctest: +SKIP
