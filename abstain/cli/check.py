@@ -12,26 +12,41 @@ from abstain.runtime.process import importing_torch
 from abstain.sweeps.grid import parse_values
 
 _MORE = """\
+A loss is calibrated if the outputs that minimise it make the decisions with the lowest
+expected cost (Chow's rule). The check needs no data and no network.
+
 The method's arguments are flags too, such as --method.phi logistic.
-It exits with 1 if it finds a counter-example.
+The command exits with 1 if it finds a counter-example.
 """
 
 
 def describe(parser: ArgumentParser) -> None:
-    parser.description, parser.epilog = __doc__, _MORE
+    parser.description = __doc__
+    parser.epilog = _MORE
     parser.formatter_class = RawDescriptionHelpFormatter
     parser.add_argument(
         "--method",
         required=True,
         metavar="NAME|CLASS_PATH",
-        help=f"{', '.join(METHOD.builtin)}, or my_file.MyLoss",
-    )
-    parser.add_argument("--cost", required=True, type=float, metavar="C", help="of an abstention")
-    parser.add_argument(
-        "--classes", metavar="K,K,…", help="the numbers of classes to try; by default 2,3,10"
+        help=f"the loss to check: {', '.join(METHOD.builtin)}, or your own, as my_file.MyLoss",
     )
     parser.add_argument(
-        "--output", type=Path, metavar="DIR", help="for the plot; by default in runs/"
+        "--cost",
+        required=True,
+        type=float,
+        metavar="C",
+        help="the cost of an abstention, where a wrong answer costs 1",
+    )
+    parser.add_argument(
+        "--classes",
+        metavar="K,K,…",
+        help="the numbers of classes to try, each from 2 to 100; by default 2,3,10",
+    )
+    parser.add_argument(
+        "--output",
+        type=Path,
+        metavar="DIR",
+        help="the folder for the plot of the excess risks; by default a folder in runs/",
     )
 
 

@@ -11,10 +11,17 @@ from abstain.runtime.process import prepare_process
 def describe(parser: ArgumentParser) -> None:
     parser.description = __doc__
     parser.add_argument(
-        "folders", type=Path, nargs="+", metavar="SWEEP|RUN", help="a sweep, or several runs"
+        "folders",
+        type=Path,
+        nargs="+",
+        metavar="SWEEP|RUN",
+        help="a finished sweep, or several runs that differ only in their seed",
     )
     parser.add_argument(
-        "--run_dir", type=Path, metavar="DIR", help="by default in the sweep's ensembles/"
+        "--run_dir",
+        type=Path,
+        metavar="DIR",
+        help="the folder for the ensemble's run; by default a folder in the sweep's ensembles/",
     )
     add_trust(parser)
 
@@ -26,6 +33,6 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     from abstain.reports.run import closing_table
 
     prepare_process()
-    for made in ensemble(arguments.folders, arguments.run_dir, trust=arguments.trust):
-        print(closing_table(made.result), end="\n\n", flush=True)
-        info(f"Run folder: {made.given_folder}")
+    for mean_run in ensemble(arguments.folders, arguments.run_dir, trust=arguments.trust):
+        print(closing_table(mean_run.result), end="\n\n", flush=True)
+        info(f"Run folder: {mean_run.given_folder}")

@@ -30,14 +30,29 @@ _DEFAULT_SHARE = 0.2
 
 
 class DatasetModule(DataModule):
-    """A DataModule over any Dataset. `train_transform` is applied to training inputs only.
+    """Any map-style Dataset of (input, label) pairs, or a Dataset from Hugging Face's `datasets`.
 
-    If the test Dataset has the same class as the training Dataset, `shared` holds the constructor
-    arguments that it inherited, and `differing` holds the names of the arguments that differ.
-    `trains_every_class` says whether a new split leaves each class at least one training row.
+    Inputs may be tensors, arrays or PIL images, all of one shape. Images and bytes are scaled to
+    [0, 1], and images that differ in their channels all become RGB. Labels may be whole numbers or
+    text. If the random split leaves a class with no training row, one of its validation rows, or
+    else of its test rows, moves to training. A separate test set never gives up a row.
+
+    Args:
+        dataset: the class path of a Dataset, or of a function that returns one. `--data PATH` is
+            short for this. A `seed` argument of that Dataset is set by `data.seed`.
+        test_dataset: a separate test set. Give another class, or only the arguments that differ
+            from those of `dataset`. Its `classes` are matched to the training set's by name.
+        train_transform: a transform for the inputs of training rows only, such as augmentation.
+        standardise: whether to standardise the inputs, by channel for images and by feature for
+            vectors. Integer inputs, such as tokens, are left alone. So are the `pixel_values`,
+            `input_values` and `input_features` of a Hugging Face processor.
+        batch_size: the number of rows in a training batch, over all devices.
+        val_size: the share of the rows, after the test rows are taken out, to validate on.
+        test_size: the share of the rows to test on, if there is no separate test set.
+        num_workers: the number of processes that load samples.
     """
 
-    trains_every_class = True
+    trains_every_class = True  # whether a new split leaves each class at least one training row
 
     def __init__(
         self,
@@ -59,6 +74,8 @@ class DatasetModule(DataModule):
         self.val_size = val_size
         self.test_size = test_size
         self.num_workers = num_workers
+        # If both Datasets have the same class: the constructor arguments that the test Dataset has
+        # inherited, and the names of those that differ.
         self.shared: dict[str, Any] = {}
         self.differing = {"class_path"}
 
@@ -226,7 +243,7 @@ class DatasetModule(DataModule):
         if copied.mean() <= 0.5:
             return None
         warn(
-            "the test_dataset is the training data, which flatters its figures. "
+            "the test_dataset is the training data, so the test figures are too optimistic. "
             + (f"It has inherited {shared}: give it its own." if shared else "Name another.")
         )
         return torch.from_numpy(np.concatenate([np.zeros(rows, bool), copied]))

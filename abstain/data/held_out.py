@@ -32,7 +32,9 @@ class HeldOutData(DataView):
         def without_removed(splits: Splits) -> Splits:
             left = Splits(*(rows[~is_novel[rows]] for rows in splits))
             if any(len(before) and not len(now) for before, now in zip(splits, left, strict=True)):
-                raise InputError("data.held_out leaves a split with no row. Hold out less.")
+                raise InputError(
+                    "data.held_out leaves a split with no row. Hold out fewer classes."
+                )
             return left
 
         removed_names = format_names([names[number] for number in removed])

@@ -90,10 +90,16 @@ class PUData(DataView):
         return super().raw_inputs([rows % self._source_size for rows in batches])
 
     def split_training_rows(self, rows: Tensor) -> tuple[Tensor, tuple[Tensor, int]]:
-        """Let labelled positives join every batch, since the risk needs both kinds of row."""
+        """Let labelled positives join every batch, since the risk needs both kinds of row.
+
+        A batch gets all the positives, or `batch_size` of them if there are more.
+        """
         labelled = self.corpus.targets[rows] == 1
         if labelled.all() or not labelled.any():
-            raise InputError("a stage lacks labelled positives, or all other rows. Label more.")
+            raise InputError(
+                "a stage lacks either labelled positives or unlabelled rows, and needs both. "
+                "Label more positives."
+            )
         return rows[~labelled], (rows[labelled], self._positives_per_batch)
 
     def thumbnails(self, rows: Sequence[int]) -> dict[int, dict[str, str]]:
@@ -134,8 +140,8 @@ class PUData(DataView):
         for rows in chain.from_iterable(folds or [splits]):
             if len(rows) and len(targets[rows].unique()) < 2:
                 raise InputError(
-                    "a split or fold lacks labelled positives, or all other rows. Label more, or "
-                    "lower --data.folds."
+                    "a split or fold lacks either labelled positives or unlabelled rows, and needs "
+                    "both. Label more positives, or lower --data.folds."
                 )
         unlabelled, positives = targets[splits.train].bincount().tolist()
         if not self.rule.negatives and positives / unlabelled > 1.02 * self.rule.prior:
@@ -147,5 +153,8 @@ class PUData(DataView):
         val_positives = int(targets[splits.val].sum())
         if val_positives < _MIN_VALIDATION_POSITIVES:
             count_text = pluralize(val_positives, "positive")
-            warn(f"the epoch and the threshold rest on only {count_text}.")
+            warn(
+                f"the validation split has only {count_text}, so the choice of the epoch and the "
+                "threshold is noisy."
+            )
         return int(positives)

@@ -32,23 +32,25 @@ def make_ensembles(
     paths: Sequence[Path], folder: Path | None, trust: Collection[str]
 ) -> list[Path]:
     """Write a run for each config with several finished seeds, and return their folders."""
-    entries = [each for each in read_entries(*paths) if "ensemble" not in each.settings]
-    finished = [each for each in entries if each.status == "finished"]
-    if lacking := len(entries) - len(finished):
-        warn(f"left out as unfinished or failed: {pluralize(lacking, 'trial')}.")
-    alike = grouped(finished, lambda each: sorted((each.settings | {"seed": 0}).items()))
-    if not (groups := [group for group in alike if group[1:]]):
+    entries = [entry for entry in read_entries(*paths) if "ensemble" not in entry.settings]
+    finished = [entry for entry in entries if entry.status == "finished"]
+    unfinished_count = len(entries) - len(finished)
+    if unfinished_count:
+        warn(f"left out as unfinished or failed: {pluralize(unfinished_count, 'trial')}.")
+    by_config = grouped(finished, lambda entry: sorted((entry.settings | {"seed": 0}).items()))
+    groups = [group for group in by_config if len(group) > 1]
+    if not groups:
         raise InputError(
             "an ensemble needs two finished runs, or more, that differ in their seed alone. Sweep "
             "with seed=0..4 --data.seed 0."
         )
-    if folder and groups[1:]:
+    if folder and len(groups) > 1:
         raise InputError(f"--run_dir takes one ensemble, and these runs make {len(groups)}.")
     if not (folder or SweepFolder(paths[0]).started):
         raise InputError("these are runs, not a sweep, so name the ensemble's folder: --run_dir.")
     for group in groups:
         _check(group)
-    return [_write([each.run for each in group], folder, paths[0], trust) for group in groups]
+    return [_write([entry.run for entry in group], folder, paths[0], trust) for group in groups]
 
 
 def _check(group: Sequence[Entry]) -> None:
@@ -57,8 +59,8 @@ def _check(group: Sequence[Entry]) -> None:
     val = first.run.outputs("val")
     if ours.scorer.kind == "columns" or val.expert is not None or not val.has_true_labels:
         raise InputError(
-            f"{first.run.folder} is a run from scores, with an expert or on PU data, and those "
-            "make no ensemble."
+            f"{first.run.folder} cannot join an ensemble, because it was fitted to another "
+            "model's scores, with an expert, or on PU data."
         )
     tested = first.run.outputs(first.split)
     for other in others:
@@ -166,7 +168,7 @@ def _for_tuning(sample: LabelledSample) -> tuple[torch.Tensor, torch.Tensor, tor
 
 
 def _averaged(mean: MeanOfRuns, samples: Sequence[LabelledSample]) -> LabelledSample:
-    """Average, for each row that any member has held out, the members that have held it out."""
+    """Return the mean outputs. Each row is averaged over the members that did not train on it."""
     logits = [torch.tensor(sample.predictions.logits).float() for sample in samples]
     if all(np.array_equal(sample.index, samples[0].index) for sample in samples):
         return samples[0].with_predictions(logits=mean.average(torch.stack(logits)).numpy())

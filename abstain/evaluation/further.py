@@ -25,7 +25,10 @@ def evaluate_further(
 ) -> FurtherTests:
     """Compare post-hoc `scores`, test on further `sets`, or both."""
     if run_dir and not scores:
-        raise InputError("--run_dir is for a run with a new rule. Name that with --scores.")
+        raise InputError(
+            "--run_dir saves a new run that decides by a post-hoc score. Name the score with "
+            "--scores."
+        )
     if SweepFolder(folder).started:
         if scores:
             raise InputError(

@@ -15,7 +15,8 @@ from abstain.reports.figures.layout import (
 )
 
 _REMARK = (
-    "Each point is the least conditional excess surrogate risk that allows so much excess loss."
+    "Each point shows the smallest excess surrogate risk at which an input can have that excess "
+    "L0-1-c."
 )
 _AT_ZERO = "Points at 0 are counter-examples, which a logarithmic axis cannot show."
 

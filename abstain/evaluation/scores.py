@@ -34,7 +34,7 @@ Splits = Mapping[str, LabelledSample]
 def compare_scores(
     subject: Subject, names: Sequence[str], sets: Sequence[ShiftedSet], run_dir: Path | None = None
 ) -> tuple[list[dict[str, Any]], list[str]]:
-    """Judge each score on the validation split, the test split and these further sets.
+    """Evaluate each score on the validation split, the test split and these further sets.
 
     With a `run_dir`, the one score that is named becomes the rule of a new run there.
 
@@ -54,7 +54,8 @@ def compare_scores(
 
     for shifted in sets:
         with subject.recording() as recorded:
-            sample = splits[shifted.name] = shifted.outputs(subject)
+            sample = shifted.outputs(subject)
+        splits[shifted.name] = sample
         if recorded:
             features.by_split[shifted.name] = torch.cat(recorded)[-len(sample) :]
         store(subject, shifted, sample)
@@ -103,7 +104,7 @@ def _available(
         left_out = [name for name in scores if obstacles[name] == reason]
         for name in left_out:
             if name in names:
-                raise InputError(f"the score {scores[name].name} cannot be had: {reason}.")
+                raise InputError(f"the score {scores[name].name} cannot be computed: {reason}.")
         notes.append(f"Left out: {', '.join(left_out)}, as {reason}.")
     return {name: scores[name] for name in scores if not obstacles[name]}, features, notes
 

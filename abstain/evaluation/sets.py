@@ -78,7 +78,10 @@ def _builtin_sets(name: str) -> list[ShiftedSet]:
     match = re.fullmatch(rf"({_CIFAR10C}-)?(\w+)(?:-(\d+))?", name)
     if not match or not (match[1] or match[2] in (*CORRUPTIONS, "corruptions")):
         known = [*CORRUPTIONS, "corruptions", HELD_OUT]
-        others = f", each but the last also as noise-3; or {_CIFAR10C}-NAME, or NAME=PATH"
+        others = (
+            ". A corruption may have a strength, as in noise-3. You can also give "
+            f"{_CIFAR10C}-NAME, or NAME=PATH for your own data"
+        )
         raise unknown_name("test set", name, known, others)
     strengths = [int(match[3])] if match[3] else STRENGTHS
     require(strengths[0] in STRENGTHS, f"the strength of {name}", "from 1 to 5", match[3])
@@ -113,7 +116,7 @@ def _user_set(name: str, source: Any) -> ShiftedSet:
             dataset_class = find_class(Slot(f"the test set {name}"), str(source))
         except InputError as error:
             raise InputError(
-                f"{source} is no file, nor a Dataset ({first_sentence(error)})."
+                f"{source} is neither a file nor a Dataset ({first_sentence(error)})."
             ) from None
         return ShiftedSet(name, str(source), partial(_run_on_dataset, name, dataset_class()))
     return ShiftedSet(
@@ -122,6 +125,10 @@ def _user_set(name: str, source: Any) -> ShiftedSet:
 
 
 def _run_on_corrupted(subject: Subject, kind: str, strength: int) -> LabelledSample:
+    """Run the model on its corrupted test images.
+
+    Unless the images are bytes, each channel's extremes on the test set count as black and white.
+    """
     shape = subject.model.schema.raw_shape
     if len(shape) != 3:
         raise InputError(

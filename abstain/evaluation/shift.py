@@ -37,11 +37,13 @@ def store(subject: Subject, shifted: ShiftedSet, sample: LabelledSample) -> None
 
 def shift_records(subject: Subject, sets: Sequence[ShiftedSet]) -> list[dict[str, Any]]:
     """Test the run on each set, and return a record for its own test split and for each."""
-    for each in sets:
-        store(subject, each, each.outputs(subject))
-    result, stored = subject.run.result(), subject.run.shifts()
+    for shifted in sets:
+        store(subject, shifted, shifted.outputs(subject))
+    result = subject.run.result()
+    stored = subject.run.shifts()
     split = reported_split(result)
-    figures = {split: result[split]} | {each.name: stored[each.name]["metrics"] for each in sets}
+    figures = {split: result[split]}
+    figures |= {shifted.name: stored[shifted.name]["metrics"] for shifted in sets}
     return [
         {"test_set": name} | {key: metrics[key] for key in ("samples", *METRICS, "aurc", "augrc")}
         for name, metrics in figures.items()

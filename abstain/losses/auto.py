@@ -18,9 +18,10 @@ _MIN_ROWS = 100  # with fewer validation rows, Chow's rule is kept
 
 
 class Auto(Chow):
-    """`Chow`, or a rejector that `tune` learns on the scores if that proves cheaper.
+    """Cross-entropy with Chow's rule, or with a learned rejector if that is clearly cheaper.
 
-    The rejector is a logistic regression for "the answer is right", on measures of confidence. To
+    The rejector is a logistic regression for "the answer is right", fitted on validation data. It
+    reads the log-odds, the gap between the top two scores, the entropy and the top probability. To
     replace Chow's rule, its cross-validated L0-1-c must be lower by over two standard errors.
 
     Args:

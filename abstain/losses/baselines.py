@@ -43,8 +43,10 @@ class CrammerSinger(MarginLoss):
 
     Args:
         cost: the price of an abstention, above 0 and below 1. It only enters the metrics.
-        phi: "hinge", "exponential", "logistic" or "sigmoid".
-        soft_margin: the share of the training steps over which the margin goes from soft to exact.
+        phi: the function that turns the margin into a loss: "hinge", "exponential", "logistic" or
+            "sigmoid".
+        soft_margin: the share of the training steps, at the start, that use a smoothed margin.
+            That helps a deep network to start learning.
 
     Example:
         >>> scores, rejector = torch.tensor([[0.5, 0.0]]), torch.zeros(1)
@@ -70,8 +72,10 @@ class MarginThreshold(CrammerSinger):
 
     Args:
         cost: the price of an abstention, above 0 and below 1.
-        phi: "hinge", "exponential", "logistic" or "sigmoid".
-        soft_margin: the share of the training steps over which the margin goes from soft to exact.
+        phi: the function that turns the margin into a loss: "hinge", "exponential", "logistic" or
+            "sigmoid".
+        soft_margin: the share of the training steps, at the start, that use a smoothed margin.
+            That helps a deep network to start learning.
 
     Example:
         >>> method, scores = MarginThreshold(cost=0.2), torch.tensor([[2.0, 0.0], [0.1, 0.0]])
@@ -153,11 +157,11 @@ class TwoStage(Surrogate):
 
 
 class MaoSingle(Surrogate):
-    """Mao et al.'s single stage, (1 − p_y)·e^(αr) + c·e^(−αr).
+    """Mao et al.'s single-stage loss for a predictor and a rejector, (1 − p_y)·e^(αr) + c·e^(−αr).
 
     Args:
         cost: the price of an abstention, above 0 and below 1.
-        alpha: the slope, above 0. The loss is calibrated for any.
+        alpha: the slope α, above 0. The loss is calibrated for every value.
 
     Example:
         >>> scores, rejector = torch.tensor([[0.0, 0.0]]), torch.zeros(1)

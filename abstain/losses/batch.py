@@ -19,7 +19,7 @@ class Output(NamedTuple):
 
     Args:
         scores: one for each class, [B, K].
-        rejector: [B].
+        rejector: the rejector's output, [B].
         features: the backbone's output, [B, F].
 
     Example:
@@ -109,7 +109,7 @@ class UnindexedBatch(Batch):
 
 
 def as_batch(raw_batch: Any) -> Batch:
-    """Turn what a user's loader yields into a `Batch`."""
+    """Turn the tuple or dict that a user's loader yields into a `Batch`."""
     if isinstance(raw_batch, Mapping):
         extras = Extras(raw_batch)
         target_key = next((key for key in _TARGETS if key in extras), None)

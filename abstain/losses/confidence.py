@@ -110,7 +110,8 @@ def pnorm(logits: Tensor, p: float | Tensor = 2) -> Tensor:
 
     Args:
         logits: [N, K].
-        p: at least 0. At 0, the logits are only centred.
+        p: the order of the norm, at least 0. At 0, the logits are only centred. `abstain test`
+            chooses it from 0 to 9 by validation AURC, or uses `softmax` if that is better.
 
     Example:
         >>> pnorm(torch.tensor([[4.0, 1.0, 1.0]]), p=1)
@@ -126,7 +127,8 @@ def pnorm(logits: Tensor, p: float | Tensor = 2) -> Tensor:
 def mahalanobis(features: Tensor, train_features: Tensor, train_target: Tensor) -> Tensor:
     """Return minus the squared Mahalanobis distance to the nearest class mean (Lee et al. 2018).
 
-    The covariance is pooled. Directions in which no training row varies are left out.
+    The covariance is pooled. Directions in which no training row varies are left out. Unlike the
+    published method, this uses one layer's features, and does not perturb the input.
 
     Args:
         features: [N, F].
@@ -164,6 +166,7 @@ def knn(features: Tensor, train_features: Tensor, k: int = 50) -> Tensor:
     """Return minus the distance to the k-th nearest training row (Sun et al. 2022).
 
     All rows are first scaled to unit length. The distances are computed in blocks, to limit memory.
+    `python -m benchmarks.neighbours` measures the time and the memory.
 
     Args:
         features: [N, F].

@@ -98,14 +98,19 @@ class _CalibratedCS(MarginLoss):
 
 
 class MultiplicativeCS(_CalibratedCS):
-    """MCS, φ(m)·(ψ(−r) + floor) + c·ψ(αr): calibrated for every φ and ψ, but not always convex.
+    """The multiplicative Crammer–Singer loss (MCS), which trains a predictor and a rejector.
+
+    With the margin m and the rejector's output r, it is φ(m)·(ψ(−r) + floor) + c·ψ(αr). It is
+    calibrated for every φ and ψ, but not always convex.
 
     Args:
         cost: the price of an abstention, above 0 and below 0.5.
-        phi: the function of the margin: "hinge", "exponential" or "logistic".
-        psi: the function of the rejector, from the same three.
-        alpha: the slope. By default it is the calibrated one; any other gives a warning.
-        soft_margin: the share of the training steps over which the margin goes from soft to exact.
+        phi: the function that turns the margin into a loss: "hinge", "exponential" or "logistic".
+        psi: the function that turns the rejector's output into a loss, with the same choices.
+        alpha: the slope α. By default it is computed from the cost, so that the loss is calibrated.
+            Any other value gives a warning that names the cost which the loss then optimises.
+        soft_margin: the share of the training steps, at the start, that use a smoothed margin.
+            That helps a deep network to start learning.
         floor: a constant that is added to ψ(−r), so that the predictor keeps a gradient where the
             rejector refuses. The loss stays calibrated, with the same α.
 
@@ -145,14 +150,20 @@ class MultiplicativeCS(_CalibratedCS):
 
 
 class AdditiveCS(_CalibratedCS):
-    """ACS, φ(m − r) + c·ψ(αr): jointly convex, with a linear excess-risk bound for the hinge.
+    """The additive Crammer–Singer loss (ACS), which trains a predictor and a rejector.
+
+    With the margin m and the rejector's output r, it is φ(m − r) + c·ψ(αr). It is jointly convex.
+    With hinges, its excess risk bounds the excess L0-1-c linearly.
 
     Args:
         cost: the price of an abstention, above 0 and below 0.5.
-        phi: the function of the margin: "hinge", "exponential" or "logistic".
-        psi: the function of the rejector, from the same three. A logistic φ needs a smooth ψ.
-        alpha: the slope. By default it is the calibrated one; any other gives a warning.
-        soft_margin: the share of the training steps over which the margin goes from soft to exact.
+        phi: the function that turns the margin into a loss: "hinge", "exponential" or "logistic".
+        psi: the function that turns the rejector's output into a loss, with the same choices.
+            With a logistic phi, it cannot be "hinge".
+        alpha: the slope α. By default it is computed from the cost, so that the loss is calibrated.
+            Any other value gives a warning that names the cost which the loss then optimises.
+        soft_margin: the share of the training steps, at the start, that use a smoothed margin.
+            That helps a deep network to start learning.
 
     Example:
         >>> AdditiveCS(cost=0.1, phi="logistic", psi="logistic").alpha

@@ -51,6 +51,9 @@ class Deferral(Deferring):
     A subclass defines `losses` and `chances(scores, rejector)`. `chances` returns two tensors [B]:
     the probabilities that the model's answer is right, and that the expert's is.
 
+    A `tune` that has an argument `expert` is given the expert's answers on the validation rows.
+    Under your own Trainer, each batch must hold those answers under the key "expert".
+
     Args:
         cost: the expert's fee, at least 0 and below 1. A wrong answer costs 1.
 
@@ -78,6 +81,7 @@ class SoftmaxDeferral(Deferral):
     """Mozannar and Sontag's loss, −w ln q_y − v ln q_{K+1}.
 
     q is the softmax over the scores and the rejector. v is 1 where the expert is right, and else 0.
+    The chance that the expert is right is estimated as q_{K+1} / (1 − q_{K+1}).
 
     Args:
         cost: the expert's fee, at least 0 and below 1.

@@ -51,7 +51,7 @@ class CaoGCE(MozannarSontag):
 
     Args:
         cost: the price of an abstention, above 0 and below 1.
-        power: above 0 and at most 1.
+        power: the exponent of the generalised cross-entropy, above 0 and at most 1.
 
     Example:
         >>> scores, rejector = torch.tensor([[0.0, 0.0]]), torch.zeros(1)
@@ -73,7 +73,8 @@ class Gamblers(Thresholded):
 
     Args:
         cost: the price of an abstention, above 0 and below 1.
-        payoff: o, between 1 and K. By default 2.2, or (1 + K)/2 if that is less.
+        payoff: o, between 1 and the number of classes K. A lower payoff rewards abstaining more.
+            The default is 2.2, as published for CIFAR-10, or (1 + K)/2 if that is less.
         warm_up: the share of the epochs, at the start, that train with cross-entropy.
 
     Example:

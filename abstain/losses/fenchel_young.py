@@ -15,6 +15,7 @@ class FenchelYoung(Surrogate):
 
     Let t be the top class and z its log-odds, and let π = clip(z − ln((1 − c)/c), 0, 1). The loss
     is logsumexp(g − π·e_t) + c + (1 − c)·π − g_y. It answers where π > ½, and needs no rejector.
+    It estimates the class probabilities as softmax(g − π·e_t), where e_t is one-hot at t.
 
     Args:
         cost: the price of an abstention, above 0 and below 0.5.

@@ -42,7 +42,8 @@ class CostSensitive(Surrogate):
 
     Args:
         cost: the price of an abstention, above 0 and below 0.5.
-        phi: "hinge", "exponential", "logistic" or "sigmoid".
+        phi: the function that turns each score into a loss: "hinge", "exponential", "logistic" or
+            "sigmoid". The hinge did best on the validation data of the three shipped tables.
 
     Example:
         >>> scores, rejector = torch.tensor([[0.5, 0.0]]), torch.zeros(1)

@@ -22,6 +22,7 @@ Risk = Callable[[LossAt, Tensor], Tensor]
 
 
 def mean_risk(loss_at: LossAt, target: Tensor) -> Tensor:
+    """The mean of the samples' losses, for fully labelled data."""
     return loss_at(target).mean()
 
 
@@ -98,7 +99,11 @@ class NonNegativePU(UnbiasedPU):
 
 
 class PN(UnbiasedPU):
-    """The supervised baseline, where a target of 0 is a true negative: B = (1 − π)·mean_N ℓ(−)."""
+    """The supervised baseline, where a target of 0 is a true negative: B = (1 − π)·mean_N ℓ(−).
+
+    Args:
+        prior: π, the share of all samples that is truly positive.
+    """
 
     def weights(self, target: Tensor) -> Tensor:
         negative = (1 - self.prior) * _uniform_weights(target == 0)

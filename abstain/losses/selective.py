@@ -24,7 +24,7 @@ class SelectiveNet(Thresholded):
     """Geifman and El-Yaniv's SelectiveNet, with a selection head and an auxiliary one.
 
     With s = σ(r), its loss is α·[mean(−s ln p_y)/mean(s) + λ·max(0, κ − mean(s))²] + (1 − α) × the
-    auxiliary head's cross-entropy.
+    auxiliary head's cross-entropy. The selection head has one hidden layer of 512 units.
 
     Args:
         cost: the price of an abstention, above 0 and below 1. It affects only the threshold.
@@ -84,7 +84,8 @@ class SelfAdaptive(Thresholded):
         warm_up: the share of the epochs, at the start, that train with cross-entropy.
         momentum: the weight of the old t in each update of the moving average.
         entropy: the weight of an added term, the entropy of the class probabilities p. A value
-            above 0 gives Feng et al.'s variant, which ranks by max p.
+            above 0 gives Feng et al.'s variant, which ranks by max p. Their script for CIFAR-10
+            uses 0.001.
 
     Example:
         >>> [round(stage.epochs, 2) for stage in SelfAdaptive(cost=0.2, warm_up=0.25).stages()]
@@ -131,12 +132,14 @@ class SelfAdaptive(Thresholded):
 class ConfidNet(Thresholded):
     """Corbière et al.'s ConfidNet: an MLP on a frozen predictor's features fits p_y.
 
-    Cross-entropy trains the predictor first. `forward` is the second loss, (σ(r) − p_y)².
+    Cross-entropy trains the predictor first. `forward` is the second loss, (σ(r) − p_y)². The
+    published method's last phase, which fine-tunes a copy of the backbone, is left out. Instead of
+    its far lower learning rate, the MLP's weights are scaled so that Adam moves them more slowly.
 
     Args:
         cost: the price of an abstention, above 0 and below 1. It affects only the threshold.
         warm_up: the share of the epochs, at the start, that train the predictor.
-        hidden: the widths of the MLP.
+        hidden: the widths of the MLP's hidden layers.
 
     Example:
         >>> scores, rejector = torch.tensor([[0.9, 0.1]]).log(), torch.zeros(1)

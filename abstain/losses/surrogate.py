@@ -19,7 +19,7 @@ class Sizes(NamedTuple):
     """The dimensions that a method may need in order to build its layers and buffers.
 
     Args:
-        classes: K.
+        classes: K, the number of classes.
         features: F, the width of the backbone's output.
         rows: the number of rows in the data. Every `batch.index` is below it.
 
@@ -36,6 +36,9 @@ class Sizes(NamedTuple):
 
 class Surrogate(nn.Module):
     """The base class of a method for learning to abstain. A subclass needs only `forward`.
+
+    In the shapes below, B is the batch size, K the number of classes, and F the width of the
+    backbone's output. Any further arguments of a subclass's `__init__` become `--method.*` flags.
 
     Args:
         cost: the price of an abstention, above 0 and below 1. A wrong answer costs 1.
@@ -59,11 +62,19 @@ class Surrogate(nn.Module):
         self.register_buffer("cost", torch.tensor(float(cost)))
 
     def forward(self, scores: Tensor, rejector: Tensor, target: Tensor) -> Tensor:
-        """Return each sample's loss [B], from scores [B, K], rejector [B] and target [B]."""
+        """Return each sample's loss [B], from scores [B, K], rejector [B] and target [B].
+
+        The scores and the rejector are in float32 even under mixed precision.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define forward or objective")
 
     def objective(self, output: Output, batch: Batch) -> Tensor:
-        """Return the scalar loss that a training step minimises. By default it is the mean loss."""
+        """Return the loss of a whole batch as one number. By default it is the mean of `forward`.
+
+        Override it instead of `forward` if the loss needs the features, the row numbers or the
+        epoch. It also scores the validation batches, so change state only `if self.training`.
+        To support positive and unlabelled data, reduce with `batch.risk` instead of `.mean()`.
+        """
 
         def losses(labels: Tensor) -> Tensor:
             scores = output.scores
@@ -76,26 +87,60 @@ class Surrogate(nn.Module):
     def training_loss(self, network: StepNetwork, batch: Batch) -> Tensor:
         """Return a training step's loss. Override it to change the batch or run the network again.
 
-        Validation skips this hook, and computes `objective` on the unchanged batch.
+        Validation skips this hook, and computes `objective` on the unchanged batch. The parts of
+        the network that learn are those that `objective` reaches, so this loss should reach the
+        same parts.
+
+        `network` offers the following:
+
+        - `network(inputs)` returns the `Output` for any number of rows. It standardises the inputs
+          itself, so images come as the data set holds them, often as bytes.
+        - `network(inputs, offsets=...)` adds a tensor to each named weight, for this pass only. The
+          batch norm statistics stay as they are.
+        - `network.gradients(loss)` returns the gradient for each weight, without affecting the
+          update. To return a loss that is built on the same pass, add `retain_graph=True`.
+        - `network.weights` holds the weights that this stage trains, by name.
+
+        Under DDP, `batch.inputs` holds the whole batch, and every process draws the same random
+        numbers. `network` divides the rows among the processes, so all inputs must have one shape.
+        In your own Trainer, `AbstentionModule` gives each process its own batch instead.
+
+        Under mixed precision, the network runs in half precision and this hook in float32.
+        `gradients` uses the Trainer's loss scale, and returns zeros at a step where that overflows.
+
+        The returned loss is logged as `train_surrogate_loss`. The other training metrics describe
+        the unchanged batch. If the hook never calls `network(batch.inputs)`, they cost one more
+        pass without gradients.
         """
         return self.objective(network(batch.inputs), batch)
 
     def training_scores(self, scores: Tensor, target: Tensor, progress: float) -> Tensor:
         """Return the scores that a training step passes to `forward`. Validation skips this hook.
 
-        `progress` is the share of the training steps that is done.
+        `progress` is the share of the training steps that is done, from 0 to 1.
         """
         return scores
 
     def build_state(self, sizes: Sizes) -> None:
-        """Add the parameters, heads and buffers whose shapes depend on the data or the backbone."""
+        """Add the parameters, heads and buffers whose shapes depend on the data or the backbone.
+
+        The run's optimizer trains the parameters. Parameters and buffers are saved with the model,
+        are restored when a run resumes, and are equal in all processes.
+        """
 
     def build_rejector(self, sizes: Sizes) -> nn.Module | None:
-        """Return a rejector head, from features [B, F] to [B], or None to use the default head."""
+        """Return a rejector head, from features [B, F] to [B], or None to use the default head.
+
+        With `model.rejector_backbone`, the head reads the features of that backbone.
+        """
         return None
 
     def log(self, name: str, value: Tensor | float) -> None:
-        """Record a term of the loss for this batch. A run keeps the mean of each epoch."""
+        """Record a term of the loss for this batch.
+
+        Each epoch's metrics get its means as `train_NAME` and `val_NAME`, and W&B gets its value at
+        each step.
+        """
         value = torch.as_tensor(value)
         require(value.numel() == 1, f"the logged term {name}", "one number", describe(value))
         vars(self).setdefault(_TERMS, {})[name] = widen(value.detach()).reshape(())
@@ -105,6 +150,7 @@ class Surrogate(nn.Module):
 
         Override it to let a head of the method's own take part. `acceptance`, `tune` and
         `log_probabilities` are given its result, while the loss gets the network's own output.
+        It runs in eval mode and without gradients, and must treat each row independently.
         """
         return output.scores, output.rejector
 
@@ -124,14 +170,18 @@ class Surrogate(nn.Module):
         return [Stage(self)]
 
     def tune(self, scores: Tensor, rejector: Tensor, target: Tensor, risk: Risk) -> None:
-        """Set buffers, such as a temperature, from each epoch's validation outputs."""
+        """Fit a threshold or a temperature on the validation outputs, after each epoch.
+
+        Keep the result in a buffer, so that it is saved with the model. `risk(loss_at, target)`
+        reduces the per-sample losses that `loss_at(labels)` returns to one number.
+        """
 
     def departures(self) -> list[str]:
-        """Return one sentence for each way in which this instance differs from its paper."""
+        """Return a sentence for each departure from the published method, for a run to print."""
         return []
 
     def choices(self) -> list[str]:
-        """Return one sentence for each decision that `tune` has made."""
+        """Return a sentence for each decision that `tune` has made, for a run to print."""
         return []
 
 

@@ -12,14 +12,19 @@ from abstain.runtime.errors import InputError, require
 
 
 class Linear(nn.Sequential):
-    """No layer but flattening, so that the head on it is a linear model of the inputs."""
+    """A backbone that only flattens its input, so that the predictor is a linear model."""
 
     def __init__(self) -> None:
         super().__init__(nn.Flatten())
 
 
 class MLP(nn.Sequential):
-    """ReLU layers of the widths in `hidden`, on the flattened input."""
+    """A multilayer perceptron with ReLU activations, on the flattened input.
+
+    Args:
+        hidden: the widths of the hidden layers.
+        dropout: the probability of dropping a hidden unit during training.
+    """
 
     def __init__(
         self, input_shape: Sequence[int], hidden: Sequence[int] = (100,), dropout: float = 0.0
@@ -76,7 +81,12 @@ class _Block(nn.Module):
 
 
 class ResNet(nn.Module):
-    """The CIFAR-10 ResNet of He et al. (2016), of depth 6n + 2, starting at `width` channels."""
+    """The CIFAR-10 ResNet of He et al. (2016).
+
+    Args:
+        depth: the number of layers, which must be 6n + 2, such as 8, 20, 32 or 56.
+        width: the number of channels in the first blocks. Later blocks double it twice.
+    """
 
     def __init__(self, input_shape: Sequence[int], depth: int = 32, width: int = 16) -> None:
         super().__init__()
@@ -106,10 +116,13 @@ class _Stage(nn.Module):
 
 
 class ConvNet(nn.Module):
-    """Seven convolutions, from `width` channels to eight times as many, for small images.
+    """A network of seven convolutions, for small images.
 
     The network is wide and shallow, so it learns in few epochs and uses the hardware more fully
     than a ResNet does.
+
+    Args:
+        width: the number of channels in the first layer. The last has eight times as many.
     """
 
     def __init__(self, input_shape: Sequence[int], width: int = 32) -> None:
@@ -156,7 +169,12 @@ class _AirbenchBlock(nn.Module):
 class AirbenchNet(nn.Module):
     """The network of Jordan's airbench (2024).
 
-    It has one block for each of the `multipliers`, with `width` × that multiplier channels.
+    Each block has two convolutions, with max-pooling, batch norm and GELU.
+
+    Args:
+        width: the base number of channels.
+        multipliers: one number for each block. The block has `width` times that many channels.
+        residual: whether each block has a third convolution, and a shortcut around its last two.
     """
 
     def __init__(

@@ -12,7 +12,10 @@ from abstain.runtime.errors import InputError, first_sentence, requires_extra, u
 
 
 class Pretrained(PretrainedBackbone):
-    """Maps images [B, 3, S, S] in [0, 1] to features. Its weights are random until `fetch`."""
+    """A pretrained image network from timm, for fine-tuning. `data.encoder` names it.
+
+    It maps images [B, 3, S, S] in [0, 1] to features. Its weights are random until `fetch`.
+    """
 
     mean: Tensor
     std: Tensor

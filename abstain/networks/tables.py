@@ -21,6 +21,10 @@ class TableNet(nn.Module):
     and each bin has a "piece": an input that rises from −½ to ½ across the bin. Pieces let the
     network form steps, as a tree does. Smooth tables do better without them, so an ensemble trains
     each of the `variants`, and weights them on out-of-fold rows.
+
+    Args:
+        hidden: the widths of the hidden layers.
+        dropout: the probability of dropping a hidden unit during training.
     """
 
     variants = len(_GAINS)

@@ -64,9 +64,9 @@ class TextEncoder(nn.Module):
 
 
 class PretrainedText(PretrainedBackbone):
-    """Maps rows of [features, tokens] to [features, embeddings], with an encoder that learns.
+    """A pretrained text encoder, for fine-tuning. `data.encoder` names it.
 
-    All text columns share the encoder.
+    It maps rows of [features, tokens] to [features, embeddings]. All text columns share it.
 
     Args:
         text_schema: the `text` of the data's schema.

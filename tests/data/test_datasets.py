@@ -116,7 +116,7 @@ def test_test_classes_are_matched_by_name_and_add_nothing_to_the_model(cli):
     save_images("test", {"a": 50, "d": 200})
     said = cli(f"{FOLDERS} --data.test_dataset.root test").ok().err
     assert "only the test rows have 'a'" in said
-    assert "flatters" not in said
+    assert "too optimistic" not in said
     run = Run(Path("run"))
     assert run.model_record().data.classes == ["b", "c", "d"]
     assert saved_outputs(run, "test").wrong.tolist() == [True] * 20 + [False] * 20
@@ -126,7 +126,7 @@ def test_test_classes_are_matched_by_name_and_add_nothing_to_the_model(cli):
 def test_a_test_set_that_inherits_the_training_data_is_told_so(cli):
     save_images("train", {"b": 0, "c": 100})
     said = cli(f"{FOLDERS} --data.test_dataset.allow_empty true").ok().err
-    assert "is the training data, which flatters its figures. It has inherited root train" in said
+    assert "so the test figures are too optimistic. It has inherited root train" in said
     cli("certify run --max_error 0.3").refused("copies of training rows")
 
 

@@ -112,7 +112,7 @@ def test_nothing_is_fitted_on_held_out_rows():
 
 def test_rows_with_no_label_are_left_out_with_a_warning():
     put(table())
-    with pytest.warns(AbstainWarning, match="for want of a colour"):
+    with pytest.warns(AbstainWarning, match="because colour is empty"):
         corpus = UCI(0, 7, target="colour").corpus
     assert len(corpus.targets) == table()["colour"].notna().sum()
 

@@ -46,6 +46,10 @@ class CustomData(DataModule):
 
     A row's index is its position in the loader's Dataset. The validation and test rows are numbered
     after the training rows, unless they come from the same Dataset.
+
+    Each start reads the loaders once, for the classes and a checksum. It skips the training rows if
+    `source` has `classes` or `num_classes`. Every epoch has as many batches as the first. In a
+    plain DataLoader, each held-out row counts once, whatever `shuffle` and `drop_last` say.
     """
 
     augment = False

@@ -18,7 +18,14 @@ CLASSES = "airplane automobile bird cat deer dog frog horse ship truck"
 
 
 class CIFAR10(DataModule):
-    """CIFAR-10 with its official test set, and `val_size` of the training images to validate on."""
+    """CIFAR-10, with its official test set. Each start checks the files' MD5 sums.
+
+    Args:
+        batch_size: the number of rows in a training batch, over all devices.
+        val_size: the share of the official training images to validate on.
+        augment: whether to crop and flip the training images at random.
+        timeout: the seconds without any data after which a download fails.
+    """
 
     def __init__(
         self,

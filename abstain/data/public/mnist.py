@@ -33,7 +33,13 @@ PACKED_MD5 = {
 
 
 class MNIST(DataModule):
-    """MNIST with its official test set, and `val_size` of the training images to validate on."""
+    """MNIST, with its official test set. Each start checks the files' MD5 sums.
+
+    Args:
+        batch_size: the number of rows in a training batch, over all devices.
+        val_size: the share of the official training images to validate on.
+        timeout: the seconds without any data after which a download fails.
+    """
 
     small = True
 

@@ -18,12 +18,19 @@ _MAX_ELEMENTS = 10**8
 
 
 class Synthetic(DataModule):
-    """Equally likely classes of unit variance, with means on a circle in the first two features.
+    """Overlapping Gaussian classes, whose true class probabilities are known.
+
+    The classes are equally likely and have unit variance. Their means lie on a circle in the first
+    two features. A run on this data also reports its excess over the Bayes risk. That is computed
+    from the true probabilities, so the labels add no noise to it, and it is never negative.
 
     Args:
-        samples: the number of training rows. The validation split has a quarter as many. The test
-            split is the same for all seeds.
+        samples: the number of training rows. The validation split has a quarter as many. All seeds
+            test on the same 20,000 rows.
+        classes: the number of classes.
+        features: the number of features. All but the first two are noise.
         separation: the distance between the means of neighbouring classes.
+        batch_size: the number of rows in a training batch, over all devices.
     """
 
     small = True

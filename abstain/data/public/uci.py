@@ -22,7 +22,22 @@ from abstain.tables.schema import Schema
 
 
 class UCI(DataModule):
-    """A UCI table: vehicle, satimage or yeast, which ship in the package, or any UCI id."""
+    """A classification table from the UCI Machine Learning Repository.
+
+    Missing numbers are filled with the median. Other columns are one-hot encoded, with up to 200
+    values each. Rows with no label are left out, with a warning.
+
+    Args:
+        name: "vehicle", "satimage" or "yeast", which ship in the package, or any UCI id, which is
+            downloaded. The ids 149, 146 and 110 name the shipped files, since the repository's own
+            CSV of 149 has a shifted row.
+        target: the column of labels. It is needed if the table has several targets, or if you have
+            saved the file yourself. In such a file, all other columns are features.
+        batch_size: the number of rows in a training batch, over all devices.
+        val_size: the share of the rows, after the test rows are taken out, to validate on.
+        test_size: the share of the rows to test on.
+        timeout: the seconds that the whole download may take.
+    """
 
     small = True
 
@@ -97,7 +112,9 @@ def _read(source: Source, target: str | None) -> tuple[pd.DataFrame, pd.Series]:
 
     unlabelled = table[target].isna().sum()
     if unlabelled:
-        warn(f"left out of {source.name} for want of a {target}: {pluralize(unlabelled, 'row')}.")
+        warn(
+            f"left out of {source.name} because {target} is empty: {pluralize(unlabelled, 'row')}."
+        )
     table = table.dropna(subset=target)
     labels = table[target].convert_dtypes()
     if pd.api.types.is_float_dtype(labels):

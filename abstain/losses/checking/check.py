@@ -28,12 +28,22 @@ _SKEWS = torch.tensor([0.0, 0.95], dtype=torch.float64)
 def check_calibration(method: Surrogate, classes: Sequence[int] = CLASSES) -> Verdict:
     """Test numerically whether a method's minimiser follows Chow's rule, and return the verdict.
 
-    It leaves `method` and the random generators as they were.
+    It leaves `method` and the random generators as they were. The verdict is true if no
+    counter-example was found, prints as a report, and has these attributes:
+
+    - `calibrated` is True if no counter-example was found.
+    - `counter_example` is None, or has the true class probabilities as `posterior`, the `scores`
+      and `rejector` with the least risk there, and their `prediction`, which is None to abstain.
+    - `real_cost` is the cost that an uncalibrated loss really optimises, as `(low, high)`. The two
+      differ if it depends on the less likely classes. It is None if no cost explains the decisions.
+    - `convex` is False if the loss lies above one of 20,000 random chords.
+    - `growth_rate` is the power at which a calibrated loss's excess L0-1-c grows with its excess
+      surrogate risk, for an excess L0-1-c from 0.001 to 0.02. 1 is linear, and ½ a square root.
 
     Args:
         method: a `Surrogate` that has been given its cost.
-        classes: the numbers of classes to try. They are tried in rising order, and the check stops
-            at the first counter-example.
+        classes: the numbers of classes to try, each from 2 to 100. They are tried in rising order,
+            and the check stops at the first counter-example.
 
     Example:
         >>> from abstain import AdditiveCS

@@ -77,8 +77,9 @@ class Verdict:
         rate = self.growth_rate
         if rate is not None:
             lines += [
-                f"Growth rate {rate:.2f}: from {NEAR[0]} to {NEAR[1]}, the excess L0-1-c grows as "
-                "that power of the excess surrogate risk."
+                f"Growth rate {rate:.2f}: the excess L0-1-c grows as this power of the excess "
+                "surrogate risk, so 1 is linear and 0.5 a square root. It was measured for an "
+                f"excess L0-1-c from {NEAR[0]} to {NEAR[1]}."
             ]
         return lines
 
@@ -96,13 +97,19 @@ class Verdict:
         if passed:
             lines += [f"With {_joined(passed)} classes, it seems calibrated."]
         if self.tunes:
-            lines += ["Its `tune` was not run. That may yet find the threshold on validation data."]
+            lines += [
+                "Its `tune` was not run by this check. In training, `tune` may still find a good "
+                "threshold on validation data."
+            ]
         return lines
 
     def _real_cost(self, classes: int) -> str:
         start = f"With {classes} classes, it"
         if self.real_cost is None:
-            return f"{start} optimises no cost: it is no threshold on the likeliest class's chance."
+            return (
+                f"{start} optimises no cost: no threshold on the likeliest class's probability "
+                "explains its decisions."
+            )
         low, high = self.real_cost
         if low == 1:
             return f"{start} never abstains, as at a cost of 1."
@@ -111,8 +118,8 @@ class Verdict:
         if low == high:
             return f"{start} really optimises a cost of {low:g}."
         return (
-            f"{start} optimises no one cost. Its threshold lies at {low:g} or at {high:g}, for "
-            "two ways in which the less likely classes may share their probability."
+            f"{start} optimises no single cost. It acts as if the cost were {low:g} or {high:g}, "
+            "depending on how the less likely classes share their probability."
         )
 
 
