@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from abstain.config.slots import METHOD
 from tests.conftest import result_of
-from tests.docs.following import follow
+from tests.docs.following import ROOT, follow
 from tests.losses.theory import departures_from_chow
 
 
@@ -42,3 +43,20 @@ def test_the_page_on_deferral(cli):
 
 def test_the_page_on_checking(cli):
     assert "Growth rate 1.00" in follow("checking.md", cli)[0]
+
+
+def test_the_page_on_methods_explains_the_table_that_it_shows(cli):
+    (table,) = follow("methods.md", cli, "--trainer.max_epochs 2 --run_dir runs/chow")
+    figures = result_of("runs/chow")["test"]
+    wrong = (figures["misclassification_error"] or 0) * (1 - figures["rejection_ratio"])
+    assert f"{wrong + 0.2 * figures['rejection_ratio']:.2%}" in table
+
+
+def test_the_page_on_methods_names_every_method():
+    pages = [(ROOT / "docs" / page).read_text("utf-8") for page in ("methods.md", "deferral.md")]
+    assert [name for name in METHOD.builtin if f"`{name}`" not in "".join(pages)] == []
+
+
+def test_the_page_on_pu_data(cli):
+    (table,) = follow("pu.md", cli, smaller=[("max_epochs 20", "max_epochs 1")])
+    assert "1,287 test samples" in table
