@@ -26,7 +26,7 @@ def log_odds(scores: Tensor) -> Tensor:
 
 
 def softmax(logits: Tensor) -> Tensor:
-    """Return the highest softmax probability, in float64.
+    """Return the highest softmax probability, in float64 (Hendrycks and Gimpel 2017).
 
     Args:
         logits: [N, K].
@@ -39,7 +39,7 @@ def softmax(logits: Tensor) -> Tensor:
 
 
 def top_gap(logits: Tensor) -> Tensor:
-    """Return the highest logit minus the second highest.
+    """Return the highest logit minus the second highest. `--scores` calls this `margin`.
 
     Args:
         logits: [N, K].
