@@ -1,11 +1,9 @@
 """Resolving a config file and its flags into a complete, validated config."""
 
 import inspect
-import math
 import pkgutil
 import sys
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -35,6 +33,7 @@ from abstain.config.sections import (
     General,
     Mend,
     ModelParts,
+    OptimizerOptions,
     Origin,
     PURule,
     Wandb,
@@ -55,7 +54,7 @@ from abstain.config.slots import (
 )
 from abstain.config.sources import user_sources
 from abstain.config.trainer import TRAINER_DEFAULTS, check_trainer
-from abstain.runtime.errors import InputError, require
+from abstain.runtime.errors import InputError
 
 _DEFAULTS: Config = {
     "method": "mcs",
@@ -253,17 +252,6 @@ def _risk(risk: Any, pu: Any) -> Config:
     return config
 
 
-@dataclass(frozen=True)
-class _Rates:
-    """The keys under `optimizer` that apply to every optimizer."""
-
-    backbone_lr: float | None = None
-
-    def __post_init__(self) -> None:
-        rate = self.backbone_lr or 0
-        require(0 <= rate < math.inf, "optimizer.backbone_lr", "a number from 0 up", rate)
-
-
 def _optimizer(section: Any) -> Spec:
     """Return the spec of the optimizer, together with the backbone's rate if that is set.
 
@@ -272,7 +260,8 @@ def _optimizer(section: Any) -> Spec:
     name, arguments = named_class(OPTIMIZER, section)
     if takes(find_class(OPTIMIZER, name), BACKBONE_LR):
         return spec_of(OPTIMIZER, section)
-    rates = _section(_Rates, "optimizer", {BACKBONE_LR: arguments.pop(BACKBONE_LR, None)})
+    backbone_lr = arguments.pop(BACKBONE_LR, None)
+    rates = _section(OptimizerOptions, "optimizer", {BACKBONE_LR: backbone_lr})
     spec = spec_of(OPTIMIZER, {"class_path": name, **arguments}, others=[BACKBONE_LR])
     return spec if rates[BACKBONE_LR] is None else spec | rates
 

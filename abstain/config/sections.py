@@ -1,5 +1,6 @@
-"""The config sections that name no class. jsonargparse reads their types and defaults here."""
+"""The config sections that name no class, with the types, defaults and meanings of their keys."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,11 +10,22 @@ from abstain.runtime.errors import InputError, require
 
 @dataclass(frozen=True)
 class General:
-    """The top-level keys that hold plain values."""
+    """The top-level keys that hold plain values.
+
+    Args:
+        cost: the price of an abstention, where a wrong answer costs 1. A config needs either `cost`
+            or `costs`, which is a file of prices or that file's keys. If a config and its bases set
+            both, the one that is set later applies.
+        seed: decides the initial weights, the order of the batches and their augmentation. It also
+            decides the split, unless `data.seed` is set.
+        quicker: the name of a faster config, which `fit` suggests when it trains on a CPU.
+        import_path: more folders in which to look for your modules. The working folder and the
+            config's folder are always searched. A run's saved config lists the folders it used.
+    """
 
     cost: float | None = None
     seed: int = 0
-    quicker: str | None = None  # a faster config to suggest when training on a CPU
+    quicker: str | None = None
     import_path: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -32,8 +44,24 @@ class Origin:
     """The earlier run that this run starts from.
 
     Args:
-        extend: a finished run, whose training this run continues for more epochs.
-        extended_after: the `trainer.max_epochs` of that run, and of the runs that it extended.
+        init_from: the folder of a finished run of one network. Training starts from that run's
+            predictor and input scaling, and from its rejector if the method is the same. The
+            backbone must be the same. If the classes differ, the head starts anew. On the same
+            data, the new run keeps the earlier split whatever its `seed` is. A table may have new
+            rows, if its columns have the same names and kinds and none is free text. The new rows
+            are encoded as in the earlier run, so a new category counts as unseen. If the table
+            also holds the earlier rows, give new rows to test on as `data.test_path`.
+        freeze: with `predictor`, only a new rejector trains. The predictor from `init_from` stays
+            exactly as it is, including its batch norm. A method with no rejector, such as `chow`,
+            takes one epoch to tune its rule.
+        extend: the folder of a finished run, whose training this run continues up to
+            `trainer.max_epochs`. It keeps the optimizer's state, the history and the best epoch so
+            far. If the method has several stages, only the last one gets longer. The result equals
+            that of a longer run from the start, with two exceptions. A schedule that takes
+            `total_steps`, such as `OneCycleLR`, jumps to the rates of the longer run. So does the
+            weight in a loss that follows `batch.progress`, as with `mend.fade`.
+        extended_after: the `trainer.max_epochs` of the runs that this one extends. abstain records
+            it, and you cannot set it.
     """
 
     init_from: str | None = None
@@ -50,11 +78,20 @@ class Origin:
 
 @dataclass(frozen=True)
 class DataOptions:
-    """The keys under `data` that apply to every data set."""
+    """The keys under `data` that apply to every data set.
+
+    Args:
+        seed: decides the split and any label noise, in place of the top-level `seed`. Set it to
+            keep one split while the weights and the batches vary.
+        label_noise: the probability that a training row's label is replaced by another class,
+            chosen uniformly at random. Validation and test labels are never changed.
+        held_out: classes to leave out of all splits. `abstain test --shift held_out` then shows
+            how often the model refuses their rows.
+    """
 
     seed: int | None = None
     label_noise: float = 0.0
-    held_out: str | int | list[str | int] | None = None  # classes that the model never trains on
+    held_out: str | int | list[str | int] | None = None
 
     def __post_init__(self) -> None:
         _require_seed("data.seed", self.seed or 0)
@@ -68,21 +105,43 @@ def _require_seed(key: str, seed: int) -> None:
 
 @dataclass(frozen=True)
 class ModelParts:
-    """The keys under `model`, apart from the backbones."""
+    """The keys under `model`, apart from the backbones.
+
+    Args:
+        rejector: what the rejector reads: the backbone's `features`, the predictor's `scores`, or
+            the features of a `separate` backbone. `auto` means `features`, except that it means
+            `scores` with the mend, and `separate` in a stage that trains only the rejector.
+            `model.rejector_backbone` overrides this key.
+        rejector_gap: whether the rejector also reads the gap between the top two scores.
+        trees: for an ensemble, the number of extremely randomised trees in each fold's forest.
+        random_forest: whether an ensemble also has a random forest of that size. By default it
+            has one if mistakes differ in price.
+        boosting: for an ensemble, the maximum number of boosting rounds. 0 turns boosting off.
+        linear: whether an ensemble includes logistic regression.
+        kernel: whether an ensemble includes kernel ridge regression.
+        discriminant: whether an ensemble includes a Student's t density for each class.
+        whitening: for images, put a frozen convolution first, which decorrelates small patches.
+        identity_init: for images, start each convolution as one that passes its input through.
+        mirror: for images, average the scores of each image and its mirror image, except in
+            training.
+        guard: for tables, send rows that are unlike the training rows to review.
+        confidence: a post-hoc confidence score, such as `entropy` or `knn`, that decides when to
+            abstain in place of the method's own rule.
+    """
 
     rejector: Literal["auto", "features", "scores", "separate"] = "auto"
-    rejector_gap: bool = False  # whether it also reads the gap between the top two scores
+    rejector_gap: bool = False
     trees: int = 0
-    random_forest: bool | None = None  # by default, on if mistakes differ in price
-    boosting: int = 0  # the maximum number of boosting rounds
+    random_forest: bool | None = None
+    boosting: int = 0
     linear: bool = False
     kernel: bool = False
     discriminant: bool = False
     whitening: bool = False
     identity_init: bool = False
     mirror: bool = False
-    guard: bool = False  # whether unfamiliar rows go to review
-    confidence: str | None = None  # a post-hoc confidence score that replaces the method's rule
+    guard: bool = False
+    confidence: str | None = None
 
     def __post_init__(self) -> None:
         require(0 <= self.trees <= 1000, "model.trees", "from 0 to 1000", self.trees)
@@ -93,7 +152,11 @@ class ModelParts:
 class Mend:
     """An added cross-entropy term that keeps a model from collapsing into refusing everything.
 
-    It applies to the stages that `Plan.may_collapse` names.
+    Args:
+        enabled: whether to add the term, in the stages of training that can collapse. With false,
+            the method trains on exactly its own loss.
+        cross_entropy: the weight of the term.
+        fade: whether that weight falls linearly to 0 during training.
     """
 
     enabled: bool = False
@@ -106,6 +169,17 @@ class Mend:
 
 @dataclass(frozen=True)
 class Wandb:
+    """Logging to Weights & Biases.
+
+    Args:
+        enabled: whether to log to W&B. The variable `WANDB_MODE` may also be `offline` or
+            `disabled`.
+        project: the W&B project. By default it is `$WANDB_PROJECT`, or else `abstain`.
+        entity: the W&B user or team. By default it is your account's default.
+        group: the W&B group. A sweep makes a group of its own unless you name one.
+        timeout: how many seconds to wait for W&B at the start of a run, and again at its end.
+    """
+
     enabled: bool = True
     project: str | None = None
     entity: str | None = None
@@ -118,7 +192,16 @@ class Wandb:
 
 @dataclass(frozen=True)
 class Augment:
-    """Random augmentation of the training images."""
+    """Random augmentation of the training images.
+
+    These keys replace the data set's own augmentation. `data.augment: false` turns both off.
+
+    Args:
+        flip: when to mirror an image. With `alternating`, any two epochs in a row show each image
+            both ways.
+        translate: the largest random shift, in pixels.
+        cutout: the side, in pixels, of a random square that is painted in the image's mean colour.
+    """
 
     flip: Literal["none", "random", "alternating"] = "none"
     translate: int = 0
@@ -130,8 +213,63 @@ class Augment:
 
 
 @dataclass(frozen=True)
+class OptimizerOptions:
+    """The keys under `optimizer` that apply to every optimizer.
+
+    Args:
+        backbone_lr: a separate learning rate for the backbone, while the heads keep `optimizer.lr`.
+            With `OneCycleLR` and `CyclicLR`, it is the backbone's peak rate. It stays set when you
+            name another optimizer. Ensembles and `MuonAdamW` do not support it, and a sweep trains
+            trials that have it one by one.
+    """
+
+    backbone_lr: float | None = None
+
+    def __post_init__(self) -> None:
+        rate = self.backbone_lr or 0
+        require(0 <= rate < math.inf, "optimizer.backbone_lr", "a number from 0 up", rate)
+
+
+@dataclass(frozen=True)
+class TrainerOptions:
+    """The keys under `trainer` that abstain adds, or for which it has a default of its own.
+
+    The other arguments of Lightning's `Trainer` are keys too. The exceptions are those that would
+    prevent validating and saving after each epoch, such as `max_steps`. Callbacks can monitor any
+    column of the run's metrics.csv, and a logger also gets `step_surrogate_loss`.
+
+    Args:
+        max_epochs: the number of epochs to train.
+        accelerator: `auto`, `cpu`, `gpu`, or another of Lightning's names. If a GPU is present but
+            CUDA cannot start, `auto` warns and uses the CPU.
+        devices: the number of devices on each node. Several devices train with DDP.
+        precision: `32-true`, `64-true`, `bf16-mixed` or `16-mixed`. `auto` means `bf16-mixed` on
+            a GPU or CPU with native bfloat16, `16-mixed` on other CUDA GPUs, and `32-true`
+            elsewhere. The heads, the loss and all evaluation use at least float32. NVIDIA's TF32
+            is allowed only in training steps, unless your program calls
+            `torch.set_float32_matmul_precision`.
+        enable_progress_bar: whether to show the progress of training.
+        weight_averaging: keep the mean of the weights over this last share of the epochs, such as
+            0.4. Lightning's callbacks for averaging work too. The run then keeps the average of
+            `WeightAveraging` at its best epoch, or that of `StochasticWeightAveraging` at the end.
+        compile: whether to train the network through `torch.compile`.
+        test_curves: whether to add `test_surrogate_loss` and `test_error_without_abstention` to
+            each epoch's metrics, for learning curves. They take no part in any choice.
+    """
+
+    max_epochs: int = 200
+    accelerator: str = "auto"
+    devices: int = 1
+    precision: str = "auto"
+    enable_progress_bar: bool = True
+    weight_averaging: float = 0.0
+    compile: bool = False
+    test_curves: bool = False
+
+
+@dataclass(frozen=True)
 class Expert:
-    """The expert who answers the rows that the model defers.
+    """The expert who answers the rows that the model defers. Set `column`, `labels` or `classes`.
 
     Args:
         column: the table column with the expert's answers, or their key in the batches of a user's

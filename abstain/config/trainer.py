@@ -10,15 +10,9 @@ from lightning import Trainer
 from abstain.config import Config
 from abstain.config.arguments import Signature
 from abstain.config.live import TRAINER_KEY, find_live
+from abstain.config.sections import TrainerOptions
 from abstain.runtime.errors import parse_switch, require
 
-TRAINER_DEFAULTS: Config = {
-    "max_epochs": 200,
-    "accelerator": "auto",
-    "devices": 1,
-    "precision": "auto",
-    "enable_progress_bar": True,
-}
 _PRECISIONS = {
     "auto": "auto",
     "32": "32-true",
@@ -55,6 +49,9 @@ AVERAGING = "weight_averaging"
 # Keys that abstain adds to Lightning's. A config holds them only if they are set.
 _OPTIONAL = (TRAINER_KEY, AVERAGING, *_SWITCHES)
 _ABSTAIN_KEYS = ("precision", *_OPTIONAL)
+TRAINER_DEFAULTS: Config = {
+    key: default for key, default in vars(TrainerOptions()).items() if key not in _OPTIONAL
+}
 
 
 @cache
