@@ -58,6 +58,9 @@ class Row:
         self.published = published(self.data, self.settings)
         self.tuning = self.entries[0].tuning
         self.is_default = any(entry.is_default for entry in self.entries)
+        # Every table and figure of a report asks for the same estimates and paired tests.
+        self._estimates: dict[tuple[str, str, str | None], Estimate | None] = {}
+        self._differences: dict[tuple[Row, str], Estimate | None] = {}
 
     @property
     def space(self) -> Space:
@@ -127,8 +130,12 @@ class Row:
 
         A seed that answered nothing, for example, has no error rate.
         """
-        values = [entry.value(metric, split, rule) for entry in self.finished]
-        return estimate([value for value in values if value is not None], self.overlap)
+        key = (metric, split, rule)
+        if key not in self._estimates:
+            values = [entry.value(metric, split, rule) for entry in self.finished]
+            defined = [value for value in values if value is not None]
+            self._estimates[key] = estimate(defined, self.overlap)
+        return self._estimates[key]
 
     def mean_loss(self, split: str, seeds: Collection[int] | None = None) -> float:
         chosen = (
@@ -147,9 +154,13 @@ class Row:
 
     def less(self, other: "Row", metric: str = "abstention_loss") -> Estimate | None:
         """Estimate this row's test metric minus the other's, paired by seed and test set."""
-        ours = self._values_by_split(metric)
-        theirs = other._values_by_split(metric)
-        return estimate([ours[key] - theirs[key] for key in ours if key in theirs], self.overlap)
+        key = (other, metric)
+        if key not in self._differences:
+            ours = self._values_by_split(metric)
+            theirs = other._values_by_split(metric)
+            differences = [ours[split] - theirs[split] for split in ours if split in theirs]
+            self._differences[key] = estimate(differences, self.overlap)
+        return self._differences[key]
 
 
 @dataclass(eq=False)
