@@ -1,4 +1,4 @@
-"""build a sweep's W&B dashboard"""
+"""create a Weights & Biases dashboard for each data set of a sweep, and print its address"""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -8,8 +8,10 @@ from abstain.cli.flags import refuse_others
 
 def describe(parser: ArgumentParser) -> None:
     parser.description = __doc__
-    parser.add_argument("sweep", type=Path, metavar="SWEEP", help="a sweep's --sweep_dir")
-    parser.add_argument("--dry_run", action="store_true", help="list the panels, and save nothing")
+    parser.add_argument("sweep", type=Path, metavar="SWEEP", help="the sweep's folder")
+    parser.add_argument(
+        "--dry_run", action="store_true", help="list the panels without contacting W&B"
+    )
 
 
 def run(arguments: Namespace, rest: list[str]) -> None:

@@ -7,9 +7,10 @@ from abstain.runtime.errors import InputError
 
 
 def parse_flags(words: list[str], others: list[str] | None = None) -> dict[str, str]:
-    """Parse `--a.b value` and `--a.b=value`. The later of two flags counts, but drops add up.
+    """Parse `--a.b value` and `--a.b=value`.
 
-    A word that belongs to no flag is an error, unless there are `others` to add it to.
+    If a flag is repeated, its last value applies, except that the lists of `--data.drop` are
+    joined. A word that belongs to no flag is appended to `others`, or is an error if that is None.
     """
     flags: dict[str, str] = {}
     remaining = iter(words)
@@ -20,14 +21,19 @@ def parse_flags(words: list[str], others: list[str] | None = None) -> dict[str, 
             others.append(word)
             continue
         key, equals, value = word[2:].partition("=")
-        if not equals and (value := next(remaining, "--")).startswith("--"):
-            raise InputError(f"--{key} needs a value.")
-        flags[key] = f"{flags[key]},{value}" if key == "data.drop" and key in flags else value
+        if not equals:
+            value = next(remaining, "--")
+            if value.startswith("--"):
+                raise InputError(f"--{key} needs a value.")
+        if key == "data.drop" and key in flags:
+            value = f"{flags[key]},{value}"
+        flags[key] = value
     return flags
 
 
 def add_switch(parser: ArgumentParser, flag: str, meaning: str) -> None:
     """Add a true/false flag that is on by default."""
+    meaning += " (default: true)"
     parser.add_argument(
         flag, choices=["true", "false"], default="true", type=str.lower, help=meaning
     )
@@ -39,10 +45,10 @@ def refuse_others(command: str, words: list[str]) -> None:
 
 
 _HINTS = {
-    "encoding": "such as cp1250, where it is neither Unicode nor Windows-1252",
-    "sheet": "of an xlsx file; by default the first that fits",
-    "decimal": "'.' or ',', where 1,234 could be either",
-    "date_order": "dmy, mdy or ymd, where 01/02/03 could be any",
+    "encoding": "the text encoding, such as cp1250, if it is neither Unicode nor Windows-1252",
+    "sheet": "the sheet of an xlsx file (default: the first that has the needed columns)",
+    "decimal": "the decimal mark, '.' or ',', if numbers such as 1,234 are ambiguous",
+    "date_order": "dmy, mdy or ymd, if dates such as 01/02/03 are ambiguous",
 }
 
 
@@ -51,7 +57,9 @@ def add_run(parser: ArgumentParser, certified: bool = True) -> None:
     add_trust(parser)
     if certified:
         parser.add_argument(
-            "--certified", action="store_true", help="decide by the run's latest certificate"
+            "--certified",
+            action="store_true",
+            help="use the thresholds of the run's latest certificate",
         )
 
 
@@ -61,14 +69,21 @@ def add_trust(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="MODULE",
-        help="let the run import this module, whose code then runs; may be repeated",
+        help="allow the run to import this Python module and execute its code. May be repeated.",
     )
 
 
 def add_costs(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("to decide by other costs, where the run has probabilities")
-    group.add_argument("--cost", type=float, metavar="C", help="of a review; a mistake costs 1")
-    group.add_argument("--costs", type=Path, metavar="FILE", help="a file of prices")
+    group = parser.add_argument_group("to decide with other costs (needs a run with probabilities)")
+    group.add_argument(
+        "--cost", type=float, metavar="C", help="the price of a review, where a mistake costs 1"
+    )
+    group.add_argument(
+        "--costs",
+        type=Path,
+        metavar="FILE",
+        help="a YAML file with the prices of reviews and mistakes",
+    )
 
 
 def add_labels(parser: ArgumentParser) -> None:
@@ -79,12 +94,14 @@ def add_labels(parser: ArgumentParser) -> None:
 
 def add_case_id(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--id", metavar="COLUMN", help="names each case, so that one in several files counts once"
+        "--id",
+        metavar="COLUMN",
+        help="the column that identifies each case, so that a case in several files counts once",
     )
 
 
 def add_hints(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("for a table that does not show how to read it")
+    group = parser.add_argument_group("if the format of a table cannot be detected")
     for name, meaning in _HINTS.items():
         group.add_argument(f"--{name}", help=meaning)
 

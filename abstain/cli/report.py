@@ -1,4 +1,4 @@
-"""make the tables, figures and page of a run or a sweep, or of several together"""
+"""write tables, figures and a web page for one or more runs or sweeps"""
 
 import re
 from argparse import ArgumentParser, Namespace
@@ -13,47 +13,77 @@ from abstain.runtime.process import prepare_process
 def describe(parser: ArgumentParser) -> None:
     parser.description = __doc__
     parser.add_argument(
-        "folders", type=Path, nargs="+", metavar="RUN|SWEEP", help="a sweep may be unfinished"
+        "folders",
+        type=Path,
+        nargs="+",
+        metavar="RUN|SWEEP",
+        help="the folder of a run or a sweep, which may be unfinished. Several are merged.",
     )
 
     def repeatable(flag: str, metavar: str, meaning: str) -> None:
-        meaning += "; may be repeated"
+        meaning += ". May be repeated."
         parser.add_argument(flag, action="append", default=[], metavar=metavar, help=meaning)
 
-    best = "keep only the value of this swept setting that is best on validation data"
-    repeatable("--select", "KEY", best)
     repeatable(
-        "--columns", "METRIC,…", "such as abstention_loss,aurc,auroc,ece,error@90,coverage@5"
+        "--select",
+        "KEY",
+        "among rows that differ only in this swept key, keep the one with the lowest mean "
+        "validation loss",
     )
-    repeatable("--names", "METHOD=NAME", "what to call a method, as in chow=Softmax")
-    repeatable("--order", "METHOD,…", "the methods to put first")
+    repeatable(
+        "--columns",
+        "METRIC,…",
+        "the metrics to show, such as abstention_loss,aurc,auroc,ece,error@90,coverage@5",
+    )
+    repeatable(
+        "--names",
+        "METHOD=NAME",
+        "a display name for a method, as in chow=Softmax, or for one row, as in "
+        "'mcs method.phi=logistic=Smooth MCS'",
+    )
+    repeatable("--order", "METHOD,…", "the methods to list first")
     parser.add_argument(
         "--against",
         metavar="METHOD",
-        help="test this method against each other one, with Holm's correction",
+        help="test this method against each other one, with Holm's correction. Give its name, its "
+        "display name or its row's whole label.",
     )
     parser.add_argument(
         "--defaults",
         action="store_true",
-        help="for a search, show each method's defaults beside its tuned row",
+        help="for a search, add a row with each method's default settings beside its tuned row",
     )
     parser.add_argument(
         "--published",
         action="store_true",
-        help="show the figures of Zhang et al., and how the runs depart from their protocol",
+        help="show the figures that Zhang et al. published for the same data set, cost and method, "
+        "and list how the runs depart from their protocol",
     )
     parser.add_argument(
-        "--spread", default="ci95", metavar="ci95|std", help="half the 95%% interval, by default"
+        "--spread",
+        default="ci95",
+        metavar="ci95|std",
+        help="what ± and the bands of the risk-coverage curves show: the 95%% confidence interval "
+        "(ci95, the default), or the standard deviation over the seeds (std)",
     )
     parser.add_argument(
         "--samples",
         action="store_true",
-        help="show some of a run's own texts or images on the page",
+        help="for a single run, put its most doubtful texts or images and its most confident "
+        "mistakes on the page. The page then contains some of your data.",
     )
     parser.add_argument(
-        "--by", metavar="COLUMN", help="show a run's figures in each of its segments"
+        "--by",
+        metavar="COLUMN",
+        help="for a single run, show the figures for each value of this column",
     )
-    parser.add_argument("--output", type=Path, metavar="DIR", help="by default report/ inside it")
+    parser.add_argument(
+        "--output",
+        type=Path,
+        metavar="DIR",
+        help="where to write the files (default: report/ in the given folder, or report-merged/ "
+        "in the first of several)",
+    )
 
 
 def run(arguments: Namespace, rest: list[str]) -> None:
@@ -82,11 +112,11 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     )
     print(report.text)
     page = report.folder / PAGE
-    info(f"The tables and figures are in {report.folder}, and all on one page in {page}")
+    info(f"The tables and figures are in {report.folder}. To see them on one page, open {page}")
 
 
 def _items(lists: list[str]) -> list[str]:
-    return [item.strip() for each in lists for item in each.split(",")]
+    return [item.strip() for text in lists for item in text.split(",")]
 
 
 def _method_and_name(pair: str) -> tuple[str, str]:

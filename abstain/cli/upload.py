@@ -1,4 +1,4 @@
-"""send a run or a sweep that was recorded offline to W&B"""
+"""send a run or a sweep that was recorded offline to Weights & Biases"""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -10,7 +10,12 @@ from abstain.runtime.process import prepare_process
 
 def describe(parser: ArgumentParser) -> None:
     parser.description = __doc__
-    parser.add_argument("folder", type=Path, metavar="RUN|SWEEP", help="unfinished runs wait")
+    parser.add_argument(
+        "folder",
+        type=Path,
+        metavar="RUN|SWEEP",
+        help="the folder of a run or a sweep. Unfinished runs are left for a later upload.",
+    )
 
 
 def run(arguments: Namespace, rest: list[str]) -> None:

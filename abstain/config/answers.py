@@ -144,7 +144,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 def _model(name: str, entry: Any, place: str, has_target: bool) -> ModelColumns:
     if not isinstance(entry, Mapping):
-        raise InputError(f"{place} must be as {{answer: A, signals: [B, C], price: 0.01}}.")
+        raise InputError(f"{place} must look like {{answer: A, signals: [B, C], price: 0.01}}.")
     if "," in name:
         raise InputError(f"{place} has a comma in its name. Rename it.")
     require_known_keys(entry, _MODEL_KEYS, place)
@@ -152,14 +152,19 @@ def _model(name: str, entry: Any, place: str, has_target: bool) -> ModelColumns:
     signals = _names(entry.get("signals"), f"in {place}, signals")
     probabilities = _probabilities(entry.get("probabilities"), f"in {place}, probabilities")
     if has_target and correct:
-        raise InputError(f"{place} has `correct`, but --data.target grades it. Leave one out.")
+        raise InputError(
+            f"{place} has `correct`, but --data.target also says which answers are right. "
+            "Leave one out."
+        )
     if not (has_target or correct):
         raise InputError(
-            f"nothing grades {place}. Name its column of yes and no as `correct`, or give the "
-            "column of right answers as --data.target."
+            f"nothing says whether the answers of {place} are right. Name a column of yes and no "
+            "as its `correct`, or give the column of right answers as --data.target."
         )
     if answer and probabilities:
-        raise InputError(f"{place} answers its likeliest class. Leave out its `answer`.")
+        raise InputError(
+            f"{place} has `probabilities`, so it answers its likeliest class. Leave out `answer`."
+        )
     if not (answer or probabilities or (correct and signals)):
         lacking = "`answer`" if has_target else "`answer` or `signals`"
         raise InputError(f"{place} has no {lacking}. Name its columns.")
@@ -185,7 +190,7 @@ def _probabilities(value: Any, place: str) -> str | dict[str, str | None] | None
     if len(columns) < 2 or list(columns.values()).count(None) > 1:
         raise InputError(
             f"{place} must give a column for each of two or more classes. One class may have "
-            "null, for what the others leave, as in {yes: p_yes, no: null}."
+            "null, which gives it the remaining probability, as in {yes: p_yes, no: null}."
         )
     return columns
 

@@ -91,7 +91,7 @@ def checked_costs(given: Mapping[str, Any]) -> Config:
 def _mistake(entry: Any, place: str) -> Config:
     """Validate one entry of `mistakes`. `place` says where it is, for error messages."""
     if not isinstance(entry, Mapping):
-        raise InputError(f"{place} must be as {{truth: A, answer: B, cost: 5}}, got {entry!r}.")
+        raise InputError(f"{place} must look like {{truth: A, answer: B, cost: 5}}, got {entry!r}.")
     require_known_keys(entry, ("truth", "answer", "cost"), place)
     classes = {key: parse_name(entry.get(key), f"in {place}, {key}") for key in ("truth", "answer")}
     cost = entry.get("cost")

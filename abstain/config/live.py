@@ -102,9 +102,9 @@ def find_live(key: str, name: str) -> Callable[..., Any]:
         argument = key.removeprefix("model.").partition(".")[0]
         what = f"{argument} {shown_name(name)}" if is_live(name) else "callbacks or logger"
         raise InputError(
-            f"this needs the live {what}, which no folder stores. Hand that in again in Python: "
-            "to abstain.fit or abstain.sweep for training, and for using the model as in "
-            "abstain.open_run(folder, method=..., backbone=...)."
+            f"this needs the live {what}, a Python object that is not stored in the run's folder. "
+            "To train, pass it again to abstain.fit or abstain.sweep. To use the model, pass it as "
+            "in abstain.open_run(folder, method=..., backbone=...)."
         )
     live_object: Callable[..., Any] = objects[name]
     return live_object

@@ -99,7 +99,7 @@ def resolve(name: str, flags: Mapping[str, Any], stored: Config | None = None) -
     if "updated" in merged:
         raise InputError("a run with an updated rule does not train. `abstain update` makes it.")
     if "run_dir" in merged:
-        raise InputError("run_dir is no key of a config. Give it as a flag, --run_dir.")
+        raise InputError("run_dir cannot be set in a config. Give it as a flag, --run_dir.")
     origin = {key: merged.pop(key) for key in vars(Origin()) if key in merged}
     general = merged | {"cost": prices.pop("cost")}
     config = _section(General, "", general, others=["costs", *_DEFAULTS, *vars(Origin())])
@@ -241,7 +241,7 @@ def _risk(risk: Any, pu: Any) -> Config:
     if pu and "prior" not in _require_group("pu", pu):
         raise InputError(
             "positive and unlabelled data needs --pu.prior P: the share of all rows that is truly "
-            "positive, labelled or not. The data cannot tell it."
+            "positive, labelled or not. It cannot be estimated from the data alone."
         )
     config = {"pu": _section(PURule, "pu", pu)} if pu else {}
     name, arguments = named_class(RISK, merge("nnpu" if pu else "mean", risk or {}))

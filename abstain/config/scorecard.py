@@ -26,7 +26,7 @@ def check_scorecard(config: Config, recipes: Collection[str]) -> None:
     if config["data"]["class_path"] != "table":
         raise InputError("a scorecard is for a table. Give --data.path FILE --data.target COLUMN.")
     if config["data"]["init_args"]["folds"] == 1:
-        raise InputError("a scorecard chooses on folds. Give --data.folds 2 or more.")
+        raise InputError("a scorecard needs cross-validation. Give --data.folds 2 or more.")
     if model["backbone"]["class_path"] != "linear":
         raise InputError(
             "a scorecard's backbone is linear. For a larger model, use --config table."

@@ -71,7 +71,9 @@ class Origin:
 
     def __post_init__(self) -> None:
         if self.freeze and not self.init_from:
-            raise InputError("freeze keeps the weights of a trained run. Add --init_from RUN.")
+            raise InputError(
+                "freeze needs a trained run whose weights it keeps. Add --init_from RUN."
+            )
         if self.extended_after and not self.extend:
             raise InputError("extended_after cannot be set. Use --extend RUN.")
 
@@ -290,7 +292,9 @@ class Expert:
         if self.accuracy is not None:
             require(0 <= self.accuracy <= 1, "expert.accuracy", "from 0 to 1", self.accuracy)
             if self.classes is None:
-                raise InputError("expert.accuracy is for a simulated expert: --expert.classes.")
+                raise InputError(
+                    "expert.accuracy is only for a simulated expert. Use it with --expert.classes."
+                )
 
 
 @dataclass(frozen=True)
@@ -317,7 +321,7 @@ class PURule:
         for key, number in (("labelled", self.labelled), ("negatives", self.negatives)):
             require(number is None or number > 0, f"pu.{key}", "at least 1", number)
         if self.negatives and not self.labelled:
-            raise InputError("pu.negatives needs fully labelled data, and so --pu.labelled.")
+            raise InputError("pu.negatives needs fully labelled data. Add --pu.labelled N.")
 
     @property
     def names(self) -> list[str]:

@@ -86,6 +86,16 @@ class Entry:
         value: float | None = (part[rule] if rule else part).get(metric)
         return value
 
+    def row_settings(self) -> Settings:
+        """Return the settings that the runs of a row share: all but the values of the two seeds.
+
+        The seed of the split, `data.seed`, is replaced with a placeholder if it is set.
+        """
+        settings = {key: value for key, value in self.settings.items() if key != "seed"}
+        if "data.seed" in settings:
+            settings["data.seed"] = "given"
+        return settings
+
     def setting(self, key: str) -> Any:
         """Return the value with which this run has trained, even if a search has chosen it."""
         if self.choice and self.choice.winner and key in self.choice.space:
@@ -144,16 +154,16 @@ def options_for(entries: Sequence[Entry], options: ReportOptions) -> ReportOptio
             raise unknown_name("test set", shift, names, ", or add it with `abstain test --shift`")
     for name in names:
         if len({entry.shifts[name]["about"] for entry in entries if name in entry.shifts}) > 1:
-            raise InputError(f"these runs have different test sets named {name}. Report apart.")
+            raise InputError(
+                f"these runs have different test sets named {name}. Report on them separately."
+            )
     deferral = all(any(key.startswith("expert.") for key in entry.settings) for entry in entries)
     return replace(options, shifts=names, deferral=deferral)
 
 
 def _refuse_mixed_code(entries: list[Entry]) -> None:
-    """Raise an InputError if runs that differ only in their seed used different source files."""
-    for first, *others in grouped(
-        entries, lambda entry: sorted((entry.settings | {"seed": 0}).items())
-    ):
+    """Raise an InputError if runs that would share a row used different source files."""
+    for first, *others in grouped(entries, lambda entry: sorted(entry.row_settings().items())):
         for other in others:
             if not _share_code(first.run, other.run):
                 raise _mismatch_error(first, other, "source files")
@@ -176,7 +186,7 @@ def _versions(run: Run) -> dict[str, set[str]]:
 def _mismatch_error(one: Entry, other: Entry, what: str) -> InputError:
     return InputError(
         f"{one.run.folder} and {other.run.folder} have the same settings but other {what}, so they "
-        "cannot share a row. Report on them apart."
+        "cannot share a row. Report on them separately."
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from abstain.config.identity import grouped
 from abstain.decisions.costs import LOSS
 from abstain.decisions.measures import ECE_BINS, ON_PROBABILITIES, needs_temperature, percent_in
-from abstain.reports.options import ReportOptions, split_metric
+from abstain.reports.options import Column, ReportOptions, split_metric
 from abstain.reports.published import fuller_budget, is_cut, without_comparison
 from abstain.reports.rows import Block, Row
 from abstain.reports.significance import BETTER, WORSE, PairedTests, named_row
@@ -14,16 +14,16 @@ from abstain.reports.statistics import LEVEL
 from abstain.runtime.messages import pluralize
 
 _MEANINGS = {
-    "auroc": "for telling right answers from wrong ones by their confidence; higher is better",
+    "auroc": "how well the confidence tells right answers from wrong ones; higher is better",
     "ece": f"the expected calibration error of the likeliest class, over {ECE_BINS} bins",
-    "nll": "the negative log-likelihood, in nats",
+    "nll": "the negative log-likelihood",
     "balanced_loss": f"the mean over the true classes of the {LOSS} in each",
     "balanced_error": "the mean over the true classes of the error among each one's answers",
     "error_without_abstention": "the error with no abstention",
     "best_threshold": f"the {LOSS} of the best softmax threshold on validation data",
     "excess_risk": f"{LOSS} less the Bayes risk",
     "system_error": "the wrong answers of the model and the expert together",
-    "expert_error": "on the rows that the expert got",
+    "expert_error": "the share of wrong answers on the deferred rows",
     "always_abstain": f"the {LOSS} of deferring every row",
 }
 
@@ -107,8 +107,8 @@ def on_search(rows: Sequence[Row]) -> list[str]:
         sentences.append(f"In some searches, fewer settings gave a result: {counts}.")
     if overlapping:
         sentences.append(
-            f"On {', '.join(overlapping)}, the rows that chose include test rows of other seeds, "
-            "so the tuned figures may be too good."
+            f"On {', '.join(overlapping)}, the settings were chosen on rows that include test rows "
+            "of other seeds, so the tuned figures may be too good."
         )
     return sentences
 
@@ -182,22 +182,26 @@ def what_is_shown(
     blocks: Sequence[Block], options: ReportOptions, among: str = "seeds", subject: str = "figures"
 ) -> str:
     """Return the note that explains what the table's cells hold."""
-    in_nats = [split_metric(column.metric)[1] == "nll" for column in options.chosen()]
-    figures = f"Test {subject} in {'nats' if all(in_nats) else '%'}"
-    if any(in_nats) and not all(in_nats):
-        figures += ", and NLL in nats"
-    has_error = any(column.metric == "misclassification_error" for column in options.chosen())
-    if not any(len(row.finished) > 1 for block in blocks for row in block.rows):
-        error = " The error is among the answers." if has_error else ""
-        return f"{figures}." + error
-    spread = "their standard deviation"
-    if options.spread == "ci95":
-        spread = "half its 95% interval, widened where the splits overlap"
-    error = (
-        " The error is among the answers; where some seeds gave none, brackets count the others."
-    )
-    note = f"{figures}: the mean over {among} ± {spread}."
-    return note + error if has_error else note
+    rows = [row for block in blocks for row in block.finished]
+    note = f"Test {subject}."
+    if any(len(row.finished) > 1 for row in rows):
+        spread = "their standard deviation"
+        if options.spread == "ci95":
+            spread = "half its 95% interval"
+            if any(row.overlap for row in rows):
+                spread += ", which is widened where the seeds' splits overlap"
+        note = f"Test {subject}: the mean over {among} ± {spread}."
+    errors = [column for column in options.chosen() if column.metric == "misclassification_error"]
+    if errors:
+        note += " The error is the share of the answers that are wrong."
+    if any(_lacks_seeds(row, column) for row in rows for column in errors):
+        note += " Seeds that answered nothing are left out of it, and brackets count the rest."
+    return note
+
+
+def _lacks_seeds(row: Row, column: Column) -> bool:
+    estimate = row.metric(column.metric, column.split)
+    return estimate is not None and estimate.count < len(row.finished)
 
 
 def fixed_test_sets(blocks: Sequence[Block]) -> list[str]:
@@ -206,7 +210,7 @@ def fixed_test_sets(blocks: Sequence[Block]) -> list[str]:
     fixed = ", ".join(dict.fromkeys(row.data for row in repeated if not row.overlap))
     if not fixed:
         return []
-    return [f"All seeds of {fixed} share one test set: intervals are for it alone."]
+    return [f"All seeds of {fixed} share one test set, so the intervals hold only for that set."]
 
 
 def on_columns(header: Sequence[str], options: ReportOptions) -> list[str]:
@@ -216,8 +220,8 @@ def on_columns(header: Sequence[str], options: ReportOptions) -> list[str]:
         notes.append("paper: the published figure, from a single run.")
     if "never" in header:
         note = (
-            f"never, threshold: the {LOSS} of the same scores with no abstention, and with the "
-            "best threshold on validation data."
+            f"never: the {LOSS} of the same model if it never abstains. threshold: its {LOSS} with "
+            "the softmax threshold that is best on validation data."
         )
         if not options.deferral:
             note += " Always abstaining costs c."
@@ -304,4 +308,8 @@ def on_shifts(blocks: Sequence[Block], options: ReportOptions) -> list[str]:
         f"{', '.join(names)}: {about[names[0]]}."
         for names in grouped(filter(None, shown), about.get)
     ]
-    return [f"Under a test set's name alone stands the {LOSS} there.", *notes] if notes else []
+    return (
+        [f"A column that is named after a test set holds the {LOSS} on it.", *notes]
+        if notes
+        else []
+    )

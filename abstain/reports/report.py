@@ -129,7 +129,7 @@ def tally(entries: Sequence[Entry]) -> str:
     parts = (f"{counts[status]:,} {status}" for status in ("finished", "failed", "pending"))
     sentence = f"{pluralize(len(entries), 'trial')}: {', '.join(parts)}."
     if any(entry.tuning for entry in entries):
-        return f"{sentence} Those that have lost a search are not counted."
+        return f"{sentence} The search's losing trials are not counted."
     return sentence
 
 

@@ -50,7 +50,7 @@ class Row:
 
     def __post_init__(self) -> None:
         self.data = self.entries[0].data
-        self.settings = _shared_settings(self.entries[0])
+        self.settings = self.entries[0].row_settings()
         self.costs = self.entries[0].costs
         self.method = self.settings["method"]
         self.cost = float(self.costs.review)
@@ -198,7 +198,7 @@ def make_rows(
     Among rows that differ only in the settings named in `select`, keep the one with the lowest
     validation loss.
     """
-    groups = grouped(entries, lambda entry: sorted(_shared_settings(entry).items()))
+    groups = grouped(entries, lambda entry: sorted(entry.row_settings().items()))
     rows = [Row(group, cites_paper=cite_paper) for group in groups]
     swept: set[str] = set()
     for group in grouped(rows, lambda row: row.data):
@@ -313,15 +313,6 @@ def size_series(rows: Sequence[Row]) -> list[list[Row]]:
     return [series for series in lines if len(series) > 1]
 
 
-def _shared_settings(entry: Entry) -> Settings:
-    """Return the settings that the runs of a row share: all but the values of the two seeds.
-
-    The seed of the split, `data.seed`, is replaced with a placeholder if it is set.
-    """
-    placeholder = {"data.seed": "given"} if "data.seed" in entry.settings else {}
-    return _without(entry.settings, "seed") | placeholder
-
-
 def _without(settings: Settings, *keys: str) -> Settings:
     """Drop these keys, and the arguments of any class that one of them names."""
     prefixes = tuple(f"{key}." for key in keys)
@@ -331,7 +322,8 @@ def _without(settings: Settings, *keys: str) -> Settings:
 def _selectable(key: str, swept: set[str], searched: set[str]) -> str:
     if key in ("seed", "cost", "data") or key.startswith("costs"):
         raise InputError(
-            f"the {key} sets the problem, so --select cannot choose it. Name a setting."
+            f"--select cannot choose the {key}, because that is part of the task. Name a setting "
+            "of the method or its training, such as optimizer.lr."
         )
     if key not in swept:
         if key in searched:

@@ -1,4 +1,24 @@
-"""The content of result.json."""
+"""The content of result.json. docs/runs.md has its main keys, and these are the others.
+
+- `format`: the version of the folder's layout.
+- `costs`: the run's own prices. `cost` is then null, and `abstention_loss` is in their unit.
+- `classes`: their names in the order of the scores, followed by any that only test rows have.
+- `train`: `samples`, the number of training rows.
+- `notes`: how the user's data was read and split, and which run this one continues.
+- `choices`: what the method chose on validation data.
+- `folds`: an ensemble's number of folds, or 0.
+- `importance`: for a user's table, each column's share of the influence on the held-out rows.
+- `updated_on`: for a run from `update`, the `path` of the new rows and any hints for reading them.
+- `departures`: a sentence for each way in which the run departs from the paper's protocol.
+- `hardware.stack`: the number of trials that trained together, and so shared the `seconds`.
+
+`test` is null if no rows were kept for it. `val` and `test` may also hold the following.
+
+- `estimated`: true if the figures are estimates from positive and unlabelled data.
+- `unfamiliar`: the number of rows that the guard sent to review.
+- `system_error`, `coverage`, `expert_error`: with an expert, also for the three other rules.
+- `bayes_risk`, `excess_risk`: on synthetic data, the lowest possible loss and the excess over it.
+"""
 
 import platform
 from collections.abc import Mapping

@@ -307,7 +307,9 @@ class Run:
         with self.reading(name) as path:
             stored = self._json(name, "weights")
             if stored["weights"] != self.checksum():
-                raise InputError(f"{path} is for another model. Certify this one.")
+                raise InputError(
+                    f"{path} was made for another model. Run `abstain certify` on this run."
+                )
             if stored["format"] == 1:
                 stored = migrate.certificate(stored, grouped=bool(self.group_column()))
             return Certificate.from_json(stored)

@@ -160,7 +160,7 @@ def _finish(run: Any, exit_code: int, folder: Path) -> None:
             raise
         _marker(log, "stalled").touch()
         quoted = shlex.quote(str(folder))
-        warn(f"W&B has not taken all of this run in time. To send it: abstain upload {quoted}")
+        warn(f"W&B did not receive all of this run in time. To send it: abstain upload {quoted}")
 
 
 def _tear_down() -> None:

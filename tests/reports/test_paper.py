@@ -165,9 +165,10 @@ def test_bad_options_are_named(cli, sweeps):
     assert not Path("paper").exists()
 
 
-def test_two_versions_of_a_loss_are_not_merged(cli):
+@pytest.mark.parametrize("key", ["seed", "data.seed"])
+def test_two_versions_of_a_loss_are_not_merged(cli, key):
     for seed in (0, 1):
         Path("own.py").write_text(f"import abstain\nclass Mine(abstain.Chow): version = {seed}")
-        flags = f"--trainer.max_epochs 1 --seed {seed} --run_dir {seed}"
+        flags = f"--trainer.max_epochs 1 --{key} {seed} --run_dir {seed}"
         cli(f"fit --config vehicle --method own.Mine {flags}").ok()
     cli("report 0 1").refused("other source files")

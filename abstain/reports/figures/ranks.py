@@ -191,8 +191,8 @@ def _rivals(label: str, summary: Summary, tests: RankTests) -> str:
 
 def _remark(summary: Summary, tests: RankTests) -> str:
     sentences = [
-        "Rank 1 is the best. A bar joins methods of which no two differ by Wilcoxon's signed-rank "
-        f"test over the data sets, with Holm's correction, at p < {LEVEL}."
+        "Rank 1 is the best. A bar joins methods that do not differ significantly, by Wilcoxon's "
+        f"signed-rank test over the data sets with Holm's correction, at p < {LEVEL}."
     ]
     if tests.friedman_p is not None:
         p = format_p(tests.friedman_p)

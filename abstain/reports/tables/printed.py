@@ -10,9 +10,9 @@ from abstain.reports.significance import PairedTests, table_tests
 from abstain.reports.tables.table import (
     Cells,
     ResultTable,
-    in_own_unit,
     metric_cell,
     published_cells,
+    with_units,
     without_empty_columns,
 )
 
@@ -57,9 +57,8 @@ def printed_table(blocks: Sequence[Block], options: ReportOptions | None = None)
         *notes.on_temperatures(blocks, options),
     ]
     caption = " ".join(filter(None, sentences))
-    return in_own_unit(
-        ResultTable(header, list(zip(titles, lines, strict=True)), [caption, *footnotes]), blocks
-    )
+    table = ResultTable(header, list(zip(titles, lines, strict=True)), [caption, *footnotes])
+    return with_units(table, blocks, options)
 
 
 def significance_mark(

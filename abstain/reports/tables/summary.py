@@ -12,7 +12,13 @@ from abstain.reports.significance import PairedTests
 from abstain.reports.summary import Summary, distinct
 from abstain.reports.tables.latex import fits_page, to_latex
 from abstain.reports.tables.printed import has_best_mean, on_marks, significance_mark
-from abstain.reports.tables.table import Line, ResultTable, in_own_unit, metric_cell
+from abstain.reports.tables.table import (
+    Line,
+    ResultTable,
+    heading_with_unit,
+    metric_cell,
+    with_loss_as_cost,
+)
 
 _RANK = "mean rank"
 
@@ -37,7 +43,7 @@ def summary_table(summary: Summary, tests: PairedTests, options: ReportOptions) 
         lines.append(Line(cells, bold))
     header = ["method", *headings, _RANK]
     table = ResultTable(header, [("", lines)], _notes(summary, tests, options))
-    return in_own_unit(table, summary.blocks)
+    return with_loss_as_cost(table, summary.blocks)
 
 
 def summary_latex(table: ResultTable, label: str) -> str:
@@ -111,11 +117,12 @@ def _notes(summary: Summary, tests: PairedTests, options: ReportOptions) -> list
     blocks = summary.blocks
     rows = [row for block in blocks for row in block.finished]
     one_column = replace(options, columns=[summary.metric])
-    shown = notes.what_is_shown(blocks, one_column, notes.seeds(rows), summary.heading)
+    subject = heading_with_unit(summary.heading, summary.metric, blocks)
+    shown = notes.what_is_shown(blocks, one_column, notes.seeds(rows), subject)
     marks = on_marks(blocks, tests, options, [Column(summary.metric)])
     caption = [shown, *notes.on_search(rows), *notes.on_temperatures(blocks, one_column), marks]
     if len(tests.references) > len(blocks):
-        caption.append("Those include the tests of the other metrics.")
+        caption.append("The correction also counts the tests of the report's other metrics.")
 
     footnotes = ["Rank 1 is the best, and ties share a rank."]
     if summary.data_sets < len(blocks):
@@ -123,7 +130,9 @@ def _notes(summary: Summary, tests: PairedTests, options: ReportOptions) -> list
     if len(summary.ranked) < len(summary.methods):
         footnotes.append("A method that lacks a data set has no rank.")
     if any(len({len(row.finished) for row in block.finished}) > 1 for block in blocks):
-        footnotes.append("Brackets count the seeds of a figure that lacks some.")
+        footnotes.append(
+            "If a figure has fewer seeds than the others, their number is in brackets."
+        )
     by_cost = grouped(blocks, lambda block: str(block.costs))
     if len(by_cost) == 1:
         footnotes.append(f"Costs: {blocks[0].costs} on every data set.")

@@ -1,18 +1,20 @@
 """The table of results as plain-text cells. Each output format escapes them in its own way."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from abstain.config.identity import grouped
 from abstain.decisions.costs import LOSS
 from abstain.decisions.summary import METRICS
 from abstain.reports import notes
-from abstain.reports.options import Column, ReportOptions
-from abstain.reports.rows import Block, Row
+from abstain.reports.options import Column, ReportOptions, split_metric
+from abstain.reports.rows import COSTS, Block, Row
 from abstain.reports.significance import PairedTests, table_tests
 from abstain.reports.statistics import LEVEL, format_p
 
 Cells = list[tuple[str, str]]  # (heading, text) pairs
+# The rules beside which a table shows each method's own, by their headings.
+_ALTERNATIVES = {"never": "never_abstain", "threshold": "best_threshold"}
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,14 @@ class ResultTable:
     header: list[str]
     sections: list[Section]
     notes: list[str]
+
+    def with_headings(self, rename: Callable[[str], str]) -> "ResultTable":
+        """Return the same table with `rename` applied to each column's heading."""
+        sections = [
+            (title, [Line(line.cells, list(map(rename, line.bold))) for line in lines])
+            for title, lines in self.sections
+        ]
+        return ResultTable(list(map(rename, self.header)), sections, self.notes)
 
     def marked(self, line: Line, escape: Callable[[str], str], bold: str) -> list[str]:
         """Return a line's escaped cells. Bold cells are put into the format string `bold`."""
@@ -63,7 +73,7 @@ def make_table(blocks: Sequence[Block], options: ReportOptions | None = None) ->
                 cells.append((column.heading, text))
             cells += published_cells(row, column, options)
         if not options.columns:
-            for metric, name in (("never_abstain", "never"), ("best_threshold", "threshold")):
+            for name, metric in _ALTERNATIVES.items():
                 estimate = row.metric(metric)
                 cells.append((name, row.number(metric, estimate.mean) if estimate else "-"))
         if not (options.columns or options.against):
@@ -80,50 +90,70 @@ def make_table(blocks: Sequence[Block], options: ReportOptions | None = None) ->
     if options.against:
         legend.append(notes.on_against(blocks, tests, options))
         if tests.count:
-            legend.append("Bold marks that method where all others are worse. Each p is corrected.")
+            legend.append(
+                "Bold marks that method where it beats all others. p is the corrected p-value."
+            )
     elif ranked and any(len(block.finished) > 1 for block in blocks):
         legend.append(_on_bold(header, tests, options))
     legend += notes.on_columns(header, options)
     legend += notes.on_temperatures(blocks, options)
     legend += notes.on_shifts(blocks, options)
     legend += _provenance(blocks)
-    return in_own_unit(ResultTable(header, list(zip(titles, lines, strict=True)), legend), blocks)
+    table = ResultTable(header, list(zip(titles, lines, strict=True)), legend)
+    return with_units(table, blocks, options)
 
 
 def _on_bold(header: Sequence[str], tests: PairedTests, options: ReportOptions) -> str:
     """Explain what is bold, and the column p, in a table that tests against the best rows."""
     is_loss_alone = not options.columns and len(options.compared_metrics()) == 1
-    subject = f"an {LOSS} below" if is_loss_alone else "a figure better than"
+    subject = f"an {LOSS} that is lower" if is_loss_alone else "a figure that is better"
     note = (
-        f"Bold marks {subject} every other of its data set and cost, each by a paired test at "
+        f"Bold marks {subject} than all others for its data set and cost, by paired tests at "
         f"p < {LEVEL}."
     )
     if "p" in header:
-        note += " p is that of the test against the lowest."
+        note += " p is the p-value against the row with the lowest mean."
     if options.corrected and tests.count > 1:
         note += f" The tests have Holm's correction for all {tests.count:,} possible comparisons."
     return note
 
 
-def in_own_unit(table: ResultTable, blocks: Sequence[Block]) -> ResultTable:
-    """If any block has custom costs, rename the loss to "cost" and note that it is not in %."""
+def with_units(table: ResultTable, blocks: Sequence[Block], options: ReportOptions) -> ResultTable:
+    """Add its unit to the heading of each column that holds a metric."""
+    metrics = _ALTERNATIVES | {column.heading: column.metric for column in options.chosen()}
+
+    def labelled(heading: str) -> str:
+        if heading not in metrics:
+            return heading
+        return heading_with_unit(heading, metrics[heading], blocks)
+
+    return with_loss_as_cost(table.with_headings(labelled), blocks)
+
+
+def heading_with_unit(heading: str, metric: str, blocks: Sequence[Block]) -> str:
+    """Return a heading such as "error (%)". A cost has a unit only if all blocks share one."""
+    _, name = split_metric(metric)
+    if name not in COSTS:
+        return f"{heading} (nats)" if name == "nll" else f"{heading} (%)"
+    unit, *others = {"%" if block.costs.is_plain else block.costs.unit for block in blocks}
+    return f"{heading} ({unit})" if unit and not others else heading
+
+
+def with_loss_as_cost(table: ResultTable, blocks: Sequence[Block]) -> ResultTable:
+    """If any block has prices of its own, call the loss "cost", and add a note on its unit."""
     if all(block.costs.is_plain for block in blocks):
         return table
 
     def renamed(text: str) -> str:
         return text.replace(f"an {LOSS}", "a cost").replace(LOSS, "cost")
 
-    sections = [
-        (title, [Line(line.cells, list(map(renamed, line.bold))) for line in lines])
-        for title, lines in table.sections
-    ]
     first, *others = (
         renamed(note).replace(" Always abstaining costs c.", "") for note in table.notes
     )
-    unit = " A cost is the mean for a case, in the unit of its prices; beside c, it is in % too."
-    mixed = any(block.costs.is_plain for block in blocks)
-    first += unit if mixed else " But a cost is the mean for a case, in the unit of the prices."
-    return ResultTable(list(map(renamed, table.header)), sections, [first, *others])
+    first += " Costs are means per case, in the unit of the prices."
+    if any(block.costs.is_plain for block in blocks):
+        first += " Where the only price is c, they are in % of the price of a mistake."
+    return replace(table.with_headings(renamed), notes=[first, *others])
 
 
 def without_empty_columns(
