@@ -67,7 +67,7 @@ def describe(parser: ArgumentParser) -> None:
         default=[],
         metavar="KEY=VALUES",
         help="move the matching trials to set_aside/ and train them again, as in --rerun "
-        "method=acs. If the flag is repeated, a trial must match every time.",
+        "method=acs. Repeat the flag to narrow the choice further.",
     )
     parser.add_argument(
         "--accept_edit",

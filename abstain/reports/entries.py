@@ -104,7 +104,7 @@ class Entry:
 
     @cached_property
     def departures(self) -> list[str]:
-        """Its changes to the method or the protocol, but for those that a search has chosen."""
+        """The run's changes to the method or the protocol, except those chosen by a search."""
         departures: list[str] = self.result["departures"]
         if not self.choice:
             return departures

@@ -78,7 +78,7 @@ class Run:
     def create(
         self, config: Config, record: RunRecord, split: Mapping[str, np.ndarray] | None = None
     ) -> Iterator[RunWriter]:
-        """Lock the folder and start the run in it. If this same run has begun there, go on."""
+        """Lock the folder and start the run in it. If this same run has begun there, resume it."""
         with lock_run(self.folder) as writer:
             if self.started:
                 self.require_same(config, record.data, record.sources)

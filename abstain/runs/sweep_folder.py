@@ -1,4 +1,14 @@
-"""The folder of a sweep: its manifest of trials, their status, and their locks."""
+"""The folder of a sweep: its manifest of trials, their status, and their locks.
+
+Beside each trial's run folder, it holds the following.
+
+- `sweep.json`: the trials' configs and stacks, a search's settings and choices, and accepted edits.
+- `results.csv`: for each trial its swept values, `status`, test and validation figures and `error`.
+- `logs/`: each process's output over all its attempts, and why a trial failed.
+- `scores/`: the validation figures of the trials that have lost a search.
+- `stacks/`: the checkpoints of stacks, for resuming and extending.
+- `set_aside/`, `slurm/`, `wandb/`: trials that were rerun, submitit's files, and the overview run.
+"""
 
 import json
 import re

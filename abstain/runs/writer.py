@@ -65,7 +65,7 @@ def dump_arrays(arrays: Mapping[str, np.ndarray], metadata: dict[str, str] | Non
 
 
 def dump_sample(sample: LabelledSample) -> bytes:
-    """Return a sample as a safetensors file, with any doubt in its metadata."""
+    """Return a sample as a safetensors file, with its `doubt` as metadata."""
     return dump_arrays(sample.to_arrays(), sample.doubt and {"doubt": json.dumps(sample.doubt)})
 
 
@@ -86,7 +86,7 @@ class RunWriter:
     def start(
         self, config: Config, record: RunRecord, split: Mapping[str, np.ndarray] | None
     ) -> None:
-        """Write the files by which a run is known. The last of them marks it as started."""
+        """Write the files that identify a run. The last of them marks it as started."""
         self.write(layout.CONFIG, dump_config(config).encode())
         if split:
             self.write(layout.SPLIT, dump_arrays(split))
