@@ -91,7 +91,8 @@ def make_table(blocks: Sequence[Block], options: ReportOptions | None = None) ->
         legend.append(notes.on_against(blocks, tests, options))
         if tests.count:
             legend.append(
-                "Bold marks that method where it beats all others. p is the corrected p-value."
+                "Bold marks that method if it is significantly better than all others. "
+                "p is the corrected p-value."
             )
     elif ranked and any(len(block.finished) > 1 for block in blocks):
         legend.append(_on_bold(header, tests, options))
