@@ -46,7 +46,7 @@ def refuse_others(command: str, words: list[str]) -> None:
 
 _HINTS = {
     "encoding": "the text encoding, such as cp1250, if it is neither Unicode nor Windows-1252",
-    "sheet": "the sheet of an xlsx file (default: the first that has the needed columns)",
+    "sheet": "the sheet of an xlsx file (default: the one that has the needed columns)",
     "decimal": "the decimal mark, '.' or ',', if numbers such as 1,234 are ambiguous",
     "date_order": "dmy, mdy or ymd, if dates such as 01/02/03 are ambiguous",
 }
