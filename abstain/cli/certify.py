@@ -1,4 +1,4 @@
-"""find a threshold that guarantees error rates, also of single classes, or a share of reviews"""
+"""find a threshold that keeps the errors or the reviews below a limit, with a guarantee"""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -10,29 +10,58 @@ from abstain.runtime.process import prepare_process
 
 def describe(parser: ArgumentParser) -> None:
     parser.description = __doc__
+    parser.epilog = (
+        "Give one limit or several, which then hold together. If the labelled rows cannot show "
+        "that the limits hold, the command says why, stores nothing, and exits with 0."
+    )
     add_run(parser, certified=False)
     parser.add_argument(
         "inputs",
         type=Path,
         nargs="*",
         metavar="INPUT",
-        help="new labelled data, which is pooled; by default the test split",
+        help="labelled tables, or folders of class folders, which are pooled; by default the "
+        "run's test split",
     )
-    by_class = {
-        "--max_error": ("[CLASS=]SHARE", "of all answers, as 0.02, or of those that name a class"),
-        "--max_missed": ("CLASS=SHARE", "of a class's samples, that may get a wrong answer"),
-    }
-    for flag, (metavar, meaning) in by_class.items():
-        parser.add_argument(flag, action="append", default=[], metavar=metavar, help=meaning)
-    parser.add_argument("--max_rejection", type=float, metavar="SHARE", help="of all, as 0.05")
-    parser.add_argument("--confidence", type=float, default=0.9, help="by default 0.9")
+    parser.add_argument(
+        "--max_error",
+        action="append",
+        default=[],
+        metavar="[CLASS=]SHARE",
+        help="the highest share of the answers that may be wrong, such as 0.02; fraud=0.02 limits "
+        "only the answers 'fraud'; may be repeated",
+    )
+    parser.add_argument(
+        "--max_missed",
+        action="append",
+        default=[],
+        metavar="CLASS=SHARE",
+        help="the highest share of a class's rows that may get a wrong answer, such as "
+        "fraud=0.25; may be repeated",
+    )
+    parser.add_argument(
+        "--max_rejection",
+        type=float,
+        metavar="SHARE",
+        help="the highest share of all rows that may go to review, such as 0.05",
+    )
+    parser.add_argument(
+        "--confidence",
+        type=float,
+        default=0.9,
+        help="how sure the guarantee is; by default 0.9, which allows a false certificate in at "
+        "most one attempt in ten",
+    )
     parser.add_argument(
         "--to_limit",
         action="store_true",
-        help="go as far as the limits allow; by default the run's own rule is kept if it passes",
+        help="answer as many rows as the limits allow, or with only --max_rejection, review as "
+        "many; by default the run's own threshold stays if it keeps the limits",
     )
     parser.add_argument(
-        "--by", metavar="COLUMN", help="keep the limits in each of its segments, by one rule"
+        "--by",
+        metavar="COLUMN",
+        help="keep the limits separately for each value of this column, with one rule for all",
     )
     add_labels(parser)
     add_case_id(parser)
@@ -73,6 +102,6 @@ def _limits(key: str, given: list[str]) -> dict[str | None, float]:
             limits[name or None] = float(number)
         except ValueError:
             raise InputError(
-                f"--{key} takes a share, as 0.02 or fraud=0.02, got {each!r}."
+                f"--{key} takes a share, such as 0.02 or fraud=0.02, got {each!r}."
             ) from None
     return limits

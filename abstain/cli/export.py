@@ -1,4 +1,4 @@
-"""write a run's model and decision rule as ONNX"""
+"""write a run's model and decision rule to one ONNX file"""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -11,7 +11,11 @@ def describe(parser: ArgumentParser) -> None:
     parser.description = __doc__
     add_run(parser)
     parser.add_argument(
-        "--output", type=Path, metavar="FILE", help="a new file; by default one in RUN/export/"
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="the file to write, which must not exist yet; by default RUN/export/model.onnx, or "
+        "RUN/export/certifiedN.onnx for certificate N",
     )
 
 
@@ -21,8 +25,7 @@ def run(arguments: Namespace, rest: list[str]) -> None:
     from abstain.api.load import export
 
     prepare_process()
-    print(
-        export(
-            arguments.run, arguments.output, certified=arguments.certified, trust=arguments.trust
-        )
+    path = export(
+        arguments.run, arguments.output, certified=arguments.certified, trust=arguments.trust
     )
+    print(path)

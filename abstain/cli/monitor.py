@@ -1,4 +1,4 @@
-"""check a batch of new rows for drift, and with labels for a broken promise"""
+"""check new rows for drift and, if they have labels, for a broken promise"""
 
 import json
 import os
@@ -14,21 +14,42 @@ from abstain.runtime.process import prepare_process
 
 def describe(parser: ArgumentParser) -> None:
     parser.description = __doc__
-    parser.epilog = "It exits with 1 on an alarm, 2 on bad input or a full disk, and otherwise 0."
+    parser.epilog = (
+        "RUN may also be an exported ONNX file. For model.onnx, the page and the state then go "
+        "into the folder model.monitor beside it. The command exits with 1 on an alarm, with 2 on "
+        "bad input or a full disk, and otherwise with 0."
+    )
     add_run(parser, certified=False)
-    parser.add_argument("input", type=Path, metavar="INPUT", help="a table, or a folder of images")
+    parser.add_argument(
+        "input",
+        type=Path,
+        metavar="INPUT",
+        help="the new rows, with or without labels: a table, a queue, or a folder of images",
+    )
     parser.add_argument(
         "--certified",
         action=BooleanOptionalAction,
-        help="watch the latest certificate's rule; by default, the rule that decided",
+        help="watch the latest certificate's rule, or with --no-certified the run's own; by "
+        "default the rule that INPUT's columns `rule` or `abstain` point to, or else the latest",
     )
-    parser.add_argument("--by", metavar="COLUMN", help="show the figures of each of its segments")
+    parser.add_argument(
+        "--by", metavar="COLUMN", help="also show the figures for each value of this column"
+    )
     add_labels(parser)
     add_case_id(parser)
-    parser.add_argument("--json", action="store_true", help="print JSON in the place of the table")
-    parser.add_argument("--output", type=Path, metavar="FILE", help="the page; by default in RUN")
+    parser.add_argument("--json", action="store_true", help="print JSON instead of the table")
     parser.add_argument(
-        "--state", type=Path, metavar="FILE", help="the labels' evidence; by default in RUN"
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="where to write the HTML page with all checks; by default RUN/monitor/report.html",
+    )
+    parser.add_argument(
+        "--state",
+        type=Path,
+        metavar="FILE",
+        help="the file that collects the labels of all batches so far; by default one in "
+        "RUN/monitor/",
     )
     add_hints(parser)
 

@@ -1,4 +1,4 @@
-"""score a finished run's model on new labelled data, its test split or shifted sets"""
+"""measure a run's model on its test split, on new labelled data or on shifted data"""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -20,34 +20,49 @@ from abstain.runtime.process import is_main_rank, prepare_process
 
 def describe(parser: ArgumentParser) -> None:
     parser.description = __doc__
-    parser.epilog = "With --certified, it exits with 1 if the samples break a promise."
+    parser.epilog = (
+        "With --certified, the command exits with 1 if the samples break a promise by more than "
+        "chance explains (p < 0.05)."
+    )
     add_run(parser)
     parser.add_argument(
-        "input", type=Path, nargs="?", metavar="INPUT", help="a table, or a folder of class folders"
+        "input",
+        type=Path,
+        nargs="?",
+        metavar="INPUT",
+        help="a labelled table, or a folder of class folders; by default the run's test split",
     )
     parser.add_argument(
         "--trainer.accelerator", dest="accelerator", default="auto", help="auto, cpu or gpu"
     )
-    parser.add_argument("--trainer.devices", dest="devices", default="1", help="by default 1")
-    parser.add_argument("--by", metavar="COLUMN", help="show the figures of each of its segments")
-    group = parser.add_argument_group("to compare, with no training")
+    parser.add_argument(
+        "--trainer.devices", dest="devices", default="1", help="the number of devices; by default 1"
+    )
+    parser.add_argument(
+        "--by", metavar="COLUMN", help="also show the figures for each value of this column"
+    )
+    group = parser.add_argument_group("comparing confidence scores and test sets, without training")
     group.add_argument(
         "--scores",
         action="append",
         default=[],
         metavar="all|NAME,…",
-        help=f"rank post-hoc scores: {', '.join(CONFIDENCE.builtin)}, or my_file.my_score",
+        help="compare these post-hoc confidence scores: "
+        f"{', '.join(CONFIDENCE.builtin)}, or your own as my_file.my_score",
     )
     group.add_argument(
-        "--run_dir", type=Path, metavar="DIR", help="make that one score the rule of a new run"
+        "--run_dir",
+        type=Path,
+        metavar="DIR",
+        help="write a new run to this folder, which decides by the one score given as --scores",
     )
     group.add_argument(
         "--shift",
         action="append",
         default=[],
         metavar="NAME[=PATH]",
-        help="test the run, or a whole sweep, on a further set: noise-3, blur, corruptions-5, "
-        "cifar10c-fog, held_out, or your own; may be repeated",
+        help="test the run, or a whole sweep, on another test set: noise-3, blur, corruptions-5, "
+        "cifar10c-fog, held_out, or your own as NAME=PATH; may be repeated",
     )
     add_labels(parser)
     add_costs(parser)

@@ -14,12 +14,21 @@ def describe(parser: ArgumentParser) -> None:
     parser.add_argument(
         "input", type=Path, metavar="INPUT", help="new rows, with the labels that are known"
     )
-    parser.add_argument("--run_dir", type=Path, metavar="DIR", help="by default beside RUN")
     parser.add_argument(
-        "--retrain", action="store_true", help="train again; else only the rule is new"
+        "--run_dir", type=Path, metavar="DIR", help="the new run's folder; by default beside RUN"
     )
     parser.add_argument(
-        "--audit", metavar="N%", help="the audit's share, if INPUT lacks the unlabelled rows"
+        "--retrain",
+        action="store_true",
+        help="train a table model again on the old and the new rows, which are joined in the new "
+        "run's data/; by default the model stays, and only its calibration or threshold and its "
+        "guard are fitted again",
+    )
+    parser.add_argument(
+        "--audit",
+        metavar="N%",
+        help="the share of rows that were audited; needed only if INPUT holds just the reviewed "
+        "and the audited rows, and has no column `audit`",
     )
     add_labels(parser)
     add_hints(parser)

@@ -13,7 +13,7 @@ OUTDATED = (
     "An earlier release made this certificate, and counted the rows of a group as independent. "
     "Its promise may be false, so it must be made again with `abstain certify`."
 )
-OVER_ALL_CLASSES = "It holds over all classes together, not for each."
+OVER_ALL_CLASSES = "It holds for all classes together, and not for each class by itself."
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,14 @@ This is Learn then Test (Angelopoulos et al.). A `guide` sample chooses which th
 how to share δ among them, and a `test` sample tests them. The test sample must be a fair sample of
 future rows, and neither the answers nor their ranking may have been learnt from its labels.
 
+- A limit on the error: up to 200 thresholds are tested from strict to lax, by Wiens's fallback
+  procedure. The threshold that is likeliest to pass starts with 80% of δ, a few others share the
+  rest, and one that passes hands its share on.
+- A limit on reviews alone: the thresholds are tested from lax to strict, each at the level δ.
+- Only limits on the errors of single answers: each such answer gets a threshold of its own, which
+  is tested with an equal part of δ. Beside other limits, that threshold is chosen on the guide, and
+  then tested together with them.
+
 Promises about several segments are simply several promises. A threshold passes only if the largest
 of their p-values does, so δ is not divided among the segments.
 """

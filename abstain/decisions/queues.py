@@ -3,6 +3,11 @@
 People work from the top, where the most valuable reviews are. So the reviewed rows of an unfinished
 queue are no sample of anything. But the audited rows stand in a random order, and any stretch of
 that order is a random sample of the batch.
+
+A finished queue counts in full, with weights. Of an unfinished one, the audited rows of the stretch
+that people have worked through count. If the labels lie here and there, the whole audit counts,
+and each blank is the worst case for a promise. If up to 5% of the audited rows were deleted, the
+rest give figures but no certificate. If more were, they give neither.
 """
 
 from dataclasses import dataclass

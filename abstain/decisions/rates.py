@@ -1,7 +1,9 @@
 """Tests and intervals for a rate, on rows that may come in groups or stand for several others.
 
 The independent unit is a group, or else a row. Plain rows get the exact binomial test. Other units
-get Gaffke's test for a bounded mean, which equals the binomial test on plain rows.
+get Gaffke's test for a bounded mean, which equals the binomial test on plain rows. It adds one
+unit of the worst possible value to the sample, and weights all units at random. That it keeps its
+level on other data is a long-standing conjecture, which our simulations bear out.
 
 SciPy is imported where it is used, because `predict` needs none of it.
 """

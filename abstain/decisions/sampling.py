@@ -2,6 +2,10 @@
 
 People label the rows that the model sends to review, which are the doubtful ones, and a random
 audit. So a file's labels are often not a fair sample. All arguments here are masks over its rows.
+
+In a whole batch with labels on the reviewed and the audited rows, both kinds count, and each
+audited answer stands for the answers that were not audited. Only the audited rows count if over 5%
+of the reviewed rows lack a label, or if the file has no other rows than those two kinds.
 """
 
 from collections.abc import Sequence
@@ -18,8 +22,8 @@ FEW_BLANKS = 0.05  # the share of a sample that may simply lack its label
 _LEVEL = 0.001  # below this p-value, something speaks against a fair sample
 _MOST_ODDS_RATIO = 2  # of a doubtful row, between a fair sample and the run's held-out rows
 COLLECT = (
-    "A fair sample takes a label on every row that `abstain predict` marks under --audit, in a "
-    "file that keeps its columns `abstain` and `audit`."
+    "To get a fair sample, run `abstain predict` with --audit, label every row where `abstain` or "
+    "`audit` is true, and keep those two columns in the file."
 )
 DECLARE = "If the labelled rows were chosen at random, say so with --labels random."
 

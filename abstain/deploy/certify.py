@@ -96,7 +96,7 @@ def parse_limits(max_error: Limits, max_missed: Limits, max_rejection: float | N
         for name, limit in by_class.items():
             if limit is None:
                 continue
-            require(0 < limit < 1, f"--{kind}", "above 0 and below 1, as 0.02 is", limit)
+            require(0 < limit < 1, f"--{kind}", "above 0 and below 1, such as 0.02", limit)
             if kind == "max_missed" and name is None:
                 raise InputError("--max_missed needs a class, as in fraud=0.25.")
             limits.append(Limit(kind, limit, None if name is None else str(name)))
@@ -336,7 +336,7 @@ def _as_evidence(data: HeldOutRows, can_use_all_labels: bool) -> HeldOutRows:
             "Give new labelled data as INPUT."
         )
     if not kept.all():
-        warn(f"copies of other samples prove nothing more, and are left out: {(~kept).sum():,}.")
+        warn(f"copies of other samples add no evidence, and are left out: {(~kept).sum():,}.")
 
     trained_on = data.trained_on
     if trained_on.any() and not data.is_separable:

@@ -270,7 +270,7 @@ def _by_file(values: np.ndarray, files: Sequence[ScoredRows]) -> list[np.ndarray
 def _warn_of_blanks(rows: ScoredRows, sampled: SampledRows) -> None:
     dropped = int((sampled.sampling.chosen & (sampled.weights == 0)).sum())
     if dropped:
-        warn(f"left out of {rows.name} for want of a label: {pluralize(dropped, 'row')}.")
+        warn(f"left out {pluralize(dropped, 'row')} of {rows.name} without a label.")
 
 
 def _under_costs(

@@ -51,7 +51,8 @@ def format_cost(cost: Sequence[Any] | None, costs: Costs) -> str:
 
 
 def cost_heading(costs: Costs) -> str:
-    return f"cost a case, {LOSS}" if costs.is_plain else f"{costs.heading} a case"
+    unit = LOSS if costs.is_plain else costs.unit
+    return f"cost per case ({unit})" if unit else "cost per case"
 
 
 def segment_tables(

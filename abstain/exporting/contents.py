@@ -33,7 +33,9 @@ def describe_contents(run: Run, model: RunModel) -> str:
             "An earlier release made this run, so its kernel member or its guard may hold whole "
             f"training rows. A new run holds only means over {MIN_ROWS} rows or more."
         )
-    sentences.append("This is no formal privacy: any model may betray what it has learnt from.")
+    sentences.append(
+        "There is no formal privacy guarantee: any model may leak facts about its training data."
+    )
     return " ".join(sentences)
 
 

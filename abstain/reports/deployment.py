@@ -6,12 +6,17 @@ from collections.abc import Sequence
 from abstain.decisions.certificate import Certificate, describe_limits
 from abstain.deploy.assess import Assessment, PromiseCheck
 from abstain.deploy.certify import Certified, NotCertified, Shortfall
-from abstain.deploy.text_tables import format_share, segment_tables
+from abstain.deploy.text_tables import cost_heading, format_share, segment_tables
 from abstain.deploy.update.compare import UpdateComparison
 from abstain.reports.review import Review, class_table, describe_sampling
 from abstain.reports.run import closing_table
 from abstain.runtime.messages import pluralize, round_up
 from abstain.runtime.text import text_table
+
+_REPLACES_EARLIER = (
+    "It replaces the run's earlier certificates, so --certified no longer keeps their promises. To "
+    "keep several promises, give all their limits in one command."
+)
 
 
 def certification_text(certification: Certified | NotCertified) -> str:
@@ -19,6 +24,8 @@ def certification_text(certification: Certified | NotCertified) -> str:
         return _wrapped(_why_not_certified(certification))
     certificate = certification.certificate
     closing = [certificate.assumption, "To apply it, add --certified to predict, test or export."]
+    if certificate.number > 1:
+        closing.append(_REPLACES_EARLIER)
     tables = [class_table(certification.outcomes.class_shares())]
     if certificate.by:
         costs = certification.outcomes.prices.costs
@@ -56,25 +63,25 @@ def update_text(comparison: UpdateComparison) -> str:
         loss, *shares = metrics.values()
         cells = ["-" if value is None else f"{value:.2%}" for value in shares]
         rows.append([name, costs.with_unit(loss or 0), *cells])
-    table = text_table(["", costs.heading, "error when answering", "rejection ratio"], rows)
-    title = f"On {comparison.rows:,} labelled rows that neither has seen:"
+    table = text_table(["", cost_heading(costs), "error among the answers", "sent to review"], rows)
+    title = f"On {comparison.rows:,} labelled rows that neither run has learnt from:"
     closing = _wrapped([_update_verdict(comparison), comparison.note])
     return "\n\n".join([title, table, closing])
 
 
 def _update_verdict(comparison: UpdateComparison) -> str:
     number = comparison.costs.number
-    difference = f"New less old: {number(comparison.difference)}"
+    difference = f"The new run changes the cost per case by {number(comparison.difference)}"
     low = comparison.low
     high = comparison.high
     if low is None or high is None:
         return f"{difference}. These labels cannot say which run is cheaper on all rows."
-    verdict = "Chance may explain that."
+    verdict = "Chance may explain that difference."
     if high < 0:
         verdict = "The new run is cheaper."
     elif low > 0:
-        verdict = "Keep the old run."
-    return f"{difference}, and with 95% confidence from {number(low)} to {number(high)}. {verdict}"
+        verdict = "The old run is cheaper, so keep it."
+    return f"{difference}, with 95% confidence from {number(low)} to {number(high)}. {verdict}"
 
 
 def _certified(certified: Certified) -> list[str]:
@@ -89,7 +96,7 @@ def _certified(certified: Certified) -> list[str]:
             "Answer always, unless the row is unfamiliar." if reviewed.any() else "Answer always."
         )
     elif certificate.thresholds(outcomes.prices.classes).are_the_models_own:
-        rule = "The run's own rule keeps it, so that rule stays."
+        rule = "The run's own rule keeps this promise, so that rule stays."
     if certificate.uncalibrated:
         rule += " The answers and scores are the model's own, without calibration."
     lines = [
@@ -108,7 +115,9 @@ def _certified(certified: Certified) -> list[str]:
     if not costs.is_plain:
         with_certificate = costs.with_unit(outcomes.mean_cost())
         without = costs.number(certified.uncertified.mean_cost())
-        lines.append(f"A case costs {with_certificate}; uncertified, {without}.")
+        lines.append(
+            f"A case costs {with_certificate} with this certificate, and {without} without it."
+        )
     elif "implied_cost" in evidence and not certificate.always_answers:
         cost = evidence["implied_cost"]
         lines.append(f"This threshold is the cheapest if a review costs about c = {cost:.2f}.")
@@ -151,8 +160,8 @@ def _advice(failure: NotCertified) -> str:
         return f"The guard alone sends {failure.unfamiliar:.1%} of them to review, as unfamiliar."
     if failure.shortfalls:
         return (
-            "These segments fall short. Give more labels as INPUT, or join small segments in a "
-            "column of their own:"
+            "The promise cannot be shown in the segments below. Give more labels as INPUT, or give "
+            "--by a column in which small segments are merged."
         )
     needed = failure.labels_needed
     if needed is None and failure.by:
@@ -177,10 +186,10 @@ def _shortfall(shortfall: Shortfall) -> str:
     opening = f"- {shortfall.segment[:60]!r} has {pluralize(shortfall.labels, 'label')}"
     needed = shortfall.needed
     if needed is None:
-        return f"{opening}, and more are unlikely to help, as no threshold seems to do there."
+        return f"{opening}. More are unlikely to help, as no threshold seems to keep the limits."
     labels = round_up(needed.labels)
     if labels <= shortfall.labels:
-        return f"{opening}, which do not show it, nor how many more would."
+        return f"{opening}, which are too few. It is unclear how many more it needs."
     return f"{opening}, and needs {'about' if needed.enough else 'at least'} {labels:,}."
 
 
@@ -190,7 +199,7 @@ def _verdict(certificate: Certificate, check: PromiseCheck) -> str:
         name += f" in {check.segment!r}"
     opening = {
         "kept": f"These samples keep {name}",
-        "over": f"These samples are over {name}, though chance may explain that",
+        "over": f"These samples exceed {name}, though chance may explain that",
         "broken": f"These samples have broken {name}",
         "unknown": f"These samples cannot show whether {name} holds",
     }[check.verdict]

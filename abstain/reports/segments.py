@@ -129,12 +129,13 @@ def _describe_search(found: int, comparisons: int) -> str:
     if not comparisons:
         return ""
     tests = pluralize(comparisons, "test")
-    search = f"It took {tests} to look for a category with more wrong answers than the rest."
+    search = f"The report ran {tests} to look for a category with more wrong answers than the rest."
     if not found:
         return f"{search} None stands out beyond chance, though few rows can hide a real gap."
-    more = f" {found - _MOST_STANDOUTS} more columns have one." if found > _MOST_STANDOUTS else ""
+    unlisted = found - _MOST_STANDOUTS
+    more = f" {unlisted} more columns have such a category." if unlisted > 0 else ""
     return (
-        f"{search} What stands out above allows for that number: luck alone would give any such "
-        f"finding in at most {LEVEL:.0%} of reports.{more} To see all values of a column, add --by "
+        f"{search} They are corrected for their number, so luck alone would make a category stand "
+        f"out in at most {LEVEL:.0%} of reports.{more} To see all values of a column, add --by "
         "with its name."
     )

@@ -141,7 +141,10 @@ class SignOff:
         by_name[f"{model.reviews / CASES:.1%} (this model)"] = model
         names = sorted(by_name, key=lambda name: by_name[name].reviews)
         rows = [[name, *self._cells(by_name[name])] for name in names]
-        title = f"For {CASES:,} cases, if just this share were reviewed, where a review gains most:"
+        title = (
+            f"For {CASES:,} cases, if a fixed share were reviewed, starting with the cases in "
+            "which a review saves most:"
+        )
         return TextTable(title, ["share reviewed", *self._header], rows)
 
     def price_list(self) -> list[str]:

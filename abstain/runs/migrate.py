@@ -102,11 +102,16 @@ def certificate(stored: Json, grouped: bool) -> Json:
 
 
 def monitor_state(stored: Json) -> Json:
-    """Upgrade a monitor's state of format 1, which held totals and digests, and no cases."""
-    if stored["format"] > 1:
-        return stored
-    earlier = {"evidence": stored["evidence"], "batches": stored["batches"]}
-    return {"owner": stored["owner"], "id_column": None, "cases": None, "earlier": earlier}
+    """Upgrade a monitor's state.
+
+    Format 1 held totals and digests, and no cases. The first states of format 2 lack the cases'
+    column `segment`, in which 0 means that the segment is unknown.
+    """
+    if stored["format"] == 1:
+        earlier = {"evidence": stored["evidence"], "batches": stored["batches"]}
+        return {"owner": stored["owner"], "id_column": None, "cases": None, "earlier": earlier}
+    unknown_segments = [0] * len(stored["cases"]["inputs"])
+    return stored | {"cases": {"segment": unknown_segments} | stored["cases"]}
 
 
 def onnx_metadata(stored: Json) -> Json:

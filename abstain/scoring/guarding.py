@@ -1,4 +1,19 @@
-"""Fitting a guard. It is as strict as it can be while it rarely flags normal rows."""
+"""Fitting a guard. It is as strict as it can be while it rarely flags normal rows.
+
+At its strictest, a guard flags a row in these cases:
+
+- A number lies more than a quarter of its range outside what training saw. In a column that was
+  never negative, a number below a quarter of the least is flagged too. Dates have no range.
+- The share of a text's n-grams that are unknown lies as far above what training saw.
+- Over half of the row's columns are empty, or hold categories that training never saw.
+- The squared distance to the nearest k-means centre is over 1.5 times the 99th percentile of such
+  distances. Embeddings are compared by direction, from that percentile on.
+
+Each limit is then relaxed until the guard adds few reviews and little cost on the validation rows.
+The distance may use only half of that allowance. `harmless.py` frees the numbers on which no
+decision depends. A flagged row gets a score below every threshold, so that test figures,
+certificates and ONNX files all include the guard.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace

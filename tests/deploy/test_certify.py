@@ -115,11 +115,13 @@ def test_what_proves_nothing_is_refused_or_warned_of(cli):
 
 @pytest.mark.usefixtures("trained")
 def test_the_own_rule_stays_if_it_passes_and_a_broken_promise_fails_the_test(cli):
-    assert "own rule keeps it" in cli("certify run --max_error 0.3").ok().out
+    first = cli("certify run --max_error 0.3").ok().out
+    assert "own rule keeps this promise" in first
+    assert "replaces" not in first
     own, certain = (cli(f"predict run new.csv {flag}").ok().out for flag in ("", "--certified"))
     assert own == certain
     assert "looser than the run's own" in cli("certify run --max_error 0.3 --to_limit").ok().err
-    cli("certify run --max_error 0.15 --to_limit").ok()
+    assert "replaces the run's earlier" in cli("certify run --max_error 0.15 --to_limit").ok().out
     kept = cli("test run new.csv --certified").ok()
     assert "keep the promise of certificate 3" in kept.out
     table = customers(600, seed=1)

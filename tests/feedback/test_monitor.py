@@ -90,3 +90,13 @@ def test_labels_add_up_over_batches_each_once_until_the_promise_is_broken(cli, m
     assert outcome.status == 1
     assert trials() == answered.sum() + (marks["audit"] & ~marks["abstain"]).sum()
     assert check(abstain.monitor("run", customers(100, seed=3)), "promise")["status"] == "alarm"
+
+
+def test_a_state_without_the_column_of_segments_still_counts_each_case_once(cli):
+    cli("monitor run --state s.json", saved(customers(200, seed=1))).ok()
+    state = json.loads(Path("s.json").read_text())
+    older = {name: cells for name, cells in state["cases"].items() if name != "segment"}
+    Path("s.json").write_text(json.dumps(state | {"cases": older}))
+    printed = cli("monitor run new.csv --state s.json").ok().out
+    assert "200 of these rows had come before" in printed
+    assert json.loads(Path("s.json").read_text()) == state

@@ -74,7 +74,8 @@ class Comparison:
         if not (reference and columns):
             if self.model.schema.columns:
                 self.findings.notes.append(
-                    "This run keeps nothing to compare columns with. A newer one would."
+                    "The columns are not compared, because this run has stored no histograms of "
+                    "its training rows. Train it again to get them."
                 )
             return
         assert features is not None
@@ -83,8 +84,9 @@ class Comparison:
         checks = [self._check_column(x, before[x["name"]], after[x["name"]]) for x in columns]
         self.findings.checks += sorted(checks, key=lambda check: -(check.shift or 0))
         self.findings.notes.append(
-            "A column has moved by the share of its rows that would have to change to restore it. "
-            f"An alarm takes {drift.LEAST_SHIFT:.0%}, and more than chance explains."
+            "'Moved' is the share of rows that would have to change for a column to look as it did "
+            f"in training. An alarm needs at least {drift.LEAST_SHIFT:.0%}, and more than chance "
+            "explains."
         )
 
     @property
@@ -150,8 +152,8 @@ class Comparison:
             Check("estimate", "error, estimated", baseline.error, estimate, "estimate")
         )
         self.findings.notes.append(
-            "The estimated error among the answers assumes that a score still means what it "
-            "did. It is no bound, and cannot see labels change."
+            "The estimated error uses no labels. It assumes that answers with a given score are "
+            "wrong as often as they were on held-out rows, so the true error may be higher."
         )
 
     def _check_column(self, column: Column, before: dict[str, Any], after: dict[str, Any]) -> Check:

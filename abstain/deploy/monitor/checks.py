@@ -130,7 +130,8 @@ def _require_usable(rows: ScoredRows) -> None:
         )
     if rows.trained_on.any():
         warn(
-            f"the model has trained on {rows.trained_on.sum():,} of these rows, which flatters it."
+            f"the model has trained on {rows.trained_on.sum():,} of these rows, which flatters its "
+            "figures."
         )
 
 
@@ -140,7 +141,10 @@ def _why_no_comparison(batch: Batch) -> str:
             "All these rows went to review, so they are not compared with the usual rows. To look "
             "for changes, give the whole batch. If this is a whole batch, add --labels random."
         )
-    note = f"Looking for changes takes {FEWEST_ROWS} rows of a whole batch, or of its audit."
+    note = (
+        f"There was no check for drift, which needs at least {FEWEST_ROWS} rows of a whole batch "
+        "or of its audit."
+    )
     if batch.rows.queue:
         return f"{note} To compare the columns, give the file that this queue was made from."
     return note

@@ -1,4 +1,10 @@
-"""Testing the limits that a monitor watches, on all cases that it has seen."""
+"""Testing the limits that a monitor watches, on all cases that it has seen.
+
+The limits are a certificate's promises. Without one, the error among the answers must stay below
+its 97.5% bound from the held-out rows. The mean cost must stay below its 99.5% bound, or 1.2 times
+its held-out value if that is more. That limit is capped at the price of a review, unless the
+held-out cost was higher.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

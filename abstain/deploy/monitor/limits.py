@@ -40,9 +40,9 @@ class LimitChecks:
             findings.notes.append(self._advice(unclear))
         if watched:
             findings.notes.append(
-                f"Where a line counts rows, its expected value is a limit. That is tested on all "
-                f"labels in {path}, and its alarm stays until you certify again or delete "
-                "that file."
+                "In the lines that give a number of rows, 'expected' is an upper limit. It is "
+                f"tested on all labels so far, which are kept in {path}. An alarm on a limit stays "
+                "until you certify again or delete that file."
             )
 
     def _check(self, watched: Watched, totals: Totals, level: float) -> Check:
@@ -90,7 +90,10 @@ class LimitChecks:
         elif batch.doubt:
             return str(batch.doubt)
         else:
-            opening = f"This batch's labels cannot rule out {_CLEARLY_OVER:g} times the limit."
+            opening = (
+                f"This batch's labels are too few to show that the true value is below "
+                f"{_CLEARLY_OVER:g} times the limit."
+            )
         fair = batch.fair.sample
         present = [x for x in unclear if x.segment is None or fair.in_segment(x.segment).any()]
         if not present:

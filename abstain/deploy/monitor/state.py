@@ -136,10 +136,7 @@ def read_state(path: Path, owner: dict[str, Any]) -> State:
                 f"{path} is the state of another model or certificate. Give another --state."
             )
         saved = migrate.monitor_state(saved)
-        columns = saved["cases"]
-        if columns:
-            columns.setdefault("segment", NO_ID)
-        cases = pd.DataFrame(columns, columns=list(CASE_TYPES)).astype(CASE_TYPES)
+        cases = pd.DataFrame(saved["cases"], columns=list(CASE_TYPES)).astype(CASE_TYPES)
         return State(cases, saved["id_column"], saved["earlier"])
     except InputError:
         raise

@@ -1,4 +1,9 @@
-"""Weighting an update's labelled rows, and splitting them for learning and for comparing."""
+"""Weighting an update's labelled rows, and splitting them for learning and for comparing.
+
+If the run has a time column, the latest rows are compared on. If it has a group column, each group
+stays on one side. From labels that may not be a fair sample, an update still learns, but its
+comparison has no interval.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -155,7 +160,9 @@ def split_for_update(
     compared = held_out & (weights > 0)
     learnt = usable & ~held_out
     if min(compared.sum(), np.count_nonzero(weights[learnt])) < 5:
-        raise InputError(f"the rows of {rows.name} are too much alike to split. Bring others.")
+        raise InputError(
+            f"the rows of {rows.name} are too much alike to split for a comparison. Add other rows."
+        )
     note = str(doubt) if doubt else weighting.note
     return UpdateSplit(learnt, compared, weights, sampled, doubt, note)
 
@@ -179,7 +186,7 @@ def _weights_of_queue(
             f"{_FEWEST_FAIR_LABELS}. Finish the queue, or audit more rows.",
         )
         return _Weighting(alike, doubt=doubt or too_few)
-    note = "Each audited answer counts for the answers that it stands for."
+    note = "The audited answers are weighted to stand for all answers."
     if (usable & ~fair).any():
         note = (
             "These figures are from the audited rows, since the other reviews are no fair sample. "
@@ -228,8 +235,11 @@ def _label_chances(
 
 def _describe(chances: _LabelChances) -> str:
     if abs(chances.reviewed / chances.answered - 1) < 0.01:
-        return "All rows count alike. If the unreviewed ones are only an audit, give its --audit."
+        return (
+            "All rows have the same weight. If the answered rows in this file are only an audit "
+            "of a larger batch, give the audit's share with --audit."
+        )
     return (
         f"{chances.reviewed:.0%} of the reviewed rows have a label and {chances.answered:.1%} of "
-        "the answered ones, so each counts for as many as it stands for."
+        "the answered ones, so the rows are weighted to stand for the whole batch."
     )
