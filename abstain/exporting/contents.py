@@ -23,9 +23,9 @@ def describe_contents(run: Run, model: RunModel) -> str:
     is_earlier = run.record().keeps_rare_values
     min_rows = 1 if is_earlier else run.config()["data"]["init_args"].get("min_rows", 1)
     if columns and not model.schema.scores and min_rows > 1:
-        sentences.append(f"Each value or word is from at least {min_rows} rows or groups.")
+        sentences.append(f"Each category value or word is from at least {min_rows} rows or groups.")
     elif columns and not model.schema.scores:
-        sentences.append("A value or a word may be from a single row, and so give away its class.")
+        sentences.append("A category value or word may be from a single row, and give away its class.")
     if model.record.post_hoc == "knn":
         sentences.append("The score knn keeps the network's features of the training rows.")
     if is_earlier and _may_hold_rows(model):

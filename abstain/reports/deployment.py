@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from abstain.decisions.certificate import Certificate, describe_limits
 from abstain.deploy.assess import Assessment, PromiseCheck
 from abstain.deploy.certify import Certified, NotCertified, Shortfall
-from abstain.deploy.text_tables import cost_heading, format_share, segment_tables
+from abstain.deploy.text_tables import format_share, segment_tables
 from abstain.deploy.update.compare import UpdateComparison
 from abstain.reports.review import Review, class_table, describe_sampling
 from abstain.reports.run import closing_table
@@ -63,7 +63,7 @@ def update_text(comparison: UpdateComparison) -> str:
         loss, *shares = metrics.values()
         cells = ["-" if value is None else f"{value:.2%}" for value in shares]
         rows.append([name, costs.with_unit(loss or 0), *cells])
-    table = text_table(["", cost_heading(costs), "error among the answers", "sent to review"], rows)
+    table = text_table(["", "cost per case", "error among the answers", "sent to review"], rows)
     title = f"On {comparison.rows:,} labelled rows that neither run has learnt from:"
     closing = _wrapped([_update_verdict(comparison), comparison.note])
     return "\n\n".join([title, table, closing])
@@ -71,7 +71,8 @@ def update_text(comparison: UpdateComparison) -> str:
 
 def _update_verdict(comparison: UpdateComparison) -> str:
     number = comparison.costs.number
-    difference = f"The new run changes the cost per case by {number(comparison.difference)}"
+    change = comparison.costs.with_unit(comparison.difference)
+    difference = f"The new run changes the cost per case by {change}"
     low = comparison.low
     high = comparison.high
     if low is None or high is None:
