@@ -25,12 +25,9 @@ def test_the_tutorial_and_deployment(cli, monkeypatch, capsys):
     assert len(decisions.splitlines()) == 70
     assert "malignant" in report
     assert 0 < float(capsys.readouterr().out) < 0.3
-    none, error, budget, *_ = follow("deployment.md", cli)
-    assert [none[:17], error[:13], budget[:13]] == [
-        "Certificate: none",
-        "Certificate 1",
-        "Certificate 2",
-    ]
+    granted, refused, *_ = follow("deployment.md", cli)
+    assert granted.startswith("Certificate 1: at most 8% of the answers are wrong")
+    assert refused.startswith("Certificate: none")
     said = runpy.run_path("caller.py")["decide"]("biopsies.onnx", pd.read_csv("new.csv"))
     assert [x or "" for x in said] == list(pd.read_csv("certified.csv")["prediction"].fillna(""))
 
@@ -49,21 +46,39 @@ def test_the_tutorial_and_deployment(cli, monkeypatch, capsys):
         finally:
             service.terminate()
 
+    follow("monitoring.md", cli)
+    assert "times the largest seen" in capsys.readouterr().out
+    drifted = cli("monitor runs/biopsies changed.csv")
+    assert drifted.status == 1
+    assert re.search("mean area, median.*ALARM", drifted.out)
+
 
 @pytest.mark.slow
-def test_the_tutorial_on_the_queue(cli, monkeypatch):
+def test_the_pages_on_the_lenders_run(cli, monkeypatch, capsys):
     monkeypatch.syspath_prepend(Path.cwd())
     shutil.copytree(ROOT / "examples", "examples")
     printed = follow("queue.md", cli, QUICK)
-    _, first, _, january, _, february, update, second, _, march, tested = printed
+    _, first, _, january, _, february, update, second, _, tested = printed
     assert all(x.startswith("Certificate 1: at most 25%") for x in (first, second))
-    assert all("no alarm" in x for x in (january, february, march))
+    assert all("no alarm" in x for x in (january, february))
     assert "with 95% confidence from" in update
     assert "the promise of certificate 1" in tested
     unfinished = pd.read_excel("february.xlsx")
     assert 0.4 < unfinished["class"].isna().mean() < 0.6
     assert unfinished["decided_by"].str.startswith("loans ").all()
     assert pd.read_excel("march.xlsx")["decided_by"].str.startswith("loans-2 ").all()
+
+    follow("reasons.md", cli)
+    reasons = capsys.readouterr().out
+    assert len(re.findall("(Sent to review|Answered).*Towards", reasons)) == 3
+    of_reviews, of_audit = follow("labels.md", cli)
+    assert of_reviews.startswith("Certificate: none")
+    assert "The model doubts 100%" in of_reviews
+    assert of_audit.startswith("Certificate 2")
+    by_housing, in_each_segment = follow("segments.md", cli)
+    assert "By 'housing', with 95% intervals" in by_housing
+    assert in_each_segment.startswith("Certificate 3")
+    assert "in each segment of 'housing'" in in_each_segment
 
 
 @pytest.mark.slow
