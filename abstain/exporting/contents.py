@@ -25,7 +25,9 @@ def describe_contents(run: Run, model: RunModel) -> str:
     if columns and not model.schema.scores and min_rows > 1:
         sentences.append(f"Each category value or word is from at least {min_rows} rows or groups.")
     elif columns and not model.schema.scores:
-        sentences.append("A category value or word may be from a single row, and give away its class.")
+        sentences.append(
+            "A category value or word may be from a single row, and give away its class."
+        )
     if model.record.post_hoc == "knn":
         sentences.append("The score knn keeps the network's features of the training rows.")
     if is_earlier and _may_hold_rows(model):
