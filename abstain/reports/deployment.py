@@ -65,24 +65,24 @@ def update_text(comparison: UpdateComparison) -> str:
         rows.append([name, costs.with_unit(loss or 0), *cells])
     table = text_table(["", "cost per case", "error among the answers", "sent to review"], rows)
     title = f"On {comparison.rows:,} labelled rows that neither run has learnt from:"
-    closing = _wrapped([_update_verdict(comparison), comparison.note])
+    closing = _wrapped([*_update_verdict(comparison), comparison.note])
     return "\n\n".join([title, table, closing])
 
 
-def _update_verdict(comparison: UpdateComparison) -> str:
+def _update_verdict(comparison: UpdateComparison) -> list[str]:
     number = comparison.costs.number
     change = comparison.costs.with_unit(comparison.difference)
     difference = f"The new run changes the cost per case by {change}"
     low = comparison.low
     high = comparison.high
     if low is None or high is None:
-        return f"{difference}. These labels cannot say which run is cheaper on all rows."
+        return [f"{difference}.", "These labels cannot say which run is cheaper on all rows."]
     verdict = "Chance may explain that difference."
     if high < 0:
         verdict = "The new run is cheaper."
     elif low > 0:
         verdict = "The old run is cheaper, so keep it."
-    return f"{difference}, with 95% confidence from {number(low)} to {number(high)}. {verdict}"
+    return [f"{difference}, with 95% confidence from {number(low)} to {number(high)}.", verdict]
 
 
 def _certified(certified: Certified) -> list[str]:
