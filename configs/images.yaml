@@ -14,7 +14,7 @@ model:
   discriminant: false
 lr_scheduler:
   init_args: {max_lr: 0.002}
-for_method:  # again, since naming other data has dropped its arguments
+for_method:  # repeated from table.yaml, because `data: images` discards the arguments set there
   selectivenet: &alone
     data: {folds: 1}
   sat: *alone

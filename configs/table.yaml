@@ -20,7 +20,7 @@ lr_scheduler:
 trainer:
   max_epochs: 25
   precision: 32-true
-for_method:  # these need more than a member's scores, and so train one network
+for_method:  # these methods need outputs that only a network has, so they train one network alone
   selectivenet: &alone
     data: {folds: 1}
     model: {trees: 0, boosting: 0, linear: false, kernel: false, discriminant: false}

@@ -23,22 +23,32 @@ def describe(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--details",
         action="store_true",
-        help="add probabilities, costs, the runner-up, and the reason of an unfamiliar row",
+        help="add each class's probability, the expected cost, the gain from a review, the second "
+        "likeliest class, the rule that decided, and why a row is unfamiliar",
     )
     parser.add_argument(
         "--reasons",
         action="store_true",
-        help="give every row a reason, with the inputs that pushed it either way; this is slower",
+        help="explain each decision, and name the inputs that mattered most; this is slower",
     )
     parser.add_argument(
-        "--budget", metavar="N|N%", help="review at most so many rows, those that gain most"
+        "--budget",
+        metavar="N|N%",
+        help="send at most this many rows to review, choosing those where a review gains most, and "
+        "answer the others. All of INPUT is read before anything is written. With --certified, the "
+        "certificate must limit only the reviews.",
     )
     parser.add_argument(
         "--audit", metavar="N%", help="mark a random share of all rows for a person to label"
     )
-    parser.add_argument("--seed", type=int, help="for the audit; by default a new one each time")
     parser.add_argument(
-        "--queue", type=Path, metavar="FILE", help="write the cases for people, as .csv or .xlsx"
+        "--seed", type=int, help="the seed of the audit's random draw (default: a new one)"
+    )
+    parser.add_argument(
+        "--queue",
+        type=Path,
+        metavar="FILE",
+        help="also write the rows that people should label to this .csv or .xlsx file",
     )
     add_costs(parser)
     add_switch(parser, "--escape", "put a ' before text that a spreadsheet would run as a formula")
@@ -69,10 +79,10 @@ def run(arguments: Namespace, rest: list[str]) -> None:
         trust=arguments.trust,
         hints=hints_of(arguments),
     )
-    budget = f" Of those, at most {arguments.budget} go to review." if arguments.budget else ""
+    budget = f" The budget limits the reviews to {arguments.budget}." if arguments.budget else ""
     info(f"Rule: {model.rule}{budget}")
     if arguments.queue:
-        unaudited = (
-            "" if arguments.audit else " Without --audit, its labels can support no promise."
-        )
+        unaudited = ""
+        if not arguments.audit:
+            unaudited = " Without --audit, its labels cannot support a certificate."
         info(f"The queue is {arguments.queue}.{unaudited}")

@@ -18,14 +18,45 @@ from abstain.runtime.errors import InputError, require
 
 @dataclass(frozen=True)
 class ScoresData:
-    """The keys under `data` in a run from scores.
+    """A table of another model's scores, on labelled rows that it was not trained or tuned on.
+
+    Give either `scores`, or both `answer` and `confidence`. Log-probabilities may take the place of
+    probabilities or of the confidence. They are recognised by their sign.
+
+    A row has no usable score if its cells are empty, hold a message such as `timeout`, hold −1 as a
+    probability or a confidence, are 0 for every class, or are far out of range. Such a row goes to
+    review, and the calibration leaves it out. If more than one row and over 5% of the rows are far
+    out of range, the table is refused, as it is probably on another scale. Values that are at most
+    0.01 below their range, or 1% above it, count as its end. Infinite logits, and −9999 as a
+    log-probability, count as the surest finite ones.
 
     Args:
-        scores: the prefix of the score columns, one for each class; or their names, in a list or
-            with commas between them. With two classes, it may instead name a single column.
-        positive: the class that this single column scores.
-        answer, confidence: the columns of the model's answer and confidence, instead of `scores`.
-        unlabelled: a further table of the model's scores, on which `certify` places its thresholds.
+        path: a CSV, TSV, JSON Lines, Parquet or xlsx file.
+        target: the column of true classes.
+        scores: the prefix of the score columns, as `p_` is for `p_good` and `p_bad`. Or their
+            names, in a list or with commas between them. With two classes, one column is enough.
+            Each row's probabilities must sum to 1, unless only its top few classes are filled in.
+            The other classes then share the probability that is left.
+        logits: whether the score columns hold logits instead of probabilities. If only the top few
+            classes are filled in, there must be at least two.
+        positive: the class that a single score column refers to. It is not needed if the column's
+            name ends in the class, or if the classes are 0 and 1, or no and yes.
+        answer: the column of the model's answers. An answer that is not a class goes to review.
+        confidence: the column of the model's confidence in its answer. Its scale is taken to run
+            from 0 to 1, 5, 10 or 100, whichever is the smallest that holds 95% of the rows.
+        unlabelled: a table with at least 100 more rows of the model's scores, which need no labels.
+            `certify` uses them to choose the thresholds that it tests.
+        test_size: the share of the rows to hold out for testing. The others calibrate the scores.
+            With 0, all rows calibrate, and the reported figures are out-of-fold.
+        group_column: rows with the same value in this column stay on one side of the split.
+        time_column: a column of dates or numbers. The latest rows become the test split.
+        encoding: the file's text encoding, such as cp1250. It is needed only if the file is neither
+            Unicode nor Windows-1252.
+        sheet: the sheet of an xlsx file. By default it is the first that has the target column.
+        decimal: the decimal mark, `.` or `,`. It is needed only if no cell shows whether 1,234 is a
+            fraction or in the thousands.
+        date_order: `dmy`, `mdy` or `ymd`. It is needed only if no cell shows how to read a date
+            such as 01/02/2024.
     """
 
     path: str

@@ -25,11 +25,16 @@ class Costs:
 
     Args:
         review: the price of sending a case to a person.
-        mistake: the price of any mistake that is not listed. If none is listed, the default is 1.
-        mistakes: dicts of `truth`, `answer` and `cost`. A cost is a number, or depends on a column
-            of amounts: `{"column": "amount", "times": 0.1, "plus": 5}`.
+        mistake: the price of each mistake that `mistakes` does not list. It is needed unless all
+            possible mistakes are listed. If none is listed, the default is 1.
+        mistakes: dicts of `truth`, `answer` and `cost`. Classes are spelt as in the data. A cost is
+            a number, or depends on a column of amounts, as in
+            `{"column": "amount", "times": 0.1, "plus": 5}`. That is `times` (by default 1) times
+            the row's amount, plus `plus` (by default 0). The column must hold a number of 0 or more
+            in every row, also in new data. It is a feature too, unless you drop it.
         unit: what to print beside a cost, such as "EUR".
-        reviewer_error: the chance that a reviewer names a wrong class, which is then paid for too.
+        reviewer_error: the probability that a reviewer names a wrong class, each of which is taken
+            to be equally likely. That mistake is then paid for too.
         file: where these prices came from, for messages. `Costs.read(path)` sets it.
 
     Example:

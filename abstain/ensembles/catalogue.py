@@ -1,4 +1,18 @@
-"""Which members a blend has besides its networks."""
+"""Which members a blend has besides its networks.
+
+The members were chosen on the out-of-fold rows of eight tables:
+
+- CatBoost lowered the blend's cross-entropy by 1.1% on average, XGBoost by 0.3%, and LightGBM not
+  at all. CatBoost trains two to four times as long as they do, and takes 270 MB to install, but its
+  symmetric trees run as a few tensor operations.
+- The linear and kernel members gained 4% more, most of it on the smallest table.
+- On samples of 170 to 800 rows of ten tables, the discriminant lowered L0-1-c by about 1%.
+
+These ideas gained under 0.5% on those samples, and were left out: refitting the forests on all
+rows, smaller leaves, more and slower rounds of boosting, blending probabilities, Laplace kernels
+with learnt feature scales, and a random forest. The random forest is still added if mistakes differ
+in price, because a rare and costly class may depend on the exact thresholds at which it splits.
+"""
 
 from abstain.ensembles import boosting
 from abstain.ensembles.discriminant import MOST_WEIGHTS, Discriminant

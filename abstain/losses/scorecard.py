@@ -26,15 +26,21 @@ _THRESHOLDS = sorted((step / 20 for step in range(-40, 41)), key=abs)  # in log-
 
 
 class Scorecard(Surrogate):
-    """Holds the loss of each candidate, and acts as the one that is `chosen`.
+    """The method of the `scorecard` recipe, which picks the best way to abstain for a linear model.
 
-    An ensemble trains a network for each fold and each candidate with a rejector. The rule is
-    linear in the log-odds of the best guess and the rejector's output.
+    An ensemble trains a network for each fold and each candidate that has a rejector. On the
+    out-of-fold rows, each candidate's rule is then fitted as a logistic regression for "the answer
+    is right", from the log-odds of the best guess and the rejector's output. The candidate with the
+    lowest cost wins. A rejector can overfit a small table, so it must beat `threshold` by more than
+    one paired standard error. From then on, this method acts as the candidate that is `chosen`.
 
     Args:
         cost: the price of an abstention, above 0 and below 1.
-        candidates: those to choose from: "threshold", "afterwards", "mcs" and "acs". By default
-            it is all of them, or the first two at a cost of 0.5 or more.
+        candidates: the candidates to choose from. `threshold` is logistic regression that answers
+            if its top probability is high enough. `afterwards` is the same regression, with a
+            rejector that learns to correct the log-odds that the answer is right. `mcs` and `acs`
+            start from the regression, and train it with the rejector under that loss. The default
+            is all four, or the first two at a cost of 0.5 or more.
     """
 
     chosen: Tensor  # one-hot, over `CANDIDATES`

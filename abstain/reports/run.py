@@ -28,7 +28,10 @@ from abstain.runtime.messages import printable
 from abstain.runtime.text import text_table
 
 _INPUTS_SHOWN = 10
-_ON_DEFERRAL = "A deferred row costs the fee and any mistake. The expert's error is on those rows."
+_ON_DEFERRAL = (
+    "A deferred row costs the expert's fee, plus the price of a mistake if the expert is wrong.\n"
+    "The expert's error is measured on the deferred rows."
+)
 
 
 @dataclass(frozen=True)
@@ -120,7 +123,7 @@ def _origin(run: Run, certificate: Certificate | None) -> dict[str, str]:
         "The rule": describe_rule(Costs.of(result), certificate, has_guard),
         "This run's id": record.id,
         "Made from the runs": ", ".join(record.parents) or "none",
-        "Which came from the runs": ", ".join(dict.fromkeys(record.ancestors)),
+        "Earlier runs behind those": ", ".join(dict.fromkeys(record.ancestors)),
         "Data": result["data"],
         "Checksum of the data": record.data,
         "Checksums of the updates' data": ", ".join(record.updated_on),

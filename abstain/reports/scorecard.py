@@ -109,8 +109,8 @@ def _instructions(record: ModelRecord, policy: Policy) -> str:
     ]
     if policy.rule == "confidence":
         sentences.append(
-            "An automatic answer is the class with the most points. Which rows go to review "
-            "instead is decided apart from this table."
+            "An automatic answer is the class with the most points. This table does not show "
+            "which rows go to review instead."
         )
     else:
         sentences.append(
@@ -124,8 +124,9 @@ def _instructions(record: ModelRecord, policy: Policy) -> str:
 def _calibration_table(calibration: Calibration, classes: list[str]) -> TextTable:
     title = (
         "An update has calibrated those probabilities, so take one more step before choosing the "
-        "answer. Walk from 0 down to a class's ln(probability). Its new points are its start, less "
-        "the distance walked in each range times that range's slope. Turn the new points into "
+        "answer. For each class, find how much of each range below lies between 0 and the class's "
+        "ln(probability). Multiply each of those lengths by its range's slope, and subtract the "
+        "products from the class's start. The result is its new points. Turn the new points into "
         "probabilities as before."
     )
     rows = [["start", *map(_number, calibration.bias)]]

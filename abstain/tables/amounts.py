@@ -97,5 +97,5 @@ def _require_amounts(values: pd.Series, source: str) -> None:
         value = "empty" if pd.isna(wrong.iloc[0]) else f"{wrong.iloc[0]:g}"
         raise InputError(
             f"in row {wrong.index[0]} of {source}, {values.name!r} is {value}. "
-            "It must be an amount that the costs go by, 0 or more."
+            "The costs depend on that column, so it must hold a number, 0 or more."
         )

@@ -39,8 +39,11 @@ def find_images(folder: Path, labelled: bool) -> list[Path]:
         raise InputError(f"{folder} holds no images{layout}. They must end in one of {_SUFFIXES}.")
     if skipped:
         names = format_names([name_in(folder, path) for path in skipped], most=3)
-        what = "images in the folder of a class" if labelled else "images"
-        warn(f"skipped {pluralize(len(skipped), 'file')} of {folder}, as not {what}: {names}.")
+        what = "images in a class's subfolder" if labelled else "images"
+        warn(
+            f"skipped {pluralize(len(skipped), 'file')} of {folder}: {names}. Only {what} are "
+            "read, and no hidden files."
+        )
     return images
 
 

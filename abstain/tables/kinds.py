@@ -24,7 +24,9 @@ _FEW_AMOUNTS = 20
 def kind_of(values: pd.Series, legacy_reading: bool = False) -> str:
     """Infer a column's kind, which is one of `KINDS`.
 
-    A few cells that do not fit the kind are ignored here. The parser refuses them later.
+    A few cells that do not fit the kind are ignored here. The parser refuses them later. A column
+    with ten different numbers or fewer is a category if over one row in 200 holds a word, as with
+    2, 4 and "more". Numbers with leading zeros are codes, and so categories, unless many differ.
     """
     if holds_numbers(values):
         return "number"
@@ -85,5 +87,5 @@ def reason_to_drop(name: str, values: pd.Series, kind: str) -> str | None:
     if unique_integers and (
         _ID.search(name) or present.max() - present.min() < len(present) ** 2 / 20
     ):
-        return "an id: whole numbers that never repeat"
+        return "an id, since its whole numbers never repeat"
     return None

@@ -31,8 +31,8 @@ def warn_of_groups(cells: pd.DataFrame, targets: np.ndarray) -> list[str]:
     if group_columns:
         warn(
             f"rows with the same {group_columns[0]!r} nearly always share their label. If they "
-            "belong together, as a patient's visits do, the figures flatter the model until you "
-            f"add --data.group_column {shlex.quote(group_columns[0])}"
+            "belong together, as a patient's visits do, the test figures are too optimistic "
+            f"until you add --data.group_column {shlex.quote(group_columns[0])}"
         )
     return group_columns
 

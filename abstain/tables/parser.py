@@ -25,6 +25,7 @@ from abstain.tables.schema import Schema
 from abstain.tables.stacked import StackedText
 
 LARGEST = 1e30
+_SERIAL_DATE = r"[0-9]{5}([.,][0-9]+)?"  # spreadsheets count the days since 1900
 AS_WRITTEN = ("category", "text")  # these kinds stay strings, with "" for a missing value
 
 
@@ -154,7 +155,7 @@ class ColumnParser:
         for name, values in number_columns.items():
             huge = abs(values.to_numpy()) > LARGEST
             if huge.any():
-                advice = "Mend or empty that cell."
+                advice = "Correct or empty that cell."
                 self._refuse(frame[name][huge], "which is too large a number", advice)
         self._check_percent_signs(number_columns, stack)
         return pd.DataFrame({name: columns[name] for name in kinds})
@@ -385,7 +386,25 @@ class ColumnParser:
 
     def _refuse_unreadable(self, cells: pd.Series, kind: str) -> None:
         unit = self.spellings[str(cells.name)].unit
-        advice = "Mend or empty that cell"
+        if (
+            self.trained
+            and kind == "number"
+            and dates.look_like_dates(as_text(cells.head(1))).all()
+        ):
+            self._refuse(
+                cells,
+                "which is a date, but the model was trained on numbers in that column",
+                "If those were dates that a spreadsheet saved as serial numbers, format them as "
+                "dates and fit again.",
+            )
+        if kind == "date" and as_text(cells.head(1)).str.fullmatch(_SERIAL_DATE).all():
+            self._refuse(
+                cells,
+                "which is not a date",
+                "If a spreadsheet saved a date as that serial number, format the column as dates "
+                "and save the file again.",
+            )
+        advice = "Correct or empty that cell"
         if self.may_retype:
             advice += f", or give --data.types '{{{cells.name}: category}}'"
         if unit == units.SECONDS:

@@ -68,14 +68,12 @@ class LabelledTable:
             self.labels = self.labels.where(self.labels.isin(known), UNKNOWN)
         self.rows = np.flatnonzero(self.labels != "")
         if not len(self.rows):
-            raise InputError(
-                f"{self.source} has no row with a {self.target!r}. Bring labelled rows."
-            )
+            raise InputError(f"{self.source} has no row with a {self.target!r}. Add labelled rows.")
         unlabelled = self.labels.index[self.labels == ""]
         if len(unlabelled):
             warn(
-                f"left out of {self.source} for want of a {self.target!r}: "
-                f"{pluralize(len(unlabelled), 'row')}, the first of them row {unlabelled[0]}."
+                f"{self.source} has {pluralize(len(unlabelled), 'row')} with no {self.target!r}; "
+                f"see row {unlabelled[0]}. Rows without a label are left out."
             )
         self.cells = table.iloc[self.rows]
         labelled = (self.labels != "").to_numpy(bool)

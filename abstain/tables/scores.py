@@ -112,13 +112,16 @@ def read_scores(
         method = "by group" if data.group_column else "stratified"
         tested, _ = splits.stratified(scheme, targets, units)
     if (~tested).sum() < 2 or (data.test_size and not tested.any()):
-        raise InputError(f"{table.source} has too few rows to split. Bring more.")
+        raise InputError(f"{table.source} has too few rows to split. Add more.")
     folds = [] if data.test_size else _folds(table, targets, units, seed)
 
     counts = np.bincount(targets[~tested], minlength=len(classes))
     rare = [name for name, count in zip(classes, counts, strict=True) if count < 5]
     if rare:
-        warn(f"with under 5 rows to calibrate on, the chance of {format_names(rare)} is a guess.")
+        warn(
+            f"with under 5 rows to calibrate on, the probability of {format_names(rare)} is "
+            "unreliable."
+        )
     notes = [
         f"{Path(data.path).name}: {pluralize(len(labels), 'row')}, {len(classes)} classes in "
         f"{table.target!r} ({format_names(classes)}).",
@@ -138,7 +141,7 @@ def read_scores(
     amount_reader = AmountReader(amounts, table.source, hints, schema)
     amount_values = amount_reader.read(table.cells, typed, semicolons)
     if data.unlabelled and not Path(data.unlabelled).is_file():
-        raise InputError(f"{data.unlabelled} is no file. Give a table as --data.unlabelled.")
+        raise InputError(f"{data.unlabelled} is not a file. Give a table as --data.unlabelled.")
     paths = [Path(path) for path in (data.path, data.unlabelled) if path]
     return ScoresTable(
         schema,
@@ -308,5 +311,5 @@ def _folds(
     _, folds = splits.stratified(splits.SplitScheme(seed, _FOLDS, 0, 0), targets, units)
     folds = [(calibrating, held_out) for calibrating, held_out in folds if held_out.any()]
     if len(folds) < 2:
-        raise InputError(f"{table.source} has too few groups to split. Bring more.")
+        raise InputError(f"{table.source} has too few groups to split. Add more.")
     return folds

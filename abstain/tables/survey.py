@@ -146,7 +146,8 @@ class ColumnSurvey:
         if dated and not self.time:
             warn(
                 f"there are dates in {format_names(dated)}, but the split is not by time. If the "
-                "model is for later records, its figures may flatter it: add --data.time_column."
+                "model will be used on later records, the test figures may be too optimistic. "
+                "Add --data.time_column to test on the latest rows."
             )
 
     def lines(self, columns: Sequence[Column]) -> list[str]:
@@ -177,7 +178,7 @@ class ColumnSurvey:
             distinct = values[values != ""].nunique()
             details.append(pluralize(distinct, "value"))
             if "rates" in column:
-                details.append("by their class rates")
+                details.append("encoded by their class rates")
             others = (~values.isin(column["categories"])).sum()
             if others:
                 details.append(f"{pluralize(others, 'row')} with values too rare to learn")
@@ -212,7 +213,7 @@ class ColumnSurvey:
 
     def _find(self, name: str) -> str:
         if normalize_name(name) == normalize_name(self.records.target) and name not in self.names:
-            raise InputError(f"{name!r} is the target, so it can have no other part.")
+            raise InputError(f"{name!r} is the target, so no other --data flag may name it.")
         return find_column(name, self.names, self.records.source)
 
     def _split_column(self, name: str) -> pd.Series:

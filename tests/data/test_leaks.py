@@ -131,7 +131,7 @@ def test_labels_that_differ_in_punctuation_alone_get_a_warning(labels, alike, re
 def test_a_test_file_of_training_rows_earns_no_certificate(cli):
     customers().to_csv("past.csv", index=False)
     customers()[::2].to_csv("half.csv", index=False)
-    assert "flatter its figures: 200" in cli(fit_command(more="--data.test_path half.csv")).ok().err
+    assert "Copies found: 200" in cli(fit_command(more="--data.test_path half.csv")).ok().err
     cli("certify run --max_error 0.3").refused("copies of training rows")
 
 

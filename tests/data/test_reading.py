@@ -230,7 +230,7 @@ def test_a_file_past_the_limit_is_refused_unread():
     ("content", "warning"),
     [
         (csv(), "dates in 'joined', but the split is not by time"),
-        (spoilt("label", ""), "want of a 'label': 1 row, the first of them row 7"),
+        (spoilt("label", ""), "has 1 row with no 'label'; see row 7"),
         (spoilt("label", "na"), "'NA', 'na' count as different classes"),
         (spoilt("label", "rare"), "'rare' can hardly be learnt"),
         (csv() + "C9,12.5", "1 row with too few cells"),

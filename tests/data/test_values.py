@@ -275,3 +275,18 @@ def test_random_tables_give_the_same_decisions_in_every_format_and_spelling(cli,
     for _ in range(12):
         save(new, random, "new", units)
         pd.testing.assert_frame_equal(model.predict("new"), expected)
+
+
+@pytest.mark.parametrize(
+    "date", ["2023-11-25", "25.11.23", pd.Timestamp("2023-11-25"), datetime.date(2023, 11, 25)]
+)
+def test_a_date_is_refused_where_training_had_a_spreadsheets_serial_numbers(date):
+    schema = trained_on(45_000 + np.arange(60) % 30)
+    with pytest.raises(InputError, match="is a date, but the model was trained on numbers"):
+        read(schema, pd.DataFrame({"x": [date], "noise": [1]}))
+
+
+def test_a_serial_number_is_refused_where_training_had_dates():
+    schema = trained_on(pd.date_range("2023-01-01", periods=60))
+    with pytest.raises(InputError, match="'45255', which is not a date. If a spreadsheet"):
+        read(schema, pd.DataFrame({"x": [45_255], "noise": [1]}))

@@ -35,5 +35,6 @@ def test_the_tutorial_on_costs(cli):
 
 def test_the_page_on_text(cli):
     _, decisions, _ = follow("text.md", cli, "--trainer.max_epochs 2 --data.folds 2")
+    assert decisions.splitlines()[1].startswith("card,false,")
     assert decisions.splitlines()[2].startswith(",true,")
     assert "of the wording of message is new" in decisions.splitlines()[2]

@@ -38,10 +38,28 @@ _THUMBNAIL_SIZE = 96
 
 
 class Images(OwnData):
-    """A DataModule over a folder with a subfolder of images for each class.
+    """Your own images, in a folder with a subfolder for each class.
 
-    The images are numbered in order of their paths, and those of `test_path` come last. If the
-    encoder is `frozen`, the inputs are its embeddings; otherwise they are the pixels.
+    The images are numbered in order of their paths, and those of `test_path` come last. Identical
+    files stay on one side of every split.
+
+    Args:
+        seed: decides the split.
+        path: the folder. It may hold JPEG, PNG, BMP, GIF, TIFF, WebP, AVIF and PPM files of up to
+            178,956,970 pixels. Other files, hidden files and images outside a class's subfolder are
+            skipped with a warning.
+        test_path: a separate folder to test on, instead of a share of `path`.
+        encoder: a pretrained model from timm, with its tag. Check its licence on the Hugging Face
+            hub.
+        size: each image is resized, without cropping, to a square with this many pixels a side. For
+            fine detail try 224, which takes three times as long.
+        frozen: whether the encoder only embeds each image once. It does so on a GPU if there is
+            one, unless `trainer.accelerator` is `cpu`. `--finetune true` makes this false, and the
+            encoder is then trained on the pixels, with random flips.
+        test_size: the share of the images to hold out for testing, stratified by class.
+        folds: the number of cross-validation folds. With 1, a single network trains.
+        val_size: with one fold, the share of the images outside the test split to validate on.
+        batch_size: by default it grows with the number of images, from 32 to 512.
     """
 
     def __init__(
@@ -90,7 +108,10 @@ class Images(OwnData):
         repeat = is_repeat(file_hashes)
         copied = np.isin(file_hashes[main_count:], file_hashes[:main_count]).sum()
         if copied:
-            warn(f"copies of training images, which flatter the test figures: {copied:,}.")
+            warn(
+                "the test folder has copies of training images, which make the test figures look "
+                f"better than they are. Copies found: {copied:,}."
+            )
 
         heading = f"{units}, {len(classes)} classes ({format_names(classes)})."
         content = file_hashes.tobytes() + repr(self.names).encode()

@@ -39,15 +39,59 @@ _SHOWN_CHARACTERS = 300
 
 
 class Table(OwnData):
-    """A DataModule over a table file. Rows are numbered in file order, with `test_path`'s last.
+    """Your own table, with a row for each case and a column of labels.
 
-    `class_rates` says whether the labels may be used to encode a category (target encoding).
-    `in_memory`, if set, is read instead of the file at `path`. The `encoder` is fine-tuned if
-    `frozen` is False, and the inputs then hold its tokens.
+    The file may have at most 4 GB, 500 million cells, 20,000 columns and 2,000 classes, and at most
+    2 billion numbers after encoding. Rows are numbered in file order, and those of `test_path` come
+    last.
+
+    Args:
+        seed: decides the split.
+        path: a CSV, TSV, JSON Lines, Parquet or xlsx file.
+        target: the column of labels. Rows with an empty label are left out, with a warning.
+        drop: columns to leave out, as a list or with commas between them. Drop every column that is
+            not known at the time of prediction. The name of a nested field or of a list drops all
+            the columns that are made from it.
+        types: the kind of some columns, as in `{zip: category}`: `number`, `category`, `date` or
+            `text`. Such a column is kept even if it looks like an id.
+        group_column: a column such as the patient or the customer. Rows with the same value stay on
+            one side of the test split and of each fold. Shares of the table, intervals and
+            certificates then count groups instead of rows.
+        time_column: a column of dates or numbers. The latest rows become the test split. The folds
+            validate on successive periods in the later half of the other rows, and each fold trains
+            only on the rows before its period. `fit` stops if a class appears too late to be
+            trained on.
+        test_path: a labelled file to test on, instead of a share of `path`.
+        test_size: the share of the rows to hold out for testing, stratified by class. With 0, all
+            rows are trained on, and the reported figures are out-of-fold. Each row is then scored
+            by one fold's models, which are usually a little worse than the whole ensemble. On the
+            other hand, the epoch, the blend and the rule were chosen on those rows.
+        folds: the number of cross-validation folds. With 1, a single network trains, which is the
+            only way to train on several devices.
+        val_size: with one fold, the share of the rows outside the test split to validate on.
+        batch_size: by default it grows with the table, from 32 to 512.
+        encoding: the file's text encoding, such as cp1250. It is needed only if the file is neither
+            Unicode nor Windows-1252.
+        sheet: the sheet of an xlsx file. By default it is the first that has the target column.
+        decimal: the decimal mark, `.` or `,`. It is needed only if no cell shows whether 1,234 is a
+            fraction or in the thousands.
+        date_order: `dmy`, `mdy` or `ymd`. It is needed only if no cell shows how to read a date
+            such as 01/02/2024.
+        positive: for positive and unlabelled data, the labels to keep. `pu.positive` sets it.
+        group_copies: whether copies of a row stay on one side of every split, unless the split is
+            by time. Equal rows count as copies if they make up at least 1% of the table, are ten
+            times as common as chance would make them, and nearly always have the same label.
+        encoder: a pretrained encoder for the text columns: `NAME` or `NAME@REVISION` on the Hugging
+            Face hub, or a folder. It must be a BERT, DistilBERT, MPNet, RoBERTa, XLM-RoBERTa or
+            ModernBERT with safetensors weights. A text's embedding is the mean over its tokens. No
+            code from the hub is run.
+        min_rows: in how many rows, or groups, a category or an n-gram must occur for the model to
+            keep it. This keeps rare values, such as names, out of the model's files.
+        frozen: false fine-tunes the encoder. `--finetune true` sets it.
     """
 
-    class_rates = True
-    in_memory: FrameTable | None = None
+    class_rates = True  # whether the labels may be used to encode a category (target encoding)
+    in_memory: FrameTable | None = None  # if set, it is read instead of the file at `path`
 
     def __init__(
         self,
@@ -274,9 +318,15 @@ class Table(OwnData):
                 repeat[rows] = is_repeat(copies)[len(main_rows) :]
             copied = int(repeat[rows].sum())
             if copied:
-                warn(f"copies of other rows in {other.source} flatter its figures: {copied:,}.")
+                warn(
+                    f"{other.source} has copies of other rows, which make the test figures look "
+                    f"better than they are. Copies found: {copied:,}."
+                )
             elif np.isin(row_hashes[rows], row_hashes[main_rows]).mean() > 0.5:
-                warn(f"most rows of {other.source} are training rows, which flatters its figures.")
+                warn(
+                    f"most rows of {other.source} are training rows, so the test figures look "
+                    "better than they are."
+                )
         return repeat
 
 
@@ -286,9 +336,9 @@ def _require_training_rows(trained: np.ndarray, classes: list[str], time_column:
     if late:
         raise InputError(
             f"in order of {time_column!r}, the first rows of {format_names(late)} are among the "
-            "last to validate on, so no fold could train on them. Bring later rows, or leave these "
-            "out. Or change --data.test_size: a lower one lets them train, and a higher one only "
-            "tests on them."
+            "last to validate on, so no fold could train on them. Add later rows, or remove these "
+            "rows. Or change --data.test_size: with a lower value the model trains on these rows, "
+            "and with a higher one it is only tested on them."
         )
 
 
