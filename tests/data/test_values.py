@@ -283,10 +283,10 @@ def test_random_tables_give_the_same_decisions_in_every_format_and_spelling(cli,
 def test_a_date_is_refused_where_training_had_a_spreadsheets_serial_numbers(date):
     schema = trained_on(45_000 + np.arange(60) % 30)
     with pytest.raises(InputError, match="is a date, but the model was trained on numbers"):
-        read(schema, pd.DataFrame({"x": [date], "noise": [1]}))
+        read(schema, frame(date))
 
 
 def test_a_serial_number_is_refused_where_training_had_dates():
     schema = trained_on(pd.date_range("2023-01-01", periods=60))
-    with pytest.raises(InputError, match="'45255', which is not a date. If a spreadsheet"):
-        read(schema, pd.DataFrame({"x": [45_255], "noise": [1]}))
+    with pytest.raises(InputError, match=r"'45255', which is not a date.*as that serial number"):
+        read(schema, frame(45_255))
