@@ -24,7 +24,7 @@ def extended_trials(earlier: SweepFolder, epochs: int) -> list[Trial]:
         raise InputError(f"{earlier.path} has not finished. Run its command again first.")
     failed = list(statuses.values()).count("failed")
     if failed:
-        warn(f"left out for having failed in {earlier.path}: {pluralize(failed, 'trial')}.")
+        warn(f"{pluralize(failed, 'trial')} failed in {earlier.path}, and will not be extended.")
     intact_stacks = {
         name
         for name, members in stacks_of(earlier_trials).items()

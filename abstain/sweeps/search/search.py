@@ -143,7 +143,7 @@ class Search:
 
     def _describe(self) -> None:
         """Say what is searched for each method."""
-        lines = [f"A search of {self.record.budget} settings for each method, with its defaults:"]
+        lines = [f"Searching {self.record.budget} settings for each method, in these ranges:"]
         for study in self.record.studies:
             space = " ".join(f"{key}={dimension}" for key, dimension in study.space.items())
             lines.append(f"  {self._method(study)}: {space or 'the defaults alone'}")
