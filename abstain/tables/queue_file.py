@@ -21,6 +21,8 @@ _LARGEST_EXACT = 10**15  # a spreadsheet keeps 15 digits
 _CONTROL_CHARACTERS = "[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]"  # which XML cannot hold
 _NARROWEST = 10
 _WIDEST = 70
+_LINE_HEIGHT = 15  # in points
+_MOST_LINES = 27  # a row is at most 409 points high
 _TEXT_FORMAT = "@"
 _CLASS_SHEET = "classes"
 _TO_FILL_IN = "FFF2CC"  # a pale yellow
@@ -91,6 +93,7 @@ def as_workbook(table: pd.DataFrame, target: str, classes: Sequence[str]) -> byt
             if classes:
                 _add_drop_down(book, f"{letter}2:{letter}{max(2, len(cells))}", classes)
             sheet.freeze_panes = f"{get_column_letter(number + 1)}2"
+    _fit_row_heights(sheet)
     sheet.auto_filter.ref = sheet.dimensions
     content = io.BytesIO()
     book.save(content)
@@ -135,6 +138,19 @@ def _fill_column(sheet: Any, number: int, values: Sequence[Any]) -> list[Any]:
             cell.number_format = _TEXT_FORMAT  # so that it stays text when someone edits it
         cells.append(cell)
     return cells
+
+
+def _fit_row_heights(sheet: Any) -> None:
+    """Make room for wrapped text, which LibreOffice would otherwise draw over the next row."""
+    for number, values in enumerate(sheet.values, start=1):
+        lines = max(_count_lines(str(value)) for value in values)
+        if lines > 1:
+            sheet.row_dimensions[number].height = _LINE_HEIGHT * min(lines, _MOST_LINES)
+
+
+def _count_lines(text: str) -> int:
+    """Return how many lines a text takes in the widest column."""
+    return sum(max(1, math.ceil(len(line) / _WIDEST)) for line in text.split("\n"))
 
 
 def _add_drop_down(book: Any, cell_range: str, classes: Sequence[str]) -> None:
