@@ -49,6 +49,7 @@ class Corpus:
         ngrams: the weight of each n-gram in each row, as a sparse matrix, if a table has text.
         group: a number that the rows of one group share, [N], if the rows come in groups.
         sampling_weight: how many rows each one stands for, [N], if they were not sampled alike.
+        blanks: how many rows without a label go with each one, [N], as in a `LabelledSample`.
         doubt: why the rows on which the run reports may not be a fair sample.
     """
 
@@ -72,6 +73,7 @@ class Corpus:
     source_row: Tensor | None = None
     group: Tensor | None = None
     sampling_weight: Tensor | None = None
+    blanks: Tensor | None = None
     doubt: Doubt | None = None
 
     def expert_on(self, rows: Tensor) -> Tensor | None:

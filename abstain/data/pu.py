@@ -79,6 +79,7 @@ class PUData(DataView):
             repeat=None if corpus.repeat is None else corpus.repeat.repeat(2),
             group=None if corpus.group is None else corpus.group.repeat(2),
             sampling_weight=None,
+            blanks=None if corpus.blanks is None else corpus.blanks.repeat(2),
             test_classes=(),
             source_row=torch.arange(self._source_size).repeat(2),
         )

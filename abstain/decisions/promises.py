@@ -20,12 +20,15 @@ class Promise(NamedTuple):
 
     A row that has no label counts as whatever is worst for the promise, unless `at_best` is set.
     With `segment`, the promise speaks only of that segment's rows.
+    `blank_weight` stands for further rows of which nothing is known, not even the model's answer.
+    Each of them counts against the promise, at any threshold and in any segment.
     """
 
     kind: str
     limit: float
     label: int | None = None
     segment: str | None = None
+    blank_weight: float = 0.0
 
     @classmethod
     def of(cls, limit: Limit, classes: Sequence[str]) -> Self:
@@ -61,7 +64,8 @@ class Promise(NamedTuple):
     def rate(self, sample: LabelledSample, answered: np.ndarray, at_best: bool = False) -> Rate:
         """Return the rate on a sample, of which these rows are answered."""
         events, trials = self.masks(sample.predictions.answer, sample.target, answered, at_best)
-        return sample.rate(events, trials & sample.in_segment(self.segment))
+        rate = sample.rate(events, trials & sample.in_segment(self.segment))
+        return rate if at_best else rate.with_events(sample.rows_worth(self.blank_weight))
 
     def counts(self, sample: LabelledSample, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the weighted events and trials at each threshold."""
@@ -77,7 +81,9 @@ class Promise(NamedTuple):
     def p_values(self, sample: LabelledSample, grid: np.ndarray) -> np.ndarray:
         """Return for each threshold a p-value that is small if the promise holds there."""
         if sample.is_simple:
-            return binomial_cdf(*self.counts(sample, grid), self.limit)
+            events, trials = self.counts(sample, grid)
+            blanks = sample.rows_worth(self.blank_weight)
+            return binomial_cdf(events + blanks, trials + blanks, self.limit)
         ranking = sample.predictions.ranking
         rates = (self.rate(sample, ranking > threshold) for threshold in grid)
         return np.array([rate.p_value_below(self.limit) for rate in rates])

@@ -8,8 +8,8 @@ level on other data is a long-standing conjecture, which our simulations bear ou
 SciPy is imported where it is used, because `predict` needs none of it.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -51,6 +51,16 @@ class Rate:
         if (self.largest, self.lowest, self.highest) != (1, 0, 1):
             return False
         return all(((counts == 0) | (counts == 1)).all() for counts in (self.events, self.trials))
+
+    def with_events(self, count: int) -> Self:
+        """Add so many trials that are all events, in as few units as possible: the worst case."""
+        if not count:
+            return self
+        full_units, rest = divmod(count, self.largest)
+        added = np.append(np.full(int(full_units), self.largest), rest)
+        return replace(
+            self, events=np.append(self.events, added), trials=np.append(self.trials, added)
+        )
 
     def p_value_below(self, limit: float) -> float:
         """Return a p-value that is small if the true rate is below `limit`."""

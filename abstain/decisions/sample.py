@@ -1,5 +1,6 @@
 """Predictions together with the truth. All statistics are computed on these."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,6 +21,7 @@ _OPTIONAL_COLUMNS = (
     "source_row",
     "group",
     "sampling_weight",
+    "blanks",
     "segment",
 )
 
@@ -40,6 +42,8 @@ class LabelledSample:
             unlabelled and once as a labelled positive.
         group: a number that the rows of one group share. Only groups are independent.
         sampling_weight: how many rows each row stands for, if they were not sampled alike.
+        blanks: how many further rows go with each row, which had no label and were left out before
+            the model could score them. Estimates ignore them, and certificates assume the worst.
         segment: the name of each row's segment, such as its region. A run never stores it.
         doubt: why these rows may not be a fair sample. They then give no interval and no promise.
     """
@@ -56,6 +60,7 @@ class LabelledSample:
     sampling_weight: np.ndarray | None = None
     doubt: Doubt | None = None
     segment: np.ndarray | None = None
+    blanks: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.target)
@@ -116,6 +121,20 @@ class LabelledSample:
             return Share(value)
         low, high = rate.interval()
         return Share(value, min(low, value), max(high, value))  # the value counts copies too
+
+    @property
+    def blank_weight(self) -> float:
+        """The number of all `blanks`. In a weighted sample, it is their total sampling weight."""
+        if self.blanks is None:
+            return 0.0
+        weights = 1 if self.sampling_weight is None else self.sampling_weight
+        return float((self.blanks * weights).sum())
+
+    def rows_worth(self, weight: float) -> int:
+        """Return how many of this sample's heaviest rows it takes to reach a sampling weight."""
+        if self.sampling_weight is not None and self.sampling_weight.any():
+            weight /= self.sampling_weight.max()
+        return math.ceil(round(weight, 6))
 
     @property
     def effective_size(self) -> int:
@@ -181,7 +200,7 @@ class LabelledSample:
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         """Join samples of one population. A column is kept if all of them have it."""
         by_part = [part._optional_columns() for part in parts]
-        for name, neutral in (("repeat", False), ("sampling_weight", 1.0)):
+        for name, neutral in (("repeat", False), ("sampling_weight", 1.0), ("blanks", 0.0)):
             if any(name in columns for columns in by_part):
                 for part, columns in zip(parts, by_part, strict=True):
                     columns.setdefault(name, np.full(len(part), neutral))

@@ -37,12 +37,14 @@ class Certified:
     Args:
         outcomes, uncertified: of its rule and of the run's own, on the rows that have a label.
         unlabelled: the number of further rows, which have counted as the worst case.
+        blanks: the same for the rows that `fit` has left out of the run's own table.
     """
 
     certificate: Certificate
     outcomes: Outcomes
     uncertified: Outcomes
     unlabelled: int
+    blanks: int = 0
 
 
 class Shortfall(NamedTuple):
@@ -180,7 +182,9 @@ def certify(
     )
     uncertified = Outcomes.of(labelled, data.prices)
     unlabelled = len(shown_on) - len(labelled)
-    certified = Certified(run.add_certificate(unnumbered), outcomes, uncertified, unlabelled)
+    blanks = shown_on.rows_worth(shown_on.blank_weight)
+    certificate = run.add_certificate(unnumbered)
+    certified = Certified(certificate, outcomes, uncertified, unlabelled, blanks)
     if not labelled.doubt:
         _warn_if_looser(certified)
         _warn_of_rare_classes(promises, outcomes)
@@ -208,15 +212,15 @@ def _search(
         all_rows_delta = delta * (1 if data.trained_on.all() else all_labels.SHARE_OF_DELTA)
         delta -= all_rows_delta
         cost_log_odds = run.policy().cost_log_odds
+        on_all_rows = _with_blanks(promises, data.sample)
         thresholds = all_labels.certify_uncalibrated(
-            promises, data.sample, run.unlabelled(), cost_log_odds, all_rows_delta, to_limit
+            on_all_rows, data.sample, run.unlabelled(), cost_log_odds, all_rows_delta, to_limit
         )
         found.append((thresholds, data.sample))
     if not data.trained_on.all():
         unseen = data.sample.select(~data.trained_on)
-        found.insert(
-            0, (ThresholdSearch(promises, unseen, data.val, delta, to_limit).run(), unseen)
-        )
+        search = ThresholdSearch(_with_blanks(promises, unseen), unseen, data.val, delta, to_limit)
+        found.insert(0, (search.run(), unseen))
 
     def preference(thresholds: Thresholds) -> tuple[bool, float]:
         outcomes = Outcomes.of(data.labelled(), data.prices, thresholds)
@@ -227,6 +231,11 @@ def _search(
 
     passed = [(_within(sample, promises, x), sample) for x, sample in found if x is not None]
     return min(passed, key=lambda pair: preference(pair[0]), default=None)
+
+
+def _with_blanks(promises: Sequence[Promise], sample: LabelledSample) -> list[Promise]:
+    """Make the promises allow for the rows that were left out of the sample for lack of a label."""
+    return [promise._replace(blank_weight=sample.blank_weight) for promise in promises]
 
 
 def _within(
@@ -284,7 +293,7 @@ def _explained(
         unfamiliar=float(np.average(sample.predictions.unfamiliar, weights=sample.row_weights)),
         labels_needed=needed,
         shortfalls=shortfalls,
-        blanks=len(data.sample) - len(sample),
+        blanks=len(data.sample) - len(sample) + sample.rows_worth(sample.blank_weight),
     )
 
 

@@ -112,6 +112,7 @@ def _fit_rule(
         repeat=table.repeat,
         group=table.group,
         sampling_weight=table.sampling_weight,
+        blanks=table.blanks,
         doubt=table.doubt,
     )
     if prices.costs.columns:

@@ -207,9 +207,11 @@ def _pooled_segments(
 
 
 def _declared(sample: LabelledSample, declared_random: bool) -> LabelledSample:
-    """Drop a doubt about which rows were labelled, if the user has said that chance decided."""
-    is_overruled = declared_random and sample.doubt and sample.doubt.kind == "selected"
-    return replace(sample, doubt=None) if is_overruled else sample
+    """Stop doubting which rows were labelled, if the user has said that chance decided."""
+    if not declared_random:
+        return sample
+    is_overruled = sample.doubt and sample.doubt.kind == "selected"
+    return replace(sample, doubt=None if is_overruled else sample.doubt, blanks=None)
 
 
 def _counted_mentions(

@@ -112,6 +112,11 @@ def _certified(certified: Certified) -> list[str]:
             f"The promise holds whatever the classes of the {certified.unlabelled:,} further rows "
             f"that have no label. With those, {evidence['rejection_ratio']:.1%} go to review."
         )
+    if certified.blanks:
+        lines.append(
+            f"The promise also allows for {pluralize(certified.blanks, 'row')} without a label, "
+            "which counted as the worst case."
+        )
     costs = outcomes.prices.costs
     if not costs.is_plain:
         with_certificate = costs.with_unit(outcomes.mean_cost())

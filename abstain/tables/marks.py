@@ -1,6 +1,7 @@
 """The columns in which `predict` records how it decided, when a file comes back with labels."""
 
 import re
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -52,10 +53,35 @@ def name_hashes(cells: pd.Series) -> np.ndarray:
     return pd.util.hash_array(names.to_numpy(object)).view(np.int64)
 
 
-def sampling_of(
-    table: pd.DataFrame, labelled: np.ndarray, name: str
-) -> tuple[np.ndarray, Doubt | None]:
-    """Return the sampling weight of each row of a table to fit on, and any doubt of its labels."""
+class TableSampling(NamedTuple):
+    """How the rows of a table to fit on were sampled.
+
+    Args:
+        weights: how many rows each row stands for, or 0 if it is not part of the sample.
+        doubt: why the labelled rows may not be a fair sample.
+        blank_weight: how many rows the sampled rows without a label stand for.
+    """
+
+    weights: np.ndarray
+    doubt: Doubt | None
+    blank_weight: float = 0.0
+
+    def blanks(self, rows: np.ndarray, latest: np.ndarray | None = None) -> np.ndarray | None:
+        """Return `LabelledSample.blanks` for the labelled `rows`, or None if no label is blank.
+
+        A random split would have drawn its share of the blanks, so they are spread over all rows.
+        In a split by time, `latest` marks the test rows. Those get all the blanks, since the latest
+        labels are the likeliest to be missing.
+        """
+        among = latest if latest is not None and latest.any() else np.ones(len(rows), bool)
+        labelled_weight = self.weights[rows][among].sum()
+        if not (self.blank_weight and labelled_weight):
+            return None
+        return among * self.blank_weight / labelled_weight
+
+
+def sampling_of(table: pd.DataFrame, labelled: np.ndarray, name: str) -> TableSampling:
+    """Work out how a table to fit on was sampled, from any columns `abstain` and `audit`."""
     places = positions([REVIEWED, AUDIT], list(table.columns))
     flags = [parse_flags(table.iloc[:, place]) for place in places if place >= 0]
     weights = np.ones(len(table))
@@ -63,9 +89,12 @@ def sampling_of(
     if len(flags) == 2 and all(column.notna().all() for column in flags):
         reviewed, audited = (column.to_numpy(bool) for column in flags)
         if reviewed.all():
-            return weights, Doubt("selected", f"All rows of {name} had been sent to review.")
+            doubt = Doubt("selected", f"All rows of {name} had been sent to review.")
+            return TableSampling(weights, doubt)
         if not reviewed.any():
-            return weights, Doubt("selected", f"No row of {name} had been sent to review.")
+            doubt = Doubt("selected", f"No row of {name} had been sent to review.")
+            return TableSampling(weights, doubt)
         weights = Sampling.of_audit(labelled, reviewed, audited).weights
+    blank_weight = float(weights[~labelled].sum())
     weights = without_stray_blanks(weights, labelled, reviewed)
-    return weights, doubt_from_blanks(labelled[weights > 0], name)
+    return TableSampling(weights, doubt_from_blanks(labelled[weights > 0], name), blank_weight)

@@ -24,9 +24,8 @@ class LabelledTable:
     """A table read into memory, with its labels separated from the other columns.
 
     `labels` has every row's label, or "" for an unlabelled row. `rows` has the positions of the
-    labelled rows, and `cells` has their other columns. `sampling_weights` says how many rows each
-    row stands for, and `doubt` why the labelled rows may not be a fair sample. `list_lengths`
-    and `uneven` describe the columns that came from lists, as in `FlatTable`.
+    labelled rows, and `cells` has their other columns. `sampling` says how the rows were sampled.
+    `list_lengths` and `uneven` describe the columns that came from lists, as in `FlatTable`.
 
     If `positive` is given, only those labels are kept. Every other label, even an empty one,
     becomes `UNKNOWN`.
@@ -77,11 +76,11 @@ class LabelledTable:
             )
         self.cells = table.iloc[self.rows]
         labelled = (self.labels != "").to_numpy(bool)
-        self.sampling_weights, self.doubt = sampling_of(table, labelled, Path(self.source).name)
+        self.sampling = sampling_of(table, labelled, Path(self.source).name)
 
     @property
     def has_unequal_weights(self) -> bool:
-        return bool(np.ptp(self.sampling_weights[self.rows]))
+        return bool(np.ptp(self.sampling.weights[self.rows]))
 
     def typed(self, trained: Schema) -> pd.DataFrame:
         """Parse the labelled rows in the same way as the training data that `trained` describes."""

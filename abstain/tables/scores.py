@@ -43,7 +43,7 @@ class ScoresTable:
         rows: their positions in the file.
         tested: a mask of those in the test split.
         folds: with no test split, masks of the rows to calibrate and to validate on in each fold.
-        group, repeat, sampling_weight, doubt: as in a `LabelledSample`.
+        group, repeat, sampling_weight, blanks, doubt: as in a `LabelledSample`.
     """
 
     schema: Schema
@@ -56,6 +56,7 @@ class ScoresTable:
     group: np.ndarray | None
     repeat: np.ndarray | None
     sampling_weight: np.ndarray | None
+    blanks: np.ndarray | None
     doubt: Doubt | None
     notes: list[str]
     checksum: str
@@ -153,8 +154,9 @@ def read_scores(
         folds,
         group,
         repeat=None if copies is None else is_repeat(copies),
-        sampling_weight=table.sampling_weights[table.rows] if table.has_unequal_weights else None,
-        doubt=table.doubt,
+        sampling_weight=table.sampling.weights[table.rows] if table.has_unequal_weights else None,
+        blanks=table.sampling.blanks(table.rows, tested if data.time_column else None),
+        doubt=table.sampling.doubt,
         notes=notes,
         checksum=frame.checksum() if frame else file_checksum(paths),
     )

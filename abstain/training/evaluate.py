@@ -204,6 +204,7 @@ def _sample(
         source_row=of_rows(corpus.source_row),
         group=of_rows(corpus.group),
         sampling_weight=of_rows(corpus.sampling_weight) if is_reported else None,
+        blanks=of_rows(corpus.blanks) if is_reported else None,
         doubt=corpus.doubt if is_reported else None,
     )
 

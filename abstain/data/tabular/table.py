@@ -196,7 +196,7 @@ class Table(OwnData):
         )
         pretrained = [f"Pretrained: {self.encoder}, {self.encoder_use}."] if self.encoder else []
         group, doubt = self._groups(files, survey)
-        weights = np.concatenate([file.sampling_weights for file in files])
+        weights = np.concatenate([file.sampling.weights for file in files])
         is_weighted = any(file.has_unequal_weights for file in files)
         return Corpus(
             self.paths[0].stem,
@@ -220,7 +220,8 @@ class Table(OwnData):
             ngrams=encoded.ngrams,
             group=group,
             sampling_weight=torch.from_numpy(weights) if is_weighted else None,
-            doubt=doubt or files[-1].doubt,
+            blanks=self._blanks(files, folded.splits.test.numpy()),
+            doubt=doubt or files[-1].sampling.doubt,
         )
 
     def raw_inputs(self, batches: list[Tensor]) -> Iterator[Tensor]:
@@ -248,6 +249,19 @@ class Table(OwnData):
             reader = AmountReader(self.amount_columns, file.source, self.hints, schema)
             part[file.rows] = reader.read(file.cells, typed, file.file.semicolons)
         return torch.from_numpy(np.concatenate(parts))
+
+    def _blanks(self, files: list[LabelledTable], test_rows: np.ndarray) -> Tensor | None:
+        """Return how many rows without a label go with each row of the file that is tested on."""
+        tested_file = files[-1]
+        row_count = sum(len(file.labels) for file in files)
+        rows = tested_file.rows + row_count - len(tested_file.labels)
+        latest = np.isin(rows, test_rows) if self.time_column else None
+        of_labelled = tested_file.sampling.blanks(tested_file.rows, latest)
+        if of_labelled is None:
+            return None
+        blanks = np.zeros(row_count)
+        blanks[rows] = of_labelled
+        return torch.from_numpy(blanks)
 
     def _groups(
         self, files: list[LabelledTable], survey: ColumnSurvey

@@ -86,9 +86,10 @@ def read_answers(data: AnswersData, seed: int) -> AnswersTable:
     for model, reply, grade in zip(models, replies, grades.T, strict=True):
         cells.require_prices(model, reply, labelled)
         _check_replies(cells, model, reply, grade == 1, labelled)
-    weights, doubt = sampling_of(frame, labelled, Path(file.name).name)
+    sampled = sampling_of(frame, labelled, Path(file.name).name)
     rows = np.flatnonzero(labelled)
-    weights = weights[rows]
+    weights = sampled.weights[rows]
+    doubt = sampled.doubt
     # A reply that is missing from a labelled row can only be taken as one that has failed.
     replies = [replace(x, asked=np.ones_like(x.asked)).select(rows) for x in replies]
     row_weights = weights / weights.mean() if weights.any() else np.ones(len(rows))
@@ -123,6 +124,7 @@ def read_answers(data: AnswersData, seed: int) -> AnswersTable:
         "group": group,
         "repeat": None if copies is None else is_repeat(copies),
         "sampling_weight": weights if np.ptp(weights) else None,
+        "blanks": sampled.blanks(rows, tested if data.time_column else None),
     }
     spellings = {name: spelling.to_dict() for name, spelling in cells.parser.spellings.items()}
     checksum = file_checksum(Path(path) for path in (data.path, data.labels) if path)

@@ -66,7 +66,8 @@ def update_answers(
     # Promises may rest only on rows whose sampling is certain.
     certain_weights = split.sampled.weights[used] * compared
     if split.has_answered_rows and np.count_nonzero(certain_weights) >= _FEWEST_COMPARED:
-        outputs["test"] = new.weighted(certain_weights)
+        blanks = None if split.blanks is None else split.blanks[used]
+        outputs["test"] = replace(new, blanks=blanks).weighted(certain_weights)
 
     result: dict[str, Any] = run.result() | summarise(outputs, rows.prices)
     result["notes"] = [f"It is {run.folder}, refitted on {rows.name}.", split.note]

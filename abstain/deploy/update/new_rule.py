@@ -50,7 +50,7 @@ def write_new_rule(
         policy = replace(
             policy, guard=guard.widened(fit_guard(model.schema, learnt, rows.prices, guard))
         )
-    final = policy.adjust_sample(raw)
+    final = replace(policy.adjust_sample(raw), blanks=split.blanks)
     if final.group is not None:
         final = replace(final, group=final.units)  # a hash could give away a group's name
 

@@ -1,5 +1,6 @@
 """The tables on which an update trains again: a run's own rows, joined with newly labelled ones."""
 
+import math
 import warnings
 from pathlib import Path
 from typing import Any
@@ -55,6 +56,12 @@ def write_tables(
     labelled = rows.sample.labelled
     new[target] = np.array(rows.prices.classes)[rows.sample.target[labelled]]
     tested = split.compared & split.fair()
+    test_table = new[tested[labelled]]
+    if split.blanks is not None:
+        # The new run's certificates must know how many labels were blank. `fit` only counts such
+        # rows, so any cells will do.
+        blank_rows = test_table.head(math.ceil(split.blanks[tested].sum())).assign(**{target: ""})
+        test_table = pd.concat([test_table, blank_rows])
     list_lengths = _list_lengths(schema)
     list_parts = [part for name, length in list_lengths.items() for part in _parts(name, length)]
 
@@ -68,7 +75,7 @@ def write_tables(
     }
     tables = {
         "path": (old_paths[0].stem, pd.concat([*old, new[split.learnt[labelled]]])),
-        "test_path": ("newly labelled", new[tested[labelled]]),
+        "test_path": ("newly labelled", test_table),
     }
     with lock_run(folder):
         for key, (name, table) in tables.items():

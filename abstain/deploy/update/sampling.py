@@ -21,7 +21,7 @@ from abstain.runtime.messages import pluralize
 from abstain.tables import splits
 from abstain.tables.delimited import Hints
 from abstain.tables.kinds import kind_of
-from abstain.tables.marks import AUDIT
+from abstain.tables.marks import AUDIT, TableSampling
 from abstain.tables.names import select
 from abstain.tables.parser import ColumnParser
 
@@ -47,6 +47,7 @@ class UpdateSplit:
         sampled: the sampling as far as it is certain, on which intervals and promises may rest.
         doubt: why the labelled rows may not speak for the batch.
         note: tells the user how the rows were weighted.
+        blanks: how many sampled rows without a label go with each row, as in a `LabelledSample`.
     """
 
     learnt: np.ndarray
@@ -55,6 +56,7 @@ class UpdateSplit:
     sampled: SampledRows
     doubt: Doubt | None
     note: str
+    blanks: np.ndarray | None
 
     @property
     def has_answered_rows(self) -> bool:
@@ -164,7 +166,17 @@ def split_for_update(
             f"the rows of {rows.name} are too much alike to split for a comparison. Add other rows."
         )
     note = str(doubt) if doubt else weighting.note
-    return UpdateSplit(learnt, compared, weights, sampled, doubt, note)
+    blanks = _blanks(rows, sampled, None if times is None else compared)
+    return UpdateSplit(learnt, compared, weights, sampled, doubt, note, blanks)
+
+
+def _blanks(rows: ScoredRows, sampled: SampledRows, latest: np.ndarray | None) -> np.ndarray | None:
+    """Spread the sampled rows that lack a label over the others, as `fit` does."""
+    if sampled.is_declared:
+        return None
+    blank_weight = float(sampled.sampling.weights[~rows.sample.labelled].sum())
+    sampling = TableSampling(sampled.weights * rows.sample.labelled, sampled.doubt, blank_weight)
+    return sampling.blanks(np.arange(len(rows.sample)), latest)
 
 
 def _shows_its_audit(name: str) -> InputError:
