@@ -61,15 +61,21 @@ class ModelColumns:
 
 @dataclass(frozen=True)
 class AnswersData:
-    """The keys under `data` in a run from answers.
+    """A table of language models' answers, with signals that may show which answers are right.
 
     Args:
+        path: the table's file, OpenAI's batch results, or a log of lm-evaluation-harness.
         correct: the column that says whether the answer is right.
-        target: in its place, the column of right answers, which an answer must match.
+        target: instead of `correct`, the column of right answers, which an answer must match.
+        answer: the column of the model's answers.
         signals: the columns that may tell a right answer from a wrong one, in a list or with commas
             between them. A model's own log has some by default.
         models: a YAML file that lists the candidates for a chain, or its content.
         labels: a table with the labels of a model's own log, by `custom_id` or `doc_id`.
+        test_size: the share of the rows to hold out for testing.
+        group_column: rows with the same value in this column stay on one side of the split.
+        time_column: a column of dates or numbers. The latest rows become the test split.
+        encoding, sheet, decimal, date_order: a hint on how to read the file, as for `scores`.
     """
 
     path: str

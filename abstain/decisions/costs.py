@@ -55,6 +55,7 @@ class Costs:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Costs":
+        """Read `Costs` from a costs file."""
         return cls(**checked_costs(read_costs(Path(path))))
 
     @classmethod

@@ -98,20 +98,25 @@ class Model(ABC):
 
     @property
     def classes(self) -> list[str]:
+        """The names of the classes, as text."""
         return self.schema.classes
 
     @property
     def costs(self) -> Costs:
+        """The `Costs` by which the model decides."""
         return self.policy.costs
 
     @property
     def cost(self) -> float | None:
-        """The c of the 0-1-c loss, or None if the prices are no multiple of that loss."""
+        """The price of a review where a mistake costs 1.
+
+        It is None if mistakes differ in price, or if a review costs more than a mistake.
+        """
         return None if self.costs.needs_probabilities else self.costs.ratio or 0.0
 
     @property
     def threshold(self) -> float:
-        """The score above which it answers, for all classes without a threshold of their own."""
+        """The score above which the model answers, unless a class has a threshold of its own."""
         shared = self.policy.thresholds.shared
         if shared == -np.inf and self.guard_limits:
             return UNFAMILIAR_SCORE / 2
@@ -166,11 +171,30 @@ class Model(ABC):
         queue: str | Path | None = None,
         **hints: str,
     ) -> pd.DataFrame:
-        """Return a decision for each row of a table or its file, or each image in a folder.
+        """Decide on each row of a table, or on each image in a folder.
 
-        Classes that are all whole numbers, or True and False, come back as such; others as text.
-        `queue` names a new .csv or .xlsx file, for the rows that go to review or are audited.
-        Several threads may call it at once.
+        Several threads may call this method at once.
+
+        Args:
+            data: a pandas, polars or pyarrow table, or the path of a table or of a folder of
+                images. For a run that was trained on a Dataset, pass an array of its inputs.
+            cost: decide by this price of a review, where a wrong answer costs 1.
+            costs: a `Costs` object or the path of a costs file, to use instead of `cost`.
+            budget: the most rows that may go to review, as a number or as a share such as "5%".
+            details: add the runner-up class, and any probabilities and expected costs.
+            reasons: add a column `reason`, which explains each decision.
+            audit: the share of the rows to mark at random for labelling, such as "2%".
+            seed: makes the choice of the audited rows repeatable.
+            queue: a new .csv or .xlsx file to write, with the rows that go to review or are
+                audited.
+            hints: how to read a table's file, where abstain cannot tell: `encoding`, `sheet`,
+                `decimal` and `date_order`.
+
+        Returns:
+            A table with the columns of `abstain predict`: `prediction`, `abstain`, `score` and
+            `best_guess`. It keeps the index of a pandas table. If the classes are all whole
+            numbers, or True and False, they keep that type. Other classes are text, which is not
+            escaped for spreadsheets.
         """
         with caller_wording():
             model = self.with_costs(costs_from(cost, costs))

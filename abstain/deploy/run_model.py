@@ -54,7 +54,7 @@ class RunModel(Model):
 
     @property
     def method(self) -> Any:
-        """The trained `Surrogate`."""
+        """The trained `Surrogate`. An ONNX file or a run from scores has no trained modules."""
         return self._torch_module().surrogate
 
     @property
@@ -64,6 +64,7 @@ class RunModel(Model):
 
     @property
     def backbone(self) -> Any:
+        """The trained backbone, which maps inputs to features."""
         return self.network.get_submodule("predictor.backbone")
 
     def with_certificate(self, certificate: Certificate | None) -> Self:

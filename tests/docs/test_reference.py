@@ -88,6 +88,10 @@ def test_the_settings_page_has_every_short_name(settings_page):
             assert f"### `{name}`\n" in by_key[key]
 
 
+def test_each_setting_has_a_meaning(settings_page):
+    assert [line for line in settings_page.splitlines() if line.endswith("<br>")] == []
+
+
 def test_the_settings_page_has_the_keys_of_a_config_with_their_defaults(settings_page):
     flags = {"data.path": "a.csv", "data.target": "y", "cost": 0.1, "augment.cutout": 1}
     flags |= {"pu.positive": "a", "pu.prior": 0.5, "expert.column": "e"}
