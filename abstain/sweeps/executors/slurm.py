@@ -182,9 +182,10 @@ class Cluster:
         for job in jobs:
             job_id = self._id(job)
             if job_id in queued:
+                self._missing_since.pop(job_id, None)  # so that it gets the full wait when it ends
                 continue
             now = time.monotonic()
-            missing_since = self._missing_since.setdefault(job_id, time.monotonic())
+            missing_since = self._missing_since.setdefault(job_id, now)
             if now - missing_since >= _LATE_SECONDS:
                 logs = self.folder.path / "slurm"
                 for trial in job.pending():
