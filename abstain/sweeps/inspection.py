@@ -13,7 +13,7 @@ from abstain.runtime.errors import InputError
 from abstain.sweeps.edits import modules_of
 from abstain.training.origin import data_origin, lacks_stored_split, reading_of
 from abstain.training.parts import make_data
-from abstain.training.setup import Setup, set_up
+from abstain.training.setup import Setup, model_key, set_up, with_optimizers
 from abstain.training.stack.eligibility import stack_key
 from abstain.training.unused import warn_of_unused
 
@@ -30,6 +30,7 @@ class Inspector:
         self._checksums: dict[tuple[str, int, bool], str] = {}
         self._epochs: dict[str, int | None] = {}
         self._stack_keys: dict[str, str | None] = {}
+        self._latest_setup: dict[str, Setup] = {}  # by its `model_key`
 
     def check(self, trial: Trial) -> bool:
         """Set a trial up to validate it, and store its number of epochs in `trial.epochs`.
@@ -39,7 +40,7 @@ class Inspector:
         key = json.dumps(trial.config | {"seed": None})
         if key not in self._epochs:
             try:
-                setup = self.set_up(trial)
+                setup = self._setup_to_read(trial)
                 self._epochs[key] = sum(setup.lengths())
                 warn_of_unused(trial.config, trial.asked or [], setup)
                 self.stack_key(trial, setup)  # which spares it a second set-up later
@@ -64,11 +65,23 @@ class Inspector:
         config = trial.config | {"seed": None, "wandb": None}
         key = json.dumps([config, shapes])
         if key not in self._stack_keys:
-            self._stack_keys[key] = stack_key(config, setup or self.set_up(trial))
+            self._stack_keys[key] = stack_key(config, setup or self._setup_to_read(trial))
         return self._stack_keys[key]
 
     def set_up(self, trial: Trial) -> Setup:
         return set_up(trial.config, self.data(trial))
+
+    def _setup_to_read(self, trial: Trial) -> Setup:
+        """Return a setup whose model must not be run, as the trial before may have the same one.
+
+        A search over the optimizer's settings then builds its model once.
+        """
+        key = model_key(trial.config)
+        if key in self._latest_setup:
+            return with_optimizers(self._latest_setup[key], trial.config)
+        setup = self.set_up(trial)
+        self._latest_setup = {key: setup} if setup.is_tiny() else {}
+        return setup
 
     def data(self, trial: Trial) -> DataModule:
         config = trial.config

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from abstain.runs import layout
 from abstain.runs.sweep_folder import SweepFolder, Trial
 from abstain.runtime.messages import ERROR, WARNING
+from abstain.training.stack.history import SAVED_EPOCHS
 
 
 @dataclass
@@ -44,12 +45,15 @@ class Job:
     def share_done(self) -> float:
         """Return the fraction of the job's epochs that have been saved."""
         trial = self.trials[-1]
-        # In a stack, a search's candidate keeps its epochs beside the checkpoints.
-        for folder in (self.folder.run(trial), self.folder.stack(self.name) / trial.name):
-            with suppress(FileNotFoundError):
-                rows = (folder / layout.METRICS).read_bytes().count(b"\n") - 1
-                return min(max(rows, 0) / trial.epochs, 1.0)
-        return 0.0
+        return min(self._saved_epochs(trial) / trial.epochs, 1.0)
+
+    def _saved_epochs(self, trial: Trial) -> int:
+        with suppress(FileNotFoundError):  # a stack of a search's candidates has no metrics.csv
+            return int((self.folder.stack(self.name) / SAVED_EPOCHS).read_text())
+        with suppress(FileNotFoundError):
+            lines = (self.folder.run(trial) / layout.METRICS).read_bytes().count(b"\n")
+            return max(lines - 1, 0)
+        return 0
 
     def begin(self) -> None:
         """Record where this attempt starts in the log file, which also holds earlier attempts."""

@@ -10,13 +10,7 @@ from abstain.runtime.errors import InputError
 from abstain.sweeps.edits import accept_edits
 from abstain.sweeps.inspection import Inspector
 from abstain.sweeps.jobs import Job
-from abstain.sweeps.stacks import (
-    MAX_MEMBERS,
-    MAX_MEMBERS_IN_SEARCH,
-    dissolve_stacks,
-    form_stacks,
-    stacks_of,
-)
+from abstain.sweeps.stacks import dissolve_stacks, form_stacks, stacks_of
 
 
 def plan(
@@ -26,6 +20,7 @@ def plan(
     repeated: Sequence[Trial],
     stack: bool,
     workers: int,
+    max_members: int,
     accepted: Collection[str],
     search: SearchRecord | None,
 ) -> list[Job]:
@@ -40,6 +35,7 @@ def plan(
         repeated: the trials to run again. Their run folders are set aside.
         stack: whether trials may train in stacks.
         workers: the number of jobs that can run at once.
+        max_members: the largest size of a new stack.
         accepted: the modules whose edits the user accepts.
         search: the studies that the trials belong to, if they are a round of a search.
     """
@@ -62,8 +58,7 @@ def plan(
             _drop_unlisted(manifest, repeated)
         if stack:
             candidates = [trial for trial in pending if trial.name in valid_names]
-            limit = MAX_MEMBERS_IN_SEARCH if search else MAX_MEMBERS
-            form_stacks(folder, candidates, inspector, workers, limit)
+            form_stacks(folder, candidates, inspector, workers, max_members)
 
     stacks = stacks_of(manifest.trials.values())
     jobs = {trial.stack or trial.name: stacks.get(trial.stack or "", [trial]) for trial in pending}

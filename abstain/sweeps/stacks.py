@@ -18,10 +18,12 @@ from abstain.sweeps.inspection import Inspector
 from abstain.training.stack.eligibility import can_stack, member_bytes
 
 MEMORY = 2**30
-# A larger stack is hardly faster per member, and its first results arrive later.
+# A larger stack is a little faster per member, but its first results arrive later.
 MAX_MEMBERS = 64
-# A search has no results before its end, and a larger stack reads each seed's data for more trials.
-MAX_MEMBERS_IN_SEARCH = 128
+# A search has no results before its end, so its stacks may be larger. On one machine they grow
+# further, for as long as every worker gets equally many.
+MEMBERS_IN_SEARCH = 128
+MAX_MEMBERS_IN_SEARCH = 512
 
 
 def stacks_of(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
@@ -66,7 +68,7 @@ def form_stacks(
     stackable = sorted(filter(inspector.stack_key, unstacked), key=_position)
     stacks = []
     for group in grouped(stackable, inspector.stack_key):
-        stacks += _stacks_within(group, inspector, limit)
+        stacks += _stacks_within(group, inspector, workers, limit)
     other_jobs = len(trials) - sum(map(len, stacks))
     while stacks and len(stacks) + other_jobs < workers:
         largest = max(stacks, key=len)
@@ -85,7 +87,9 @@ def form_stacks(
                 member.stack = name
 
 
-def _stacks_within(group: list[Trial], inspector: Inspector, limit: int) -> list[list[Trial]]:
+def _stacks_within(
+    group: list[Trial], inspector: Inspector, workers: int, limit: int
+) -> list[list[Trial]]:
     """Split trials with the same stack key into stacks that fit the memory and file limits.
 
     If the trials fail the `can_stack` test together, those with the same method are tried
@@ -99,11 +103,21 @@ def _stacks_within(group: list[Trial], inspector: Inspector, limit: int) -> list
     # A seed changes only the values.
     sample = {repr([trial.config["cost"], trial.config["method"]]): trial for trial in group}
     if can_stack([inspector.set_up(trial) for trial in (*sample.values(), group[0])]):
-        return _split(group, math.ceil(len(group) / max_members))
+        return _split(group, count_stacks(len(group), max_members, workers))
     parts = grouped(group, lambda trial: repr(trial.config["method"]))
     if len(parts) < 2:
         return []
-    return [stack for part in parts for stack in _stacks_within(part, inspector, limit)]
+    return [stack for part in parts for stack in _stacks_within(part, inspector, workers, limit)]
+
+
+def count_stacks(trials: int, max_members: int, workers: int) -> int:
+    """Return how many stacks to make of trials that can all train together.
+
+    Large stacks take long, so their number is a multiple of `workers`, lest one worker idle.
+    """
+    with_usual_size = math.ceil(trials / min(max_members, MEMBERS_IN_SEARCH))
+    for_each_worker = math.ceil(trials / (max_members * workers))
+    return min(with_usual_size, for_each_worker * workers)
 
 
 def _position(trial: Trial) -> tuple[str, int, float, str]:

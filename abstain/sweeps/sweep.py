@@ -26,6 +26,7 @@ from abstain.sweeps.inspection import Inspector
 from abstain.sweeps.jobs import Job
 from abstain.sweeps.planning import plan
 from abstain.sweeps.progress import SweepProgress
+from abstain.sweeps.stacks import MAX_MEMBERS, MAX_MEMBERS_IN_SEARCH, MEMBERS_IN_SEARCH
 from abstain.sweeps.trials import make_trials, matching
 from abstain.training.origin import checksums_of
 from abstain.training.unused import warn_of_unused
@@ -142,7 +143,7 @@ class Sweep:
         if any(has_live(trial.config) for trial in self.grid):
             raise InputError("live objects cannot go to Slurm. Move their classes into a file.")
         cluster = Cluster(self.folder, settings, self.grid)
-        jobs = self._plan(workers=1)
+        jobs = self._plan(workers=1, members_in_search=MEMBERS_IN_SEARCH)
         with closing(SweepProgress(self.folder, self.grid)) as progress:
             cluster.run(jobs, progress)
 
@@ -157,7 +158,7 @@ class Sweep:
                 "Run the same command again to retry them."
             )
 
-    def _plan(self, workers: int) -> list[Job]:
+    def _plan(self, workers: int, members_in_search: int = MAX_MEMBERS_IN_SEARCH) -> list[Job]:
         jobs = plan(
             self.inspector,
             self.grid,
@@ -165,6 +166,7 @@ class Sweep:
             self.repeated,
             self.stack,
             workers,
+            members_in_search if self.search else MAX_MEMBERS,
             self.accepted,
             self.search,
         )

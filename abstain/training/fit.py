@@ -19,7 +19,6 @@ from abstain.ensembles.blend import Blend
 from abstain.losses.numerics import with_gradients
 from abstain.metrics.samples import NetworkOutputs
 from abstain.reports.published import is_papers_experiment, without_comparison
-from abstain.runs import layout
 from abstain.runs.edits import as_trained
 from abstain.runs.records import Command, RunRecord
 from abstain.runs.result import describe_choices, make_result
@@ -40,7 +39,8 @@ from abstain.training.evaluate import column_importance, fit_policy, run_network
 from abstain.training.extension import checkpoints_in, copy_checkpoints, require_checkpoints
 from abstain.training.origin import checksums_of, data_origin, earlier_runs, reading_of
 from abstain.training.parts import make_data
-from abstain.training.setup import Setup, set_up
+from abstain.training.setup import Setup, set_up, set_up_members
+from abstain.training.stack.history import History
 from abstain.training.stages import train
 from abstain.training.trainer import describe_hardware, make_trainer
 from abstain.training.unused import warn_of_unused
@@ -149,29 +149,35 @@ def fit_stack(
     runs = [Run(folder) for folder in folders]
     hardware = describe_hardware(make_trainer(settings), stack=len(configs))
     data = _shared_data(configs, runs)
-    setups = [set_up(config, module) for config, module in zip(configs, data, strict=True)]
+    setups = set_up_members(configs, data)
 
     candidates = contest.candidates if contest else ()
+    unfinished = [number for number, run in enumerate(runs) if not run.finished]
+    history = History(checkpoints)
+    names = [folder.name for folder in folders]
 
     with ExitStack() as locks:
 
         def create(number: int) -> RunWriter:
             return locks.enter_context(_created(runs[number], configs[number], data[number]))
 
-        writers = {
-            number: _epoch_writer(checkpoints, run) if number in candidates else create(number)
-            for number, run in enumerate(runs)
-            if not run.finished
-        }
+        writers = {number: create(number) for number in unfinished if number not in candidates}
         if "extend" in configs[0]:  # in the earlier sweep, the stack had the same name
             earlier = Path(configs[0]["extend"]).parent / checkpoints.parent.name / checkpoints.name
             copy_checkpoints(configs[0], earlier, checkpoints)
-        state, selected = train(setups, checkpoints, writers, WandbRun())
+        state, selected = train(
+            setups,
+            checkpoints,
+            writers,
+            WandbRun(),
+            history=history if candidates else None,
+            names=names,
+        )
         outputs = run_networks([setup.model for setup in setups], data, settings)
-        for number in writers:
+        for number in unfinished:
             if number in state.diverged:
                 yield number, state.error_of(number)
-        kept = [number for number in writers if number not in state.diverged]
+        kept = [number for number in unfinished if number not in state.diverged]
         for number in kept:
             tune_method(setups[number], outputs[number]["val"])
         if contest:
@@ -185,12 +191,12 @@ def fit_stack(
         for number in kept:
             trained = _Trained(configs[number], setups[number], state, selected[number], hardware)
             contents = _contents(trained, outputs[number], references[data[number]])
-            writer = writers[number]
             if number in candidates:
-                epochs = (writer.folder / layout.METRICS).read_bytes()
                 writer = create(number)
-                writer.write(layout.METRICS, epochs)
+                writer.keep_epochs(0, expect_all=False)  # an earlier attempt may have left some
+                writer.add_epochs(history.rows_of(number))
             else:
+                writer = writers[number]
                 log_finished_run(
                     trained.config,
                     runs[number],
@@ -208,11 +214,6 @@ def _departure_lines(
     if command and is_papers_experiment(command.recipes, config["method"]["class_path"]):
         return [f"Departure from the paper: {departure}" for departure in departures]
     return [without_comparison(departure) for departure in departures]
-
-
-def _epoch_writer(checkpoints: Path, run: Run) -> RunWriter:
-    """Return the writer of a candidate's epochs, which wait beside the stack's checkpoints."""
-    return RunWriter(checkpoints / run.folder.name)
 
 
 def _validation_metrics(setup: Setup, val: NetworkOutputs, metric: str) -> dict[str, Any]:

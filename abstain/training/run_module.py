@@ -197,7 +197,11 @@ class RunModule(AbstentionModule):
         Unlike the gradients, the weights are alike on all ranks, and ignore a step that is skipped
         for an overflow in float16.
         """
-        self._weight_sums.append(torch.cat(self._flat_weights, 1).sum(1))
+        self._weight_sums.append(self.sum_weights(self._flat_weights))
+
+    def sum_weights(self, flat_weights: list[Tensor]) -> Tensor:
+        """Return the sum of each network's weights."""
+        return torch.cat(flat_weights, 1).sum(1)
 
     def flat_weights(self, weights: list[nn.Parameter]) -> list[Tensor]:
         """Return views [networks, n] that follow these weights through training."""
@@ -209,7 +213,7 @@ class RunModule(AbstentionModule):
 
     def failure_of(self, run: int) -> Failure:
         """Return what first went wrong, in the epoch that has just ended, for one of `diverged`."""
-        last_sums = torch.cat(self._flat_weights, 1).sum(1)
+        last_sums = self.sum_weights(self._flat_weights)
         by_member = self.for_members(torch.stack([*self._ended_weight_sums, last_sums], 1)).cpu()
         members = [run]
         if len(by_member) > len(self.metrics):  # all networks of an ensemble belong to one run

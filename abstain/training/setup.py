@@ -1,5 +1,8 @@
 """Building the objects of a run before it trains: its data, model, plan and decision policy."""
 
+import json
+from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -211,6 +214,36 @@ def set_up(config: Config, data: DataModule) -> Setup:
         first_length=config.get("extended_after", [None])[0],
         regressions=regressions,
     )
+
+
+def model_key(config: Config) -> str:
+    """Return a key that is equal for runs whose setups differ at most in their optimizers."""
+    return json.dumps(config | {"optimizer": BACKBONE_LR in config["optimizer"]})
+
+
+def with_optimizers(setup: Setup, config: Config) -> Setup:
+    """Return the setup of a run with the same `model_key`. The two share one model."""
+    return replace(setup, optimizers=_optimizers(config, setup.model))
+
+
+def set_up_members(configs: Sequence[Config], data: Sequence[DataModule]) -> list[Setup]:
+    """Return what `set_up` gives for each run of a stack.
+
+    Runs that differ only in their optimizer start from equal models, so one is built and copied.
+    """
+    built: dict[tuple[str, DataModule], Setup] = {}
+    setups = []
+    for config, module in zip(configs, data, strict=True):
+        key = model_key(config), module
+        if key not in built:
+            built[key] = set_up(config, module)
+            setups.append(built[key])
+            continue
+        first = built[key]
+        record = first.model.record  # it is immutable, so the copy can share it
+        model = deepcopy(first.model, {id(record): record})
+        setups.append(with_optimizers(replace(first, model=model), config))
+    return setups
 
 
 def _start_scorecard(model: ScoringModule, data: DataModule) -> Tensor:

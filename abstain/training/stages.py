@@ -38,6 +38,7 @@ from abstain.training.long_steps import GroupedData, allows_long_steps, with_lon
 from abstain.training.run_module import Recipe, RunModule
 from abstain.training.setup import Setup
 from abstain.training.stack.data import gather_data
+from abstain.training.stack.history import History
 from abstain.training.stack.module import StackModule
 from abstain.training.stack.sharing import find_leaders
 from abstain.training.trainer import make_trainer, misconfigured, synchronise_batch_norm
@@ -49,6 +50,8 @@ def train(
     writers: dict[int, RunWriter],
     tracker: WandbRun,
     quicker: str | None = None,
+    history: History | None = None,
+    names: Sequence[str] = ("",),
 ) -> tuple[TrainingState, list[list[int]]]:
     """Train all stages, and leave each model with the weights of its selected epoch.
 
@@ -59,6 +62,8 @@ def train(
         writers: the writer of each run's epoch metrics, by the run's position in `setups`. Under
             DDP, only rank 0 has writers.
         quicker: the name of a faster config, to suggest when training on a CPU.
+        history: receives the epoch metrics of all runs, for those that have no writer.
+        names: the name of each run of a stack, for warnings.
 
     Returns:
         The final training state, and for each run the epoch selected in each stage.
@@ -67,7 +72,7 @@ def train(
     if first.is_logistic_regression:
         return TrainingState(), [[]]
     progress = Progress(sum(first.lengths()), first.trainer["enable_progress_bar"], quicker)
-    training = _Training(setups, folder, writers, tracker, progress)
+    training = _Training(setups, folder, writers, tracker, progress, history, names)
     with closing(progress):
         by_stage = zip(*map(Setup.stages, training.members), strict=True)
         kept = [training.stage(number, stages) for number, stages in enumerate(by_stage, start=1)]
@@ -86,6 +91,8 @@ class _Training:
         writers: dict[int, RunWriter],
         tracker: WandbRun,
         progress: Progress,
+        history: History | None,
+        names: Sequence[str],
     ) -> None:
         self.first = setups[0]
         self.folder = folder
@@ -94,7 +101,9 @@ class _Training:
         self.progress = progress
         self.state = TrainingState()
         self.members = [member for setup in setups for member in setup.members()]
-        self.names = [writers[n].folder.name if n in writers else "" for n in range(len(setups))]
+        self.history = history
+        self.names = names
+        self.reports = bool(writers or history)  # under DDP, only rank 0 does
 
     def stage(self, number: int, stages: Sequence[Stage]) -> Tensor:
         """Train or resume a stage, unless it has ended, and return each member's kept epoch."""
@@ -109,6 +118,8 @@ class _Training:
         if saved:
             self.state = saved.state
             selection.load_state_dict(saved.callbacks[selection.state_key])
+            if self.history:
+                self.history.epochs = saved.history
 
         trainer = self._trainer(number, selection, path)
         long_steps = self.first.data.small and allows_long_steps(settings, trainer)
@@ -126,7 +137,7 @@ class _Training:
             leaders = saved.leaders if saved else self._leaders(losses)
             module = self._module(number, losses, leaders, long_steps)
             if not (saved and saved.stage_ended):
-                if saved and self.writers:
+                if saved and self.reports:
                     info(f"Resuming after epoch {self.state.epochs}.")
                 trained = [self.members[n] for n in sorted(set(leaders))] or self.members
                 data = gather_data([member.data for member in trained], stacked=bool(module.shape))
@@ -160,11 +171,13 @@ class _Training:
             callbacks.append(Averaging(int(selection.latest_from)))
         if self.first.plan.may_collapse[number - 1]:
             callbacks.append(Collapse(self.names))
-        if self.writers:
+        if self.reports:
             callbacks.append(self.progress)
         if "test_curves" in settings:
             callbacks.append(TestCurves(self.first.data))
-        callbacks.append(Checkpointing(checkpoint, number, self.state, self.writers, self.tracker))
+        callbacks.append(
+            Checkpointing(checkpoint, number, self.state, self.writers, self.tracker, self.history)
+        )
         fixed = {"max_epochs": self.first.lengths()[number - 1], "default_root_dir": self.folder}
         return make_trainer(settings, callbacks, [AtomicCheckpointIO()], **fixed)
 

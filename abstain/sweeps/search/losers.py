@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +10,8 @@ from filelock import Timeout
 
 from abstain.runs.standings import Score, Standings, write_score
 from abstain.runs.sweep_folder import SweepFolder, Trial
+
+_WRITING_THREADS = 16  # writing a score is mostly waiting for the disk
 
 
 class Sieve:
@@ -40,9 +43,11 @@ class Sieve:
         scores = {self.trials[n].name: Score(val, seconds) for n, val in validated.items()}
         beaten = self._standings(scores).beaten(set(scores))
         numbers = {number for number in validated if self.trials[number].name in beaten}
-        for number in numbers:
-            trial = self.trials[number]
-            discard(self.folder, trial, scores[trial.name])
+        losers = [self.trials[number] for number in numbers]
+        with ThreadPoolExecutor(_WRITING_THREADS) as threads:
+            writes = [threads.submit(discard, self.folder, x, scores[x.name]) for x in losers]
+        for write in writes:
+            write.result()  # raises any error of its thread
         return numbers
 
     def diverged(self, trial: Trial, error: Exception) -> None:

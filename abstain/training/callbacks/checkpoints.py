@@ -18,8 +18,10 @@ from abstain.runtime.errors import DivergedError, InputError
 from abstain.runtime.files import write_atomically
 from abstain.tracking.run import WandbRun
 from abstain.training.run_module import LEADERS, RunModule
+from abstain.training.stack.history import History
 
 _KEY = "abstain"
+_HISTORY = "abstain_history"
 
 
 @dataclass
@@ -44,6 +46,7 @@ class StageCheckpoint:
     stage_ended: bool
     callbacks: dict[str, Any]
     leaders: list[int]
+    history: list[dict[str, Any]]
 
     @classmethod
     def read(cls, path: Path) -> "StageCheckpoint":
@@ -52,7 +55,8 @@ class StageCheckpoint:
             saved = checkpoint[_KEY]
             state = TrainingState(**saved["tally"])
             leaders = checkpoint.get(LEADERS, [])
-            return cls(state, saved["stage_ended"], checkpoint["callbacks"], leaders)
+            history = checkpoint.get(_HISTORY, [])
+            return cls(state, saved["stage_ended"], checkpoint["callbacks"], leaders, history)
         except Exception:  # a damaged archive can raise nearly anything
             raise InputError(
                 f"{path} is corrupt. To repeat that stage, delete it and any later checkpoints."
@@ -88,6 +92,9 @@ class Checkpointing(Checkpoint):
     Short epochs are saved several at a time, so that saving takes at most a fiftieth of the time.
     A killed run then loses only the epochs since the last save, and repeats them exactly on resume.
     A run that fails or is stopped still writes the metrics of all the epochs that it completed.
+
+    Args:
+        history: where to keep the epochs of a search's candidates, which have no writer.
     """
 
     TRAINING_PER_SAVING = 50.0
@@ -99,12 +106,14 @@ class Checkpointing(Checkpoint):
         state: TrainingState,
         writers: dict[int, RunWriter],
         tracker: WandbRun,
+        history: History | None = None,
     ) -> None:
         self.path = path
         self.stage = stage
         self.state = state
         self.writers = writers
         self.tracker = tracker
+        self.history = history
         self._rows: dict[int, list[Metrics]] = {member: [] for member in writers}
         self._next_save_time = 0.0
 
@@ -130,6 +139,8 @@ class Checkpointing(Checkpoint):
         for member, rows in self._rows.items():
             if member not in self.state.diverged:
                 rows.append(position | {"lr": self._rates[member]} | module.metrics[member])
+        if self.history:
+            self.history.add(position, self._rates, module.metrics)
         first_step = max(self.state.steps, self.state.epochs - 1)  # release 0.1.0 counted epochs
         self.state.steps = first_step + len(module.steps)
         self.tracker.add_steps(first_step, module.steps)
@@ -142,6 +153,8 @@ class Checkpointing(Checkpoint):
         self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         checkpoint[_KEY] = {"tally": asdict(self.state), "stage_ended": _ends_stage(trainer)}
+        if self.history:
+            checkpoint[_HISTORY] = self.history.epochs
 
     def on_exception(
         self, trainer: Trainer, module: LightningModule, exception: BaseException
@@ -163,6 +176,8 @@ class Checkpointing(Checkpoint):
         self._write_rows()
         if self.path:
             trainer.save_checkpoint(self.path, weights_only=False)
+        if self.history:
+            self.history.note_progress()
         now = time.monotonic()
         self._next_save_time = now + self.TRAINING_PER_SAVING * (now - started)
 

@@ -3,7 +3,7 @@
 Activations are [members, width, rows], so that the long axis is innermost also in a narrow head.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, cast
 
 import torch
@@ -22,6 +22,10 @@ from abstain.networks.heads import (
 from abstain.networks.network import Network, Standardise
 
 _LAYERS = (nn.Flatten, nn.Linear, nn.ReLU)
+# The activations of a block of members. Smaller blocks would spend more time in Python.
+_BLOCK_BYTES = 900_000
+
+_Layer = tuple[Tensor, Tensor]  # a linear layer's inputs and its weight
 
 
 def is_plain_mlp(network: nn.Module) -> bool:
@@ -84,38 +88,73 @@ def _prepared(preprocess: nn.Module, inputs: Tensor) -> Tensor:
 
 
 def perceptron(inputs: Tensor, weights: Iterable[Tensor]) -> Tensor:
-    """Apply each member's MLP, mapping [members, inputs, rows] to [members, rows, outputs]."""
-    return cast(Tensor, _Perceptron.apply(inputs, *weights)).mT
+    """Apply each member's MLP, mapping [members, inputs, rows] to [members, rows, outputs].
+
+    The weights are given as weight, bias, weight, …, and there is a ReLU between two layers.
+    """
+    if torch.is_grad_enabled():
+        return cast(Tensor, _Perceptron.apply(inputs, *weights)).mT
+    return torch.cat([_forward(*block)[0] for block in _blocks(inputs, list(weights))]).mT
 
 
 class _Perceptron(torch.autograd.Function):
-    """Linear layers, given as weight, bias, weight, …, with ReLUs between them.
+    """Takes one block of members through all layers at a time, so that it stays in the cache.
 
-    Its backward pass works in place. Autograd's would need a third tensor as large as the
-    activations, and the three overflow a processor's cache.
+    The backward pass works in place. Autograd's would need a third tensor as large as the
+    activations.
     """
 
     @staticmethod
-    def forward(ctx: Any, values: Tensor, *weights: Tensor) -> Tensor:
-        ctx.layers = []
-        for weight, bias in zip(weights[::2], weights[1::2], strict=True):
-            values = values.relu_() if ctx.layers else values
-            ctx.layers.append((values, weight))
-            values = torch.baddbmm(bias.unsqueeze(-1), weight, values)
-        return values
+    def forward(ctx: Any, inputs: Tensor, *weights: Tensor) -> Tensor:
+        passes = [_forward(*block) for block in _blocks(inputs, weights)]
+        ctx.blocks = [layers for _, layers in passes]
+        ctx.sizes = [len(outputs) for outputs, _ in passes]
+        return torch.cat([outputs for outputs, _ in passes])
 
     @staticmethod
     def backward(ctx: Any, *grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        gradient = grad_outputs[0].contiguous()
-        weight_grads: list[Tensor | None] = []
-        while True:
-            values, weight = ctx.layers.pop()
-            weight_grads = [_product(gradient, values), gradient.sum(-1), *weight_grads]
-            remaining = ctx.needs_input_grad[: -len(weight_grads)]
-            if not any(remaining):
-                no_grads = [None] * len(remaining)
-                return *no_grads, *weight_grads
-            gradient = torch.bmm(weight.mT, gradient).mul_(values.sign_())
+        frozen = ctx.needs_input_grad.index(True)  # the arguments before the first that learns
+        frozen_layers = max(0, frozen - 1) // 2
+        gradients = list(grad_outputs[0].contiguous().split(ctx.sizes))
+        by_block = []
+        while ctx.blocks:  # the last block first, as it may still be in the cache
+            by_block.append(_backward(gradients.pop(), ctx.blocks.pop()[frozen_layers:]))
+        weight_grads = [torch.cat(parts[::-1]) for parts in zip(*by_block, strict=True)]
+        no_grads = [None] * (1 + 2 * frozen_layers)
+        return *no_grads, *weight_grads
+
+
+def _blocks(inputs: Tensor, weights: Sequence[Tensor]) -> Iterator[tuple[Tensor, ...]]:
+    """Yield the inputs and weights of as many members at a time as fit the processor's cache."""
+    members = len(inputs)
+    if inputs.is_cpu:
+        width = sum(weight.shape[1] for weight in weights[::2])
+        activation_bytes = width * inputs.shape[2] * inputs.element_size()
+        members = torch.get_num_threads() * max(1, _BLOCK_BYTES // activation_bytes)
+    columns = [tensor.unsqueeze(-1) if tensor.ndim == 2 else tensor for tensor in weights]
+    return zip(*(tensor.split(members) for tensor in (inputs, *columns)), strict=True)
+
+
+def _forward(values: Tensor, *weights: Tensor) -> tuple[Tensor, list[_Layer]]:
+    """Return a block's outputs, and what its backward pass needs."""
+    layers: list[_Layer] = []
+    for weight, bias in zip(weights[::2], weights[1::2], strict=True):
+        if layers:
+            values.relu_()
+        layers.append((values, weight))
+        values = torch.baddbmm(bias, weight, values)
+    return values, layers
+
+
+def _backward(gradient: Tensor, layers: list[_Layer]) -> list[Tensor]:
+    """Return the gradients of a block's weights and biases. This overwrites its activations."""
+    weight_grads: list[Tensor] = []
+    while True:
+        values, weight = layers.pop()
+        weight_grads = [_product(gradient, values), gradient.sum(-1), *weight_grads]
+        if not layers:
+            return weight_grads
+        gradient = torch.bmm(weight.mT, gradient).mul_(values.sign_())
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:

@@ -62,6 +62,10 @@ class StackModule(RunModule):
         networks = len(self.stack.trained)
         return [flat_view(weight, networks) for weight in weights if len(weight) == networks]
 
+    def sum_weights(self, flat_weights: list[Tensor]) -> Tensor:
+        # A stack's tensors are few and large, so it is quicker to sum each before joining them.
+        return torch.stack([weight.sum(1) for weight in flat_weights]).sum(0)
+
     def for_members(self, values: Tensor) -> Tensor:
         return self.stack.for_members(values)
 
