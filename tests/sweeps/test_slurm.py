@@ -7,9 +7,12 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from abstain.runs.sweep_folder import SweepFolder, Trial
+from abstain.runtime.files import write_atomically
 from abstain.sweeps.executors import slurm as executor
 from abstain.sweeps.jobs import Job
 from tests.conftest import assert_same_numbers, in_process_of_its_own
@@ -117,3 +120,23 @@ def test_without_slurm_nothing_runs_here_instead(cli, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent / "none"))
     cli(SLURM).refused("no Slurm here")
     assert not Path("sweep").exists()
+
+
+def test_a_job_that_was_briefly_out_of_the_queue_gets_the_full_wait_when_it_ends(monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(executor, "time", clock)
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    folder = SweepFolder(Path("sweep"))
+    trial = Trial("trial", "vehicle", {"trainer": {"devices": 1}})
+    write_atomically(folder.note(trial, "job"), "7_0")
+    watcher = executor.Cluster(folder, {}, [trial])
+
+    def status_after_query(seconds, queued):
+        clock.monotonic = lambda: seconds
+        watcher._fail_vanished([Job(folder, [trial])], queued)
+        return folder.status(trial)
+
+    assert status_after_query(0, set()) == "pending"
+    assert status_after_query(10, {"7_0"}) == "pending"
+    assert status_after_query(1000, set()) == "pending"  # NFS may not show its result yet
+    assert status_after_query(1100, set()) == "failed"
