@@ -24,7 +24,9 @@ def extended_trials(earlier: SweepFolder, epochs: int) -> list[Trial]:
         raise InputError(f"{earlier.path} has not finished. Run its command again first.")
     failed = list(statuses.values()).count("failed")
     if failed:
-        warn(f"{pluralize(failed, 'trial')} failed in {earlier.path}, and will not be extended.")
+        warn(
+            f"the extension leaves out {pluralize(failed, 'trial')} that failed in {earlier.path}."
+        )
     intact_stacks = {
         name
         for name, members in stacks_of(earlier_trials).items()
@@ -52,7 +54,8 @@ def extended_trials(earlier: SweepFolder, epochs: int) -> list[Trial]:
     restarted = len(trials) - len(continued)
     if restarted:
         warn(
-            f"with no checkpoint to go on from, {pluralize(restarted, 'trial')} will start afresh."
+            f"{pluralize(restarted, 'trial')} will start afresh, since there is no checkpoint to "
+            "continue from."
         )
     for note in dict.fromkeys(map(describe_extension, continued)):
         info(note)

@@ -88,7 +88,9 @@ def parse_values(key: str, text: str, searching: bool = False) -> list[Any]:
         else:
             items[-1] += character
     if not all(map(str.strip, items)):
-        raise InputError(f"{key}={text} has an empty value. Write a list as {key}=a,b, unspaced.")
+        raise InputError(
+            f"{key}={text} has an empty value. Write a list with no spaces, as in {key}=a,b."
+        )
     return [value for item in items for value in _parse_item(key, item.strip(), searching)]
 
 
@@ -100,22 +102,27 @@ def _parse_item(key: str, item: str, searching: bool) -> list[Any]:
     elif is_logarithmic and _SEARCH_RANGE.fullmatch(item):
         if is_searchable(key):
             raise InputError(f"{key}={item} is a range to search. Give a budget, as --search 20.")
-        raise InputError(f"{key} says what is compared, so it cannot be searched. List its values.")
+        raise InputError(
+            f"{key} cannot be searched, since a search chooses separately for each of its values. "
+            f"List them, as in {key}=a,b."
+        )
     return _expand_range(key, item)
 
 
 def _search_range(key: str, item: str) -> Range:
     match = _SEARCH_RANGE.fullmatch(item)
     if not match or not all(math.isfinite(float(end)) for end in match.groups()[1:]):
-        raise InputError(f"{key}={item} is no range. Write one as 0..5, or as log:1e-4..1e-1.")
+        raise InputError(
+            f"{key}={item} is not a valid range. Write one as 0..5, or as log:1e-4..1e-1."
+        )
     low = float(match[2])
     high = float(match[3])
     if low >= high:
-        raise InputError(f"the range {key}={item} is empty. Its first end must be below its last.")
+        raise InputError(f"the range {key}={item} is empty. Its start must be below its end.")
     if match[1] and low <= 0:
         raise InputError(
-            f"the range {key}={item} is logarithmic, so it must lie above 0. Raise its first end, "
-            "or leave out `log:`."
+            f"the range {key}={item} is logarithmic, so it must lie above 0. Raise its start, or "
+            "leave out `log:`."
         )
     is_whole = low.is_integer() and high.is_integer() and "." not in match[2] + match[3]
     return Range(low, high, log=bool(match[1]), integer=is_whole)
@@ -151,7 +158,9 @@ def _expand_range(key: str, item: str) -> list[str]:
     first, last, step = (Decimal(part or 1) for part in match.groups())
     decimals_without_step = not match[3] and "." in match[1] + match[2]
     if last < first or not step or decimals_without_step:
-        raise InputError(f"{key}={item} is no range. Write one as 0..9, or as 0.1..0.4:0.05.")
+        raise InputError(
+            f"{key}={item} is not a valid range. Write one as 0..9, or as 0.1..0.4:0.05."
+        )
     count = int((last - first) / step) + 1
     check_trial_count(count)
     return [f"{first + step * number:f}" for number in range(count)]

@@ -74,8 +74,9 @@ def _stored_config(
         config = with_users_settings(stored, name, flags)
         if config:
             warn(
-                f"the config {trial.source} has changed since this sweep began. The sweep keeps "
-                "the earlier version. To use the current one, give another --sweep_dir."
+                f"the config {trial.source} has changed since this sweep began, and the sweep "
+                "continues with the settings that it stored. To use the changed config, give "
+                "another --sweep_dir."
             )
             return config
     return None

@@ -69,8 +69,8 @@ class Sweep:
         """Return a sweep that continues a finished one to the `trainer.max_epochs` in `flags`."""
         if set(flags) != {"trainer.max_epochs"} or not str(flags["trainer.max_epochs"]).isdecimal():
             raise InputError(
-                "--extend goes on with a sweep's own trials. Give it --trainer.max_epochs, the new "
-                "total, and no other setting."
+                "--extend continues a sweep's own trials. Give it the new total number of epochs "
+                "as --trainer.max_epochs, and no other setting."
             )
         epochs = int(flags["trainer.max_epochs"])
         source = SweepFolder(earlier)
@@ -141,7 +141,10 @@ class Sweep:
 
     def run_on_slurm(self, settings: Mapping[str, Any]) -> None:
         if any(has_live(trial.config) for trial in self.grid):
-            raise InputError("live objects cannot go to Slurm. Move their classes into a file.")
+            raise InputError(
+                "live objects (Python objects in place of names) cannot go to Slurm. Move their "
+                "classes into a file, and give their names."
+            )
         cluster = Cluster(self.folder, settings, self.grid)
         jobs = self._plan(workers=1, members_in_search=MEMBERS_IN_SEARCH)
         with closing(SweepProgress(self.folder, self.grid)) as progress:

@@ -85,8 +85,9 @@ def check_devices(config: Config) -> None:
     devices = trainer["devices"]
     if devices != 1 and has_live(config):
         raise InputError(
-            "a trial of live objects runs in this process, on one device. Move their classes into "
-            "a file, and give those."
+            "a trial that is given live objects (Python objects in place of names) runs in this "
+            "process, on one device. To use several, move their classes into a file, and give "
+            "their names."
         )
     if not (isinstance(devices, int) and devices > 0) or trainer.get("num_nodes", 1) != 1:
         raise InputError(

@@ -77,9 +77,9 @@ def _stored_run(
         if config:
             changes = "; ".join(differences(config, current)[:5]) if current else ""
             warn(
-                f"{candidate} goes on with the settings that it began with, which are not today's "
-                f"for this command{f' ({changes})' if changes else ''}. For today's, give another "
-                "--run_dir."
+                f"{candidate} continues with the settings that it began with, although this "
+                f"command would now give other ones{f' ({changes})' if changes else ''}. To use "
+                "those, give another --run_dir."
             )
             return config, candidate
     return None

@@ -28,7 +28,7 @@ def require_checkpoints(folder: Path, run: Run) -> None:
     if not checkpoints_in(folder, run):
         stacked = run.result()["hardware"].get("stack", 1) > 1
         raise InputError(
-            f"{run.folder} has no checkpoint of its own to go on from. "
+            f"{run.folder} has no checkpoint of its own to continue from. "
             + ("It trained in a stack, so extend its whole sweep, or " if stacked else "Instead, ")
             + "start from its weights with --init_from."
         )

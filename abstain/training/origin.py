@@ -45,7 +45,10 @@ def config_of(folder: str) -> str:
 def extension_of(earlier: Config, config: Config, folder: Path) -> Config:
     """Return `config` as an extension of the run in `folder`. Only its length may differ."""
     if "trainer" not in earlier or "ensemble" in earlier:
-        raise InputError(f"{folder} has not trained, as it is made from scores or other runs.")
+        raise InputError(
+            f"{folder} cannot be extended: it is made from scores or other runs, and has not "
+            "trained."
+        )
     before = earlier["trainer"]["max_epochs"]
     epochs = config["trainer"]["max_epochs"]
     if epochs <= before:
@@ -208,8 +211,8 @@ def _refuse_leak(run: Run, corpus: Corpus) -> None:
     seen = int((~np.isin(corpus.splits.test.numpy(), held_out)).sum())
     if seen:
         raise InputError(
-            f"{run.folder} has learnt from {seen:,} of this run's test rows. Leave out "
-            "--data.seed, and give its --data.test_size."
+            f"{run.folder} has learnt from {seen:,} of this run's test rows. To keep its split, "
+            "leave out --data.seed, and give the same --data.test_size as it had."
         )
 
 

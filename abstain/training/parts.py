@@ -81,8 +81,8 @@ def _check_expert(config: Config, method: Surrogate) -> None:
         )
     if "expert" in config and (costs.needs_probabilities or costs.reviewer_error):
         raise InputError(
-            "an expert goes with one price for all mistakes, a lower fee, and no reviewer_error. "
-            "Give the fee as --cost."
+            "an expert needs one price for all mistakes, a fee below that price, and no "
+            "reviewer_error. Give the expert's fee as --cost."
         )
 
 
@@ -133,14 +133,14 @@ def make_data(
         data = CustomData(data, data_name(config), seed)
     if rule and (isinstance(data, CustomData) or "label_noise" in spec):
         raise InputError(
-            "pu.positive goes with neither label noise nor a DataModule of your own. Leave it out, "
-            "or name a Dataset as --data."
+            "pu.positive cannot be combined with label noise or with a DataModule of your own. "
+            "Leave it out, or name a Dataset as --data."
         )
     data.amount_columns = Costs.of(config).columns if "costs" in config else []
     if data.amount_columns and not isinstance(data, Table):
         raise InputError(
-            f"the costs go by the column {data.amount_columns[0]!r}, which needs --config table or "
-            "--config scores."
+            f"the costs depend on the column {data.amount_columns[0]!r}, which needs --config "
+            "table or --config scores."
         )
     expert = Expert(**config["expert"]) if "expert" in config else None
     _check_label_options(config, data, expert)
@@ -192,7 +192,7 @@ def _check_label_options(config: Config, data: DataModule, expert: Expert | None
     options = {"pu.positive": "pu" in config, "an expert": expert, "data.held_out": held_out}
     in_use = [name for name, is_set in options.items() if is_set]
     if len(in_use) > 1:
-        raise InputError(f"{in_use[0]} does not go with {in_use[1]}. Leave one out.")
+        raise InputError(f"{in_use[0]} cannot be combined with {in_use[1]}. Leave one out.")
     if isinstance(data, CustomData) and (held_out or (expert and not expert.column)):
         raise InputError(
             "a DataModule of your own chooses its rows and labels itself, so it takes neither "

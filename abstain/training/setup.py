@@ -188,7 +188,10 @@ def set_up(config: Config, data: DataModule) -> Setup:
     if data.noise:
         notes.append(str(data.noise))
     if corpus.expert is not None and not isinstance(model.surrogate, Deferring):
-        notes.append("This method takes the expert for flawless. Its cost counts their mistakes.")
+        notes.append(
+            "This method trains as if the expert never erred. The reported cost does include the "
+            "expert's mistakes."
+        )
     if is_scorecard(config) and calibrated:
         notes.append(UNDER_PRICES)
     if "init_from" in config:

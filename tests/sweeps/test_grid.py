@@ -79,7 +79,7 @@ def test_the_shipped_sweeps_resolve(cli, name, count):
         ("--config vehicle method=mcs,acz", ["acz", "acs"]),
         ("--config vehicle optimizer.lr=0.1,-1", ["optimizer.lr=-1"]),
         ("--config vehicle sed=0..3", ["sed", "seed"]),
-        ("--config vehicle seed=3..1", ["no range"]),
+        ("--config vehicle seed=3..1", ["not a valid range"]),
         ("--config vehicle seed=0..99999999999", ["Narrow it"]),
         ("--config vehicle seed=0,", ["empty value"]),
         ("--config vehicle seed=0,x", ["seed"]),

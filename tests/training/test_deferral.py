@@ -55,7 +55,7 @@ def test_a_tables_column_is_no_feature_and_its_mistakes_count(cli, method):
         fit_command(more=f"--expert.column Clerk --method {method} --data.folds {folds}")
     ).ok()
     assert "left out: the expert's answers" in said.err
-    assert ("for flawless" in said.err) == (method == "auto")
+    assert ("expert never erred" in said.err) == (method == "auto")
     for fee, flag in ((0.15, ""), (0, "--cost 0"))[: 1 + (method != "auto")]:
         decided = abstain.load("run").predict(later.drop(columns="clerk"), cost=fee)
         answers = decided["best_guess"].where(~decided["abstain"], later["clerk"])
@@ -84,7 +84,7 @@ def test_bad_experts_get_a_message_that_names_them(cli):
         "--expert.classes tram": "tram",
         "--expert.accuracy 0.5": "one of",
         "--expert.labels cifar10n": "--data cifar10",
-        "--expert.classes bus --data.held_out van": "does not go with",
+        "--expert.classes bus --data.held_out van": "cannot be combined with",
         "--expert.classes bus --cost 0": "above 0",
     }.items():
         cli(f"fit --config vehicle --run_dir run {flags}").refused(phrase)

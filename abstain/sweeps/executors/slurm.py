@@ -119,8 +119,9 @@ class Cluster:
         arrays = sorted({self._id(job).partition("_")[0] for job in jobs})
         info(
             f"Sent {pluralize(len(new), 'job')} to Slurm, each with "
-            f"{pluralize(self.settings.gpus, 'GPU')}. Already queued: {len(jobs) - len(new)}. "
-            f"Jobs continue if this command ends. To cancel them: scancel {shlex.join(arrays)}"
+            f"{pluralize(self.settings.gpus, 'GPU')}; already in its queue: "
+            f"{len(jobs) - len(new)}. They keep running if this command ends. To cancel them: "
+            f"scancel {shlex.join(arrays)}"
         )
         if self.settings.wait:
             self._watch(list(jobs), progress)

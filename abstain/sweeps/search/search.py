@@ -150,9 +150,9 @@ class Search:
         info("\n".join(dict.fromkeys(lines)))
         if any(study.shares_test_rows for study in self.record.studies):
             warn(
-                "each seed splits the data in its own way, so the first seeds choose on rows that "
-                "are test rows for other seeds, whose figures may then look too good. To keep one "
-                "split, add --data.seed 0. Or leave out --search_seeds."
+                "each seed splits the data in its own way, so the validation rows on which the "
+                "first seeds choose are test rows for other seeds. Their test figures may then "
+                "look too good. To keep one split, add --data.seed 0. Or leave out --search_seeds."
             )
 
     def _method(self, study: Study) -> str:

@@ -101,7 +101,9 @@ def _require_same_options(earlier: SearchRecord, options: SearchOptions) -> None
         before = getattr(earlier, name)
         if before != getattr(options, name):
             began = f"without {flag}" if before is None else f"with {flag} {format_value(before)}"
-            raise InputError(f"this folder's search began {began}. Go on that way, {_ELSEWHERE}.")
+            raise InputError(
+                f"this folder's search began {began}. Use the same option again, {_ELSEWHERE}."
+            )
 
 
 def _require_measurable(metric: str, trial: Trial, inspector: Inspector) -> None:
@@ -186,7 +188,8 @@ def _studies(
     if stored and stored[0].searched_seeds != searched_seeds:
         first = ",".join(map(str, stored[0].searched_seeds))
         raise InputError(
-            f"this folder's search chooses on seed={first}. Put that first, {_ELSEWHERE}."
+            f"this folder's search chooses on seed={first}. Begin the list of seeds with the same, "
+            f"{_ELSEWHERE}."
         )
     study = study_of(searched_seeds, seeds)
     study.shares_test_rows |= _shares_test_rows(list(group.defaults.values()), inspector)
@@ -204,8 +207,8 @@ def _space(
         if before != ranges:
             shown = " ".join(f"{key}={x}" for key, x in before.items()) or "no range of yours"
             raise InputError(
-                f"in this folder, {group.method} is searched with {shown}. Go on that way, "
-                f"{_ELSEWHERE}."
+                f"in this folder, {group.method} is searched with {shown}. Use the same ranges "
+                f"again, {_ELSEWHERE}."
             )
         return study.space, study.builtin
     taken = [*ranges, *group.fixed]

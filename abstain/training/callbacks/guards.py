@@ -56,8 +56,8 @@ class Collapse(Callback):
                 continue
             state["warned"] = True
             advice = (
-                "The mend against collapse is on already, so the cost may be too low for this "
-                "network: raise --cost, enlarge the backbone, or try --method chow."
+                "mend.enabled, which guards against this, is on already. So the cost may be too "
+                "low for this network: raise --cost, enlarge the backbone, or try --method chow."
                 if module.recipe.mend
                 else "Add --mend.enabled true: cross-entropy then keeps the predictor learning, "
                 "and the rejector reads its scores."
