@@ -16,7 +16,9 @@ from abstain.runtime.process import prepare_process
 from abstain.training.stack.batched import perceptron
 from benchmarks.trials import Trial, grid_parser, read_splits, trials_of
 
-_MOST = 64
+# The largest stacks, as in abstain.sweeps.stacks, which would import Lightning.
+_MAX_MEMBERS = 64
+_MAX_MEMBERS_IN_SEARCH = 512
 
 
 def train(trials: list[Trial]) -> Tensor:
@@ -51,8 +53,11 @@ def train(trials: list[Trial]) -> Tensor:
 
 
 if __name__ == "__main__":
-    trials, cores = trials_of(grid_parser(__doc__).parse_args()), joblib.cpu_count()
-    count = min(len(trials), cores * -(-len(trials) // (_MOST * cores)))
+    grid = grid_parser(__doc__).parse_args()
+    trials = trials_of(grid)
+    cores = joblib.cpu_count()
+    max_members = _MAX_MEMBERS_IN_SEARCH if grid.search else _MAX_MEMBERS
+    count = min(len(trials), cores * -(-len(trials) // (max_members * cores)))
     prepare_process()
     with multiprocessing.Pool(cores, torch.set_num_threads, [1]) as pool:
         pool.map(train, [trials[number::count] for number in range(count)], chunksize=1)

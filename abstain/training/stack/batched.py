@@ -83,7 +83,8 @@ def _prepared(preprocess: nn.Module, inputs: Tensor) -> Tensor:
     if isinstance(preprocess, Standardise):  # it has a mean and std for each feature or channel
         mean = preprocess.mean[:, None, :, None]
         std = preprocess.std[:, None, :, None]
-        inputs = (inputs.reshape(*inputs.shape[:2], mean.shape[2], -1).to(mean.dtype) - mean) / std
+        by_channel = inputs.reshape(*inputs.shape[:2], mean.shape[2], -1).to(mean.dtype)
+        inputs = (by_channel - mean).div_(std)
     return inputs.flatten(2).mT
 
 
