@@ -164,7 +164,11 @@ class Chain:
         return route
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        arrays = {_pool_key(members): pool.weights for members, pool in self.pools.items()}
+        arrays = {}
+        for members, pool in self.pools.items():
+            arrays[_pool_key(members)] = pool.weights
+            for model, direction in zip(members, pool.directions, strict=True):
+                arrays[_direction_key(members, model)] = direction
         for stage, scale in enumerate(self.scales):
             arrays |= {f"scale.{stage}.{number}": x for number, x in enumerate(scale.knots)}
         for stage, lookahead in enumerate(self.lookaheads):
@@ -180,7 +184,10 @@ class Chain:
             RankScale([arrays[f"scale.{stage}.{number}"] for number in range(count)])
             for stage, count in enumerate(signal_counts)
         ]
-        pools = {x: Pool(arrays[_pool_key(x)], exclusive) for x in subsets(len(scales))}
+        pools = {}
+        for members in subsets(len(scales)):
+            directions = [arrays[_direction_key(members, model)] for model in members]
+            pools[members] = Pool(arrays[_pool_key(members)], directions, exclusive)
         lookaheads = [
             Lookahead(arrays[f"lookahead.{stage}.knots"], arrays[f"lookahead.{stage}.weights"])
             for stage in range(len(scales) - 1)
@@ -194,3 +201,7 @@ def subsets(models: int) -> list[Members]:
 
 def _pool_key(members: Members) -> str:
     return "pool." + "+".join(map(str, members))
+
+
+def _direction_key(members: Members, model: int) -> str:
+    return f"{_pool_key(members)}.direction.{model}"

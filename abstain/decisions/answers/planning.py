@@ -15,7 +15,7 @@ from abstain.decisions.costs import Costs
 
 _PAIRS_EXTENDED = 15  # the best pairs get a third model. With six candidates, those are all pairs.
 _MOST_ROWS_TO_CHOOSE_ON = 4000
-_LEAST_SAVING = 0.002  # the share of the cost that one more model must save
+_PENALTY_ROWS = 10  # each further model must save the cost of so many of the labelled rows
 
 
 @dataclass(frozen=True)
@@ -114,16 +114,22 @@ def fit_chain(graded: GradedReplies, costs: Costs, earlier: Chain | None = None)
 
 
 def choose_order(graded: GradedReplies, costs: Costs) -> tuple[int, ...]:
-    """Return up to three of the models, in the order that has the least expected cost."""
+    """Return up to three of the models, in the order that has the least expected cost.
+
+    The expected cost of the best of many chains is too low, because the same labels fit the chains
+    and choose among them. As in Akaike's criterion, that bias grows with each model and falls in
+    inverse proportion to the number of labels. So each model is charged a penalty of that form.
+    """
     models = range(len(graded.replies))
     if len(models) == 1:
         return (0,)
     rows = np.random.default_rng(0).permutation(len(graded.right))[:_MOST_ROWS_TO_CHOOSE_ON]
     planner = _Planner(graded.select(rows), costs)
+    penalty = _PENALTY_ROWS / graded.weights[rows].sum()
 
     @cache
     def cost_of(order: tuple[int, ...]) -> float:
-        return planner.plan(order).cost * (1 + _LEAST_SAVING * len(order))
+        return planner.plan(order).cost * (1 + penalty * len(order))
 
     def best_order(members: Members) -> tuple[int, ...]:
         return min(permutations(members), key=cost_of)
