@@ -18,10 +18,10 @@ from abstain.reports.tables.plain import markdown_rows
 from abstain.runs.run import Run
 from abstain.runtime.files import write_atomically
 from abstain.runtime.process import exit_status
-from benchmarks import answer_sets
+from benchmarks import answer_sets, answer_speed
 from benchmarks.answer_peers import PEERS, candidates_of
 from benchmarks.answer_sets import MISTAKES, AnswerSet
-from reproduce.pages import ROOT, with_tables
+from reproduce.pages import RESULTS, with_tables
 
 SETS = {
     "mmlu_pro": answer_sets.mmlu_pro,
@@ -151,10 +151,11 @@ def main(folder: Path, seeds: range, names: list[str]) -> None:
         cells = [[str(name), *(f"{100 * x:.0f}" for x in row)] for name, row in shares.iterrows()]
         header = ["Method", "Certificate found (%)", "Cases answered (%)", "Promise broken (%)"]
         tables["answer_certificates"] = markdown_rows(header, cells)
-    print(*tables.values(), sep="\n\n")
     if names == list(SETS) and seeds.start == 0:
-        page = ROOT / "docs/answers.md"
-        page.write_text(with_tables(page, tables), encoding="utf-8")
+        rows = remembered(folder / "speed.json", partial(answer_speed.speed_rows, folder / "speed"))
+        tables["answer_speed"] = markdown_rows(answer_speed.HEADER, rows)
+        RESULTS.write_text(with_tables(RESULTS, tables), encoding="utf-8")
+    print(*tables.values(), sep="\n\n")
 
 
 if __name__ == "__main__":

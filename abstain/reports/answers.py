@@ -27,10 +27,11 @@ def _stages(stages: list[dict[str, Any]], costs: Costs) -> TextTable:
         [x["model"], *(f"{x[key]:.1%}" for key in shares), f"{_CASES * x['paid']:,.3f}"]
         for x in stages
     ]
-    title = "Where cases end, as shares of all cases, and what each stage is paid:"
-    unit = f", {costs.unit}" if costs.unit else ""
-    paid = f"paid for {_CASES:,} cases{unit}"
-    return TextTable(title, ["after", "asked", "answered", "wrongly", "sent to review", paid], rows)
+    title = "Where cases end, and what each model is paid. The shares are of all cases:"
+    unit = f" ({costs.unit})" if costs.unit else ""
+    paid = f"paid per {_CASES:,} cases{unit}"
+    header = ["model", "asked", "then answered", "then answered wrongly", "then reviewed", paid]
+    return TextTable(title, header, rows)
 
 
 def _alone(models: list[dict[str, Any]], result: dict[str, Any]) -> TextTable:
@@ -48,8 +49,8 @@ def _alone(models: list[dict[str, Any]], result: dict[str, Any]) -> TextTable:
         [name, costs.with_unit(x["cost"]), f"{x['reviewed']:.1%}", f"{x['wrong']:.1%}"]
         for name, x in rules.items()
     ]
-    title = "The chain beside each model alone, which also sends its doubtful answers to review:"
-    header = ["", "cost a case, with calls", "sent to review", "wrong, not reviewed"]
+    title = "The chain compared with single models, which also send doubtful answers to review:"
+    header = ["", "cost per case, with calls", "sent to review", "answered wrongly"]
     return TextTable(title, header, rows)
 
 
@@ -63,6 +64,6 @@ def _signals(model: str, entries: list[dict[str, Any]]) -> TextTable:
         )
     title = (
         f"The signals of {model}, best first. A lower AURC and a higher AUROC are better. The last "
-        "column is how much the AURC of all together rises without that signal."
+        "column is how much the AURC of the combined signals rises if that signal is left out."
     )
     return TextTable(title, ["signal", "better if", "AURC", "AUROC", "helps by"], rows)

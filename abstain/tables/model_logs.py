@@ -1,6 +1,7 @@
 """Reading OpenAI's batch results and the sample logs of lm-evaluation-harness as plain tables.
 
 Each line becomes an id, an `answer`, and signals that are derived from its log-probabilities.
+`abstain.read_log` describes them.
 """
 
 import math
@@ -58,7 +59,7 @@ class ReplyTable:
             except (LookupError, TypeError, ValueError, AttributeError):
                 raise InputError(
                     f"in line {line} of {self.name}, {field!r} is not as its program writes it. "
-                    "Mend or remove that line."
+                    "Fix or remove that line."
                 ) from None
         derived = pd.DataFrame(records, chunk.index)
         if ANSWER in derived and "logprob" not in derived:

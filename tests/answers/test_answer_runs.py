@@ -87,6 +87,7 @@ def test_the_reported_cost_is_that_of_the_decisions(fitted):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*normal in a first round")
 def test_rounds_and_functions_ask_only_what_is_needed(fitted):
     model = abstain.load(fitted)
     full = replies(200, seed=2)
@@ -105,6 +106,40 @@ def test_rounds_and_functions_ask_only_what_is_needed(fitted):
     asked = model.predict(full[["id"]], ask=functions(full, calls))
     pd.testing.assert_frame_equal(asked[expected.columns], expected)
     assert sorted(calls) == sorted(expected["asked"].str.split(",").explode().items())
+
+
+def test_renamed_columns_are_not_silently_taken_as_not_asked(fitted, cli):
+    first, second, _ = abstain.load(fitted).models
+    full = replies(50, seed=2)
+
+    def messages_for(table):
+        table.to_csv("new.csv", index=False)
+        return " ".join(cli(f"predict {fitted} new.csv").ok().err.split())
+
+    renamed = messages_for(full.add_prefix("my "))
+    assert f"new.csv has none of the columns of the model '{first}'" in renamed
+    assert f"'my {first}_answer' to '{first}_answer'" in renamed
+    assert "normal in a first round" in messages_for(full[["id"]])
+    first_round = full[["id", *columns_of(first)]]
+    assert "warning" not in messages_for(first_round)
+    misnamed = first_round.join(full[columns_of(second)].add_suffix("2"))
+    assert f"'{second}_sure2' to '{second}_sure'" in messages_for(misnamed)
+
+
+def test_an_update_of_one_model_compares_the_costs_of_its_decisions(cli):
+    replies(600, seed=0).to_csv("log.csv", index=False)
+    cli(f"{BY_FLAG} mini_sure").ok()
+    drifted = replies(1500, seed=1)
+    drifted["mini_sure"] += 3
+    drifted.to_csv("new.csv", index=False)
+    update = abstain.update("run", "new.csv", "updated", labels="random")
+    later = replies(20_000, seed=2)
+    later["mini_sure"] += 3
+    costs = [
+        np.where(abstain.load(run).predict(later)["abstain"], 0.2, later["mini_right"] == "no")
+        for run in ("run", "updated")
+    ]
+    assert update["low"] < (costs[1] - costs[0]).mean() < update["high"] < 0
 
 
 def test_the_audit_does_not_depend_on_the_chunks(fitted, monkeypatch):
@@ -268,12 +303,13 @@ def test_certificates_break_no_more_often_than_promised(chain):
 
 @pytest.mark.slow
 def test_the_tutorial(cli, capsys):
-    shutil.copy(ROOT / "examples/nq_open.csv", ".")
+    for name in ("nq_open.csv", "halueval.csv"):
+        shutil.copy(ROOT / "examples" / name, ".")
     single, chain, certificate, _ = follow("answers.md", cli)
     assert "gpt35_stated lower" in " ".join(single.split())
-    assert "only the person" in chain
+    assert "The chain asks deepseek, then o3, then gemini." in chain
     assert certificate.startswith("Certificate 1")
-    assert "llama" in capsys.readouterr().out
+    assert "deepseek,o3,gemini" in capsys.readouterr().out
     assert "Where cases end" in cli("report runs/chain").ok().out
     assert "helps by" in Path("runs/chain/report/report.html").read_text(encoding="utf-8")
 

@@ -4,7 +4,7 @@ from itertools import permutations, product
 
 import numpy as np
 import pytest
-from scipy.special import softmax
+from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
@@ -64,6 +64,37 @@ def test_the_rule_and_the_order_equal_brute_force(prices, review):
     least = [least_cost(order, prices, review) for order in orders]
     assert list(map(true_cost, orders)) == pytest.approx(least)
     assert true_cost(choose_order(graded, Costs(review))) == pytest.approx(min(least))
+
+
+def graded_without_answers(signals, right):
+    """Replies of which only the grades and one signal are known. The calls are free."""
+    yes = np.ones(len(right), bool)
+    zeros = np.zeros(len(right), np.int64)
+    replies = [Replies(yes, yes, zeros, zeros, x[:, None], zeros) for x in signals.T]
+    return GradedReplies(replies, right, np.ones(len(right)), exclusive=False)
+
+
+def test_few_labels_rarely_add_a_useless_model():
+    lengths = []
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        signals = random.normal(size=(200, 5))
+        right = random.random((200, 5)) < 0.4
+        right[:, 0] = random.random(200) < expit(1.5 + signals[:, 0])
+        lengths.append(len(choose_order(graded_without_answers(signals, right), Costs(0.2))))
+    assert lengths.count(1) >= 9
+
+
+def test_a_weak_models_confidence_counts_less_where_a_strong_one_is_unsure():
+    random = np.random.default_rng(0)
+    signals = random.uniform(-1, 1, (6000, 2))
+    strong, weak = signals.T
+    chances = expit(np.column_stack([-1 + 0.5 * strong, 1 + 1.5 * weak * (1 + strong)]))
+    graded = graded_without_answers(signals, random.random((6000, 2)) < chances)
+    chain = fit_chain(graded, Costs(0.2))
+    terms = [x.terms(reply.signals) for x, reply in zip(chain.scales, graded.replies, strict=True)]
+    fitted = chain.pools[0, 1].chances(terms, np.zeros((6000, 2), np.int64))
+    assert abs(fitted - chances)[:, 1].mean() < 0.025
 
 
 def test_one_option_is_logistic_regression():

@@ -113,6 +113,9 @@ def _contents(
 def describe_chain(record: AnswersRecord) -> str:
     if not record.is_chain:
         return "An answer is passed on unless a review is expected to cost less."
+    if len(record.models) == 1:
+        name = record.models[0].name
+        return f"The chain asks only {name}, as no further model is expected to save enough."
     names = ", then ".join(model.name for model in record.models)
     return f"The chain asks {names}. After each reply it takes the action of least expected cost."
 

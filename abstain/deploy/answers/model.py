@@ -56,10 +56,17 @@ class AnswersModel(RunModel):
     ) -> pd.DataFrame:
         """Return a decision for each row. The `options` are those of any model's `predict`.
 
+        A chain adds the columns `model`, whose answer is `best_guess`; `asked`, the models used;
+        `paid`, the sum of their prices; and `next`, a model that the row needs and has not asked.
+        A model counts as not asked only where all its columns are empty or absent. An empty answer
+        beside a signal is a failed reply. `details` adds `p_right`, the chance that `best_guess` is
+        right.
+
         Args:
             ask: a function for each model of a chain, which is called only for the cases that need
                 it. It takes a row as a dict, and returns a dict of that model's columns. Those
-                columns then follow the decisions in the result.
+                columns then follow the decisions in the result. A function that raises an exception
+                or returns None has failed, and the case moves on to the next model.
         """
         if ask is None:
             return super().predict(data, **options)

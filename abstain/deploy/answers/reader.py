@@ -11,9 +11,10 @@ import pandas as pd
 from abstain.decisions.answers.chain import Route
 from abstain.decisions.answers.replies import Replies
 from abstain.decisions.costs import GRADES
+from abstain.deploy.answers.absent import describe_absence
 from abstain.deploy.answers.scorer import AnswersScorer, reply_hashes
 from abstain.deploy.inputs import InputBatch, InputReader
-from abstain.runtime.errors import InputError
+from abstain.runtime.errors import InputError, warn
 from abstain.tables.files import TableFile
 from abstain.tables.model_logs import ReplyTable
 from abstain.tables.names import select
@@ -53,11 +54,16 @@ class ReplyReader(InputReader):
         grade_columns = [model.correct for model in self.scorer.models if model.correct]
         others = [*self.ids, *self.optional, *grade_columns]
         described = [{"name": name} for name in self._reply_columns]
+        checked_models = 0
         for nested_chunk in table.chunks():
             chunk = with_parts(nested_chunk, table.name, described, others)
             if self.needs_labels:
                 select(chunk, grade_columns or [self.schema.target or ""], table.name)
             routed = self._routed(ReplyCells(chunk, parser, table.semicolons))
+            needed_models = int((routed.route.depth + routed.route.waiting).max(initial=0))
+            if needed_models > checked_models:
+                self._warn_of_absence(routed.cells, range(checked_models, needed_models))
+                checked_models = needed_models
             extras = self._extras(chunk) if self.optional else None
             if extras is not None and self.schema.target in self.optional:
                 self.require_ended(routed, routed.route.waiting, routed.route.depth)
@@ -102,6 +108,12 @@ class ReplyReader(InputReader):
         for stage, model in enumerate(models):
             cells.require_prices(model, replies[stage], route.depth > stage)
         return RoutedReplies(replies, route, cells)
+
+    def _warn_of_absence(self, cells: ReplyCells, stages: range) -> None:
+        for stage in stages:
+            message = describe_absence(cells, self.scorer.models[stage], self.scorer.models)
+            if message:
+                warn(message)
 
     def _labels(self, routed: RoutedReplies) -> Any:
         grades = self.grades(routed)

@@ -242,9 +242,8 @@ def _labelled_rows(
         )
     if not labelled.all():
         warn(
-            f"left out of {source} for want of a {label!r}: "
-            f"{pluralize(int((~labelled).sum()), 'row')}, the first of them row "
-            f"{cells.cells.index[labelled.argmin()]}."
+            f"{label!r} is empty in {pluralize(int((~labelled).sum()), 'row')} of {source}, "
+            f"starting at row {cells.cells.index[labelled.argmin()]}. Such rows are left out."
         )
     return labelled
 

@@ -13,14 +13,13 @@ from abstain.decisions.answers.replies import Replies
 from abstain.decisions.certificate import Certificate
 from abstain.decisions.cost_intervals import stake
 from abstain.decisions.outcomes import Outcomes
-from abstain.decisions.sample import LabelledSample
 from abstain.decisions.sampling import equally_likely
 from abstain.decisions.summary import summarise
 from abstain.deploy.answers import findings
 from abstain.deploy.answers.fit import describe_chain, graded_sample
 from abstain.deploy.answers.model import AnswersModel
 from abstain.deploy.labelled import ScoredRows
-from abstain.deploy.update.compare import UpdateComparison
+from abstain.deploy.update.compare import UpdateComparison, compare_runs
 from abstain.deploy.update.sampling import FEWEST_LABELS, UpdateSplit
 from abstain.runs.run import Run
 from abstain.runs.writer import RunContents
@@ -48,7 +47,8 @@ def update_answers(
     if len(model.models) > 1:
         split = _only_audit(split, rows.name)
     used = split.learnt | split.compared
-    graded = _read_graded(model, path, Hints(**hints), used, split.weights)
+    all_graded = _read_graded(model, path, Hints(**hints), used, split.weights)
+    graded = all_graded.select(used)
     learnt = split.learnt[used]
     compared = split.compared[used]
     chain = fit_chain(graded.select(learnt), model.costs, earlier=model.scorer.chain)
@@ -104,8 +104,21 @@ def update_answers(
         contents,
         updated_on=[file_checksum([path])],
     )
-    before, after = (sample.weighted(weights * compared) for sample in (old, new))
-    return _compare(before, after, rows, certificate, split, folder)
+
+    all_routes = chain.route(all_graded.replies)
+    rescored = graded_sample(scorer, model.policy, all_graded, all_routes, index=rows.sample.index)
+    sample = replace(
+        rows.sample,
+        predictions=rescored.predictions,
+        target=np.where(used, rescored.target, rows.sample.target),
+    )
+    comparison = compare_runs(rows, certificate, replace(rows, sample=sample), split, folder)
+    if len(model.models) == 1:
+        return comparison
+    thresholds = certificate.thresholds(rows.prices.classes) if certificate else None
+    before = Outcomes.of(old.weighted(weights * compared), rows.prices, thresholds)
+    after = Outcomes.of(new.weighted(weights * compared), rows.prices)
+    return replace(comparison, **_paired_interval(before, after))
 
 
 def _only_audit(split: UpdateSplit, name: str) -> UpdateSplit:
@@ -129,7 +142,7 @@ def _only_audit(split: UpdateSplit, name: str) -> UpdateSplit:
 def _read_graded(
     model: AnswersModel, path: Path, hints: Hints, used: np.ndarray, weights: np.ndarray
 ) -> GradedReplies:
-    """Read every model's replies and grades for the `used` rows, which must have them all."""
+    """Read every model's replies and grades. The `used` rows must have them all."""
     reader = model.reader(hints, keep_empty=False)
     with warnings.catch_warnings(action="ignore", category=AbstainWarning):  # said once already
         batches = [batch.inputs for batch in reader.batches(path)]
@@ -151,33 +164,17 @@ def _read_graded(
     row_weights = np.where(weights > 0, weights, weights[weights > 0].min())
     right = np.concatenate(grades) == 1
     scaled = row_weights / row_weights[used].mean()
-    return GradedReplies(replies, right, scaled, model.scorer.record.has_target).select(used)
+    return GradedReplies(replies, right, scaled, model.scorer.record.has_target)
 
 
-def _compare(
-    old: LabelledSample,
-    new: LabelledSample,
-    rows: ScoredRows,
-    certificate: Certificate | None,
-    split: UpdateSplit,
-    folder: Path,
-) -> UpdateComparison:
-    thresholds = certificate.thresholds(rows.prices.classes) if certificate else None
-    before = Outcomes.of(old, rows.prices, thresholds)
-    after = Outcomes.of(new, rows.prices)
-    differences = after.paid() - before.paid()
-    most = max(stake(before), stake(after))
-    rate = replace(new.rate(differences), lowest=-most, highest=most)
-    difference, low, high = new.with_interval(after.mean_cost() - before.mean_cost(), rate)
-    return UpdateComparison(
-        folder,
-        rows.prices.costs,
-        certificate.number if certificate else None,
-        len(new),
-        before.metrics(),
-        after.metrics(),
-        difference,
-        low,
-        high,
-        split.note,
-    )
+def _paired_interval(before: Outcomes, after: Outcomes) -> dict[str, Any]:
+    """Return the `low` and `high` ends of the interval for the difference of two chains' costs.
+
+    The usual interval assumes that a case costs the same wherever both runs answer it. Two chains
+    may pay for different calls and give different answers, so here every row counts.
+    """
+    largest = max(stake(before), stake(after))
+    rate = after.sample.rate(after.paid() - before.paid())
+    rate = replace(rate, lowest=-largest, highest=largest)
+    _, low, high = after.sample.with_interval(after.mean_cost() - before.mean_cost(), rate)
+    return {"low": low, "high": high}
