@@ -2,21 +2,23 @@
 
 import shutil
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import abstain
 from benchmarks import answer_sets
 from benchmarks.answer_sets import AnswerSet
-from benchmarks.serving import alternating
 
 _ROWS = 10_000
 _CANDIDATES = 10
 _ROWS_FOR_DECIDING = 3000
 _PAIRS = 200
-HEADER = ["Work", "Time", "One row of a run from scores", "Ratio"]
+HEADER = ["Work", "CPU time", "One row of a run from scores", "Ratio"]
 
 
 def speed_rows(folder: Path) -> list[list[str]]:
@@ -30,11 +32,10 @@ def _fitting(folder: Path) -> list[str]:
     data = answer_sets.right_wrong()
     models = dict(list(data.models.items())[-_CANDIDATES:])
     data = replace(data, table=data.table.sample(_ROWS, random_state=0))
-    start = time.process_time()
-    _fit("answers", data, {"data.models": models, "data.test_size": 0}, folder / "large")
-    seconds = time.process_time() - start
+    keys = {"data.models": models, "data.test_size": 0}
+    seconds = _cpu_seconds(partial(_fit, "answers", data, keys, folder / "large"))
     work = f"Fitting on {_ROWS:,} rows of right_wrong, with {_CANDIDATES} candidates"
-    return [work, f"{seconds:.1f} s of CPU", "", ""]
+    return [work, f"{seconds:.1f} s", "", ""]
 
 
 def _deciding(folder: Path) -> list[list[str]]:
@@ -57,9 +58,19 @@ def _deciding(folder: Path) -> list[list[str]]:
     baseline = partial(scores.predict, row[["gpt41_answer", "gpt41_stated"]])
     rows = []
     for work, (model, case) in cases.items():
-        *seconds, ratio = alternating(partial(model.predict, case), baseline, _PAIRS)
-        rows.append([work, *(f"{1000 * x:.1f} ms" for x in seconds), f"{ratio:.2f}"])
+        decide = partial(model.predict, case)
+        seconds = np.array([[_cpu_seconds(decide), _cpu_seconds(baseline)] for _ in range(_PAIRS)])
+        ratio = np.median(seconds[:, 0] / seconds[:, 1])
+        medians = [f"{1000 * x:.1f} ms" for x in np.median(seconds, axis=0)]
+        rows.append([work, *medians, f"{ratio:.2f}"])
     return rows
+
+
+def _cpu_seconds(work: Callable[[], object]) -> float:
+    """Return the time of this process alone, which other programs disturb less than the clock's."""
+    start = time.process_time()
+    work()
+    return time.process_time() - start
 
 
 def _fit(config: str, data: AnswerSet, keys: dict[str, Any], folder: Path) -> Any:
