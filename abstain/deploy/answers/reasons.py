@@ -70,8 +70,11 @@ class AnswerReasons:
             if not reply.answered[row]:
                 sentences.append(f"No answer came from {self._names[stage]}.")
             elif stage != route.model[row] and UNKNOWN_ANSWER not in (key, reply.key[row]):
-                answer = "the same" if reply.key[row] == key else f'"{shortened(reply.text[row])}"'
-                sentences.append(f"The model {self._names[stage]} answered {answer}.")
+                if reply.key[row] == key:
+                    opinion = f"agreed with {self._names[route.model[row]]}"
+                else:
+                    opinion = f'answered "{shortened(reply.text[row])}"'
+                sentences.append(f"The model {self._names[stage]} {opinion}.")
         return sentences
 
     def _signals(self, row: int) -> list[str]:
