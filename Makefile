@@ -111,7 +111,7 @@ benchmark-certificates: $(INSTALLED) ## simulate how often certificates break, a
 benchmark-year: $(INSTALLED) ## simulate a year of audits, monitoring and updates, and write docs/results.md's tables
 	$(BIN)/python -m benchmarks.year --again
 
-benchmark-answers: $(INSTALLED) ## compare chains of language models with simpler rules, and write docs/answers.md's tables
+benchmark-answers: $(INSTALLED) ## compare chains of language models with simpler rules, and write their tables in docs/results.md
 	$(BIN)/python -m benchmarks.answers runs/benchmark-answers
 
 gpu: ## the GPU's tests, recipes, benchmarks and Table 1; MINUTES=9 OUT=folder; repeat it to go on

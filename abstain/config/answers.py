@@ -9,8 +9,9 @@ import yaml
 
 from abstain.config import Config
 from abstain.config.costs import UNSET, parse_name, parse_price, require_known_keys
+from abstain.config.table_keys import TableKeys
 from abstain.config.yaml_text import parse_yaml, require_within
-from abstain.runtime.errors import InputError, require
+from abstain.runtime.errors import InputError
 
 _MODEL_KEYS = ("answer", "correct", "signals", "probabilities", "price")
 ONLY_MODEL = "the model"
@@ -60,22 +61,41 @@ class ModelColumns:
 
 
 @dataclass(frozen=True)
-class AnswersData:
-    """A table of language models' answers, with signals that may show which answers are right.
+class AnswersData(TableKeys):
+    """A log of language models' graded answers.
+
+    For one model, give `signals` and either `correct` or `target`. A row with an empty answer goes
+    to review. Without `answer`, so does a row in which no signal is a number.
+
+    For a chain, give `models`. Each model there has a `price` for one call, which is a number or
+    `{column: NAME}`, and its own `answer`, `signals` and `correct`. In the place of `answer`, a
+    model may have `probabilities`, and then answers its likeliest class. That is the prefix of its
+    columns of class probabilities, such as `p_`, or a column for each class. One class may have
+    null, for the remaining probability, as in `{yes: p_yes, no: null}`. A reply that is missing
+    from a labelled row counts as a call that has failed.
 
     Args:
-        path: the table's file, OpenAI's batch results, or a log of lm-evaluation-harness.
-        correct: the column that says whether the answer is right.
-        target: instead of `correct`, the column of right answers, which an answer must match.
-        answer: the column of the model's answers.
-        signals: the columns that may tell a right answer from a wrong one, in a list or with commas
-            between them. A model's own log has some by default.
+        path: a table, OpenAI's batch results, or a sample log of lm-evaluation-harness.
+        correct: the column that says whether the answer is right: yes or no, true or false, or 1
+            or 0. Rows where it is empty are left out.
+        target: the column of right answers, in the place of `correct`. An answer must match it,
+            apart from case, spacing, a final full stop, hyphens within words, and the spelling of
+            a number.
+        answer: the column of answers, which `predict` returns as `prediction`.
+        signals: the columns of numbers that may tell a right answer from a wrong one, in a list or
+            with commas between them. Batch results and sample logs have some by default.
         models: a YAML file that lists the candidates for a chain, or its content.
-        labels: a table with the labels of a model's own log, by `custom_id` or `doc_id`.
-        test_size: the share of the rows to hold out for testing.
-        group_column: rows with the same value in this column stay on one side of the split.
+        labels: a table with the labels of batch results or a sample log, by `custom_id` or
+            `doc_id`.
+        test_size: the share of the rows to hold out for testing and certifying. With 0, the figures
+            are from five folds, but a chain's models are still chosen on all rows.
+        group_column: rows with the same value in this column stay on one side of the split. Give
+            it if several rows share a question or a user.
         time_column: a column of dates or numbers. The latest rows become the test split.
-        encoding, sheet, decimal, date_order: a hint on how to read the file, as for `scores`.
+        encoding: the file's text encoding, such as cp1250.
+        sheet: the sheet of an xlsx file.
+        decimal: the decimal mark, `.` or `,`.
+        date_order: `dmy`, `mdy` or `ymd`.
     """
 
     path: str
@@ -85,18 +105,9 @@ class AnswersData:
     signals: str | list[str] | None = None
     models: str | dict[str, Any] | None = None
     labels: str | None = None
-    test_size: float = 0.5
-    group_column: str | None = None
-    time_column: str | None = None
-    encoding: str | None = None
-    sheet: str | None = None
-    decimal: str | None = None
-    date_order: str | None = None
 
     def __post_init__(self) -> None:
-        require(0 <= self.test_size < 1, "data.test_size", "at least 0 and below 1", self.test_size)
-        if self.group_column and self.time_column:
-            raise InputError("give only one of --data.group_column and --data.time_column.")
+        super().__post_init__()
         if self.models and (self.correct or self.answer or self.signals):
             raise InputError(
                 "--data.correct, --data.answer and --data.signals are for a single model. With "

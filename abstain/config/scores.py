@@ -13,11 +13,12 @@ from abstain.config.costs import cost_keys
 from abstain.config.layers import find_config, flag_layer, merge, read_layers
 from abstain.config.sections import General
 from abstain.config.slots import ANSWERS, UNTRAINED
+from abstain.config.table_keys import TableKeys
 from abstain.runtime.errors import InputError, require
 
 
 @dataclass(frozen=True)
-class ScoresData:
+class ScoresData(TableKeys):
     """A table of another model's scores, on labelled rows that it was not trained or tuned on.
 
     Give either `scores`, or both `answer` and `confidence`. Log-probabilities may take the place of
@@ -67,16 +68,9 @@ class ScoresData:
     answer: str | None = None
     confidence: str | None = None
     unlabelled: str | None = None
-    test_size: float = 0.5
-    group_column: str | None = None
-    time_column: str | None = None
-    encoding: str | None = None
-    sheet: str | None = None
-    decimal: str | None = None
-    date_order: str | None = None
 
     def __post_init__(self) -> None:
-        require(0 <= self.test_size < 1, "data.test_size", "at least 0 and below 1", self.test_size)
+        super().__post_init__()
         by_answer = bool(self.answer and self.confidence)
         if bool(self.scores) == by_answer or bool(self.answer) != bool(self.confidence):
             raise InputError(
@@ -85,8 +79,6 @@ class ScoresData:
             )
         if by_answer and (self.logits or self.positive):
             raise InputError("--data.logits and --data.positive are for --data.scores.")
-        if self.group_column and self.time_column:
-            raise InputError("give only one of --data.group_column and --data.time_column.")
 
 
 def is_scores_config(name: str, flags: Mapping[str, Any]) -> bool:

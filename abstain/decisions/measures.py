@@ -92,14 +92,19 @@ def coverage_at_risk(sample: LabelledSample, risk: float) -> float:
 
 def auroc(sample: LabelledSample) -> float | None:
     """Return the chance that a right answer has a higher confidence than a wrong one."""
-    from sklearn.metrics import roc_auc_score  # which is slow to import
-
     is_right = ~sample.wrong
     if len(np.unique(is_right[sample.row_weights > 0])) < 2:
         return None
-    # Unfamiliar rows are at −∞, which scikit-learn refuses. Only the order matters.
-    _, places = np.unique(sample.predictions.ranking, return_inverse=True)
-    return float(roc_auc_score(is_right, places, sample_weight=sample.row_weights))
+    return auroc_of_rows(sample.predictions.ranking, is_right, sample.row_weights)
+
+
+def auroc_of_rows(confidence: np.ndarray, is_right: np.ndarray, weights: np.ndarray) -> float:
+    """Return the AUROC, in which a tie counts as a half. It is 0.5 if no pair can be compared."""
+    _, levels = np.unique(confidence, return_inverse=True)
+    rights = np.bincount(levels, weights * is_right)
+    wrongs = np.bincount(levels, weights * ~is_right)
+    pairs = rights.sum() * wrongs.sum()
+    return float(rights @ (wrongs.cumsum() - wrongs / 2) / pairs) if pairs else 0.5
 
 
 def balanced_loss(outcomes: Outcomes) -> float:

@@ -12,7 +12,7 @@ from abstain.decisions.answers.logit import Choices, fit_logit
 from abstain.decisions.answers.planning import GradedReplies, choose_order, fit_chain
 from abstain.decisions.answers.replies import Replies
 from abstain.decisions.costs import Costs
-from abstain.deploy.answers.findings import auroc
+from abstain.decisions.measures import auroc_of_rows
 
 # Each model shows a signal of 0 or 1, equally often, and is right with these chances.
 CHANCES = np.array([[0.4, 0.9], [0.5, 0.95], [0.7, 0.99]])
@@ -124,4 +124,4 @@ def test_the_auroc_with_ties_and_weights():
     right = random.random(200) < confidence / 5
     weights = random.random(200)
     expected = roc_auc_score(right, confidence, sample_weight=weights)
-    assert auroc(confidence, right, weights) == pytest.approx(expected)
+    assert auroc_of_rows(confidence, right, weights) == pytest.approx(expected)

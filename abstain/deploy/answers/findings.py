@@ -10,6 +10,7 @@ from abstain.config.answers import ModelColumns
 from abstain.decisions.answers.chain import NO_MODEL, Route
 from abstain.decisions.answers.planning import GradedReplies, fit_chain
 from abstain.decisions.costs import Costs
+from abstain.decisions.measures import auroc_of_rows
 from abstain.decisions.outcomes import Outcomes, RiskCoverage
 from abstain.tables.replies import signal_names
 from abstain.tables.splits import Pair
@@ -35,7 +36,7 @@ def rank_signals(
 
     def measures(confidence: np.ndarray) -> Entry:
         aurc = RiskCoverage.of_rows(confidence[answered], ~right, weights).aurc()
-        return {"aurc": aurc, "auroc": auroc(confidence[answered], right, weights)}
+        return {"aurc": aurc, "auroc": auroc_of_rows(confidence[answered], right, weights)}
 
     def of_signals(signals: np.ndarray) -> Entry:
         reduced = replace(graded, replies=[replace(reply, signals=signals)])
@@ -45,7 +46,7 @@ def rank_signals(
     for number, name in enumerate(names):
         values = reply.signals[:, number]
         known = pairs[0][0] & reply.answered & ~np.isnan(values)
-        rises = auroc(values[known], graded.right[known, 0], graded.weights[known]) >= 0.5
+        rises = auroc_of_rows(values[known], graded.right[known, 0], graded.weights[known]) >= 0.5
         oriented = np.nan_to_num(values if rises else -values, nan=-np.inf)
         entry = {"signal": name, "better": "higher" if rises else "lower"}
         entry |= measures(oriented[rows])
@@ -113,12 +114,3 @@ def held_out_route(graded: GradedReplies, pairs: Sequence[Pair], costs: Costs) -
     return Route(
         **{name: np.concatenate([vars(x)[name] for x in routes]) for name in vars(routes[0])}
     )
-
-
-def auroc(confidence: np.ndarray, right: np.ndarray, weights: np.ndarray) -> float:
-    """Return the chance that a right answer ranks above a wrong one. A tie counts as a half."""
-    levels = np.unique(confidence, return_inverse=True)[1]
-    rights = np.bincount(levels, weights * right)
-    wrongs = np.bincount(levels, weights * ~right)
-    pairs = rights.sum() * wrongs.sum()
-    return float(rights @ (wrongs.cumsum() - wrongs / 2) / pairs) if pairs else 0.5

@@ -47,7 +47,7 @@ def update_answers(
     if len(model.models) > 1:
         split = _only_audit(split, rows.name)
     used = split.learnt | split.compared
-    all_graded = _read_graded(model, path, Hints(**hints), used, split.weights)
+    all_graded = _read_graded(model, path, Hints(**hints), used, split.learning_weights())
     graded = all_graded.select(used)
     learnt = split.learnt[used]
     compared = split.compared[used]
@@ -160,10 +160,8 @@ def _read_graded(
             batch.cells.require_prices(columns, batch.replies[stage], is_used)
     by_model = zip(*(batch.replies for batch in batches), strict=True)
     replies = [Replies.concatenate(parts) for parts in by_model]
-    # The reviews of an unfinished queue stand for no rows, but still show what is wrong.
-    row_weights = np.where(weights > 0, weights, weights[weights > 0].min())
     right = np.concatenate(grades) == 1
-    scaled = row_weights / row_weights[used].mean()
+    scaled = weights / weights[used].mean()
     return GradedReplies(replies, right, scaled, model.scorer.record.has_target)
 
 

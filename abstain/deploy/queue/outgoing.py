@@ -108,17 +108,21 @@ class OutgoingQueue:
     def _advice(self, queued: pd.DataFrame, cases: Cases) -> dict[str, Any]:
         """Return the columns that help a reviewer. They would bias the label of an audited row."""
         audited = queued["audited"].to_numpy()
-        suggestions = np.array(self.model.classes, object)[queued["answer"]]
+        suggestions = np.full(len(queued), "", object)
         reasons = np.full(len(queued), _AUDIT_REASON, object)
         if not audited.all():
-            reasons[~audited] = self._reasons(cases.cells[~audited])
-        return {marks.SUGGESTION: np.where(audited, "", suggestions), marks.REASON: reasons}
+            explained = self._explained(cases.cells[~audited])
+            suggestions[~audited] = self._suggestions(queued[~audited], explained)
+            reasons[~audited] = explained[marks.REASON].to_numpy(object)
+        return {marks.SUGGESTION: suggestions, marks.REASON: reasons}
 
-    def _reasons(self, cells: pd.DataFrame) -> np.ndarray:
-        """Return why each of these rows goes to review. That is costly, so no others are asked."""
+    def _suggestions(self, queued: pd.DataFrame, explained: pd.DataFrame) -> np.ndarray:
+        return np.array(self.model.classes, object)[queued["answer"]]
+
+    def _explained(self, cells: pd.DataFrame) -> pd.DataFrame:
+        """Return these rows' decisions with reasons. Those are costly, so no others are asked."""
         with warnings.catch_warnings(action="ignore", category=AbstainWarning):  # said once already
-            explained = self.model.predict(cells, reasons=True, **self._cell_hints)
-        return explained[marks.REASON].to_numpy(object)
+            return self.model.predict(cells, reasons=True, **self._cell_hints)
 
     def _record(self, queued: pd.DataFrame, cases: Cases, batch_rows: int) -> dict[str, Any]:
         """Return the columns that say who decided, and how each row came to be in the queue."""

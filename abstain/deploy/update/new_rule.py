@@ -94,9 +94,7 @@ def _refit(model: RunModel, learnt: LabelledSample, split: UpdateSplit) -> Polic
 
     # The new rows may have classes that the model lacks, and those need prices too.
     classes = [*prices.classes, *map(str, range(len(prices.classes), learnt.target.max() + 1))]
-    weights = split.weights[split.learnt]
-    # The reviews of an unfinished queue have no weight, but still show where errors become common.
-    weighted = learnt.weighted(np.where(weights > 0, weights, weights[weights > 0].min()))
+    weighted = learnt.weighted(split.learning_weights()[split.learnt])
     fitted = Policy(replace(prices, classes=classes)).fit(weighted)
     if not split.has_answered_rows:
         return Policy(prices, offset=min(fitted.offset, model.policy.offset))

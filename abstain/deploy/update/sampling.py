@@ -63,6 +63,15 @@ class UpdateSplit:
         """Whether the labels say anything of the rows that the old rule answers."""
         return self.doubt != _ONLY_REVIEWS
 
+    def learning_weights(self) -> np.ndarray:
+        """Return a positive weight for each row, for fitting on the `learnt` ones.
+
+        The reviews of an unfinished queue stand for no rows, but still show where errors are
+        common. They get the smallest weight of the others.
+        """
+        has_weight = self.weights > 0
+        return np.where(has_weight, self.weights, self.weights[has_weight & self.learnt].min())
+
     def fair(self) -> np.ndarray:
         """Return a mask of labelled rows that were all equally likely to be in it, if any are."""
         return equally_likely(self.sampled.weights * (self.weights > 0)) & (self.doubt is None)
