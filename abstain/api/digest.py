@@ -1,8 +1,8 @@
 """A digest of a live object, so that a run notices when the object has changed.
 
 It covers the object's structure (its code, settings and shapes) and its contents (the lists, arrays
-and tensors that it holds or reads). It leaves out weights, because a script that rebuilds its
-network must still be able to resume its run.
+and tensors that it holds or reads). Weights have a digest of their own, because a network with
+other weights can still take a run's trained weights, or resume it.
 """
 
 import dis
@@ -42,13 +42,29 @@ def digest_of(value: Any, slot: Slot) -> str:
     return _digest(value, lambda part: [*_structure(part), *_contents(part, slot)])
 
 
+def weights_digest_of(value: Any, slot: Slot) -> str | None:
+    """Return the digest of the weights that an object holds or reads, or None if there are none."""
+    parts: dict[int, Any] = {}
+    list(_tokens(value, lambda part: [*_structure(part), *_contents(part, slot)], parts))
+    tensors = [x for x in parts.values() if isinstance(x, Tensor) and _is_weight(x, slot)]
+    if slot is not METHOD:  # whose buffers are among its contents
+        modules = (part for part in parts.values() if isinstance(part, nn.Module))
+        tensors += [buffer for module in modules for buffer in module.buffers(recurse=False)]
+    weights = [_elements(x) for x in tensors if not (nn.parameter.is_lazy(x) or x.is_meta)]
+    return short_hash(repr(weights)) if weights else None
+
+
+def short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
 def structure_digest_of(value: Any) -> str:
     """Return the digest by which release 0.2.0 knew an object. It leaves out the contents."""
     return _digest(value, _structure)
 
 
 def _digest(value: Any, parts_of: Parts) -> str:
-    return hashlib.sha256("\0".join(_tokens(value, parts_of, {})).encode()).hexdigest()[:8]
+    return short_hash("\0".join(_tokens(value, parts_of, {})))
 
 
 def _tokens(value: Any, parts_of: Parts, seen: dict[int, Any]) -> Iterator[str]:

@@ -18,6 +18,7 @@ from abstain.config.slots import ANSWERS
 from abstain.deploy.answers.fit import fit_answers
 from abstain.deploy.fit_scores import fit_scores
 from abstain.runs.records import Command
+from abstain.runs.run import Run
 from abstain.runtime.errors import InputError, caller_wording, is_command, require
 from abstain.runtime.process import importing_torch, training_context
 
@@ -54,6 +55,10 @@ def fit(
 
     If the run's folder already holds this run, training resumes there. A finished run is only
     opened. Any argument that you leave out comes from the config.
+
+    A method or backbone with other initial weights makes another run, in a folder of its own. But
+    if you name a `run_dir`, or train on several devices, the run in that folder is resumed or
+    opened with a warning.
 
     A method or backbone that you pass is copied, so your object stays unchanged. The trained copies
     are `run.model.method` and `run.model.backbone`. Your random state, number of threads and signal
@@ -127,6 +132,7 @@ def plan_run(
             from abstain.api.objects import Objects
             from abstain.training import commands, origin, unused
             from abstain.training import fit as _  # noqa: F401  so that all is imported here
+            from abstain.training.initial_weights import folder_for_weights
         live = Objects([run_dir, settings.get("extend")])
         with training_context(), live.handed_in():
             flags = live.flags(settings)
@@ -138,6 +144,13 @@ def plan_run(
             else:
                 command = commands.command_of(name, flags)
             resolved, folder = commands.find_run(name, flags, optional_path(run_dir))
+            if "extend" in resolved:
+                weights = Run(Path(resolved["extend"])).record().initial_weights
+            else:
+                weights = live.initial_weights()
+            if weights:
+                command = command.replace(initial_weights=weights)
+                folder = folder_for_weights(resolved, folder, weights, is_named=bool(run_dir))
             if is_command():  # which may stop at printing the config
                 unused.warn_of_unused(resolved, command.keys)
             yield PlannedRun(resolved, folder, live, command)

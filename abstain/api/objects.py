@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy, deepcopy
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
@@ -16,7 +16,7 @@ import numpy as np
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
-from abstain.api.digest import digest_of, structure_digest_of
+from abstain.api.digest import digest_of, short_hash, structure_digest_of, weights_digest_of
 from abstain.api.handed import HandedObjects, is_plain, kind_in_words
 from abstain.config.live import (
     TRAINER_KEY,
@@ -25,6 +25,7 @@ from abstain.config.live import (
     live_names_in,
     shown_name,
     table_key,
+    without_weights,
 )
 from abstain.config.slots import BACKBONE, DATA, LR_SCHEDULER, METHOD, OPTIMIZER, Slot
 from abstain.losses.copying import copy_module
@@ -49,13 +50,13 @@ class Objects(HandedObjects):
     Args:
         folders: the runs or sweeps that the call names. If release 0.2.0 made one, its objects keep
             the names that they have there.
-        many: whether each object must be usable for several runs, as in a sweep.
+        sweep_folder: for a sweep, its folder. Each object must then be usable for several runs.
     """
 
-    def __init__(self, folders: Iterable[Any] = (), many: bool = False) -> None:
+    def __init__(self, folders: Iterable[Any] = (), sweep_folder: Path | None = None) -> None:
         super().__init__()
         self.folders = [Path(folder) for folder in folders if folder]
-        self.many = many
+        self.sweep_folder = sweep_folder
         self._digests: dict[str, tuple[Slot, Any, str]] = {}  # by name: slot, object and digest
 
     def warn_of_edits(self) -> None:
@@ -65,6 +66,12 @@ class Objects(HandedObjects):
                     f"{shown_name(name)}, or a value that it reads, has changed since it was "
                     "handed in. The run's model now uses the changed one."
                 )
+
+    def initial_weights(self) -> str | None:
+        """Return a digest of the weights in the method and the backbone, if they have any."""
+        digests = (_weights_of(slot, value) for slot, value, _ in self._digests.values())
+        present = sorted(filter(None, digests))
+        return short_hash(repr(present)) if present else None
 
     def flags(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Return the settings as plain values. A Surrogate instance also supplies the cost."""
@@ -128,7 +135,7 @@ class Objects(HandedObjects):
             self._handed[name] = self._handed[spec["class_path"]]
         else:
             self._handed[name] = target
-        return bool(spec["class_path"] == name)
+        return without_weights(spec["class_path"]) == without_weights(name)
 
     def _name_of(self, slot: Slot, value: Any) -> str:
         named = value.func if isinstance(value, partial) else value
@@ -142,8 +149,37 @@ class Objects(HandedObjects):
                 f"tensors that {label} reads. If you have changed those, train in a new folder."
             )
             name = earlier_name
+        elif self.sweep_folder or any(
+            stored != without_weights(stored) for stored in self._stored_names
+        ):
+            weights = _weights_of(slot, value)
+            if weights:
+                name = self._name_in_sweep(name, live_name(label, f"{digest}_{weights}"))
         self._digests[name] = slot, value, digest
         return name
+
+    def _name_in_sweep(self, name: str, with_weights: str) -> str:
+        """Choose between an object's names, so that other weights never get a sweep's trials."""
+        if with_weights in self._stored_names:
+            return with_weights
+        if name in self._stored_names:
+            warn(
+                f"the earlier trials did not record the weights that {shown_name(name)} reads. If "
+                "you have changed those, train in a new folder."
+            )
+            return name
+        if self.sweep_folder and name in map(without_weights, self._stored_names):
+            warn(
+                f"{shown_name(name)} reads other weights than it did in the earlier trials, so it "
+                "gets new trials. To resume those instead, give it the same weights: load them "
+                "from a file, or call torch.manual_seed before you build them."
+            )
+        return with_weights
+
+    @cached_property
+    def _stored_names(self) -> set[str]:
+        runs = _runs_in(filter(None, [*self.folders, self.sweep_folder]))
+        return {name for run in runs for name in live_names_in(run.config())}
 
     def _spec(self, slot: Slot, value: Any) -> dict[str, Any]:
         """Return the config entry for a class, function or instance, registering it if needed."""
@@ -186,7 +222,7 @@ class Objects(HandedObjects):
         builtin = _as_builtin(value) if slot is METHOD else None
         if builtin:
             return builtin
-        if self.many and isinstance(value, nn.Module) and list(value.parameters()):
+        if self.sweep_folder and isinstance(value, nn.Module) and list(value.parameters()):
             raise InputError(
                 f"each seed of a sweep needs its own initial weights, but this "
                 f"{type(value).__name__} already has weights. Give its class, or a function that "
@@ -252,12 +288,21 @@ def _copied(slot: Slot, value: Any) -> Any:
     return module.train() if slot is METHOD and not module.training else module
 
 
+def _weights_of(slot: Slot, value: Any) -> str | None:
+    return weights_digest_of(value, slot) if slot in (METHOD, BACKBONE) else None
+
+
+def _runs_in(folders: Iterable[Path]) -> Iterator[Run]:
+    """Yield the runs that these folders are, and the trials that they hold."""
+    for folder in folders:
+        yield from (run for run in map(Run, [folder, *folder.glob("*/")]) if run.started)
+
+
 def _names_from_earlier_releases(folders: Iterable[Path]) -> Iterator[str]:
     """Yield the names of live objects in those runs and trials that an earlier release made."""
-    for folder in folders:
-        for run in map(Run, [folder, *folder.glob("*/")]):
-            if run.started and run.is_from_earlier_release():
-                yield from live_names_in(run.config())
+    for run in _runs_in(folders):
+        if run.is_from_earlier_release():
+            yield from live_names_in(run.config())
 
 
 def stored_name_of(slot: Slot, value: Any) -> str | None:

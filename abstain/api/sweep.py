@@ -118,7 +118,10 @@ def sweep(
     with caller_wording(), importing_torch():
         from abstain.api.objects import Objects
 
-    objects = Objects([sweep_dir, extend], many=True)
+        name = config_name(config)
+
+    folder = Path(sweep_dir or extend or default_folder(name, searching=bool(search)))
+    objects = Objects([sweep_dir, extend], sweep_folder=folder)
     with caller_wording(), training_context(), objects.handed_in():
         parts = {
             "method": method,
@@ -141,7 +144,6 @@ def sweep(
         if extend and (axes.keys() - parts.keys() or cost or costs):
             raise InputError("extend continues a sweep's existing trials. Leave out grid and cost.")
 
-        name = config_name(config)
         trainer = objects.trainer_flags(callbacks, None)
         points, slurm_from_files = read_grid([name], axes, flags, searching=bool(options))
         points = [replace(point, flags=objects.flags(point.flags) | trainer) for point in points]

@@ -30,6 +30,7 @@ from abstain.runtime.errors import AbstainWarning, InputError, warn
 from abstain.runtime.process import importing_torch, training_context
 from abstain.scoring.loading import open_model
 from abstain.tables.delimited import Hints
+from abstain.tables.extremes import Rounding
 from abstain.tables.schema import Schema
 
 
@@ -158,12 +159,14 @@ def _new_folder(run: Run, run_dir: Folder | None, digest: str) -> Path:
     return folder
 
 
-def _fit_guard(schema: Schema, sample: LabelledSample, prices: Prices, like: Guard) -> Guard:
+def _fit_guard(
+    schema: Schema, sample: LabelledSample, prices: Prices, like: Guard, rounding: Rounding
+) -> Guard:
     from abstain.scoring.guarding import fit_guard  # a run with a guard has loaded torch already
 
     assert sample.predictions.features is not None
     unimportant = dict.fromkeys(np.flatnonzero(like.scale == 0).tolist(), 0.0)
-    guard, _ = fit_guard(schema, sample.predictions.features, sample, prices, unimportant)
+    guard, _ = fit_guard(schema, sample.predictions.features, sample, prices, unimportant, rounding)
     return guard
 
 

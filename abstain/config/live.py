@@ -1,7 +1,8 @@
 """Live objects: Python objects that a caller passes in, and that have no import path.
 
 A config refers to one as `<live DIGEST>.Name`, and only that name is stored. The name resolves to
-the object only inside a `handed_in` block.
+the object only inside a `handed_in` block. In a sweep, an object that reads weights is named
+`<live DIGEST_WEIGHTS>.Name`, so that other weights make other trials.
 """
 
 import re
@@ -18,11 +19,21 @@ from abstain.runtime.errors import InputError
 TRAINER_KEY = "live"  # in `trainer`: the names of the live callbacks and loggers
 _PREFIX = re.compile(r"<live (\w+)>\.")
 _DIGEST_AND_NAME = re.compile(_PREFIX.pattern + "(.*)")
+_WEIGHTS = re.compile(r"_\w+(?=>\.)")
 _LIVE_OBJECTS = ContextVar[Mapping[str, Any]]("handed")
 
 
 def live_name(name: str, digest: str) -> str:
     return f"<live {digest}>.{name}"
+
+
+def without_weights(name: str) -> str:
+    """Return a name without its digest of weights, if it has one.
+
+    >>> without_weights("<live 0123abcd_4567ef01>.my_net")
+    '<live 0123abcd>.my_net'
+    """
+    return _WEIGHTS.sub("", name)
 
 
 def is_live(name: Any) -> bool:

@@ -187,6 +187,9 @@ class DatasetModule(DataModule):
         values, numbers = np.unique([labels[row] for row in sorted(labels)], return_inverse=True)
         digest.update(repr((values.tolist(), numbers.tolist())).encode())
         targets, classes, test_classes = self._classes(values[numbers].tolist(), splits)
+        fitted_rows = self.splits_to_fit(splits, targets, classes).train
+        if is_scaled and len(fitted_rows) < len(splits.train):  # the labels were unknown until now
+            scaling = moments(self.read(list(fitted_rows.split(self.batch_size)), False))
         shared = ", ".join(f"{key} {format_value(value)}" for key, value in self.shared.items())
         notes = [hugging_face.note] if hugging_face else []
         if shared:

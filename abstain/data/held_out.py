@@ -5,13 +5,15 @@ from dataclasses import replace
 import torch
 
 from abstain.data.module import Corpus, DataModule, DataView
-from abstain.data.splits import Splits
-from abstain.runtime.errors import InputError
-from abstain.tables.names import format_names, listed_classes
+from abstain.data.splits import held_out_numbers, without_classes
+from abstain.tables.names import format_names
 
 
 class HeldOutData(DataView):
-    """A data set without `classes`. All classes are renumbered, with the held-out ones last."""
+    """A data set without `classes`. All classes are renumbered, with the held-out ones last.
+
+    The source has already left those classes out of its scaling, by `splits_to_fit`.
+    """
 
     def __init__(self, source: DataModule, classes: object) -> None:
         super().__init__(source)
@@ -21,22 +23,11 @@ class HeldOutData(DataView):
         corpus = super().load()
         known = corpus.schema.classes
         names = [*known, *corpus.test_classes]
-        removed = listed_classes(self.classes, known, "data.held_out")
-        if len(known) - len(removed) < 2:
-            raise InputError(f"data.held_out must leave two of the {len(known)} classes, or more.")
+        removed = held_out_numbers(self.classes, known)
         kept = [number for number in range(len(names)) if number not in removed]
         targets = torch.tensor(kept + removed).argsort()[corpus.targets]
         is_novel = torch.isin(corpus.targets, torch.tensor(removed))
         test = corpus.splits.test
-
-        def without_removed(splits: Splits) -> Splits:
-            left = Splits(*(rows[~is_novel[rows]] for rows in splits))
-            if any(len(before) and not len(now) for before, now in zip(splits, left, strict=True)):
-                raise InputError(
-                    "data.held_out leaves a split with no row. Hold out fewer classes."
-                )
-            return left
-
         removed_names = format_names([names[number] for number in removed])
         note = (
             f"Held out of all splits: {removed_names}. To test "
@@ -45,8 +36,8 @@ class HeldOutData(DataView):
         return replace(
             corpus,
             targets=targets,
-            splits=without_removed(corpus.splits),
-            folds=tuple(map(without_removed, corpus.folds)),
+            splits=without_classes(corpus.splits, corpus.targets, removed),
+            folds=tuple(without_classes(fold, corpus.targets, removed) for fold in corpus.folds),
             schema=replace(corpus.schema, classes=[names[n] for n in kept if n < len(known)]),
             notes=(*corpus.notes, note),
             posterior=None,

@@ -14,13 +14,14 @@ from torch import Tensor
 
 from abstain.data.loader import Loader, derived_seed
 from abstain.data.noise import LabelNoise
-from abstain.data.splits import FoldSplits, Splits
+from abstain.data.splits import FoldSplits, Splits, held_out_numbers, without_classes
 from abstain.decisions.sampling import Doubt
 from abstain.losses.batch import Batch, Extras
 from abstain.losses.deferral import EXPERT
 from abstain.networks.encoders import Encoder
 from abstain.runtime.errors import InputError, require, warn
 from abstain.tables.names import format_names, near_duplicates
+from abstain.tables.privacy import MIN_ROWS
 from abstain.tables.schema import Schema
 
 _MIN_EVALUATION_BATCH_SIZE = 1024
@@ -51,6 +52,8 @@ class Corpus:
         sampling_weight: how many rows each one stands for, [N], if they were not sampled alike.
         blanks: how many rows without a label go with each one, [N], as in a `LabelledSample`.
         doubt: why the rows on which the run reports may not be a fair sample.
+        min_rows: how many rows, or groups, must share an extreme value for the model to store it.
+        rounded_edges: what the trained model stores in place of the schema's `edges`, if anything.
     """
 
     name: str
@@ -75,6 +78,17 @@ class Corpus:
     sampling_weight: Tensor | None = None
     blanks: Tensor | None = None
     doubt: Doubt | None = None
+    min_rows: int = MIN_ROWS
+    rounded_edges: list[list[float]] | None = None
+
+    def units_of(self, rows: Tensor) -> np.ndarray:
+        """Return a number for each row, which the rows of one group share, as do all copies."""
+        units = rows if self.source_row is None else self.source_row[rows]
+        if self.group is not None:
+            units = self.group[rows]
+        if self.repeat is not None:
+            units = units.masked_fill(self.repeat[rows], -1)
+        return units.numpy()
 
     def expert_on(self, rows: Tensor) -> Tensor | None:
         """Return the expert's answers for these rows, or None if there is no expert."""
@@ -93,6 +107,8 @@ class DataModule(LightningDataModule, ABC):
         batch_seed: the seed of the training batches.
         legacy_reading: whether the run was started by release 0.1.0, and must read data as it did.
         keeps_rare_values: whether an earlier release started it, whose tables kept rare values.
+        held_out_classes: the value of `data.held_out`, if it is set.
+        encodes_held_out: whether an earlier release started it, which scaled on those classes too.
         stored_split: the split that the run has already stored, if any.
     """
 
@@ -101,6 +117,8 @@ class DataModule(LightningDataModule, ABC):
     accelerator = "auto"
     legacy_reading = False
     keeps_rare_values = False
+    held_out_classes: object = None
+    encodes_held_out = False
     stored_split: dict[str, np.ndarray] | None = None
     noise: LabelNoise | None = None
     amount_columns: Sequence[str] = ()
@@ -149,6 +167,15 @@ class DataModule(LightningDataModule, ABC):
             chosen = stored
         self._kept_split = chosen.to_arrays()
         return chosen
+
+    def splits_to_fit(self, splits: Splits, targets: Tensor, classes: Sequence[str]) -> Splits:
+        """Return the splits on which `load` may fit its scaling and encodings.
+
+        They lack the rows of any held-out classes, of which the model must know nothing.
+        """
+        if self.held_out_classes is None or self.encodes_held_out:
+            return splits
+        return without_classes(splits, targets, held_out_numbers(self.held_out_classes, classes))
 
     def split_arrays(self) -> dict[str, np.ndarray] | None:
         """Return the split for a run to store, once `corpus` has been read."""
@@ -261,6 +288,7 @@ class DataView(DataModule):
         self.small = source.small
         self.legacy_reading = source.legacy_reading
         self.keeps_rare_values = source.keeps_rare_values
+        self.encodes_held_out = source.encodes_held_out
         self.batch_seed = source.batch_seed if seed is None else seed
         self.noise = source.noise
 

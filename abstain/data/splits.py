@@ -1,6 +1,6 @@
 """The division of a data set's rows into training, validation and test splits."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from abstain.runtime.errors import InputError
 from abstain.runtime.messages import pluralize
+from abstain.tables.names import listed_classes
 from abstain.tables.splits import Pair, SplitScheme
 
 
@@ -102,6 +103,23 @@ def with_every_class_in_training(splits: Splits, targets: Tensor, rows: int) -> 
             "classes, and to validate and test too. Bring more rows, or merge rare classes."
         )
     return Splits(torch.cat([moved, splits.train]), val, test)
+
+
+def held_out_numbers(value: object, classes: Sequence[str]) -> list[int]:
+    """Return the numbers of the classes that this value of `data.held_out` names."""
+    numbers = listed_classes(value, classes, "data.held_out")
+    if len(classes) - len(numbers) < 2:
+        raise InputError(f"data.held_out must leave two of the {len(classes)} classes, or more.")
+    return numbers
+
+
+def without_classes(splits: Splits, targets: Tensor, held_out: Sequence[int]) -> Splits:
+    """Return the splits without the rows of the `held_out` classes."""
+    is_held_out = torch.isin(targets, torch.tensor(held_out))
+    left = Splits(*(rows[~is_held_out[rows]] for rows in splits))
+    if any(len(before) and not len(now) for before, now in zip(splits, left, strict=True)):
+        raise InputError("data.held_out leaves a split with no row. Hold out fewer classes.")
+    return left
 
 
 def number_folds(

@@ -15,7 +15,7 @@ class Guard:
     All arrays are float32. The first eight have one value for each feature.
 
     Args:
-        least, most: the extremes that training has seen.
+        least, most: the extremes that training has seen, rounded outward unless rows share them.
         low, high: the bounds. They are infinite for a feature that is not a number.
         gap: the value by which the feature shows an empty cell, or NaN if there is none.
         known: 1 for a feature that marks a category which training has seen, and otherwise 0.

@@ -11,8 +11,11 @@ def describe_contents(run: Run, model: RunModel) -> str:
     """Return a few sentences for whoever is about to hand the file on."""
     columns = model.schema.columns or []
     held = ["the weights", "the class names"]
+    is_earlier = run.record().keeps_rare_values
+    min_rows = 1 if is_earlier else run.config()["data"]["init_args"].get("min_rows", 1)
     if columns:
-        held.append("each column's name and histogram, with its least and greatest value")
+        ends = "rounded at its ends" if min_rows > 1 else "which may show its exact extremes"
+        held.append(f"each column's name and histogram, {ends}")
     if not model.schema.scores:
         values = sum(len(column.get("categories", ())) for column in columns)
         ngrams = sum(len(numbering(column.get("vocabulary", ""))) for column in columns)
@@ -20,8 +23,6 @@ def describe_contents(run: Run, model: RunModel) -> str:
         held += [f"{count:,} {kind}" for kind, count in counts.items() if count]
     sentences = [f"The file holds {'; '.join(held)}."]
 
-    is_earlier = run.record().keeps_rare_values
-    min_rows = 1 if is_earlier else run.config()["data"]["init_args"].get("min_rows", 1)
     if columns and not model.schema.scores and min_rows > 1:
         sentences.append(f"Each category value or word is from at least {min_rows} rows or groups.")
     elif columns and not model.schema.scores:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -47,16 +48,11 @@ class TableNet(nn.Module):
                 f"tablenet needs rows of features, got inputs of shape {list(input_shape)}. "
                 "For images, use --model.backbone resnet."
             )
-        bins = [
-            (feature, lower, upper - lower)
-            for feature, feature_edges in enumerate(edges or [])
-            for lower, upper in pairwise(feature_edges)
-        ]
-        source, left, width = torch.tensor(bins).reshape(-1, 3).unbind(1)
+        source, left, width = _bins(edges or [])
         for name, buffer in (("source", source.long()), ("left", left), ("width", width)):
             self.register_buffer(name, buffer.contiguous(), persistent=False)
         piece_gain, feature_gain = _GAINS[variant]
-        gains = [feature_gain] * input_shape[0] + [piece_gain] * len(bins)
+        gains = [feature_gain] * input_shape[0] + [piece_gain] * len(source)
         self.register_buffer("gain", torch.tensor(gains))
         self.scale = nn.Parameter(torch.ones(len(self.gain)))
         self.layers = nn.Sequential(*dense_layers(len(self.gain), hidden, dropout, nn.SiLU))
@@ -68,3 +64,33 @@ class TableNet(nn.Module):
         """Return the clipped features and then their pieces, which are the same in all variants."""
         pieces = ((inputs.index_select(1, self.source) - self.left) / self.width).clamp(0, 1) - 0.5
         return torch.cat([soft_clip(inputs), pieces], 1)
+
+    @torch.no_grad()
+    def widen_outer_bins(self, edges: Sequence[Sequence[float]]) -> None:
+        """Adopt `edges`, in which only each feature's first and last edge have moved outward.
+
+        Within the old edges, each old piece is an affine function of the new one. The first layer
+        absorbs that function, so the outputs there stay the same.
+        """
+        _, left, width = (values.to(self.left) for values in _bins(edges))
+        slope = width / self.width
+        intercept = (slope - 1) / 2 + (left - self.left) / self.width
+        first_piece = len(self.gain) - len(self.source)
+        multiplier = (self.gain * self.scale)[first_piece:]
+        layer = cast(nn.Linear, self.layers[0])
+        weights = layer.weight[:, first_piece:]
+        layer.bias += weights @ (multiplier * intercept)
+        # The weights of unused pieces have not trained, so a change would reveal the old edges.
+        weights *= torch.where(multiplier == 0, 1, slope)
+        self.left = left.contiguous()
+        self.width = width.contiguous()
+
+
+def _bins(edges: Sequence[Sequence[float]]) -> tuple[Tensor, ...]:
+    """Return each bin's feature, left edge and width."""
+    bins = [
+        (feature, lower, upper - lower)
+        for feature, feature_edges in enumerate(edges)
+        for lower, upper in pairwise(feature_edges)
+    ]
+    return torch.tensor(bins).reshape(-1, 3).unbind(1)

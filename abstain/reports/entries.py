@@ -133,6 +133,8 @@ def read_entries(*paths: Path, defaults: bool = False) -> list[Entry]:
             kept[key] = entry
         elif entry.status == "finished" and entry.test_set != earlier.test_set:
             raise _mismatch_error(earlier, entry, "data")
+        elif entry.status == "finished" and _initial_weights_differ(earlier, entry):
+            raise _mismatch_error(earlier, entry, "initial weights")
         kept[key].is_default = earlier.is_default or entry.is_default
     entries = list(kept.values())
     if paths[1:]:
@@ -159,6 +161,13 @@ def options_for(entries: Sequence[Entry], options: ReportOptions) -> ReportOptio
             )
     deferral = all(any(key.startswith("expert.") for key in entry.settings) for entry in entries)
     return replace(options, shifts=names, deferral=deferral)
+
+
+def _initial_weights_differ(one: Entry, other: Entry) -> bool:
+    if one is other:
+        return False
+    recorded = {entry.run.record().initial_weights for entry in (one, other)}
+    return len(recorded - {None}) > 1
 
 
 def _refuse_mixed_code(entries: list[Entry]) -> None:

@@ -25,10 +25,13 @@ class Command(Record):
     Args:
         recipes: the built-in configs that the command names, directly or as a file's `base`.
         keys: the keys that its flags and the user's own files set. config.yaml has their values.
+        initial_weights: a checksum of the weights in the live objects that the user passed, if any.
+            An extension has that of the run which it extends.
     """
 
     recipes: list[str]
     keys: list[str]
+    initial_weights: str | None = None
 
 
 class RunRecord(Record):
@@ -44,6 +47,8 @@ class RunRecord(Record):
         legacy_reading: whether it reads its data as release 0.1.0 did.
         keeps_rare_values: whether it ignores `data.min_rows`, as the runs of earlier releases and
             those built on them do.
+        encodes_held_out: whether the rows of the classes in `data.held_out` count when its inputs
+            are scaled and encoded, as they did in earlier releases.
     """
 
     id: str = ""
@@ -56,11 +61,17 @@ class RunRecord(Record):
     updated_on: list[str] = []
     legacy_reading: bool = False
     keeps_rare_values: bool = True
+    encodes_held_out: bool = True
 
     @property
     def lineage(self) -> list[str]:
         """Its own id, and then those of all runs that it came from."""
         return [self.id, *self.parents, *self.ancestors]
+
+    @property
+    def initial_weights(self) -> str | None:
+        """The checksum of the live weights that it started from, if it has recorded one."""
+        return self.command.initial_weights if self.command else None
 
 
 class NetworkRecord(Record):

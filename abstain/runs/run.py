@@ -112,6 +112,7 @@ class Run:
             updated_on=[*parent.updated_on, *updated_on],
             legacy_reading=parent.legacy_reading,
             keeps_rare_values=parent.keeps_rare_values,
+            encodes_held_out=parent.encodes_held_out,
         )
         derived = Run(folder)
         with derived.create(config, record, self.split()) as writer:

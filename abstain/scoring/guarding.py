@@ -13,10 +13,13 @@ Each limit is then relaxed until the guard adds few reviews and little cost on t
 The distance may use only half of that allowance. `harmless.py` frees the numbers on which no
 decision depends. A flagged row gets a score below every threshold, so that test figures,
 certificates and ONNX files all include the guard.
+
+The stored limits come from rounded extremes, since an exact one could be computed back from them.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -27,6 +30,7 @@ from abstain.decisions.outcomes import Outcomes
 from abstain.decisions.sample import LabelledSample
 from abstain.tables.checksums import fingerprints, is_repeat
 from abstain.tables.columns import Column, Roles, roles_of, spans
+from abstain.tables.extremes import Rounding
 from abstain.tables.privacy import MIN_ROWS
 from abstain.tables.schema import Schema
 
@@ -48,6 +52,7 @@ def fit_guard(
     val: LabelledSample,
     prices: Prices,
     harmless: Mapping[int, float] | None = None,
+    rounding: Rounding | None = None,
 ) -> tuple[Guard, np.ndarray]:
     """Fit a guard to the `known` rows of features, and flag the validation rows.
 
@@ -58,6 +63,7 @@ def fit_guard(
         val: final predictions, with their features.
         harmless: the features that the decisions do not depend on. Each may leave its range by so
             many times its width, and does not count in distances.
+        rounding: rounds the extremes of the known rows. By default, each row is one person's.
     """
     assert val.predictions.features is not None
     roles = roles_of(schema.columns) if schema.columns else _plain_roles(schema, known.shape[1])
@@ -66,7 +72,9 @@ def fit_guard(
     roles.compared[list(harmless)] = False
     known = known[:, :size].astype(np.float32, copy=False)
     features = val.predictions.features[:, :size].astype(np.float32, copy=False)
-    guard = _permissive_guard(schema, roles, known)
+    rounding = rounding or Rounding(np.arange(len(known)), MIN_ROWS)
+    extremes = _rounded_extremes(known, roles, rounding)
+    guard = _permissive_guard(schema, roles, extremes)
     allowance = _Allowance(val, prices)
 
     columns = schema.columns or []
@@ -76,8 +84,12 @@ def fit_guard(
     most_gaps = allowance.strictest(gap_limits, lambda limit: gaps > limit)
 
     offset = roles.offset.astype(np.float32)
-    tolerated = _tolerated_range(columns, known, harmless)
-    low, high = _fit_bounds(known, features, offset, tolerated, allowance)
+    tolerated = _tolerated_range(columns, extremes, harmless)
+    margin_below, margin_above = _choose_margins(known, features, offset, tolerated, allowance)
+    low, _ = _bounds(extremes.least_estimate, extremes.most_estimate, offset, margin_below)
+    _, high = _bounds(extremes.least_estimate, extremes.most_estimate, offset, margin_above)
+    low = np.min([low, tolerated[0], extremes.least], axis=0)
+    high = np.max([high, tolerated[1], extremes.most], axis=0)
 
     centres, distances = _fit_centres(guard, known, features)
     usual_distance = np.sort(distances)[max(1, round(0.99 * len(distances))) - 1]
@@ -94,6 +106,23 @@ def fit_guard(
         radius=np.array(radius, np.float32),
     )
     return guard, allowance.flagged
+
+
+class _Extremes(NamedTuple):
+    """For each feature, the `limit` and the `estimate` of its least and its greatest value."""
+
+    least: np.ndarray
+    least_estimate: np.ndarray
+    most: np.ndarray
+    most_estimate: np.ndarray
+
+
+def _rounded_extremes(known: np.ndarray, roles: Roles, rounding: Rounding) -> _Extremes:
+    by_feature = []
+    for column, offset in zip(known.T, np.nan_to_num(roles.offset), strict=True):
+        values = np.ascontiguousarray(column)
+        by_feature.append([*rounding.least(values, offset), *rounding.greatest(values, offset)])
+    return _Extremes(*np.array(by_feature, np.float32).T.copy())
 
 
 class _Allowance:
@@ -132,14 +161,14 @@ def _plain_roles(schema: Schema, size: int) -> Roles:
     return Roles(offset, np.full(size, np.nan), np.zeros(size, bool), np.ones(size, bool))
 
 
-def _permissive_guard(schema: Schema, roles: Roles, known: np.ndarray) -> Guard:
+def _permissive_guard(schema: Schema, roles: Roles, extremes: _Extremes) -> Guard:
     """Return a guard that knows the features, but has no limits yet."""
-    size = known.shape[1]
+    size = len(extremes.least)
     std = np.array(schema.std or [1.0] * size, np.float32)[:size]
     unlimited = np.full(size, np.inf, np.float32)
     return Guard(
-        least=known.min(0),
-        most=known.max(0),
+        least=extremes.least,
+        most=extremes.most,
         low=-unlimited,
         high=unlimited,
         gap=roles.gap.astype(np.float32),
@@ -154,29 +183,29 @@ def _permissive_guard(schema: Schema, roles: Roles, known: np.ndarray) -> Guard:
 
 
 def _tolerated_range(
-    columns: Sequence[Column], known: np.ndarray, harmless: Mapping[int, float]
+    columns: Sequence[Column], extremes: _Extremes, harmless: Mapping[int, float]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return a range for each feature that the bounds must include. For most, it is empty."""
-    low = np.full(known.shape[1], np.inf, np.float32)
+    low = np.full(len(extremes.least), np.inf, np.float32)
     high = -low
     for feature, margin in harmless.items():
-        values = known[:, feature]
-        low[feature] = values.min() - margin * np.ptp(values)
-        high[feature] = values.max() + margin * np.ptp(values)
+        room = margin * (extremes.most_estimate[feature] - extremes.least_estimate[feature])
+        low[feature] = extremes.least[feature] - room
+        high[feature] = extremes.most[feature] + room
     for column, span in spans(columns):
         if column["kind"] == "text":  # no text has too few unknown words
             low[span.start] = -np.inf
     return low, high
 
 
-def _fit_bounds(
+def _choose_margins(
     known: np.ndarray,
     features: np.ndarray,
     offset: np.ndarray,
     tolerated: tuple[np.ndarray, np.ndarray],
     allowance: _Allowance,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Choose a margin below and one above the known range, and return the bounds."""
+) -> tuple[float, float]:
+    """Choose a margin below and one above the known range."""
     two_lowest: np.ndarray = torch.from_numpy(known).topk(2, 0, largest=False).values.numpy()
     two_highest: np.ndarray = torch.from_numpy(known).topk(2, 0).values.numpy()
     lowest, second_lowest = two_lowest[0], two_lowest[1]
@@ -199,9 +228,7 @@ def _fit_bounds(
 
     margin_below = allowance.strictest(_MARGINS, lambda margin: outside(margin, above=False))
     margin_above = allowance.strictest(_MARGINS, lambda margin: outside(margin, above=True))
-    low, _ = _bounds(lowest, highest, offset, margin_below)
-    _, high = _bounds(lowest, highest, offset, margin_above)
-    return np.minimum(low, tolerated[0]), np.maximum(high, tolerated[1])
+    return margin_below, margin_above
 
 
 @np.errstate(over="ignore")

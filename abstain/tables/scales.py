@@ -2,9 +2,14 @@
 
 import numpy as np
 
+from abstain.tables.columns import roles_of
+from abstain.tables.extremes import Rounding
+from abstain.tables.schema import Schema
+
 _ROWS = 50_000
 _MOST_PIECES = 16
 _ALL_PIECES = 256
+_STEPS_IN_BIN = 4  # so that rounding widens an outer bin only a little
 
 
 def robust_scales(features: np.ndarray, rows: np.ndarray) -> tuple[list[float], list[float]]:
@@ -35,3 +40,35 @@ def quantile_edges(
         feature_edges if is_varied and pieces > 1 else []
         for feature_edges, is_varied in zip(distinct, varied, strict=True)
     ]
+
+
+def with_rounded_ends(
+    schema: Schema, features: np.ndarray, rows: np.ndarray, units: np.ndarray, min_rows: int
+) -> list[list[float]]:
+    """Return the schema's edges, with each feature's first and last edge rounded outward.
+
+    Args:
+        rows: those on which the edges were fitted.
+        units: for each of these rows, the number of its group, or else its own.
+    """
+    assert schema.columns
+    assert schema.edges
+    assert schema.mean
+    assert schema.std
+    rounding = Rounding(units[:_ROWS], min_rows)
+    offsets = np.nan_to_num(roles_of(schema.columns).offset)
+    rounded = [list(edges) for edges in schema.edges]
+    for feature, edges in enumerate(rounded):
+        if len(edges) < 2:
+            continue
+        values = features[rows[:_ROWS], feature]
+        mean = schema.mean[feature]
+        std = schema.std[feature]
+        max_steps = np.diff(edges) * std / _STEPS_IN_BIN
+        least = rounding.least(values, offsets[feature], max_steps[0]).limit
+        greatest = rounding.greatest(values, offsets[feature], max_steps[-1]).limit
+        if least < values.min():
+            edges[0] = min(edges[0], round(float(least - mean) / std, 4))
+        if greatest > values.max():
+            edges[-1] = max(edges[-1], round(float(greatest - mean) / std, 4))
+    return rounded

@@ -16,6 +16,7 @@ from abstain.tables.columns import (
     with_marked_gaps,
 )
 from abstain.tables.copies import find_copies
+from abstain.tables.extremes import Rounding
 from abstain.tables.kinds import kind_of, reason_to_drop
 from abstain.tables.names import (
     find_column,
@@ -98,7 +99,8 @@ class ColumnSurvey:
             rows: the positions, among the labelled rows, of the rows to fit on.
             most: the maximum number of categories to keep for a column.
             units: for each of these rows, the number of its group, or else its own.
-            min_rows: in how many of those units a category must occur.
+            min_rows: in how many of those units a category must occur, and a column with gaps must
+                have a number or a date.
         """
         columns = []
         for name, kind in self.kinds.items():
@@ -110,6 +112,10 @@ class ColumnSurvey:
                     reason = f"no value is in {min_rows} rows or groups"
                     if name in self.declared:
                         warn(f"{name!r} is left out, as {reason}. See --data.min_rows.")
+            elif kind != "text" and not reason and _is_sparse(values, units, min_rows):
+                reason = f"fewer than {min_rows} rows or groups have a value"
+                if name in self.declared:
+                    warn(f"{name!r} is left out, as {reason}. See --data.min_rows.")
             column = fit_column(name, kind, values, name != self.time, most)
             if not reason and not width(column):
                 reason = "constant"
@@ -150,8 +156,15 @@ class ColumnSurvey:
                 "Add --data.time_column to test on the latest rows."
             )
 
-    def lines(self, columns: Sequence[Column]) -> list[str]:
-        """Return a line about each column. In a wide table, similar columns share a line."""
+    def lines(
+        self, columns: Sequence[Column], groups: np.ndarray | None, min_rows: int
+    ) -> list[str]:
+        """Return a line about each column. In a wide table, similar columns share a line.
+
+        A report shows these lines, so they round the extremes that fewer than `min_rows` rows, or
+        `groups`, share.
+        """
+        units = np.arange(len(self.typed)) if groups is None else groups
         wide = len(self.names) > _WIDE_TABLE_COLUMNS
         by_name = {column["name"]: column for column in columns}
         summaries: dict[str, str] = {}
@@ -161,7 +174,8 @@ class ColumnSurvey:
             elif wide:
                 summaries[name] = by_name[name]["kind"]
             else:
-                summaries[name] = by_name[name]["kind"] + self._details(by_name[name])
+                details = self._details(by_name[name], units, min_rows)
+                summaries[name] = by_name[name]["kind"] + details
         if wide:
             alike: dict[str, list[str]] = {}
             for name, summary in summaries.items():
@@ -170,7 +184,7 @@ class ColumnSurvey:
         padding = min(30, max(map(len, summaries)))
         return [f"  {printable(name):{padding}}  {summary}" for name, summary in summaries.items()]
 
-    def _details(self, column: Column) -> str:
+    def _details(self, column: Column, units: np.ndarray, min_rows: int) -> str:
         values = self.typed[str(column["name"])]
         details = []
         if column["kind"] == "category":
@@ -185,12 +199,19 @@ class ColumnSurvey:
         elif column["kind"] == "text":
             gaps = (values == "").sum()
             details.append(pluralize(len(numbering(column["vocabulary"])), "n-gram"))
+        elif column["kind"] == "date":
+            gaps = values.isna().sum()
+            form = "%Y-%m" if min_rows > 1 else "%Y-%m-%d"
+            details.append(f"{values.min():{form}} to {values.max():{form}}")
         else:
             gaps = values.isna().sum()
-            form = "%Y-%m-%d" if column["kind"] == "date" else ".6g"
+            numbers = values.dropna().to_numpy(np.float64)
+            rounding = Rounding(units[values.notna().to_numpy()], min_rows)
+            least = rounding.least(numbers).limit
+            greatest = rounding.greatest(numbers).limit
             unit = self.parser.spellings[column["name"]].unit
             suffix = f" {printable(unit)}" if unit else ""
-            details.append(f"{values.min():{form}} to {values.max():{form}}{suffix}")
+            details.append(f"between {least:.6g} and {greatest:.6g}{suffix}")
         if gaps:
             details.append(pluralize(gaps, "gap"))
         return ", ".join(["", *details])
@@ -227,3 +248,9 @@ class ColumnSurvey:
                 "Fill it in, or remove that row."
             )
         return values
+
+
+def _is_sparse(values: pd.Series, units: np.ndarray, min_rows: int) -> bool:
+    """Return whether so few cells are filled that the column's median and scale would show them."""
+    is_filled = values.notna().to_numpy()
+    return not is_filled.all() and 0 < len(np.unique(units[is_filled])) < min_rows

@@ -35,6 +35,7 @@ from abstain.scoring.harmless import harmless_features
 from abstain.scoring.module import ScoringModule
 from abstain.scoring.post_hoc import PostHocScore
 from abstain.scoring.scorer import TorchScorer, load_module, to_numpy
+from abstain.tables.extremes import Rounding
 from abstain.training.blending import blend_test_outputs
 from abstain.training.features import Features, compute_features
 from abstain.training.parts import make_data, make_risk
@@ -108,7 +109,8 @@ def fit_policy(setup: Setup, outputs: dict[str, NetworkOutputs]) -> tuple[Policy
     known_rows = torch.cat([data.corpus.splits.train, data.corpus.splits.val]).unique()
     known = data.inputs_of(known_rows).numpy()
     harmless = _harmless_features(setup, policy, val, known)
-    guard, flagged = fit_guard(model.schema, known, val, policy.prices, harmless)
+    rounding = Rounding(data.corpus.units_of(known_rows), data.corpus.min_rows)
+    guard, flagged = fit_guard(model.schema, known, val, policy.prices, harmless, rounding)
     policy = replace(policy, guard=guard)
     tested = {name: policy.adjust_sample(sample) for name, sample in splits.items()}
     return policy, {"val": val.with_predictions(unfamiliar=flagged), **tested}

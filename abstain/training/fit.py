@@ -313,7 +313,9 @@ def _reference(data: DataModule) -> dict[str, Any] | None:
     rows = data.corpus.splits.train[:MOST_ROWS]
     if data.corpus.sampling_weight is not None:
         rows = rows[equally_likely(data.corpus.sampling_weight[rows].numpy())]
-    return describe_columns(data.inputs_of(rows).numpy(), columns)
+    features = data.inputs_of(rows).numpy()
+    units = data.corpus.units_of(rows)
+    return describe_columns(features, columns, units=units, min_rows=data.corpus.min_rows)
 
 
 def _record(
@@ -329,6 +331,7 @@ def _record(
         command=command,
         legacy_reading=data.legacy_reading,
         keeps_rare_values=data.keeps_rare_values,
+        encodes_held_out=data.encodes_held_out,
     )
 
 

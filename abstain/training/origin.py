@@ -8,7 +8,7 @@ from torch import Tensor
 
 from abstain.config import Config
 from abstain.config.identity import differences
-from abstain.config.live import is_live, shown_name
+from abstain.config.live import is_live, shown_name, without_weights
 from abstain.config.sources import source_checksums
 from abstain.data.experts import labels_file
 from abstain.data.module import Corpus, DataModule
@@ -97,9 +97,14 @@ def inherited_columns(config: Config, like: Run | None) -> Schema:
 def reading_of(origin: Run | None) -> tuple[bool, ...]:
     """Return a key that is equal for runs which read data in the same release's way."""
     if origin is None:
-        return False, False, False
+        return False, False, False, False
     record = origin.record()
-    return record.legacy_reading, record.keeps_rare_values, lacks_stored_split(origin)
+    return (
+        record.legacy_reading,
+        record.keeps_rare_values,
+        record.encodes_held_out,
+        lacks_stored_split(origin),
+    )
 
 
 def checksums_of(config: Config) -> dict[str, str]:
@@ -157,8 +162,9 @@ def load_initial_weights(config: Config, model: ScoringModule) -> str:
     parts = "predictor" if same_classes else "backbone"
     (earlier,) = networks_of(record.scorer)
     current = model.network_record
-    earlier_backbone = earlier.backbone["class_path"]
-    if is_live(earlier_backbone) and earlier_backbone != current.backbone["class_path"]:
+    earlier_backbone = without_weights(earlier.backbone["class_path"])
+    current_backbone = without_weights(current.backbone["class_path"])
+    if is_live(earlier_backbone) and earlier_backbone != current_backbone:
         warn(
             f"this backbone's code or settings are not those of {shown_name(earlier_backbone)} in "
             f"{run.folder}, so the weights from there may not suit it."

@@ -154,6 +154,8 @@ def make_data(
         data.in_memory = table
     data.legacy_reading = legacy_reading
     data.keeps_rare_values = bool(like and like.record().keeps_rare_values)
+    data.encodes_held_out = bool(like and like.record().encodes_held_out)
+    data.held_out_classes = spec.get("held_out")
     data.accelerator = str(config["trainer"]["accelerator"])
     if like and _splits_alike(like.config(), config):
         data.stored_split = like.split()

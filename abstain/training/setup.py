@@ -64,6 +64,7 @@ class Setup:
         guarded: whether the policy is to get a guard.
         first_length: the `max_epochs` of the run that this one extends.
         regressions: for a scorecard, the weights of each fold's logistic regression.
+        rounded_edges: the bin edges that the model gets once it has trained, if they change.
     """
 
     data: DataModule
@@ -79,6 +80,7 @@ class Setup:
     notes: tuple[str, ...] = ()
     first_length: int | None = None
     regressions: Tensor | None = None
+    rounded_edges: list[list[float]] | None = None
 
     def stages(self) -> list[Stage]:
         return self.plan.stages(self.model.surrogate)
@@ -216,6 +218,7 @@ def set_up(config: Config, data: DataModule) -> Setup:
         notes=tuple(notes),
         first_length=config.get("extended_after", [None])[0],
         regressions=regressions,
+        rounded_edges=None if "init_from" in config else corpus.rounded_edges,
     )
 
 

@@ -35,6 +35,7 @@ from abstain.training.callbacks.progress import Progress
 from abstain.training.callbacks.selection import Selection, TestCurves
 from abstain.training.ensemble_module import EnsembleModule
 from abstain.training.long_steps import GroupedData, allows_long_steps, with_long_steps
+from abstain.training.rounded_edges import round_edges
 from abstain.training.run_module import Recipe, RunModule
 from abstain.training.setup import Setup
 from abstain.training.stack.data import gather_data
@@ -70,15 +71,23 @@ def train(
     """
     first = setups[0]
     if first.is_logistic_regression:
+        _round_edges(setups)
         return TrainingState(), [[]]
     progress = Progress(sum(first.lengths()), first.trainer["enable_progress_bar"], quicker)
     training = _Training(setups, folder, writers, tracker, progress, history, names)
     with closing(progress):
         by_stage = zip(*map(Setup.stages, training.members), strict=True)
         kept = [training.stage(number, stages) for number, stages in enumerate(by_stage, start=1)]
+    _round_edges(setups)
     # An ensemble reports the latest of its members' selected epochs.
     by_run = torch.stack(kept, dim=1).view(len(setups), -1, len(kept)).amax(1)
     return training.state, by_run.tolist()
+
+
+def _round_edges(setups: Sequence[Setup]) -> None:
+    for setup in setups:
+        if setup.rounded_edges:
+            round_edges(setup.model, setup.rounded_edges)
 
 
 class _Training:

@@ -142,8 +142,9 @@ def test_the_caller_is_left_as_it_was(own, capsys):
     assert len(err.splitlines()) <= 6
 
 
-def test_edited_code_or_settings_are_another_run_and_new_weights_are_not(own, capsys):
+def test_edited_code_or_settings_are_another_run_and_a_comment_is_not(own, capsys):
     def fit(own, gap=1.0, **more):
+        torch.manual_seed(0)
         parts = {"method": own.Squared(0.2, gap), "backbone": own.net(18)}
         return abstain.fit("vehicle", **parts, overrides=epochs(1), **more).folder
 

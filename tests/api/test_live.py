@@ -135,7 +135,7 @@ class Awkward(nn.Sequential):
         self.activations = [normed.bias * 2]
 
 
-def test_ordinary_modules_are_copied_and_their_weights_make_no_other_run():
+def test_ordinary_modules_are_copied_and_their_weights_are_not_in_their_name():
     backbone = Awkward()
     before = backbone[0].weight_v.clone()
     run = abstain.fit("vehicle", backbone=backbone, overrides=epochs(1))

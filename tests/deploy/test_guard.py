@@ -36,7 +36,7 @@ def broken():
 def test_each_kind_of_broken_row_has_its_reason_also_in_onnx_and_under_any_rule(cli):
     rows, model = broken(), abstain.load("run")
     reasons = model.predict(rows, details=True)["reason"]
-    assert 412 <= int(reasons[0].split()[2].replace(",", "")) < 800
+    assert 390 <= int(reasons[0].split()[2].replace(",", "")) < 800
     assert reasons[0].endswith("times the largest seen")
     assert reasons[1].startswith("amount is -50, below the least seen")
     assert "below the least seen" in reasons[2]

@@ -113,13 +113,14 @@ class Images(OwnData):
                 f"better than they are. Copies found: {copied:,}."
             )
 
+        fitted_rows = self.splits_to_fit(folded.splits, torch.from_numpy(targets), classes).train
         heading = f"{units}, {len(classes)} classes ({format_names(classes)})."
         content = file_hashes.tobytes() + repr(self.names).encode()
         return Corpus(
             self.folders[0].name,
             torch.from_numpy(targets),
             folded.splits,
-            self._schema(classes, file_hashes, folded.splits.train),
+            self._schema(classes, file_hashes, fitted_rows),
             hashlib.sha256(content).hexdigest(),
             folds=folded.folds,
             notes=(

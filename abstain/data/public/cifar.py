@@ -49,10 +49,12 @@ class CIFAR10(DataModule):
             len(records) - test_count, self.seed, self.val_size, separate_test=test_count
         )
         splits = self.keep_split(splits).splits
-        mean, std = moments(self.images[rows] for rows in splits.train.split(1024))
+        targets = records[:, 0].long()
+        fitted_rows = self.splits_to_fit(splits, targets, CLASSES.split()).train
+        mean, std = moments(self.images[rows] for rows in fitted_rows.split(1024))
         return Corpus(
             name="cifar10",
-            targets=records[:, 0].long(),
+            targets=targets,
             splits=splits,
             schema=Schema(CLASSES.split(), [3, 32, 32], "uint8", mean, std),
             checksum="official",  # `read_records` rejects any other content

@@ -66,10 +66,12 @@ class Synthetic(DataModule):
         targets = torch.cat([test_targets, targets])
         test, train, val = torch.arange(sum(sizes)).split(sizes)
         names = [str(number) for number in range(len(self.means))]
-        schema = Schema(names, [self.means.shape[1]], "float32", *moments([self.features[train]]))
+        splits = Splits(train, val, test)
+        fitted_rows = self.splits_to_fit(splits, targets, names).train
+        mean, std = moments([self.features[fitted_rows]])
+        schema = Schema(names, [self.means.shape[1]], "float32", mean, std)
         # All means are equally far from the origin, so their norms cancel.
         posterior = (self.features.double() @ self.means.double().T).softmax(1).float()
-        splits = Splits(train, val, test)
         return Corpus("synthetic", targets, splits, schema, str(self.shape), posterior=posterior)
 
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:

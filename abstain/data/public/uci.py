@@ -71,17 +71,19 @@ class UCI(DataModule):
         table = ColumnParser(str(source.path), Hints()).typed(
             table.set_axis(table.index + 2), kinds
         )
-        train = table.iloc[splits.train.numpy()]
+        names = [str(name) for name in classes]
+        targets = torch.tensor(codes)
+        fitted_rows = self.splits_to_fit(splits, targets, names).train
+        train = table.iloc[fitted_rows.numpy()]
         columns = [
             _without_preprocessing(fit_column(name, kinds[name], train[name])) for name in kinds
         ]
         self.features = torch.from_numpy(encode(table, columns))
-        mean, std = moments([self.features[splits.train]])
-        names = [str(name) for name in classes]
+        mean, std = moments([self.features[fitted_rows]])
         schema = Schema(names, [len(mean)], "float32", mean, std, columns, str(labels.name))
         checksum = hashlib.sha256(source.path.read_bytes()).hexdigest()
         seen = fingerprints(self.features[torch.cat(splits[:2])].numpy())
-        return Corpus(source.name, torch.tensor(codes), splits, schema, checksum, seen=seen)
+        return Corpus(source.name, targets, splits, schema, checksum, seen=seen)
 
     def read(self, batches: list[Tensor], training: bool) -> Iterator[Tensor]:
         return iter(take(self.features, batches, self.device))

@@ -23,7 +23,7 @@ from abstain.tables.columns import (
     width,
 )
 from abstain.tables.rates import ClassRates
-from abstain.tables.scales import quantile_edges, robust_scales
+from abstain.tables.scales import quantile_edges, robust_scales, with_rounded_ends
 from abstain.tables.schema import Schema
 from abstain.tables.text import MOST_TOKENS, fit_vocabulary, token_width, warn_of_cuts
 
@@ -43,7 +43,7 @@ class TableFeatures:
         typed: the parsed cells, indexed by row number. Rows that it lacks have no label.
         encoder: the name of the pretrained text encoder, if any.
         units: for each training and validation row, the number of its group, or else its own.
-        min_rows: in how many of those units an n-gram must occur.
+        min_rows: in how many of those units an n-gram or an extreme value must occur.
         frozen: whether the texts are embedded here. If not, the inputs end with their tokens.
     """
 
@@ -67,6 +67,8 @@ class TableFeatures:
         self.frozen = frozen
         self.columns = columns
         self.folded = folded
+        self.units = units
+        self.min_rows = min_rows
         self.name = encoder
         self.size = len(targets)
         rows = typed.index.to_numpy()
@@ -166,6 +168,12 @@ class TableFeatures:
                 text={"features": self.width, "topics": topics, "encoder": config},
             )
         return replace(schema, input_shape=[len(mean)], mean=mean, std=std, edges=edges)
+
+    def rounded_edges(self, schema: Schema) -> list[list[float]]:
+        """Return the edges of the completed schema, without the columns' exact extremes."""
+        train = self.folded.splits.train.numpy()
+        units = self.units[self.folded.known.searchsorted(train)]
+        return with_rounded_ends(schema, self.dense, train, units, self.min_rows)
 
     @property
     def _raw_width(self) -> int:

@@ -86,7 +86,8 @@ class Table(OwnData):
             ModernBERT with safetensors weights. A text's embedding is the mean over its tokens. No
             code from the hub is run.
         min_rows: in how many rows, or groups, a category or an n-gram must occur for the model to
-            keep it. This keeps rare values, such as names, out of the model's files.
+            keep it. This keeps rare values, such as names, out of the model's files. A column's
+            least or greatest number is rounded unless as many share it. With 1, all are kept.
         frozen: false fine-tunes the encoder. `--finetune true` sets it.
     """
 
@@ -157,7 +158,8 @@ class Table(OwnData):
 
         use_class_rates = self.class_rates and not self.legacy_reading
         max_categories = MOST_VALUES if use_class_rates else MOST_CATEGORIES
-        known = np.searchsorted(main_file.rows, folded.known)
+        fitted = self._folds_to_fit(folded, torch.from_numpy(targets), classes)
+        known = np.searchsorted(main_file.rows, fitted.known)
         groups = _joined_groups(survey)
         min_rows = 1 if self.keeps_rare_values else self.min_rows
         units = known if groups is None or min_rows == 1 else groups[known]
@@ -172,7 +174,7 @@ class Table(OwnData):
         ]
         typed = pd.concat([typed, *test_tables])
         encoded = TableFeatures(
-            typed, columns, targets, folded, self.encoder, units, min_rows, frozen=self.small
+            typed, columns, targets, fitted, self.encoder, units, min_rows, frozen=self.small
         )
         self.encoded = encoded
         encoded.encode_all(" and ".join(file.source for file in files), self.accelerator)
@@ -198,16 +200,17 @@ class Table(OwnData):
         group, doubt = self._groups(files, survey)
         weights = np.concatenate([file.sampling.weights for file in files])
         is_weighted = any(file.has_unequal_weights for file in files)
+        schema = encoded.complete_schema(schema)
         return Corpus(
             self.paths[0].stem,
             torch.from_numpy(targets),
             folded.splits,
-            encoded.complete_schema(schema),
+            schema,
             self.in_memory.checksum() if self.in_memory else file_checksum(self.paths),
             folds=folded.folds,
             notes=(
                 heading,
-                *survey.lines(columns),
+                *survey.lines(columns, groups, min_rows),
                 *pretrained,
                 *_notes_on_copies(repeat[main_file.rows]),
                 how,
@@ -222,6 +225,8 @@ class Table(OwnData):
             sampling_weight=torch.from_numpy(weights) if is_weighted else None,
             blanks=self._blanks(files, folded.splits.test.numpy()),
             doubt=doubt or files[-1].sampling.doubt,
+            min_rows=min_rows,
+            rounded_edges=encoded.rounded_edges(schema) if min_rows > 1 else None,
         )
 
     def raw_inputs(self, batches: list[Tensor]) -> Iterator[Tensor]:
@@ -240,6 +245,10 @@ class Table(OwnData):
                 text = text[:_SHOWN_CHARACTERS] + "…"
             thumbnails[row] = {"text": text}
         return thumbnails
+
+    def _folds_to_fit(self, folded: FoldSplits, targets: Tensor, classes: list[str]) -> FoldSplits:
+        folds = tuple(self.splits_to_fit(fold, targets, classes) for fold in folded.folds)
+        return FoldSplits(self.splits_to_fit(folded.splits, targets, classes), folds)
 
     def _amounts(self, files: list[LabelledTable], survey: ColumnSurvey, schema: Schema) -> Tensor:
         """Return each row's values in the columns that the costs depend on."""

@@ -14,16 +14,18 @@ from abstain.decisions.sampling import equally_likely
 from abstain.decisions.summary import summarise
 from abstain.deploy.labelled import ScoredRows
 from abstain.deploy.run_model import RunModel
+from abstain.deploy.segments import min_rows_of
 from abstain.deploy.update.sampling import FEWEST_LABELS, UpdateSplit
 from abstain.runs.run import Run
 from abstain.runs.writer import RunContents
 from abstain.tables.checksums import file_checksum, with_amounts
+from abstain.tables.extremes import Rounding
 from abstain.tables.schema import Schema
 from abstain.tables.spread import describe_columns
 
 _FEWEST_TEST_ROWS = 5
 # Fits a guard like the given one to a sample. It needs torch, as every run with a guard does.
-GuardFitter = Callable[[Schema, LabelledSample, Prices, Guard], Guard]
+GuardFitter = Callable[[Schema, LabelledSample, Prices, Guard, Rounding], Guard]
 
 
 def write_new_rule(
@@ -42,14 +44,15 @@ def write_new_rule(
     Args:
         path, hints: where the new rows are, and how they were read. `--by` reads them again.
     """
+    min_rows = min_rows_of(run)
     raw = rows.sample.with_predictions(rows.raw)
     policy = _refit(model, raw.select(split.learnt), split)
     if model.policy.guard is not None:  # rows that people have now labelled are familiar
         learnt = policy.adjust_sample(raw.select(split.learnt))
         guard = model.policy.guard
-        policy = replace(
-            policy, guard=guard.widened(fit_guard(model.schema, learnt, rows.prices, guard))
-        )
+        rounding = Rounding(learnt.units, min_rows)
+        of_new_rows = fit_guard(model.schema, learnt, rows.prices, guard, rounding)
+        policy = replace(policy, guard=guard.widened(of_new_rows))
     final = replace(policy.adjust_sample(raw), blanks=split.blanks)
     if final.group is not None:
         final = replace(final, group=final.units)  # a hash could give away a group's name
@@ -73,7 +76,12 @@ def write_new_rule(
     if model.schema.columns and rows.raw.features is not None:
         random = split.sampled.sampling.random
         typical = random if random.sum() >= FEWEST_LABELS else equally_likely(split.weights)
-        reference = describe_columns(rows.raw.features[typical], model.schema.columns)
+        reference = describe_columns(
+            rows.raw.features[typical],
+            model.schema.columns,
+            units=raw.units[typical],
+            min_rows=min_rows,
+        )
     hashes = with_amounts(rows.hashes, rows.raw.amounts) if model.schema.scores else rows.hashes
     seen = np.concatenate([run.seen(), hashes[split.learnt]])
     weights = model.scorer.weights()
