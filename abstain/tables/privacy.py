@@ -1,6 +1,7 @@
 """Keeping a table's rare values out of the model, whose files people hand on.
 
 This is no formal privacy. It only keeps the model from listing what single records hold.
+`extremes.py` does the same for the least and greatest values of numbers.
 """
 
 import re

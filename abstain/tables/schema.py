@@ -19,6 +19,7 @@ class Schema:
         target: the name of a table's label column.
         date_order: the order of day and month in a table's dates.
         edges: for each standardised feature, the quantiles that a backbone may use as bin edges.
+            A trained model's outer edges are rounded, where the exact ones would be one row's.
         encoder: the pretrained network, for images or text.
         embedded_from: the shape of the image or encoded row that a frozen encoder takes, if any.
         text: the number of column `features`, the number of `topics`, and any `encoder`'s config.
