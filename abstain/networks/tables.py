@@ -79,7 +79,7 @@ class TableNet(nn.Module):
         multiplier = (self.gain * self.scale)[first_piece:]
         layer = cast(nn.Linear, self.layers[0])
         weights = layer.weight[:, first_piece:]
-        layer.bias += weights @ (multiplier * intercept)
+        layer.bias.add_(weights @ (multiplier * intercept))
         # The weights of unused pieces have not trained, so a change would reveal the old edges.
         weights *= torch.where(multiplier == 0, 1, slope)
         self.left = left.contiguous()

@@ -13,6 +13,7 @@ import numpy as np
 _STEPS_IN_RANGE = 20
 _STEPS_FROM_ZERO = 4  # so that a positive least value keeps its order of magnitude
 _ROUND_DIGITS = (1, 2, 5, 10)
+_INWARD = 0.75  # in steps, from a limit to its estimate
 _TOLERANCE = 1e-3  # in steps: how far float32 may have moved a value that lies on the grid
 
 
@@ -21,7 +22,8 @@ class Extreme(NamedTuple):
 
     Args:
         limit: a number that no value lies beyond.
-        estimate: the middle of the step that holds the true extreme.
+        estimate: a guess at the true extreme, from the limit and the step alone. It leans inward,
+            so that a guard which builds on it is hardly looser than with the true value.
     """
 
     limit: float
@@ -64,7 +66,7 @@ class Rounding:
         limit = -_next_multiple(-value, step)
         if is_positive:
             limit = max(limit, 0.0)
-        return Extreme(limit - offset, limit + step / 2 - offset)
+        return Extreme(limit - offset, limit + _INWARD * step - offset)
 
     def greatest(
         self, values: np.ndarray, offset: float = 0.0, max_step: float = math.inf
@@ -75,7 +77,7 @@ class Rounding:
             return Extreme(feature, feature)
         step = _step(values, offset, max_step)
         limit = _next_multiple(feature + offset, step)
-        return Extreme(limit - offset, limit - step / 2 - offset)
+        return Extreme(limit - offset, limit - _INWARD * step - offset)
 
     def in_tails(self, points: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Return a mask of the points that fewer than `min_rows` units reach, from either side."""
