@@ -60,6 +60,11 @@ class Signature:
         self.parser = _parser(target, {*self.refused, *others})
         self._parsed: dict[str, Namespace] = {}
         self._defaults = vars(self.parser.get_defaults())
+        self._int_or_float = {
+            name
+            for name, parameter in _parameters(target).items()
+            if all(kind in get_args(parameter.annotation) for kind in (int, float))
+        }
         self._plain_defaults = {}
         for name, default in self._defaults.items():
             with suppress(TypeError, ValueError):  # such as a module or a class
@@ -77,6 +82,7 @@ class Signature:
                 explicit, format="json", skip_unset=False, skip_validation=True
             )
         checked = deepcopy(self._plain_defaults) | json.loads(dumped, object_hook=_without_objects)
+        checked |= self._whole_numbers(arguments)
         return {name: checked[name] for name in self._defaults if name in checked} | extras
 
     def extras(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -97,8 +103,20 @@ class Signature:
         defaults = self._plain_defaults
         arguments = {name: value for name, value in arguments.items() if name not in extras}
         built = self.parser.instantiate(self._parse(arguments))
+        built.update(Namespace(**self._whole_numbers(arguments)))
         changed = (k for k, value in arguments.items() if k not in defaults or defaults[k] != value)
         return {name: built[name] for name in changed} | extras
+
+    def _whole_numbers(self, arguments: Mapping[str, Any]) -> dict[str, int]:
+        """Return the ints that were given to parameters which take an int or a float.
+
+        The two may differ in meaning: for Lightning, 1 is one batch, and 1.0 is all of them.
+        jsonargparse converts to the first type of a union that fits, and Python's cache of unions
+        may swap their order, depending on what has been imported.
+        """
+        names = self._int_or_float.intersection(arguments)
+        values = {name: _plain(arguments[name], self.prefix + name) for name in names}
+        return {name: value for name, value in values.items() if type(value) is int}
 
     def _parse(self, arguments: Mapping[str, Any]) -> Namespace:
         known = [*self._defaults, *self.others]
