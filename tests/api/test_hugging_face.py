@@ -78,7 +78,7 @@ def test_a_model_and_a_dataset_dict_train_predict_and_certify():
     said = run.model.predict(data["test"].remove_columns("label"))
     assert said["score"].tolist() == pytest.approx(run.outputs["test"]["score"].tolist(), abs=1e-3)
     assert abstain.certify(run, max_error=0.2)
-    with pytest.raises(InputError, match="as the split 'test'"):
+    with pytest.raises(InputError, match="whose split 'test' holds"):
         abstain.certify(run, data["test"], max_error=0.2)
     with pytest.raises(InputError, match="not one tensor of a fixed shape"):
         abstain.export(run)
