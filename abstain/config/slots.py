@@ -48,6 +48,7 @@ METHOD = Slot(
         "cao_gce": "abstain.CaoGCE",
         "cost_sensitive": "abstain.CostSensitive",
         "one_vs_all": "abstain.OneVsAll",
+        "fenchel_young": "abstain.FenchelYoung",
         "gamblers": "abstain.Gamblers",
         "margin": "abstain.MarginThreshold",
         "auto": "abstain.Auto",
