@@ -8,7 +8,7 @@ from abstain.deploy.assess import Assessment, PromiseCheck
 from abstain.deploy.certify import Certified, NotCertified, Shortfall
 from abstain.deploy.text_tables import format_share, segment_tables
 from abstain.deploy.update.compare import UpdateComparison
-from abstain.reports.review import Review, class_table, describe_sampling
+from abstain.reports.review import Review, class_tables, describe_sampling
 from abstain.reports.run import closing_table
 from abstain.runtime.messages import pluralize, round_up
 from abstain.runtime.text import text_table
@@ -26,7 +26,7 @@ def certification_text(certification: Certified | NotCertified) -> str:
     closing = [certificate.assumption, "To apply it, add --certified to predict, test or export."]
     if certificate.number > 1:
         closing.append(_REPLACES_EARLIER)
-    tables = [class_table(certification.outcomes.class_shares())]
+    tables = class_tables(certification.outcomes)
     if certificate.by:
         costs = certification.outcomes.prices.costs
         tables += segment_tables(certificate.by, certificate.evidence["segment_figures"], costs)
@@ -38,7 +38,7 @@ def assessment_text(assessment: Assessment) -> str:
     parts = [closing_table(assessment.result)]
     review = review_of_assessment(assessment)
     if review:
-        parts += [review.summary().text(), class_table(review.outcomes.class_shares()).text()]
+        parts += [table.text() for table in (review.summary(), *class_tables(review.outcomes))]
     if review and assessment.by:
         parts += [
             x.text() for x in segment_tables(assessment.by, assessment.segments, review.costs)
@@ -91,12 +91,13 @@ def _certified(certified: Certified) -> list[str]:
     outcomes = certified.outcomes
     sample = outcomes.sample
     reviewed = outcomes.decisions.abstain
+    keeps_own_rule = certificate.thresholds(outcomes.prices.classes).are_the_models_own
     rule = f"Answer where the score is above {certificate.describe_thresholds()}."
     if certificate.always_answers:
         rule = (
             "Answer always, unless the row is unfamiliar." if reviewed.any() else "Answer always."
         )
-    elif certificate.thresholds(outcomes.prices.classes).are_the_models_own:
+    elif keeps_own_rule:
         rule = "The run's own rule keeps this promise, so that rule stays."
     if certificate.uncalibrated:
         rule += " The answers and scores are the model's own, without calibration."
@@ -124,9 +125,11 @@ def _certified(certified: Certified) -> list[str]:
         lines.append(
             f"A case costs {with_certificate} with this certificate, and {without} without it."
         )
-    elif "implied_cost" in evidence and not certificate.always_answers:
+    elif "implied_cost" in evidence and not (certificate.always_answers or keeps_own_rule):
         cost = evidence["implied_cost"]
-        lines.append(f"This threshold is the cheapest if a review costs about c = {cost:.2f}.")
+        lines.append(
+            f"This threshold would be the cheapest one if a review cost about c = {cost:.2f}."
+        )
     return lines
 
 

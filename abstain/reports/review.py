@@ -136,6 +136,11 @@ def describe_sampling(sample: LabelledSample) -> str:
     return f"{groups}{weighted}, with 95% intervals"
 
 
+def class_tables(outcomes: Outcomes) -> list[TextTable]:
+    """Return the table of the classes. Graded answers have no real classes, and so no table."""
+    return [] if outcomes.prices.are_grades else [class_table(outcomes.class_shares())]
+
+
 def class_table(class_shares: list[dict[str, Any]]) -> TextTable:
     """Lay out `Outcomes.class_shares`."""
     keys = [key for key in _CLASS_SHARES if key in class_shares[0]]

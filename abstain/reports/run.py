@@ -18,7 +18,7 @@ from abstain.decisions.summary import (
 from abstain.deploy.text_tables import TextTable
 from abstain.reports.answers import answer_tables
 from abstain.reports.published import without_comparison
-from abstain.reports.review import ESTIMATES, Review, class_table
+from abstain.reports.review import ESTIMATES, Review, class_tables
 from abstain.reports.scorecard import scorecard_tables
 from abstain.reports.segments import SegmentFindings, segment_findings
 from abstain.reports.signoff import SignOff
@@ -63,7 +63,7 @@ class RunDetails:
             "What it costs": [signoff.comparison()],
             "The workload": [review.summary()],
             **self.answers,
-            "Each class": [class_table(review.outcomes.class_shares())],
+            "Each class": class_tables(review.outcomes),
             "Each segment": self._segment_tables(),
             **({"The scorecard": self.scorecard} if self.scorecard else {}),
             "The certificate": [signoff.certified_classes()],

@@ -201,6 +201,8 @@ class SignOff:
         """Return each class's figures on the certificate's samples, unless they are those shown."""
         if self.certificate is None or self.certificate.outdated:
             return None
+        if self.review.outcomes.prices.are_grades:
+            return None
         title = "By true class, on the certificate's samples:"
         evidence = self.certificate.evidence
         if "class_shares" in evidence:

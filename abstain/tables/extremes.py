@@ -65,7 +65,7 @@ class Rounding:
         step = _step(values, offset, max_step)
         limit = -_next_multiple(-value, step)
         if is_positive:
-            limit = max(limit, 0.0)
+            limit = max(0.0, limit)  # in this order, −0.0 becomes 0.0
         return Extreme(limit - offset, limit + _INWARD * step - offset)
 
     def greatest(

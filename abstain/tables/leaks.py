@@ -37,8 +37,13 @@ def warn_of_groups(cells: pd.DataFrame, targets: np.ndarray) -> list[str]:
     return group_columns
 
 
+def has_fractions(values: pd.Series) -> bool:
+    """Return whether any value is a number with a fraction. Such a column holds no ids."""
+    return pd.api.types.is_float_dtype(values) and bool((values % 1 > 0).any())
+
+
 def _is_group_id(values: pd.Series, targets: np.ndarray) -> bool:
-    if pd.api.types.is_float_dtype(values) and (values % 1 > 0).any():
+    if has_fractions(values):
         return False
     groups, distinct = pd.factorize(values, use_na_sentinel=False)
     names = as_text(pd.Series(distinct))

@@ -185,7 +185,9 @@ def test_a_queue_goes_out_and_comes_back(chain, cli):
     suggested = queue["suggestion"].dropna()
     assert suggested.tolist() == decisions["best_guess"][rows[suggested.index]].tolist()
     queue.assign(truth=full["truth"][rows].to_numpy()).to_csv("back.csv", index=False)
-    assert "Certificate 1" in cli("certify chain back.csv --max_error 0.15").ok().out
+    certified = cli("certify chain back.csv --max_error 0.15").ok().out
+    assert "Certificate 1" in certified
+    assert "By true class" not in certified + cli("report chain").ok().out
     assert "paid" in cli("monitor chain back.csv").ok().out
     update = abstain.update(chain, "back.csv", "updated")
     assert update["low"] < 0 < update["high"]

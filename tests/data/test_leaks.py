@@ -95,6 +95,17 @@ def test_patients_are_to_be_grouped_and_not_dropped(numbers, drop, recwarn):
     assert not recwarn.list
 
 
+@pytest.mark.parametrize(("step", "is_id"), [(1, True), (0.125, False)])
+def test_a_measurement_with_fractions_is_not_taken_for_a_group_id(step, is_id, recwarn):
+    random = np.random.default_rng(0)
+    level = random.integers(100, size=600)
+    label = random.integers(2, size=100)[level]
+    table = pd.DataFrame({"level": step * level, "noise": random.random(600), "label": label})
+    table.to_csv("t", index=False)
+    Table(0, "t", "label").load()
+    assert any("--data.group_column" in str(each.message) for each in recwarn.list) == is_id
+
+
 def test_a_test_file_neither_adds_classes_nor_loses_them_to_a_stop(cli):
     customers().to_csv("past.csv", index=False)
     new = customers(100, seed=1)

@@ -26,7 +26,7 @@ from abstain.tables.copies import find_copies, joined
 from abstain.tables.delimited import Hints
 from abstain.tables.files import FrameTable
 from abstain.tables.kinds import KINDS
-from abstain.tables.leaks import warn_of_groups, warn_of_leaks
+from abstain.tables.leaks import has_fractions, warn_of_groups, warn_of_leaks
 from abstain.tables.marks import name_hashes
 from abstain.tables.names import format_names, positions, respelt, select
 from abstain.tables.privacy import MIN_ROWS
@@ -183,8 +183,9 @@ class Table(OwnData):
         repeat = self._repeats(files, survey, typed, targets, schema.text_columns)
 
         is_original = ~repeat[main_file.rows]
+        measurements = [name for name in typed if has_fractions(typed[name])]
         cells = main_file.cells[is_original].drop(
-            columns=[*filter(None, [survey.expert]), *schema.text_columns]
+            columns=[*filter(None, [survey.expert]), *schema.text_columns, *measurements]
         )
         grouping = (
             [] if self.group_column else warn_of_groups(cells, targets[main_file.rows][is_original])
