@@ -27,10 +27,12 @@ AREA_COLOURS = ListedColormap(["#fbe6d6", "#dcecf7", "#c9c9c9"])
 def draw_cases(panel: Axes, cases: NDArray, truth: NDArray, decisions: NDArray) -> str:
     """Draw the cases, ring the wrong answers, and return a line on what the decisions cost."""
     for label, name in enumerate(CLASSES):
-        panel.scatter(*cases[truth == label].T, s=9, color=POINT_COLOURS[label], label=name)
+        x, y = cases[truth == label].T
+        panel.scatter(x, y, s=9, color=POINT_COLOURS[label], label=name)
     reviewed = decisions == REVIEW
     wrong = ~reviewed & (decisions != truth)
-    panel.scatter(*cases[wrong].T, s=55, color="none", edgecolor="black", label="wrong answer")
+    x, y = cases[wrong].T
+    panel.scatter(x, y, s=55, color="none", edgecolor="black", label="wrong answer")
     cost = wrong.sum() + COST * reviewed.sum()
     return f"{wrong.sum()} wrong, {reviewed.sum()} reviewed: total cost {cost:g}"
 
