@@ -22,7 +22,7 @@ MEMORY = 2**30
 MAX_MEMBERS = 64
 # A search has no results before its end, so its stacks may be larger. On one machine they grow
 # further, for as long as every worker gets equally many.
-MEMBERS_IN_SEARCH = 128
+USUAL_MEMBERS_IN_SEARCH = 128
 MAX_MEMBERS_IN_SEARCH = 512
 
 
@@ -115,7 +115,7 @@ def count_stacks(trials: int, max_members: int, workers: int) -> int:
 
     Large stacks take long, so their number is a multiple of `workers`, lest one worker idle.
     """
-    with_usual_size = math.ceil(trials / min(max_members, MEMBERS_IN_SEARCH))
+    with_usual_size = math.ceil(trials / min(max_members, USUAL_MEMBERS_IN_SEARCH))
     for_each_worker = math.ceil(trials / (max_members * workers))
     return min(with_usual_size, for_each_worker * workers)
 

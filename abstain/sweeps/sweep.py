@@ -26,7 +26,7 @@ from abstain.sweeps.inspection import Inspector
 from abstain.sweeps.jobs import Job
 from abstain.sweeps.planning import plan
 from abstain.sweeps.progress import SweepProgress
-from abstain.sweeps.stacks import MAX_MEMBERS, MAX_MEMBERS_IN_SEARCH, MEMBERS_IN_SEARCH
+from abstain.sweeps.stacks import MAX_MEMBERS, MAX_MEMBERS_IN_SEARCH, USUAL_MEMBERS_IN_SEARCH
 from abstain.sweeps.trials import make_trials, matching
 from abstain.training.origin import checksums_of
 from abstain.training.unused import warn_of_unused
@@ -146,7 +146,7 @@ class Sweep:
                 "classes into a file, and give their names."
             )
         cluster = Cluster(self.folder, settings, self.grid)
-        jobs = self._plan(workers=1, members_in_search=MEMBERS_IN_SEARCH)
+        jobs = self._plan(workers=1, members_in_search=USUAL_MEMBERS_IN_SEARCH)
         with closing(SweepProgress(self.folder, self.grid)) as progress:
             cluster.run(jobs, progress)
 
