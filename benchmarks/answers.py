@@ -139,7 +139,7 @@ def main(folder: Path, seeds: range, names: list[str]) -> None:
             ]
             rows.append([name, reviews, f"{labels:,}", *cost_cells(pd.DataFrame(splits))])
             print(*rows[-1], flush=True)
-    header = ["Data", "Review", "Labels", _OURS, *PEERS, "Less the best peer"]
+    header = ["Data", "Review", "Labels", _OURS, *PEERS, "Ours − the best peer"]
     tables = {"answer_costs": markdown_rows(header, rows)}
     if "halueval" in names:
         measure = partial(certificates_on_split, answer_sets.halueval())

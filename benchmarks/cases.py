@@ -42,7 +42,8 @@ def table(measured: Sequence[tuple[Case, *tuple[list[Cost], ...]]], sides: Seque
                 *(f"{median(each.seconds for each in side):.1f}" for side in limit),
             ]
         )
-    header = ["Work", *(f"{side}, s" for side in sides), "Ratio (range)", "Peak GB", "Limit, s"]
+    times = [f"{side}, s" for side in sides]
+    header = ["Work", *times, "Ratio (range)", "Peak GB", "Bare loop, s"]
     return markdown_rows(header[: len(rows[0])], rows)
 
 

@@ -84,6 +84,7 @@ if __name__ == "__main__":
         for rule in RULES
         for samples in (500, 5000)
     ]
-    table = markdown_rows(["Limit on", "Samples", "Broken", "Mean coverage", "At the limit"], rows)
+    header = ["Limit on", "Samples", "Broken (%)", "Mean coverage (%)", "Coverage at the limit (%)"]
+    table = markdown_rows(header, rows)
     RESULTS.write_text(with_tables(RESULTS, {"certificates": table}), encoding="utf-8")
     print(table)

@@ -147,7 +147,7 @@ def summary(figures: pd.DataFrame) -> str:
         )
         cells[best] = f"*{cells[best]}*"
         sign, error = "+" * int(gap.mean() >= 0), gap.std() / len(gap) ** 0.5
-        cells["Less the best peer"] = f"{sign}{costs.number(gap.mean())} ± {costs.number(error)}"
+        cells["Ours − the best peer"] = f"{sign}{costs.number(gap.mean())} ± {costs.number(error)}"
         cells["Ours ÷ the best peer"] = f"{rows[OURS].mean() / rows[best].mean():.3f}"
         columns[case] = cells
     names = {

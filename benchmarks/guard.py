@@ -29,6 +29,17 @@ _SEEDS, _CONTINUOUS = 3, 20  # a column with more values than that
 _MATTERS = 1.1
 _YEARS, _BATCHES = (27_690, 39_130), 1000
 _UPDATED_AT, _AHEAD = (29_690, 31_690, 33_690), 2_000
+_GUARD_HEADER = [
+    "Table",
+    "Reviewed (%): a column × 1,000",
+    "a column below its range",
+    "¾ of the cells empty",
+    "clean rows, no guard",
+    "clean rows",
+    "L0-1-c (%): no guard",
+    "with the guard",
+    "Rise",
+]
 
 
 def trained(folder: Path, table: pd.DataFrame, cost: float, seed: int = 0) -> Any:
@@ -97,9 +108,7 @@ def guard_table(folder: Path) -> str:
             ]
         )
         info(f"{name}: done")
-    broken = ["× 1,000", "below the range", "¾ empty"]
-    clean = ["clean, no guard", "clean", "L0-1-c, no guard", "L0-1-c", "rise"]
-    return markdown_rows(["", *broken, *clean], lines)
+    return markdown_rows(_GUARD_HEADER, lines)
 
 
 def drift_tables(folder: Path) -> dict[str, str]:
@@ -152,7 +161,7 @@ def update_table(folder: Path, run: Any, table: pd.DataFrame) -> str:
         models = unguarded(run), abstain.load(run), *(abstain.load(each["folder"]) for each in made)
         costs = (mean_cost(each, table[stop : stop + _AHEAD]) for each in models)
         lines.append([f"{stop - start:,}", *(f"{100 * each:.2f}" for each in costs)])
-    header = ["Rows labelled", "old, no guard", "old", "a new rule", "trained again"]
+    header = ["Rows labelled", "Old run, no guard", "Old run", "New rule", "Trained again"]
     return markdown_rows(header, lines)
 
 

@@ -21,11 +21,11 @@ DRAWS, ROWS, RARE, GAP, DELTA = 1000, 10_000, 0.015, 3.0, 0.1
 _MIDDLE = GAP / 2 - logit(RARE) / GAP  # where both classes are as likely
 MISSED, NAMED = Promise("max_missed", 0.25, 1), Promise("max_error", 0.2, 1)
 CASES = {
-    "rare missed ≤ 25%": [MISSED],
-    "and all errors ≤ 0.5%": [MISSED, Promise("max_error", 0.005)],
-    "or reviews ≤ 10%": [MISSED, Promise("max_rejection", 0.1)],
-    "rare answers wrong ≤ 20%": [NAMED],
-    "and rare missed ≤ 25%": [NAMED, MISSED],
+    "Rare cases missed ≤ 25%": [MISSED],
+    "Rare cases missed ≤ 25%, and all errors ≤ 0.5%": [MISSED, Promise("max_error", 0.005)],
+    "Rare cases missed ≤ 25%, and reviews ≤ 10%": [MISSED, Promise("max_rejection", 0.1)],
+    "Rare answers wrong ≤ 20%": [NAMED],
+    "Rare answers wrong ≤ 20%, and rare cases missed ≤ 25%": [NAMED, MISSED],
 }
 
 
@@ -72,6 +72,6 @@ def simulate(promises: list[Promise], draws: int = DRAWS) -> Outcome:
 
 if __name__ == "__main__":
     rows = [[name, *(f"{100 * x:.1f}" for x in simulate(each))] for name, each in CASES.items()]
-    table = markdown_rows(["Promises", "Certified", "Broken", "Mean coverage"], rows)
+    table = markdown_rows(["Promises", "Certified (%)", "Broken (%)", "Mean coverage (%)"], rows)
     RESULTS.write_text(with_tables(RESULTS, {"promises": table}), encoding="utf-8")
     print(table)

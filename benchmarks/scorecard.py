@@ -78,9 +78,9 @@ def summary(figures: pd.DataFrame) -> str:
         "Logistic, Chow's threshold (%)",
         "Logistic, tuned threshold (%)",
         "`scorecard` (%)",
-        "Less tuned, ± paired s.e.",
+        "`scorecard` − tuned, ± s.e.",
         "÷ tuned",
-        "Chosen, in so many splits",
+        "Choice, and its number of splits",
     ]
     rows = []
     shares = {}

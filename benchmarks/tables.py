@@ -122,7 +122,7 @@ def summary(figures: pd.DataFrame, tasks: dict[str, Task]) -> str:
         ratios.append(losses[OURS].mean() / losses[best].mean())
         cells = {str(rule): format(mean, ".2f") for rule, mean in losses.mean().items()}
         cells[best] = f"*{cells[best]}*"
-        cells["Less the best peer"] = f"{gap.mean():+.2f} ± {gap.std() / len(gap) ** 0.5:.2f}"
+        cells["Ours − the best peer"] = f"{gap.mean():+.2f} ± {gap.std() / len(gap) ** 0.5:.2f}"
         cells["Ours ÷ the best peer"] = f"{ratios[-1]:.3f}"
         cells["Longest fit, s"] = f"{rows['seconds'].max():.0f}"
         columns[f"{name}, c = {task.cost}"] = cells

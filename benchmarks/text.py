@@ -27,6 +27,8 @@ from reproduce.pages import RESULTS, with_tables
 
 _COST, _OUT_OF_SCOPE, _MANY = 0.1, "oos", 100_000
 _RECIPES = ("table", "text")
+_HEADER = ["Data", "Model", "L0-1-c (%)", "Error with no abstention (%)", "Seconds", "Peak GB"]
+_SCOPE_HEADER = ["", "Own rule: accuracy (%)", "recall (%)", "Tuned: accuracy (%)", "recall (%)"]
 
 
 def read(source: Path, name: str, split: str) -> pd.DataFrame:
@@ -129,14 +131,7 @@ def main(folder: Path) -> None:
         measure = partial(out_of_scope, folder / f"clinc150-{config}", *held)
         figures = saved(folder / f"scope-{config}.json", measure)
         scope.append([f"`{config}`", *(f"{100 * each:.1f}" for each in figures.values())])
-    made = {
-        "text": markdown_rows(
-            ["data", "model", "L0-1-c", "error, never abstaining", "seconds", "peak GB"], lines
-        ),
-        "scope": markdown_rows(
-            ["", "own rule: accuracy", "recall", "tuned: accuracy", "recall"], scope
-        ),
-    }
+    made = {"text": markdown_rows(_HEADER, lines), "scope": markdown_rows(_SCOPE_HEADER, scope)}
     RESULTS.write_text(with_tables(RESULTS, made), encoding="utf-8")
     print(*made.values(), sep="\n\n")
 

@@ -65,7 +65,7 @@ def deferral_table(sweep: Path) -> str:
             gain(row),
         ]
 
-    header = [*DEFERRAL_METRICS.values(), *_RULES.values(), "threshold", "less the threshold"]
+    header = [*DEFERRAL_METRICS.values(), *_RULES.values(), "threshold", "method − threshold"]
     return markdown_rows(["method", *header], list(map(line, make_rows(read_entries(sweep)))))
 
 

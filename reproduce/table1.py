@@ -66,19 +66,21 @@ def table1(records: Sequence[Record]) -> ResultTable:
     seeds = " to ".join(dict.fromkeys(sorted(row["seeds"] for row in rows)))
     title = f"cifar10, c = {_COST}, {pluralize(1, 'seed') if seeds == '1' else f'{seeds} seeds'}"
     legend = [
-        "Test figures in %, ± half the 95% interval over the 10,000 test images, which says "
-        f"nothing of another seed. Less chow is the difference in {LOSS}, paired over the images. "
-        f"Bold marks an {LOSS} below every other by such a paired test.",
-        "paper: the published figure, from a single run; all rows of MCS and of ACS stand "
-        "beside the same one. The error is among the answers.",
-        "As published: hinges, and a rejector on the features. The other forms have a rejector on "
-        "the scores. With a floor: hinges, a floor of 1, and a margin that is soft for 80% of the "
-        "steps. Smooth: a logistic for MCS's psi and for ACS's phi and psi. Mended: hinges, and an "
-        "added cross-entropy term that no theorem covers.",
+        "All figures are in %, on test data. The error is the share of answers that are wrong. "
+        "The ± is half the 95% interval over the 10,000 test images, so it does not show how "
+        "much another seed would differ.",
+        f"The last column is the method's {LOSS} minus that of chow, paired over the images. Bold "
+        f"marks an {LOSS} that such a paired test puts below every other.",
+        "The columns headed paper have the published figures, each from a single run.",
+        "As published, MCS and ACS have hinges, and their rejector reads the features. In the "
+        "other forms it reads the scores. The form with a floor has hinges, a floor of 1, and a "
+        "margin that is soft for 80% of the steps. The smooth form has a logistic function for "
+        "MCS's psi, and for ACS's phi and psi. The mended form has hinges, and an added "
+        "cross-entropy term that no theorem covers.",
         *(_reason(row) for row in rows if float(row["test_rejection_ratio"]) >= _NEARLY_ALL),
         f"The test set is the official one, not a random fifth. Trained on {rows[0]['hardware']}.",
     ]
-    return ResultTable([*header, "less chow"], [(f"{title}; {rows[0]['budget']}", lines)], legend)
+    return ResultTable([*header, "minus chow"], [(f"{title}; {rows[0]['budget']}", lines)], legend)
 
 
 def table1_markdown(records: Sequence[Record]) -> str:
@@ -103,5 +105,5 @@ def _cells(row: Record) -> list[str]:
 def _reason(row: Record) -> str:
     amount = "every image" if float(row["test_rejection_ratio"]) == 1 else "nearly every image"
     error = float(row["never_abstain_abstention_loss"])
-    fact = f"{_label(row)} refuses {amount}; made to answer, it errs on {error:.0%}."
+    fact = f"{_label(row)} refuses {amount}. If it had to answer, its error would be {error:.0%}."
     return f"{fact} {_WHY_IT_REFUSES.get(_label(row), '')}".rstrip()
