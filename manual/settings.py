@@ -59,12 +59,11 @@ def _classes_of(section: str) -> list[type]:
 def _choices(key: str) -> str:
     slot = _SLOTS[key]
     targets = {name: resolve_name(path) for name, path in {**slot.builtin, **slot.unlisted}.items()}
+    texts = {name: _describe(target, f"{key}.", slot.supplied) for name, target in targets.items()}
     if slot is slots.DATA:
-        targets |= {slots.SCORES: ScoresData, slots.ANSWERS: AnswersData}
-    return "\n\n".join(
-        f"### `{name}`\n\n{_describe(target, f'{key}.', slot.supplied)}"
-        for name, target in targets.items()
-    )
+        texts[slots.SCORES] = _describe(ScoresData, "data.")
+        texts[slots.ANSWERS] = _describe(AnswersData, "data.")
+    return "\n\n".join(f"### `{name}`\n\n{text}" for name, text in texts.items())
 
 
 def _describe(target: Any, prefix: str, supplied: Collection[str] = ()) -> str:

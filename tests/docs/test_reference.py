@@ -101,6 +101,7 @@ def test_the_settings_page_has_the_keys_of_a_config_with_their_defaults(settings
         x for x in keys if not x.startswith(of_libraries) and f"`{x}`" not in settings_page
     ] == []
     assert "**`data.path`** (required)" in settings_page
+    assert settings_page.count("**`data.positive`**") == 1  # only another model's scores take it
     assert "**`method.phi`** (default: `hinge`)" in settings_page
     assert "`method.cost`" not in settings_page  # which the run supplies
 
