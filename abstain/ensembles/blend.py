@@ -116,13 +116,16 @@ class Blend(nn.Module):
                 member.drop()
 
     def describe_weights(self) -> str:
-        """Say which members the blend has kept."""
+        """Say which members the blend has kept, and what their weights mean."""
         weights = self.weights.tolist()
         by_name = {"networks": sum(weights[: self.variants])}
         for member, weight in zip(self.others, weights[self.variants :], strict=True):
             by_name[member.name.replace("_", " ")] = weight
         kept = ", ".join(f"{name} {weight:.2f}" for name, weight in by_name.items() if weight)
-        return f"The blend's weights: {kept}."
+        return (
+            f"The blend adds up its members' scores with these weights: {kept}. The weights also "
+            "set how confident it is, so they need not sum to 1."
+        )
 
     def _network_outputs(self, inputs: Tensor, networks: Sequence[nn.Module]) -> Tensor:
         """Return each variant's scores and rejector, averaged over folds: [B, K + 1, variants]."""

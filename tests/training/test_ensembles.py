@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from abstain.losses.baselines import Chow
 from abstain.metrics.functional import abstention_loss
 from abstain.runs.run import Run
 from abstain.runtime.errors import StoppedError
+from abstain.scoring.scorer import load_module
 from abstain.training.callbacks.checkpoints import Checkpointing
 from abstain.training.parts import make_data
 from tests.conftest import assert_same_numbers, result_of
@@ -149,3 +151,12 @@ def test_a_member_without_weight_is_dropped_and_the_rest_decide_as_they_did(cli)
     assert not model.network.linear.fitted
     scores = model.predict(rows.iloc[saved.index])["score"]
     assert list(scores) == pytest.approx(saved.acceptance, abs=0.01)
+
+
+@pytest.mark.usefixtures("trained")
+def test_the_printed_weights_are_those_of_the_blend_and_are_explained():
+    sentence = result_of("run")["choices"][0]
+    printed = [float(weight) for weight in re.findall(r"\d+\.\d+", sentence)]
+    weights = load_module(Run(Path("run"))).network.weights
+    assert sum(printed) == pytest.approx(float(weights.sum()), abs=0.03)
+    assert "need not sum to 1" in sentence
