@@ -12,6 +12,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torchmetrics import Metric, MetricCollection
 from torchmetrics.utilities import dim_zero_cat
 
+from abstain.data.custom.loaders import select_rows
 from abstain.losses.batch import Batch, Output, as_batch, inputs_of
 from abstain.losses.deferral import EXPERT, Deferring, tuning
 from abstain.losses.numerics import full_precision
@@ -30,6 +31,7 @@ from abstain.metrics.classes import (
 from abstain.networks.hugging_face import as_backbone
 from abstain.networks.network import Network, RejectorKind, outputs_for_decision
 from abstain.runtime.errors import InputError, require
+from abstain.training.padding import rows_before_padding
 from abstain.training.passes import Passes
 
 
@@ -40,6 +42,8 @@ class AbstentionModule(LightningModule):
     logs `surrogate_loss`, `abstention_loss`, `misclassification_error` and `rejection_ratio`, with
     the prefix `train_`, `val_` or `test_`. For validation and test it also logs `aurc` and `augrc`.
     While fitting, a method's temperature or threshold is tuned on each epoch's validation outputs.
+    On several devices, the validation and test metrics count each sample once, although Lightning's
+    sampler repeats some.
 
     Args:
         backbone: maps a batch of inputs to features [B, `num_features`].
@@ -148,15 +152,26 @@ class AbstentionModule(LightningModule):
         return outputs_for_decision(self.deciding_method(), output)
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
-        batch = self.prepare_batch(batch)
-        output = self(batch.inputs)
-        self._log_loss("val", self.method.objective(output, batch), batch)
+        output, batch, loss = self._evaluate(batch, batch_idx, self.trainer.val_dataloaders)
+        self._log_loss("val", loss, batch)
         self._val_outputs.update(*self.decision_outputs(output), batch.target, self._expert(batch))
 
     def test_step(self, batch: Any, batch_idx: int) -> None:
-        batch = self.prepare_batch(batch)
+        output, batch, loss = self._evaluate(batch, batch_idx, self.trainer.test_dataloaders)
+        self.update_metrics("test", output, batch, loss)
+
+    def _evaluate(self, loaded: Any, batch_idx: int, loaders: Any) -> tuple[Output, Batch, Tensor]:
+        """Return the output, the batch and the loss, without any samples that are repeats."""
+        batch = self.prepare_batch(loaded)
         output = self(batch.inputs)
-        self.update_metrics("test", output, batch, self.method.objective(output, batch))
+        rows = rows_before_padding(loaders, batch_idx, batch.size)
+        if rows == batch.size:
+            return output, batch, self.method.objective(output, batch)
+        own_output = Output(*(values[:rows] for values in output))
+        own_batch = select_rows(batch, torch.arange(rows))._replace(size=rows)
+        if rows == 0:  # every rank must log a loss, and this one gets a weight of 0
+            return own_output, own_batch, self.method.objective(output, batch)
+        return own_output, own_batch, self.method.objective(own_output, own_batch)
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Any:
         """Return the columns of `abstain predict` as tensors. An abstention predicts −1."""
@@ -231,7 +246,9 @@ class AbstentionModule(LightningModule):
     def _log_loss(self, split: str, loss: Tensor, batch: Batch) -> None:
         terms = take_terms(self.method) | {"surrogate_loss": loss}
         named = {f"{split}_{name}": value for name, value in terms.items()}
-        self.log_dict(named, on_step=False, on_epoch=True, batch_size=batch.size, sync_dist=True)
+        # Lightning averages the ranks' weights as integers, so their sum must divide evenly.
+        weight = batch.size * self.trainer.world_size
+        self.log_dict(named, on_step=False, on_epoch=True, batch_size=weight, sync_dist=True)
 
     def _log_metrics(self, metrics: MetricCollection) -> None:
         self.log_dict({name: float(x) for name, x in metrics.compute().items()}, sync_dist=True)

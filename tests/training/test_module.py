@@ -129,8 +129,10 @@ from tests.training.test_module import QUIET, loader, module_for
 for method in AdditiveCS(0.2), Chow(0.2):
     callbacks = [kind(monitor="val_abstention_loss") for kind in (ModelCheckpoint, EarlyStopping)]
     trainer = lightning.Trainer(max_epochs=6, devices=2, callbacks=callbacks, **QUIET)
-    trainer.fit(module := module_for(method), loader(1280, 0), loader(200, 1))
-    (metrics,) = trainer.test(module, loader(500, 2), verbose=False)
+    trainer.fit(module := module_for(method), loader(1280, 0), loader(201, 1))
+    # Both sets are padded. The second rank's last test batch holds nothing but a repeat.
+    (metrics,) = trainer.test(module, loader(257, 2), verbose=False)
+    metrics |= trainer.validate(module, loader(201, 1), verbose=False)[0]
     torch.save((module.state_dict(), metrics), f"{type(method).__name__}{trainer.global_rank}.pt")
 """
 
@@ -145,7 +147,8 @@ def test_two_processes_end_alike_and_count_as_one_does(monkeypatch):
         first, second = (torch.load(f"{type(method).__name__}{rank}.pt") for rank in (0, 1))
         torch.testing.assert_close(first, second, rtol=0, atol=0, equal_nan=True)
         (module := module_for(method)).load_state_dict(first[0])
-        alone = trainer_for(1).test(module, loader(500, 2), verbose=False)[0]
+        alone = trainer_for(1).test(module, loader(257, 2), verbose=False)[0]
+        alone |= trainer_for(1).validate(module, loader(201, 1), verbose=False)[0]
         assert alone == pytest.approx(first[1], rel=1e-5, nan_ok=True)
     assert method.temperature != 1
 
