@@ -56,9 +56,9 @@ def fit(
     If the run's folder already holds this run, training resumes there. A finished run is only
     opened. Any argument that you leave out comes from the config.
 
-    A method or backbone with other initial weights makes another run, in a folder of its own. But
-    if you name a `run_dir`, or train on several devices, the run in that folder is resumed or
-    opened with a warning.
+    A method or backbone with other initial weights makes another run, in a folder of its own. On
+    several devices, `fit` asks you to name that folder. If you name the `run_dir` of a run from
+    other initial weights, that run is resumed or opened, with a warning.
 
     A method or backbone that you pass is copied, so your object stays unchanged. The trained copies
     are `run.model.method` and `run.model.backbone`. Your random state, number of threads and signal

@@ -9,7 +9,7 @@ from abstain.config import Config
 from abstain.config.identity import differences
 from abstain.runs import layout
 from abstain.runs.run import Run
-from abstain.runtime.errors import warn
+from abstain.runtime.errors import InputError, warn
 from abstain.runtime.messages import info
 from abstain.runtime.process import is_main_rank
 from abstain.training.trainer import make_trainer
@@ -18,17 +18,20 @@ from abstain.training.trainer import make_trainer
 def folder_for_weights(config: Config, folder: Path, weights: str, is_named: bool) -> Path:
     """Return the folder of the run that starts from `weights`.
 
-    That is a folder beside `folder`, if `folder` holds a run from other weights. In two cases that
-    run is used all the same, with a warning. A caller who names the folder asks for its run. And
-    the processes of DDP must all choose one folder, although each may have drawn its own weights.
+    That is a folder beside `folder`, if `folder` holds a run from other weights. A caller who names
+    the folder asks for its run, and gets that with a warning, since a script without a seed has no
+    other way to resume. On several devices an unnamed folder is refused instead: each process may
+    have drawn its own weights, so they could not agree on a new folder.
 
     Args:
         weights: the checksum of the live objects' weights.
         is_named: whether the caller has named `folder`.
     """
-    is_fixed = is_named or make_trainer(config["trainer"]).world_size > 1
+    has_ranks = make_trainer(config["trainer"]).world_size > 1
+    if has_ranks and not is_main_rank():  # only rank 0's weights are trained
+        return folder
     beside = Path(f"{folder}-w{weights}")
-    if not is_fixed and Run(beside).started:
+    if not (is_named or has_ranks) and Run(beside).started:
         return beside
     run = Run(folder)
     if not run.started or differences(run.config(), config):
@@ -36,9 +39,15 @@ def folder_for_weights(config: Config, folder: Path, weights: str, is_named: boo
     recorded = run.record().initial_weights
     if recorded == weights:
         return folder
-    if is_fixed or recorded is None:
+    if is_named or recorded is None:
         _warn_of_unused_weights(folder, is_known=recorded is not None)
         return folder
+    if has_ranks:
+        raise InputError(
+            f"{folder} has the same settings but other initial weights. To train from the weights "
+            "that you passed, give a new run_dir. To resume or open that run instead, pass "
+            f"run_dir={str(folder)!r}."
+        )
     latest = _latest_attempt(folder)
     info(
         f"{latest} has the same settings but other initial weights, so this run gets a new folder. "
@@ -49,8 +58,6 @@ def folder_for_weights(config: Config, folder: Path, weights: str, is_named: boo
 
 
 def _warn_of_unused_weights(folder: Path, is_known: bool) -> None:
-    if not is_main_rank():
-        return
     origin = "started from other" if is_known else "did not record its"
     warn(
         f"the run in {folder} {origin} initial weights. It is resumed or opened as it is, and the "

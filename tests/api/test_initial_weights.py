@@ -12,7 +12,11 @@ import torch
 
 import abstain
 from abstain.api import objects
-from abstain.runtime.errors import AbstainWarning
+from abstain.api.fit import plan_run
+from abstain.runs.records import RunRecord
+from abstain.runs.run import Run
+from abstain.runtime import process
+from abstain.runtime.errors import AbstainWarning, InputError
 from tests.api.conftest import epochs
 from tests.conftest import assert_same_numbers
 
@@ -71,6 +75,34 @@ def test_naming_the_folder_resumes_an_unseeded_run_with_a_warning(own):
     with pytest.warns(AbstainWarning, match="started from other initial weights"):
         resumed = longer(backbone=seeded(own, 1), run_dir=folder)
     assert_same_numbers(resumed, longer(backbone=seeded(own, 0), run_dir="whole"))
+
+
+def test_a_named_folder_warns_every_time_under_pythons_default_filter(own):
+    fit(backbone=seeded(own, 0), run_dir="run")
+    with warnings.catch_warnings(record=True, action="default") as caught:
+        for seed in (1, 2):
+            fit(backbone=seeded(own, seed), run_dir="run")
+    assert sum("other initial weights" in str(x.message) for x in caught) == 2
+
+
+def test_several_devices_never_take_a_run_from_other_weights_unasked(own, monkeypatch):
+    monkeypatch.setattr(process, "_rank", None)  # so that it is restored afterwards
+
+    def planned_on_two_devices(seed):
+        two = epochs(1) | {"trainer.devices": 2, "trainer.accelerator": "cpu"}
+        with plan_run("vehicle", two | {"model.backbone": seeded(own, seed)}, None) as planned:
+            return planned
+
+    first = planned_on_two_devices(0)
+    record = RunRecord(kind="trained", data="", command=first.command)
+    with Run(first.folder).create(first.config, record, {}):
+        pass
+    with no_warning():
+        assert planned_on_two_devices(0).folder == first.folder
+    with pytest.raises(InputError, match=f"other initial weights.*run_dir='{first.folder}'"):
+        planned_on_two_devices(1)
+    monkeypatch.setenv("LOCAL_RANK", "1")  # whose own weights are never trained
+    assert planned_on_two_devices(1).folder == first.folder
 
 
 def test_a_run_that_recorded_no_weights_is_opened_with_a_warning(own):
