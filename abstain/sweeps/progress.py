@@ -1,14 +1,16 @@
 """Showing the progress of a whole sweep, and keeping results.csv up to date."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from tqdm import tqdm
 
 from abstain.runs.sweep_folder import SweepFolder, Trial
-from abstain.runtime.messages import WARNING, info, shows_bars
+from abstain.runtime.messages import WARNING, format_duration, info, pluralize, shows_bars
 from abstain.sweeps.jobs import Job
 from abstain.sweeps.results import write_results
+from abstain.sweeps.time_left import Pace, work_of
 
 _FORMAT = "{percentage:3.0f}%|{bar}| {desc}"
 _LOG_SECONDS = 30
@@ -22,14 +24,16 @@ class SweepProgress:
     def __init__(self, folder: SweepFolder, grid: Sequence[Trial]) -> None:
         self.folder = folder
         self._statuses = {trial.name: folder.status(trial) for trial in grid}
-        self._ended_at_start = sum(status != "pending" for status in self._statuses.values())
-        # Each job's progress when it was first seen. It does not count towards the speed.
-        self._initial_progress: dict[str, float] = {}
-        self._started_at = time.monotonic()
-        self._logged_at = self._started_at
+        self._work = work_of([trial for trial in grid if self._statuses[trial.name] == "pending"])
+        # The share of each trial that was done when it was first seen, and that trained since.
+        # Only the second counts towards the speed.
+        self._initial_shares: dict[str, float] = {}
+        self._trained_shares: dict[str, float] = {}
+        self._logged_at = time.monotonic()
+        self._pace = Pace(self._logged_at)
         self._results_outdated = False
         self._bar = tqdm(
-            total=len(grid),
+            total=1,
             bar_format=_FORMAT,
             leave=False,
             dynamic_ncols=True,
@@ -45,39 +49,55 @@ class SweepProgress:
             if self._statuses.get(trial.name) == "pending":
                 status = self.folder.status(trial)
                 self._statuses[trial.name] = status
+                if status == "finished":
+                    self._trained_shares[trial.name] = 1 - self._initial_shares.get(trial.name, 0)
                 if status == "failed":
                     info(f"{trial.name} failed: {self.folder.failure(trial)}")
         self._results_outdated = True
 
     def show(self, running: Iterable[Job]) -> None:
         """Update the bar and the estimated time left, and rewrite results.csv if it is due."""
-        statuses = list(self._statuses.values())
         now = time.monotonic()
-        done = statuses.count("finished")
-        failed = statuses.count("failed")
-        progress = float(done + failed)  # in trials; a running trial counts as a fraction
-        for job in running:
-            pending = sum(self._statuses.get(trial.name) == "pending" for trial in job.trials)
-            job_progress = pending * job.share_done()
-            progress += job_progress
-            self._initial_progress.setdefault(job.name, job_progress)
-        gained = progress - self._ended_at_start - sum(self._initial_progress.values())
-        time_left = "?"
-        if gained > 0:
-            seconds_left = (now - self._started_at) / gained * (len(statuses) - progress)
-            time_left = tqdm.format_interval(seconds_left)
-        text = f"{done}/{len(statuses)} done, {failed} failed, {time_left} left"
-        self._bar.n = progress
+        shares = self._shares_done(running)
+        share_done = sum(shares.values()) / len(shares)
+        text = self.count()
+        seconds_left = self._seconds_left(now, shares)
+        if seconds_left is not None:
+            text += f", about {format_duration(seconds_left)} left"
+        self._bar.n = share_done
         self._bar.set_description_str(text)
         if self._bar.disable and now - self._logged_at > _LOG_SECONDS:
             self._logged_at = now
-            info(text)
+            info(f"{int(100 * share_done)}% trained: {text}")
         if self._results_outdated and now > self._next_write_time:
             self._write_results()
+
+    def count(self) -> str:
+        """Say how many trials have ended. The members of a stack all end together."""
+        counts = Counter(self._statuses.values())
+        trials = pluralize(len(self._statuses), "trial")
+        return f"{counts['finished']:,} of {trials} finished, {counts['failed']:,} failed"
 
     def close(self) -> None:
         self._bar.close()
         write_results(self.folder)
+
+    def _shares_done(self, running: Iterable[Job]) -> dict[str, float]:
+        """Return, for each trial, the share of its epochs that it has behind it."""
+        shares = {name: float(status != "pending") for name, status in self._statuses.items()}
+        for job in running:
+            share = job.share_done()
+            for trial in job.trials:
+                if self._statuses.get(trial.name) == "pending":
+                    shares[trial.name] = share
+                    earliest = self._initial_shares.setdefault(trial.name, share)
+                    self._trained_shares[trial.name] = share - earliest
+        return shares
+
+    def _seconds_left(self, now: float, shares: dict[str, float]) -> float | None:
+        work_done = sum(self._work[name] * share for name, share in self._trained_shares.items())
+        work_left = sum(work * (1 - shares[name]) for name, work in self._work.items())
+        return self._pace.seconds_left(now, work_done, work_left)
 
     def _write_results(self) -> None:
         started = time.process_time()

@@ -1,7 +1,7 @@
 """The `Sweep` class, which plans a grid of trials and runs it with one of the executors."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -123,7 +123,7 @@ class Sweep:
     def run_locally(self, workers: int | None = None) -> None:
         slots = Slots.for_grid(self.grid, workers)
         jobs = self._plan(slots.workers)
-        with closing(SweepProgress(self.folder, self.grid)) as progress:
+        with self._progress(jobs) as progress:
             run_locally(jobs, slots, progress)
 
     def run_for_caller(self, workers: int | None = None) -> None:
@@ -136,7 +136,7 @@ class Sweep:
         worker_jobs = [job for job in jobs if not has_live(job.trials[0].config)]
         if worker_jobs:
             run_by_supervisor(worker_jobs, self.grid, workers)
-        with closing(SweepProgress(self.folder, self.grid)) as progress:
+        with self._progress(jobs) as progress:
             run_inline([job for job in jobs if has_live(job.trials[0].config)], progress)
 
     def run_on_slurm(self, settings: Mapping[str, Any]) -> None:
@@ -147,7 +147,7 @@ class Sweep:
             )
         cluster = Cluster(self.folder, settings, self.grid)
         jobs = self._plan(workers=1, members_in_search=USUAL_MEMBERS_IN_SEARCH)
-        with closing(SweepProgress(self.folder, self.grid)) as progress:
+        with self._progress(jobs) as progress:
             cluster.run(jobs, progress)
 
     def require_success(self) -> None:
@@ -160,6 +160,14 @@ class Sweep:
                 f"{folder.path / RESULTS} gives the reasons, and {folder.path / 'logs'} the logs. "
                 "Run the same command again to retry them."
             )
+
+    @contextmanager
+    def _progress(self, jobs: Sequence[Job]) -> Iterator[SweepProgress]:
+        """Show the progress while the jobs run, and then count the trials that have ended."""
+        with closing(SweepProgress(self.folder, self.grid)) as progress:
+            yield progress
+        if jobs:
+            info(f"{progress.count()}.")
 
     def _plan(self, workers: int, members_in_search: int = MAX_MEMBERS_IN_SEARCH) -> list[Job]:
         jobs = plan(

@@ -30,7 +30,9 @@ def test_a_wider_grid_runs_only_what_is_new(cli):
         line.split()[1] for line in cli(f"{SWEEP} seed=0..3 --dry_run").ok().out.splitlines()
     ]
     assert actions == ["skip", "skip", "run", "run"]
-    assert "2 finished, 2 to run" in cli(f"{SWEEP} seed=0..3").ok().err
+    messages = cli(f"{SWEEP} seed=0..3").ok().err
+    assert "2 finished, 2 to run" in messages
+    assert messages.count("4 of 4 trials finished, 0 failed.\n") == 1
     assert before.items() < finished().items()
     assert "0 to run" in cli(f"{SWEEP} seed=1").ok().err
     assert len(results()) == 4
