@@ -54,7 +54,7 @@ def read_table(config: Config, frame: FrameTable | None = None) -> ScoresTable:
 
 
 def scores_record(table: ScoresTable) -> RunRecord:
-    return RunRecord(kind="scores", data=table.checksum)
+    return RunRecord(kind="scores", data=table.checksum, keeps_rare_values=False)
 
 
 def calibrate(config: Config, table: ScoresTable) -> tuple[ColumnScorer, RunContents]:
@@ -85,7 +85,8 @@ def calibrate(config: Config, table: ScoresTable) -> tuple[ColumnScorer, RunCont
         "hardware": {"accelerator": "cpu", "name": platform.machine()},
     }
     known = table.features[calibrating]
-    typical = known[equally_likely(outputs["val"].row_weights)]
+    typical = equally_likely(outputs["val"].row_weights)
+    units = outputs["val"].units[typical]
     hashes = with_amounts(fingerprints(table.features), final.predictions.amounts)
     contents = RunContents(
         ModelRecord(data=table.schema, scorer=ColumnsRecord()),
@@ -94,7 +95,7 @@ def calibrate(config: Config, table: ScoresTable) -> tuple[ColumnScorer, RunCont
         outputs,
         result,
         seen=hashes[calibrating if table.repeat is None else calibrating & ~table.repeat],
-        reference=describe_columns(typical, table.schema.columns or []),
+        reference=describe_columns(known[typical], table.schema.columns or [], units=units),
         unlabelled=unlabelled,
     )
     return scorer, contents

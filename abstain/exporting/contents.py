@@ -1,34 +1,47 @@
 """Saying what an exported file holds of the training data."""
 
+from abstain.deploy.monitor.baseline import Baseline
 from abstain.deploy.run_model import RunModel
+from abstain.deploy.segments import min_rows_of
 from abstain.runs.run import Run
+from abstain.runtime.messages import pluralize
 from abstain.scoring.scorer import TorchScorer
 from abstain.tables.privacy import MIN_ROWS
 from abstain.tables.text import numbering
 
 
-def describe_contents(run: Run, model: RunModel) -> str:
+def describe_contents(run: Run, model: RunModel, baseline: Baseline) -> str:
     """Return a few sentences for whoever is about to hand the file on."""
     columns = model.schema.columns or []
-    held = ["the weights", "the class names"]
     is_earlier = run.record().keeps_rare_values
-    min_rows = 1 if is_earlier else run.config()["data"]["init_args"].get("min_rows", 1)
-    if columns:
-        ends = "rounded at its ends" if min_rows > 1 else "which may show its exact extremes"
-        held.append(f"each column's name and histogram, {ends}")
-    if not model.schema.scores:
+    values = 0
+    ngrams = 0
+    if not model.schema.scores:  # whose only category values are the class names
         values = sum(len(column.get("categories", ())) for column in columns)
         ngrams = sum(len(numbering(column.get("vocabulary", ""))) for column in columns)
-        counts = {"category values": values, "words and parts of words": ngrams}
-        held += [f"{count:,} {kind}" for kind, count in counts.items() if count]
+
+    held = ["the calibration" if model.schema.scores else "the weights", "the class names"]
+    if columns:
+        held.append(f"each column's name{' and histogram' if baseline.reference else ''}")
+    if values:
+        held.append(pluralize(values, "category value"))
+    if ngrams:
+        held.append(f"{ngrams:,} words and parts of words")
+    if baseline.scores:
+        rows = pluralize(len(baseline.scores), "held-out row")
+        held.append(f"the exact scores of {rows}, by which `monitor` estimates the error")
     sentences = [f"The file holds {'; '.join(held)}."]
 
-    if columns and not model.schema.scores and min_rows > 1:
+    if baseline.reference and any(column["kind"] == "number" for column in columns):
+        sentences.append(_on_extremes(1 if is_earlier else min_rows_of(run)))
+    # Data without this setting, such as a UCI table, keeps its rare categories.
+    min_rows = 1 if is_earlier else run.config()["data"]["init_args"].get("min_rows", 1)
+    if min_rows > 1 and (values or ngrams):
         sentences.append(f"Each category value or word is from at least {min_rows} rows or groups.")
-    elif columns and not model.schema.scores:
-        sentences.append(
-            "A category value or word may be from a single row, and give away its class."
-        )
+    if min_rows == 1 and values:
+        sentences.append("A category value may be from a single row, and give away its class.")
+    if min_rows == 1 and ngrams:
+        sentences.append("A word may be from only two rows, and give away their class.")
     if model.record.post_hoc == "knn":
         sentences.append("The score knn keeps the network's features of the training rows.")
     if is_earlier and _may_hold_rows(model):
@@ -40,6 +53,15 @@ def describe_contents(run: Run, model: RunModel) -> str:
         "There is no formal privacy guarantee: any model may leak facts about its training data."
     )
     return " ".join(sentences)
+
+
+def _on_extremes(min_rows: int) -> str:
+    if min_rows == 1:
+        return "A histogram may show its column's exact least and greatest values."
+    return (
+        f"A histogram's least and greatest values are rounded, unless {min_rows} rows or groups "
+        "share them."
+    )
 
 
 def _may_hold_rows(model: RunModel) -> bool:

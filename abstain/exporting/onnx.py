@@ -46,13 +46,14 @@ def export_run(run: Run, output: Path | None, certified: bool, trust: Collection
     model = open_model(run, certified, trust)
     name = f"certified{model.certificate.number}" if model.certificate else "model"
     path = output or run.folder / layout.EXPORT.format(name=name)
-    content = to_onnx(model, Baseline.of(run, model.policy.thresholds))
+    baseline = Baseline.of(run, model.policy.thresholds)
+    content = to_onnx(model, baseline)
     try:
         write_atomically(path, content)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}. Give another --output.") from None
     info(f"Rule: {model.rule}")
-    info(textwrap.fill(describe_contents(run, model), 100))
+    info(textwrap.fill(describe_contents(run, model, baseline), 100))
     return path
 
 
