@@ -57,7 +57,7 @@ def test_a_row_holds_the_corrected_interval_and_the_published_figure(cli):
 
 
 @pytest.mark.slow
-def test_bold_needs_a_paired_test_that_allows_for_the_overlap(cli):
+def test_a_dagger_needs_a_paired_test_that_allows_for_the_overlap(cli):
     cli(f"{SWEEP} method=mcs,acs seed=0..4").ok()
     splits = np.array([0.1, 0.3, 0.2, 0.4, 0.25])
 

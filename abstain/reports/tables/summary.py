@@ -11,7 +11,7 @@ from abstain.reports.rows import Block, Row
 from abstain.reports.significance import PairedTests
 from abstain.reports.summary import Summary, distinct
 from abstain.reports.tables.latex import fits_page, to_latex
-from abstain.reports.tables.printed import has_best_mean, on_marks, significance_mark
+from abstain.reports.tables.marks import has_best_mean, on_marks, significance_mark
 from abstain.reports.tables.table import (
     Line,
     ResultTable,

@@ -10,7 +10,8 @@ from abstain.reports import notes
 from abstain.reports.options import Column, ReportOptions, split_metric
 from abstain.reports.rows import COSTS, Block, Row
 from abstain.reports.significance import PairedTests, table_tests
-from abstain.reports.statistics import LEVEL, format_p
+from abstain.reports.statistics import format_p
+from abstain.reports.tables.marks import has_best_mean, on_bold, on_marks, significance_mark
 
 Cells = list[tuple[str, str]]  # (heading, text) pairs
 # The rules beside which a table shows each method's own, by their headings.
@@ -53,7 +54,7 @@ class ResultTable:
 
 
 def make_table(blocks: Sequence[Block], options: ReportOptions | None = None) -> ResultTable:
-    """Make the table for a screen, in which only a significant winner is bold."""
+    """Make the table for a screen, which has more columns and notes than that for a paper."""
     options = options or ReportOptions()
     ranked = [column for column in options.chosen() if column.is_ranked]
     tests = table_tests(blocks, options)
@@ -66,11 +67,11 @@ def make_table(blocks: Sequence[Block], options: ReportOptions | None = None) ->
         ]
         for column in options.chosen():
             text = metric_cell(row, column.metric, column.split, options.spread)
+            if column.is_ranked:
+                text += significance_mark(block, row, column.metric, tests, options)
+            cells.append((column.heading, text))
             if options.against and column.is_ranked:
-                cells.append((column.heading, text + tests.mark(row, column.metric)))
                 cells.append(("p", format_p(tests.p(row, column.metric))))
-            else:
-                cells.append((column.heading, text))
             cells += published_cells(row, column, options)
         if not options.columns:
             for name, metric in _ALTERNATIVES.items():
@@ -78,8 +79,7 @@ def make_table(blocks: Sequence[Block], options: ReportOptions | None = None) ->
                 cells.append((name, row.number(metric, estimate.mean) if estimate else "-"))
         if not (options.columns or options.against):
             cells.append(("p", format_p(tests.p(row, "abstention_loss"))))
-        won = [column.heading for column in ranked if tests.is_winner(block, row, column.metric)]
-        return cells, won
+        return cells, [x.heading for x in ranked if has_best_mean(block, row, x.metric)]
 
     header, lines = without_empty_columns(blocks, line)
     titles = (f"{block.data}, {block.costs}, {notes.budgets(block.rows)}" for block in blocks)
@@ -87,16 +87,8 @@ def make_table(blocks: Sequence[Block], options: ReportOptions | None = None) ->
     search = notes.on_search([row for block in blocks for row in block.rows])
     if search:
         legend.append(" ".join(search))
-    if options.against:
-        legend.append(notes.on_against(blocks, tests, options))
-        if tests.count:
-            legend.append(
-                "Bold marks that method if it is significantly better than all others. "
-                "p is the corrected p-value."
-            )
-    elif ranked and any(len(block.finished) > 1 for block in blocks):
-        legend.append(_on_bold(header, tests, options))
-    legend += notes.on_columns(header, options)
+    legend += _on_comparisons(blocks, header, tests, options)
+    legend += notes.on_columns(header, options, blocks)
     legend += notes.on_temperatures(blocks, options)
     legend += notes.on_shifts(blocks, options)
     legend += _provenance(blocks)
@@ -104,19 +96,24 @@ def make_table(blocks: Sequence[Block], options: ReportOptions | None = None) ->
     return with_units(table, blocks, options)
 
 
-def _on_bold(header: Sequence[str], tests: PairedTests, options: ReportOptions) -> str:
-    """Explain what is bold, and the column p, in a table that tests against the best rows."""
-    is_loss_alone = not options.columns and len(options.compared_metrics()) == 1
-    subject = f"an {LOSS} that is lower" if is_loss_alone else "a figure that is better"
-    note = (
-        f"Bold marks {subject} than all others for its data set and cost, by paired tests at "
-        f"p < {LEVEL}."
-    )
-    if "p" in header:
-        note += " p is the p-value against the row with the lowest mean."
-    if options.corrected and tests.count > 1:
-        note += f" The tests have Holm's correction for all {tests.count:,} possible comparisons."
-    return note
+def _on_comparisons(
+    blocks: Sequence[Block], header: Sequence[str], tests: PairedTests, options: ReportOptions
+) -> list[str]:
+    """Return the note that explains the marks and the column p, if rows are compared."""
+    ranked = [column for column in options.chosen() if column.is_ranked]
+    has_rivals = bool(ranked) and any(block.finished[1:] for block in blocks)
+    sentences = []
+    if options.against:
+        if has_rivals:
+            sentences.append(on_bold(ranked))
+        sentences.append(notes.on_against(blocks, tests, options))
+        if tests.count:
+            sentences.append("p is the corrected p-value.")
+    elif has_rivals:
+        sentences.append(on_marks(blocks, tests, options, ranked))
+        if "p" in header:
+            sentences.append("p is the p-value against the row with the lowest mean.")
+    return [" ".join(sentences)] if sentences else []
 
 
 def with_units(table: ResultTable, blocks: Sequence[Block], options: ReportOptions) -> ResultTable:
