@@ -115,4 +115,4 @@ def run(arguments: Namespace, rest: list[str]) -> None:
             warn(warning)
         folder = shlex.quote(str(planned.folder))
         info(f"For the full report: abstain report {folder}")
-        info(f"To use the model: abstain predict {folder} INPUT")
+        info(f"To use the {review.subject}: abstain predict {folder} INPUT")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from abstain.decisions.costs import Costs
+from abstain.decisions.costs import GRADES, Costs
 from abstain.decisions.thresholds import Thresholds
 
 NO_DRIFT = "It assumes no drift: later data must come from the same distribution as these samples."
@@ -84,13 +84,19 @@ class Certificate:
         if self.outdated:
             return OUTDATED
         sentences = [NO_DRIFT]
-        if not any(limit.class_name for limit in self.limits):
+        if self._has_classes and not any(limit.class_name for limit in self.limits):
             sentences.append(OVER_ALL_CLASSES)
         if self.by:
             sentences.append(
                 f"It covers only these segments: {', '.join(map(repr, self.segments))}."
             )
         return " ".join(sentences)
+
+    @property
+    def _has_classes(self) -> bool:
+        """Whether its samples have real classes, which graded answers do not."""
+        classes = tuple(shares["class"] for shares in self.evidence.get("class_shares", ()))
+        return classes != GRADES
 
     @property
     def always_answers(self) -> bool:
@@ -145,7 +151,7 @@ def describe_rule(costs: Costs, certificate: Certificate | None, has_guard: bool
     if certificate is None:
         origin = f"the least expected cost ({costs})"
         if costs.is_plain:
-            origin = f"the model's own, for a cost of {costs.review}"
+            origin = f"the run's own, for a cost of {costs.review}"
         return f"{origin}: it abstains where the score is <= 0."
     origin = f"certificate {certificate.number}, that {certificate.promise}"
     if certificate.outdated:

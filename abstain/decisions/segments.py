@@ -144,17 +144,25 @@ def _rows_of(outcomes: Outcomes, label: int | None) -> np.ndarray:
     return sample.labelled if label is None else sample.target == label
 
 
+def _compared_classes(outcomes: Outcomes) -> list[int | None]:
+    """Return the true classes within which values are compared. None stands for all rows."""
+    if outcomes.prices.are_grades:
+        return [None]
+    sample = outcomes.sample
+    labels: list[int | None] = np.unique(sample.target[sample.labelled]).tolist()
+    return labels if len(labels) <= 2 else [None, *labels]
+
+
 def _comparisons(
     outcomes: Outcomes, column: str, values: np.ndarray, fewest_units: int
 ) -> Iterator[_Comparison]:
-    """Test each value within each true class. With more than two classes, also over all of them."""
+    """Test each value within each of `_compared_classes`."""
     from scipy.stats import hypergeom  # imported here, as the import is slow
 
     sample = outcomes.sample
     mistakes = outcomes.mistakes
     names, codes = np.unique(values, return_inverse=True)
-    labels: list[int | None] = np.unique(sample.target[sample.labelled]).tolist()
-    for label in labels if len(labels) <= 2 else [None, *labels]:
+    for label in _compared_classes(outcomes):
         rows = _rows_of(outcomes, label)
         sizes = np.bincount(codes[rows], minlength=len(names))
         errors = np.bincount(codes[rows & mistakes], minlength=len(names))

@@ -71,12 +71,18 @@ def reported_split(result: dict[str, Any]) -> str:
     return "test" if result["test"] else "val"
 
 
+def subject_of(result: dict[str, Any]) -> str:
+    """Return the word for what a run has made: "chain" for a chain of models, or else "model"."""
+    return "chain" if "stages" in result.get("answers", {}) else "model"
+
+
 def compared_rules(result: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """Return the test metrics of a run's method, and of each alternative rule."""
     test = result[reported_split(result)]
     deferring = "system_error" in test
+    name = f"this {subject_of(result)}" if "answers" in result else result["method"]
     return {
-        result["method"]: test,
+        name: test,
         "model alone" if deferring else "never abstain": test["never_abstain"],
         "expert alone" if deferring else "always abstain": test["always_abstain"],
         "best threshold": test["best_threshold"],

@@ -84,7 +84,7 @@ def assess(
         raise InputError(NO_TRUE_LABELS)
     if data.trained_on.any():
         warn(
-            f"the model has seen {data.trained_on.sum():,} of these samples, which flatters its "
+            f"the run has seen {data.trained_on.sum():,} of these samples, which flatters its "
             "figures."
         )
     if data.val.expert is not None and data.sample.expert is None:

@@ -325,7 +325,7 @@ def _require_fair_reviews(data: HeldOutRows, limits: Sequence[Limit]) -> None:
     limits_reviews = any(limit.kind == "max_rejection" for limit in limits)
     if limits_reviews and data.trained_on.any() and not data.sample.labelled.all():
         raise InputError(
-            f"the model has learnt from labelled rows of {data.name}, and the rest has too many "
+            f"the run has learnt from labelled rows of {data.name}, and the rest has too many "
             "unlabelled rows to show how many go to review. Give a new batch for --max_rejection."
         )
 
@@ -353,7 +353,7 @@ def _as_evidence(data: HeldOutRows, can_use_all_labels: bool) -> HeldOutRows:
     if trained_on.any() and not (can_use_all_labels and trained_on.mean() >= _LEAST_GAIN):
         kept &= ~trained_on
         count = data.trained_on.sum()
-        seen = f"the model has seen {count:,} of the samples of {data.name} in training"
+        seen = f"the run has seen {count:,} of the samples of {data.name} in training"
         if not (kept & data.sample.labelled).any():
             raise InputError(
                 f"{seen}, so they prove nothing. Give new labelled data, or no INPUT for the test "

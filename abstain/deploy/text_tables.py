@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from abstain.decisions.costs import LOSS, Costs
+from abstain.decisions.costs import LOSS, Costs, Prices
 from abstain.runtime.messages import printable
 from abstain.runtime.text import text_table
 
@@ -56,13 +56,16 @@ def cost_heading(costs: Costs) -> str:
 
 
 def segment_tables(
-    column: str, figures: Sequence[Mapping[str, Any]], costs: Costs, source: str = ""
+    column: str, figures: Sequence[Mapping[str, Any]], prices: Prices, source: str = ""
 ) -> list[TextTable]:
     """Lay out `segment_figures`: one table of the segments, and one of each class in each.
+
+    Graded answers have no real classes, and so get only the first table.
 
     Args:
         source: words for the title, that say which rows the figures are from.
     """
+    costs = prices.costs
     header = [column, "cases", "share of its cases sent to review"]
     rows = [[x["segment"], f"{x['samples']:,}", format_share(x["reviewed"])] for x in figures]
     has_intervals = any(x["reviewed"] and x["reviewed"][1] is not None for x in figures)
@@ -78,6 +81,8 @@ def segment_tables(
             cells = [f"{x['samples']:,}", format_share(x["reviewed"]), format_share(x["missed"])]
             name = f"{x['class']}, {segment['segment']}"
             by_class.setdefault(x["class"], []).append([name, *cells])
+    if prices.are_grades:
+        return [TextTable(title, header, rows)]
     class_header = [f"true class, {column}", *header[1:3], "share of its cases answered wrongly"]
     class_rows = [row for name in sorted(by_class) for row in by_class[name]]
     return [

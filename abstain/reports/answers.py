@@ -13,7 +13,7 @@ def answer_tables(result: dict[str, Any]) -> dict[str, list[TextTable]]:
     """Return the tables under their headings. A run of another kind has none."""
     findings = result.get("answers", {})
     tables = {}
-    if "stages" in findings:
+    if findings.get("stages"):
         tables["The chain"] = [_stages(findings["stages"], Costs.of(result))]
     if "alone" in findings:
         tables["The chain"].append(_alone(findings["alone"], result))

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Sequence
 
 from abstain.decisions.certificate import Certificate, describe_limits
+from abstain.decisions.summary import subject_of
 from abstain.deploy.assess import Assessment, PromiseCheck
 from abstain.deploy.certify import Certified, NotCertified, Shortfall
 from abstain.deploy.text_tables import format_share, segment_tables
@@ -28,8 +29,8 @@ def certification_text(certification: Certified | NotCertified) -> str:
         closing.append(_REPLACES_EARLIER)
     tables = class_tables(certification.outcomes)
     if certificate.by:
-        costs = certification.outcomes.prices.costs
-        tables += segment_tables(certificate.by, certificate.evidence["segment_figures"], costs)
+        prices = certification.outcomes.prices
+        tables += segment_tables(certificate.by, certificate.evidence["segment_figures"], prices)
     texts = [table.text() for table in tables]
     return "\n\n".join([_wrapped(_certified(certification)), *texts, _wrapped(closing)])
 
@@ -40,9 +41,8 @@ def assessment_text(assessment: Assessment) -> str:
     if review:
         parts += [table.text() for table in (review.summary(), *class_tables(review.outcomes))]
     if review and assessment.by:
-        parts += [
-            x.text() for x in segment_tables(assessment.by, assessment.segments, review.costs)
-        ]
+        tables = segment_tables(assessment.by, assessment.segments, review.outcomes.prices)
+        parts += [table.text() for table in tables]
     if assessment.certificate and assessment.promises:
         lines = [_verdict(assessment.certificate, check) for check in assessment.promises]
         parts.append("\n".join(lines))
@@ -52,7 +52,7 @@ def assessment_text(assessment: Assessment) -> str:
 def review_of_assessment(assessment: Assessment) -> Review | None:
     if assessment.outcomes is None or assessment.val is None:
         return None
-    return Review(assessment.outcomes, assessment.val, "samples")
+    return Review(assessment.outcomes, assessment.val, "samples", subject_of(assessment.result))
 
 
 def update_text(comparison: UpdateComparison) -> str:
@@ -144,7 +144,7 @@ def _why_not_certified(failure: NotCertified) -> list[str]:
     if failure.blanks:
         lines.append(
             f"{pluralize(failure.blanks, 'further row')} without a label counted as the worst "
-            "case, since people may skip the cases that the model gets wrong. Fill those in. If "
+            "case, since people may skip the cases that are answered wrongly. Fill those in. If "
             "chance alone decided which are blank, say so with --labels random."
         )
     if failure.unsupported:
@@ -179,8 +179,8 @@ def _advice(failure: NotCertified) -> str:
         return "No threshold seems to keep all these limits together. Loosen one."
     if needed is None:
         return (
-            "More labels are unlikely to help, as nothing shows that even the model's surest "
-            "answers are right often enough. Allow more error, or train a better model."
+            "More labels are unlikely to help, as nothing shows that even the surest answers are "
+            "right often enough. Allow more error, or use a better model."
         )
     labels = pluralize(round_up(needed.labels), "new label")
     if needed.enough:

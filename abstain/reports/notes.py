@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 from abstain.config.identity import grouped
+from abstain.config.slots import ANSWERS
 from abstain.decisions.costs import LOSS
 from abstain.decisions.measures import ECE_BINS, ON_PROBABILITIES, needs_temperature, percent_in
 from abstain.reports.options import Column, ReportOptions, split_metric
@@ -35,6 +36,8 @@ def budget(row: Row, compared: bool = True) -> str:
     """
     settings = row.settings
     network = settings.get("model.backbone")
+    if row.method == ANSWERS:
+        return "fitted on logged answers"
     if not network:
         return "another model's scores, calibrated"
     if network == "resnet":
@@ -213,7 +216,9 @@ def fixed_test_sets(blocks: Sequence[Block]) -> list[str]:
     return [f"All seeds of {fixed} share one test set, so the intervals hold only for that set."]
 
 
-def on_columns(header: Sequence[str], options: ReportOptions) -> list[str]:
+def on_columns(
+    header: Sequence[str], options: ReportOptions, blocks: Sequence[Block] = ()
+) -> list[str]:
     """Return notes that explain the less obvious column headings and any use of --select."""
     notes = []
     if "paper" in header:
@@ -223,6 +228,11 @@ def on_columns(header: Sequence[str], options: ReportOptions) -> list[str]:
             f"never: the {LOSS} of the same model if it never abstains. threshold: its {LOSS} with "
             "the softmax threshold that is best on validation data."
         )
+        if {row.method for block in blocks for row in block.rows} == {ANSWERS}:
+            note = (
+                f"never: the {LOSS} if every answer is passed on. threshold: the {LOSS} with the "
+                "threshold on the chance of being right that is best on validation data."
+            )
         if not options.deferral:
             note += " Always abstaining costs c."
         notes.append(note)

@@ -33,11 +33,13 @@ class Review:
     Args:
         val: the validation rows, on which the rules to compare with are chosen.
         kind: what to call the rows, such as "test samples".
+        subject: what to call the model, which is "chain" for a chain of models.
     """
 
     outcomes: Outcomes
     val: LabelledSample
     kind: str
+    subject: str = "model"
 
     @property
     def costs(self) -> Costs:
@@ -47,11 +49,16 @@ class Review:
     def classes(self) -> list[str]:
         return list(self.outcomes.prices.classes)
 
+    @property
+    def name(self) -> str:
+        """The name of its own row in a table."""
+        return f"this {self.subject}"
+
     def summary(self) -> TextTable:
         """Compare the model with always naming one class."""
         sample = self.outcomes.sample
         constant = self._best_constant()
-        rules = {"this model": self.outcomes}
+        rules = {self.name: self.outcomes}
         if self.outcomes.prices.are_grades:
             rules["pass on every answer"] = self.outcomes.reviewing(False)
         else:

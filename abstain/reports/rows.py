@@ -10,7 +10,9 @@ from functools import cached_property
 from statistics import fmean
 
 from abstain.config.identity import Settings, grouped, plain_key, varying
+from abstain.config.slots import ANSWERS
 from abstain.decisions.measures import higher_is_better
+from abstain.decisions.summary import subject_of
 from abstain.reports.entries import SEARCH, Entry
 from abstain.reports.options import split_metric
 from abstain.reports.published import published
@@ -83,7 +85,11 @@ class Row:
     @property
     def objective(self) -> str:
         """The name of the row's method in labels and notes."""
-        return self.name or str(self.method)
+        if self.name:
+            return self.name
+        if self.method == ANSWERS and self.finished:
+            return subject_of(self.finished[0].result)
+        return str(self.method)
 
     @property
     def aliases(self) -> list[str]:

@@ -14,6 +14,7 @@ from abstain.decisions.summary import (
     compared_rules,
     notable_samples,
     reported_split,
+    subject_of,
 )
 from abstain.deploy.text_tables import TextTable
 from abstain.reports.answers import answer_tables
@@ -92,7 +93,7 @@ def describe_samples(result: dict[str, Any]) -> str:
 def review_of(run: Run) -> Review:
     result = run.result()
     outcomes = Outcomes.of(run.outputs(reported_split(result)), run.prices())
-    return Review(outcomes, run.outputs("val"), describe_samples(result))
+    return Review(outcomes, run.outputs("val"), describe_samples(result), subject_of(result))
 
 
 def run_details(run: Run, with_samples: bool, by: str | None = None) -> RunDetails:
@@ -186,7 +187,8 @@ def closing_table(result: dict[str, Any]) -> str:
     if "system_error" in test:
         lines.append(_ON_DEFERRAL)
     ranking = "chance of being right" if "answers" in result else "softmax confidence"
-    lines.append(f"The best threshold is on this model's {ranking}, chosen on validation data.")
+    subject = subject_of(result)
+    lines.append(f"The best threshold is on this {subject}'s {ranking}, chosen on validation data.")
     for choice in result["choices"]:
         lines += textwrap.wrap(choice, 100)
     if test["estimated"]:

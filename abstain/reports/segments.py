@@ -72,7 +72,7 @@ def segment_findings(run: Run, review: Review, by: str | None) -> SegmentFinding
         segment_names(segment, by)
         in_segments = replace(outcomes, sample=replace(sample, segment=segment))
         figures = segment_figures(without_rare_segments(in_segments, min_rows_of(run)))
-        tables = segment_tables(by, figures, review.costs, f", on the {review.kind}")
+        tables = segment_tables(by, figures, outcomes.prices, f", on the {review.kind}")
     if sample.doubt:
         return SegmentFindings(tables)
     categories = _categories(run, table, outcomes)

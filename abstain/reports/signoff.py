@@ -14,7 +14,6 @@ from abstain.deploy.text_tables import TextTable, segment_tables
 from abstain.reports.review import CLASS_HEADER, ESTIMATES, Review, class_table
 
 CASES = 1000
-_OWN_RULE = "this model without its certificate"
 _BUDGETS = (0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 1)
 _RULES = {
     "never_abstain": "automate all",
@@ -62,12 +61,12 @@ class SignOff:
     @cached_property
     def totals(self) -> dict[str, Totals]:
         """The model's totals, those of each simpler rule, and of its own if that differs."""
-        totals = {"this model": Totals.of(self.review.outcomes)}
+        totals = {self.review.name: Totals.of(self.review.outcomes)}
         for key, outcomes in alternatives(self.own.outcomes, self.own.val).items():
             totals[_RULES[key]] = Totals.of(outcomes)
         deployed = self.review.outcomes.decisions.prediction
         if (deployed != self.own.outcomes.decisions.prediction).any():
-            totals[_OWN_RULE] = Totals.of(self.own.outcomes)
+            totals[self._uncertified_name] = Totals.of(self.own.outcomes)
         return totals
 
     @property
@@ -84,9 +83,9 @@ class SignOff:
         money = self.money
         opening = "Under its certificate's rule, of" if self.certificate else "Of"
         sentences = [
-            f"{opening} {CASES:,} cases, this model decides {CASES - model.reviews:,.0f} by "
-            f"itself, {model.mistakes:,.0f} of them wrongly, and sends {model.reviews:,.0f} to a "
-            "person.",
+            f"{opening} {CASES:,} cases, {self.review.name} decides "
+            f"{CASES - model.reviews:,.0f} by itself, {model.mistakes:,.0f} of them wrongly, and "
+            f"sends {model.reviews:,.0f} to a person.",
             f"That costs {money(model.cost)} {self.unit}, against {money(automating.cost)} for "
             f"automating all, {money(reviewing.cost)} for reviewing all, and {money(plain.cost)} "
             "for the best plain threshold.",
@@ -94,8 +93,8 @@ class SignOff:
         if model.cost >= min(automating.cost, reviewing.cost):
             simpler = "automating" if automating.cost <= reviewing.cost else "reviewing"
             sentences.append(f"So on these samples it saves nothing over {simpler} all.")
-        if _OWN_RULE in self.totals:
-            own = self.totals[_OWN_RULE]
+        if self._uncertified_name in self.totals:
+            own = self.totals[self._uncertified_name]
             sentences.append(
                 f"Without the certificate it would send {own.reviews:,.0f} to a person, and cost "
                 f"{money(own.cost)}."
@@ -111,20 +110,27 @@ class SignOff:
                 f"{source}, which may not be a fair sample. {outcomes.sample.doubt}",
             ]
         interval = f"between {money(CASES * low)} and {money(CASES * high)}"
-        return [*sentences, f"{source}, so with 95% confidence the model's cost is {interval}."]
+        cost = f"the {self.review.subject}'s cost"
+        return [*sentences, f"{source}, so with 95% confidence {cost} is {interval}."]
 
     def comparison(self) -> TextTable:
-        model_cost = self.totals["this model"].cost
+        own_name = self.review.name
+        model_cost = self.totals[own_name].cost
         rows = []
         for name, totals in self.totals.items():
-            saving = "" if name == "this model" else self.money(totals.cost - model_cost)
+            saving = "" if name == own_name else self.money(totals.cost - model_cost)
             rows.append([name, *self._cells(totals), saving])
         title = (
             f"For {CASES:,} cases. Automating gives the cheapest answer every time. The plain "
             "threshold gives the likeliest class where the model is sure enough, whatever is at "
             "stake."
         )
-        return TextTable(title, ["", *self._header, f"saved by this model, {self.unit}"], rows)
+        if self.review.outcomes.prices.are_grades:
+            title = (
+                f"For {CASES:,} cases. Automating passes on every answer. The plain threshold is "
+                "on an answer's chance of being right, and is chosen on validation data."
+            )
+        return TextTable(title, ["", *self._header, f"saved by {own_name}, {self.unit}"], rows)
 
     def at_budget(self, share: float) -> Totals:
         """Return the totals if exactly this share of the least sure rows were reviewed."""
@@ -136,9 +142,9 @@ class SignOff:
         return Totals.of(outcomes.reviewing(least_sure(ranking, int(within_budget.sum()))))
 
     def budgets(self) -> TextTable:
-        model = self.totals["this model"]
+        model = self.totals[self.review.name]
         by_name = {f"{share:.0%}": self.at_budget(share) for share in _BUDGETS}
-        by_name[f"{model.reviews / CASES:.1%} (this model)"] = model
+        by_name[f"{model.reviews / CASES:.1%} ({self.review.name})"] = model
         names = sorted(by_name, key=lambda name: by_name[name].reviews)
         rows = [[name, *self._cells(by_name[name])] for name in names]
         title = (
@@ -179,7 +185,8 @@ class SignOff:
             return f"This is the rule of certificate {certificate.number}. {certificate.assumption}"
         return (
             f"This is the rule of certificate {certificate.number}, which promises that "
-            f"{certificate.promise}. It applies only where the model is run with --certified."
+            f"{certificate.promise}. It applies only where the {self.review.subject} is run with "
+            "--certified."
         )
 
     def on_certificate(self) -> list[str]:
@@ -218,7 +225,11 @@ class SignOff:
             return []
         figures = certificate.evidence["segment_figures"]
         source = ", on the certificate's samples"
-        return segment_tables(certificate.by, figures, self.review.costs, source)
+        return segment_tables(certificate.by, figures, self.review.outcomes.prices, source)
+
+    @property
+    def _uncertified_name(self) -> str:
+        return f"{self.review.name} without its certificate"
 
     @property
     def _header(self) -> list[str]:

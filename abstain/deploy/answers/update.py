@@ -77,7 +77,7 @@ def update_answers(
     ]
     result["updated_on"] = {"path": str(path.absolute()), **hints}
     result["folds"] = 0
-    result["answers"] = {}
+    result["answers"] = {"stages": []} if scorer.record.is_chain else {}
     if scorer.record.is_chain and "test" in outputs:
         tested = graded.select(certain_weights > 0)
         result["answers"]["stages"] = findings.describe_stages(

@@ -118,7 +118,7 @@ class Monitor:
         findings.segments = segment_figures(
             without_rare_segments(fair, self.min_rows), large_mistake
         )
-        findings.tables = segment_tables(by, findings.segments, self.model.costs, " in this batch")
+        findings.tables = segment_tables(by, findings.segments, fair.prices, " in this batch")
 
 
 def _require_usable(rows: ScoredRows) -> None:
@@ -130,7 +130,7 @@ def _require_usable(rows: ScoredRows) -> None:
         )
     if rows.trained_on.any():
         warn(
-            f"the model has trained on {rows.trained_on.sum():,} of these rows, which flatters its "
+            f"the run has learnt from {rows.trained_on.sum():,} of these rows, which flatters its "
             "figures."
         )
 

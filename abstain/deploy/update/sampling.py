@@ -142,7 +142,7 @@ def split_for_update(
         usable &= rows.queue.current
     if usable.sum() < FEWEST_LABELS:
         raise InputError(
-            f"{rows.name} has {pluralize(int(usable.sum()), 'labelled row')} that the model has "
+            f"{rows.name} has {pluralize(int(usable.sum()), 'labelled row')} that the run has "
             f"not trained on. An update needs {FEWEST_LABELS}."
         )
     doubt = sampled.doubt or doubt_from_blanks(rows.sample.labelled[sampled.weights > 0], rows.name)

@@ -20,12 +20,12 @@ _REMARK = "The cases where a review gains most go first. The marker shows the ru
 @figure_style()
 def cost_by_budget(signoff: SignOff) -> RenderedFigure:
     percent = np.linspace(0, 100, 101)
-    model_totals = signoff.totals["this model"]
+    model_totals = signoff.totals[signoff.review.name]
     costs = [signoff.at_budget(budget / 100).cost for budget in percent]
     x_name = "cases reviewed, %"
     y_name = f"cost of {CASES:,} cases, {signoff.unit}"
     caption = Caption(f"On the {signoff.review.kind}", [_REMARK], _REMARK)
-    legend = ["this model", "best plain threshold"]
+    legend = [signoff.review.name, "best plain threshold"]
     layout = FigureLayout("The cost against the review budget", caption, (1, 1), 3.4, legend)
     panel = layout.axes[0, 0]
     point = [100 * model_totals.reviews / CASES], [model_totals.cost]
