@@ -1,7 +1,7 @@
 """The arguments of a method's hooks: the network, its output, and the batch."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, NoReturn, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol, cast
 
 import torch
 from torch import Tensor
@@ -144,6 +144,25 @@ def as_batch(raw_batch: Any) -> Batch:
         return UnindexedBatch(inputs, target, torch.arange(len(target)), len(target), extras=extras)
     index = whole_numbers(index, "the index must be one row number")
     return Batch(inputs, target, index, len(target), extras=extras)
+
+
+def select_rows(batch: Batch, rows: Tensor) -> Batch:
+    """Select these rows in every per-row field of the batch. `size` stays the full batch's size."""
+
+    def select(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return value[rows] if value.shape[:1] == (batch.size,) else value
+        if isinstance(value, Mapping):
+            return cast(Any, type(value))({key: select(item) for key, item in value.items()})
+        if not isinstance(value, list | tuple):
+            return value
+        by_row = len(value) == batch.size and not all(isinstance(x, Tensor) for x in value)
+        if by_row:
+            return [value[row] for row in rows.tolist()]
+        return [select(item) for item in value]
+
+    inputs, target, index = map(select, batch[:3])
+    return batch._replace(inputs=inputs, target=target, index=index, extras=select(batch.extras))
 
 
 def inputs_of(raw_batch: Any) -> Any:

@@ -12,8 +12,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torchmetrics import Metric, MetricCollection
 from torchmetrics.utilities import dim_zero_cat
 
-from abstain.data.custom.loaders import select_rows
-from abstain.losses.batch import Batch, Output, as_batch, inputs_of
+from abstain.losses.batch import Batch, Output, as_batch, inputs_of, select_rows
 from abstain.losses.deferral import EXPERT, Deferring, tuning
 from abstain.losses.numerics import full_precision
 from abstain.losses.probing import learning_parts

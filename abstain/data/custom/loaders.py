@@ -1,6 +1,6 @@
 """Reads `Batch`es from a user's DataLoader, with row numbers where they can be determined."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, cast
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
 
 from abstain.data.loader import derived_seed, reseed, share_of
-from abstain.losses.batch import Batch, UnindexedBatch, as_batch
+from abstain.losses.batch import Batch, UnindexedBatch, as_batch, select_rows
 
 Convert = Callable[[Any], Batch]  # turns the output of the collate function into a Batch
 _MAX_PROBE_ROWS = 32
@@ -105,25 +105,6 @@ def source_of(loader: Iterable[Any], convert: Convert) -> RowSource | StreamSour
     reordered = convert(dataset[rows[order].tolist(), 0]).target
     keeps_order = len(targets) == len(rows) and torch.equal(targets[order], reordered)
     return RowSource(loader, convert) if keeps_order else StreamSource(loader, convert)
-
-
-def select_rows(batch: Batch, rows: Tensor) -> Batch:
-    """Select these rows in every per-row field of the batch. `size` stays the full batch's size."""
-
-    def select(value: Any) -> Any:
-        if isinstance(value, Tensor):
-            return value[rows] if value.shape[:1] == (batch.size,) else value
-        if isinstance(value, Mapping):
-            return cast(Any, type(value))({key: select(item) for key, item in value.items()})
-        if not isinstance(value, list | tuple):
-            return value
-        by_row = len(value) == batch.size and not all(isinstance(x, Tensor) for x in value)
-        if by_row:
-            return [value[row] for row in rows.tolist()]
-        return [select(item) for item in value]
-
-    inputs, target, index = map(select, batch[:3])
-    return batch._replace(inputs=inputs, target=target, index=index, extras=select(batch.extras))
 
 
 def as_float32_batch(loaded: Any) -> Batch:
