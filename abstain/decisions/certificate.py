@@ -146,12 +146,14 @@ class Certificate:
         return cls(*terms, evidence, stored["uncalibrated"], stored["outdated"], *scope)
 
 
-def describe_rule(costs: Costs, certificate: Certificate | None, has_guard: bool) -> str:
+def describe_rule(
+    costs: Costs, certificate: Certificate | None, has_guard: bool, subject: str = "model"
+) -> str:
     """Say in words where a model's rule comes from, and when it abstains."""
     if certificate is None:
         origin = f"the least expected cost ({costs})"
         if costs.is_plain:
-            origin = f"the run's own, for a cost of {costs.review}"
+            origin = f"the {subject}'s own, for a cost of {costs.review}"
         return f"{origin}: it abstains where the score is <= 0."
     origin = f"certificate {certificate.number}, that {certificate.promise}"
     if certificate.outdated:

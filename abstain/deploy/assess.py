@@ -10,7 +10,7 @@ from abstain.decisions.promises import Promise, in_each_segment
 from abstain.decisions.rates import Share
 from abstain.decisions.sample import LabelledSample
 from abstain.decisions.segments import segment_figures
-from abstain.decisions.summary import split_metrics, summarise
+from abstain.decisions.summary import split_metrics, subject_of, summarise
 from abstain.deploy.held_out import HeldOutRows
 from abstain.deploy.sampled import labelled_part
 from abstain.deploy.segments import (
@@ -105,7 +105,7 @@ def assess(
         in_segments = Outcomes.of(data.in_segments(by), data.prices, thresholds)
         segments = segment_figures(without_rare_segments(in_segments, min_rows_of(run)))
     has_guard = certificate is not None and run.policy().guard is not None
-    rule = describe_rule(data.prices.costs, certificate, has_guard)
+    rule = describe_rule(data.prices.costs, certificate, has_guard, subject_of(result))
     return Assessment(result, rule, certificate, promises, outcomes, data.val, by, segments)
 
 

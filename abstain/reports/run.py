@@ -121,7 +121,7 @@ def _origin(run: Run, certificate: Certificate | None) -> dict[str, str]:
     result = run.result()
     has_guard = certificate is not None and run.policy().guard is not None
     origin = {
-        "The rule": describe_rule(Costs.of(result), certificate, has_guard),
+        "The rule": describe_rule(Costs.of(result), certificate, has_guard, subject_of(result)),
         "This run's id": record.id,
         "Made from the runs": ", ".join(record.parents) or "none",
         "Earlier runs behind those": ", ".join(dict.fromkeys(record.ancestors)),

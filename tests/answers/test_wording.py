@@ -41,4 +41,6 @@ def test_a_chain_has_one_name_and_no_classes(cli):
     assert re.search(r"(?m)^chain ", report)
     assert "By 'topic'" in certified
     assert re.search(r"Where 'topic' is 'law', [\d.]+% of the cases get a wrong answer", report)
+    cli("fit --config run/config.yaml --cost 0.2 --run_dir plain").ok()
+    assert "Rule: the chain's own" in cli("predict plain new.csv").ok().err
     assert "classes" not in abstain.load("run", certified=True).certificate.assumption

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from abstain.decisions.answers.chain import NO_MODEL
+from abstain.decisions.certificate import describe_rule
 from abstain.decisions.costs import GRADES, Costs, Prices, costs_from
 from abstain.decisions.policy import Policy, rule_on_probabilities
 from abstain.decisions.predictions import Predictions
@@ -50,6 +51,12 @@ class AnswersModel(RunModel):
     def models(self) -> list[str]:
         """The names of the chain's models, in the order in which it asks them."""
         return [model.name for model in self.scorer.models]
+
+    @property
+    def rule(self) -> str:
+        """The decision rule in words."""
+        subject = "chain" if self.scorer.record.is_chain else "model"
+        return describe_rule(self.costs, self.certificate, has_guard=False, subject=subject)
 
     def predict(  # type: ignore[override]
         self, data: Any, *, ask: Mapping[str, Ask] | None = None, **options: Any
