@@ -44,7 +44,7 @@ def filled(page: Path) -> str:
 def _ours(row: Record, metric: str = "abstention_loss", interval: bool = True) -> str:
     half = interval and in_percent(row[f"test_{metric}_ci95"])
     cell = (in_percent(row[f"test_{metric}"]) or "-") + (f" ± {half}" if half else "")
-    return f"**{cell}**" if row["bold"] == "true" and metric == "abstention_loss" else cell
+    return f"{cell}†" if row["bold"] == "true" and metric == "abstention_loss" else cell
 
 
 def _title(row: Record) -> str:

@@ -62,14 +62,14 @@ def table1(records: Sequence[Record]) -> ResultTable:
     """From the rows of table1.csv."""
     rows = [row for row in records if float(row["cost"]) == _COST]
     header = ["method", *(cell for name in METRICS.values() for cell in (name, "paper"))]
-    lines = [Line(_cells(row), [LOSS] * (row["bold"] == "true")) for row in rows]
+    lines = [Line(_cells(row), []) for row in rows]
     seeds = " to ".join(dict.fromkeys(sorted(row["seeds"] for row in rows)))
     title = f"cifar10, c = {_COST}, {pluralize(1, 'seed') if seeds == '1' else f'{seeds} seeds'}"
     legend = [
         "All figures are in %, on test data. The error is the share of answers that are wrong. "
         "The ± is half the 95% interval over the 10,000 test images, so it does not show how "
         "much another seed would differ.",
-        f"The last column is the method's {LOSS} minus that of chow, paired over the images. Bold "
+        f"The last column is the method's {LOSS} minus that of chow, paired over the images. A † "
         f"marks an {LOSS} that such a paired test puts below every other.",
         "The columns headed paper have the published figures, each from a single run.",
         "As published, MCS and ACS have hinges, and their rejector reads the features. In the "
@@ -99,7 +99,9 @@ def _cells(row: Record) -> list[str]:
     pairs = (
         (interval(f"test_{key}") or "-", in_percent(row[f"published_{key}"])) for key in METRICS
     )
-    return [_label(row), *(cell for pair in pairs for cell in pair), interval("less_chow")]
+    loss, *others = (cell for pair in pairs for cell in pair)
+    mark = "†" if row["bold"] == "true" else ""
+    return [_label(row), loss + mark, *others, interval("less_chow")]
 
 
 def _reason(row: Record) -> str:
