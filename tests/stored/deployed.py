@@ -125,7 +125,7 @@ def expected_path(command):
     return Path("expected", command.replace(" ", "_") + ".txt")
 
 
-def _printed(command):
+def printed(command):
     from abstain.cli.main import main
 
     with redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8")) as out:
@@ -138,16 +138,16 @@ def _store():
     os.environ |= {"WANDB_MODE": "disabled", "OMP_NUM_THREADS": "1"}
     write_inputs()
     for name, command in RUNS.items():
-        _printed(f"{command} --run_dir {name}")
+        printed(f"{command} --run_dir {name}")
         shutil.rmtree(Path(name, "checkpoints"), ignore_errors=True)
     for command in STORING:
-        _printed(command)
+        printed(command)
     stored = [path for path in sorted(Path().rglob("*")) if path.is_file()]
     with zipfile.ZipFile("deployed.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=9) as archive:
         for path in stored:
             archive.write(path)
         for command in COMMANDS:  # after the runs are stored, since some commands change them
-            archive.writestr(str(expected_path(command)), _printed(command))
+            archive.writestr(str(expected_path(command)), printed(command))
 
 
 if __name__ == "__main__":

@@ -141,7 +141,7 @@ def _fit(name, folder=None):
         return main(["fit", *f"{RUNS[name]} {SHORT}".split(), *where])
 
 
-def _cut_short(name):
+def cut_short(name):
     """After the first checkpoint of its last stage."""
     from lightning import Trainer
 
@@ -178,7 +178,7 @@ def _store():
         (folder,) = set(Path("runs").glob("*")) - before
         shutil.rmtree(folder / "checkpoints")
         golden[name], folders[name] = figures(folder), str(folder)
-        _cut_short(name)
+        cut_short(name)
     for name in SWEEPS:
         assert _sweep(name, f"sweeps/{name}").wait() == 0
         for result in sorted(Path("sweeps", name).glob("*/result.json")):
