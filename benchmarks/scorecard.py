@@ -79,7 +79,7 @@ def summary(figures: pd.DataFrame) -> str:
         "Logistic, tuned threshold (%)",
         "`scorecard` (%)",
         "`scorecard` − tuned, ± s.e.",
-        "÷ tuned",
+        "`scorecard` ÷ tuned",
         "Choice, and its number of splits",
     ]
     rows = []
@@ -110,7 +110,7 @@ def summary(figures: pd.DataFrame) -> str:
     return (
         f"{markdown_rows(header, rows)}\n\n"
         f"On the {len(large)} tables of 2,000 rows or more, `scorecard` costs {large.mean():.3f} "
-        "of logistic regression with a tuned threshold on average. The share is "
+        "times as much as logistic regression with a tuned threshold, on average. That ratio is "
         f"{by_table[list(HELD_BACK)].mean():.3f} on those held back, and "
         f"{by_table[list(SMALL)].mean():.3f} on the small ones. It is worse by over two paired "
         f"standard errors on {', '.join(worse) or 'no table'}."

@@ -128,7 +128,8 @@ def summary(figures: pd.DataFrame, tasks: dict[str, Task]) -> str:
         columns[f"{name}, c = {task.cost}"] = cells
     table = pd.DataFrame(columns).fillna("-").rename(index={OURS: f"**`{OURS}`**"})
     lines = markdown_rows(["", *table.columns], table.reset_index().to_numpy().tolist())
-    return f"{lines}\n\nOn average, ours is {sum(ratios) / len(ratios):.3f} of the best peer's."
+    mean_ratio = sum(ratios) / len(ratios)
+    return f"{lines}\n\nOn average, our L0-1-c is {mean_ratio:.3f} times the best peer's."
 
 
 def main(folder: Path) -> None:

@@ -24,8 +24,8 @@ AS_PUBLISHED = ReportOptions(published=True, corrected=False, summarised=False)
 _COST, _NEARLY_ALL = 0.1, 0.95
 _DYNAMICS = {"figure2": ("cs", "mcs"), "figure3": ("ce", "ramaswamy", "two_stage", "acs")}
 _WHY_IT_REFUSES = {
-    "mcs, as published": "Once r is below -1, the hinge psi gives its predictor no gradient.",
-    "acs, as published": "Once r is below m - 1, the hinge phi gives its predictor no gradient.",
+    "mcs, as published": "Once the rejector is below -1, the predictor gets no gradient.",
+    "acs, as published": "Once the rejector is 1 below the margin, the predictor gets no gradient.",
     "ramaswamy": "Its loss is 9 times as steep for a wrong class, which keeps all scores level.",
 }
 
@@ -72,13 +72,14 @@ def table1(records: Sequence[Record]) -> ResultTable:
         f"The last column is the method's {LOSS} minus that of chow, paired over the images. A † "
         f"marks an {LOSS} that such a paired test puts below every other.",
         "The columns headed paper have the published figures, each from a single run.",
-        "As published, MCS and ACS have hinges, and their rejector reads the features. In the "
-        "other forms it reads the scores. The form with a floor has hinges, a floor of 1, and a "
-        "margin that is soft for 80% of the steps. The smooth form has a logistic function for "
-        "MCS's psi, and for ACS's phi and psi. The mended form has hinges, and an added "
-        "cross-entropy term that no theorem covers.",
+        "MCS and ACS have a row as published, and one for each remedy against refusing everything. "
+        "With a floor, MCS gets --method.floor 1 and --method.soft_margin 0.8. The smooth forms "
+        "replace hinges by logistic functions: psi in MCS, and both phi and psi in ACS. The mended "
+        "forms add a cross-entropy term, which no theorem covers. With any remedy, the rejector "
+        "reads the class scores instead of the network's features.",
         *(_reason(row) for row in rows if float(row["test_rejection_ratio"]) >= _NEARLY_ALL),
-        f"The test set is the official one, not a random fifth. Trained on {rows[0]['hardware']}.",
+        "We test on the official test set, while the paper tests on a random fifth of the images. "
+        f"Our hardware: {rows[0]['hardware']}.",
     ]
     return ResultTable([*header, "minus chow"], [(f"{title}; {rows[0]['budget']}", lines)], legend)
 
@@ -107,5 +108,6 @@ def _cells(row: Record) -> list[str]:
 def _reason(row: Record) -> str:
     amount = "every image" if float(row["test_rejection_ratio"]) == 1 else "nearly every image"
     error = float(row["never_abstain_abstention_loss"])
-    fact = f"{_label(row)} refuses {amount}. If it had to answer, its error would be {error:.0%}."
+    name = f"{row['method']} ({row['variant']})" if row["variant"] else row["method"]
+    fact = f"{name} refuses {amount}. If it had to answer, its error would be {error:.0%}."
     return f"{fact} {_WHY_IT_REFUSES.get(_label(row), '')}".rstrip()
