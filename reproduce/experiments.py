@@ -13,6 +13,7 @@ from abstain.config.identity import data_name
 from abstain.data.public.cifar import CLASSES
 from abstain.reports.entries import Entry, read_entries
 from abstain.runs.records import ModelRecord, NetworkRecord
+from abstain.runs.search import read_search
 from abstain.runs.sweep_folder import SweepFolder, Trial
 from abstain.scoring.module import ScoringModule
 from abstain.sweeps.executors.slots import Slots
@@ -36,30 +37,47 @@ _STARTING_SECONDS = 40
 
 @dataclass
 class Experiment:
-    """A sweep file, with the `axes` that count over its own."""
+    """One sweep, and its folder.
+
+    Args:
+        makes: what its trials are for, in words.
+        sweep: the name of its sweep file.
+        axes: these take the place of the file's own.
+        search: the number of settings to try for each method, or 0 to train only the defaults.
+    """
 
     makes: str
     budget: str
     sweep: str
     folder: Path
     axes: Axes = field(default_factory=dict)
+    search: int = 0
 
     def arguments(self) -> list[str]:
         axes = (f"{key}={','.join(values)}" for key, values in self.axes.items())
-        return [f"--config={self.sweep}", f"--sweep_dir={self.folder}", *axes]
+        search = [f"--search={self.search}"] if self.search else []
+        return [f"--config={self.sweep}", f"--sweep_dir={self.folder}", *axes, *search]
 
     @cached_property
     def trials(self) -> list[Trial]:
+        """The trials of its grid. In a search, those are the defaults."""
         return make_trials(read_grid([self.sweep], self.axes, {})[0])
 
     def unfinished(self) -> list[Trial]:
+        """Return the trials that have not finished, or for which a search has yet to choose."""
         folder = SweepFolder(self.folder)
-        return [trial for trial in self.trials if folder.status(trial) != "finished"]
+        finished = {trial.name for trial in self.trials if folder.status(trial) == "finished"}
+        if self.search:
+            outcome = read_search(self.folder)
+            choices = outcome.choices if outcome else []
+            finished &= {choice.default.name for choice in choices if choice.winner}
+        return [trial for trial in self.trials if trial.name not in finished]
 
     def entries(self) -> list[Entry]:
-        """Of the trials in its grid. Its folder may hold more."""
+        """Return the entries of its grid, and of a search's winners. Its folder may hold more."""
         names = {trial.name for trial in self.trials}
-        return [each for each in read_entries(self.folder) if each.run.folder.name in names]
+        entries = read_entries(self.folder, defaults=True)
+        return [entry for entry in entries if grid_trial_name(entry) in names]
 
     def fetch(self) -> None:
         if unfinished := self.unfinished():
@@ -71,8 +89,13 @@ class Experiment:
         config, workers = trials[0].config, Slots.for_grid(trials, None).workers
         images = data_name(config) == "cifar10"
         epoch = _cifar_epoch_seconds(config, workers) if images else _TABLE_EPOCH_SECONDS
-        rounds = math.ceil(len(trials) / workers)
+        rounds = math.ceil(len(trials) * max(1, self.search) / workers)
         return float(_STARTING_SECONDS + rounds * config["trainer"]["max_epochs"] * epoch)
+
+
+def grid_trial_name(entry: Entry) -> str:
+    """Return the name of an entry's trial or, for a search's winner, that of its defaults."""
+    return entry.choice.default.name if entry.choice else entry.run.folder.name
 
 
 def choose_experiments(

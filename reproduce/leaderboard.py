@@ -1,4 +1,4 @@
-"""Rank every method under one protocol, and with --method your own beside them."""
+"""Rank every method, with its defaults and after an equal search. --method adds your own."""
 
 import hashlib
 import json
@@ -16,16 +16,21 @@ from abstain.runtime.process import exit_status, prepare_process
 from abstain.sweeps.grid import parse_values
 from reproduce.experiments import Experiment, choose_experiments
 from reproduce.pages import KEPT, deliver
-from reproduce.standings import standings, tables, trial_metrics
+from reproduce.standings import FIGURES, standings, tables, trial_metrics
 from reproduce.training import require_finished, train_available
 
-TRIALS, BOARD = "leaderboard-trials.csv", "leaderboard.csv"
+TRIALS = "leaderboard-trials.csv"
+BOARD = "leaderboard.csv"
+SETTINGS = 10  # for each method, table and seed
+_SMALL_SETTINGS = 2
 _MAKES = "the tables' columns", "the figures for CIFAR-10"
 
 
 def main(arguments: Namespace) -> None:
     prepare_process()
     field = choose_experiments("leaderboard", _MAKES, arguments.folder, arguments.small)
+    on_tables = field[0]
+    on_tables.search = _SMALL_SETTINGS if arguments.small else SETTINGS
     methods = parse_values("--method", arguments.method) if arguments.method else []
     own = [_for_own(experiment, method) for method in methods for experiment in field]
     committed = pd.read_csv(KEPT / TRIALS) if own else pd.DataFrame({"trial": []})
@@ -46,23 +51,33 @@ def main(arguments: Namespace) -> None:
 
 
 def publish(trials: pd.DataFrame, output: Path, docs: bool) -> None:
-    """Rank the trials. For the docs, one that the paper's tables have too keeps its figures there.
-
-    In another stack it would round differently, and the docs would give it two figures.
-    """
+    """Rank the trials, and save the tables in `output`. With `docs`, save them there too."""
     if docs:
-        shared = pd.read_csv(KEPT / "trials.csv")[trials.columns]
-        shared = shared[shared["trial"].isin(trials["trial"])]
-        trials = pd.concat([shared, trials]).drop_duplicates("trial")
-    trials = trials.sort_values(["dataset", "cost", "method", "seed"]).convert_dtypes()
+        trials = _with_papers_figures(trials)
+    trials = trials.sort_values(["dataset", "cost", "tuned", "method", "seed"]).convert_dtypes()
     board = standings(trials)
     files = {TRIALS: trials, BOARD: board}
     texts = {name: table.to_csv(index=False, lineterminator="\n") for name, table in files.items()}
     deliver(output, tables(board), texts, docs)
 
 
+def _with_papers_figures(trials: pd.DataFrame) -> pd.DataFrame:
+    """Give each trial that is also in the paper's tables the figures that it has there.
+
+    In another stack it rounds differently, and the docs would show two figures for one trial.
+    """
+    papers = pd.read_csv(KEPT / "trials.csv", index_col="trial")
+    trials = trials.reset_index(drop=True)
+    shared = trials["chosen"].isna() & trials["trial"].isin(papers.index)
+    trials.loc[shared, FIGURES] = papers.loc[trials.loc[shared, "trial"], FIGURES].to_numpy()
+    return trials
+
+
 def _for_own(experiment: Experiment, method: str) -> Experiment:
-    """In a folder named after its source, so an edited loss trains anew and nothing is lost."""
+    """Return the experiment for a user's method alone.
+
+    Its folder is named after the method's source, so that an edited loss trains anew.
+    """
     if short_name(method) in METHOD.builtin:
         raise InputError(f"{method} is on the leaderboard already. Name a class, my_file.MyLoss.")
     own = replace(experiment, axes=experiment.axes | {"method": [method]})

@@ -37,7 +37,7 @@ def write_paper(entries: list[Entry], output: Path) -> str:
     variants = {
         each.run.folder.name: variant(each.settings) for each in entries if each.data == "cifar10"
     }
-    trials = trial_metrics(entries)
+    trials = trial_metrics(entries).drop(columns=["tuned", "chosen"])
     trials = trials.assign(variant=trials["trial"].map(variants))
     files["trials.csv"] = trials.to_csv(index=False, lineterminator="\n")
     for block in published:
