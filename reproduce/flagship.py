@@ -62,7 +62,7 @@ def table(run: Run, history: pd.DataFrame) -> str:
 
 
 def curves(run: Run, history: pd.DataFrame) -> Figure:
-    figure = Figure(figsize=(12, 3.2), layout="constrained")
+    figure = Figure(figsize=(13, 3.6), layout="constrained")
     total = run.config()["trainer"]["max_epochs"]
     figure.suptitle(f"cifar_mcs: ResNet-32, c = 0.1, one seed, {len(history)} of {total} epochs")
     for panel, (title, lines) in zip(figure.subplots(1, 4), _PANELS.items(), strict=True):
@@ -72,7 +72,7 @@ def curves(run: Run, history: pd.DataFrame) -> Figure:
         panel.set(title=title, xlabel="Epoch")
         panel.set_ylim(bottom=0)
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
-        panel.legend(frameon=False)
+        panel.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2)
     return figure
 
 
