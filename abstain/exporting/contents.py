@@ -16,13 +16,16 @@ def describe_contents(run: Run, model: RunModel, baseline: Baseline) -> str:
     is_earlier = run.record().keeps_rare_values
     values = 0
     ngrams = 0
-    if not model.schema.scores:  # whose only category values are the class names
+    # In a run from scores, the only category values are the class names, which are listed anyway.
+    if not model.schema.scores:
         values = sum(len(column.get("categories", ())) for column in columns)
         ngrams = sum(len(numbering(column.get("vocabulary", ""))) for column in columns)
 
     held = ["the calibration" if model.schema.scores else "the weights", "the class names"]
-    if columns:
-        held.append(f"each column's name{' and histogram' if baseline.reference else ''}")
+    if columns and baseline.reference:
+        held.append("each column's name and histogram")
+    elif columns:
+        held.append("each column's name")
     if values:
         held.append(pluralize(values, "category value"))
     if ngrams:

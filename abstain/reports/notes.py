@@ -224,14 +224,16 @@ def on_columns(
     if "paper" in header:
         notes.append("paper: the published figure, from a single run.")
     if "never" in header:
-        note = (
-            f"never: the {LOSS} of the same model if it never abstains. threshold: its {LOSS} with "
-            "the softmax threshold that is best on validation data."
-        )
-        if {row.method for block in blocks for row in block.rows} == {ANSWERS}:
+        methods = {row.method for block in blocks for row in block.rows}
+        if methods == {ANSWERS}:
             note = (
                 f"never: the {LOSS} if every answer is passed on. threshold: the {LOSS} with the "
                 "threshold on the chance of being right that is best on validation data."
+            )
+        else:
+            note = (
+                f"never: the {LOSS} of the same model if it never abstains. threshold: its {LOSS} "
+                "with the softmax threshold that is best on validation data."
             )
         if not options.deferral:
             note += " Always abstaining costs c."

@@ -25,9 +25,9 @@ class SweepProgress:
         self.folder = folder
         self._statuses = {trial.name: folder.status(trial) for trial in grid}
         self._work = work_of([trial for trial in grid if self._statuses[trial.name] == "pending"])
-        # The share of each trial that was done when it was first seen, and that trained since.
-        # Only the second counts towards the speed.
+        # The share of each trial's epochs that was already done when it was first seen running.
         self._initial_shares: dict[str, float] = {}
+        # The share that each trial has trained since then. Only this counts towards the speed.
         self._trained_shares: dict[str, float] = {}
         self._logged_at = time.monotonic()
         self._pace = Pace(self._logged_at)
@@ -83,15 +83,15 @@ class SweepProgress:
         write_results(self.folder)
 
     def _shares_done(self, running: Iterable[Job]) -> dict[str, float]:
-        """Return, for each trial, the share of its epochs that it has behind it."""
+        """Return, for each trial, the share of its epochs that is done."""
         shares = {name: float(status != "pending") for name, status in self._statuses.items()}
         for job in running:
             share = job.share_done()
             for trial in job.trials:
                 if self._statuses.get(trial.name) == "pending":
                     shares[trial.name] = share
-                    earliest = self._initial_shares.setdefault(trial.name, share)
-                    self._trained_shares[trial.name] = share - earliest
+                    initial = self._initial_shares.setdefault(trial.name, share)
+                    self._trained_shares[trial.name] = share - initial
         return shares
 
     def _seconds_left(self, now: float, shares: dict[str, float]) -> float | None:

@@ -11,7 +11,7 @@ _LEAST_SECONDS = 10
 
 
 def work_of(trials: Sequence[Trial]) -> dict[str, float]:
-    """Return each trial's work by its name, in epochs of a trial that trains alone."""
+    """Return each trial's work, by its name. One unit is an epoch of a trial that trains alone."""
     sizes = Counter(trial.stack or trial.name for trial in trials)
     work = {}
     for trial in trials:

@@ -27,11 +27,11 @@ def folder_for_weights(config: Config, folder: Path, weights: str, is_named: boo
         weights: the checksum of the live objects' weights.
         is_named: whether the caller has named `folder`.
     """
-    has_ranks = make_trainer(config["trainer"]).world_size > 1
-    if has_ranks and not is_main_rank():  # only rank 0's weights are trained
+    is_distributed = make_trainer(config["trainer"]).world_size > 1
+    if is_distributed and not is_main_rank():  # only rank 0's weights are trained
         return folder
     beside = Path(f"{folder}-w{weights}")
-    if not (is_named or has_ranks) and Run(beside).started:
+    if not (is_named or is_distributed) and Run(beside).started:
         return beside
     run = Run(folder)
     if not run.started or differences(run.config(), config):
@@ -42,7 +42,7 @@ def folder_for_weights(config: Config, folder: Path, weights: str, is_named: boo
     if is_named or recorded is None:
         _warn_of_unused_weights(folder, is_known=recorded is not None)
         return folder
-    if has_ranks:
+    if is_distributed:
         raise InputError(
             f"{folder} has the same settings but other initial weights. To train from the weights "
             "that you passed, give a new run_dir. To resume or open that run instead, pass "

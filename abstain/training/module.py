@@ -245,7 +245,8 @@ class AbstentionModule(LightningModule):
     def _log_loss(self, split: str, loss: Tensor, batch: Batch) -> None:
         terms = take_terms(self.method) | {"surrogate_loss": loss}
         named = {f"{split}_{name}": value for name, value in terms.items()}
-        # Lightning averages the ranks' weights as integers, so their sum must divide evenly.
+        # Lightning rounds the ranks' mean weight to an integer, which would bias the mean loss
+        # if their batches differ in size. A multiple of the number of ranks needs no rounding.
         weight = batch.size * self.trainer.world_size
         self.log_dict(named, on_step=False, on_epoch=True, batch_size=weight, sync_dist=True)
 

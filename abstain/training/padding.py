@@ -11,7 +11,7 @@ from torch.utils.data import BatchSampler, DistributedSampler
 
 
 def rows_before_padding(loaders: Any, batch_idx: int, rows: int) -> int:
-    """Return how many of a batch's `rows` are no repeats.
+    """Return how many of a batch's `rows` are not repeats.
 
     Args:
         loaders: the Trainer's validation or test loader, alone or in a list.

@@ -43,15 +43,15 @@ def on_marks(
         if repeated and options.against:
             sentences.append(notes.on_against(blocks, tests, options))
         elif repeated:
-            relation = "better than" if _any_rising(ranked) else "below"
+            relation = "better than" if _any_higher_is_better(ranked) else "below"
             test = notes.paired_test(blocks, tests, options)
             sentences.append(f"A † marks a mean that is {relation} every other, by {test}.")
     return " ".join(sentences)
 
 
 def on_bold(ranked: Sequence[Column]) -> str:
-    return f"Bold: the {'best' if _any_rising(ranked) else 'lowest'} mean."
+    return f"Bold: the {'best' if _any_higher_is_better(ranked) else 'lowest'} mean."
 
 
-def _any_rising(columns: Sequence[Column]) -> bool:
+def _any_higher_is_better(columns: Sequence[Column]) -> bool:
     return any(higher_is_better(split_metric(column.metric)[1]) for column in columns)
