@@ -8,10 +8,6 @@ kinds that were new in that release. In expected/ is what the release printed fo
 
 import os
 import shutil
-import signal
-import subprocess
-import sys
-import time
 import zipfile
 from pathlib import Path
 
@@ -55,7 +51,7 @@ COMMANDS = [
     "report scorecard",
 ]
 SEARCH = (
-    f"sweep {kinds.VEHICLE} {kinds.SHORT} method=mcs seed=0,1 --search 3 --workers 1 "
+    f"{kinds.VEHICLE} {kinds.SHORT} method=mcs seed=0,1 --search 3 --workers 1 "
     "--method.phi logistic --method.psi logistic --builtin_ranges false "
     "optimizer.lr=log:0.003..0.03 --trainer.max_epochs 8 --data.batch_size 8 --cost 0.4"
 )
@@ -100,15 +96,8 @@ def _store_sweeps():
         " --model.backbone.hidden [4] --trainer.max_epochs 3 --data.test_size 0.05"
         " --data.val_size 0.05 --wandb.enabled false"
     )
-    printed(f"{SEARCH} --sweep_dir search")
-
-    command = [sys.executable, "-m", "abstain", *SEARCH.split()]
-    process = subprocess.Popen([*command, "--sweep_dir", "unfinished/search"])
-    while not list(Path("unfinished/search/stacks").rglob("last.ckpt")):
-        time.sleep(0.005)
-    process.send_signal(signal.SIGTERM)
-    process.wait()
-    assert not list(Path("unfinished/search").glob("*/result.json"))
+    printed(f"sweep {SEARCH} --sweep_dir search")
+    kinds.cut_sweep_short(SEARCH, "unfinished/search")
 
 
 def _store():

@@ -163,9 +163,19 @@ def cut_short(name):
     raise AssertionError(name)
 
 
-def _sweep(name, folder):
-    command = [sys.executable, "-m", "abstain", "sweep", *SWEEPS[name].split()]
+def _sweep(arguments, folder):
+    command = [sys.executable, "-m", "abstain", "sweep", *arguments.split()]
     return subprocess.Popen([*command, "--sweep_dir", folder])
+
+
+def cut_sweep_short(arguments, folder):
+    """Start a sweep, and stop it after its first stack's first checkpoint."""
+    process = _sweep(arguments, folder)
+    while not list(Path(folder, "stacks").rglob("last.ckpt")):
+        time.sleep(0.005)
+    process.send_signal(signal.SIGTERM)
+    process.wait()
+    assert not list(Path(folder).glob("*/result.json"))
 
 
 def _store():
@@ -180,17 +190,12 @@ def _store():
         golden[name], folders[name] = figures(folder), str(folder)
         cut_short(name)
     for name in SWEEPS:
-        assert _sweep(name, f"sweeps/{name}").wait() == 0
+        assert _sweep(SWEEPS[name], f"sweeps/{name}").wait() == 0
         for result in sorted(Path("sweeps", name).glob("*/result.json")):
             golden[f"{name}/{result.parent.name}"] = figures(result.parent)
             shutil.rmtree(result.parent / "checkpoints", ignore_errors=True)
 
-    process = _sweep("stack", "unfinished/stack")
-    while not list(Path("unfinished/stack/stacks").rglob("last.ckpt")):
-        time.sleep(0.005)
-    process.send_signal(signal.SIGTERM)
-    process.wait()
-    assert not list(Path("unfinished/stack").glob("*/result.json"))
+    cut_sweep_short(SWEEPS["stack"], "unfinished/stack")
 
     Path("folders.json").write_text(json.dumps(folders, indent=1))
     with zipfile.ZipFile("kinds.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=9) as archive:

@@ -56,6 +56,6 @@ def test_an_unfinished_run_resumes_to_the_golden_figures(cli):
 def test_a_search_goes_on_to_the_stored_choices(cli, folder):
     columns = ["trial", "chosen", "val_abstention_loss", "test_abstention_loss"]
     released = pd.read_csv("search/results.csv")[columns]
-    cli(f"{SEARCH} --sweep_dir {folder}").ok()
+    cli(f"sweep {SEARCH} --sweep_dir {folder}").ok()
     pd.testing.assert_frame_equal(pd.read_csv(f"{folder}/results.csv")[columns], released)
     cli("report", folder).ok()
