@@ -158,14 +158,15 @@ def test_a_file_needs_only_what_is_listed_and_a_run_needs_no_onnxruntime(cli):
     listed = (ROOT / "requirements-serve.txt").read_text()
     heavy = "torch lightning torchmetrics torchvision onnx wandb platformdirs pooch catboost"
     assert not any(f"\n{name}>" in listed for name in heavy.split())
-    for path, absent in ((abstain.export("run"), heavy), ("run", "onnxruntime lightning")):
+    cli("export run").ok()
+    file = "run/export/model.onnx"
+    for path, absent in ((file, heavy), ("run", "onnxruntime lightning")):
         with Path("out.csv").open("w") as out:
             subprocess.run([sys.executable, "-c", WITHOUT, path, absent], stdout=out, check=True)
         found = pd.read_csv("out.csv")
         assert list(found["abstain"]) == list(expected["abstain"])
         assert list(found["score"]) == pytest.approx(list(expected["score"]), abs=1e-4)
 
-    file = "run/export/model.onnx"
     cli(f"predict {file} new.csv --cost 0.3").refused("holds its costs")
     cli(f"predict {file} new.csv --certified").refused("no certificate")
     cli("predict past.csv new.csv").refused("past.csv", "ONNX")
