@@ -136,7 +136,7 @@ format: $(INSTALLED) ## format the code, and mend what ruff can
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-check-wheel: $(INSTALLED) ## build the wheel, install it elsewhere, and train with it
+check-wheel: $(INSTALLED) ## build the wheel, install it elsewhere, and fit, sweep and predict with it
 	bash .ci/check-wheel
 
 check-light: $(INSTALLED) ## install only requirements-serve.txt, and run the commands that need no torch
