@@ -1,6 +1,7 @@
 """The `table` recipe under real costs, beside calibrated peers. It resumes, and writes the docs."""
 
 import json
+import math
 import warnings
 from argparse import ArgumentParser
 from pathlib import Path
@@ -136,18 +137,21 @@ def measure(folder: Path, case: str, seed: int) -> dict[str, Any]:
     return ours | json.loads(saved.read_text()) | rules
 
 
+def _mean_with_error(gaps: pd.Series) -> str:
+    """Format the mean and its standard error, both to the error's second digit."""
+    error = gaps.std() / math.sqrt(len(gaps))
+    decimals = max(0, 1 - math.floor(math.log10(error)))
+    return f"{gaps.mean():+.{decimals}f} ± {error:.{decimals}f}"
+
+
 def summary(figures: pd.DataFrame) -> str:
     columns, peers = {}, [name for name in figures.columns if name.startswith(PEERS)]
     for case, (_, costs) in CASES.items():
         rows = figures[figures["data"] == case].drop(columns=["data", "seed"])
         best = str(rows[peers].mean().idxmin())
-        gap, cells = (
-            rows[OURS] - rows[best],
-            {str(k): costs.number(x) for k, x in rows.mean().items()},
-        )
+        cells = {str(name): costs.number(mean) for name, mean in rows.mean().items()}
         cells[best] = f"*{cells[best]}*"
-        sign, error = "+" * int(gap.mean() >= 0), gap.std() / len(gap) ** 0.5
-        cells["Ours − the best peer"] = f"{sign}{costs.number(gap.mean())} ± {costs.number(error)}"
+        cells["Ours − the best peer"] = _mean_with_error(rows[OURS] - rows[best])
         cells["Ours ÷ the best peer"] = f"{rows[OURS].mean() / rows[best].mean():.3f}"
         columns[case] = cells
     names = {
