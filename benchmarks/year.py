@@ -4,7 +4,7 @@ A model is fitted and certified. For eight months it decides, is audited and is 
 is tested, updated and certified again. In the last four months, good cases turn bad unnoticed.
 
 Each scenario's years are stored in docs/results/year/, so a scenario can be run or resumed by its
-name. Its rows in docs/results.md are written once it has 200 years.
+name. The tables in docs/results.md are written once every scenario has 200 years.
 """
 
 import tempfile
@@ -235,16 +235,6 @@ def resume(path: Path, scenario: Scenario, draws: int, mapping: Any = map) -> No
         write_atomically(path, years.to_csv(index_label="seed", float_format="%.6g"))
 
 
-def with_other_rows(name: str, table: str, page: str) -> str:
-    """Add the rows that the page's table of this name has for scenarios that `table` lacks."""
-    old_table = page.partition(f"<!-- made: {name} -->")[2].partition("<!-- end -->")[0]
-    titles = [title for title, _ in SCENARIOS.values()]
-    lines = [*old_table.strip().splitlines(), *table.splitlines()]
-    rows = {line.split("|")[1].strip(): line for line in lines}
-    top = [line for line in table.splitlines() if line.split("|")[1].strip() not in titles]
-    return "\n".join([*top, *(rows[title] for title in titles if title in rows)])
-
-
 def main(names: list[str], draws: int, again: bool, workers: int | None) -> int:
     with ProcessPoolExecutor(workers, initializer=threadpool_limits, initargs=(1,)) as pool:
         for name in names:
@@ -257,10 +247,9 @@ def main(names: list[str], draws: int, again: bool, workers: int | None) -> int:
     results = {title: years for title, years in stored.items() if len(years)}
     print("\n\n".join(tables(results).values()))
 
-    page = RESULTS.read_text(encoding="utf-8")
-    complete = {title: years[:DRAWS] for title, years in results.items() if len(years) >= DRAWS}
-    made = {name: with_other_rows(name, table, page) for name, table in tables(complete).items()}
-    RESULTS.write_text(with_tables(RESULTS, made), encoding="utf-8")
+    if all(len(years) >= DRAWS for years in stored.values()):
+        made = tables({title: years[:DRAWS] for title, years in stored.items()})
+        RESULTS.write_text(with_tables(RESULTS, made), encoding="utf-8")
     return int(any(map(excesses, results.values())))
 
 

@@ -6,7 +6,7 @@ from torch import nn
 
 from abstain import MultiplicativeCS
 from abstain.networks.backbones import ResNet
-from benchmarks import bare_stack, costs
+from benchmarks import bare_stack, costs, year
 from benchmarks.cases import Case, table
 from benchmarks.measuring import Command, Cost
 from benchmarks.plain import PlainMCS
@@ -48,3 +48,12 @@ def test_the_table_of_peers_is_that_of_the_committed_figures():
 
 def test_the_table_of_real_costs_is_that_of_the_committed_figures():
     assert costs.summary(pd.read_csv(costs.FIGURES)) in RESULTS.read_text(encoding="utf-8")
+
+
+def test_the_tables_of_a_year_are_those_of_the_committed_years():
+    stored = {
+        title: year.stored_years(year.STORED / f"{name}.csv")
+        for name, (title, _) in year.SCENARIOS.items()
+    }
+    for made in year.tables(stored).values():
+        assert made in RESULTS.read_text(encoding="utf-8")

@@ -191,14 +191,10 @@ def test_reviewers_who_skip_or_delete_the_models_mistakes_get_no_false_promise(c
     assert "with 95% intervals" in words(cli("certify run --max_error 0.2", saved(one_blank)))
 
 
-def test_a_scenario_is_resumed_and_only_its_own_rows_are_replaced(monkeypatch):
+def test_a_scenario_is_resumed(monkeypatch):
     seeds = []
     monkeypatch.setattr(year, "one_year", lambda _, seed: seeds.append(seed) or {"seed²": seed**2})
     for draws in (3, 12, 5):
         year.resume(Path("years.csv"), REGIONAL, draws)
     assert seeds == list(range(12))
     assert year.stored_years(Path("years.csv"))["seed²"][11] == 121
-
-    page = "<!-- made: year -->\n\n| x | a |\n| All labels | 1 |\n| Groups | 2 |\n\n<!-- end -->"
-    table = year.with_other_rows("year", "| x | b |\n| An audit | 3 |\n| Groups | 4 |", page)
-    assert table == "| x | b |\n| All labels | 1 |\n| An audit | 3 |\n| Groups | 4 |"
