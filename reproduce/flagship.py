@@ -71,7 +71,7 @@ def curves(run: Run, history: pd.DataFrame) -> Figure:
             panel.plot(history["epoch"], scale * history[column], dashes, color=colour, label=label)
         panel.set(title=title, xlabel="Epoch")
         panel.set_ylim(bottom=0)
-        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+        panel.xaxis.set_major_locator(MaxNLocator(nbins=5, integer=True))
         panel.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2)
     return figure
 
