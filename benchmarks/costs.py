@@ -138,7 +138,7 @@ def measure(folder: Path, case: str, seed: int) -> dict[str, Any]:
 
 
 def _mean_with_error(gaps: pd.Series) -> str:
-    """Format the mean and its standard error, both to the error's second digit."""
+    """Format the mean and its standard error, rounded to two significant digits of the error."""
     error = gaps.std() / math.sqrt(len(gaps))
     decimals = max(0, 1 - math.floor(math.log10(error)))
     return f"{gaps.mean():+.{decimals}f} ± {error:.{decimals}f}"

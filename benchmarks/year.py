@@ -226,6 +226,11 @@ def stored_years(path: Path) -> pd.DataFrame:
     return pd.read_csv(path, index_col="seed") if path.exists() else pd.DataFrame()
 
 
+def stored_scenarios() -> dict[str, pd.DataFrame]:
+    """Return each scenario's stored years, by its title."""
+    return {title: stored_years(STORED / f"{name}.csv") for name, (title, _) in SCENARIOS.items()}
+
+
 def resume(path: Path, scenario: Scenario, draws: int, mapping: Any = map) -> None:
     """Simulate the years that the file still lacks, and save it after every few."""
     years = stored_years(path)
@@ -243,7 +248,7 @@ def main(names: list[str], draws: int, again: bool, workers: int | None) -> int:
                 path.unlink(missing_ok=True)
             resume(path, SCENARIOS[name][1], draws, pool.map)
             info(f"{name}: {len(stored_years(path))} years are in {path}")
-    stored = {title: stored_years(STORED / f"{x}.csv") for x, (title, _) in SCENARIOS.items()}
+    stored = stored_scenarios()
     results = {title: years for title, years in stored.items() if len(years)}
     print("\n\n".join(tables(results).values()))
 

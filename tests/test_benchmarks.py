@@ -51,9 +51,5 @@ def test_the_table_of_real_costs_is_that_of_the_committed_figures():
 
 
 def test_the_tables_of_a_year_are_those_of_the_committed_years():
-    stored = {
-        title: year.stored_years(year.STORED / f"{name}.csv")
-        for name, (title, _) in year.SCENARIOS.items()
-    }
-    for made in year.tables(stored).values():
+    for made in year.tables(year.stored_scenarios()).values():
         assert made in RESULTS.read_text(encoding="utf-8")
