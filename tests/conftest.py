@@ -104,6 +104,7 @@ def cli(capsys, tmp_path):
     """Run a command in this process, importing the user's files anew as a new process would."""
 
     def run(command, *more):
+        capsys.readouterr()  # What the test printed earlier is not this command's output.
         path = list(sys.path)
         with warnings.catch_warnings():
             status = main([*command.split(), *map(str, more)])
