@@ -54,6 +54,11 @@ def weights_digest_of(value: Any, slot: Slot) -> str | None:
     return short_hash(repr(weights)) if weights else None
 
 
+def callback_digest_of(callback: Any) -> str:
+    """Return the digest of a Lightning callback's code and attributes."""
+    return _digest(callback, _callback_parts)
+
+
 def short_hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:8]
 
@@ -117,6 +122,23 @@ def _structure(value: Any) -> list[Any]:
         }
         return [*parts, settings, getattr(value, "hparams", None)]
     return parts
+
+
+def _callback_parts(value: Any) -> list[Any]:
+    """Return what determines the behaviour of a callback, or of a value that one holds."""
+    # Only training needs Lightning. Opening a run with live objects does not.
+    from lightning import Callback, Trainer
+
+    from abstain.training.module import AbstentionModule
+
+    if isinstance(value, Trainer | AbstentionModule):  # left by an earlier training
+        return []
+    if isinstance(value, Callback):
+        return [type(value), vars(value)]
+    if isinstance(value, FunctionType) and not _is_user_code(value):
+        # A library may keep a setting only in a closure, as EMAWeightAveraging does its decay.
+        return [held for name, held in _variables(value) if name in value.__code__.co_freevars]
+    return [*_structure(value), *_contents(value, METHOD)]
 
 
 def _function_parts(function: FunctionType) -> list[Any]:

@@ -81,7 +81,8 @@ def fit(
         cost: the price of an abstention, where a wrong answer costs 1.
         costs: a `Costs` object or the path of a costs file, to use instead of `cost`.
         callbacks: one Lightning callback or a list, as objects or class paths. Each stage of
-            training gets a callback in the state in which you passed it.
+            training gets a callback in the state in which you first passed it. Other callbacks make
+            another run.
         logger: one Lightning logger or a list, as objects or class paths.
         init_from: a finished run, from whose weights training starts.
         freeze: pass "predictor" to keep the weights from `init_from`, and train only a rejector.
@@ -105,8 +106,8 @@ def fit(
     origin = {"init_from": init_from, "freeze": freeze, "extend": extend}
     settings = settings_of_call(parts | origin, overrides)
     with plan_run(config, settings, run_dir, callbacks, logger) as planned:
-        carry_out(planned)
-    return finished_run(planned)
+        folder = carry_out(planned)
+    return FinishedRun(folder, planned.objects, list(named_modules(planned.config)))
 
 
 @contextmanager
@@ -129,15 +130,17 @@ def plan_run(
             return
 
         with importing_torch():
+            from abstain.api.callbacks import TrainerParts
             from abstain.api.objects import Objects
             from abstain.training import commands, origin, unused
             from abstain.training import fit as _  # noqa: F401  so that all is imported here
             from abstain.training.initial_weights import folder_for_weights
         live = Objects([run_dir, settings.get("extend")])
-        with training_context(), live.handed_in():
+        with training_context(), live.handed_in(), TrainerParts(callbacks, logger) as parts:
             flags = live.flags(settings)
             if not is_command():
-                flags |= live.trainer_flags(callbacks, logger)
+                parts.register_with(live)
+                flags |= parts.flags(live.stored_runs(), run_dir, flags.get("extend"))
             if config is None and flags.get("extend"):
                 name = origin.config_of(flags["extend"])
                 command = Command(recipes=[], keys=list(flags))
@@ -156,13 +159,13 @@ def plan_run(
             yield PlannedRun(resolved, folder, live, command)
 
 
-def carry_out(planned: PlannedRun) -> None:
-    """Train or calibrate the run, or resume it."""
+def carry_out(planned: PlannedRun) -> Path:
+    """Train or calibrate the run, or resume it, and return its folder."""
     if planned.command is None:
         is_answers = planned.config["data"]["class_path"] == ANSWERS
         fit_untrained = fit_answers if is_answers else fit_scores
         fit_untrained(planned.config, planned.folder)
-        return
+        return planned.folder
 
     import torch
 
@@ -177,12 +180,12 @@ def carry_out(planned: PlannedRun) -> None:
             "for each device. Move this call into a script, or leave out trainer.devices."
         )
     train(planned.config, planned.folder, planned.command)
+    folders = [planned.folder]
     if shares_script and torch.distributed.is_initialized():
-        torch.distributed.barrier()  # until rank 0 has written the result
-
-
-def finished_run(planned: PlannedRun) -> FinishedRun:
-    return FinishedRun(planned.folder, planned.objects, list(named_modules(planned.config)))
+        # A live object may differ between ranks, as one that holds the time does. Only rank 0's
+        # folder is written, so the other ranks wait here for its name.
+        torch.distributed.broadcast_object_list(folders)
+    return folders[0]
 
 
 def config_name(config: Any) -> str:

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from copy import copy, deepcopy
+from copy import copy
 from functools import cache, cached_property, partial
 from importlib import import_module
 from pathlib import Path
@@ -19,7 +19,6 @@ from torch.utils.data import Dataset
 from abstain.api.digest import digest_of, short_hash, structure_digest_of, weights_digest_of
 from abstain.api.handed import HandedObjects, is_plain, kind_in_words
 from abstain.config.live import (
-    TRAINER_KEY,
     find_live,
     live_name,
     live_names_in,
@@ -98,28 +97,9 @@ class Objects(HandedObjects):
             return spec if len(spec) > 1 else spec["class_path"]
         return super().plain(key, value)
 
-    def trainer_flags(self, callbacks: Any, logger: Any) -> dict[str, Any]:
-        """Return the flags for callbacks and loggers, each a class path, a spec or an object."""
-        flags: dict[str, Any] = {}
-        live: dict[str, list[Any]] = {}
-        for key, argument, base in (
-            ("callbacks", callbacks, "lightning.Callback"),
-            ("logger", logger, "lightning.pytorch.loggers.Logger"),
-        ):
-            if not isinstance(argument, list | tuple):
-                argument = [argument] if argument else []
-            for part in argument:
-                if isinstance(part, str | dict):
-                    flags.setdefault(f"trainer.{key}", []).append(part)
-                elif isinstance(part, resolve_name(base)):
-                    live.setdefault(key, []).append(part)
-                else:
-                    raise InputError(
-                        f"{key} must be of the kind {base}, got {kind_in_words(part)}."
-                    )
-        self._handed[TRAINER_KEY] = _TrainerParts(live)
-        names = {key: [type(part).__name__ for part in parts] for key, parts in live.items()}
-        return flags | {f"trainer.{TRAINER_KEY}": names or None}
+    def stored_runs(self) -> Iterator[Run]:
+        """Yield the runs and trials in the folders that the call uses."""
+        return _runs_in(filter(None, [*self.folders, self.sweep_folder]))
 
     def stand_in(self, slot: Slot, name: str, value: Any) -> bool:
         """Register `value` in place of the live object that a stored run knows as `name`.
@@ -178,8 +158,7 @@ class Objects(HandedObjects):
 
     @cached_property
     def _stored_names(self) -> set[str]:
-        runs = _runs_in(filter(None, [*self.folders, self.sweep_folder]))
-        return {name for run in runs for name in live_names_in(run.config())}
+        return {name for run in self.stored_runs() for name in live_names_in(run.config())}
 
     def _spec(self, slot: Slot, value: Any) -> dict[str, Any]:
         """Return the config entry for a class, function or instance, registering it if needed."""
@@ -253,26 +232,6 @@ class Objects(HandedObjects):
         if signature:
             vars(factory)["__signature__"] = signature.replace(return_annotation=returns)
         self._handed |= {name: factory, _source_key(name): make}
-
-
-class _TrainerParts:
-    """A callable that returns the caller's live callbacks and loggers.
-
-    Each call resets the callbacks, so that every stage and trial starts from their initial state.
-    """
-
-    def __init__(self, parts: dict[str, list[Any]]) -> None:
-        self.parts = parts
-        self.states = [
-            (callback, deepcopy(callback.state_dict())) for callback in parts.get("callbacks", [])
-        ]
-        self.used = False
-
-    def __call__(self) -> dict[str, list[Any]]:
-        for callback, state in self.states if self.used else ():
-            callback.load_state_dict(deepcopy(state))
-        self.used = True
-        return self.parts
 
 
 def _source_key(name: str) -> str:

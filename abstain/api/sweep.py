@@ -116,13 +116,15 @@ def sweep(
         >>> done.results.groupby("method")["test_abstention_loss"].mean()  # doctest: +SKIP
     """
     with caller_wording(), importing_torch():
+        from abstain.api.callbacks import TrainerParts
         from abstain.api.objects import Objects
 
         name = config_name(config)
+        trainer_parts = TrainerParts(callbacks, None)
 
     folder = Path(sweep_dir or extend or default_folder(name, searching=bool(search)))
     objects = Objects([sweep_dir, extend], sweep_folder=folder)
-    with caller_wording(), training_context(), objects.handed_in():
+    with caller_wording(), training_context(), objects.handed_in(), trainer_parts:
         parts = {
             "method": method,
             "model.backbone": backbone,
@@ -144,7 +146,8 @@ def sweep(
         if extend and (axes.keys() - parts.keys() or cost or costs):
             raise InputError("extend continues a sweep's existing trials. Leave out grid and cost.")
 
-        trainer = objects.trainer_flags(callbacks, None)
+        trainer_parts.register_with(objects)
+        trainer = trainer_parts.flags(objects.stored_runs())
         points, slurm_from_files = read_grid([name], axes, flags, searching=bool(options))
         points = [replace(point, flags=objects.flags(point.flags) | trainer) for point in points]
         repeated = {

@@ -17,6 +17,8 @@ from abstain.config.slots import BACKBONE, DATA, METHOD
 from abstain.runtime.errors import InputError
 
 TRAINER_KEY = "live"  # in `trainer`: the names of the live callbacks and loggers
+CALLBACKS_KEY = "live_callbacks"  # in `trainer`: one live name for all the live callbacks
+RESET_KEY = "reset callbacks"
 _PREFIX = re.compile(r"<live (\w+)>\.")
 _DIGEST_AND_NAME = re.compile(_PREFIX.pattern + "(.*)")
 _WEIGHTS = re.compile(r"_\w+(?=>\.)")
@@ -84,13 +86,20 @@ def handed_in(objects: Mapping[str, Any]) -> Iterator[None]:
 
     Args:
         objects: the class or function for each live name. `TRAINER_KEY` maps to a function that
-            returns the Trainer's live callbacks and loggers.
+            returns the Trainer's live callbacks and loggers, and `RESET_KEY` to one that resets
+            those callbacks.
     """
     token = _LIVE_OBJECTS.set(objects)
     try:
         yield
     finally:
         _LIVE_OBJECTS.reset(token)
+
+
+def reset_callbacks(trainer: Mapping[str, Any]) -> None:
+    """Put any live callbacks of the `trainer` section back into their state before training."""
+    if TRAINER_KEY in trainer:
+        find_live("callbacks", RESET_KEY)()
 
 
 def table_key(name: str) -> str:

@@ -23,7 +23,7 @@ from abstain.config.layers import (
     nest,
     read_layers,
 )
-from abstain.config.live import table_saver
+from abstain.config.live import CALLBACKS_KEY, table_saver
 from abstain.config.overlays import merge_for_method, with_overlays
 from abstain.config.scorecard import check_scorecard
 from abstain.config.sections import (
@@ -154,6 +154,8 @@ def users_keys(name: str, flags: Mapping[str, Any]) -> list[str]:
     settings = dict(pair for layer in _users_layers(name, flags) for pair in leaves(layer, ()))
     if str(settings.get("finetune")).lower() == "false":  # which is the same as leaving it out
         del settings["finetune"]
+    if not settings.get(f"trainer.{CALLBACKS_KEY}"):  # every call from Python sets this key
+        settings.pop(f"trainer.{CALLBACKS_KEY}", None)
     return sorted(settings)
 
 

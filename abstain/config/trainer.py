@@ -9,7 +9,7 @@ from lightning import Trainer
 
 from abstain.config import Config
 from abstain.config.arguments import Signature
-from abstain.config.live import TRAINER_KEY, find_live
+from abstain.config.live import CALLBACKS_KEY, TRAINER_KEY, find_live, is_live
 from abstain.config.sections import TrainerOptions
 from abstain.runtime.errors import parse_switch, require
 
@@ -47,7 +47,7 @@ _REFUSED = {
 _SWITCHES = ("compile", "test_curves")
 AVERAGING = "weight_averaging"
 # Keys that abstain adds to Lightning's. A config holds them only if they are set.
-_OPTIONAL = (TRAINER_KEY, AVERAGING, *_SWITCHES)
+_OPTIONAL = (TRAINER_KEY, CALLBACKS_KEY, AVERAGING, *_SWITCHES)
 _ABSTAIN_KEYS = ("precision", *_OPTIONAL)
 TRAINER_DEFAULTS: Config = {
     key: default for key, default in vars(TrainerOptions()).items() if key not in _OPTIONAL
@@ -78,6 +78,10 @@ def check_trainer(section: Config) -> Config:
     if live:
         require(isinstance(live, dict), f"trainer.{TRAINER_KEY}", "left to abstain.fit", live)
         settings[TRAINER_KEY] = live
+    callbacks = section.get(CALLBACKS_KEY)
+    if callbacks:
+        require(is_live(callbacks), f"trainer.{CALLBACKS_KEY}", "left to abstain.fit", callbacks)
+        settings[CALLBACKS_KEY] = callbacks
     for key in _SWITCHES:
         if parse_switch(f"trainer.{key}", section.get(key, False)):
             settings[key] = True

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from abstain.config import Config
 from abstain.config.identity import differences
-from abstain.config.live import is_live, shown_name, without_weights
+from abstain.config.live import CALLBACKS_KEY, is_live, shown_name, without_weights
 from abstain.config.sources import source_checksums
 from abstain.data.experts import labels_file
 from abstain.data.module import Corpus, DataModule
@@ -43,7 +43,10 @@ def config_of(folder: str) -> str:
 
 
 def extension_of(earlier: Config, config: Config, folder: Path) -> Config:
-    """Return `config` as an extension of the run in `folder`. Only its length may differ."""
+    """Return `config` as an extension of the run in `folder`.
+
+    Only its length and its live callbacks may differ.
+    """
     if "trainer" not in earlier or "ensemble" in earlier:
         raise InputError(
             f"{folder} cannot be extended: it is made from scores or other runs, and has not "
@@ -58,13 +61,17 @@ def extension_of(earlier: Config, config: Config, folder: Path) -> Config:
     history = {"extended_after": [*earlier.get("extended_after", []), before]}
     config = config | {"extend": str(folder.absolute())} | history
     expected = earlier | history | {"trainer": earlier["trainer"] | {"max_epochs": epochs}}
-    changed = differences(expected, config)
+    changed = differences(_without_callbacks(expected), _without_callbacks(config))
     if changed:
         raise InputError(
             f"an extension changes trainer.max_epochs alone, but {'; '.join(changed)}. To go on "
             "with other settings, use --init_from."
         )
     return config
+
+
+def _without_callbacks(config: Config) -> Config:
+    return config | {"trainer": config["trainer"] | {CALLBACKS_KEY: None}}
 
 
 def earlier_runs(config: Config) -> list[Run]:

@@ -12,7 +12,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from torch import Tensor
 
-from abstain.config.live import has_part
+from abstain.config.live import has_part, reset_callbacks
 from abstain.config.trainer import AVERAGING
 from abstain.data.loader import derived_seed
 from abstain.losses.surrogate import Stage, Surrogate
@@ -188,6 +188,7 @@ class _Training:
             Checkpointing(checkpoint, number, self.state, self.writers, self.tracker, self.history)
         )
         fixed = {"max_epochs": self.first.lengths()[number - 1], "default_root_dir": self.folder}
+        reset_callbacks(settings)
         return make_trainer(settings, callbacks, [AtomicCheckpointIO()], **fixed)
 
     def _leaders(self, losses: list[Surrogate]) -> list[int]:

@@ -189,17 +189,6 @@ def test_live_callbacks_and_loggers_serve_each_stage():
     assert logged["step_surrogate_loss"].count() == 6 * 3
 
 
-def test_a_run_resumes_alike_with_or_without_live_callbacks(own):
-    fit = partial(abstain.fit, "vehicle", overrides=epochs(6, mend__enabled=True, mend__fade=True))
-    former = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            fit(callbacks=own.Kill(3, signal.SIGTERM), run_dir="broken")
-    finally:
-        signal.signal(signal.SIGTERM, former)
-    assert_same_numbers(fit(run_dir="broken"), fit(run_dir="whole"))
-
-
 def test_a_dataset_and_an_optimizer_may_be_live(own):
     sgd = {"optimizer": lambda params: torch.optim.SGD(params, lr=0.1, momentum=0.5)}
     fit = partial(abstain.fit, "vehicle", data=TensorDataset(*own.blobs()))
