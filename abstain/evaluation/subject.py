@@ -16,6 +16,7 @@ from abstain.decisions.costs import Prices
 from abstain.decisions.predictions import Predictions
 from abstain.decisions.sample import LabelledSample
 from abstain.deploy.run_model import RunModel
+from abstain.metrics.collecting import Collector
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError, warn
 from abstain.runtime.gpus import without_tf32
@@ -75,15 +76,16 @@ class Subject:
             device = torch.device("cpu")
             if self.accelerator != "auto":
                 warn("this model needs float64, which Apple's GPUs lack, so it runs on the CPU.")
+        parts: Collector[Predictions] = Collector(Predictions.concatenate)
         try:
             for module in modules:
                 module.to(device)
-            moved = (move_data_to_device(inputs, device) for inputs in batches)
-            parts = [scorer.predictions(*scorer.run(inputs)) for inputs in moved]
+            for inputs in batches:
+                parts.add(scorer.predictions(*scorer.run(move_data_to_device(inputs, device))))
         finally:
             for module in modules:
                 module.cpu()
-        return self.model.policy.adjust(replace(Predictions.concatenate(parts), amounts=amounts))
+        return self.model.policy.adjust(replace(parts.joined(), amounts=amounts))
 
     @contextmanager
     def recording(self) -> Iterator[list[Tensor]]:

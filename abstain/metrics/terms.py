@@ -7,6 +7,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
+from abstain.metrics.collecting import Collector
 from abstain.metrics.samples import COLUMNS
 from abstain.runtime.errors import require
 
@@ -19,7 +20,9 @@ class StepValues:
 
     def __init__(self) -> None:
         self._sizes: list[int] = []
-        self._values: dict[str, dict[int, Tensor]] = {}
+        # For each name: the steps that logged it, and its values as [members, those steps].
+        self._steps: dict[str, list[int]] = {}
+        self._values: dict[str, Collector[Tensor]] = {}
 
     def __len__(self) -> int:
         return len(self._sizes)
@@ -27,14 +30,18 @@ class StepValues:
     def add(self, values: dict[str, Tensor], size: int) -> None:
         """Record the values of a step with `size` samples. A name need not appear at every step."""
         for name, value in values.items():
-            self._values.setdefault(name, {})[len(self._sizes)] = value
+            if name not in self._steps:
+                self._steps[name] = []
+                self._values[name] = Collector(torch.column_stack)
+            self._steps[name].append(len(self._sizes))
+            self._values[name].add(value)
         self._sizes.append(size)
 
     def steps(self) -> list[dict[str, float]]:
         """Return each step's values. For a stack of models, they are means over its members."""
         steps: list[dict[str, float]] = [{} for _ in self._sizes]
-        for name, values in self._values.items():
-            for step, value in zip(values, _read(values).mean(1).tolist(), strict=True):
+        for name, numbers in self._steps.items():
+            for step, value in zip(numbers, self._read(name).mean(1).tolist(), strict=True):
                 steps[step][name] = value
         return steps
 
@@ -46,11 +53,12 @@ class StepValues:
 
     def terms_not_finite(self, step: int, member: int) -> list[str]:
         """Return the names of the terms that a member logged as NaN or infinite at this step."""
-        return [
-            name
-            for name, values in self._values.items()
-            if name != LOSS and step in values and not values[step].reshape(-1)[member].isfinite()
-        ]
+        logged = {
+            name: self._read(name)[numbers.index(step), member]
+            for name, numbers in self._steps.items()
+            if name != LOSS and step in numbers
+        }
+        return [name for name, value in logged.items() if not value.isfinite()]
 
     def term_means(self, split: str) -> dict[str, list[float]]:
         """Return the mean over the samples of each logged term, keyed by its name in metrics.csv.
@@ -58,11 +66,15 @@ class StepValues:
         Each list has one mean for each member of a stack.
         """
         means = {}
-        for name, values in self._values.items():
+        for name, numbers in self._steps.items():
             if name != LOSS:
-                sizes = torch.tensor([self._sizes[step] for step in values], dtype=torch.float64)
-                means[f"{split}_{name}"] = (sizes @ _read(values) / sizes.sum()).tolist()
+                sizes = torch.tensor([self._sizes[step] for step in numbers], dtype=torch.float64)
+                means[f"{split}_{name}"] = (sizes @ self._read(name) / sizes.sum()).tolist()
         return means
+
+    def _read(self, name: str) -> Tensor:
+        """Return a name's values on the CPU, as float64 [steps, members]."""
+        return self._values[name].joined().cpu().double().T.contiguous()
 
 
 def check_names(terms: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -72,9 +84,3 @@ def check_names(terms: dict[str, Tensor]) -> dict[str, Tensor]:
         valid = is_word and name not in _RESERVED_NAMES
         require(valid, "a logged term's name", f"one word other than {_RESERVED_NAMES}", repr(name))
     return terms
-
-
-def _read(values: dict[int, Tensor]) -> Tensor:
-    """Return the values on the CPU, as float64 [steps, members]."""
-    stacked = torch.stack(list(values.values())).cpu().double()
-    return stacked.view(len(values), -1)

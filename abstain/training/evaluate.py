@@ -26,7 +26,7 @@ from abstain.losses.copying import copy_module
 from abstain.losses.deferral import tuning
 from abstain.losses.outcomes import EstimatedLabels
 from abstain.losses.risks import Risk, labels_under, mean_risk
-from abstain.metrics.samples import NetworkOutputs, concatenate
+from abstain.metrics.samples import NetworkOutputs
 from abstain.runs.edits import as_trained
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError
@@ -60,14 +60,11 @@ def run_networks(
     module = (
         StackModule(models, losses, recipe) if stacked else RunModule(models[0], losses[0], recipe)
     )
-    batches: Any = make_evaluator(trainer_settings).predict(
-        module, datamodule=gather_data(data, stacked)
-    )
-    has_test_split = len(data[0].corpus.splits.test) > 0
-    by_split = (
-        dict(zip(("val", "test"), batches, strict=True)) if has_test_split else {"val": batches}
-    )
-    outputs = {split: concatenate(parts) for split, parts in by_split.items()}
+    evaluator = make_evaluator(trainer_settings)
+    evaluator.predict(module, datamodule=gather_data(data, stacked), return_predictions=False)
+    outputs = {
+        ("val", "test")[loader]: batches.joined() for loader, batches in module.predicted.items()
+    }
     for model in models:
         model.cpu().eval()
     if not stacked:

@@ -10,6 +10,7 @@ from torch import Tensor
 from abstain.data.module import DataModule
 from abstain.decisions.sample import LabelledSample
 from abstain.losses.batch import Batch
+from abstain.metrics.collecting import Collector
 from abstain.networks.network import outputs_for_decision
 from abstain.runtime.gpus import without_tf32
 from abstain.scoring.module import ScoringModule
@@ -45,15 +46,17 @@ def compute_features(
     data.trainer = None
 
     def run_on(batches: Iterable[Batch]) -> dict[str, Tensor]:
-        columns: dict[str, list[Tensor]] = {"logits": [], "features": [], "target": []}
+        columns: dict[str, Collector[Tensor]] = {
+            name: Collector(torch.cat) for name in ("logits", "features", "target")
+        }
         for batch in batches:
             output = network(move_data_to_device(batch.inputs, device))
             output = move_data_to_device(output, torch.device("cpu"))
             logits, _ = outputs_for_decision(model.surrogate, output)
-            columns["logits"].append(logits)
-            columns["features"].append(output.features)
-            columns["target"].append(batch.target.cpu())
-        return {name: torch.cat(parts) for name, parts in columns.items()}
+            columns["logits"].add(logits)
+            columns["features"].add(output.features)
+            columns["target"].add(batch.target.cpu())
+        return {name: parts.joined() for name, parts in columns.items()}
 
     try:
         loaders = zip(("val", "test"), data.predict_dataloader(), strict=False)

@@ -20,6 +20,7 @@ from abstain.losses.numerics import full_precision
 from abstain.losses.outcomes import UnitCosts
 from abstain.losses.risks import Risk
 from abstain.losses.surrogate import Surrogate, overrides, take_terms
+from abstain.metrics.collecting import Collector
 from abstain.metrics.failures import Failure, find_failure
 from abstain.metrics.row_prices import RowPrices
 from abstain.metrics.samples import Metrics, NetworkOutputs, SampleStats, concatenate
@@ -79,6 +80,8 @@ class RunModule(AbstentionModule):
     - `diverged`: the runs whose numbers are not finite.
     - `criterion`: for each member, the value by which its best epoch is selected.
     - `steps`: the loss and the method's logged terms at each training step.
+
+    After `Trainer.predict`, `predicted` holds the outputs on the CPU, by the number of the loader.
     """
 
     shape: tuple[int, ...] = ()  # the leading axes of all tensors: [members] in a stack
@@ -97,15 +100,15 @@ class RunModule(AbstentionModule):
         self.metrics: list[Metrics] = []
         self.diverged: list[int] = []
         self.criterion = torch.empty(0)
-        self._pending: list[tuple[NetworkOutputs, Tensor]] = []
+        self.predicted: dict[int, Collector[NetworkOutputs]] = {}
+        self._pending = _Scored()
         self._trained: list[SampleStats] = []
-        self._validated: list[NetworkOutputs] = []
+        self._validated = _Scored()
         self._values = {"train": StepValues(), "val": StepValues()}
         self._ended_values = {"train": StepValues(), "val": StepValues()}
         self._flat_weights: list[Tensor] = []
-        self._weight_sums: list[Tensor] = []  # before each step of the present epoch
-        self._ended_weight_sums: list[Tensor] = []
-        self._val_losses: list[Tensor] = []
+        self._weight_sums = _columns()  # before each step of the present epoch
+        self._ended_weight_sums = _columns()
         self._batch_size = 0  # under DDP, the rows of the global batch without padding
         self._steps = 1
         self._schedule_at = 0
@@ -197,7 +200,7 @@ class RunModule(AbstentionModule):
         Unlike the gradients, the weights are alike on all ranks, and ignore a step that is skipped
         for an overflow in float16.
         """
-        self._weight_sums.append(self.sum_weights(self._flat_weights))
+        self._weight_sums.add(self.sum_weights(self._flat_weights))
 
     def sum_weights(self, flat_weights: list[Tensor]) -> Tensor:
         """Return the sum of each network's weights."""
@@ -214,7 +217,8 @@ class RunModule(AbstentionModule):
     def failure_of(self, run: int) -> Failure:
         """Return what first went wrong, in the epoch that has just ended, for one of `diverged`."""
         last_sums = self.sum_weights(self._flat_weights)
-        by_member = self.for_members(torch.stack([*self._ended_weight_sums, last_sums], 1)).cpu()
+        sums = torch.column_stack([self._ended_weight_sums.joined(), last_sums])
+        by_member = self.for_members(sums).cpu()
         members = [run]
         if len(by_member) > len(self.metrics):  # all networks of an ensemble belong to one run
             diverged = self.samples["train"].diverged() | self.samples["val"].diverged()
@@ -223,13 +227,15 @@ class RunModule(AbstentionModule):
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         predictions, loss = self.score(batch, with_loss=not self.recipe.per_sample)
-        self._validated.append(predictions)
+        self._validated.add(predictions, loss)
         if loss is not None:
-            self._val_losses.append(loss.unsqueeze(-1).expand_as(predictions.target))
             self._values["val"].add(self.take_terms(), batch.size)
 
     def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> NetworkOutputs:
-        return self.score(batch, with_loss=False)[0]
+        outputs, _ = self.score(batch, with_loss=False)
+        collector = self.predicted.setdefault(dataloader_idx, Collector(concatenate))
+        collector.add(NetworkOutputs(*(column.cpu() for column in outputs)))
+        return outputs  # Lightning warns of a step that returns nothing
 
     def score(self, batch: Batch, with_loss: bool) -> tuple[NetworkOutputs, Tensor | None]:
         """Return the network's outputs in full precision, and the loss if `with_loss` is set."""
@@ -242,25 +248,25 @@ class RunModule(AbstentionModule):
     def update_metrics(self, split: str, output: Output, batch: Batch, loss: Tensor) -> None:
         logits, rejector = self.decision_outputs(output)
         loss = loss.detach()
-        self._pending.append((NetworkOutputs(logits, rejector, *batch[1:3]), loss))
+        self._pending.add(NetworkOutputs(logits, rejector, *batch[1:3]), loss)
         terms = {} if self.recipe.per_sample else self.take_terms()
         values = {LOSS: loss, **terms}
         self._values["train"].add(values, batch.size)
         if self.automatic_optimization and self.loggers:
             self.log_dict({f"step_{name}": value for name, value in values.items()})
-        if len(self._pending) * logits.numel() > _PENDING_SCORES:
+        if len(self._pending.outputs) * logits.numel() > _PENDING_SCORES:
             self._score_pending()
 
     def on_validation_epoch_end(self) -> None:
         self._score_pending()
         trained = concatenate(self._trained)
-        predictions = concatenate(self._validated)
+        predictions = self._validated.outputs.joined()
         diverged = trained.diverged()
         self.tune(predictions, skip=diverged)
         if self.recipe.per_sample:
             loss = self.map(self.risk_of, predictions).unsqueeze(-1).expand_as(predictions.target)
         else:
-            loss = torch.cat(self._val_losses, -1)
+            loss = self._validated.losses.joined()
         self.samples = {"train": trained, "val": self._stats(predictions, loss)}
         diverged = diverged | self.samples["val"].diverged()
         self.diverged = diverged.reshape(-1).nonzero()[:, 0].tolist()
@@ -270,12 +276,11 @@ class RunModule(AbstentionModule):
                 for metrics, mean in zip(self.metrics, means, strict=True):
                     metrics[name] = mean
         self._ended_weight_sums = self._weight_sums
-        self._weight_sums = []
+        self._weight_sums = _columns()
         self._ended_values = self._values
         self._values = {split: StepValues() for split in self._values}
         self._trained = []
-        self._validated = []
-        self._val_losses = []
+        self._validated = _Scored()
         self.log_epoch()
 
     def on_train_epoch_end(self) -> None:
@@ -369,11 +374,28 @@ class RunModule(AbstentionModule):
 
     def _score_pending(self) -> None:
         """Reduce the buffered training outputs to per-sample statistics."""
-        if self._pending:
-            losses = [loss.unsqueeze(-1).expand_as(batch.target) for batch, loss in self._pending]
-            predictions = concatenate([batch for batch, _ in self._pending])
-            self._trained.append(self.training_stats(predictions, torch.cat(losses, -1)))
-            self._pending = []
+        outputs, losses = self._pending.outputs, self._pending.losses
+        if outputs:
+            self._trained.append(self.training_stats(outputs.joined(), losses.joined()))
+            self._pending = _Scored()
+
+
+class _Scored:
+    """Collects the outputs of batches, and for each sample the loss of its batch."""
+
+    def __init__(self) -> None:
+        self.outputs: Collector[NetworkOutputs] = Collector(concatenate)
+        self.losses: Collector[Tensor] = Collector(partial(torch.cat, dim=-1))
+
+    def add(self, outputs: NetworkOutputs, loss: Tensor | None) -> None:
+        self.outputs.add(outputs)
+        if loss is not None:
+            self.losses.add(loss.unsqueeze(-1).expand_as(outputs.target))
+
+
+def _columns() -> Collector[Tensor]:
+    """Return a collector that joins a vector [n] from each step into [n, steps]."""
+    return Collector(torch.column_stack)
 
 
 def flat_view(weight: Tensor, rows: int) -> Tensor:
