@@ -10,9 +10,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
-
-from lightning import Callback
+from typing import TYPE_CHECKING, Any
 
 from abstain.api.digest import callback_digest_of, short_hash
 from abstain.api.handed import HandedObjects, kind_in_words
@@ -21,6 +19,9 @@ from abstain.config.live import CALLBACKS_KEY, RESET_KEY, TRAINER_KEY, live_name
 from abstain.config.trainer import listed
 from abstain.runs.run import Run
 from abstain.runtime.errors import InputError, warn
+
+if TYPE_CHECKING:
+    from lightning import Callback
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class _Snapshot:
     attributes: dict[str, Any]
     state_dict: dict[str, Any]
 
-    def restore(self, callback: Callback) -> None:
+    def restore(self, callback: "Callback") -> None:
         vars(callback).clear()
         vars(callback).update(self.attributes)
         callback.load_state_dict(deepcopy(self.state_dict))
@@ -115,7 +116,7 @@ class TrainerParts(AbstractContextManager["TrainerParts"]):
         return live_name("+".join(classes), short_hash(digests))
 
 
-def _snapshot_of(callback: Callback) -> _Snapshot:
+def _snapshot_of(callback: "Callback") -> _Snapshot:
     """Return a callback's snapshot, from before any earlier call, unless it was edited since."""
     digest = callback_digest_of(callback)
     digest_after_use, earlier = _USED.get(id(callback), (None, None))
