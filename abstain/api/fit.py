@@ -81,8 +81,8 @@ def fit(
         cost: the price of an abstention, where a wrong answer costs 1.
         costs: a `Costs` object or the path of a costs file, to use instead of `cost`.
         callbacks: one Lightning callback or a list, as objects or class paths. Each stage of
-            training gets a callback in the state in which you first passed it. Other callbacks make
-            another run.
+            training gets a callback in the state in which you first passed it. If you change the
+            callbacks, `fit` starts a new run.
         logger: one Lightning logger or a list, as objects or class paths.
         init_from: a finished run, from whose weights training starts.
         freeze: pass "predictor" to keep the weights from `init_from`, and train only a rejector.

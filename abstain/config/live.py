@@ -18,7 +18,7 @@ from abstain.runtime.errors import InputError
 
 TRAINER_KEY = "live"  # in `trainer`: the names of the live callbacks and loggers
 CALLBACKS_KEY = "live_callbacks"  # in `trainer`: one live name for all the live callbacks
-RESET_KEY = "reset callbacks"
+RESET_KEY = "reset callbacks"  # among the objects of `handed_in`, and never in a config
 _PREFIX = re.compile(r"<live (\w+)>\.")
 _DIGEST_AND_NAME = re.compile(_PREFIX.pattern + "(.*)")
 _WEIGHTS = re.compile(r"_\w+(?=>\.)")

@@ -62,9 +62,8 @@ def run_networks(
     )
     evaluator = make_evaluator(trainer_settings)
     evaluator.predict(module, datamodule=gather_data(data, stacked), return_predictions=False)
-    outputs = {
-        ("val", "test")[loader]: batches.joined() for loader, batches in module.predicted.items()
-    }
+    splits = ("val", "test")  # in the order of their loaders; a run may have no test split
+    outputs = {splits[loader]: batches.joined() for loader, batches in module.predicted.items()}
     for model in models:
         model.cpu().eval()
     if not stacked:

@@ -101,9 +101,9 @@ class RunModule(AbstentionModule):
         self.diverged: list[int] = []
         self.criterion = torch.empty(0)
         self.predicted: dict[int, Collector[NetworkOutputs]] = {}
-        self._pending = _Scored()
+        self._pending = ScoredBatches()
         self._trained: list[SampleStats] = []
-        self._validated = _Scored()
+        self._validated = ScoredBatches()
         self._values = {"train": StepValues(), "val": StepValues()}
         self._ended_values = {"train": StepValues(), "val": StepValues()}
         self._flat_weights: list[Tensor] = []
@@ -280,7 +280,7 @@ class RunModule(AbstentionModule):
         self._ended_values = self._values
         self._values = {split: StepValues() for split in self._values}
         self._trained = []
-        self._validated = _Scored()
+        self._validated = ScoredBatches()
         self.log_epoch()
 
     def on_train_epoch_end(self) -> None:
@@ -377,10 +377,10 @@ class RunModule(AbstentionModule):
         outputs, losses = self._pending.outputs, self._pending.losses
         if outputs:
             self._trained.append(self.training_stats(outputs.joined(), losses.joined()))
-            self._pending = _Scored()
+            self._pending = ScoredBatches()
 
 
-class _Scored:
+class ScoredBatches:
     """Collects the outputs of batches, and for each sample the loss of its batch."""
 
     def __init__(self) -> None:

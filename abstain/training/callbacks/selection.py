@@ -10,9 +10,8 @@ from abstain.data.module import DataModule
 from abstain.losses.outcomes import Labels
 from abstain.losses.rule import best_guess
 from abstain.losses.surrogate import take_terms
-from abstain.metrics.samples import concatenate
 from abstain.runs import migrate
-from abstain.training.run_module import RunModule
+from abstain.training.run_module import RunModule, ScoredBatches
 
 
 class Selection(Callback):
@@ -90,14 +89,14 @@ class TestCurves(Callback):
         assert isinstance(module, RunModule)
         batches = map(trainer.strategy.batch_to_device, self.data.test_dataloader())
         per_sample = module.recipe.per_sample
-        scored = (module.score(batch, with_loss=not per_sample) for batch in batches)
-        outputs, losses = zip(*scored, strict=True)
-        logits, rejector, target, _ = concatenate(outputs)
+        scored = ScoredBatches()
+        for batch in batches:
+            scored.add(*module.score(batch, with_loss=not per_sample))
+        logits, rejector, target, _ = scored.outputs.joined()
         if per_sample:
             by_row = module.loss(logits, rejector, target)
         else:
-            pairs = zip(losses, outputs, strict=True)
-            by_row = torch.cat([loss.expand_as(output.target) for loss, output in pairs])
+            by_row = scored.losses.joined()
             take_terms(module.loss)  # discards the terms logged for the test batches
         module.metrics[0] |= {
             "test_surrogate_loss": float(by_row.mean()),
